@@ -1,0 +1,1 @@
+"""Forecasters and flow estimators, one kind a file."""

@@ -1,0 +1,246 @@
+"""From signals to regression rows and back: building rows, iterating a model, and tracing its errors."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simkit.agents.features import Features, learn_seasons, new_features, write_features
+from simkit.agents.window import (
+    GAP_DEPTH,
+    TINY,
+    InputModels,
+    Window,
+    bounded,
+    extend_inputs,
+    input_variance,
+    new_input_models,
+    new_window,
+    note_value,
+    store,
+    take_inputs,
+)
+from simkit.core.context import Context
+from simkit.core.errors import InputError
+from simkit.core.model import Term
+from simkit.core.steps import least_scale
+from simkit.core.tape import Tape, read, ring_size, slot
+from simkit.jit import Floats, Ints, Layout, cell, counter, generic, layout, step
+
+TRANSFORMS = ("none", "sqrt", "log", "log1p")
+NONE, SQRT, LOG, LOG1P = range(4)
+LEAST_DOF = 3.0  # keeps the variance of the first few forecasts finite
+SHORT_GAP = 8  # past this many missing ticks, guesses stay near the range that has been seen
+
+
+class Design(NamedTuple):
+    """The regressors, in the estimator's own order."""
+
+    column: Layout  # (n,), in the window
+    lag: Layout  # (n,)
+    power: Layout  # (n,)
+    centred: Layout  # (n,): whether the first row is subtracted, which saves the digits that a large mean would take
+    centre: Floats  # (n,)
+    level: Floats  # (1,): what is subtracted from the target
+    offset: int  # the offset's position, or -1
+    transform: int
+
+
+class Lags(NamedTuple):
+    design: Design
+    window: Window
+    inputs: InputModels
+    features: Features
+    row: Floats  # (n,)
+    gradient: Floats  # (n,)
+    learned: Ints  # a ring: the tick whose row was last learned in each slot
+    seen: Ints  # a ring: the tick whose target was last seen in each slot
+    latest: Ints  # (1,): the newest tick with a target
+    rows: Ints  # (1,): how many were learned
+
+
+@generic
+def uncertainty(estimator: Any, gradient: Floats) -> tuple[float, float]:
+    """Over σ²: the variance of gradient'θ now, and what one more tick of drift adds to it."""
+    raise NotImplementedError
+
+
+def new_lags(context: Context, target: str, terms: list[Term], transform: str, centre: bool = True) -> Lags:
+    """Only terms ordered before the offset are centred: there it changes no forgetting scheme's answer."""
+    for term in terms:
+        declared = context.known_ahead is None or term.source in context.known_ahead
+        if term.kind == "signal" and term.lag == 0 and not declared:
+            raise InputError(f"is 0, which needs {term.source} to be known ahead; declare it, or use 1.", "model", "nk")
+    signals = list(dict.fromkeys([target, *(term.source for term in terms if term.kind == "signal")]))
+    periods = sorted({term.source for term in terms if term.kind == "season"})
+    waves = [term.source for term in terms if term.kind == "wave"]
+    columns = [*signals, *periods, *waves, None]
+    window = new_window(context, signals, len(columns) - len(signals), max(term.lag for term in terms))
+    window.value[:, -1] = 1.0
+    n, offset = len(terms), next((j for j, term in enumerate(terms) if term.kind == "offset"), -1)
+    design = Design(
+        layout([columns.index(term.source) for term in terms]), layout([term.lag for term in terms]),
+        layout([term.power for term in terms]), layout((np.arange(n) < offset) & centre), np.zeros(n), cell(),
+        offset if centre else -1, TRANSFORMS.index(transform),
+    )  # fmt: skip
+    stamps = np.full(ring_size(context.patience + 1), -1)
+    return Lags(
+        design, window, new_input_models(context, signals), new_features(context, periods, waves),
+        np.zeros(n), np.zeros(n), stamps, stamps.copy(), counter(-1), counter(),
+    )  # fmt: skip
+
+
+@step
+def gather(design: Design, window: Window, tick: int, row: Floats) -> bool:
+    """Write the regressors of a tick, and say whether all of them are known."""
+    doubt = 0.0
+    for j in range(row.size):
+        at, column = slot(window.value, tick - design.lag[j]), design.column[j]
+        value = base = window.value[at, column]
+        if design.power[j] > 1:
+            value = math.pow(base, 1.0 * design.power[j])
+        row[j] = value - design.centre[j]
+        doubt += window.shock[at, column]
+    return doubt == 0.0
+
+
+@step
+def respond(design: Design, row: Floats, theta: Floats) -> float:
+    total = 0.0
+    for j in range(row.size):
+        total += theta[j] * row[j]
+    return total + design.level[0]
+
+
+@step
+def _transformed(transform: int, value: float) -> float:
+    if transform == NONE:
+        return value
+    return math.sqrt(value) if transform == SQRT else math.log(value + (transform == LOG1P))
+
+
+@step
+def restored(transform: int, mean: float, scale: float) -> tuple[float, float]:
+    """A forecast's mean and scale, back in the target's own units."""
+    if transform == NONE:
+        return mean, scale
+    if transform == SQRT:
+        mean = max(mean, 0.0)
+        return mean * mean + scale * scale, scale * math.sqrt(4.0 * mean * mean + 2.0 * scale * scale)
+    scale = min(scale, 2.0)  # wider than this, a lognormal's moments say nothing about where it lies
+    level = math.exp(min(mean, 300.0) + 0.5 * scale * scale)
+    return level - (transform == LOG1P), level * math.sqrt(math.expm1(scale * scale))
+
+
+@step
+def take(lags: Lags, tape: Tape, tick: int, theta: Floats, variance: float) -> float:
+    """Bring one tick into the window. If its row is complete and new, return its target; otherwise NaN.
+
+    The row is left in `lags.row`. A missing target is guessed with `theta`, or held while `variance` is negative.
+    """
+    design, window, at = lags.design, lags.window, slot(lags.learned, tick)
+    take_inputs(window, lags.inputs, tape, tick)
+    if lags.seen[at] != tick:  # after that, the profiles hold this tick's own target
+        write_features(lags.features, window, tick)
+    complete = gather(design, window, tick, lags.row)
+    value = _transformed(design.transform, read(tape, tick, window.source[0]))
+    if not np.isfinite(value):
+        if not np.isnan(read(tape, tick, window.source[0])):
+            raise ValueError("the target is too low for model.transform; use sqrt or log1p for zeros, or none")
+        guess = window.value[slot(window.value, tick - 1), 0] if variance < 0.0 else respond(design, lags.row, theta)
+        ranges = 0.1 if tick - lags.latest[0] > SHORT_GAP else 1e3
+        store(window, tick, 0, bounded(window, 0, guess, ranges), max(variance, TINY))
+        return np.nan
+    note_value(window, tick, 0, value)
+    if lags.seen[at] != tick:
+        lags.seen[at], lags.latest[0] = tick, max(lags.latest[0], tick)
+        learn_seasons(lags.features, tick, value)
+    if not complete or lags.learned[at] == tick:
+        return np.nan
+    if lags.rows[0] == 0 and design.offset >= 0:
+        design.level[0] = value
+        for j in range(lags.row.size):
+            if design.centred[j]:
+                design.centre[j], lags.row[j] = lags.row[j], 0.0
+    lags.learned[at] = tick
+    lags.rows[0] += 1
+    return value - design.level[0]
+
+
+@step
+def extend(lags: Lags, window: Window, tick: int, theta: Floats, variance: float) -> bool:
+    """Forecast the target at a future tick whose inputs are in place. Says whether every regressor was known."""
+    complete = gather(lags.design, window, tick, lags.row)
+    mean = respond(lags.design, lags.row, theta)
+    store(window, tick, 0, mean if complete else bounded(window, 0, mean, 1e6), max(variance, TINY))
+    return complete
+
+
+@step
+def look_ahead(lags: Lags, tick: int, known: Floats, theta: Floats, variance: float) -> bool:
+    """`extend`, after filling in the tick's inputs and features."""
+    extend_inputs(lags.window, lags.inputs, tick, known)
+    write_features(lags.features, lags.window, tick)
+    return extend(lags, lags.window, tick, theta, variance)
+
+
+@step
+def error_variance(
+    lags: Lags, window: Window, origin: int, tick: int, theta: Floats, variance: float, estimator: Any
+) -> tuple[float, float]:
+    """The variance of a forecast already in the window, and the part of it that comes from guessed inputs.
+
+    One sweep back in time finds how far each guessed value moves the forecast. That weighs the noise of future and
+    missing targets, the guessed inputs, the uncertainty of θ, and its drift at each tick to come.
+    """
+    design, gradient = lags.design, lags.gradient
+    for j in range(gradient.size):
+        gradient[j] = 0.0
+    window.influence[slot(window.value, tick), 0] = 1.0
+    noise = drift = 0.0
+    t, last, last_input = tick, tick, tick + 1
+    while t >= last:
+        at = slot(window.value, t)
+        influence = window.influence[at, 0]
+        window.influence[at, 0] = 0.0
+        noise += influence * influence
+        if 1e-4 < abs(influence) < 1e6 and t > origin - GAP_DEPTH:
+            gather(design, window, t, lags.row)
+            for j in range(gradient.size):
+                gradient[j] += influence * lags.row[j]
+                before, column = slot(window.value, t - design.lag[j]), design.column[j]
+                if window.shock[before, column] > 0.0:
+                    slope = theta[j]
+                    if design.power[j] > 1:
+                        slope *= design.power[j] * math.pow(window.value[before, column], design.power[j] - 1.0)
+                    window.influence[before, column] += influence * slope
+                    if column == 0:
+                        last = min(last, t - design.lag[j])
+                    else:
+                        last_input = min(last_input, t - design.lag[j])
+        if t > origin or t == last:
+            estimate, added = uncertainty(estimator, gradient)
+            drift += added * (t > origin) + estimate * (t == last)
+        t -= 1
+    inputs = input_variance(window, lags.inputs, tick, last_input, origin - GAP_DEPTH) if last_input <= tick else 0.0
+    return variance * (noise + drift) + inputs, inputs
+
+
+@step
+def usable_scale(window: Window, variance: float, noise: float) -> float:
+    """A finite, positive scale. A direction that was never excited makes it as wide as the range seen so far."""
+    low, high = window.low[0], window.high[0]
+    extent = high - low if high >= low else 1.0
+    scale = math.sqrt(variance) if variance < np.inf else math.sqrt(noise) + extent
+    return max(min(scale, 1e6 * extent), least_scale(low, high))
+
+
+@step
+def write_parameters(design: Design, theta: Floats, out: Floats) -> None:
+    """The weights as they stand on the right-hand side, with the centring undone."""
+    shift = design.level[0]
+    for j in range(theta.size):
+        out[j] = theta[j]
+        shift -= theta[j] * design.centre[j]
+    if design.offset >= 0:
+        out[design.offset] += shift

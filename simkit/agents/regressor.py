@@ -1,0 +1,156 @@
+"""What every regression agent shares. An estimator adds only how it updates its weights."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simkit.agents.lags import (
+    LEAST_DOF,
+    Lags,
+    error_variance,
+    look_ahead,
+    new_lags,
+    restored,
+    take,
+    uncertainty,
+    usable_scale,
+    write_parameters,
+)
+from simkit.core.context import Context
+from simkit.core.errors import InputError, suggest
+from simkit.core.forecaster import Forecaster, Stepped
+from simkit.core.model import Model, Term
+from simkit.core.roles import ForecasterSettings
+from simkit.core.steps import Issued, annotate, issue, learn, predict
+from simkit.core.tape import Tape, slot
+from simkit.jit import Floats, Ints, generic, implements, step
+from simkit.methods.linear import observer_form, to_control
+
+
+class Regressor(NamedTuple):
+    lags: Lags
+    estimator: Any  # has `theta`, and implements `update`, `noise`, `uncertainty` and `annotate`
+
+
+@generic
+def update(estimator: Any, row: Floats, target: float) -> None:
+    """Learn one complete row, and bring `estimator.theta` up to date."""
+
+
+@generic
+def noise(estimator: Any) -> tuple[float, float]:
+    """The squared scale of the noise and its degrees of freedom, which are 0 until the estimate can be used."""
+    raise NotImplementedError
+
+
+@step
+def learn_tick(state: Regressor, tape: Tape, tick: int) -> None:
+    variance, dof = noise(state.estimator)
+    target = take(state.lags, tape, tick, state.estimator.theta, variance if dof > 0.0 else -1.0)
+    if not np.isnan(target):
+        update(state.estimator, state.lags.row, target)
+
+
+@implements(learn, Regressor)
+def _learn(state: Regressor, tape: Tape, now: int) -> None:
+    for tick in range(tape.changed[0], now + 1):
+        learn_tick(state, tape, tick)
+
+
+@step
+def forecast_component(
+    lags: Lags, estimator: Any, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int, component: int
+) -> None:
+    """Iterate the estimator's model into `out`, in the transformed units. Its weight is set to the share of the
+    variance that does not come from guessed inputs, for the caller to use and replace."""
+    window, theta = lags.window, estimator.theta
+    variance, dof = noise(estimator)
+    reached = 0
+    for j in range(horizons.size):
+        if dof > 0.0:
+            complete = False
+            while reached < horizons[j]:
+                reached += 1
+                complete = look_ahead(lags, now + reached, ahead[reached - 1], theta, variance)
+            mean = window.value[slot(window.value, now + reached), 0]
+            if complete and reached == 1:
+                estimate, drift = uncertainty(estimator, lags.row)
+                total, inputs = variance * (1.0 + estimate + drift), 0.0
+            else:
+                total, inputs = error_variance(lags, window, now, now + reached, theta, variance, estimator)
+        else:
+            mean, total, inputs = window.value[slot(window.value, now), 0], np.inf, 0.0
+        share = 1.0 - inputs / total if inputs > 0.0 else 1.0
+        issue(out, row, j, component, share, mean, usable_scale(window, total, variance), max(dof, LEAST_DOF))
+
+
+@step
+def finish(transform: int, out: Issued, row: int, j: int, component: int, weight: float) -> None:
+    """Give a component its weight, and the target's own units."""
+    mean, scale = restored(transform, out.mean[row, j, component], out.scale[row, j, component])
+    issue(out, row, j, component, weight, mean, scale, out.dof[row, j])
+
+
+@implements(predict, Regressor)
+def _predict(state: Regressor, tape: Tape, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int) -> None:
+    forecast_component(state.lags, state.estimator, now, ahead, horizons, out, row, 0)
+    for j in range(horizons.size):
+        finish(state.lags.design.transform, out, row, j, 0, 1.0)
+
+
+@implements(annotate, Regressor)
+def _annotate(state: Regressor, notes: Floats) -> None:
+    write_parameters(state.lags.design, state.estimator.theta, notes)
+    annotate(state.estimator, notes[state.estimator.theta.size :])
+
+
+class RegressionForecaster(Stepped):
+    """Its first notes are the parameters, in the estimator's order; `terms` has them in the user's."""
+
+    def __init__(
+        self, state: Any, context: Context, target: str, terms: list[Term], order: list[Term],
+        notes: Sequence[str] = (), components: int = 1,
+    ) -> None:  # fmt: skip
+        super().__init__(state, context, [*(f"parameter/{term.name}" for term in order), *notes], components)
+        self.context, self.target, self.terms = context, target, terms
+
+    def parameters(self) -> dict[str, float]:
+        estimates = super().parameters()
+        return {term.name: estimates[term.name] for term in self.terms}
+
+    def system(self) -> Any:
+        if self.state.lags.design.transform or any(term.power > 1 for term in self.terms):
+            raise InputError("The model is not linear in its signals; leave out `transform` and `degree` to convert it.")
+        estimates = self.parameters()
+        weights = {(term.source, term.lag): estimates[term.name] for term in self.terms if term.kind == "signal"}
+        others = [source for source, _ in weights if source != self.target]
+        inputs = list(dict.fromkeys([*self.context.inputs, *others]))
+        return to_control(observer_form(weights, self.target, inputs), self.context.dt, inputs, [self.target])
+
+
+class RegressionSettings(ForecasterSettings):
+    model: Model | None = None
+    """What to regress on. By default, the scenario's `model`."""
+
+    def structure(self, context: Context, target: str) -> tuple[Model, list[Term]]:
+        model = self.model or context.model or Model()
+        return model, model.terms(target, context.inputs, [name for name in context.targets if name != target])
+
+    def estimator(self, terms: list[Term]) -> Any:
+        raise NotImplementedError
+
+    def build(self, context: Context, target: str) -> Forecaster:
+        model, terms = self.structure(context, target)
+        state = Regressor(new_lags(context, target, terms, model.transform), self.estimator(terms))
+        return RegressionForecaster(state, context, target, terms, terms, ["covariance growth/"])
+
+
+def by_parameter(given: Any, terms: list[Term], default: float, key: str) -> Floats:
+    """A value for each term, from one number or from a mapping of parameters' and signals' names."""
+    if not isinstance(given, dict):
+        return np.full(len(terms), given, dtype=float)
+    names = [term.name for term in terms] + [term.source for term in terms if term.kind == "signal"]
+    for name in given.keys() - set(names):
+        raise InputError(f"is not a parameter of the model; {suggest(name, names)}", key, name)
+    return np.array([given.get(term.name, given.get(term.source, default)) for term in terms], dtype=float)

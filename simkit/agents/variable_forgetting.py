@@ -1,0 +1,55 @@
+"""Forgetting that speeds up when errors are large, after Fortescue, Kershenbaum and Ydstie (1981)."""
+
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from simkit.agents.posterior import Repeats, new_repeats, posterior, stuck
+from simkit.agents.regressor import RegressionSettings, update
+from simkit.core.model import Term
+from simkit.core.settings import Factor
+from simkit.jit import Floats, implements
+from simkit.methods.forgetting import forget
+from simkit.methods.regression import Regression, condition, diffuse, noise_variance, project, solve
+
+
+@posterior
+class Variable(NamedTuple):
+    theta: Floats
+    law: Regression
+    factors: Floats
+    loosening: Floats
+    memory: float
+    least: float
+    repeats: Repeats
+
+
+@implements(update, Variable)
+def _update(estimator: Variable, row: Floats, target: float) -> None:
+    if stuck(estimator.repeats, row, target):
+        return
+    law = estimator.law
+    mean, leverage = project(law, row)
+    expected = noise_variance(law) * (1.0 + leverage)
+    surprise = (target - mean) ** 2 / expected if expected > 0.0 else 0.0
+    factor = max(1.0 - surprise / estimator.memory, estimator.least)
+    for k in range(row.size):
+        estimator.factors[k] = factor
+    forget(law, estimator.factors, 1.0 - 1.0 / estimator.memory)
+    condition(law, row, target, 1.0)
+    solve(law, estimator.theta)
+
+
+class VariableForgetting(RegressionSettings):
+    """Forgets in proportion to each squared error, so it is calm in quiet spells and quick after a jump."""
+
+    memory: float = Field(100, ge=2)
+    """The memory, in rows, while errors are of the usual size."""
+    least: Factor = 0.5
+    """The smallest factor that one row may cause."""
+
+    def estimator(self, terms: list[Term]) -> Variable:
+        n, repeats = len(terms), new_repeats(len(terms), 1 - 1 / self.memory)
+        loosening = np.full(n, 1 / (self.memory - 1))
+        return Variable(np.zeros(n), diffuse(n), np.ones(n), loosening, float(self.memory), self.least, repeats)

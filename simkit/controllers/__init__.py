@@ -1,0 +1,1 @@
+"""Controllers and staffing policies, one kind a file."""

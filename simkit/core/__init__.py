@@ -1,0 +1,1 @@
+"""What the other packages share: interfaces, settings, random streams, errors and results."""

@@ -1,0 +1,72 @@
+"""What an agent may know before the first tick."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from simkit.core.model import Model
+from simkit.jit import Floats
+
+DEFAULT_PATIENCE = 63
+
+
+class LinearModel(NamedTuple):
+    """x⁺ = A x + B u + w and y = C x + D u + v, in discrete time, with w and v jointly white."""
+
+    A: Floats
+    B: Floats
+    C: Floats
+    D: Floats
+    noise: Floats  # the covariance of (w, v)
+    state_offset: Floats  # the mean of w
+    output_offset: Floats  # the mean of v
+    initial_mean: Floats
+    initial_covariance: Floats
+
+
+class Actuators(NamedTuple):
+    """What each input can do."""
+
+    low: Floats
+    high: Floats
+    rate: Floats  # the largest change in one tick
+    initial: Floats
+
+
+def unlimited(inputs: int) -> Actuators:
+    return Actuators(np.full(inputs, -np.inf), np.full(inputs, np.inf), np.full(inputs, np.inf), np.zeros(inputs))
+
+
+class Service(NamedTuple):
+    """The terms of a queue, in seconds, that a staffing policy may know."""
+
+    mean: float
+    within: float
+    level: float
+    boot_ticks: int
+
+
+@dataclass(frozen=True)
+class Context:
+    targets: tuple[str, ...]
+    inputs: tuple[str, ...] = ()
+    known_ahead: tuple[str, ...] | None = None  # None when streaming, where each forecast brings its own
+    certain: bool = False  # inputs are never missing and never need forecasting
+    dt: float = 1.0
+    start: float | None = None  # of tick 0, in seconds since 1970, if the log has dates
+    patience: int = DEFAULT_PATIENCE  # how many ticks late a value may arrive
+    delayed: bool = False  # values are expected to come late
+    nonnegative: bool = False
+    integrating: bool = False  # a controller wants a model that follows a constant disturbance
+    model: Model | None = None
+    nominal: LinearModel | None = None
+    actuators: Actuators | None = None
+    service: Service | None = None
+    routing: Floats | None = None  # (links, flows)
+    flows: tuple[str, ...] = ()
+
+    @property
+    def signals(self) -> tuple[str, ...]:
+        """The columns of a tape."""
+        return self.targets + self.inputs

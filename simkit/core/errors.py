@@ -1,0 +1,34 @@
+"""The error that users see."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """Bad input. The message names the place and the cure; `key` is the path to the setting at fault, if any."""
+
+    def __init__(self, message: str, *key: str | int) -> None:
+        super().__init__(message)
+        self.key = key
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return InputError, (str(self), *self.key)
+
+
+@contextmanager
+def under(*parents: str | int) -> Iterator[None]:
+    """Place any complaint about a setting inside these keys."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error), *parents, *error.key) from None
+
+
+def suggest(wrong: object, choices: Iterable[str]) -> str:
+    """The closest spelling if there is one, and otherwise the choices."""
+    options = {choice.casefold(): choice for choice in choices}
+    if close := difflib.get_close_matches(str(wrong).casefold(), options, n=1, cutoff=0.7):
+        return f"did you mean {options[close[0]]}?"
+    names = list(options.values())
+    return f"choose from {', '.join(names[:30])}{', …' * (len(names) > 30)}." if names else "none is allowed here."

@@ -1,0 +1,94 @@
+"""What the engine needs of an environment."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import simpy
+
+from simkit.core.context import Context
+from simkit.core.errors import InputError
+from simkit.core.roles import Typed
+from simkit.core.steps import Issued
+from simkit.core.streams import Streams
+from simkit.jit import Ints
+
+BLOCK = 8192  # ticks that one compiled call advances
+MARKED_EVENTS = 200
+
+# Arrays with a row for each tick: `signals`, what is true as `truth/<note>`, and whatever the oracle needs.
+Stretch = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What a scenario tells its environment. A log has its own `dt` and `steps`."""
+
+    dt: float
+    steps: int
+    folder: Path = Path()
+    closed: bool = False  # a controller chooses the inputs
+    dt_given: bool = False
+
+
+@dataclass
+class Replication:
+    """One run's clock, which counts ticks, its random streams, and the events that the report marks."""
+
+    streams: Streams
+    clock: simpy.Environment = field(default_factory=simpy.Environment)
+    events: list[tuple[int, str]] = field(default_factory=list)
+
+    def mark(self, label: str) -> None:
+        if len(self.events) < MARKED_EVENTS:
+            self.events.append((int(self.clock.now), label))
+
+    def reach(self, tick: int) -> None:
+        """Run every event before this tick."""
+        if tick > self.clock.now:
+            self.clock.run(until=tick)
+
+
+class Run(ABC):
+    """An environment in motion. Its blocks are asked for in order."""
+
+    @abstractmethod
+    def stretch(self, start: int, stop: int) -> Stretch:
+        """These ticks in open loop."""
+
+    def plant(self, start: int, stop: int) -> tuple[Any, Stretch]:
+        """For a closed loop: a state that implements `sample` and `drive` for these ticks, and the truth."""
+        raise NotImplementedError
+
+
+class World(ABC):
+    """An environment that has been checked and is ready to run."""
+
+    context: Context
+    steps: int
+    block = BLOCK
+    recorded = False
+    controllable = False
+    has_oracle = False
+    quality: tuple[str, ...] = ()  # what was read, skipped and assumed
+    digest: str | None = None  # of the data that was read
+
+    @abstractmethod
+    def start(self, replication: Replication) -> Run: ...
+
+    def oracle(self, stretch: Stretch, origins: int, horizons: Ints, target: int) -> Issued:
+        """The forecasts of one who knows the truth. The stretch runs on to the longest horizon."""
+        raise NotImplementedError
+
+
+class Environment(Typed):
+    @abstractmethod
+    def open(self, frame: Frame) -> World: ...
+
+
+def check_names(names: list[str], key: str) -> None:
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"uses the name {name} twice; each signal needs its own.", key)

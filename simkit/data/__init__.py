@@ -1,0 +1,1 @@
+"""Readers for logs, models and YAML."""

@@ -1,0 +1,1 @@
+"""What agents face: plants, links, logs, queues and networks."""

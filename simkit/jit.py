@@ -1,0 +1,141 @@
+"""How simkit uses Numba: cached entry points, inlined steps, and dispatch on the class of a state.
+
+Compiled code never allocates. That lets Numba drop reference counting, which otherwise costs more than the maths.
+"""
+
+import functools
+import hashlib
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import platformdirs
+from filelock import FileLock
+from numba.core.caching import FunctionCache
+from numba.extending import overload, register_jitable
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Layout = NDArray[np.uint32]  # indices that settings fix. They are never saved, so a file cannot corrupt them
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+_INNER: dict[str, Any] = {**_OPTIONS, "no_cfunc_wrapper": True}
+_IMPLEMENTATIONS: dict[tuple[Callable[..., Any], type], Callable[..., Any]] = {}
+
+
+@functools.cache
+def _cache_folder() -> Path | None:
+    """A folder keyed on every kernel's source, since Numba misses changes to a callee in another file."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    digest = hashlib.sha256(b"".join(text for text in sources if b"simkit.jit" in text)).hexdigest()[:16]
+    folder = Path(os.environ.get("SIMKIT_CACHE") or platformdirs.user_cache_dir("simkit")) / digest
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return folder if os.access(folder, os.W_OK) else None
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    logging.getLogger("simkit").info("Compiling for this machine. Later runs start at once.")
+
+
+class _SharedCache(FunctionCache):
+    """Numba's disk cache, made safe for processes that save different signatures at the same moment."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        compiled = super().load_overload(sig, target_context)
+        if compiled is None:
+            _announce_compiling()
+        return compiled
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            with FileLock(Path(self.cache_path) / "lock"):
+                super().save_overload(sig, data)
+        except OSError:
+            logging.getLogger("simkit").info("The compiled code could not be cached in %s.", self.cache_path)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It is cached on disk and releases the GIL."""
+    dispatcher: Any = numba.njit(nogil=True, **_INNER)(function)
+    if folder := _cache_folder():
+        config: Any = numba.config
+        previous, config.CACHE_DIR = config.CACHE_DIR, str(folder)
+        try:
+            dispatcher._cache = _SharedCache(function)
+        finally:
+            config.CACHE_DIR = previous
+    return cast(Function, dispatcher)
+
+
+def step(function: Function) -> Function:
+    """Make a function callable from kernels, which inline it. From Python it runs as it is written."""
+    return cast(Function, register_jitable(forceinline=True, **_INNER)(function))
+
+
+def generic(declaration: Function) -> Function:
+    """Declare a step that dispatches on the class of its first argument: at compile time, inside a kernel.
+
+    From Python it calls the compiled implementation or, for a plain object, that object's method of the same name.
+    """
+
+    @functools.wraps(declaration)
+    def call(state: Any, *arguments: Any) -> Any:
+        implementation = _IMPLEMENTATIONS.get((call, type(state)))
+        if implementation is None:
+            return getattr(state, declaration.__name__)(*arguments)
+        return _kernel_once(implementation)(state, *arguments)
+
+    @overload(call, jit_options={"forceinline": True, **_INNER}, strict=False)
+    def choose(state: Any, *arguments: Any) -> Any:
+        return _IMPLEMENTATIONS.get((call, state.instance_class))
+
+    return cast(Function, call)
+
+
+def implements(declared: Callable[..., Any], *states: type) -> Callable[[Function], Function]:
+    """Register the decorated function as a generic step's implementation for these state classes."""
+
+    def register(function: Function) -> Function:
+        for state in states:
+            _IMPLEMENTATIONS[declared, state] = function
+        return function
+
+    return register
+
+
+def bind(function: Any, *arguments: Any) -> Callable[..., Any]:
+    """A kernel's entry point for the types of these arguments. It skips type checks, so those must never vary."""
+    return cast(Callable[..., Any], function.compile(tuple(numba.typeof(argument) for argument in arguments)))
+
+
+def loop_for(function: Any, *states: Any) -> Callable[..., Any]:
+    """The kernel itself if every state is compiled; the same source run by Python if one is a plain object."""
+    compiled = all(isinstance(state, tuple) for state in states)
+    return cast(Callable[..., Any], function if compiled else function.py_func)
+
+
+def cell(value: float = 0.0) -> Floats:
+    """A number that a kernel can change, although the state that holds it is a tuple."""
+    return np.array([value], dtype=np.float64)
+
+
+def counter(value: int = 0) -> Ints:
+    """The integer form of `cell`."""
+    return np.array([value], dtype=np.int64)
+
+
+def layout(indices: Any) -> Layout:
+    return np.array(indices, dtype=np.uint32)
+
+
+_kernel_once = functools.cache(kernel)

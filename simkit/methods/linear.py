@@ -1,0 +1,80 @@
+"""Linear systems as arrays: discretisation, realisation, and the way out to python-control."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from simkit.jit import Floats
+
+
+class System(NamedTuple):
+    A: Floats
+    B: Floats
+    C: Floats
+    D: Floats
+
+
+def transposed(stack: Floats) -> Floats:
+    return np.swapaxes(stack, -1, -2)
+
+
+def root(covariance: Floats) -> Floats:
+    """A factor G with G G' equal to a covariance, or to each in a stack. It is triangular where that is safe."""
+    size = np.sqrt(np.maximum(np.diagonal(covariance, axis1=-2, axis2=-1), 1e-300))[..., None]
+    correlation = covariance / size / transposed(size)
+    values, vectors = np.linalg.eigh(correlation)
+    if covariance.ndim == 2 and np.all(values > 1e-10):
+        return size * np.linalg.cholesky(correlation)
+    factor = (vectors * np.sqrt(np.maximum(values, 0.0))[..., None, :]) @ transposed(vectors)
+    return np.where(size > 1e-150, size, 0.0) * factor
+
+
+def discretise(A: Floats, B: Floats, intensity: Floats, dt: float) -> tuple[Floats, Floats, Floats]:
+    """The exact A, B and noise covariance for inputs held over `dt`. The arguments may be stacks of one length.
+
+    Van Loan's exponential holds exp(-A t), which overflows on a stiff plant, so it takes a short step and doubles it.
+    """
+    n, m = B.shape[-2:]
+    doublings = max(0, int(np.ceil(np.log2(max(np.abs(A).sum(axis=-1).max() * dt, 1.0)))))
+    size = np.maximum(np.abs(intensity).max(axis=(-1, -2), keepdims=True), 1e-300)
+    block = np.zeros((*A.shape[:-2], 2 * n + m, 2 * n + m))
+    block[..., :n, :n], block[..., n : 2 * n, n : 2 * n] = A, -transposed(A)
+    block[..., :n, n : 2 * n], block[..., :n, 2 * n :] = intensity / size, B
+    top = linalg.expm(block * dt / 2**doublings)[..., :n, :]
+    A, B = top[..., :n], top[..., 2 * n :]
+    noise = top[..., n : 2 * n] @ transposed(A) * size
+    for _ in range(doublings):
+        A, B, noise = A @ A, A @ B + B, A @ noise @ transposed(A) + noise
+    return A, B, (noise + transposed(noise)) / 2
+
+
+def observer_form(weights: Mapping[tuple[str, int], float], target: str, inputs: Sequence[str]) -> System:
+    """A realisation of target[k] = Σ weights[signal, lag] signal[k - lag]."""
+    n = max([1, *(lag for _, lag in weights)])
+    a = np.array([weights.get((target, lag), 0.0) for lag in range(1, n + 1)])
+    b = np.array([[weights.get((name, lag), 0.0) for name in inputs] for lag in range(n + 1)])
+    A = np.eye(n, k=1)
+    A[:, 0] = a
+    return System(A, b[1:] + np.outer(a, b[0]), np.eye(1, n), b[:1])
+
+
+def markov_parameters(system: System, count: int) -> Floats:
+    """D, CB, CAB, …: a discrete system's impulse response, (count, outputs, inputs)."""
+    parameters, rows = [system.D], system.C
+    for _ in range(count - 1):
+        parameters.append(rows @ system.B)
+        rows = rows @ system.A
+    return np.array(parameters)
+
+
+def to_control(system: System, dt: Any, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> Any:
+    import control
+
+    def labels(names: Sequence[str]) -> list[str] | None:
+        return [name.replace(".", "_") for name in names] or None  # python-control reserves the dot
+
+    if not system.B.size:  # a series without inputs is described by its response to noise
+        system, inputs = system._replace(B=system.A[:, :1], D=np.ones((len(system.C), 1))), ["noise"]
+    return control.ss(*system, dt=dt, inputs=labels(inputs), outputs=labels(outputs))

@@ -1,0 +1,136 @@
+"""Bayesian regression with unknown noise variance, in factorised form.
+
+Equation numbers refer to Nagy, Pavelková and Dedecius (2007), "Partial forgetting in estimation of regression
+models". The model (1) is y = θ'ψ + e. Its law is normal-inverse-gamma, kept as the chain rule (5): factor k is
+exp(-d_k (l_k'θ - m_k)² / 2σ²), where l_k is 1 at k and 0 after it. No covariance is ever formed or inverted.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simkit.jit import Floats, step
+
+# A pivot this small against its column is rounding error: the column repeats others, or is constant.
+PIVOT_TOLERANCE = 1e-12
+
+
+class Regression(NamedTuple):
+    """The statistics of n parameters. All zeros is the exactly diffuse prior, which needs no units."""
+
+    factor: Floats  # (n, n): the rows l_k, below the diagonal
+    precision: Floats  # (n,): d_k
+    location: Floats  # (n,): m_k
+    dof: Floats  # (1,): twice the inverse gamma's shape
+    squares: Floats  # (1,): twice its scale
+    peak: Floats  # (n,): the largest d_k so far
+    extent: Floats  # (n,): the largest |ψ_k| so far
+    work: Floats  # (n,)
+
+
+def diffuse(n: int, stack: tuple[int, ...] = ()) -> Regression:
+    """Statistics that know nothing. `stack` adds leading axes, from which `member` picks one regression."""
+    shapes = (n, n), (n,), (n,), (1,), (1,), (n,), (n,), (n,)
+    return Regression(*(np.zeros(stack + shape) for shape in shapes))
+
+
+def informed(mean: Floats, information: Floats, shape: float = 0.0, scale: float = 0.0) -> Regression:
+    """Statistics of θ | σ² ~ N(mean, σ² information⁻¹) and σ² ~ InvGamma(shape, scale)."""
+    law = diffuse(len(mean))
+    root = np.linalg.cholesky(information[::-1, ::-1])[::-1, ::-1].T  # lower triangular, root' root = information
+    rows = root / np.diag(root)[:, None]
+    law.factor[:] = np.tril(rows, -1)
+    law.precision[:] = law.peak[:] = np.diag(root) ** 2
+    law.location[:] = rows @ mean
+    law.dof[0], law.squares[0] = 2 * shape, 2 * scale
+    return law
+
+
+@step
+def member(stack: Regression, i: int) -> Regression:
+    """A view of one regression in a stack."""
+    return Regression(
+        stack.factor[i], stack.precision[i], stack.location[i], stack.dof[i], stack.squares[i],
+        stack.peak[i], stack.extent[i], stack.work[i],
+    )  # fmt: skip
+
+
+@step
+def significant(pivot: float, precision: float, extent: float) -> float:
+    """The pivot, or zero if it would open a new direction on rounding error alone."""
+    return 0.0 if (precision == 0.0) & (abs(pivot) <= PIVOT_TOLERANCE * extent) else pivot
+
+
+@step
+def rotation(precision: float, weight: float, pivot: float) -> tuple[float, float, float]:
+    """A square-root-free Givens rotation: the new precision, and the shares of the old factor and the new row."""
+    updated = precision + weight * pivot * pivot
+    inverse = 1.0 / updated if updated > 0.0 else 0.0
+    return updated, precision * inverse if updated > 0.0 else 1.0, weight * pivot * inverse
+
+
+@step
+def absorb(law: Regression, target: float, weight: float) -> tuple[float, float]:
+    """Multiply the law by exp(-weight (ψ'θ - target)² / 2σ²), with ψ in `law.work`.
+
+    Returns the prediction error, and the weight with which its square is left over. A negative weight takes
+    information out.
+    """
+    row = law.work
+    for k in range(row.size - 1, -1, -1):
+        pivot = significant(row[k], law.precision[k], law.extent[k])
+        law.precision[k], keep, take = rotation(law.precision[k], weight, pivot)
+        weight *= keep
+        for i in range(k):
+            old, new = law.factor[k, i], row[i]
+            row[i] = new - pivot * old
+            law.factor[k, i] = keep * old + take * new
+        old = law.location[k]
+        law.location[k] = keep * old + take * target
+        target -= pivot * old
+    return target, weight
+
+
+@step
+def condition(law: Regression, row: Floats, target: float, weight: float) -> None:
+    """The Bayes update (3) with one observation."""
+    for k in range(row.size):
+        law.work[k] = row[k]
+        law.extent[k] = max(law.extent[k], abs(row[k]))
+    error, left = absorb(law, target, weight)
+    if left > 0.0:  # a row that opens a new direction is fitted exactly, and says nothing of the noise
+        law.dof[0] += 1.0
+        law.squares[0] += left * error * error
+
+
+@step
+def project(law: Regression, row: Floats) -> tuple[float, float]:
+    """The mean of ψ'θ, and its variance over σ². `law.work` is left holding each factor's part of that variance."""
+    work = law.work
+    for k in range(row.size):
+        work[k] = row[k]
+    mean = leverage = 0.0
+    for k in range(row.size - 1, -1, -1):
+        pivot = significant(work[k], law.precision[k], law.extent[k])
+        for i in range(k):
+            work[i] -= pivot * law.factor[k, i]
+        mean += pivot * law.location[k]
+        work[k] = pivot * pivot / law.precision[k] if pivot != 0.0 else 0.0
+        leverage += work[k]
+    return mean, leverage
+
+
+@step
+def solve(law: Regression, theta: Floats) -> None:
+    """Write the posterior mean. A parameter that the data cannot yet tell from later ones is zero."""
+    for k in range(theta.size):
+        value = law.location[k]
+        for i in range(k):
+            value -= law.factor[k, i] * theta[i]
+        theta[k] = value
+
+
+@step
+def noise_variance(law: Regression) -> float:
+    """The squared scale of the noise, or zero while nothing is known of it."""
+    return law.squares[0] / law.dof[0] if law.dof[0] > 0.0 else 0.0
