@@ -3,6 +3,7 @@
 Compiled code never allocates. That lets Numba drop reference counting, which otherwise costs more than the maths.
 """
 
+import copy
 import functools
 import hashlib
 import logging
@@ -132,6 +133,15 @@ def cell(value: float = 0.0) -> Floats:
 def counter(value: int = 0) -> Ints:
     """The integer form of `cell`."""
     return np.array([value], dtype=np.int64)
+
+
+def cloned(state: Any) -> Any:
+    """A deep copy of nested tuples of arrays, several times quicker than `copy.deepcopy` makes one."""
+    if isinstance(state, np.ndarray):
+        return state.copy()
+    if isinstance(state, tuple):
+        return tuple.__new__(type(state), map(cloned, state))
+    return state if isinstance(state, int | float) else copy.deepcopy(state)
 
 
 def layout(indices: Any) -> Layout:

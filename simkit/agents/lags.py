@@ -57,6 +57,7 @@ class Lags(NamedTuple):
     seen: Ints  # a ring: the tick whose target was last seen in each slot
     latest: Ints  # (1,): the newest tick with a target
     rows: Ints  # (1,): how many were learned
+    outputs: int  # how many of the tape's columns are targets
 
 
 @generic
@@ -86,7 +87,7 @@ def new_lags(context: Context, target: str, terms: list[Term], transform: str, c
     stamps = np.full(ring_size(context.patience + 1), -1)
     return Lags(
         design, window, new_input_models(context, signals), new_features(context, periods, waves),
-        np.zeros(n), np.zeros(n), stamps, stamps.copy(), counter(-1), counter(),
+        np.zeros(n), np.zeros(n), stamps, stamps.copy(), counter(-1), counter(), len(context.targets),
     )  # fmt: skip
 
 

@@ -1,5 +1,6 @@
 """What every regression agent shares. An estimator adds only how it updates its weights."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,12 +18,13 @@ from simkit.agents.lags import (
     usable_scale,
     write_parameters,
 )
+from simkit.agents.responses import coast, respond_to_steps
 from simkit.core.context import Context
 from simkit.core.errors import InputError, suggest
 from simkit.core.forecaster import Forecaster, Stepped
 from simkit.core.model import Model, Term
 from simkit.core.roles import ForecasterSettings
-from simkit.core.steps import Issued, annotate, issue, learn, predict
+from simkit.core.steps import Issued, annotate, free_response, issue, learn, predict, step_response
 from simkit.core.tape import Tape, slot
 from simkit.jit import Floats, Ints, generic, implements, step
 from simkit.methods.linear import observer_form, to_control
@@ -52,7 +54,6 @@ def learn_tick(state: Regressor, tape: Tape, tick: int) -> None:
         update(state.estimator, state.lags.row, target)
 
 
-@implements(learn, Regressor)
 def _learn(state: Regressor, tape: Tape, now: int) -> None:
     for tick in range(tape.changed[0], now + 1):
         learn_tick(state, tape, tick)
@@ -99,10 +100,30 @@ def _predict(state: Regressor, tape: Tape, now: int, ahead: Floats, horizons: In
         finish(state.lags.design.transform, out, row, j, 0, 1.0)
 
 
-@implements(annotate, Regressor)
 def _annotate(state: Regressor, notes: Floats) -> None:
     write_parameters(state.lags.design, state.estimator.theta, notes)
     annotate(state.estimator, notes[state.estimator.theta.size :])
+
+
+def _free_response(state: Regressor, tape: Tape, now: int, bias: Floats, response: Floats) -> None:
+    coast(state.lags, state.estimator.theta, now, bias, response)
+
+
+def _step_response(state: Regressor, response: Floats, doubt: Floats) -> bool:
+    variance, dof = noise(state.estimator)
+    respond_to_steps(state.lags, state.estimator, variance, response, doubt)
+    return dof >= LEAST_DOF
+
+
+def regression(state: Any) -> Any:
+    """Implement all but `predict` for a state class that has `lags` and an `estimator`."""
+    steps = {learn: _learn, annotate: _annotate, free_response: _free_response, step_response: _step_response}
+    for declared, implementation in steps.items():
+        implements(declared, state)(implementation)
+    return state
+
+
+regression(Regressor)
 
 
 class RegressionForecaster(Stepped):
@@ -120,10 +141,14 @@ class RegressionForecaster(Stepped):
         return {term.name: estimates[term.name] for term in self.terms}
 
     def system(self) -> Any:
-        if self.state.lags.design.transform or any(term.power > 1 for term in self.terms):
-            raise InputError("The model is not linear in its signals; leave out `transform` and `degree` to convert it.")
-        estimates = self.parameters()
-        weights = {(term.source, term.lag): estimates[term.name] for term in self.terms if term.kind == "signal"}
+        """Powers of an input are linearised about its newest value."""
+        if self.state.lags.design.transform:
+            raise InputError("The model is not linear in its target; leave out `transform` to convert it.")
+        estimates, window, weights = self.parameters(), self.state.lags.window, defaultdict[Any, float](float)
+        newest = dict(zip(window.source.tolist(), window.value[self.clock[0] % len(window.value)]))
+        for name, kind, source, lag, power in self.terms:
+            if kind == "signal":
+                weights[source, lag] += estimates[name] * power * newest[self.context.signals.index(source)] ** (power - 1)
         others = [source for source, _ in weights if source != self.target]
         inputs = list(dict.fromkeys([*self.context.inputs, *others]))
         return to_control(observer_form(weights, self.target, inputs), self.context.dt, inputs, [self.target])

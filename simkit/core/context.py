@@ -63,8 +63,10 @@ class Context:
     nominal: LinearModel | None = None
     actuators: Actuators | None = None
     service: Service | None = None
-    routing: Floats | None = None  # (links, flows)
-    flows: tuple[str, ...] = ()
+    routing: Floats | None = None  # (links, flows); the flows are the targets
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Context":
+        return self  # it is frozen
 
     @property
     def signals(self) -> tuple[str, ...]:

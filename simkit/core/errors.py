@@ -13,7 +13,11 @@ class InputError(ValueError):
         self.key = key
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return InputError, (str(self), *self.key)
+        return type(self), (str(self), *self.key)
+
+
+class FileError(InputError):
+    """Bad input in a data file. The message names its own place, so no setting is put before it."""
 
 
 @contextmanager
@@ -22,6 +26,8 @@ def under(*parents: str | int) -> Iterator[None]:
     try:
         yield
     except InputError as error:
+        if isinstance(error, FileError):
+            raise
         raise InputError(str(error), *parents, *error.key) from None
 
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.polynomial import Chebyshev
 from scipy import special
 
 from simkit.core.errors import InputError
@@ -69,8 +70,11 @@ def quantiles(issued: Issued, probability: float) -> Floats:
         out = np.empty(issued.dof.shape)
         _mixture_quantiles(issued, probability, float(special.ndtri(probability)), out)
         return out
-    distinct, which = np.unique(issued.dof, return_inverse=True)
-    standard = special.stdtrit(distinct, probability)[which].reshape(issued.dof.shape)
+    if issued.dof.size < 100:
+        standard = special.stdtrit(issued.dof, probability)
+    else:  # the quantile is so smooth in 1/dof that a few exact values give the rest to rounding error
+        curve = Chebyshev.interpolate(lambda inverse: special.stdtrit(1 / inverse, probability), 16, [0, 0.5])
+        standard = curve(1 / issued.dof)
     return issued.mean[..., 0] + issued.scale[..., 0] * standard
 
 

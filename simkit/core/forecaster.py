@@ -1,5 +1,6 @@
 """One target's forecaster, as Python sees it. Batch and streaming run the same steps on the same state."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from simkit.core.errors import InputError
 from simkit.core.forecast import Forecast
 from simkit.core.steps import Issued, annotate, learn, new_issued, predict
 from simkit.core.tape import Mailbox, Tape, deliver, new_mailbox, new_tape, post, write
-from simkit.jit import Floats, Ints, bind, counter, kernel, loop_for
+from simkit.jit import Floats, Ints, bind, cloned, counter, kernel, loop_for
 
 
 class Feed(NamedTuple):
@@ -119,6 +120,12 @@ class Stepped(Forecaster):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_entries": {}}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Stepped":
+        twin = copy.copy(self)
+        for name in ("state", "tape", "mailbox", "clock", "_horizon", "_out"):
+            setattr(twin, name, cloned(getattr(self, name)))
+        return twin
 
     def _call(self, function: Any, *arguments: Any) -> None:
         """Working out the type of a nested state costs more than a step, so each entry point is looked up once."""

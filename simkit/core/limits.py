@@ -2,6 +2,7 @@
 
 LOG_BYTES = 2 * 1024**3
 WORKBOOK_BYTES = 1024**3  # unpacked
+LINE_LENGTH = 100_000
 LOG_ROWS = 50_000_000  # on the regular grid
 YAML_BYTES = 2 * 1024**2
 YAML_DEPTH = 32

@@ -56,8 +56,8 @@ class StaffingSettings(AgentSettings):
 
 
 class FlowEstimator(Protocol):
-    def __call__(self, loads: Floats) -> Floats:
-        """Take one tick's link counts, NaN where missing, and estimate that tick's flows."""
+    def __call__(self, loads: Floats) -> tuple[Floats, Floats]:
+        """Take one tick's link counts. Returns an estimate of that tick's flows, and a forecast of the next's."""
 
 
 class FlowSettings(AgentSettings):

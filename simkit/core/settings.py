@@ -18,6 +18,9 @@ class Settings(BaseModel):
         coerce_numbers_to_str=True,
     )  # fmt: skip
 
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Any:
+        return self  # it is frozen
+
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:

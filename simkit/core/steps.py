@@ -38,6 +38,12 @@ def least_scale(low: float, high: float) -> float:
     return 1e-8 * abs(high) if high == low and high != 0.0 else 1e-8
 
 
+@step
+def widening(dof: float) -> float:
+    """How many times wider a Student t's 90% interval is than a Gaussian's, by Fisher's expansion."""
+    return 1.0 + (0.9264 + (0.8634 + (0.5976 + 0.2639 / dof) / dof) / dof) / dof
+
+
 @generic
 def learn(state: Any, tape: Tape, now: int) -> None:
     """Take in the ticks from `tape.changed` to `now`. Some may have been seen before, with fewer values."""

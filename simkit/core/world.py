@@ -1,6 +1,7 @@
 """What the engine needs of an environment."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ Stretch = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Frame:
-    """What a scenario tells its environment. A log has its own `dt` and `steps`."""
+    """What a scenario tells its environment. For a log, `steps` is 0 unless the user cuts it short."""
 
     dt: float
     steps: int
@@ -71,12 +72,23 @@ class World(ABC):
     block = BLOCK
     recorded = False
     controllable = False
+    compiled = True
     has_oracle = False
+    knows_parameters = False
+    resolved: Mapping[str, Any] = {}  # settings to store in place of those given, so that they work from anywhere
     quality: tuple[str, ...] = ()  # what was read, skipped and assumed
     digest: str | None = None  # of the data that was read
 
     @abstractmethod
     def start(self, replication: Replication) -> Run: ...
+
+    def first_tenth(self) -> int:
+        """The default warm-up."""
+        return self.steps // 10
+
+    def hints(self) -> list[str]:
+        """What the user might change to get more from this environment."""
+        return []
 
     def oracle(self, stretch: Stretch, origins: int, horizons: Ints, target: int) -> Issued:
         """The forecasts of one who knows the truth. The stretch runs on to the longest horizon."""
@@ -84,6 +96,11 @@ class World(ABC):
 
 
 class Environment(Typed):
+    @property
+    def sets_length(self) -> bool:
+        """Whether its data decide how long a run is."""
+        return False
+
     @abstractmethod
     def open(self, frame: Frame) -> World: ...
 

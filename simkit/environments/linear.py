@@ -115,6 +115,7 @@ class LinearWorld(World):
         if not all(part is None or np.all(np.abs(part) < 1e100) for part in self.first):
             raise InputError("overflows within one tick; check its numbers and `dt`.")
         self.own_changes = any(part is not None and part.ndim == 3 for part in self.first)
+        self.knows_parameters = bool(settings.truth(fill))
         self.equations = assemble(*self.blocks(self.first, fill))
         self.block = int(np.clip(2**21 // (1 + self.equations.changing.size + self.equations.places.noise), 16, BLOCK))
         model = as_model(self.equations)

@@ -35,7 +35,7 @@ def adapt_plant(name: str, source: Any, options: dict[str, Any]) -> OwnPlant:
 
 
 class _OwnWorld(World):
-    controllable = True
+    controllable, compiled = True, False
 
     def __init__(self, settings: OwnPlant, frame: Frame) -> None:
         plant = settings.create(dt=frame.dt)

@@ -134,3 +134,24 @@ def solve(law: Regression, theta: Floats) -> None:
 def noise_variance(law: Regression) -> float:
     """The squared scale of the noise, or zero while nothing is known of it."""
     return law.squares[0] / law.dof[0] if law.dof[0] > 0.0 else 0.0
+
+
+@step
+def assign(law: Regression, source: Regression) -> None:
+    """Make one regression a copy of another."""
+    for k in range(law.work.size):
+        for i in range(k):
+            law.factor[k, i] = source.factor[k, i]
+        law.precision[k], law.location[k] = source.precision[k], source.location[k]
+        law.peak[k], law.extent[k] = source.peak[k], source.extent[k]
+    law.dof[0], law.squares[0] = source.dof[0], source.squares[0]
+
+
+@step
+def clear(law: Regression) -> None:
+    """Back to the diffuse prior."""
+    for k in range(law.work.size):
+        for i in range(k):
+            law.factor[k, i] = 0.0
+        law.precision[k] = law.location[k] = law.peak[k] = law.extent[k] = 0.0
+    law.dof[0] = law.squares[0] = 0.0

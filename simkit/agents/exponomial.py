@@ -1,0 +1,91 @@
+"""Exponomial prediction on a sliding window."""
+
+import cmath
+import math
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from simkit.core import limits
+from simkit.core.context import Context
+from simkit.core.errors import InputError
+from simkit.core.forecaster import Forecaster, Stepped
+from simkit.core.roles import ForecasterSettings
+from simkit.core.settings import Numbers, one_or_many
+from simkit.core.steps import Issued, annotate, issue, learn, least_scale, predict
+from simkit.core.tape import Tape, newest, read
+from simkit.jit import Floats, Ints, implements
+from simkit.methods.exponomial import blup, design, learn_window
+from simkit.methods.regression import Regression, clear, diffuse, noise_variance, solve
+
+FAR = 1e3  # ranges from the data, past which an extrapolation says nothing
+
+
+class Curve(NamedTuple):
+    signal: int
+    correlation: float
+    rows: Floats  # (window + longest horizon, coefficients), oldest first
+    values: Floats  # (window,)
+    law: Regression
+    row: Floats
+    last: Ints  # (1,): the newest value's place in the window, or -1
+    seen: Floats  # the lowest, highest and newest value
+
+
+@implements(learn, Curve)
+def _learn(state: Curve, tape: Tape, now: int) -> None:
+    for i in range(state.values.size):
+        state.values[i] = read(tape, now + 1 - state.values.size + i, state.signal)
+    for tick in range(tape.changed[0], now + 1):
+        if not np.isnan(value := read(tape, tick, state.signal)):
+            state.seen[0], state.seen[1] = min(state.seen[0], value), max(state.seen[1], value)
+            state.seen[2] = read(tape, newest(tape, now, state.signal, 1), state.signal)
+    clear(state.law)
+    state.last[0] = learn_window(state.law, state.rows, state.values, state.correlation, state.row)
+
+
+@implements(predict, Curve)
+def _predict(state: Curve, tape: Tape, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int) -> None:
+    low, high, last = state.seen[0], state.seen[1], state.last[0] % state.values.size
+    for j in range(horizons.size):
+        target = state.values.size - 1 + horizons[j]
+        carried = math.pow(state.correlation, 1.0 * (target - last))
+        for k in range(state.row.size):
+            state.row[k] = state.rows[target, k] - carried * state.rows[last, k]
+        mean, variance = blup(state.law, state.row, carried * state.values[last], 1.0 - carried * carried)
+        scale = math.sqrt(variance * noise_variance(state.law))
+        if not (state.law.dof[0] > 0.0 and abs(mean - state.seen[2]) + scale <= FAR * (high - low)):
+            mean, scale = state.seen[2], high - low if high >= low else 1.0
+        issue(out, row, j, 0, 1.0, mean, max(scale, least_scale(low, high)), max(state.law.dof[0], 3.0))
+
+
+@implements(annotate, Curve)
+def _annotate(state: Curve, notes: Floats) -> None:
+    solve(state.law, notes)
+
+
+class Exponomial(ForecasterSettings):
+    """Fits exponentials, polynomials and waves to a sliding window, and extrapolates. It ignores the inputs."""
+
+    bases: Numbers = Field(min_length=1, max_length=20)
+    """Each gives a term base^age, so a base above 1 decays. 1 is a constant; repeat it for a slope."""
+    window: int = Field(ge=2, le=limits.LAG)
+    """How many ticks are fitted."""
+    periods: Annotated[list[Annotated[float, Field(ge=2)]], one_or_many(float)] = Field([], max_length=20)
+    """Each gives a sine and a cosine with this period, in ticks."""
+    correlation: float = Field(0.0, gt=-1, lt=1)
+    """Between one error and the next."""
+
+    def build(self, context: Context, target: str) -> Forecaster:
+        if any(not base or abs(math.log10(abs(base))) * self.window > 100 for base in self.bases):
+            raise InputError("has a base whose power over the window passes 1e±100; choose one nearer 1.", "bases")
+        bases = [*self.bases, *(cmath.rect(1, 2 * math.pi / period) for period in self.periods)]
+        rows = design(bases, np.arange(self.window, -limits.HORIZON, -1))
+        if (n := rows.shape[1]) >= self.window:
+            raise InputError(f"is {self.window}; {n} coefficients and the noise need at least {n + 1}.", "window")
+        state = Curve(
+            context.signals.index(target), float(self.correlation), rows, np.full(self.window, np.nan), diffuse(n),
+            np.zeros(n), np.full(1, -1), np.array([np.inf, -np.inf, 0.0]),
+        )  # fmt: skip
+        return Stepped(state, context, [f"parameter/coefficient{k + 1}" for k in range(n)], memory=self.window)

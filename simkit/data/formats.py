@@ -1,0 +1,100 @@
+"""Opening a file by its kind."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simkit.core import limits
+from simkit.core.errors import FileError
+from simkit.data.documents import check_file
+from simkit.data.options import Reading
+from simkit.data.rows import text_table, workbook_table
+from simkit.data.table import Column, Frame, Table
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+ARRAYS = (".mat", ".npz")
+
+
+@contextmanager
+def _readable(path: Path) -> Iterator[None]:
+    """Each library fails in its own way on a damaged file."""
+    try:
+        yield
+    except (FileError, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        reason = str(error).splitlines()[0][:120] if str(error) else type(error).__name__
+        raise FileError(f"{path}: it cannot be read as a {path.suffix} file ({reason}); save it again.") from error
+
+
+def _refuse_unpacked(path: Path, size: float) -> None:
+    if size > limits.LOG_BYTES:
+        raise FileError(f"{path}: unpacked, it passes the limit of {limits.LOG_BYTES // 1024**3} GB; split or thin it.")
+
+
+def read_arrays(path: Path) -> dict[str, Any]:
+    """The numeric variables of a `.mat` or `.npz` file, with the fields of any struct. Nothing is unpickled."""
+    check_file(path, limits.LOG_BYTES)
+    with _readable(path):
+        if path.suffix.lower() == ".npz":
+            with np.load(path, allow_pickle=False) as saved:
+                _refuse_unpacked(path, sum(entry.file_size for entry in saved.zip.infolist()))
+                return dict(saved)
+        from scipy import io
+
+        if io.matlab.matfile_version(str(path))[0] == 2:
+            raise FileError(f"{path}: it is a MATLAB 7.3 file; save it with save(name, '-v7').")
+        _refuse_unpacked(path, sum(8 * math.prod(shape) for _, shape, kind in io.whosmat(path) if kind != "sparse"))
+        variables = {name: value for name, value in io.loadmat(path).items() if not name.startswith("__")}
+        for name, value in list(variables.items()):
+            if value.dtype.names and value.size == 1:
+                del variables[name]
+                variables |= {field: value.flat[0][field] for field in value.dtype.names if field not in variables}
+        return variables
+
+
+def _array_frame(path: Path) -> pd.DataFrame:
+    """A vector is a column. A matrix's columns are numbered after its name, or are c1, c2, … if it stands alone."""
+    arrays = {name: np.squeeze(value) for name, value in read_arrays(path).items() if isinstance(value, np.ndarray)}
+    arrays = {name: value for name, value in arrays.items() if value.ndim in (1, 2) and (value.dtype.kind != "O")}
+    rows, columns = max((max(value.shape) for value in arrays.values()), default=0), {}
+    for name, value in arrays.items():
+        if value.dtype.names and len(value) == rows:
+            columns |= {field: value[field] for field in value.dtype.names}
+        elif value.ndim == 1 and len(value) == rows:
+            columns[name] = value
+        elif rows in value.shape:
+            prefix = name if len(arrays) > 1 else "c"
+            columns |= {f"{prefix}{i}": own for i, own in enumerate(value.T if len(value) == rows else value, 1)}
+    if not columns:
+        raise FileError(f"{path}: it holds no vector or matrix of numbers; save each signal as one.")
+    return pd.DataFrame(columns)
+
+
+def open_table(source: Any, wanted: Sequence[Column], reading: Reading) -> Table:
+    """`wanted` are the columns that the user has asked for, which help to find a header."""
+    if isinstance(source, pd.DataFrame):
+        return Frame("the DataFrame", source, reading)
+    path, names = Path(source), [name for name in wanted if isinstance(name, str) and not name.isdigit()]
+    check_file(path, limits.LOG_BYTES)
+    suffix = path.suffix.lower()
+    if suffix in (".pkl", ".pickle", ".gz", ".zip"):
+        cure = "unpack it first" if suffix in (".gz", ".zip") else "pickles can run code, so save it as CSV or Parquet"
+        raise FileError(f"{path}: {suffix} files are not read; {cure}.")
+    if suffix not in (*WORKBOOKS, *ARRAYS, ".parquet", ".pq"):
+        return text_table(path, names, reading)
+    with _readable(path):
+        if suffix in WORKBOOKS:
+            return workbook_table(path, names, reading)
+        if suffix in ARRAYS:
+            return Frame(str(path), _array_frame(path), reading)
+        from pyarrow import parquet
+
+        described = parquet.read_metadata(path)
+        _refuse_unpacked(path, 8 * described.num_rows * described.num_columns)
+        return Frame(str(path), pd.read_parquet(path), reading)

@@ -1,0 +1,59 @@
+"""Finished replications on disk, so that a broken run can be resumed."""
+
+import glob
+import json
+import shutil
+import time
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from simkit.core.errors import InputError
+from simkit.core.files import replacing
+from simkit.experiment.records import Outcome
+
+QUIET = 1.0  # seconds; a run shorter than this is not worth saving
+
+
+class Checkpoints:
+    """They live beside the result, in a hidden folder whose name holds a digest of the scenario and its data."""
+
+    def __init__(self, out: Path, digest: str, resume: bool) -> None:
+        out = out.resolve()
+        self.folder, self.resume = out.with_name(f".{out.name}.{digest[:16]}.resume"), resume
+        self.waiting: dict[int, Outcome] = {}
+        self.began = time.monotonic()
+        others = list(out.parent.glob(f".{glob.escape(out.name)}.{'?' * 16}.resume"))
+        if resume and others and self.folder not in others:
+            raise InputError(
+                f"{out}: the scenario, its data or simkit has changed since the unfinished run; undo the change, or "
+                "start again without --resume."
+            )
+
+    def load(self, first: int) -> Outcome | None:
+        """The chunk that begins at this replication, if it was saved whole."""
+        path = self.folder / f"{first}.npz"
+        if not self.resume or not path.exists():
+            return None
+        try:
+            with np.load(path, allow_pickle=False) as saved:
+                curves = {name.removeprefix("curve "): saved[name] for name in saved if name.startswith("curve ")}
+                return Outcome(saved["scores"], saved["failed"], json.loads(str(saved["errors"])), curves)
+        except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
+            return None
+
+    def add(self, first: int, outcome: Outcome) -> None:
+        self.waiting[first] = outcome
+        if time.monotonic() - self.began > QUIET:
+            self.flush()
+
+    def flush(self) -> None:
+        while self.waiting:
+            first, outcome = self.waiting.popitem()
+            curves = {f"curve {name}": curve for name, curve in outcome.curves.items()}
+            with replacing(self.folder / f"{first}.npz") as temporary, temporary.open("wb") as file:
+                np.savez(file, scores=outcome.scores, failed=outcome.failed, errors=json.dumps(outcome.errors), **curves)  # type: ignore[arg-type]
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)

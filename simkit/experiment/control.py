@@ -1,0 +1,127 @@
+"""The study of controllers: each closes its own loop, on the same random draws."""
+
+import dataclasses
+
+import numpy as np
+
+from simkit.core.controller import Controller
+from simkit.core.errors import InputError
+from simkit.core.metrics import Cell
+from simkit.core.schedule import Schedule, Track, for_each, nominal
+from simkit.core.world import Frame
+from simkit.engine.closed_loop import Loop, Record
+from simkit.experiment.records import Details, Outcome
+from simkit.experiment.study import Study
+from simkit.jit import Floats, Ints, kernel
+
+SUMS = ("tracking_mse", "peak_error", "tracking_mae", "effort", "input_power", "saturation")
+
+
+@kernel
+def _tally(record: Record, first: int, edges: Ints, actuators: tuple, previous: Floats, sums: Floats) -> None:
+    """`sums` is (segment, signal, SUMS). Signal 0 is the whole loop, and the outputs follow it."""
+    low, high, rate, initial = actuators
+    outputs, segment = record.true.shape[1], 0
+    for i in range(record.true.shape[0]):
+        while first + i >= edges[segment + 1]:
+            segment += 1
+        effort = power = saturated = 0.0
+        for k in range(previous.size):
+            value = record.inputs[i, k]
+            effort, power = effort + (value - previous[k]) ** 2, power + (value - initial[k]) ** 2
+            if value <= low[k] or value >= high[k] or abs(value - previous[k]) >= rate[k] * (1.0 - 1e-9):
+                saturated = 1.0
+            previous[k] = value
+        if first + i >= edges[0]:
+            own = sums[segment]
+            own[0, 3], own[0, 4], own[0, 5] = own[0, 3] + effort, own[0, 4] + power, own[0, 5] + saturated
+            for k in range(outputs):
+                error = abs(record.true[i, k] - record.setpoints[i, k])
+                for signal, share in ((0, 1.0 / outputs), (k + 1, 1.0)):
+                    own[signal, 0] += share * error * error
+                    own[signal, 1] = max(own[signal, 1], error)
+                    own[signal, 2] += share * error
+
+
+class Control(Study):
+    kind, default_metric, roles, unused_keys = "control", "tracking_mse", ("controller",), ("horizons",)
+
+    def default_warmup(self) -> int:
+        return 0
+
+    def prepare(self) -> None:
+        scenario, targets = self.scenario, self.context.targets
+        if not self.world.controllable or not self.context.inputs:
+            raise InputError("has no input that a controller can move; use a simulated plant with one.", "environment")
+        usual = getattr(scenario.environment, "initial_output", None) or [0.0]
+        self.setpoints = for_each(scenario.setpoint or usual, targets, "setpoint")
+        levels = [1.0, *usual, *map(nominal, self.setpoints)]
+        for schedule in self.setpoints:
+            if isinstance(schedule, Schedule):
+                levels += [schedule.end or 0, schedule.amplitude, *(jump.to or jump.by or 0 for jump in schedule.jumps)]
+                if schedule.modes:
+                    raise InputError("cannot have `modes`; use `jumps`.", "setpoint")
+        bound = scenario.diverged_above or 1e6 * max(map(abs, levels))
+        self.context = dataclasses.replace(self.context, known_ahead=())
+        self.loop = Loop(self.world, scenario.sensor, scenario.actuator, scenario.preview, float(bound))
+        self.cells = [Cell(metric, window=window) for window in self.segments.windows for metric in SUMS]
+        if len(targets) > 1:
+            self.cells += [Cell(metric, signal) for signal in targets for metric in SUMS[:3]]
+        for name, settings in scenario.agents.items():
+            self.keep(name, Controller, settings)
+        self.compiled &= self.world.compiled
+
+    def replicate(self, number: int, details: Details | None = None) -> Outcome:
+        outcome = self.new_outcome(losses=(self.segments.count,))
+        for index in range(len(self.names)):
+            with self.attempt(outcome, index, number):
+                self._score(outcome, index, self.close_loop(index, number, details), details)
+        return outcome
+
+    def close_loop(self, index: int, number: int, details: Details | None, chart: str = "") -> Floats:
+        name, context, replication = self.names[index], self.context, self.replication(number)
+        controller = self.fresh(name, Controller, self.scenario.agents[name])
+        frame, previous = Frame(context.dt, self.steps), controller.held.copy()
+        tracks = [Track(value, f"set point {target}", frame, replication) for target, value in zip(context.targets, self.setpoints)]
+        sums = np.zeros((self.segments.count, 1 + len(tracks), len(SUMS)))
+        for start, record, truth in self.loop.run(controller, replication, tracks, self.block, self.stride * bool(details)):
+            _tally(record, start, self.segments.edges, tuple(controller.actuators), previous, sums)
+            if details and chart:
+                details.trace(chart, name, f"{number}", start, np.abs(record.true - record.setpoints).max(axis=1))
+            elif details:
+                for k, target in enumerate(context.targets):
+                    details.trace("output", name, target, start, record.true[:, k])
+                    details.trace("setpoint", name, target, start, record.setpoints[:, k])
+                for k, signal in enumerate(context.inputs):
+                    details.trace("input", name, signal, start, record.inputs[:, k])
+                details.notes(name, controller.note_names, start + record.noted, record.notes)
+                for key, values in truth.items():
+                    if key.startswith("truth/") and index == 0:
+                        details.notes("", [key.removeprefix("truth/")], start + record.noted, values[record.noted, None])
+        if details and not chart:
+            if not details.trained:
+                self.mark_events(details, [event for event in replication.events if not event[1].startswith("set point")])
+            details.trained[name] = controller
+        return sums
+
+    def _score(self, outcome: Outcome, index: int, sums: Floats, details: Details | None) -> None:
+        counts = np.diff(self.segments.edges).astype(float)
+        for cell, (metric, signal, _, window) in enumerate(self.cells):
+            own = sums[:, 1 + self.context.targets.index(signal) if signal else 0, SUMS.index(metric)]
+            span = self.segments.windows[window]
+            outcome.scores[index, cell] = own[span].max() if metric == "peak_error" else own[span].sum() / counts[span].sum()
+            if metric != "peak_error":
+                self.note_batches(details, index, cell, own, counts)
+        outcome.curves["losses"][index] = sums[:, 0, 0]
+
+    def draw_curves(self, outcome: Outcome, details: Details) -> None:
+        """Common random numbers let the median and the worst run be played again, so no trace has to be kept."""
+        for index, name in enumerate(self.names):
+            finished = np.flatnonzero(~outcome.failed[index])
+            ranked = [*finished[np.argsort(outcome.scores[index, 0, finished])], *np.flatnonzero(outcome.failed[index])[:1]]
+            for chart, number in (("median run", ranked[(len(ranked) - 1) // 2]), ("worst run", ranked[-1])):
+                with self.attempt(self.new_outcome(), index, number):
+                    self.close_loop(index, int(number), details, chart)
+            if finished.size:
+                total = np.append(0, outcome.curves["losses"][index].cumsum()) / finished.size
+                details.line("cumulative", name, "rmse", self.segments.edges, total)

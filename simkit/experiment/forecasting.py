@@ -1,0 +1,144 @@
+"""The study of forecasters: all watch one path, and are scored on the same targets."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from simkit.core.agent import Agent
+from simkit.core.errors import InputError
+from simkit.core.metrics import Cell
+from simkit.core.steps import Issued
+from simkit.engine.open_loop import Block, open_loop
+from simkit.evaluation.tally import FORECAST_SUMS, PIT_BINS, ForecastTally
+from simkit.experiment.forecast_details import ForecastDetails
+from simkit.experiment.records import Details, Outcome
+from simkit.experiment.study import Study
+from simkit.jit import Floats, Ints
+
+_TRUTH = "truth/"
+
+
+class Forecasting(Study):
+    kind, default_metric, roles = "forecasting", "crps", ("forecaster", "oracle")
+
+    def prepare(self) -> None:
+        asked = list(dict.fromkeys(self.scenario.horizons))
+        self.horizons = np.array(sorted(asked), dtype=np.int64)
+        self.places = np.searchsorted(self.horizons, asked)
+        if self.horizons[-1] >= self.steps:
+            raise InputError(f"reaches {self.horizons[-1]} ticks ahead, and there are only {self.steps}; lower it.", "horizons")
+        self.cells = [
+            Cell(metric, signal, horizon, window)
+            for window in self.segments.windows
+            for signal in self.context.targets
+            for horizon in asked
+            for metric in FORECAST_SUMS[1:]
+        ]
+        self.knows_parameters = self.world.knows_parameters
+        if self.knows_parameters:
+            self.cells.append(Cell("parameter_rmse", self.context.targets[0]))
+        for name, settings in self.scenario.agents.items():
+            if name not in self.oracles:
+                self.keep(name, Agent, settings)
+
+    def default_warmup(self) -> int:
+        return self.world.first_tenth()
+
+    def replicate(self, number: int, details: Details | None = None) -> Outcome:
+        outcome = self.new_outcome(losses=(self.segments.count, len(FORECAST_SUMS)), pit=(PIT_BINS,), cost=())
+        replication, entrants = self.replication(number), {}
+        watcher = details and ForecastDetails(details, self.warmup, self.steps, self.horizons, int(self.places[0]))
+        for index, name in enumerate(self.names):
+            with self.attempt(outcome, index, number):
+                agent = None if name in self.oracles else self.fresh(name, Agent, self.scenario.agents[name])
+                entrants[index] = _Entrant(self, name, agent, watcher)
+        run = self.world.start(replication)
+        for block in open_loop(self.world, run, replication, self.scenario.sensor, self.horizons[-1], self.block):
+            noted = np.arange(-block.start % self.stride, block.stop - block.start, self.stride)
+            noted = noted if details or self.knows_parameters else noted[:0]
+            actual = block.stretch["signals"][:, : len(self.context.targets)].T.copy()
+            for index, entrant in entrants.items():
+                if not outcome.failed[index]:
+                    with self.attempt(outcome, index, number):
+                        entrant.advance(block, actual, noted)
+            if details:
+                details.trace("signal", "", self.context.targets[0], block.start, actual[0, : block.stop - block.start])
+                truth = {name.removeprefix(_TRUTH): own for name, own in block.stretch.items() if name.startswith(_TRUTH)}
+                details.notes("", truth, block.start + noted, np.array([own[noted] for own in truth.values()]).T)
+        for index, entrant in entrants.items():
+            if not outcome.failed[index]:
+                self._score(outcome, index, entrant, details)
+        if details and watcher:
+            self.mark_events(details, replication.events)
+            watcher.finish()
+        return outcome
+
+    def _score(self, outcome: Outcome, index: int, entrant: "_Entrant", details: Details | None) -> None:
+        sums = np.array([tally.sums[self.places] for tally in entrant.tallies])
+        totals = np.array([sums[:, :, window].sum(axis=2) for window in self.segments.windows.values()])
+        if not totals[0, 0, 0, 0]:
+            raise InputError(f"leaves no value of {self.context.targets[0]} to score; lower it, or check the log.", "warmup")
+        with np.errstate(invalid="ignore"):
+            scores = (totals[..., 1:] / totals[..., :1]).ravel()
+        outcome.scores[index, : scores.size, 0] = scores
+        if entrant.parameter_errors:
+            outcome.scores[index, -1, 0] = np.concatenate(entrant.parameter_errors).mean()
+        outcome.curves["losses"][index], outcome.curves["pit"][index] = sums[0, 0], entrant.tallies[0].pit[self.places[0]]
+        outcome.curves["cost"][index] = 0.0 if details else entrant.seconds / self.steps  # the first run loads code
+        if details:
+            details.facts["scored"] = int(totals[0, 0, 0, 0])
+            details.trained[entrant.name] = entrant.agent
+            for cell, (_, signal, place, metric) in enumerate(np.ndindex(totals[..., 1:].shape)):
+                self.note_batches(details, index, cell, sums[signal, place, :, 1 + metric], sums[signal, place, :, 0])
+
+    def draw_curves(self, outcome: Outcome, details: Details) -> None:
+        column = FORECAST_SUMS.index(self.rank_by) if self.rank_by in FORECAST_SUMS[1:5] else FORECAST_SUMS.index("crps")
+        for index, name in enumerate(self.names):
+            if runs := int((~outcome.failed[index]).sum()):
+                losses, pit = outcome.curves["losses"][index, :, column], outcome.curves["pit"][index]
+                details.line("cumulative", name, FORECAST_SUMS[column], self.segments.edges, np.append(0, losses.cumsum()) / runs)
+                details.line("calibration", name, "", np.linspace(0, 1, PIT_BINS + 1), np.append(0, pit.cumsum()) / pit.sum())
+                if runs > 1 and name not in self.oracles:
+                    details.line("cost", name, "", [0], [outcome.curves["cost"][index] / (runs - 1)])
+
+
+class _Entrant:
+    """One agent in one replication. The oracle is the entrant without an agent."""
+
+    def __init__(self, study: Forecasting, name: str, agent: Agent | None, watcher: Any) -> None:
+        self.study, self.name, self.agent, self.watcher = study, name, agent, watcher
+        self.tallies = [ForecastTally(study.segments, study.horizons) for _ in study.context.targets]
+        self.parameter_errors: list[Floats] = []
+        self.seconds = 0.0
+
+    def _forecasts(self, block: Block, noted: Ints) -> list[tuple[Issued, Floats, Floats]]:
+        study, origins = self.study, block.stop - block.start
+        if self.agent:
+            return self.agent.advance(block.feed, study.horizons, noted)
+        floor = np.full(origins, 0.0 if study.context.nonnegative else -np.inf)
+        issued = [study.world.oracle(block.stretch, origins, study.horizons, i) for i in range(len(self.tallies))]
+        return [(own, np.empty((noted.size, 0)), floor) for own in issued]
+
+    def advance(self, block: Block, actual: Floats, noted: Ints) -> None:
+        began = time.perf_counter()
+        forecasts = self._forecasts(block, noted)
+        self.seconds += time.perf_counter() - began
+        for signal, tally, own, (issued, _, floor) in zip(self.study.context.targets, self.tallies, actual, forecasts):
+            tally.add(issued, block.start, own, floor)
+            if self.watcher:
+                self.watcher.add(self.name, signal, issued, block.start, own, floor)
+        if self.agent and noted.size:
+            names, notes = next(iter(self.agent.forecasters.values())).note_names, forecasts[0][1]
+            if self.watcher:
+                self.watcher.details.notes(self.name, names, block.start + noted, notes)
+            if self.study.knows_parameters:
+                self._compare_parameters(block, noted, names, notes)
+
+    def _compare_parameters(self, block: Block, noted: Ints, names: Any, notes: Floats) -> None:
+        """A weight that only one of the plant and the model has is zero in the other."""
+        estimates = {_TRUTH + name: own for name, own in zip(names, notes.T) if name.startswith("parameter/")}
+        if estimates:
+            truth = {name: own[noted] for name, own in block.stretch.items() if name.startswith(_TRUTH + "parameter/")}
+            squares = [(estimates.get(name, 0.0) - truth.get(name, 0.0)) ** 2 for name in truth | estimates]
+            self.parameter_errors.append((sum(squares) / len(squares))[block.start + noted >= self.study.warmup])

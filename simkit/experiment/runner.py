@@ -1,0 +1,126 @@
+"""Scenario in, result out."""
+
+import hashlib
+import inspect
+import json
+import marshal
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simkit.core.files import FORMAT
+from simkit.core.result import Result
+from simkit.core.world import Frame
+from simkit.evaluation.verdict import Scores, named, verdict
+from simkit.experiment.checkpoints import Checkpoints
+from simkit.experiment.records import Details, Outcome
+from simkit.experiment.scenario import DEFAULT_STEPS, Scenario
+from simkit.experiment.study import Study
+from simkit.experiment.workers import Workers, replicate_all
+from simkit.core.errors import InputError, under
+
+KEPT_RUNS = 100_000  # whose own scores are stored
+
+
+def open_study(scenario: Scenario, folder: Path) -> Study:
+    """Check a scenario in full, reading any log. The agents' roles choose the kind of study."""
+    roles = [agent.role for agent in scenario.agents.values() if agent.role != "oracle"]
+    dt, environment = scenario.period, scenario.environment
+    if environment.sets_length and scenario.duration and not scenario.dt:
+        raise InputError("needs `dt` when the data come from a log; give that too, or `steps`.", "duration")
+    steps = scenario.length(dt) or (0 if environment.sets_length else DEFAULT_STEPS)
+    with under("environment"):
+        world = environment.open(Frame(dt, steps, folder, roles[:1] == ["controller"], scenario.dt is not None))
+    if world.context.routing is not None:
+        from simkit.experiment.tomography import Tomography
+
+        return Tomography(scenario, world)
+    if world.context.service:
+        from simkit.experiment.staffing import SUMS, Staffing
+
+        if "staffing policy" in roles or scenario.rank_by in SUMS:
+            return Staffing(scenario, world)
+    if roles[:1] == ["controller"]:
+        from simkit.experiment.control import Control
+
+        return Control(scenario, world)
+    from simkit.experiment.forecasting import Forecasting
+
+    return Forecasting(scenario, world)
+
+
+def fingerprint(study: Study) -> str:
+    """Changes with anything that could change a score: the settings, the data, and the code."""
+    digest = hashlib.sha256(json.dumps([study.scenario.written(), study.world.digest, _versions()]).encode())
+    for source in study.scenario.own_sources():
+        owner = source if isinstance(source, type) else type(source)
+        for _, function in inspect.getmembers(owner, inspect.isfunction):
+            digest.update(marshal.dumps(function.__code__.replace(co_filename=""), 2))
+    return digest.hexdigest()
+
+
+def _versions() -> dict[str, str]:
+    packages = {"simkit": "simkit-adaptive", "numpy": "numpy", "scipy": "scipy", "numba": "numba", "simpy": "simpy"}
+    return {"python": platform.python_version(), **{name: version(package) for name, package in packages.items()}}
+
+
+def judge(study: Study, outcome: Outcome, details: Details | None) -> tuple[Scores, dict[str, Any]]:
+    scenario = study.scenario
+    scores = Scores(study.cells, study.names, outcome.scores, outcome.failed, details.batches if details else {})
+    naive = [name for name, agent in scenario.agents.items() if agent.type == "persistence" and name not in outcome.errors]
+    baseline = scenario.baseline or next(iter(naive), None)
+    return scores, verdict(scores, study.rank_by, study.oracles, scenario.requirements, baseline)
+
+
+def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = None) -> Result:
+    scenario, details = study.scenario, Details(study.steps)
+    outcome = replicate_all(study, workers, details, checkpoints)
+    study.draw_curves(outcome, details)
+    scores, judged = judge(study, outcome, details)
+    for name, entry in judged["agents"].items():
+        agent = details.trained.get(name)
+        estimates = agent.parameters if agent else {}
+        entry |= {
+            "type": scenario.agents[name].type, "order": study.names.index(name), "error": outcome.errors.get(name),
+            "parameters": named(list(estimates), estimates.values()),
+            "findings": agent.findings() if hasattr(agent, "findings") else [],
+        }  # fmt: skip
+    summary = {
+        "format": FORMAT, "name": scenario.name, "kind": study.kind, "rank_by": study.rank_by, **judged,
+        "notes": scenario.notes, "seed": scenario.seed, "replications": study.replications, "steps": study.steps,
+        "warmup": study.warmup, "dt": study.context.dt, "targets": list(study.context.targets),
+        "horizons": list(dict.fromkeys(scenario.horizons)), **details.facts,
+        "data_quality": list(study.world.quality), "advice": study.world.hints(), "data_hash": study.world.digest,
+        "versions": _versions(), "rerun": "simkit run scenario.yaml",
+    }  # fmt: skip
+    resolved = {**scenario.written(), "seed": scenario.seed, "replications": study.replications, "warmup": study.warmup}
+    resolved["environment"] |= dict(study.world.resolved)
+    if not (scenario.duration or scenario.environment.sets_length):
+        resolved["steps"] = study.steps
+    tables = {"scores": _score_table(scores), "runs": _run_table(scores), "series": details.series()}
+    return Result(summary, resolved, tables, details.close(), details.trained)
+
+
+def _score_table(scores: Scores) -> Any:
+    import pandas as pd
+
+    rows = [
+        {"agent": name, **cell._asdict(), **scores.describe(agent, i), "failed": int(scores.failed[agent].sum())}
+        for agent, name in enumerate(scores.agents)
+        for i, cell in enumerate(scores.cells)
+    ]
+    return pd.DataFrame(rows).astype(dict.fromkeys(("mean", "low", "high", "median", "worst"), float))
+
+
+def _run_table(scores: Scores) -> Any:
+    import pandas as pd
+
+    count = min(scores.failed.shape[1], KEPT_RUNS)
+    columns = {"agent": np.repeat(scores.agents, count), "replication": np.tile(np.arange(count), len(scores.agents))}
+    columns["failed"] = scores.failed[:, :count].ravel()
+    for metric, window in dict.fromkeys((cell.metric, cell.window) for cell in scores.cells):
+        columns[metric + f" in {window}" * bool(window)] = scores.values(scores.first(metric, window))[:, :count].ravel()
+    return pd.DataFrame(columns)

@@ -1,0 +1,60 @@
+"""Figures for a study of controllers."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from simkit.report.common_figures import logarithmic
+from simkit.report.style import INK, Lines, panels, short
+
+MOST_SIGNALS = 3
+
+
+def tracking(lines: Lines) -> list[Axes]:
+    """The true outputs and the applied inputs in the first run. An input that lies flat at a limit is saturated."""
+    names = lines.leading("output", 4)
+    signals = [
+        (chart, label)
+        for chart in ("output", "input")
+        for label in list(dict.fromkeys(label for _, label in lines.chart(chart)))[:MOST_SIGNALS]
+    ]
+    if not signals:
+        return []
+    grid = panels(len(signals), height=2.0 if len(signals) < 4 else 1.5, sharex=True)
+    wanted: dict[str, Any] = {"color": INK, "linewidth": 0.9, "linestyle": "--"}
+    for axes, (chart, label) in zip(grid, signals):
+        for name in reversed(names):
+            axes.plot(*lines.chart(chart)[name, label], **lines.look(name), linewidth=0.8)
+        if chart == "output":
+            axes.plot(*lines.chart("setpoint")[names[0], label], **wanted)
+        steady = [lines.chart(chart)[name, label][1] for name in names if not lines.agents[name]["failed"]]
+        if 0 < len(steady) < len(names):  # a diverging run leaves the frame
+            low, high = min(map(min, steady)), max(map(max, steady))
+            axes.set_ylim(low - 0.5 * (high - low) - 1e-9, high + 0.5 * (high - low) + 1e-9)
+        axes.set_title(f"{chart} {short(label)}")
+        events = lines.mark_events(axes)
+    grid[-1].set_xlabel("tick")
+    lines.name_agents(grid[0], names, ("set point", wanted), *events)
+    return grid
+
+
+def worst_runs(lines: Lines) -> list[Axes]:
+    """The size of the tracking error in each controller's median run and in its worst, by tracking MSE."""
+    names = lines.leading("worst run", 30)
+    names = names if len(names) <= 5 else [*names[:3], *names[-2:]]
+    if not names:
+        return []
+    grid = panels(len(names), 2, 1.4, sharex=True, sharey="row")
+    for row, name in enumerate(names):
+        for axes, chart in zip(grid[2 * row :], ("median run", "worst run")):
+            for (agent, number), line in lines.chart(chart).items():
+                if agent == name:
+                    axes.plot(*line, color=lines.look(name)["color"], linewidth=0.7)
+                    failed = " failed" * bool(chart == "worst run" and lines.agents[name]["failed"])
+                    axes.set_title(f"{short(name, 18)}: {chart} (no. {number}){failed}")
+        if lines.agents[name]["failed"]:
+            axes.set_yscale("symlog", linthresh=1)
+            logarithmic(axes.yaxis)
+    for axes in grid[-2:]:
+        axes.set_xlabel("tick")
+    return grid

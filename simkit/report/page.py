@@ -1,0 +1,64 @@
+"""A self-contained HTML page, with its figures and tables beside it as files."""
+
+import base64
+import json
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+from matplotlib.axes import Axes
+
+from simkit.report.style import styled
+
+
+class Picture(NamedTuple):
+    name: str  # of its files
+    title: str
+    caption: str
+    draw: Callable[[], list[Axes]]
+
+
+class Listing(NamedTuple):
+    """A table of text. A row's first cell names it."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+
+
+def write_page(folder: Path, template: str, pictures: Sequence[Picture], **content: Any) -> None:
+    """Write report.html, and each figure that has anything to show as PNG and SVG."""
+    (folder / "figures").mkdir(exist_ok=True)
+    shown = []
+    for picture in pictures:
+        with styled():
+            if grid := picture.draw():
+                figure: Any = grid[0].figure
+                figure.savefig(folder / "figures" / f"{picture.name}.png", dpi=120, pil_kwargs={"compress_level": 3})
+                figure.savefig(svg := folder / "figures" / f"{picture.name}.svg", metadata={"Date": None})
+                shown.append((picture, base64.b64encode(svg.read_bytes()).decode()))
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("simkit.report"), autoescape=True, undefined=jinja2.StrictUndefined,
+        trim_blocks=True, lstrip_blocks=True,
+    )  # fmt: skip
+    page = templates.get_template(template).render(pictures=shown, **content)
+    (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
+
+
+def write_json(content: Any, path: Path) -> None:
+    path.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def inert(cell: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+
+
+def write_csv(table: Any, path: Path) -> None:
+    table = table.rename(columns=inert)
+    for column in table.select_dtypes(exclude=["number", "bool"]):
+        table[column] = table[column].map(inert)
+    table.to_csv(path, index=False, encoding="utf-8")

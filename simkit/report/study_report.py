@@ -1,0 +1,116 @@
+"""The report of a study."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from simkit.core import wording
+from simkit.core.errors import InputError, suggest
+from simkit.core.metrics import METRICS
+from simkit.core.result import Result
+from simkit.report import common_figures as common
+from simkit.report import control_figures as control
+from simkit.report import forecast_figures as forecast
+from simkit.report import traffic_figures as traffic
+from simkit.report.page import Listing, Picture, write_page
+from simkit.report.style import Lines, styled
+
+Draw = Callable[[Lines], list[Axes]]
+_FIGURES: dict[str, dict[Draw, str]] = {
+    "forecasting": {
+        forecast.forecasts: "Forecasts", common.estimates: "Estimates", common.drift: "What changes",
+        common.weights: "Weights", common.cumulative: "Where the lead was won", forecast.horizons: "Further ahead",
+        forecast.diagnostics: "Calibration and residuals", common.covariance: "Covariance growth",
+        forecast.cost: "Accuracy and cost",
+    },
+    "control": {
+        control.tracking: "Tracking and effort", common.runs: "Run by run", control.worst_runs: "Median and worst runs",
+        common.cumulative: "Where the lead was won", common.estimates: "Estimates", common.drift: "What changes",
+        common.covariance: "Covariance growth",
+    },
+    "staffing": {
+        traffic.frontier: "Cost against service", traffic.staffing: "Demand and servers", traffic.waits: "Waits",
+        common.runs: "Run by run",
+    },
+    "tomography": {traffic.flow_matrix: "Flow matrix", traffic.flows: "Flows"},
+}  # fmt: skip
+
+
+def _pictures(lines: Lines) -> list[Picture]:
+    figures = {common.ranking: "Ranking", **_FIGURES[lines.summary["kind"]]}
+    return [
+        Picture(draw.__name__, title, (inspect.getdoc(draw) or "").replace("`", ""), functools.partial(draw, lines))
+        for draw, title in figures.items()
+    ]
+
+
+def plot(result: Result, figure: str = "ranking") -> Any:
+    """Draw one of the report's figures, named as its file is. Returns Matplotlib axes, or a list for several panels."""
+    pictures = {picture.name: picture for picture in _pictures(Lines(result))}
+    if figure not in pictures:
+        raise InputError(f"There is no figure {figure!r} for this result; {suggest(figure, pictures)}")
+    with styled():
+        grid = pictures[figure].draw()
+    if not grid:
+        raise InputError(f"This result has nothing to show in the figure {figure!r}.")
+    return grid[0] if len(grid) == 1 else grid
+
+
+def _by_agent(summary: dict[str, Any], title: str, columns: dict[str, Callable[[str], str]], caption: str = "") -> Listing:
+    rows = [[name, *(cell(name) for cell in columns.values())] for name in summary["agents"]]
+    return Listing(title, ["agent", *columns], rows, caption)
+
+
+def _requirements(summary: dict[str, Any]) -> list[Listing]:
+    def chance(name: str, place: int) -> str:
+        found = summary["agents"][name]["requirements"][place]
+        return wording.with_interval("saturation", found["chance_broken"]) + ("" if found["met"] else " ✗")
+
+    first = next(iter(summary["agents"].values()))["requirements"]
+    columns: dict[str, Any] = {own["requirement"]: functools.partial(chance, place=i) for i, own in enumerate(first)}
+    caption = "The share of runs that break each, with its 95% interval. ✗ marks more than the scenario allows."
+    return [_by_agent(summary, "Requirements", columns, caption)] if first else []
+
+
+def _details(result: Result) -> list[Listing]:
+    summary, agents, scores = result.summary, result.summary["agents"], result.scores
+    metric, label, listings = summary["rank_by"], METRICS[summary["rank_by"]].label, []
+    cells = {tuple(row[:5]): dict(zip(("mean", "low", "high", "median", "worst"), row[5:])) for row in scores.astype(object).where(scores.notna(), None).to_numpy()}
+
+    def cell(name: str, key: tuple[Any, ...]) -> str:
+        return wording.with_interval(key[0], cells.get((name, *key)))
+
+    for shown in dict.fromkeys([metric, *{"forecasting": ["coverage_90"], "control": ["peak_error"]}.get(summary["kind"], [])]):
+        keys = list(dict.fromkeys(key[1:] for key in cells if key[1] == shown))[:12]
+        titles = [
+            ", ".join(filter(None, [signal * (len(summary["targets"]) > 1), f"{horizon} ahead" * bool(horizon), window])) or "all"
+            for _, signal, horizon, window in keys
+        ]
+        if len(keys) > 1:
+            columns: dict[str, Any] = {title: functools.partial(cell, key=key) for title, key in zip(titles, keys)}
+            listings.append(_by_agent(summary, f"{METRICS[shown].label}, in parts", columns, "scores.csv has every metric."))
+    if summary["replications"] > 1:
+        def extreme(name: str, key: str) -> str:
+            return wording.figure(agents[name]["metrics"].get(metric, {}).get(key), METRICS[metric].share)
+
+        columns = {f"{key} run": functools.partial(extreme, key=key) for key in ("median", "worst")}
+        listings.append(_by_agent(summary, f"{label}, by run", columns))
+    names = [name for name, entry in agents.items() if entry["parameters"]][:5]
+    if parameters := list(dict.fromkeys(key for name in names for key in agents[name]["parameters"])):
+        rows = [[key, *(wording.figure(agents[name]["parameters"].get(key)) for name in names)] for key in parameters[:24]]
+        listings.append(Listing("Final estimates", ["parameter", *names], rows, "In the first run. summary.json has all."))
+    return listings
+
+
+def write_report(result: Result, folder: Path) -> None:
+    lines, summary = Lines(result), result.summary
+    write_page(
+        folder, "study.html", _pictures(lines), title=summary["name"], summary=summary, wording=wording,
+        metrics={metric: METRICS[metric] for metric in wording.headline_metrics(summary)},
+        colours={name: lines.look(name)["color"] for name in summary["agents"]},
+        requirements=_requirements(summary), listings=_details(result), quality=summary["data_quality"],
+    )  # fmt: skip

@@ -1,0 +1,125 @@
+"""One look for every figure, and one colour for each agent."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from simkit.core.result import Result
+from simkit.jit import Floats
+
+# Okabe and Ito's palette, then Tol's wine for the yellow that white paper hides. Both suit colour-blind readers.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933")
+DASHES = ("-", "--", "-.", ":")
+INK, FAINT = "#222222", "#888888"
+MOST_LINES = 6
+WIDTH = 7.6  # inches
+
+_STYLE: Any = {
+    "text.parse_math": False,  # a $ in a user's name stays a $
+    "text.usetex": False, "font.size": 9.5, "axes.titlesize": 9.5, "axes.titlelocation": "left", "axes.titlepad": 4,
+    "axes.spines.top": False, "axes.spines.right": False, "axes.edgecolor": FAINT, "axes.grid": True,
+    "grid.color": "#E8E8E8", "axes.axisbelow": True, "axes.xmargin": 0.01, "lines.linewidth": 1.2,
+    "legend.frameon": False, "svg.fonttype": "none", "svg.hashsalt": "simkit", "axes.formatter.useoffset": False,
+    "xtick.major.size": 0, "ytick.major.size": 0, "ytick.minor.size": 0, "xtick.minor.size": 0,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"], "axes.titley": 1.0,
+}  # fmt: skip
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    import warnings
+
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG keeps the text, and a browser has the glyph
+        yield
+
+
+def short(text: str, length: int = 26) -> str:
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    return text if len(text) <= length else f"{text[: length - 7]}…{text[-6:]}"
+
+
+def colour(order: int) -> str:
+    return COLOURS[order % len(COLOURS)]
+
+
+def panels(rows: int = 1, columns: int = 1, height: float = 2.6, left: float = 0.85, **options: Any) -> list[Axes]:
+    """Axes on a new figure, with room for a legend above. Margins are fixed, since fitting them is slow."""
+    total = rows * height + 1.05 - 0.3 * (rows > 1)
+    margins = {
+        "left": left / WIDTH, "right": 1 - 0.2 / WIDTH, "bottom": 0.5 / total, "top": 1 - 0.7 / total,
+        "hspace": 0.45 / height, "wspace": 0.3,
+    }  # fmt: skip
+    grid = Figure(figsize=(WIDTH, total)).subplots(rows, columns, squeeze=False, gridspec_kw=margins, **options)
+    for axes in grid.flat:
+        axes.locator_params(nbins=4 if columns > 1 or height < 2 else 6)
+    return list(grid.flat)
+
+
+def legend(axes: Axes, entries: list[tuple[str, dict[str, Any]]]) -> None:
+    """Labels are set afterwards, because Matplotlib drops one that starts with an underscore."""
+    handles = [Line2D([], [], **look) for _, look in entries]
+    box = axes.figure.legend(handles, ["label"] * len(entries), loc="upper center", ncols=min(len(entries), 4), borderaxespad=0.1)
+    for text, (label, _) in zip(box.get_texts(), entries):
+        text.set_text(short(label, 22))
+
+
+class Lines:
+    """A result's lines, and how each agent is drawn."""
+
+    def __init__(self, result: Result) -> None:
+        self.result, self.summary, self.agents = result, result.summary, result.summary["agents"]
+
+    @functools.cached_property
+    def _charts(self) -> dict[str, dict[tuple[str, str], tuple[Floats, Floats]]]:
+        series, charts = self.result.tables["series"], {}  # type: ignore[var-annotated]
+        x, y = series["x"].to_numpy(), series["y"].to_numpy()
+        groups = series.groupby(["chart", "agent", "label"], sort=False).indices
+        for (chart, agent, label), rows in sorted(groups.items(), key=lambda group: group[1][0]):
+            if not np.isnan(y[rows]).all():
+                charts.setdefault(chart, {})[agent, label] = x[rows], y[rows]
+        return charts
+
+    def chart(self, name: str) -> dict[tuple[str, str], tuple[Floats, Floats]]:
+        """By agent and label. The truth's agent is the empty name."""
+        return self._charts.get(name, {})
+
+    def leading(self, chart: str, most: int = MOST_LINES, oracle: bool = True) -> list[str]:
+        """The best agents that have lines in a chart. More would be unreadable; the tables have them all."""
+        present = {agent for agent, _ in self.chart(chart)}
+        return [name for name, entry in self.agents.items() if name in present and (oracle or not entry["oracle"])][:most]
+
+    def look(self, name: str) -> dict[str, Any]:
+        entry = self.agents[name]
+        if entry["oracle"]:
+            return {"color": FAINT, "linestyle": ":"}
+        return {"color": colour(entry["order"]), "linestyle": DASHES[entry["order"] // len(COLOURS) % len(DASHES)]}
+
+    def label(self, name: str) -> str:
+        return name + " (oracle)" * (self.agents[name]["oracle"] and name != "oracle")
+
+    def name_agents(self, axes: Axes, names: list[str], *extra: tuple[str, dict[str, Any]]) -> None:
+        legend(axes, [*((self.label(name), self.look(name)) for name in names), *extra])
+
+    def mark_events(self, axes: Axes) -> list[tuple[str, dict[str, Any]]]:
+        look: dict[str, Any] = {"color": FAINT, "linewidth": 0.7, "linestyle": "--"}
+        ticks = [tick for x, _ in self.chart("event").values() for tick in x]
+        if not 0 < len(ticks) <= 40:
+            return []
+        axes.vlines(ticks, 0, 1, transform=axes.get_xaxis_transform(), **look)
+        return [("event", look)]
+
+
+def frame_bulk(axes: Axes, lines: list[Floats]) -> None:
+    """Fit the axis to all but the wild first estimates, which would flatten the rest."""
+    settled = [line[line.size // 10 :] for line in lines]
+    bounds = [np.nanquantile(line, [0.01, 0.99]) for line in settled if np.isfinite(line).any()]
+    if bounds and (high := np.max(bounds)) > (low := np.min(bounds)) + 1e-9 * abs(high):
+        axes.set_ylim(low - 0.15 * (high - low), high + 0.15 * (high - low))

@@ -1,0 +1,76 @@
+"""Compare a sensible set of agents on a log, with no scenario."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simkit.core.errors import InputError
+from simkit.core.result import Result
+from simkit.core.settings import as_list
+from simkit.core.times import DAY
+from simkit.core.world import Frame
+from simkit.data.documents import Document
+from simkit.environments.log import Log, LogWorld
+from simkit.experiment.forecasting import Forecasting
+from simkit.experiment.scenario import Scenario
+from simkit.experiment.workers import Workers
+from simkit.workflows.run import Out, destination, run_opened
+
+FEWEST_ROWS = 30
+Columns = str | int | Sequence[str | int]
+
+
+def _agents(world: LogWorld, period: int | None) -> dict[str, Any]:
+    """The competitors. Nothing here looks at the log's values."""
+    context = world.context
+    if period is None and context.start is not None and 2 <= (day := DAY / context.dt) <= 10_000 and day.is_integer():
+        period = int(day)
+    model: dict[str, Any] = {"seasons": [period] if period else []}
+    if context.known_ahead:
+        model |= {"nk": dict.fromkeys(context.known_ahead, 0), "nb": dict.fromkeys(context.known_ahead, 3)}
+    regressions: dict[str, Any] = {
+        "least_squares": {"type": "exponential_forgetting", "forgetting": 1.0},
+        "rls_0.98": {"type": "exponential_forgetting"},
+        "partial": {"type": "partial_forgetting"},
+        "directional": {"type": "directional_forgetting"},
+        "variable": {"type": "variable_forgetting"},
+    }
+    agents = {"auto": {"type": "auto", "seasons": model["seasons"]}, "persistence": {"type": "persistence"}}
+    if period:
+        agents["seasonal_naive"] = {"type": "seasonal_naive", "period": period}
+    return agents | {name: {**settings, "model": model} for name, settings in regressions.items()}
+
+
+def open_log(log: Any, dt: float | str | None, **settings: Any) -> tuple[dict[str, Any], LogWorld]:
+    """A log's settings as a scenario's top level would hold them, and the log itself."""
+    environment = {"type": "log", "file": log, **{key: value for key, value in settings.items() if value is not None}}
+    content = {"environment": environment, **({} if dt is None else {"dt": dt})}
+    with Document(content).located():
+        period = Scenario.model_validate({**content, "agents": {"any": "persistence"}}).period
+        return content, LogWorld(Log.model_validate(environment), Frame(period, 0, dt_given=dt is not None))
+
+
+def compare(
+    log: Any, target: Columns, inputs: Columns = (), *, known_ahead: Columns = (), time: Columns | None = None,
+    period: int | None = None, horizons: int | Sequence[int] = 1, dt: float | str | None = None, out: Out = None,
+    overwrite: bool = False, **reading: Any,
+) -> Result:  # fmt: skip
+    """Rank forecasters on a file, a DataFrame, or a list of recordings. `reading` takes the other keys of a `log`."""
+    first = as_list(log)[0]
+    label = Path(first).name if isinstance(first, str | os.PathLike) else "DataFrame"
+    if out is not True:
+        destination(out, label, overwrite)
+    if period is not None and period < 2:
+        raise InputError(f"--period is {period}; a cycle is at least 2 rows long.")
+    content, world = open_log(log, dt, target=target, inputs=inputs or as_list(known_ahead), known_ahead=known_ahead, time=time, **reading)
+    if (rows := int((~np.isnan(world.values[:, 0])).sum())) < FEWEST_ROWS:
+        name = world.context.targets[0]
+        raise InputError(f"{label}: {name} has only {rows} rows, too few to compare on; give at least {FEWEST_ROWS}.")
+    name = f"{', '.join(world.context.targets)} in {label}"[:200]
+    document = Document({"name": name, "horizons": horizons, **content, "agents": _agents(world, period)})
+    with document.located():
+        study = Forecasting(Scenario.model_validate(document.content), world)
+    return run_opened(document, study, out, Workers(1), overwrite=overwrite)

@@ -1,0 +1,83 @@
+"""Agents outside a study: making, loading and running them on new data."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simkit.core import limits
+from simkit.core.agent import Agent
+from simkit.core.context import DEFAULT_PATIENCE, Context
+from simkit.core.controller import Controller
+from simkit.core.errors import InputError, under
+from simkit.core.registry import AGENTS
+from simkit.core.settings import as_list
+from simkit.core.storage import restore_agent
+from simkit.core.times import seconds
+from simkit.core.world import Frame, check_names
+from simkit.data.documents import Document
+
+
+def _create(settings: Any, context: Context) -> Any:
+    if settings.role not in ("forecaster", "controller"):
+        raise InputError(f"is {settings.type}, which runs only inside a scenario; choose a forecaster or a controller.", "type")
+    return (Agent if settings.role == "forecaster" else Controller)(settings, context)
+
+
+def make_agent(
+    settings: Any, target: str | Sequence[str] = "y", inputs: str | Sequence[str] | None = None, *,
+    dt: float | str = 1.0, known_ahead: str | Sequence[str] | None = None, limits: Mapping[str, Any] | None = None,
+    plant: Mapping[str, Any] | None = None, start: Any = None, patience: int = DEFAULT_PATIENCE,
+) -> Any:  # fmt: skip
+    """A forecaster or a controller to feed one tick at a time. `settings` are those of a scenario's agent.
+
+    `limits` bound a controller's inputs, as in a plant. `plant` is a linear environment's settings, whose model
+    `kalman`, `q_cover` and `lqg` use. `start` is the datetime of tick 0, for calendar and daily terms. A value may
+    come up to `patience` ticks late.
+    """
+    with Document({}).located():
+        with under("settings"):
+            parsed = AGENTS.parse(settings)
+        with under("dt"):
+            period = seconds(dt, 1.0)
+        closed: bool = parsed.role == "controller"  # type: ignore[attr-defined]
+        targets, names = tuple(as_list(target)), tuple(as_list(["u"] * closed if inputs is None else inputs))
+        check_names([*targets, *names], "inputs")
+        _check_timing(period, patience)
+        nominal, actuators = _plant(plant, limits, targets, names, Frame(period, 1, closed=closed))
+        known = () if closed else None if known_ahead is None else tuple(as_list(known_ahead))
+        began = None if start is None else float(np.datetime64(start, "us").astype(np.int64) / 1e6)
+        context = Context(targets, names, known, closed, period, began, patience, nominal=nominal, actuators=actuators)
+        return _create(parsed, context)
+
+
+def _check_timing(dt: float, patience: int) -> None:
+    if dt == 0:
+        raise InputError("is 0; it must be above zero.", "dt")
+    if not isinstance(patience, int) or not 1 <= patience <= limits.DELAY:
+        raise InputError(f"is {patience!r}; it must be a whole number from 1 to {limits.DELAY}.", "patience")
+
+
+def _plant(plant: Any, bounds: Any, targets: tuple[str, ...], inputs: tuple[str, ...], frame: Frame) -> tuple[Any, Any]:
+    if plant is None and bounds is None:
+        return None, None
+    from simkit.core.registry import ENVIRONMENTS
+    from simkit.environments.plant import Limits
+
+    if plant is None:
+        return None, Limits.model_validate(bounds).actuators(inputs, frame.dt, np.zeros(len(inputs)))
+    with under("plant"):
+        environment: Any = ENVIRONMENTS.parse({**plant, **({"limits": bounds} if bounds else {})})
+        context = environment.open(frame).context
+        if (len(context.targets), len(context.inputs)) != (len(targets), len(inputs)):
+            sizes = f"{len(context.targets)} output(s) and {len(context.inputs)} input(s)"
+            raise InputError(f"has {sizes}; name as many in `target` and `inputs`.")
+    return context.nominal, context.actuators
+
+
+def load_agent(path: str | os.PathLike[str]) -> Any:
+    """Open an agent that `save` wrote, or the winner in a result folder. Nothing in the file is run."""
+    file = Path(path)
+    return restore_agent(file / "winner.simkit" if file.is_dir() else file, _create)

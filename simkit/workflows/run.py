@@ -1,0 +1,84 @@
+"""Run or check a scenario."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from simkit.core.errors import InputError
+from simkit.core.files import check_destination, unused_folder
+from simkit.core.result import Result
+from simkit.data.documents import Document, read_document
+from simkit.experiment.checkpoints import Checkpoints
+from simkit.experiment.runner import fingerprint, open_study, run_study
+from simkit.experiment.scenario import Scenario
+from simkit.experiment.study import Study
+from simkit.experiment.workers import Progress, Workers
+from simkit.workflows.results import save_result
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+Out = str | os.PathLike[str] | bool | None  # True is a new folder under reports/
+
+
+def document_of(scenario: Source | Document, **overrides: Any) -> Document:
+    if isinstance(scenario, Mapping):
+        scenario = Document(scenario)
+    elif isinstance(scenario, str | os.PathLike):
+        scenario = read_document(Path(scenario))
+        scenario = scenario.with_content({"name": scenario.path.stem if scenario.path else "", **scenario.content})
+    elif not isinstance(scenario, Document):
+        raise InputError(f"A scenario is a path or a mapping, and this is a {type(scenario).__name__}.")
+    return scenario.with_content({**scenario.content, **{key: value for key, value in overrides.items() if value is not None}})
+
+
+def study_of(document: Document) -> Study:
+    with document.located():
+        if "format" in document.content:  # before any key that a newer format may have added
+            Scenario.check_format(document.content["format"])
+        return open_study(Scenario.model_validate(document.content), document.folder)
+
+
+def destination(out: Out, name: str, overwrite: bool) -> Path | None:
+    if out is None or out is False:
+        return None
+    folder = unused_folder(name) if out is True else Path(out)
+    check_destination(folder, overwrite)
+    return folder
+
+
+def check(scenario: Source) -> str:
+    """Validate a scenario and read its data, without running it. Returns a description of the study."""
+    study = study_of(document_of(scenario))
+    size = f"{len(study.names)} agent(s), {study.replications:,} run(s) of {study.steps:,} ticks"
+    return " ".join([f"{study.scenario.name} is a valid {study.kind} study: {size}.", *study.world.quality])
+
+
+def run(
+    scenario: Source | Document, out: Out = None, workers: int | None = None, *, seed: int | None = None,
+    replications: int | None = None, scheduler: Any = None, resume: bool = False, overwrite: bool = False,
+    progress: Progress | None = None, rerun: str = "",
+) -> Result:  # fmt: skip
+    """Run a scenario, from a file or a mapping. Nothing is written without `out`.
+
+    `scheduler` is a Dask client or a scheduler's address. `resume` takes up an unfinished run with the same `out`.
+    `progress` is called with the replications done and their total. `rerun` is added to the recorded command.
+    """
+    document = document_of(scenario, seed=seed, replications=replications)
+    return run_opened(document, study_of(document), out, Workers(workers, scheduler, progress), resume, overwrite, rerun)
+
+
+def run_opened(
+    document: Document, study: Study, out: Out, workers: Workers, resume: bool = False, overwrite: bool = False,
+    rerun: str = "",
+) -> Result:  # fmt: skip
+    folder = destination(out, study.scenario.name, overwrite)
+    if resume and not folder:
+        raise InputError("A run can be resumed only with the `out` that it was started with.")
+    checkpoints = folder and Checkpoints(folder, fingerprint(study), resume)
+    with document.located():
+        result = run_study(study, workers, checkpoints)
+    result.summary["rerun"] += rerun
+    if folder and checkpoints:
+        save_result(result, folder, overwrite)
+        checkpoints.discard()
+    return result
