@@ -38,7 +38,8 @@ def _learn(state: Curve, tape: Tape, now: int) -> None:
     for i in range(state.values.size):
         state.values[i] = read(tape, now + 1 - state.values.size + i, state.signal)
     for tick in range(tape.changed[0], now + 1):
-        if not np.isnan(value := read(tape, tick, state.signal)):
+        value = read(tape, tick, state.signal)
+        if not np.isnan(value):
             state.seen[0], state.seen[1] = min(state.seen[0], value), max(state.seen[1], value)
             state.seen[2] = read(tape, newest(tape, now, state.signal, 1), state.signal)
     clear(state.law)

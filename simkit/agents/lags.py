@@ -30,6 +30,7 @@ from simkit.jit import Floats, Ints, Layout, cell, counter, generic, layout, ste
 TRANSFORMS = ("none", "sqrt", "log", "log1p")
 NONE, SQRT, LOG, LOG1P = range(4)
 LEAST_DOF = 3.0  # keeps the variance of the first few forecasts finite
+NEAR, EXPLOSIVE = 0.1, 1.01  # ranges beyond the values seen, and growth in a tick
 SHORT_GAP = 8  # past this many missing ticks, guesses stay near the range that has been seen
 
 
@@ -58,6 +59,8 @@ class Lags(NamedTuple):
     latest: Ints  # (1,): the newest tick with a target
     rows: Ints  # (1,): how many were learned
     outputs: int  # how many of the tape's columns are targets
+    polynomial: Floats  # (the target's longest lag + 1,)
+    tamed: bool  # an explosive estimate may not carry a forecast far from what has been seen
 
 
 @generic
@@ -88,6 +91,7 @@ def new_lags(context: Context, target: str, terms: list[Term], transform: str, c
     return Lags(
         design, window, new_input_models(context, signals), new_features(context, periods, waves),
         np.zeros(n), np.zeros(n), stamps, stamps.copy(), counter(-1), counter(), len(context.targets),
+        np.zeros(1 + max(term.lag * (term.source == target) for term in terms)), False,
     )  # fmt: skip
 
 
@@ -169,11 +173,32 @@ def take(lags: Lags, tape: Tape, tick: int, theta: Floats, variance: float) -> f
 
 
 @step
+def _explosive(lags: Lags, theta: Floats) -> bool:
+    """Whether the target's own lags have a root beyond EXPLOSIVE, by the Schur-Cohn recursion."""
+    a, design = lags.polynomial, lags.design
+    for lag in range(a.size):
+        a[lag] = 0.0
+    for j in range(theta.size):
+        if design.column[j] == 0:
+            a[design.lag[j]] = theta[j] * math.pow(EXPLOSIVE, -1.0 * design.lag[j])
+    for order in range(a.size - 1, 0, -1):
+        last = a[order]
+        if abs(last) >= 1.0:
+            return True
+        for i in range(1, order // 2 + 1):
+            low, high = a[i], a[order - i]
+            a[i], a[order - i] = (low + last * high) / (1.0 - last * last), (high + last * low) / (1.0 - last * last)
+    return False
+
+
+@step
 def extend(lags: Lags, window: Window, tick: int, theta: Floats, variance: float) -> bool:
     """Forecast the target at a future tick whose inputs are in place. Says whether every regressor was known."""
     complete = gather(lags.design, window, tick, lags.row)
     mean = respond(lags.design, lags.row, theta)
-    store(window, tick, 0, mean if complete else bounded(window, 0, mean, 1e6), max(variance, TINY))
+    if not complete and bounded(window, 0, mean, NEAR) != mean:
+        mean = bounded(window, 0, mean, NEAR if lags.tamed and _explosive(lags, theta) else 1e6)
+    store(window, tick, 0, mean, max(variance, TINY))
     return complete
 
 

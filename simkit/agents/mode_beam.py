@@ -100,7 +100,8 @@ def _weigh_choices(beam: Beam, row: Floats, target: float) -> None:
         for choice in range(modes + 2):
             odds[choice] = 0.0
         for mode in range(modes if weight > 0.0 else 0):
-            if (chance := mode_chance(beam, history, mode, beam.leaving)) > 0.0:
+            chance = mode_chance(beam, history, mode, beam.leaving)
+            if chance > 0.0:
                 mean, leverage = project(law_of(beam, history, mode), row)
                 variance, leverage = mode_variance(beam, history, mode), min(leverage, 1e6)
                 odds[mode] = weight * chance * _density(target - mean, variance * (1.0 + leverage), TAIL)

@@ -67,7 +67,8 @@ def _predict(state: Modal, tape: Tape, now: int, ahead: Floats, horizons: Ints, 
     for mode in range(modes):
         owner, strongest = 0, 0.0
         for history in range(HISTORIES):
-            if (belief := beam.weight[history] * mode_chance(beam, history, mode, beam.leaving)) > strongest:
+            belief = beam.weight[history] * mode_chance(beam, history, mode, beam.leaving)
+            if belief > strongest:
                 owner, strongest = history, belief
         if strongest > 0.0:
             solve(law_of(beam, owner, mode), state.theta)

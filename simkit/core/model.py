@@ -35,6 +35,14 @@ class Term(NamedTuple):
     power: int = 1
 
 
+def lag_term(signal: str, lag: int, power: int = 1) -> Term:
+    return Term(f"{signal}_lag{lag}" + f"^{power}" * (power > 1), "signal", signal, lag, power)
+
+
+def season_term(period: int, lag: int) -> Term:
+    return Term(f"season{period}_lag{lag}", "season", period, lag)
+
+
 class Model(Settings):
     """What a regression agent regresses the target on."""
 
@@ -61,15 +69,13 @@ class Model(Settings):
             for name in orders if isinstance(orders, dict) else ():
                 if name not in (*inputs, *others, target):
                     raise InputError(f"is not an input; {suggest(name, [*inputs, *others])}", "model", key, name)
-        terms = [Term(f"{target}_lag{lag}", "signal", target, lag) for lag in range(1, self.na + 1)]
+        terms = [lag_term(target, lag) for lag in range(1, self.na + 1)]
         for name in (*inputs, *others):
             count = self.nb.get(name, 2 * (name in inputs)) if isinstance(self.nb, dict) else self.nb * (name in inputs)
             first = self.nk.get(name, 1) if isinstance(self.nk, dict) else self.nk
-            for lag in range(first, first + count):
-                for power in range(1, self.degree + 1):
-                    terms.append(Term(f"{name}_lag{lag}" + f"^{power}" * (power > 1), "signal", name, lag, power))
+            terms += [lag_term(name, lag, power + 1) for lag in range(first, first + count) for power in range(self.degree)]
         for period in dict.fromkeys(self.seasons):
-            terms += [Term(f"season{period}_lag{lag}", "season", period, lag) for lag in range(self.na + 1)]
+            terms += [season_term(period, lag) for lag in range(self.na + 1)]
         for cycle in dict.fromkeys(self.calendar):
             terms += _waves(cycle)
         if self.offset:

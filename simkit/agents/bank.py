@@ -1,0 +1,202 @@
+"""The estimator of `auto`: a bank of partial-forgetting filters, averaged by their evidence.
+
+Each lane holds one hypothesis about what changes and how fast: nothing, one parameter, or all. Each also holds, at no
+extra cost, the smaller models that leave out its first regressors. Spare lanes start afresh after a surprise.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from simkit.agents.lags import uncertainty
+from simkit.agents.posterior import Repeats, new_repeats, stuck
+from simkit.agents.regressor import noise, update
+from simkit.agents.spread import Spread, as_student, credible_variance, density, follow, new_spread
+from simkit.core.steps import annotate
+from simkit.jit import Floats, Ints, Layout, implements, layout, step
+from simkit.methods.lanes import Lanes, absorb_row, absorb_targets, lane, new_lanes, solve_weighted
+from simkit.methods.regression import project
+
+SINGLE_MEMORIES = (3, 8, 22, 60, 200)  # rows
+JOINT_MEMORIES = (1.2, 3, 7, 16, 40, 150)  # rows for each parameter
+MOST_SINGLES = 8
+RESTARTS = 3  # the first lanes; the one after them forgets nothing
+NOTHING, EVERYTHING, JUMP = range(3)  # what changes in a lane; single parameters follow
+EXPLORING, RETURNING = 1e-4, 5e-3  # the chance, at a row, of turning to any hypothesis, and to one that did well before
+SURPRISE = 3.0  # deviations; a larger error is an outlier or a jump, and is learned from as if it were no larger
+JUMP_CHANCE, JUMP_HABIT = 0.002, 0.05  # at a surprise: at least, and more if jumps have been seen
+JUMP_ROWS = 2.0  # how much information outlives a jump
+
+
+class Plan(NamedTuple):
+    """The hypotheses."""
+
+    order: Layout  # (n, lanes): which regressor stands at each place
+    factors: Floats  # (n, lanes)
+    changing: Layout  # (lanes,)
+    cuts: Layout  # the first place of each nested model, rising from 0
+    prior: Floats  # (lanes,)
+
+
+class Bank(NamedTuple):
+    theta: Floats
+    lanes: Lanes
+    plan: Plan
+    weights: Floats  # (models, lanes)
+    usual: Floats  # the running mean of the weights
+    spread: Spread
+    leader: Ints  # its model and lane
+    targets: Floats  # (lanes,)
+    shares: Floats  # (n, lanes)
+    parts: Floats  # (n, lanes)
+    gradient: Floats
+    work: Floats
+    repeats: Repeats
+
+
+def new_bank(n: int, singles: Sequence[int], cuts: Sequence[int] = (0,)) -> Bank:
+    """`singles` are the regressors that may change alone."""
+    usual, lanes = list(range(n)), [(JUMP, list(range(n)), np.ones(n))] * RESTARTS
+    lanes += [(NOTHING, usual, np.ones(n))] + [(EVERYTHING, usual, np.full(n, 1 - 1 / (n * rows + 2))) for rows in JOINT_MEMORIES]
+    for kind, single in enumerate(singles, JUMP + 1):
+        order = [k for k in usual if k != single] + [single]
+        lanes += [(kind, order, np.append(np.ones(n - 1), 1 - 1 / rows)) for rows in SINGLE_MEMORIES]
+    changing, orders, factors = (np.array(part) for part in zip(*lanes))
+    prior = np.select([changing == NOTHING, changing == EVERYTHING, changing == JUMP], [1, 1 / len(JOINT_MEMORIES), 1e-3], 1 / (len(singles) * len(SINGLE_MEMORIES)))
+    plan = Plan(layout(orders.T).copy(), factors.T.copy(), layout(changing), layout(cuts), prior / prior.sum() / len(cuts))
+    count = len(lanes)
+    return Bank(
+        np.zeros(n), new_lanes(n, count), plan, np.tile(plan.prior, (len(cuts), 1)), np.tile(plan.prior, (len(cuts), 1)),
+        new_spread(), np.array([len(cuts) - 1, RESTARTS]),
+        np.zeros(count), np.zeros((n, count)), np.zeros((n, count)), np.zeros(n), np.zeros(n), new_repeats(n, 0.9),
+    )  # fmt: skip
+
+
+@step
+def _leader(bank: Bank) -> tuple[int, int]:
+    """The first place of the likeliest model, and its lane."""
+    return bank.plan.cuts[bank.leader[0] % bank.plan.cuts.size], bank.leader[1] % bank.targets.size
+
+
+@step
+def _weigh(bank: Bank, target: float) -> None:
+    """Bayes' rule, then a little mixing (Bousquet and Warmuth, 2002).
+
+    Any row may be an outlier, the more so after recent surprises. That keeps one wild row from electing a lane.
+    """
+    total, prior, spread = 0.0, bank.plan.prior, bank.spread
+    inverse, outlying = 1.0 / spread.variance[0], 0.006 + 0.3 * spread.unrest[0]
+    for model, cut in enumerate(bank.plan.cuts):
+        weights, mean, precision = bank.weights[model], bank.lanes.mean[cut], bank.lanes.weight[cut]
+        for a in range(weights.size):
+            square = min((target - mean[a]) ** 2 * inverse, 1e100)
+            weights[a] *= density(square, precision[a]) + outlying * min(20.0 * precision[a], 1.0) / (1.0 + square / 40.0)
+        for a in range(weights.size):
+            total += weights[a]
+    kept, rate = (1.0 - EXPLORING - RETURNING) / total, 1.0 / min(spread.rows[0] + 10.0, 1000.0)
+    for model in range(bank.plan.cuts.size):
+        weights, usual = bank.weights[model], bank.usual[model]
+        for a in range(weights.size):
+            weights[a] = kept * weights[a] + EXPLORING * prior[a] + RETURNING * usual[a] if total > 1e-250 else usual[a]
+        for a in range(weights.size):
+            usual[a] += rate * (weights[a] - usual[a])
+
+
+@step
+def _suppose_jump(bank: Bank) -> None:
+    """The least trusted spare lane starts from the present estimate, held as loosely as a few rows would hold it."""
+    lanes, spare, record = bank.lanes, 0, 0.0
+    for a in range(RESTARTS):
+        spare = a if bank.shares[-1, a] < bank.shares[-1, spare] else spare
+        for model in range(bank.plan.cuts.size):
+            record += bank.usual[model, a]
+    for k in range(bank.theta.size):
+        lanes.location[k, spare] = bank.theta[k]
+        for i in range(k):
+            lanes.factor[k, i, spare] = lanes.factor[k, i, RESTARTS]
+            lanes.location[k, spare] += lanes.factor[k, i, spare] * bank.theta[i]
+        loosened = lanes.precision[k, RESTARTS] * JUMP_ROWS / max(bank.spread.rows[0], JUMP_ROWS)
+        lanes.precision[k, spare] = lanes.peak[k, spare] = loosened
+    for model in range(bank.plan.cuts.size):
+        total = 0.0
+        for weight in bank.weights[model]:
+            total += weight
+        bank.weights[model, spare] = (JUMP_CHANCE + JUMP_HABIT * record) * total
+
+
+@step
+def _average(bank: Bank) -> None:
+    plan, n, count = bank.plan, bank.theta.size, bank.targets.size
+    model, heaviest = 0, 0.0
+    for k in range(n):
+        share, before = bank.shares[k], bank.shares[max(k - 1, 0)]
+        for a in range(count):
+            share[a] = before[a] if k else 0.0
+        if model < plan.cuts.size and plan.cuts[model] == k:
+            for a in range(count):
+                share[a] += bank.weights[model, a]
+                if bank.weights[model, a] > heaviest:
+                    heaviest, bank.leader[0], bank.leader[1] = bank.weights[model, a], model, a
+            model += 1
+        bank.theta[k] = 0.0
+    solve_weighted(bank.lanes, bank.shares, bank.parts)
+    for a in range(count):
+        for k in range(n):
+            bank.theta[plan.order[k, a]] += bank.parts[k, a]
+
+
+@implements(update, Bank)
+def _update(bank: Bank, row: Floats, target: float) -> None:
+    if stuck(bank.repeats, row, target):
+        return
+    lanes, spread, error = bank.lanes, bank.spread, target
+    for k in range(row.size):
+        error -= bank.theta[k] * row[k]
+        for a in range(bank.targets.size):
+            lanes.row[k, a] = row[bank.plan.order[k, a]]
+    surprised = error * error > SURPRISE**2 * spread.variance[0] > 0.0
+    if surprised:
+        _suppose_jump(bank)
+    absorb_row(lanes, bank.plan.factors)
+    cap, mean, precision = SURPRISE**2 * credible_variance(spread, surprised), lanes.mean[0], lanes.weight[0]
+    for a in range(bank.targets.size):
+        reach = math.sqrt(cap / precision[a])
+        bank.targets[a] = min(max(target, mean[a] - reach), mean[a] + reach)
+    absorb_targets(lanes, bank.targets)
+    if spread.variance[0] > 0.0:
+        _weigh(bank, target)
+    cut, leader = _leader(bank)
+    if lanes.weight[cut, leader] > 0.0:
+        follow(spread, error * error * lanes.weight[cut, leader], cap, surprised)
+    _average(bank)
+
+
+@implements(noise, Bank)
+def _noise(bank: Bank) -> tuple[float, float]:
+    return as_student(bank.spread)
+
+
+@implements(uncertainty, Bank)
+def _uncertainty(bank: Bank, gradient: Floats) -> tuple[float, float]:
+    """That of the likeliest lane and model."""
+    cut, leader = _leader(bank)
+    for k in range(gradient.size):
+        bank.gradient[k] = gradient[bank.plan.order[k, leader]]
+    project(lane(bank.lanes, leader, bank.work), bank.gradient)
+    estimate = drift = 0.0
+    for k in range(cut, gradient.size):
+        estimate += bank.work[k]
+        if bank.plan.factors[k, leader] < 1.0:
+            drift += bank.work[k] * (1.0 / bank.plan.factors[k, leader] - 1.0)
+    return estimate, drift
+
+
+@implements(annotate, Bank)
+def _annotate(bank: Bank, notes: Floats) -> None:
+    """The chance of each kind of lane."""
+    for kind in range(notes.size):
+        notes[kind] = 0.0
+    for a in range(bank.targets.size):
+        notes[bank.plan.changing[a]] += bank.shares[-1, a]

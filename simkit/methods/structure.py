@@ -1,0 +1,177 @@
+"""Choosing orders, delays and seasons from a stretch of data. Column 0 is the target, and NaN is missing."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft, linalg
+
+from simkit.jit import Floats
+
+LONGEST_ORDER, LONGEST_DELAY = 12, 60
+MOST_ROWS = 12_000  # that a search looks at
+SPARE_LAGS = 4  # kept beyond the chosen ones, for the online evidence to take up or not
+SEASON_GAIN, CURVE_GAIN = 0.01, 0.05  # the share of the squared error that each must remove
+
+Lag = tuple[int, int, int]  # a column, its lag and its power
+
+
+class Structure(NamedTuple):
+    chosen: list[Lag]
+    spare: list[Lag]  # the likeliest first
+    seasons: list[int]
+
+
+def lagged(values: Floats, lag: int) -> Floats:
+    return np.concatenate([np.full(min(lag, values.size), np.nan), values[: max(values.size - lag, 0)]])
+
+
+def _standardised(values: Floats) -> Floats:
+    known = values[~np.isnan(values)]
+    return (values - known.mean()) / known.std() if known.size and np.ptp(known) > 0 else values * 0
+
+
+class _Fits:
+    """Least squares on any subset of some columns, from one factorisation of their complete rows."""
+
+    def __init__(self, target: Floats, columns: Sequence[Floats]) -> None:
+        rows = np.column_stack([*columns, target])
+        rows = rows[~np.isnan(rows).any(axis=1)][-MOST_ROWS:]
+        self.count = len(rows)
+        rows -= rows.sum(axis=0) / max(self.count, 1)
+        self.factor = np.linalg.qr(np.vstack([rows, 1e-6 * np.eye(rows.shape[1])]), mode="r")
+
+    def squares(self, subset: Sequence[int]) -> float:
+        return float(linalg.lapack.dgeqrf(self.factor[:, [*subset, -1]])[0][len(subset), -1] ** 2)
+
+    def criterion(self, subset: Sequence[int]) -> float:
+        """Schwarz's, with a correction for few rows."""
+        free = self.count - len(subset) - 2
+        if free < len(subset):
+            return math.inf
+        return self.count * (math.log(self.squares(subset)) + len(subset) * math.log(self.count + 1) / max(free, 1))
+
+
+def _profile(values: Floats, period: int) -> Floats:
+    """The mean of the earlier cycles at each point, or the last value where there is none."""
+    cycles = np.pad(lagged(values, period), (0, -values.size % period)).reshape(-1, period)
+    totals, counts = (own.cumsum(axis=0).ravel()[: values.size] for own in (np.nan_to_num(cycles), ~np.isnan(cycles)))
+    return np.where(counts > 0, totals / np.maximum(counts, 1), np.nan_to_num(lagged(values, 1)))
+
+
+def _peaks(values: Floats) -> list[int]:
+    """The lags at which the autocorrelation has its highest peaks."""
+    known, size = ~np.isnan(values), fft.next_fast_len(2 * values.size)
+    products, pairs = (
+        fft.irfft(np.abs(fft.rfft(own, size)) ** 2, size)[: values.size // 3 + 2]
+        for own in (np.nan_to_num(_standardised(values)), known * 1.0)
+    )
+    strength = products / np.maximum(pairs, 1) * np.sqrt(np.maximum(pairs, 0) / max(pairs[0], 1))
+    lags = np.flatnonzero((strength[1:-1] > strength[:-2]) & (strength[1:-1] >= strength[2:])) + 1
+    lags = lags[strength[lags] > 3 / math.sqrt(max(pairs[0], 1))]
+    return lags[np.argsort(-strength[lags])[:4]].tolist()
+
+
+def find_seasons(values: Floats, suggested: Sequence[int], given: Sequence[int]) -> list[int]:
+    """Add, one at a time, the period whose profile best explains what the recent lags do not."""
+    y, seasons = values[:, 0], list(given)
+    found = [*_peaks(y), *_peaks(np.diff(y))]
+    # A peak next to a suggested period, or to a multiple of one, is that period measured with error.
+    found = [lag for lag in found if all(not 0 < abs(lag / own - round(lag / own)) * own <= max(1, 0.02 * lag) for own in suggested)]
+    candidates = [lag for lag in dict.fromkeys([*suggested, *found]) if 2 * lag <= y.size and lag not in seasons]
+    lags = range(1, 3 if np.isnan(y).mean() > 0.5 else 4)
+    columns = [lagged(own, lag) for own in values.T for lag in lags]
+    places = {}
+    for period in [*seasons, *candidates]:
+        places[period] = range(len(columns), len(columns) + 1 + len(lags))
+        columns += [lagged(_profile(y, period), lag) for lag in (0, *lags)]
+    fits = _Fits(y, columns)
+    used = [*range(len(lags) * values.shape[1]), *(place for period in seasons for place in places[period])]
+    while candidates and len(seasons) < len(given) + 2:
+        best = min(candidates, key=lambda period: fits.squares([*used, *places[period]]) * (0.98 if period in suggested else 1))
+        wider = [*used, *places[best]]
+        if fits.squares(wider) > (1 - SEASON_GAIN) * fits.squares(used) or fits.criterion(wider) > fits.criterion(used) - 10:
+            break
+        seasons.append(best)
+        candidates.remove(best)
+        used = wider
+    return sorted(seasons)
+
+
+def _reach(values: Floats, longest: int) -> int:
+    """The longest lag that leaves most rows complete."""
+    known = ~np.isnan(values).any(axis=1)
+    run = np.arange(known.size) - np.maximum.accumulate(np.where(known, -1, np.arange(known.size)))
+    return int(np.clip(np.quantile(run[known] - 1, 0.15), 2, longest)) if known.any() else 2
+
+
+def find_structure(values: Floats, known_ahead: Sequence[bool], suggested: Sequence[int] = (), given: Sequence[int] = ()) -> Structure:
+    """Search one signal's run of lags at a time, until none improves. `known_ahead` has a flag for each input."""
+    values = np.column_stack([_standardised(own) for own in values.T])
+    seasons, y = find_seasons(values, suggested, given), values[:, 0]
+    reach = _reach(values, int(np.clip(min(600 // values.shape[1], len(y) // 6), 3, LONGEST_DELAY + LONGEST_ORDER)))
+    starts = [1, *(0 if known else 1 for known in known_ahead)]
+    ends = [min(reach, LONGEST_ORDER), *[reach] * len(known_ahead)]
+    pool = [(column, lag) for column, (start, end) in enumerate(zip(starts, ends)) for lag in range(start, end + 1)]
+    profiles = [lagged(_profile(y, period), lag) for period in seasons for lag in range(min(reach, 3) + 1)]
+    fits, place = _Fits(y, [*(lagged(values[:, column], lag) for column, lag in pool), *profiles]), {key: i for i, key in enumerate(pool)}
+
+    def cost(runs: list[range]) -> float:
+        subset = [place[column, lag] for column, run in enumerate(runs) for lag in run]
+        delays = sum(math.log(run.start - start + 1) for run, start in zip(runs, starts) if run)
+        return fits.criterion([*subset, *range(len(pool), len(pool) + len(profiles))]) + 2 * delays
+
+    runs = [range(1, 3), *(range(0) for _ in known_ahead)]
+    for _ in range(4):
+        before = list(runs)
+        for column in [*range(1, len(runs)), 0]:
+            options = _runs(runs[column], starts[column], ends[column], movable=column > 0)
+            runs = min(([*runs[:column], run, *runs[column + 1 :]] for run in options), key=cost)
+        if runs == before:
+            break
+    chosen = sorted(((column, lag, 1) for column, run in enumerate(runs) for lag in run), key=lambda own: own[1] - runs[own[0]].start)
+    spare = _spare(runs, starts, [min(reach, LONGEST_ORDER + SPARE_LAGS), *ends[1:]], fits.count)
+    return Structure(chosen, _curves(values, chosen, profiles) + spare, seasons)
+
+
+def _runs(present: range, start: int, end: int, movable: bool) -> Iterator[range]:
+    yield present
+    yield range(0) if movable else range(1, 2)
+    for first in range(start, end + 1 if movable else start + 1):
+        near = first == start or (present and abs(first - present.start) <= 2)
+        for count in range(1, LONGEST_ORDER + 1) if near else {2, max(len(present), 1)}:
+            if first + count <= end + 1:
+                yield range(first, first + count)
+
+
+def _spare(runs: list[range], starts: list[int], ends: list[int], rows: int) -> list[Lag]:
+    spare = []
+    for further in range(SPARE_LAGS):
+        for column, run in enumerate(runs):
+            lags = [run.stop + further, run.start - 1 - further] if run else [starts[column] + further]
+            spare += [(column, lag, 1) for lag in lags if starts[column] <= lag <= ends[column]]
+    return spare[: min(24, 2 + rows // 8)]
+
+
+def _curves(values: Floats, chosen: list[Lag], profiles: list[Floats]) -> list[Lag]:
+    """The squares of an input's first lags, where they clearly help."""
+    linear = [*(lagged(values[:, column], lag) for column, lag, _ in chosen), *profiles]
+    curves = []
+    for column in range(1, values.shape[1]):
+        if squares := [(column, lag, 2) for own, lag, _ in chosen if own == column][:3]:
+            fits = _Fits(values[:, 0], [*linear, *(lagged(values[:, column], lag) ** 2 for _, lag, _ in squares)])
+            plain, curved = range(len(linear)), range(len(linear) + len(squares))
+            if fits.squares(curved) < (1 - CURVE_GAIN) * fits.squares(plain) and fits.criterion(curved) < fits.criterion(plain) - 10:
+                curves += squares
+    return curves
+
+
+def same_row_gains(values: Floats) -> list[float]:
+    """For each input, the share of the one-step error that knowing its present value would remove."""
+    values = np.column_stack([_standardised(own) for own in values.T])
+    past = [lagged(own, lag) for own in values.T for lag in range(1, 5)]
+    fits, usual = _Fits(values[:, 0], [*past, *values.T[1:]]), range(len(past))
+    if fits.count < 5 * len(past):
+        return []
+    return [1 - math.sqrt(fits.squares([*usual, len(past) + k]) / fits.squares(usual)) for k in range(values.shape[1] - 1)]
