@@ -114,6 +114,10 @@ def implements(declared: Callable[..., Any], *states: type) -> Callable[[Functio
     return register
 
 
+def is_implemented(declared: Callable[..., Any], state: Any) -> bool:
+    return (declared, type(state)) in _IMPLEMENTATIONS
+
+
 def bind(function: Any, *arguments: Any) -> Callable[..., Any]:
     """A kernel's entry point for the types of these arguments. It skips type checks, so those must never vary."""
     return cast(Callable[..., Any], function.compile(tuple(numba.typeof(argument) for argument in arguments)))

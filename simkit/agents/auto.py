@@ -79,7 +79,7 @@ class Auto(RegressionSettings):
         if self.model or context.model:
             if self.seasons:
                 raise InputError("is for when there is no `model`; put the seasons in the model.", "seasons")
-        elif not context.integrating:
+        elif not context.controlling:
             return Restructuring(functools.partial(_from_structure, context, target), context, target, sorted(set(self.seasons)))
         model, terms = self.structure(context, target)
         ranked = sorted(terms, key=lambda term: (term.kind != "offset", term.kind != "signal", term.power, term.source == target))

@@ -155,6 +155,8 @@ class Mixing(ForecasterSettings):
     rate: float = Field(0.05, gt=0, le=1)
     """How far the weights move at each step towards the parts that explain the newest value."""
 
+    tunable = {"rate": (0.002, 0.5)}
+
 
 class Combination(Mixing):
     """Forecasts with a mixture of any forecasters, and learns online how much to trust each."""

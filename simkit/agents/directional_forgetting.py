@@ -36,6 +36,8 @@ class DirectionalForgetting(RegressionSettings):
     forgetting: Factor = 0.98
     """The weight that old data keep along the new row's direction."""
 
+    tunable = {"forgetting": (0.5, 1.0)}
+
     def estimator(self, terms: list[Term]) -> Directional:
         n = len(terms)
         return Directional(np.zeros(n), diffuse(n), self.forgetting, np.full(n, 1 / self.forgetting - 1), np.ones(n))

@@ -11,7 +11,7 @@ from simkit.core import limits
 from simkit.core.context import Context
 from simkit.core.errors import InputError
 from simkit.core.forecaster import Forecaster, Stepped
-from simkit.core.roles import ForecasterSettings
+from simkit.core.roles import ForecasterSettings, Range
 from simkit.core.settings import Numbers, one_or_many
 from simkit.core.steps import Issued, annotate, issue, learn, least_scale, predict
 from simkit.core.tape import Tape, newest, read
@@ -77,6 +77,9 @@ class Exponomial(ForecasterSettings):
     """Each gives a sine and a cosine with this period, in ticks."""
     correlation: float = Field(0.0, gt=-1, lt=1)
     """Between one error and the next."""
+
+    def knobs(self) -> dict[str, Range]:
+        return {"window": (max(self.window // 4, 3), min(4 * self.window, limits.LAG)), "correlation": (0.0, 0.95)}
 
     def build(self, context: Context, target: str) -> Forecaster:
         if any(not base or abs(math.log10(abs(base))) * self.window > 100 for base in self.bases):

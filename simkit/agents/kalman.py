@@ -132,6 +132,10 @@ class KalmanForecaster(Stepped):
         signals = [target, *context.inputs]
         state = KalmanState(tracker, outlook, new_window(context, signals, 0, 0), new_input_models(context, signals))
         super().__init__(state, context)
+        self.order = len(model.A)
+
+    def check_controllable(self) -> None:
+        """The nominal plant has the inputs."""
 
     def system(self) -> Any:
         (A, B, C, D, *_), row = self.model, [self.context.targets.index(self.target)]

@@ -102,6 +102,8 @@ class ModeMixture(RegressionSettings):
     forgetting: Factor = 0.999
     """Within each mode, counted in its own rows."""
 
+    tunable = {"dwell": (10.0, 5000.0), "forgetting": (0.95, 1.0)}
+
     def build(self, context: Context, target: str) -> Forecaster:
         model, terms = self.structure(context, target)
         beam = new_beam(len(terms), self.modes, self.dwell, self.forgetting)

@@ -57,5 +57,7 @@ class Nlms(RegressionSettings):
     step: float = Field(0.2, gt=0, lt=2)
     """The share of each error that is corrected."""
 
+    tunable = {"step": (0.002, 1.5)}
+
     def estimator(self, terms: list[Term]) -> Gradient:
         return Gradient(np.zeros(len(terms)), np.zeros(len(terms)), float(self.step), cell(), cell())

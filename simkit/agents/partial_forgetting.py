@@ -12,6 +12,7 @@ from simkit.core.context import Context
 from simkit.core.errors import InputError, under
 from simkit.core.forecaster import Forecaster
 from simkit.core.model import Term
+from simkit.core.roles import FACTORS, Range
 from simkit.core.settings import Factor, NonNegative, Positive, Probability, Settings, number_or_named, one_or_many
 from simkit.jit import Floats, implements
 from simkit.methods.forgetting import blend, change_probabilities, forget
@@ -61,6 +62,8 @@ class ExponentialForgetting(RegressionSettings):
     forgetting: Factor = 0.98
     """The weight that old data keep at each row. The memory is about 1 / (1 - forgetting) rows."""
 
+    tunable = {"forgetting": FACTORS}
+
     def estimator(self, terms: list[Term]) -> Forgetting:
         return new_forgetting(np.full(len(terms), self.forgetting), self.forgetting)
 
@@ -103,6 +106,12 @@ class PartialForgetting(RegressionSettings):
     """What a changed parameter is drawn towards. By default it is flat; a proper one bounds the covariance."""
     prior: Belief | None = None
     """The law before any data. By default it is exactly diffuse, and needs no units."""
+
+    def knobs(self) -> dict[str, Range]:
+        if self.hypotheses is not None:
+            return {}
+        named = self.forgetting or {"offset": None}
+        return {f"forgetting.{name}": FACTORS for name in named} if isinstance(named, dict) else {"forgetting": FACTORS}
 
     def _factors(self, terms: list[Term]) -> Floats:
         """One for each term, and last the noise variance's."""

@@ -9,6 +9,7 @@ from simkit.agents.posterior import posterior
 from simkit.agents.regressor import RegressionForecaster, RegressionSettings, Regressor, by_parameter, update
 from simkit.core.context import Context
 from simkit.core.forecaster import Forecaster
+from simkit.core.roles import Range
 from simkit.core.settings import NonNegative, number_or_named
 from simkit.jit import Floats, cell, implements
 from simkit.methods.forgetting import diffuse_parameter, forget
@@ -52,6 +53,10 @@ class RandomWalk(RegressionSettings):
     drift: Annotated[Any, number_or_named(NonNegative)] = 0.02
     """How far one row's step of a parameter typically moves the output, as a share of the noise's deviation. One
     number, or one by parameter or signal; those left out are constant."""
+
+    def knobs(self) -> dict[str, Range]:
+        keys = [f"drift.{name}" for name in self.drift] if isinstance(self.drift, dict) else ["drift"]
+        return dict.fromkeys(keys, (1e-4, 1.0))
 
     def build(self, context: Context, target: str) -> Forecaster:
         model, terms = self.structure(context, target)

@@ -135,6 +135,13 @@ class RegressionForecaster(Stepped):
     ) -> None:  # fmt: skip
         super().__init__(state, context, [*(f"parameter/{term.name}" for term in order), *notes], components)
         self.context, self.target, self.terms = context, target, terms
+        self.order = max(term.lag for term in terms)
+
+    def check_controllable(self) -> None:
+        if self.state.lags.design.transform or any(term.power > 1 for term in self.terms):
+            raise InputError("must be linear for a controller; leave out `transform` and `degree`.", "model")
+        if not {term.source for term in self.terms} & set(self.context.inputs):
+            raise InputError("has no input, so a controller cannot act on it; raise `nb`.", "model")
 
     def parameters(self) -> dict[str, float]:
         estimates = super().parameters()

@@ -49,6 +49,8 @@ class VariableForgetting(RegressionSettings):
     least: Factor = 0.5
     """The smallest factor that one row may cause."""
 
+    tunable = {"memory": (3.0, 10_000.0)}
+
     def estimator(self, terms: list[Term]) -> Variable:
         n, repeats = len(terms), new_repeats(len(terms), 1 - 1 / self.memory)
         loosening = np.full(n, 1 / (self.memory - 1))

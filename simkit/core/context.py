@@ -58,7 +58,8 @@ class Context:
     patience: int = DEFAULT_PATIENCE  # how many ticks late a value may arrive
     delayed: bool = False  # values are expected to come late
     nonnegative: bool = False
-    integrating: bool = False  # a controller wants a model that follows a constant disturbance
+    controlling: bool = False  # the agent is a controller's model
+    integrating: bool = False  # that controller wants a model that follows a constant disturbance
     model: Model | None = None
     nominal: LinearModel | None = None
     actuators: Actuators | None = None

@@ -1,6 +1,7 @@
 """Writing that cannot harm a user's files: all or nothing, and never over earlier work unasked."""
 
 import os
+import platform
 import re
 import shutil
 import uuid
@@ -18,6 +19,19 @@ def check_format(found: Any, path: object) -> None:
     if found != FORMAT:
         cure = "upgrade simkit to open it" if isinstance(found, int) and found > FORMAT else "the file is damaged"
         raise InputError(f"{path}: it has format {found!r}, and this simkit reads format {FORMAT}; {cure}.")
+
+
+def versions() -> dict[str, str]:
+    """Of what a result's numbers depend on."""
+    from importlib.metadata import version
+
+    packages = {"simkit": "simkit-adaptive", "numpy": "numpy", "scipy": "scipy", "numba": "numba", "simpy": "simpy"}
+    return {"python": platform.python_version(), **{name: version(package) for name, package in packages.items()}}
+
+
+def inert(cell: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
 
 
 def slug(name: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any
 
-from pydantic import PlainSerializer, PlainValidator
+from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from simkit.core.errors import InputError, suggest
 from simkit.core.roles import Typed
@@ -92,9 +92,10 @@ class Registry:
 AGENTS = Registry(_AGENTS, "simkit.agents", "core.own:adapt_agent")
 ENVIRONMENTS = Registry(_ENVIRONMENTS, "simkit.environments", "environments.own:adapt_plant")
 
+# The schema's `format` marks where the installed types are to be filled in.
 _written = PlainSerializer(lambda settings: settings.written())
-AnyAgent = Annotated[Any, PlainValidator(lambda given: AGENTS.parse(given)), _written]
-AnyEnvironment = Annotated[Any, PlainValidator(lambda given: ENVIRONMENTS.parse(given)), _written]
+AnyAgent = Annotated[Any, PlainValidator(lambda given: AGENTS.parse(given)), _written, WithJsonSchema({"format": "Agent"})]
+AnyEnvironment = Annotated[Any, PlainValidator(lambda given: ENVIRONMENTS.parse(given)), _written, WithJsonSchema({"format": "Environment"})]
 
 
 def register(name: str) -> Any:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from simkit.core.errors import InputError, suggest
-from simkit.core.wording import headline_metrics, standing, verdict_sentence, with_interval
 from simkit.core.metrics import METRICS
+from simkit.core.wording import headline_metrics, standing, verdict_sentence, with_interval
 
 FORECAST_COLUMNS = ["agent", "signal", "step", "horizon", "actual", "mean", "low_90", "high_90"]
 

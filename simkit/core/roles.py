@@ -9,6 +9,9 @@ from simkit.jit import Floats
 if TYPE_CHECKING:
     from simkit.core.forecaster import Forecaster
 
+Range = tuple[float, float]
+FACTORS: Range = (0.7, 1.0)
+
 
 class Typed(Settings):
     """Settings that are chosen by their `type` key."""
@@ -22,6 +25,11 @@ class Typed(Settings):
 
 class AgentSettings(Typed):
     role: ClassVar[str]
+    tunable: ClassVar[dict[str, Range]] = {}
+
+    def knobs(self) -> dict[str, Range]:
+        """The dotted keys that `simkit tune` varies by default, each with its range."""
+        return self.tunable
 
 
 class ForecasterSettings(AgentSettings):
@@ -42,16 +50,20 @@ class ControllerSettings(AgentSettings):
 class StaffingSettings(AgentSettings):
     role = "staffing policy"
 
-    def build(self, context: Context) -> Any:
-        """A state that implements `staff`."""
+    def build(self, context: Context, plan: Floats) -> Any:
+        """A state that implements `staff`. It may read `plan`, which the study fills for each block."""
         raise NotImplementedError
 
     def demand_forecaster(self) -> AgentSettings | None:
         """The agent whose forecasts `plan` turns into servers, if the policy has one."""
         return None
 
+    def first_servers(self) -> int | None:
+        """How many are at work at tick 0, if the policy decides that."""
+        return None
+
     def plan(self, context: Context, issued: Any) -> Floats:
-        """The servers wanted at each origin, given forecasts of the ticks in which they would start work."""
+        """The servers wanted at each origin, given forecasts of the next tick and of one a boot time later."""
         raise NotImplementedError
 
 

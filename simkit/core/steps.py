@@ -80,6 +80,13 @@ def act(state: Any, tape: Tape, now: int, setpoints: Floats, inputs: Floats) -> 
 
 
 @generic
+def staff(policy: Any, i: int, servers: int, busy: float, waiting: int) -> int:
+    """How many servers to have from tick i of the block. The tick before ended with so many at work or booting and so
+    many customers waiting, and had so many busy on average; `busy` is NaN before the first."""
+    raise NotImplementedError
+
+
+@generic
 def sample(plant: Any, i: int, inputs: Floats, true: Floats, measured: Floats) -> None:
     """Write the outputs at tick i of the block. In a closed loop, `inputs` are still those of the tick before."""
 

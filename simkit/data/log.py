@@ -7,6 +7,7 @@ import numpy as np
 
 from simkit.core.errors import FileError
 from simkit.data.cells import DATE
+from simkit.data.following import Header
 from simkit.data.formats import open_table
 from simkit.data.grid import on_grid
 from simkit.data.options import Reading
@@ -24,6 +25,7 @@ class Recording(NamedTuple):
     start: float | None  # the time of tick 0
     dated: bool  # `start` is in seconds since 1970
     notes: list[str]  # what was read, skipped and assumed
+    header: Header
 
 
 def signal_name(table: Table, column: Column) -> str:
@@ -55,15 +57,16 @@ def read_table(table: Table, columns: Sequence[Column], time: Sequence[Column], 
         if index not in clock:
             del table.raw[index]
     notes = [f"Read {len(values):,} rows of {', '.join(names)} from {table.label.replace(chr(92), '/').split('/')[-1]}.", *table.notes]
+    header = Header(table.names, indices, clock, table.found)
     if not clock:
         dated = [name for i, name in enumerate(table.names[:50]) if table.looks_like(i, DATE + ".*")]
         advice = f" {dated[0]} holds dates: give it as the time column, so that gaps are seen." if dated else ""
-        return Recording(names, values, None, None, False, [*notes, "The rows are taken as evenly spaced." + advice])
+        return Recording(names, values, None, None, False, [*notes, "The rows are taken as evenly spaced." + advice], header)
     stamps = read_stamps(table, clock)
     table.raw.clear()
     grid = on_grid(stamps, values, dt, table.where(clock[0]))
     start = grid.start + (stamps.origin or 0.0)
-    return Recording(names, grid.values, grid.dt, start, stamps.origin is not None, notes + grid.notes)
+    return Recording(names, grid.values, grid.dt, start, stamps.origin is not None, notes + grid.notes, header)
 
 
 def _remarks(table: Table, index: int, values: Floats) -> list[str]:

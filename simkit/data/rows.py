@@ -152,6 +152,7 @@ def text_table(path: Path, wanted: Sequence[str], reading: Reading) -> Table:
     separator = reading.separator or find_separator(head)
     rows = split_each(head, separator)
     table = Rows(str(path), rows, find_layout(rows, wanted), rest, reading, aligned=separator != " ")
+    table.found |= {"separator": separator, **({"decimal": table.usual_mark} if table.usual_mark else {})}
     if len(table.names) > 1:
         marks = " and decimal commas" * ((reading.decimal or table.usual_mark) == ",")
         table.notes.insert(0, f"Read as text with {_SEPARATORS.get(separator, separator)} between columns{marks}.")

@@ -51,7 +51,7 @@ def read_stamps(table: Table, columns: Sequence[int]) -> Stamps:
     compact = table.looks_like(columns[0], r"(?:19|20)\d\d[01]\d[0-3]\d(?:[0-2]\d[0-5]\d(?:[0-5]\d)?)?")
     if not compact and table.looks_like(columns[0], rf"(?!{DATE}){NUMBER}") or not table.sample(columns[0]):
         return Stamps(table.numbers(columns[0]), None)
-    dates = raw if isinstance(raw, pd.Series) and raw.dtype.kind == "M" else _dates(_text(raw), table.reading, where)
+    dates = raw if isinstance(raw, pd.Series) and raw.dtype.kind == "M" else _dates(_text(raw), table, where)
     if len(columns) > 1:
         dates = dates + pd.to_timedelta(_clock(table.raw[columns[1]], table.where(columns[1])), unit="s")
     if dates.dt.tz is None and table.reading.timezone:
@@ -102,13 +102,13 @@ def _order(text: pd.Series, reading: Reading, where: Where) -> str:
     return "mdy" if month_first else "dmy"
 
 
-def _dates(text: pd.Series, reading: Reading, where: Where) -> pd.Series:
+def _dates(text: pd.Series, table: Table, where: Where) -> pd.Series:
     first = text.iloc[int(text.notna().argmax())]
     if not re.match(r"\d{4}-\d\d", first) or re.search(r",|\d\.\d\d\.", first):
         text = text.str.replace(r"([ T])(\d{1,2})\.(\d\d)\.(\d\d)", r"\1\2:\3:\4", regex=True)
         text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
     if re.match(_NUMERIC_DATE, first):
-        order = _order(text, reading, where)
+        order = table.found["date_order"] = _order(text, table.reading, where)
         year, month, day = (rf"\{order.index(part) + 1}" for part in "ymd")
         text = text.str.replace(r"^(\d+)[-/.](\d+)[-/.](\d+),?", f"{year}-{month}-{day}", regex=True)
         text = text.str.replace(r"^([0-6]\d-)", r"20\1", regex=True).str.replace(r"^([7-9]\d-)", r"19\1", regex=True)

@@ -29,6 +29,7 @@ class Table(ABC):
     def __init__(self, label: str, names: list[str], reading: Reading) -> None:
         self.label, self.names, self.reading = label, names, reading
         self.notes: list[str] = []
+        self.found: dict[str, str] = {}  # reading options that the file itself has settled
         self.raw: dict[int, Any] = {}  # text as an Arrow array, and anything else as a pandas Series
         self.lines = np.empty(0, dtype=np.int64)
 

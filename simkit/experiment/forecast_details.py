@@ -20,7 +20,7 @@ class ForecastDetails:
 
     def add(self, agent: str, signal: str, issued: Issued, start: int, actual: Floats, floor: Floats) -> None:
         self.signal = self.signal or signal
-        for j, horizon in enumerate(self.horizons.tolist()):
+        for j, horizon in enumerate(self.horizons.tolist() if self.details.keep_forecasts else []):
             steps = start + horizon + np.arange(len(floor))
             scored = np.flatnonzero((steps >= self.warmup) & (steps < self.steps) & ~np.isnan(actual[steps - start]))
             if scored.size:

@@ -43,13 +43,13 @@ def thinned(values: Floats, bucket: int) -> Ints:
 class Details:
     """Lines for the report's figures, replication 0's forecasts, and its trained agents."""
 
-    def __init__(self, steps: int) -> None:
-        self.bucket = -(-2 * steps // TRACE_POINTS)
+    def __init__(self, steps: int, keep_forecasts: bool = True) -> None:
+        self.bucket, self.keep_forecasts = -(-2 * steps // TRACE_POINTS), keep_forecasts
         self.lines: dict[tuple[str, str, str], list[tuple[Floats, Floats]]] = {}
         self.batches: dict[int, Floats] = {}
         self.trained: dict[str, Any] = {}
         self.facts: dict[str, Any] = {}
-        self.forecasts = tempfile.SpooledTemporaryFile(max_size=2**26)  # noqa: SIM115
+        self._file: Any = None
         self._writer: Any = None
 
     def line(self, chart: str, agent: str, label: str, x: Any, y: Any) -> None:
@@ -80,17 +80,16 @@ class Details:
         table = pa.table({"agent": pa.repeat(agent, steps.size), "signal": pa.repeat(signal, steps.size), **columns})
         if self._writer is None:
             named = ["agent", "signal", "horizon"]
-            self._writer = parquet.ParquetWriter(self.forecasts, table.schema, use_dictionary=named, write_statistics=False)
+            self._file = tempfile.SpooledTemporaryFile(max_size=2**26)  # noqa: SIM115
+            self._writer = parquet.ParquetWriter(self._file, table.schema, use_dictionary=named, write_statistics=False)
         self._writer.write_table(table)
         return columns
 
     def close(self) -> Any:
         """The forecasts as an open Parquet file, if there are any."""
-        if self._writer is None:
-            self.forecasts.close()
-            return None
-        self._writer.close()
-        return self.forecasts
+        if self._writer is not None:
+            self._writer.close()
+        return self._file
 
     def series(self) -> Any:
         import pandas as pd

@@ -4,14 +4,13 @@ import hashlib
 import inspect
 import json
 import marshal
-import platform
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from simkit.core.files import FORMAT
+from simkit.core.errors import InputError, under
+from simkit.core.files import FORMAT, versions
 from simkit.core.result import Result
 from simkit.core.world import Frame
 from simkit.evaluation.verdict import Scores, named, verdict
@@ -20,7 +19,6 @@ from simkit.experiment.records import Details, Outcome
 from simkit.experiment.scenario import DEFAULT_STEPS, Scenario
 from simkit.experiment.study import Study
 from simkit.experiment.workers import Workers, replicate_all
-from simkit.core.errors import InputError, under
 
 KEPT_RUNS = 100_000  # whose own scores are stored
 
@@ -54,17 +52,12 @@ def open_study(scenario: Scenario, folder: Path) -> Study:
 
 def fingerprint(study: Study) -> str:
     """Changes with anything that could change a score: the settings, the data, and the code."""
-    digest = hashlib.sha256(json.dumps([study.scenario.written(), study.world.digest, _versions()]).encode())
+    digest = hashlib.sha256(json.dumps([study.scenario.written(), study.world.digest, versions()]).encode())
     for source in study.scenario.own_sources():
         owner = source if isinstance(source, type) else type(source)
         for _, function in inspect.getmembers(owner, inspect.isfunction):
             digest.update(marshal.dumps(function.__code__.replace(co_filename=""), 2))
     return digest.hexdigest()
-
-
-def _versions() -> dict[str, str]:
-    packages = {"simkit": "simkit-adaptive", "numpy": "numpy", "scipy": "scipy", "numba": "numba", "simpy": "simpy"}
-    return {"python": platform.python_version(), **{name: version(package) for name, package in packages.items()}}
 
 
 def judge(study: Study, outcome: Outcome, details: Details | None) -> tuple[Scores, dict[str, Any]]:
@@ -73,6 +66,22 @@ def judge(study: Study, outcome: Outcome, details: Details | None) -> tuple[Scor
     naive = [name for name, agent in scenario.agents.items() if agent.type == "persistence" and name not in outcome.errors]
     baseline = scenario.baseline or next(iter(naive), None)
     return scores, verdict(scores, study.rank_by, study.oracles, scenario.requirements, baseline)
+
+
+def judged_study(study: Study, workers: Workers) -> dict[str, Any]:
+    """The verdict alone, for when many studies are run."""
+    details = Details(study.steps, keep_forecasts=False) if study.replications == 1 else None
+    return judge(study, replicate_all(study, workers, details, None), details)[1]
+
+
+def resolved_scenario(study: Study) -> dict[str, Any]:
+    """With the defaults that decide its scores written out, and paths that work from anywhere."""
+    scenario = study.scenario
+    resolved = {**scenario.written(), "seed": scenario.seed, "replications": study.replications, "warmup": study.warmup}
+    resolved["environment"] |= dict(study.world.resolved)
+    if not (scenario.duration or scenario.environment.sets_length):
+        resolved["steps"] = study.steps
+    return resolved
 
 
 def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = None) -> Result:
@@ -94,14 +103,10 @@ def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = 
         "warmup": study.warmup, "dt": study.context.dt, "targets": list(study.context.targets),
         "horizons": list(dict.fromkeys(scenario.horizons)), **details.facts,
         "data_quality": list(study.world.quality), "advice": study.world.hints(), "data_hash": study.world.digest,
-        "versions": _versions(), "rerun": "simkit run scenario.yaml",
+        "versions": versions(), "rerun": "simkit run scenario.yaml",
     }  # fmt: skip
-    resolved = {**scenario.written(), "seed": scenario.seed, "replications": study.replications, "warmup": study.warmup}
-    resolved["environment"] |= dict(study.world.resolved)
-    if not (scenario.duration or scenario.environment.sets_length):
-        resolved["steps"] = study.steps
     tables = {"scores": _score_table(scores), "runs": _run_table(scores), "series": details.series()}
-    return Result(summary, resolved, tables, details.close(), details.trained)
+    return Result(summary, resolved_scenario(study), tables, details.close(), details.trained)
 
 
 def _score_table(scores: Scores) -> Any:

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import jinja2
 from matplotlib.axes import Axes
 
+from simkit.core.files import inert
 from simkit.report.style import styled
 
 
@@ -50,11 +50,6 @@ def write_page(folder: Path, template: str, pictures: Sequence[Picture], **conte
 
 def write_json(content: Any, path: Path) -> None:
     path.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
-
-
-def inert(cell: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
 
 
 def write_csv(table: Any, path: Path) -> None:

@@ -46,8 +46,11 @@ def short(text: str, length: int = 26) -> str:
     return text if len(text) <= length else f"{text[: length - 7]}…{text[-6:]}"
 
 
-def colour(order: int) -> str:
-    return COLOURS[order % len(COLOURS)]
+def agent_look(order: int, oracle: bool) -> dict[str, Any]:
+    """By the agent's place in its scenario. Once the colours run out, the dashes change."""
+    if oracle:
+        return {"color": FAINT, "linestyle": ":"}
+    return {"color": COLOURS[order % len(COLOURS)], "linestyle": DASHES[order // len(COLOURS) % len(DASHES)]}
 
 
 def panels(rows: int = 1, columns: int = 1, height: float = 2.6, left: float = 0.85, **options: Any) -> list[Axes]:
@@ -97,10 +100,7 @@ class Lines:
         return [name for name, entry in self.agents.items() if name in present and (oracle or not entry["oracle"])][:most]
 
     def look(self, name: str) -> dict[str, Any]:
-        entry = self.agents[name]
-        if entry["oracle"]:
-            return {"color": FAINT, "linestyle": ":"}
-        return {"color": colour(entry["order"]), "linestyle": DASHES[entry["order"] // len(COLOURS) % len(DASHES)]}
+        return agent_look(self.agents[name]["order"], self.agents[name]["oracle"])
 
     def label(self, name: str) -> str:
         return name + " (oracle)" * (self.agents[name]["oracle"] and name != "oracle")

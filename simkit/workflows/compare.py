@@ -17,7 +17,8 @@ from simkit.environments.log import Log, LogWorld
 from simkit.experiment.forecasting import Forecasting
 from simkit.experiment.scenario import Scenario
 from simkit.experiment.workers import Workers
-from simkit.workflows.run import Out, destination, run_opened
+from simkit.workflows.destination import Out, destination
+from simkit.workflows.run import run_opened
 
 FEWEST_ROWS = 30
 Columns = str | int | Sequence[str | int]

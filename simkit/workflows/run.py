@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from simkit.core.errors import InputError
-from simkit.core.files import check_destination, unused_folder
 from simkit.core.result import Result
 from simkit.data.documents import Document, read_document
 from simkit.experiment.checkpoints import Checkpoints
@@ -14,10 +13,10 @@ from simkit.experiment.runner import fingerprint, open_study, run_study
 from simkit.experiment.scenario import Scenario
 from simkit.experiment.study import Study
 from simkit.experiment.workers import Progress, Workers
+from simkit.workflows.destination import Out, destination
 from simkit.workflows.results import save_result
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
-Out = str | os.PathLike[str] | bool | None  # True is a new folder under reports/
 
 
 def document_of(scenario: Source | Document, **overrides: Any) -> Document:
@@ -38,14 +37,6 @@ def study_of(document: Document) -> Study:
         return open_study(Scenario.model_validate(document.content), document.folder)
 
 
-def destination(out: Out, name: str, overwrite: bool) -> Path | None:
-    if out is None or out is False:
-        return None
-    folder = unused_folder(name) if out is True else Path(out)
-    check_destination(folder, overwrite)
-    return folder
-
-
 def check(scenario: Source) -> str:
     """Validate a scenario and read its data, without running it. Returns a description of the study."""
     study = study_of(document_of(scenario))
@@ -64,20 +55,22 @@ def run(
     `progress` is called with the replications done and their total. `rerun` is added to the recorded command.
     """
     document = document_of(scenario, seed=seed, replications=replications)
-    return run_opened(document, study_of(document), out, Workers(workers, scheduler, progress), resume, overwrite, rerun)
+    extra = {"rerun": f"simkit run scenario.yaml{rerun}"}
+    return run_opened(document, study_of(document), out, Workers(workers, scheduler, progress), resume, overwrite, extra)
 
 
 def run_opened(
     document: Document, study: Study, out: Out, workers: Workers, resume: bool = False, overwrite: bool = False,
-    rerun: str = "",
+    extra: Mapping[str, Any] | None = None,
 ) -> Result:  # fmt: skip
+    """`extra` is added to the summary."""
     folder = destination(out, study.scenario.name, overwrite)
     if resume and not folder:
         raise InputError("A run can be resumed only with the `out` that it was started with.")
     checkpoints = folder and Checkpoints(folder, fingerprint(study), resume)
     with document.located():
         result = run_study(study, workers, checkpoints)
-    result.summary["rerun"] += rerun
+    result.summary |= extra or {}
     if folder and checkpoints:
         save_result(result, folder, overwrite)
         checkpoints.discard()

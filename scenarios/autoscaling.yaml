@@ -1,0 +1,26 @@
+name: Autoscaling
+notes: >-
+  Demand follows the day, with bursts, and a server takes five minutes to boot. The question is which policy starts 90% of
+  requests within 20 s for the fewest server-hours. The reactive policies span the settings that come near the target.
+dt: 1min
+duration: 10d
+warmup: 4320
+replications: 20
+environment:
+  type: queue
+  arrivals:
+    rate: 60/min
+    cycle: {amplitude: 0.7, peak: 14h}
+    bursts: {every: 6h, lasts: 20min, times: 1.4}
+  service: {mean: 60s}
+  boot_time: 5min
+  target: {within: 20s, share: 0.9}
+rank_by: server_hours
+requirements: {metric: service_level, at_least: 0.9, chance: 0.25}
+agents:
+  forecast: {type: erlang_c, forecaster: auto, quantile: 0.65}
+  reactive_78: {type: reactive, low: 0.76, high: 0.8, memory: 10min}
+  reactive_82: {type: reactive, low: 0.8, high: 0.84, memory: 10min}
+  reactive_86: {type: reactive, low: 0.84, high: 0.88, memory: 10min}
+  fixed: {type: fixed_servers, servers: 115}
+  oracle: {type: oracle}

@@ -1,0 +1,4 @@
+from simkit.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,228 @@
+"""One function for each command: arguments in, one workflow, text out. Imports wait, so that `--help` is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option, Typer
+
+import simkit
+from simkit.cli import options as o
+from simkit.core.errors import InputError
+
+app = Typer(
+    help="Which adaptive strategy to use, with evidence.", add_completion=False, no_args_is_help=True,
+    rich_markup_mode=None, pretty_exceptions_enable=False,
+)  # fmt: skip
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(simkit.__version__)
+        raise Exit
+
+
+@app.callback()
+def _top(version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False) -> None:
+    pass
+
+
+def _finish(result: Any, as_json: bool) -> None:
+    from simkit.cli.output import show
+
+    show(result.summary, result.folder, as_json)
+    if all(entry["failed"] for entry in result.summary["agents"].values() if not entry["oracle"]):
+        raise Exit(1)
+
+
+@app.command()
+def run(
+    scenario: o.Scenario, seed: o.Seed = None, replications: o.Replications = None, workers: o.Workers = None,
+    out: o.Out = None, json: o.Json = False, overwrite: o.Overwrite = False,
+    resume: Annotated[bool, Option("--resume", help="Take up an unfinished run.")] = False,
+    scheduler: o.Scheduler = None, plugins: o.Plugins = None,
+) -> None:  # fmt: skip
+    """Run a scenario, and rank its agents."""
+    from simkit.cli.output import progress
+
+    try:
+        with progress("replications") as report:
+            result = simkit.run(
+                scenario, out or True, workers, seed=seed, replications=replications, scheduler=scheduler, resume=resume,
+                overwrite=overwrite, progress=report, rerun=o.load_plugins(plugins),
+            )  # fmt: skip
+    except KeyboardInterrupt:
+        print("Stopped. Run the same command with --resume to go on.", file=sys.stderr)
+        raise Exit(130) from None
+    _finish(result, json)
+
+
+@app.command()
+def compare(
+    logs: o.Logs, target: Annotated[str, Option(metavar="COL", help="The column to forecast: a name, or a number from 1.")],
+    inputs: o.Inputs = None, known_ahead: o.KnownAhead = None, time: o.Time = None, missing: o.Missing = None,
+    period: Annotated[int | None, Option(help="Rows in a cycle, if there is one.")] = None,
+    horizons: Annotated[str, Option(help="Ticks ahead, such as 1,12.")] = "1",
+    out: o.Out = None, json: o.Json = False, overwrite: o.Overwrite = False, dt: o.Step = None,
+    encoding: o.Encoding = None, separator: o.Separator = None, decimal: o.Decimal = None,
+    date_order: o.DateOrder = None, timezone: o.Timezone = None, sheet: o.Sheet = None,
+) -> None:  # fmt: skip
+    """Rank a sensible set of forecasters on a log."""
+    result = simkit.compare(
+        logs, o.columns(target), o.columns(inputs), known_ahead=o.columns(known_ahead), time=o.columns(time), period=period,
+        horizons=o.values(horizons, "--horizons"), dt=dt, out=out or True, overwrite=overwrite, **o.reading(locals()),
+    )  # fmt: skip
+    _finish(result, json)
+
+
+@app.command()
+def forecast(
+    logs: o.Logs, target: Annotated[str | None, Option(metavar="COL", help="The column to forecast.")] = None,
+    inputs: o.Inputs = None, known_ahead: o.KnownAhead = None, time: o.Time = None, missing: o.Missing = None,
+    horizon: Annotated[int, Option(help="How many ticks to forecast.")] = 1,
+    agent: Annotated[str, Option(help="A type, {settings}, a saved agent or a result folder.")] = "auto",
+    follow: Annotated[bool, Option("--follow", help="Then take rows from standard input, and forecast after each.")] = False,
+    save: Annotated[Path | None, Option(help="Where to save the agent at the end.")] = None,
+    dt: o.Step = None, encoding: o.Encoding = None, separator: o.Separator = None, decimal: o.Decimal = None,
+    date_order: o.DateOrder = None, timezone: o.Timezone = None, sheet: o.Sheet = None, plugins: o.Plugins = None,
+) -> None:  # fmt: skip
+    """Forecast past the end of a log, as CSV."""
+    import csv
+    import itertools
+
+    from simkit.core.files import inert
+    from simkit.workflows.forecast import Continuation
+
+    o.load_plugins(plugins)
+    continuation = Continuation(
+        logs, o.columns(target) or None, o.columns(inputs), agent=o.values(agent, "--agent")[0] if agent.startswith("{") else agent,
+        horizon=horizon, known_ahead=o.columns(known_ahead), time=o.columns(time), dt=dt, **o.reading(locals()),
+    )  # fmt: skip
+    first = continuation.rows()
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(first[0])
+    try:
+        for rows in itertools.chain([first], continuation.follow(sys.stdin) if follow else []):
+            writer.writerows(map(inert, row.values()) for row in rows)
+            sys.stdout.flush()
+    finally:
+        if save:
+            continuation.agent.save(save)
+
+
+@app.command()
+def sweep(
+    scenario: o.Scenario, vary: Annotated[list[str], Option(metavar="KEY=A,B,…", help="A dotted key and its values. Repeat for a grid.")],
+    seed: o.Seed = None, replications: o.Replications = None, workers: o.Workers = None, out: o.Out = None,
+    json: o.Json = False, overwrite: o.Overwrite = False, scheduler: o.Scheduler = None, plugins: o.Plugins = None,
+) -> None:  # fmt: skip
+    """Vary scenario keys over a grid, and show who wins where."""
+    from simkit.cli.output import progress, show
+
+    grid = {key: o.values(text, "--vary") for key, text in o.assignments(vary, "--vary", "agents.rls.forgetting=0.9,0.99").items()}
+    with progress("points") as report:
+        o.load_plugins(plugins)
+        summary, _ = simkit.sweep(
+            scenario, grid, out or True, workers, seed=seed, replications=replications, scheduler=scheduler,
+            overwrite=overwrite, progress=report,
+        )  # fmt: skip
+    show(summary, summary["folder"], json)
+
+
+@app.command()
+def tune(
+    scenario: o.Scenario, budget: Annotated[int, Option(help="Trials for each agent.")] = 30,
+    ranges: Annotated[list[str] | None, Option("--range", metavar="KEY=LOW,HIGH", help="Tune this key instead of an agent's usual ones.")] = None,
+    seed: o.Seed = None, replications: o.Replications = None, workers: o.Workers = None, out: o.Out = None,
+    json: o.Json = False, overwrite: o.Overwrite = False, scheduler: o.Scheduler = None, plugins: o.Plugins = None,
+) -> None:  # fmt: skip
+    """Tune each agent alike, and confirm on fresh data."""
+    from simkit.cli.output import progress
+
+    form = "agents.rls.forgetting=0.9,0.999"
+    bounds: dict[str, Any] = {key: o.values(text, "--range") for key, text in o.assignments(ranges, "--range", form).items()}
+    if not all(len(pair) == 2 and all(isinstance(end, int | float) for end in pair) for pair in bounds.values()):
+        raise InputError(f"--range needs two numbers; write it as {form}.")
+    with progress("trials") as report:
+        o.load_plugins(plugins)
+        result = simkit.tune(
+            scenario, out or True, workers, budget=budget, ranges=bounds, seed=seed, replications=replications,
+            scheduler=scheduler, overwrite=overwrite, progress=report,
+        )  # fmt: skip
+    _finish(result, json)
+
+
+@app.command()
+def reduce(
+    model: Annotated[Path, Argument(help="A .mat, .npz or .yaml file with A, B and C.")],
+    q: Annotated[int, Option("--q", help="How many Markov parameters to match.")],
+    out: o.Out = None, json: o.Json = False, overwrite: o.Overwrite = False,
+) -> None:  # fmt: skip
+    """Reduce a linear model by q-COVER."""
+    from simkit.cli.output import show
+
+    summary = simkit.reduce(model, q, out or True, overwrite)
+    show(summary, summary["folder"], json)
+
+
+@app.command()
+def flows(
+    routing: Annotated[Path, Argument(help="A row for each link, and a column for each flow.")],
+    loads: Annotated[Path, Argument(help="A row for each time, and a column for each link.")],
+    truth: Annotated[Path | None, Option(help="The true flows, to score against.")] = None,
+    out: o.Out = None, json: o.Json = False, overwrite: o.Overwrite = False, missing: o.Missing = None,
+    encoding: o.Encoding = None, separator: o.Separator = None, decimal: o.Decimal = None, date_order: o.DateOrder = None,
+) -> None:  # fmt: skip
+    """Estimate origin-destination flows from link loads."""
+    from simkit.cli.output import show
+
+    summary = simkit.flows(routing, loads, truth, out or True, overwrite, **o.reading(locals())).summary
+    show(summary, summary["folder"], json)
+
+
+@app.command()
+def report(folder: Annotated[Path, Argument(metavar="DIR", help="A result folder.")]) -> None:
+    """Draw a result's report again."""
+    print(f"Report: {simkit.redraw(folder)}")
+
+
+@app.command()
+def check(scenario: o.Scenario, plugins: o.Plugins = None) -> None:
+    """Validate a scenario and its data, without running it."""
+    from simkit.cli.output import say
+
+    o.load_plugins(plugins)
+    say(simkit.check(scenario))
+
+
+@app.command("list")
+def list_(plugins: o.Plugins = None) -> None:
+    """List the agents, environments and examples."""
+    from simkit.cli.output import table
+    from simkit.workflows.catalogue import catalogue
+
+    o.load_plugins(plugins)
+    table(["kind", "name", "what it is"], [list(row) for row in catalogue()])
+
+
+@app.command()
+def new(
+    name: Annotated[str | None, Argument(help="The file to write, or an example's name.")] = None,
+    example: Annotated[str | None, Option(help="The example to copy. By default, drifting_offset.")] = None,
+) -> None:
+    """Write an example scenario to start from."""
+    from simkit.workflows.catalogue import new
+
+    path = new(name, example)
+    print(f"Wrote {path}. Next: simkit run {path}")
+
+
+@app.command()
+def schema(plugins: o.Plugins = None) -> None:
+    """Print the JSON Schema of a scenario."""
+    import json
+
+    from simkit.workflows.catalogue import schema
+
+    o.load_plugins(plugins)
+    print(json.dumps(schema(), indent=2))

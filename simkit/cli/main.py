@@ -1,0 +1,38 @@
+"""The `simkit` command. It turns every failure into a sentence and an exit status."""
+
+import logging
+import os
+import sys
+
+from simkit.core.errors import InputError
+
+BAD_INPUT, FAILURE = 2, 1
+_USERS_PATHS = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError)
+
+
+def _fail(message: str, status: int) -> None:
+    if os.environ.get("SIMKIT_DEBUG"):
+        raise
+    print("".join(letter if letter.isprintable() or letter == "\n" else " " for letter in message), file=sys.stderr)
+    sys.exit(status)
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # replications use the cores, and the matrices are small
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    logger = logging.getLogger("simkit")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    from simkit.cli.commands import app
+
+    try:
+        app()
+    except InputError as error:
+        _fail(str(error), BAD_INPUT)
+    except _USERS_PATHS as error:
+        _fail(f"{error.filename}: {error.strerror}; check the path and its permissions.", BAD_INPUT)
+    except OSError as error:
+        _fail(f"{error}. No result was harmed; mend that, and run again with --resume.", FAILURE)
+    except Exception as error:
+        _fail(f"simkit failed: {type(error).__name__}: {error!s:.500}\nSet SIMKIT_DEBUG=1 to see where.", FAILURE)

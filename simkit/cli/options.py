@@ -1,0 +1,73 @@
+"""Arguments that several commands share, and the text that they hold."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from simkit.core.errors import InputError
+
+Scenario = Annotated[Path, Argument(help="A scenario file.")]
+Out = Annotated[Path | None, Option(help="The result folder. By default, a new one under reports/.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in --out.")]
+Json = Annotated[bool, Option("--json", help="Print the summary alone, as JSON.")]
+Seed = Annotated[int | None, Option(help="Instead of the scenario's.")]
+Replications = Annotated[int | None, Option(help="Instead of the scenario's.")]
+Workers = Annotated[int | None, Option(help="Cores to use. By default, all.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
+Plugins = Annotated[list[Path] | None, Option("--plugin", help="A Python file that registers your own types. It is run.")]
+
+Logs = Annotated[list[Path], Argument(metavar="LOG...", help="A log, or several recordings of one plant.")]
+Inputs = Annotated[str | None, Option(metavar="COL,…", help="Columns that help to explain the target.")]
+KnownAhead = Annotated[str | None, Option(metavar="COL,…", help="Inputs whose future values are known.")]
+Time = Annotated[str | None, Option(metavar="COL", help="The column of times, or DATE,TIME.")]
+Step = Annotated[str | None, Option("--dt", help="The grid's step, such as 5min, for uneven times.")]
+Missing = Annotated[list[str] | None, Option(metavar="VALUE", help="A number or word that means missing.")]
+Encoding = Annotated[str | None, Option(help="Of a text file that is not UTF-8, such as cp1252.")]
+Separator = Annotated[str | None, Option(help="Between columns, if it is not found.")]
+Decimal = Annotated[str | None, Option(help="The decimal mark, where 1,234 leaves it open.")]
+DateOrder = Annotated[str | None, Option(help="dmy or mdy, where 01/02/2024 leaves it open.")]
+Timezone = Annotated[str | None, Option(help="Of local times, such as Europe/Paris.")]
+Sheet = Annotated[str | None, Option(help="Of a workbook.")]
+_READING = ("missing", "encoding", "separator", "decimal", "date_order", "timezone", "sheet")
+
+
+def reading(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those of a command's arguments that say how to read a file."""
+    return {key: arguments[key] for key in _READING if arguments.get(key)}
+
+
+def columns(text: str | None) -> list[str]:
+    """Names between commas. A comma inside brackets or double quotes is part of a name."""
+    import re
+
+    return [name.strip().strip('"') for name in re.findall(r'(?:"[^"]*"|\([^)]*\)|\[[^\]]*\]|[^,])+', text or "")]
+
+
+def values(text: str, option: str) -> list[Any]:
+    """Values between commas, read as YAML."""
+    from simkit.data.documents import parse_yaml
+
+    parsed = parse_yaml(f"[{text}]", Path(option))
+    if not isinstance(parsed, list):
+        raise InputError(f"{option} is {text}; give values between commas.")
+    return parsed
+
+
+def assignments(texts: list[str] | None, option: str, form: str) -> dict[str, str]:
+    for text in texts or []:
+        if "=" not in text:
+            raise InputError(f"{option} is {text}; write it as {form}.")
+    return dict(text.split("=", 1) for text in texts or [])
+
+
+def load_plugins(paths: list[Path] | None) -> str:
+    """Returns the same options as text, for the command that reruns a result."""
+    if not paths:
+        return ""
+    from simkit.core.registry import load_plugin
+
+    for path in paths:
+        load_plugin(path)
+    return "".join(f" --plugin {shlex.quote(str(path.resolve()))}" for path in paths)

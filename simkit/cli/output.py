@@ -1,0 +1,96 @@
+"""What the commands print. Progress goes to standard error."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from simkit.core import wording
+from simkit.core.metrics import METRICS
+
+QUIET = 1.5  # seconds before progress is shown
+_NOTEWORTHY = ("--missing", "time column", "daylight", "empty", "no time")
+
+
+def _text(text: str, style: str = "") -> Text:
+    """Never markup, and never a terminal's control codes."""
+    return Text("".join(letter if letter.isprintable() else " " for letter in text), style)
+
+
+def say(text: str, style: str = "") -> None:
+    Console().print(_text(text, style), soft_wrap=True)
+
+
+def table(header: list[str], rows: list[list[str]], numeric_from: int = 99) -> None:
+    console, shown = Console(), Table(box=None, pad_edge=False, header_style="bold")
+    for place, title in enumerate(header):
+        shown.add_column(_text(title), justify="right" if place >= numeric_from else "left", overflow="fold")
+    for row in rows:
+        shown.add_row(*map(_text, row))
+    (console if console.is_terminal else Console(width=200)).print(shown)
+
+
+@contextmanager
+def progress(unit: str) -> Iterator[Callable[[int, int], None]]:
+    """Also keeps what a user's own code prints off standard output."""
+    began = last = time.monotonic()
+    live, shown = sys.stderr.isatty(), False
+
+    def report(done: int, total: int) -> None:
+        nonlocal last, shown
+        now = time.monotonic()
+        if done and now - began > QUIET and now - last > (0.2 if live else 5):
+            last, shown, left = now, True, (now - began) * (total - done) / done
+            line = f"{done:,} of {total:,} {unit}, about {left:,.0f} s left"
+            print(f"\r{line}   " if live else line, end="" if live else "\n", file=sys.stderr, flush=True)
+
+    try:
+        with redirect_stdout(sys.stderr):
+            yield report
+    finally:
+        if live and shown:
+            print(file=sys.stderr)
+
+
+def show(summary: dict[str, Any], folder: Path | str | None, as_json: bool) -> None:
+    where = f"Report: {Path(folder or '') / 'report.html'}"
+    if as_json:
+        print(json.dumps({key: value for key, value in summary.items() if key != "folder"}, indent=2))
+        print(where, file=sys.stderr)
+        return
+    if "agents" in summary:
+        _ranking(summary)
+    else:
+        say(summary["verdict"], "bold")
+    for line in summary.get("advice", []):
+        say(line)
+    for line in summary.get("data_quality", []):
+        if any(word in line for word in _NOTEWORTHY):
+            say(line, "yellow")
+    say(where)
+
+
+def _ranking(summary: dict[str, Any]) -> None:
+    first, *others = wording.headline_metrics(summary)[: 6 if Console().width > 110 or not sys.stdout.isatty() else 3]
+    say(wording.verdict_sentence(summary), "bold")
+    say(f"{wording.gain_sentence(summary)} {wording.evidence_sentence(summary)}".strip())
+    rows = [
+        [name, wording.standing(summary, name), wording.with_interval(first, entry["metrics"].get(first))]
+        + [wording.figure(entry["metrics"].get(metric, {}).get("mean"), METRICS[metric].share) for metric in others]
+        for name, entry in summary["agents"].items()
+    ]
+    print()
+    table(["agent", "rank", f"{METRICS[first].label} (95% interval)", *(METRICS[metric].label for metric in others)], rows, 2)
+    print()
+    for name, entry in summary["agents"].items():
+        if entry["error"]:
+            say(f"{name} failed. {entry['error']}", "red")
+        if entry["findings"]:
+            say(f"{name}: {' '.join(entry['findings'])}")

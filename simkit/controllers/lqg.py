@@ -1,0 +1,82 @@
+"""Linear-quadratic control on a Kalman filter's estimate."""
+
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from pydantic import Field
+from scipy import linalg
+
+from simkit.core.context import Context
+from simkit.core.errors import InputError
+from simkit.core.filtering import Filter, filter_tick, new_filter, with_load
+from simkit.core.reduction import reduced_model
+from simkit.core.roles import ControllerSettings, Range
+from simkit.core.schedule import for_each
+from simkit.core.settings import NonNegative, Positive, one_or_many
+from simkit.core.steps import act, annotate, learn
+from simkit.core.tape import Tape, slot
+from simkit.jit import Floats, implements
+from simkit.methods.kalman import dot
+
+
+class Regulator(NamedTuple):
+    filter: Filter
+    feedback: Floats  # (inputs, the filter's states)
+    feedforward: Floats  # (inputs, outputs)
+    exact: Floats  # the inputs' variances, which are zero
+
+
+@implements(learn, Regulator)
+def _learn(state: Regulator, tape: Tape, now: int) -> None:
+    for tick in range(tape.changed[0], now + 1):
+        filter_tick(state.filter, tape, tick, tape.values[slot(tape.values, tick), state.feedforward.shape[1] :], state.exact)
+
+
+@implements(act, Regulator)
+def _act(state: Regulator, tape: Tape, now: int, setpoints: Floats, inputs: Floats) -> None:
+    for k in range(inputs.size):
+        inputs[k] = dot(state.feedback[k], state.filter.mean) + dot(state.feedforward[k], setpoints[0])
+
+
+@implements(annotate, Regulator)
+def _annotate(state: Regulator, notes: Floats) -> None:
+    pass
+
+
+class Lqg(ControllerSettings):
+    """Minimises the weighted squares of the tracking error and of the inputs' distance from their steady values."""
+
+    q: int | None = Field(None, ge=1, le=30)
+    """Design on the plant's q-COVER. By default, on its whole nominal model."""
+    output_weight: Annotated[list[NonNegative], one_or_many(float)] = [1.0]
+    """One, or one for each output."""
+    input_weight: Annotated[list[Positive], one_or_many(float)] = [0.1]
+    """One, or one for each input."""
+    integral: bool = True
+    """Whether the filter also follows a load on each input, which removes steady errors."""
+
+    def knobs(self) -> dict[str, Range]:
+        return {"input_weight": (self.input_weight[0] / 100, self.input_weight[0] * 100)}
+
+    def build(self, context: Context) -> tuple[Any, list[str]]:
+        if context.nominal is None:
+            raise InputError("needs a linear plant, whose model it uses; for any other, try predictive.")
+        model = reduced_model(context, self.q) if self.q else context.nominal
+        tracker = new_filter(with_load(model) if self.integral else model, context.patience)
+        (A, B, C, D, *_), n = model, len(model.A)
+        Q = np.diag(for_each(self.output_weight, context.targets, "output_weight"))
+        R = np.diag(for_each(self.input_weight, context.inputs, "input_weight"))
+        try:
+            P = linalg.solve_discrete_are(A, B, C.T @ Q @ C, R)
+        except (np.linalg.LinAlgError, ValueError):
+            raise InputError("cannot stabilise this plant: it has a mode that the inputs or outputs do not reach.") from None
+        gain = np.linalg.solve(R + B.T @ P @ B, B.T @ P)
+        # Everything below is a linear map of the filter's mean, whose last entry is 1.
+        coasting = tracker.propagator.A[:n]
+        forcing = coasting.copy()
+        forcing[:, :n] = forcing[:, -1 - len(C) : -1] = 0.0
+        steady = np.linalg.pinv(np.block([[np.eye(n) - A, -B], [C, D]]))
+        toward = np.hstack([gain, np.eye(len(R)) - gain @ B]) @ steady
+        feedback = toward[:, :n] @ forcing - gain @ coasting
+        feedback[:, -1] -= toward[:, n:] @ model.output_offset
+        return Regulator(tracker, feedback, toward[:, n:].copy(), np.zeros(len(R))), []

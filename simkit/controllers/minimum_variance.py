@@ -1,0 +1,39 @@
+"""Generalised minimum variance control, after Clarke and Gawthrop (1975)."""
+
+from typing import NamedTuple
+
+from simkit.controllers.adaptive import AdaptiveSettings, Prospect, choose, require_single_loop
+from simkit.core.context import Context
+from simkit.core.settings import NonNegative
+from simkit.jit import Floats, implements
+
+FIRST_EFFECT = 0.05  # of the largest; a smaller response is taken for part of the delay
+
+
+class OneStep(NamedTuple):
+    penalty: float
+
+
+@implements(choose, OneStep)
+def _choose(rule: OneStep, prospect: Prospect, setpoints: Floats, held: Floats, moves: Floats) -> None:
+    steps, largest, delay = prospect.steps[0, :, 0], 0.0, 1
+    for value in steps:
+        largest = max(largest, abs(value))
+    while delay < steps.size - 1 and abs(steps[delay]) < FIRST_EFFECT * largest:
+        delay += 1
+    error = setpoints[min(delay, setpoints.shape[0] - 1), 0] - prospect.free[0, delay]
+    moves[0] = error / (steps[delay] * (1.0 + rule.penalty + prospect.caution[0]))
+
+
+class MinimumVariance(AdaptiveSettings):
+    """Minimises the squared error at the first tick that the input can reach, plus a penalty on the move."""
+
+    move_penalty: NonNegative = 1.0
+    """Relative to the square of the move's first effect. 0 gives minimum variance, which a plant with an unstable
+    inverse cannot bear."""
+
+    tunable = {"move_penalty": (0.01, 100.0)}
+
+    def rule(self, context: Context, order: int) -> tuple[OneStep, int]:
+        require_single_loop(context)
+        return OneStep(float(self.move_penalty)), order

@@ -1,0 +1,91 @@
+"""Predictive control with input limits."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from simkit.controllers.adaptive import AdaptiveSettings, Prospect, choose
+from simkit.core import limits
+from simkit.core.context import Context
+from simkit.core.errors import InputError
+from simkit.core.schedule import for_each
+from simkit.core.settings import NonNegative, Positive, one_or_many
+from simkit.jit import Floats, implements, step
+from simkit.methods.quadratic import Programme, minimise, new_programme
+
+LOOKS_PAST_DELAY = 10  # ticks, by default
+
+
+class Plan(NamedTuple):
+    """The unknowns are each input's distance from its held value, at each of the next few ticks. The last lasts."""
+
+    problem: Programme
+    penalty: float
+    weights: Floats
+    effect: Floats  # of each unknown on one output at one tick
+
+
+@step
+def _add_tracking(rule: Plan, prospect: Prospect, setpoints: Floats) -> None:
+    H, g, effect, (outputs, ticks, inputs) = rule.problem.H, rule.problem.g, rule.effect, prospect.steps.shape
+    last = effect.size // inputs - 1
+    for output in range(outputs):
+        steps = prospect.steps[output]
+        for j in range(1, ticks):
+            error = setpoints[min(j, setpoints.shape[0] - 1), output] - prospect.free[output, j]
+            for move in range(last + 1):
+                for k in range(inputs):
+                    ended = steps[j - move - 1, k] if j > move < last else 0.0
+                    effect[move * inputs + k] = steps[j - move, k] - ended if j > move else 0.0
+            for a in range(effect.size):
+                g[a] += rule.weights[output] * effect[a] * error
+                for b in range(a + 1):
+                    H[a, b] += rule.weights[output] * effect[a] * effect[b]
+
+
+@implements(choose, Plan)
+def _choose(rule: Plan, prospect: Prospect, setpoints: Floats, held: Floats, moves: Floats) -> None:
+    problem, actuators, n, inputs = rule.problem, prospect.limits, rule.effect.size, held.size
+    for a in range(n):
+        problem.g[a] = 0.0
+        for b in range(n):
+            problem.H[a, b] = 0.0
+    _add_tracking(rule, prospect, setpoints)
+    for k in range(inputs):
+        penalty = (rule.penalty + prospect.caution[k]) * problem.H[n - inputs + k, n - inputs + k] / (prospect.free.shape[1] - 1)
+        for a in range(k, n, inputs):
+            problem.H[a, a] += penalty * (2.0 if a + inputs < n else 1.0)
+            if a >= inputs:
+                problem.H[a, a - inputs] -= penalty
+            reach = actuators.rate[k] * (a // inputs + 1)
+            problem.low[a], problem.high[a] = max(actuators.low[k] - held[k], -reach), min(actuators.high[k] - held[k], reach)
+    for a in range(n):
+        for b in range(a):
+            problem.H[b, a] = problem.H[a, b]
+    minimise(problem)
+    for k in range(inputs):
+        moves[k] = problem.x[k]
+
+
+class Predictive(AdaptiveSettings):
+    """Plans a few moves to minimise the tracking error over a horizon, within the input limits. With its default
+    estimator it is the self-tuner to start from."""
+
+    horizon: int | None = Field(None, ge=1, le=limits.HORIZON)
+    """Ticks that it looks ahead. By default, ten past the model's longest lag."""
+    moves: int = Field(3, ge=1, le=20)
+    """How many moves it plans."""
+    move_penalty: Positive = 0.05
+    """On each move's square, relative to the mean square of its effect over the horizon. Larger is gentler."""
+    output_weight: Annotated[list[NonNegative], one_or_many(float)] = [1.0]
+    """One, or one for each output."""
+
+    tunable = {"move_penalty": (0.001, 100.0)}
+
+    def rule(self, context: Context, order: int) -> tuple[Plan, int]:
+        horizon, n = self.horizon or min(order + LOOKS_PAST_DELAY, limits.HORIZON), self.moves * len(context.inputs)
+        if horizon < self.moves:
+            raise InputError(f"is {horizon}, which is shorter than the {self.moves} moves; raise it.", "horizon")
+        weights = np.array(for_each(self.output_weight, context.targets, "output_weight"))
+        return Plan(new_programme(n), float(self.move_penalty), weights, np.zeros(n)), horizon

@@ -1,0 +1,157 @@
+"""The study of staffing policies: each runs its own pool, and all meet the same customers."""
+
+from typing import Any
+
+import numpy as np
+
+from simkit.controllers.staffing import ErlangC
+from simkit.core.agent import Agent
+from simkit.core.errors import InputError, under
+from simkit.core.forecast import means
+from simkit.core.metrics import Cell
+from simkit.core.times import HOUR
+from simkit.engine.open_loop import Block, open_loop
+from simkit.engine.pool import BILLED, QUEUED, WAITING, Pool
+from simkit.environments.queue import QueueWorld
+from simkit.evaluation import waits
+from simkit.experiment.forecast_details import ForecastDetails
+from simkit.experiment.records import Details, Outcome, thinned
+from simkit.experiment.study import Study
+from simkit.jit import Floats
+
+_RATIOS = {
+    "mean_wait": (waits.WAITED, waits.QUEUED), "service_level": (waits.ON_TIME, waits.JUDGED),
+    "blocked": (waits.BLOCKED, waits.ARRIVED), "abandoned": (waits.ABANDONED, waits.ARRIVED),
+}  # fmt: skip
+_WINDOWED = (*_RATIOS, "server_hours", "mean_queue")
+_PERCENTILES = {"wait_p50": 0.5, "wait_p90": 0.9, "wait_p99": 0.99}
+SUMS = (*_WINDOWED, *_PERCENTILES, "worst_hour", "days_met")
+
+
+class Staffing(Study):
+    """A bare forecaster, or the oracle, staffs by Erlang C."""
+
+    kind, default_metric, roles = "staffing", "mean_wait", ("staffing policy", "forecaster", "oracle")
+    unused_keys = (*Study.unused_keys, "horizons")
+    world: QueueWorld
+
+    def prepare(self) -> None:
+        assert self.context.service
+        self.service, self.shortest = self.context.service, 1e-5 * self.context.service.mean
+        self.horizons = np.unique([1, self.service.boot_ticks + 1])
+        self.policies: dict[str, Any] = {}
+        for name, settings in self.scenario.agents.items():
+            policy = settings if settings.role == "staffing policy" else ErlangC(forecaster=settings)
+            forecaster = policy.demand_forecaster()
+            if forecaster and forecaster.role == "oracle":  # it knows the rate, so it needs no margin
+                self.oracles.add(name)
+                policy = policy.model_copy(update={"quantile": 0.5})
+            elif forecaster:
+                with under("agents", name):
+                    if forecaster.role != "forecaster":
+                        raise InputError(f"is a {forecaster.role}; choose a forecaster.", "forecaster")
+                self.keep(name, Agent, forecaster)
+            self.policies[name] = policy
+        self.cells = [Cell(metric, window=window) for window in self.segments.windows for metric in _WINDOWED]
+        self.cells += [Cell(metric) for metric in SUMS[len(_WINDOWED) :]]
+        self.check_memory(16 * len(self.names) * self.steps * self.context.dt / HOUR, "steps")
+
+    def replicate(self, number: int, details: Details | None = None) -> Outcome:
+        outcome, replication, pools = self.new_outcome(waits=(waits.BINS,)), self.replication(number), {}
+        watcher = details and ForecastDetails(details, self.warmup, self.steps, self.horizons, 0)
+        for index, name in enumerate(self.names):
+            with self.attempt(outcome, index, number):
+                pools[index] = _Staffed(self, name, watcher)
+        run, arrived = self.world.start(replication), 0
+        for block in open_loop(self.world, run, replication, self.scenario.sensor, self.horizons[-1], self.block):
+            customers = run.customers(block.start, block.stop, block.stretch)
+            arrived += customers.shape[1]
+            for index, pool in pools.items():
+                if not outcome.failed[index]:
+                    with self.attempt(outcome, index, number):
+                        pool.advance(block, customers)
+            if details:
+                details.trace("demand", "", "", block.start, block.stretch["signals"][: block.stop - block.start, 0])
+        for index, pool in pools.items():
+            if not outcome.failed[index]:
+                outcome.scores[index, :, 0], outcome.curves["waits"][index] = pool.finish(), pool.tally.histogram
+                if details:
+                    details.facts.setdefault("customers", {})[pool.name] = {"arrived": arrived, **pool.ledger}
+                    details.trained[pool.name] = pool.agent
+                    hourly = pool.tally.hourly()
+                    details.line("hourly service", pool.name, "", *_worst_of(hourly, HOUR / self.context.dt))
+        if details:
+            details.facts["service_target"] = self.service.level
+        return outcome
+
+    def draw_curves(self, outcome: Outcome, details: Details) -> None:
+        shares = 1 - np.geomspace(0.5, 0.001, 60)
+        for name, histogram in zip(self.names, outcome.curves["waits"]):
+            if histogram.any():
+                details.line("waits", name, "", shares, waits.percentiles(histogram, self.shortest, shares))
+
+
+def _worst_of(hourly: Floats, ticks_an_hour: float) -> tuple[Floats, Floats]:
+    kept = thinned(hourly, hourly.size // 500)
+    return (kept + 0.5) * ticks_an_hour, hourly[kept]
+
+
+class _Staffed:
+    """One policy in one replication."""
+
+    def __init__(self, study: Staffing, name: str, watcher: Any) -> None:
+        self.study, self.name, self.watcher, self.policy = study, name, watcher, study.policies[name]
+        self.forecaster = self.policy.demand_forecaster()
+        self.agent = study.fresh(name, Agent, self.forecaster) if self.forecaster and name not in study.oracles else None
+        self.plan, self.next = np.empty(study.block), np.nan
+        self.state, first = self.policy.build(study.context, self.plan), self.policy.first_servers()
+        servers = study.world.first_servers if first is None else first
+        self.pool = Pool(servers, study.service.boot_ticks, study.world.settings.buffer, study.context.dt)
+        self.tally = waits.WaitTally(study.segments, study.context.dt, study.service.within, study.shortest)
+        self.averages, self.fates = np.zeros((study.segments.count, 2)), np.zeros(4, np.int64)
+
+    def _make_plan(self, block: Block) -> None:
+        """What is forecast once a tick has finished is acted on at the start of the next."""
+        study, ticks = self.study, block.stop - block.start
+        if self.agent:
+            issued, _, floor = self.agent.advance(block.feed, study.horizons, np.empty(0, np.int64))[0]
+        else:
+            issued, floor = study.world.oracle(block.stretch, ticks, study.horizons, 0), np.zeros(ticks)
+        if not np.isfinite(issued.mean + issued.scale).all():
+            raise FloatingPointError(f"a forecast after tick {block.start} is not finite")
+        wanted = self.policy.plan(study.context, issued)
+        self.plan[0], self.plan[1:ticks], self.next = self.next, wanted[:-1], wanted[-1]
+        if self.watcher:
+            self.watcher.add(self.name, "arrivals", issued, block.start, block.stretch["signals"][:, 0], floor)
+            self.watcher.details.trace("demand forecast", self.name, "", block.start + study.horizons[-1], means(issued)[:, -1])
+
+    def advance(self, block: Block, fresh: Floats) -> None:
+        if self.forecaster:
+            self._make_plan(block)
+        customers, averages = self.pool.advance(self.state, block.start, block.stop, fresh)
+        self.tally.add(customers.arrival, customers.wait, customers.fate - (customers.fate == WAITING))
+        self.fates += np.bincount(customers.fate, minlength=4)
+        segments, starts = self.study.segments.within(block.start, block.stop)
+        if starts.size:
+            self.averages[segments] += np.add.reduceat(averages, starts)
+        if self.watcher:
+            self.watcher.details.trace("servers", self.name, "", block.start, averages[:, BILLED])
+
+    def finish(self) -> list[float]:
+        """Those still waiting count with their wait so far, so that an overloaded pool cannot hide them."""
+        study, tally, arrival = self.study, self.tally, self.pool.waiting[0]
+        tally.add(arrival, study.steps * study.context.dt - arrival, np.zeros(arrival.size, np.int8))
+        scores = []
+        for window in study.segments.windows.values():
+            sums, averages = tally.sums[window].sum(axis=0), self.averages[window].sum(axis=0)
+            scores += [sums[top] / sums[bottom] if sums[bottom] else np.nan for top, bottom in _RATIOS.values()]
+            scores += [averages[BILLED] * study.context.dt / HOUR, averages[QUEUED] / np.diff(study.segments.edges)[window].sum()]
+        scores += list(waits.percentiles(tally.histogram, study.shortest, np.array([*_PERCENTILES.values()])))
+        return [*scores, np.fmin.reduce(tally.hourly()), tally.days_met(study.service.level)]
+
+    @property
+    def ledger(self) -> dict[str, int]:
+        """Where every customer is at the end."""
+        servers = self.pool.servers
+        counts = servers.finished[0], servers.busy.size[0], self.pool.waiting.shape[1], *self.fates[2:]
+        return dict(zip(("done", "in_service", "waiting", "abandoned", "blocked"), map(int, counts)))

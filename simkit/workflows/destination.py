@@ -1,0 +1,17 @@
+"""Where a command's result goes."""
+
+import os
+from pathlib import Path
+
+from simkit.core.files import check_destination, unused_folder
+
+Out = str | os.PathLike[str] | bool | None  # True is a new folder under reports/
+
+
+def destination(out: Out, name: str, overwrite: bool) -> Path | None:
+    """The folder, once it is known to be free, or None if nothing is to be written."""
+    if out is None or out is False:
+        return None
+    folder = unused_folder(name) if out is True else Path(out)
+    check_destination(folder, overwrite)
+    return folder

@@ -1,0 +1,97 @@
+"""Origin-destination flows from recorded link loads."""
+
+import hashlib
+import os
+import shlex
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from simkit.core import limits
+from simkit.core.errors import InputError
+from simkit.core.files import FORMAT, publishing, versions
+from simkit.data.documents import Document, write_yaml
+from simkit.data.options import Reading
+from simkit.data.routing import read_routing, read_series
+from simkit.jit import Floats
+from simkit.methods.tomography import Tomography, relative_error
+from simkit.workflows.destination import Out, destination
+
+
+class Flows(NamedTuple):
+    """Each table has a row for each row of loads, and a column for each flow."""
+
+    summary: dict[str, Any]
+    flows: pd.DataFrame
+    low: pd.DataFrame  # the bounds that the loads imply
+    high: pd.DataFrame
+
+
+def _label(source: Any) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "(a DataFrame)"
+
+
+def flows(routing: Any, loads: Any, truth: Any = None, out: Out = None, overwrite: bool = False, **reading: Any) -> Flows:
+    """Estimate by EMS, from files or DataFrames. `truth` is used only for scoring. `reading` takes a `log`'s options."""
+    folder = destination(out, f"flows-{Path(_label(loads)).stem}", overwrite)
+    with Document(reading).located():
+        options = Reading.model_validate(reading)
+    matrix, links, names = read_routing(routing, options)
+    series = read_series(loads, links, len(matrix), options)
+    if series.values.size // len(matrix) * len(names) > limits.LOG_ROWS // 5 or np.isnan(series.values).all():
+        raise InputError(f"{_label(loads)}: it must hold some loads, for up to {limits.LOG_ROWS // 5:,} values of flows; split it.")
+    tomography, order = Tomography(matrix, names), np.arange(len(series.values))
+    if series.times is not None and not np.isnan(series.times).any():
+        order = np.argsort(series.times, kind="stable")
+    estimates = {"EMS": tomography.ems(series.values[order])[np.argsort(order)]}
+    low, high = tomography.bounds(series.values, estimates["EMS"])
+    misfit, rank = relative_error(estimates["EMS"] @ matrix.T, series.values), int(np.linalg.matrix_rank(matrix))
+    summary: dict[str, Any] = {
+        "format": FORMAT, "kind": "flows", "name": f"Flows from {Path(_label(loads)).name}", "flows": names,
+        "rows": len(order), "links": len(matrix), "identifiable": rank == len(names), "load_misfit": misfit,
+        "verdict": f"{len(names)} flows estimated from {len(matrix)} links; they explain the loads to {misfit:.2%}.",
+        "advice": [_caveat(rank, len(names))], "data_quality": series.notes, "versions": versions(),
+        "data_hash": hashlib.sha256(matrix.tobytes() + series.values.tobytes()).hexdigest(),
+        "rerun": shlex.join(["simkit", "flows", _label(routing), _label(loads), *(["--truth", _label(truth)] if truth is not None else [])]),
+    }  # fmt: skip
+    if truth is not None:
+        true = read_series(truth, names, len(names), options).values
+        if len(true) != len(order):
+            raise InputError(f"{_label(truth)}: it has {len(true)} rows, and the loads have {len(order)}; give one for each.")
+        rivals = {"plain EM": tomography.em(series.values)}
+        estimates = {"truth": true, **estimates, **rivals, **({"gravity": tomography.gravity(series.values)} if tomography.has_gravity else {})}
+        _score(summary, estimates, low, high)
+    labels = {key: values for key, values in series.labels.items() if key not in names}
+    result = Flows(summary, *(pd.DataFrame({**labels, **dict(zip(names, own.T))}) for own in (estimates["EMS"], low, high)))
+    if folder:
+        _save(result, estimates, low, high, folder, overwrite)
+    return result
+
+
+def _caveat(rank: int, count: int) -> str:
+    doubt = f"The links give {rank} independent numbers a row, which cannot fix {count} flows; EMS leans on the flows changing smoothly. "
+    return doubt * (rank < count) + "The ranges are not confidence intervals: they are the bounds that the loads imply, and hold if the loads are right."
+
+
+def _score(summary: dict[str, Any], estimates: dict[str, Floats], low: Floats, high: Floats) -> None:
+    true = estimates["truth"]
+    errors = {method: relative_error(own, true) for method, own in estimates.items() if method != "truth"}
+    summary |= {"relative_l1_error": errors, "bounds_cover": float(1 - ((true < low) | (true > high)).mean())}
+    rivals = " and ".join(f"{error:.2f} for {method}" for method, error in errors.items() if method != "EMS")
+    summary["advice"].insert(0, f"{summary['verdict']} The ranges hold {summary['bounds_cover']:.1%} of the true values.")
+    summary["verdict"] = f"EMS has a relative L1 error of {errors['EMS']:.2f}, against {rivals}."
+
+
+def _save(result: Flows, estimates: dict[str, Floats], low: Floats, high: Floats, out: Path, overwrite: bool) -> None:
+    from simkit.report.flows_report import write_flows_report
+    from simkit.report.page import write_csv, write_json
+
+    with publishing(out, overwrite) as folder:
+        write_json(result.summary, folder / "summary.json")
+        write_yaml({"format": FORMAT, "command": result.summary["rerun"]}, folder / "scenario.yaml")
+        for name, table in zip(("flows", "flows_low", "flows_high"), result[1:]):
+            write_csv(table, folder / f"{name}.csv")
+        write_flows_report(result.summary, estimates, low, high, folder)
+    result.summary["folder"] = str(out)

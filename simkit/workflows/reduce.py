@@ -1,0 +1,129 @@
+"""Model reduction by q-COVER, for python-control systems and for files."""
+
+import hashlib
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simkit.core.errors import InputError
+from simkit.core.files import FORMAT, publishing, versions
+from simkit.jit import Floats
+from simkit.methods.cover import Covers, cover_from_moments, fitted_model, output_covariances
+from simkit.methods.gramians import UnusableModel, balanced_realisation, h2_errors, truncated
+from simkit.methods.linear import System, markov_parameters, root, to_control
+
+LARGEST_Q = 100
+CHARTED_Q = 10
+
+
+@contextmanager
+def _explained(subject: str, q: Any) -> Iterator[None]:
+    if not isinstance(q, Integral) or not 1 <= int(q) <= LARGEST_Q:
+        raise InputError(f"q is {q!r}; it must be a whole number from 1 to {LARGEST_Q}.")
+    try:
+        yield
+    except UnusableModel as error:
+        raise InputError(f"{subject} {error}.") from None
+
+
+def _shaping(intensity: ArrayLike | None, inputs: int) -> Floats:
+    W = np.asarray(1.0 if intensity is None else intensity, dtype=float)
+    W = W * np.eye(inputs) if W.shape in ((), (inputs,)) else W
+    if W.shape != (inputs, inputs) or not np.allclose(W, W.T) or np.linalg.eigvalsh(W).min() < -1e-12 * np.abs(W).max():
+        raise UnusableModel(f"needs an intensity W that is {inputs}×{inputs}, symmetric and not negative")
+    return root(W)
+
+
+def q_cover(system: Any, q: int, intensity: ArrayLike | None = None) -> Any:
+    """The small `control.StateSpace` with the same first q Markov parameters and q + 1 output covariances.
+
+    The inputs are white noise of the given intensity, or covariance in discrete time; by default, the identity.
+    """
+    import control
+
+    if not isinstance(system, control.LTI):
+        raise InputError("The system must be a python-control StateSpace or TransferFunction.")
+    full = control.ss(system)
+    with _explained("The system", q):
+        if not full.nstates:
+            return full
+        matrices = System(*(np.array(getattr(full, name), dtype=float) for name in "ABCD"))
+        cover = Covers(matrices, bool(full.dt), _shaping(intensity, full.ninputs)).cover(q)
+    return to_control(cover, full.dt, full.input_labels, full.output_labels)
+
+
+def q_cover_from_data(outputs: ArrayLike, inputs: ArrayLike | None = None, *, q: int, dt: float = 1.0) -> Any:
+    """A discrete cover from a log's columns, which may hold NaN. Its inputs are the log's, then unit white noises."""
+    y = np.asarray(outputs, dtype=float)
+    y = y.reshape(len(y), -1)
+    u = np.empty((len(y), 0)) if inputs is None else np.asarray(inputs, dtype=float).reshape(len(y), -1)
+    with _explained("The log", q):
+        model = fitted_model(y, u, max(q, min(2 * q + 10, len(y) // (20 * (y.shape[1] + u.shape[1])))))
+        Covers(model, discrete=True)  # refuses a log that is not stationary
+        return to_control(cover_from_moments(markov_parameters(model, q + 1), output_covariances(model, q + 1)), dt)
+
+
+def reduce(model: str | os.PathLike[str], q: int, out: Any = None, overwrite: bool = False) -> dict[str, Any]:
+    """Reduce a model in a file, and compare with balanced truncation. Returns the summary; `out` also gets the models."""
+    from simkit.data.models import read_model
+    from simkit.workflows.destination import destination
+
+    path = Path(model)
+    folder, (system, dt, intensity) = destination(out, f"{path.stem}-q{q}", overwrite), read_model(path)
+    with _explained(f"{path}: the model", q):
+        covers = Covers(system, bool(dt), _shaping(intensity, system.B.shape[1]))
+        cover = covers.cover(q)
+    markov, covariance = covers.mismatch(cover, q)
+    balanced, _ = balanced_realisation(covers.system, bool(dt))
+    ladder = {j: own for j in sorted({*range(1, CHARTED_Q + 1), q}) if (own := covers.works(j)) is not None}
+    errors = h2_errors(covers.system, [*ladder.values(), *(truncated(balanced, len(own.A)) for own in ladder.values())], bool(dt))
+    rows = [
+        {"q": j, "order": len(own.A), "q_cover": error, "balanced_truncation": rival}
+        for (j, own), error, rival in zip(ladder.items(), errors, errors[len(ladder) :])
+    ]
+    chosen, mismatch = next(row for row in rows if row["q"] == q), float(max(markov.max(), covariance.max()))
+    summary = {
+        "format": FORMAT, "kind": "reduce", "name": f"{path.name} at q = {q}", "q": int(q), "dt": dt,
+        "states": len(system.A), "order": len(cover.A), "mismatch": mismatch, "markov_mismatch": markov.tolist(),
+        "covariance_mismatch": covariance.tolist(), "h2_error": {key: chosen[key] for key in ("q_cover", "balanced_truncation")},
+        "h2_by_order": rows, "advice": [_advice(chosen)],
+        "verdict": f"{len(cover.A)} of {len(system.A)} states match {q} Markov parameter(s) and {q + 1} covariances, to {mismatch:.0e}.",
+        "data_hash": hashlib.sha256(path.read_bytes()).hexdigest(), "versions": versions(),
+        "rerun": shlex.join(["simkit", "reduce", str(path), "--q", str(q)]),
+    }  # fmt: skip
+    if folder:
+        _save(summary, [covers.system, cover, truncated(balanced, len(cover.A))], covers.shaping, folder, overwrite)
+    return summary
+
+
+def _advice(row: dict[str, Any]) -> str:
+    own, rival = row["q_cover"], row["balanced_truncation"]
+    errors = f"Its relative H2 error is {own:.3g}{', which is worse than no model' * (own > 1)}; balanced truncation's is {rival:.3g}."
+    if own <= 1.1 * rival + 1e-6:
+        return f"{errors} The cover serves for the whole response too."
+    return f"{errors} Use the cover to keep the output's variance and its first response, and balanced truncation to fit the whole."
+
+
+def _save(summary: dict[str, Any], models: list[System], shaping: Floats, out: Path, overwrite: bool) -> None:
+    from scipy import io
+
+    from simkit.data.documents import write_yaml
+    from simkit.report.page import write_json
+    from simkit.report.reduction_report import write_reduction_report
+
+    with publishing(out, overwrite) as folder:
+        write_json(summary, folder / "summary.json")
+        write_yaml({"format": FORMAT, "command": summary["rerun"]}, folder / "scenario.yaml")
+        for name, system in (("reduced", models[1]), ("balanced", models[2])):
+            arrays: dict[str, Any] = {**system._asdict(), "dt": summary["dt"], "W": shaping @ shaping.T}
+            np.savez(folder / f"{name}.npz", **arrays)
+            io.savemat(folder / f"{name}.mat", arrays)
+        write_reduction_report(summary, models, shaping, folder)
+    summary["folder"] = str(out)
