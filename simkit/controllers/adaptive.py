@@ -118,9 +118,9 @@ def _act(state: Adaptive, tape: Tape, now: int, setpoints: Floats, inputs: Float
 
 
 class AdaptiveSettings(ControllerSettings):
-    estimator: AnyAgent = Field("auto", validate_default=True)
-    """Any agent that has a model: a regression agent, `mode_mixture`, `kalman` or `q_cover`. `auto` needs a `model`
-    here, and otherwise uses the default one."""
+    estimator: AnyAgent = Field({"type": "partial_forgetting", "forgetting": {"offset": 0.9}}, validate_default=True)
+    """Any agent that has a model: a regression agent, `mode_mixture`, `kalman` or `q_cover`. The default follows the
+    load and never forgets the dynamics, which a loop at rest cannot teach it again."""
     integral: float = Field(0.02, ge=0, le=1)
     """How fast a steady error in the model is cancelled, as a share at each tick. 0 turns integral action off."""
     safe: bool = True

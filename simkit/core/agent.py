@@ -1,5 +1,6 @@
 """A forecasting agent as users hold it: fed one tick at a time, or by the engine a block at a time."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -12,10 +13,10 @@ from simkit.core import limits
 from simkit.core.context import Context
 from simkit.core.errors import InputError, suggest
 from simkit.core.forecast import Forecast
-from simkit.core.forecaster import Feed, Forecaster
+from simkit.core.forecaster import Feed, Forecaster, Stepped
 from simkit.core.roles import ForecasterSettings
 from simkit.core.steps import Issued
-from simkit.core.storage import save_agent
+from simkit.core.storage import learned_arrays, save_agent
 from simkit.jit import Floats, Ints, counter
 
 COUNT_EVIDENCE = 30  # a target is taken for a count after this many whole numbers, none negative, and nothing else
@@ -83,14 +84,16 @@ class Agent:
         results = []
         for column, forecaster in enumerate(self.forecasters.values()):
             issued, notes = forecaster.advance(feed, horizons, noted)
-            floor = np.full(len(feed.values), 0.0 if self.context.nonnegative else -np.inf)
+            floor, counted = np.full(len(feed.values), 0.0 if self.context.nonnegative else -np.inf), False
+            if feed.delays[0, column] == 0 and feed.values[0, column] % 1 > 0:
+                self._whole[column] = _NOT_A_COUNT
             if self._whole[column] >= 0:
                 values = np.where(feed.delays[:, column] == 0, feed.values[:, column], np.nan)
                 seen = ~np.isnan(values)
                 broken = np.logical_or.accumulate(seen & ((values < 0) | (values != np.floor(values))))
                 whole = np.where(broken, _NOT_A_COUNT, self._whole[column] + np.cumsum(seen))
-                floor[whole >= COUNT_EVIDENCE], self._whole[column] = 0.0, whole[-1]
-            if floor.max() == 0:
+                floor[whole >= COUNT_EVIDENCE], self._whole[column], counted = 0.0, whole[-1], True
+            if self.context.nonnegative or counted:
                 np.maximum(issued.mean, floor[:, None, None], out=issued.mean)
             results.append((issued, notes, floor))
         return results
@@ -119,6 +122,19 @@ class Agent:
 
     def snapshot(self) -> Any:
         return tuple(forecaster.snapshot() for forecaster in self.forecasters.values()), self._clock, self._whole
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Agent":
+        twin = copy.copy(self)
+        twin.forecasters = {target: copy.deepcopy(own, memo) for target, own in self.forecasters.items()}
+        twin._clock, twin._whole, twin._values = self._clock.copy(), self._whole.copy(), self._values.copy()
+        return twin
+
+    def arrays(self) -> list[np.ndarray] | None:
+        """All that changes as it runs, if that is a fixed set of arrays."""
+        if not all(isinstance(own, Stepped) and own.compiled for own in self.forecasters.values()):
+            return None
+        mailboxes = tuple(own.mailbox for own in self.forecasters.values())  # type: ignore[attr-defined]
+        return [array for _, array in learned_arrays((self.snapshot(), mailboxes)) if array.size]
 
     def __repr__(self) -> str:
         return f"<{self.settings.type} agent for {', '.join(self.forecasters)}, after {self.tick + 1} ticks>"

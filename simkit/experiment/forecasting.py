@@ -51,7 +51,7 @@ class Forecasting(Study):
         watcher = details and ForecastDetails(details, self.warmup, self.steps, self.horizons, int(self.places[0]))
         for index, name in enumerate(self.names):
             with self.attempt(outcome, index, number):
-                agent = None if name in self.oracles else self.fresh(name, Agent, self.scenario.agents[name])
+                agent = None if name in self.oracles else self.fresh(name, Agent, self.scenario.agents[name], not details)
                 entrants[index] = _Entrant(self, name, agent, watcher)
         run = self.world.start(replication)
         for block in open_loop(self.world, run, replication, self.scenario.sensor, self.horizons[-1], self.block):

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -55,7 +56,8 @@ class Study(ABC):
             raise InputError(f"is {self.warmup}, which leaves none of the {self.steps} ticks to score; lower it.", "warmup")
         self.segments = Segments.cut(self.warmup, self.steps, self._windows())
         self.templates: dict[str, Any] = {}
-        self.compiled = True
+        self.compiled, self._agent_bytes = True, 0
+        self._spares: dict[tuple[int, str], Any] = {}
         self.prepare()
         self._check_judging()
 
@@ -123,10 +125,24 @@ class Study(ABC):
         self.check_memory(3 * self._agent_bytes, "agents", name)
         return agent
 
-    _agent_bytes = 0
+    def fresh(self, name: str, build: Callable[[Any, Any], Any], settings: Any, reuse: bool = False) -> Any:
+        """An agent that has learned nothing. With `reuse`, it may be this thread's last one, wiped in place."""
+        if name not in self.templates:
+            return build(settings, self.context)
+        if not reuse:
+            return copy.deepcopy(self.templates[name])
+        key = threading.get_ident(), name
+        agent, pairs = self._spares.get(key, (None, None))
+        if pairs is None:
+            agent = copy.deepcopy(self.templates[name])
+            if arrays := agent.arrays():
+                self._spares[key] = agent, list(zip(arrays, self.templates[name].arrays()))
+        for array, blank in pairs or ():
+            array[...] = blank
+        return agent
 
-    def fresh(self, name: str, build: Callable[[Any, Any], Any], settings: Any) -> Any:
-        return copy.deepcopy(self.templates[name]) if name in self.templates else build(settings, self.context)
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_spares": {}}
 
     def replication(self, number: int) -> Replication:
         return Replication(Streams(self.scenario.seed, number))
