@@ -43,7 +43,7 @@ class Agent:
     def observe(self, values: Mapping[str, float | None], tick: int | None = None) -> None:
         """Take the next tick's values; one that is NaN, None or left out is missing. `tick` delivers late values."""
         row = read_values(values, self._columns, self._values)
-        age = -1 if tick is None else self._age(tick)
+        row, age = (row, -1) if tick is None else (row.copy(), self._age(tick))
         if age < 0:
             self._clock[0] += 1
         for column, forecaster in enumerate(self.forecasters.values()):

@@ -38,6 +38,7 @@ class Rows(Table):
         self.body = [row for row in head[layout.first :] if any(row)]
         self.usual_mark = usual_mark(cell for row in self.body for cell in row[:200])
         self.words = BLANKS | {word.lower() for word in reading.missing}
+        self.starts_with_values = not self.sample(0) or self.looks_like(0, VALUE)
         if layout.header is None:
             self.notes.append("There is no header, so the columns are named c1, c2 and so on.")
         if above := sum(map(any, head[: layout.first])) - bool(self.header):
@@ -74,6 +75,9 @@ class Rows(Table):
             if not valued.all():
                 valued |= pc.match_substring_regex(text, f"^{VALUE}$").to_numpy(zero_copy_only=False)
         odd, width = ~valued | (lengths < self.layout.width), self.layout.width
+        if self.starts_with_values:  # so a row that starts with a word, such as Total, is not data
+            first = texts[columns.index(0)] if 0 in columns else pa.array([row[0] if row else "" for row in chunk], pa.string())
+            odd |= pc.match_substring_regex(first, r"^\s*[\pL#]").to_numpy(zero_copy_only=False)
         for i in np.flatnonzero(lengths > width):
             odd[i] |= bool("".join(chunk[i][width:]).strip())
         kept = np.ones(len(chunk), bool)
@@ -88,7 +92,7 @@ class Rows(Table):
         if not filled:
             return "empty" if width > 1 else None
         worded = [cell for cell in filled if cell.lower() not in self.words and kind(cell) == "text"]
-        begins_in_words = row[0] in worded and (not self.sample(0) or kind(self.sample(0)[0]) == "value")
+        begins_in_words = row[0] in worded and self.starts_with_values
         if row == self.header or row[0][:1] in ("#", "%") and worded or (len(filled) == len(worded) == 1 < width):
             return "note"
         if len(worded) == len(filled) or begins_in_words:

@@ -65,7 +65,7 @@ class InputSource:
         elif settings.type == "steps" and settings.levels:
             values = np.array(settings.levels)[turns % len(settings.levels)]
         else:
-            continued = [self.last] * (start % self.hold > 0)
+            continued = [self.last] if start % self.hold else []
             values = np.append(continued, settings.sd * self.random.standard_normal(turns.size - len(continued)))
             self.last = values[-1]
         if self.hold > 1:

@@ -77,7 +77,7 @@ def judged_study(study: Study, workers: Workers) -> dict[str, Any]:
 def resolved_scenario(study: Study) -> dict[str, Any]:
     """With the defaults that decide its scores written out, and paths that work from anywhere."""
     scenario = study.scenario
-    resolved = {**scenario.written(), "seed": scenario.seed, "replications": study.replications, "warmup": study.warmup}
+    resolved = {"format": FORMAT, "name": scenario.name, **scenario.written(), "seed": scenario.seed, "replications": study.replications, "warmup": study.warmup}
     resolved["environment"] |= dict(study.world.resolved)
     if not (scenario.duration or scenario.environment.sets_length):
         resolved["steps"] = study.steps

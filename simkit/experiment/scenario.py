@@ -110,4 +110,4 @@ class Scenario(Settings):
 
     def written(self) -> dict[str, Any]:
         settings = self.model_dump(mode="json", exclude_none=True)
-        return {key: value for key, value in settings.items() if key == "format" or key in self.model_fields_set}
+        return {key: value for key, value in settings.items() if key in self.model_fields_set}

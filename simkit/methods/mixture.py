@@ -55,6 +55,8 @@ class GaussianMixture:
         prior = Prior(0.0, 0.0, 0.0, points.mean(axis=1), variances / self.n_components ** (2 / d))
         if self.regulariser in ("penalty", "bayes"):
             prior, floor = prior._replace(weight=1.0, location=0.01, strength=self.strength or max(1.0, d / 2)), 0 * floor
+        elif self.regulariser == "ensemble":  # resampling leaves a component too few points to have a covariance
+            prior = prior._replace(strength=self.strength or 0.5)
         fits = []
         for _ in range(self.n_members if self.regulariser == "ensemble" else 1):
             own = self._resampled(points, random)

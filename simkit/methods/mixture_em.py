@@ -25,8 +25,8 @@ class Prior(NamedTuple):
         if not self.strength:
             return 0.0
         precisions, apart = np.linalg.inv(mixture.covariances), mixture.means - self.centre
-        shape = np.linalg.slogdet(mixture.covariances)[1].sum() + np.einsum("kii,i", precisions, self.spread)
-        location = np.einsum("ki,kij,kj", apart, precisions, apart)
+        shape = np.linalg.slogdet(mixture.covariances)[1].sum() + np.einsum("kii,i->", precisions, self.spread)
+        location = np.einsum("ki,kij,kj->", apart, precisions, apart)
         return float(self.weight * np.log(mixture.weights).sum() - (self.strength * shape + self.location * location) / 2)
 
 
@@ -84,7 +84,7 @@ def _refitted(points: Floats, shares: Floats, clean: Gaussians, outliers: Contam
     counts = outlying.sum(axis=1) + 1e-12
     if outliers.inflation == 1:
         precisions, pull = np.linalg.inv(clean.covariances), outlying @ points.T - counts[:, None] * clean.means
-        shift = np.linalg.solve(np.einsum("k,kij", counts, precisions), np.einsum("kij,kj", precisions, pull))
+        shift = np.linalg.solve(np.einsum("k,kij->ij", counts, precisions), np.einsum("kij,kj->i", precisions, pull))
     return Contamination(float(np.clip(counts.sum() / points.shape[1], 1e-9, 0.5)), shift, outliers.inflation)
 
 

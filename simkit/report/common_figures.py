@@ -1,5 +1,7 @@
 """Figures for any kind of study. Each returns its axes, or none if the result has nothing for it."""
 
+import re
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullFormatter
@@ -24,7 +26,7 @@ def ranking(lines: Lines) -> list[Axes]:
     means = [score["mean"] for score in scores.values() if score.get("mean") is not None]
     if not means:
         return []
-    (axes,) = panels(height=0.24 * count + 0.1, left=2.1)
+    (axes,) = panels(height=0.24 * count + 0.1, left=2.1, top=0.1)
     for row, (name, score) in enumerate(scores.items()):
         if score.get("mean") is not None:
             ink = lines.look(name)["color"]
@@ -63,7 +65,9 @@ def estimates(lines: Lines) -> list[Axes]:
     """The leading agents' estimates in the first run, against the truth where it is known."""
     chart, names = lines.chart("note/parameter"), lines.leading("note/parameter", 3)
     labels = list(dict.fromkeys(label for agent in ["", *names] for owner, label in chart if owner == agent))
-    labels = [label for label in labels if any((name, label) in chart for name in names)][:MOST_PANELS]
+    labels = [label for label in labels if any((name, label) in chart for name in names)]
+    if len(labels) > MOST_PANELS:
+        labels = sorted(labels, key=lambda label: int(re.sub(r"\D", "", label.partition("_lag")[2]) or 0))[:MOST_PANELS]
     if not labels:
         return []
     columns = min(len(labels), 2)
@@ -108,7 +112,7 @@ def _shares(lines: Lines, chart_name: str, unit: str, above: int = 0) -> list[Ax
     from matplotlib.colors import LinearSegmentedColormap
 
     rows = {name: {label: line for (agent, label), line in chart.items() if agent == name} for name in names}
-    grid = panels(len(names) + above, height=max(1.3, 0.19 * min(max(map(len, rows.values())), 12) + 0.4), left=1.9, sharex=True)
+    grid = panels(len(names) + above, height=max(1.3, 0.19 * min(max(map(len, rows.values())), 12) + 0.4), left=1.9, top=0.3, sharex=True)
     for axes, name in zip(grid[above:], names):
         own = dict(sorted(rows[name].items(), key=lambda row: -np.nanmean(row[1][1]))[:12])
         own = {label: line for label, line in rows[name].items() if label in own}

@@ -44,7 +44,7 @@ def worst_runs(lines: Lines) -> list[Axes]:
     names = names if len(names) <= 5 else [*names[:3], *names[-2:]]
     if not names:
         return []
-    grid = panels(len(names), 2, 1.4, sharex=True, sharey="row")
+    grid = panels(len(names), 2, 1.4, top=0.3, sharex=True, sharey="row")
     for row, name in enumerate(names):
         for axes, chart in zip(grid[2 * row :], ("median run", "worst run")):
             for (agent, number), line in lines.chart(chart).items():

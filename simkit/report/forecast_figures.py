@@ -74,7 +74,7 @@ def cost(lines: Lines) -> list[Axes]:
     names, metric = lines.leading("cost", 12), lines.summary["rank_by"]
     if sum(lines.agents[name]["type"] == "q_cover" for name in names) < 2:
         return []
-    (axes,) = panels()
+    (axes,) = panels(top=0.1)
     for name in names:
         point = 1e9 * lines.chart("cost")[name, ""][1][0], lines.agents[name]["metrics"][metric]["mean"] or np.nan
         axes.plot(*point, "o", color=lines.look(name)["color"])

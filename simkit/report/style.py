@@ -26,7 +26,7 @@ _STYLE: Any = {
     "text.usetex": False, "font.size": 9.5, "axes.titlesize": 9.5, "axes.titlelocation": "left", "axes.titlepad": 4,
     "axes.spines.top": False, "axes.spines.right": False, "axes.edgecolor": FAINT, "axes.grid": True,
     "grid.color": "#E8E8E8", "axes.axisbelow": True, "axes.xmargin": 0.01, "lines.linewidth": 1.2,
-    "legend.frameon": False, "svg.fonttype": "none", "svg.hashsalt": "simkit", "axes.formatter.useoffset": False,
+    "legend.frameon": False, "svg.fonttype": "none", "svg.hashsalt": "simkit",
     "xtick.major.size": 0, "ytick.major.size": 0, "ytick.minor.size": 0, "xtick.minor.size": 0,
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"], "axes.titley": 1.0,
 }  # fmt: skip
@@ -53,23 +53,26 @@ def agent_look(order: int, oracle: bool) -> dict[str, Any]:
     return {"color": COLOURS[order % len(COLOURS)], "linestyle": DASHES[order // len(COLOURS) % len(DASHES)]}
 
 
-def panels(rows: int = 1, columns: int = 1, height: float = 2.6, left: float = 0.85, **options: Any) -> list[Axes]:
-    """Axes on a new figure, with room for a legend above. Margins are fixed, since fitting them is slow."""
-    total = rows * height + 1.05 - 0.3 * (rows > 1)
+def panels(rows: int = 1, columns: int = 1, height: float = 2.6, left: float = 0.85, top: float = 0.7, **options: Any) -> list[Axes]:
+    """Axes on a new figure, with `top` inches for a legend. Margins are fixed, since fitting them is slow."""
+    total = rows * height + top + 0.35 - 0.3 * (rows > 1)
     margins = {
-        "left": left / WIDTH, "right": 1 - 0.2 / WIDTH, "bottom": 0.5 / total, "top": 1 - 0.7 / total,
-        "hspace": 0.45 / height, "wspace": 0.3,
+        "left": left / WIDTH, "right": 1 - 0.2 / WIDTH, "bottom": 0.5 / total, "top": 1 - top / total,
+        "hspace": 0.6 / height, "wspace": 0.3,
     }  # fmt: skip
     grid = Figure(figsize=(WIDTH, total)).subplots(rows, columns, squeeze=False, gridspec_kw=margins, **options)
     for axes in grid.flat:
         axes.locator_params(nbins=4 if columns > 1 or height < 2 else 6)
+        for axis in (axes.xaxis, axes.yaxis):  # a shared power of ten would be printed over the title
+            axis.set_major_formatter(lambda value, _: f"{value:.0f}" if 1e5 <= abs(value) < 1e7 else f"{value:.6g}")
     return list(grid.flat)
 
 
 def legend(axes: Axes, entries: list[tuple[str, dict[str, Any]]]) -> None:
     """Labels are set afterwards, because Matplotlib drops one that starts with an underscore."""
     handles = [Line2D([], [], **look) for _, look in entries]
-    box = axes.figure.legend(handles, ["label"] * len(entries), loc="upper center", ncols=min(len(entries), 4), borderaxespad=0.1)
+    columns = len(entries) if sum(7 + min(len(label), 22) for label, _ in entries) < 95 else 4
+    box = axes.figure.legend(handles, ["label"] * len(entries), loc="upper center", ncols=columns, borderaxespad=0.1)
     for text, (label, _) in zip(box.get_texts(), entries):
         text.set_text(short(label, 22))
 

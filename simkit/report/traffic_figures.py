@@ -50,7 +50,7 @@ def frontier(lines: Lines) -> list[Axes]:
     points = {name: pair for name, pair in scores.items() if all(score and score["mean"] is not None for score in pair)}
     if not points:
         return []
-    (axes,), efficient = panels(height=3.0), []
+    (axes,), efficient = panels(height=3.0, top=0.1), []
     for place, (name, (hours, level)) in enumerate(sorted(points.items(), key=lambda point: point[1][0]["mean"])):
         x, y, ink = hours["mean"], level["mean"], lines.look(name)["color"]
         if hours["low"] is not None and level["low"] is not None:
@@ -73,7 +73,7 @@ def draw_flow_matrices(flows: list[str], means: dict[str, np.ndarray]) -> list[A
     origins, destinations = (list(dict.fromkeys(side)) for side in zip(*ends))
     if set(origins) == set(destinations):
         destinations = origins
-    grid, top = panels(1, len(means), 2.0, left=1.1, sharey=True), max(np.nanmax(mean) for mean in means.values())
+    grid, top = panels(1, len(means), 2.0, left=1.1, top=0.3, sharey=True), max(np.nanmax(mean) for mean in means.values())
     for axes, (title, mean) in zip(grid, means.items()):
         matrix = np.full((len(origins), len(destinations)), np.nan)
         for (origin, destination), value in zip(ends, mean):

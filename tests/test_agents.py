@@ -1,0 +1,155 @@
+"""What every forecaster must do, and the small inputs that break other tools."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import AR1, recorded, replay
+
+import simkit
+from simkit.core.registry import AGENTS
+
+REQUIRED = {
+    "seasonal_naive": {"period": 7}, "q_cover": {"q": 2}, "mean_learner": {"q": 3},
+    "exponomial": {"bases": [1, 1.2], "window": 20},
+    "combination": {"agents": {"a": "persistence", "b": "exponential_forgetting"}},
+}  # fmt: skip
+FORECASTERS = [
+    pytest.param({"type": name, **REQUIRED.get(name, {})}, id=name)
+    for name in AGENTS.built_in
+    if AGENTS.find(name).role == "forecaster" and name != "kalman"  # which needs a plant, and has its own tests
+]
+
+
+def fed(settings, rows, inputs=(), **options):
+    agent = simkit.make_agent(settings, "y", inputs, **options)
+    for row in rows:
+        agent.observe(dict(zip(["y", *inputs], np.atleast_1d(row))))
+    return agent
+
+
+@pytest.mark.parametrize("settings", FORECASTERS)
+def test_it_passes_the_shared_checks(settings):
+    simkit.check_agent(settings)
+
+
+@pytest.mark.parametrize("settings", FORECASTERS)
+def test_streaming_equals_batch_and_survives_saving(settings, tmp_path):
+    log = recorded(200)
+    log.iloc[[30, 31, 90], 0] = log.iloc[60, 1] = np.nan
+    batch = replay(log, {"a": settings}, warmup=10, horizons=[1, 4]).forecasts.set_index(["step", "horizon"])
+    agent, compared = simkit.make_agent(settings, "y", ["u"]), 0
+    for tick, row in enumerate(log.to_dict("records")):
+        agent.observe(row)
+        if tick % 70 == 69:
+            agent.save(tmp_path / "agent")
+            agent = simkit.load_agent(tmp_path / "agent")
+        for key in {(tick + 1, 1), (tick + 4, 4)} & set(batch.index) if tick % 3 == 0 else ():
+            forecast, compared = agent.forecast(key[1]), compared + 1
+            assert [forecast.mean, *forecast.interval(0.9)] == pytest.approx(list(batch.loc[key, "mean":]), rel=1e-9, abs=1e-9)
+    assert compared > 100
+
+
+def test_the_checks_can_fail():
+    class Forgetful:
+        last = 0.0
+
+        def observe(self, values):
+            self.last = 0.0 if np.isnan(values["y"]) else values["y"] + 1
+
+        def forecast(self, horizon):
+            self.last += 1e-3
+            return self.last
+
+    with pytest.raises(AssertionError, match=r"(?s)forecasting_changes_nothing.*change_of_units"):
+        simkit.check_agent(Forgetful)
+
+
+@pytest.mark.parametrize("kind", ["exponential_forgetting", "partial_forgetting", "directional_forgetting"])
+def test_wind_up_does_not_end_in_nan(kind):
+    settings = {"type": kind, "forgetting": 0.9, "model": {"na": 0, "nb": 1, "nk": 0, "offset": False}}
+    agent = fed(settings, [(0, 0)] * 10_000 + [(2, 1)] * 50, ["x"])
+    assert agent.parameters["x_lag0"] == pytest.approx(2)
+    assert np.isfinite(agent.forecast(1, {"x": [1]}).interval()).all()
+
+
+def test_a_gap_is_not_closed_up():
+    assert fed({"type": "exponential_forgetting", "model": AR1}, [16, 8, np.nan, 2, 1]).parameters["y_lag1"] == pytest.approx(0.5)
+
+
+def test_recordings_are_not_joined():
+    recordings = [pd.DataFrame({"y": values}) for values in ([8, 4, 2], [100, 50, 25])]
+    result = replay(recordings, {"a": {"type": "exponential_forgetting", "model": AR1}})
+    assert result.summary["agents"]["a"]["parameters"]["y_lag1"] == pytest.approx(0.5)
+
+
+def test_the_first_rows_may_be_rank_deficient():
+    settings = {"type": "exponential_forgetting", "model": {"na": 0, "nb": 1, "nk": 0}}
+    assert fed(settings, zip([3, 3, 3, 5, 7], [1, 1, 1, 2, 3]), ["x"]).parameters == pytest.approx({"x_lag0": 2, "offset": 1})
+
+
+def test_equal_factors_and_hypotheses_reduce_to_exponential_forgetting():
+    everything = {"changes": ["y", "u", "offset", "noise_variance"], "probability": 0.05}
+    kinds = [{"type": "exponential_forgetting", "forgetting": 0.95}, {"type": "partial_forgetting", "hypotheses": [everything]}]
+    one, other = (fed(settings, recorded().to_numpy(), ["u"]).forecast(3) for settings in kinds)
+    assert (one.mean, one.scale) == pytest.approx((other.mean, other.scale))
+
+
+def test_a_late_value_goes_into_its_own_slot():
+    settings, rows = {"type": "exponential_forgetting", "forgetting": 1}, recorded(60).to_numpy()
+    late = rows.copy()
+    late[50, 0] = np.nan
+    prompt, delayed = fed(settings, rows, ["u"]), fed(settings, late, ["u"])
+    delayed.observe({"y": rows[50, 0]}, tick=50)
+    assert delayed.parameters == pytest.approx(prompt.parameters, rel=1e-10)
+
+
+def test_a_missing_lag_and_an_unknown_input_widen_the_interval():
+    agent = fed("exponential_forgetting", recorded().to_numpy(), ["u"])
+    one, known, unknown = agent.forecast(1).scale, agent.forecast(3, {"u": [0, 0, 0]}).scale, agent.forecast(3).scale
+    agent.observe({"u": 0.0})
+    assert one < known < unknown / 2 and agent.forecast(1).scale > 1.1 * one
+
+
+def test_the_delay_survives_export():
+    import control
+
+    u, y = np.random.default_rng(0).normal(size=50), np.zeros(50)
+    for k in range(2, 50):
+        y[k] = 0.5 * y[k - 1] + 2 * u[k - 2]
+    agent = fed({"type": "exponential_forgetting", "model": {"na": 1, "nb": 1, "nk": 2}}, zip(y, u), ["u"])
+    np.testing.assert_allclose(control.impulse_response(agent.to_control(), np.arange(5)).outputs, [0, 0, 2, 1, 0.5], atol=1e-9)
+
+
+def test_polynomial_calendar_and_transformed_models_recover_their_plants():
+    random, hours = np.random.default_rng(0), pd.date_range("2024-01-01", periods=600, freq="h")
+    u = random.normal(size=600)
+    signal = 0.3 * np.roll(u, 1) ** 2 + np.cos(2 * np.pi * hours.hour / 24) + 0.5 * (hours.day_of_week > 4)
+    log = pd.DataFrame({"y": np.exp(signal + 0.01 * random.normal(size=600)), "u": u}, index=hours)
+    model = {"na": 0, "nb": 1, "degree": 2, "calendar": ["day", "weekend"], "transform": "log"}
+    result = replay(log, {"a": {"type": "exponential_forgetting", "forgetting": 1, "model": model}}, {"time": "time"}, warmup=200)
+    found = result.summary["agents"]["a"]["parameters"]
+    assert [found[name] for name in ("u_lag1^2", "day_cos1", "weekend")] == pytest.approx([0.3, 1, 0.5], abs=0.01)
+    np.testing.assert_allclose(result.forecasts["mean"], result.forecasts["actual"], rtol=0.05)
+
+
+def test_a_dead_component_returns():
+    def constant(level):
+        return type("Constant", (), {"observe": lambda *_: None, "forecast": lambda self, horizon: simkit.Forecast(level, 1.0)})
+
+    agent = fed({"type": "combination", "agents": {"low": constant(0.0), "high": constant(5.0)}}, [0] * 1000 + [5] * 20)
+    assert agent.forecast().mean > 2.5
+    agent.observe({"y": 100})
+    assert np.isfinite(agent.forecast().components[0]).all()
+
+
+@pytest.mark.parametrize("settings", ["mode_mixture", "auto", {"type": "mean_learner", "q": 2}])
+def test_a_long_constant_spell_leaves_the_log_score_finite(settings):
+    log = pd.DataFrame({"y": [10.0, 20.0] * 50 + [10.0] * 5000 + [20.0]})
+    entry = replay(log, {"a": settings}, warmup=5100).summary["agents"]["a"]
+    assert not entry["failed"] and np.isfinite(entry["metrics"]["log_score"]["mean"])
+
+
+def test_counts_are_never_forecast_below_zero():
+    counts = np.random.default_rng(0).poisson(np.tile([0.05] * 30 + [30] * 10, 10))
+    forecasts = replay(pd.DataFrame({"y": counts}), {"a": "exponential_forgetting", "b": "auto"}, horizons=[1, 5]).forecasts
+    assert forecasts[["mean", "low_90"]].min(axis=None) == 0

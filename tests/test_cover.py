@@ -1,0 +1,130 @@
+"""q-COVER, against reference values and the properties that define it."""
+
+import json
+
+import control
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import io, linalg, sparse
+from support import REFERENCE
+
+import simkit
+
+seeds = st.integers(0, 10**6)
+CASE = REFERENCE["q_cover_continuous"]
+power = np.linalg.matrix_power
+
+
+def random_system(seed, dt=0, n=8):
+    random = np.random.default_rng(seed)
+    A, (p, m) = random.normal(size=(n, n)) / np.sqrt(n), random.integers(1, 3, 2)
+    poles = np.linalg.eigvals(A)
+    A = A * 0.9 / np.abs(poles).max() if dt else A - (poles.real.max() + 0.3) * np.eye(n)
+    return control.ss(A, random.normal(size=(n, m)), random.normal(size=(p, n)), random.normal(size=(p, m)) * dt, dt)
+
+
+def gramian(system, W):
+    forcing = system.B @ W @ system.B.T
+    return linalg.solve_discrete_lyapunov(system.A, forcing) if system.dt else linalg.solve_continuous_lyapunov(system.A, -forcing)
+
+
+def moments(system, q, W=None):
+    """q Markov parameters and q + 1 covariances, straight from their definitions."""
+    A, B, C, D = system.A, system.B, system.C, system.D
+    W = np.eye(B.shape[1]) if W is None else W
+    X = gramian(system, W)
+    covariances = [C @ power(A, j) @ X @ C.T + (C @ power(A, j - 1) @ B if j else D) @ W @ D.T for j in range(q + 1)]
+    return np.array([C @ power(A, j) @ B for j in range(q)]), np.array(covariances)
+
+
+def assert_same(one, other):
+    for own, theirs in zip(one, other):
+        np.testing.assert_allclose(own, theirs, atol=1e-7 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize("q", [1, 2, 3, 4])
+def test_the_reference_is_reproduced(q):
+    cover = simkit.q_cover(control.ss(CASE["A"], CASE["B"], CASE["C"], 0), q)
+    markov, covariances = moments(cover, q)
+    np.testing.assert_allclose(markov.ravel(), CASE["markov"][:q], rtol=1e-9)
+    np.testing.assert_allclose(covariances.ravel(), CASE["covariance_derivatives"][: q + 1], rtol=1e-9)
+    if q < 4:
+        np.testing.assert_allclose(np.sort(cover.poles().real), np.array(CASE["reduced_poles"][str(q)])[:, 0], rtol=1e-9)
+
+
+@given(seeds, st.integers(1, 3), st.sampled_from([0, 1]))
+def test_markov_parameters_and_covariances_match_under_any_intensity(seed, q, dt):
+    system = random_system(seed, dt)
+    W = np.eye(system.ninputs) * np.arange(1, system.ninputs + 1) + 0.5
+    cover = simkit.q_cover(system, q, W)
+    assert cover.dt == dt and cover.nstates <= (q + dt) * system.noutputs
+    assert_same(moments(cover, q, W), moments(system, q, W))
+
+
+@given(seeds, st.sampled_from([0, 1]))
+def test_the_basis_does_not_matter(seed, dt):
+    system, basis = random_system(seed, dt), np.eye(8) + 0.2 * np.random.default_rng(seed).normal(size=(8, 8))
+    covers = [simkit.q_cover(own, 2) for own in (system, control.similarity_transform(system, basis))]
+    np.testing.assert_allclose(covers[0](0.3 + 1j), covers[1](0.3 + 1j), rtol=1e-5, atol=1e-7)
+
+
+@given(seeds)
+def test_theorem_5_the_output_derivatives_have_the_same_covariances(seed):
+    def table(system):
+        rows = np.vstack([system.C @ power(system.A, j) for j in range(3)])
+        return rows @ gramian(system, np.eye(system.ninputs)) @ rows.T
+
+    system = random_system(seed)
+    assert_same([table(simkit.q_cover(system, 3))], [table(system)])
+
+
+@given(seeds)
+def test_the_one_cover_has_its_closed_form(seed):
+    system = random_system(seed)
+    A, B, C, X = system.A, system.B, system.C, gramian(system, np.eye(system.ninputs))
+    closed = control.ss(C @ A @ X @ C.T @ np.linalg.inv(C @ X @ C.T), C @ B, np.eye(len(C)), 0)
+    np.testing.assert_allclose(simkit.q_cover(system, 1)(1 + 1j), closed(1 + 1j), rtol=1e-7, atol=1e-9)
+
+
+def test_stability_is_judged_in_the_right_time_base():
+    assert simkit.q_cover(control.ss(0.5, 1, 1, 0, True), 1).poles() == pytest.approx(0.5)
+    with pytest.raises(simkit.InputError, match=r"pole at -1\.5"):
+        simkit.q_cover(control.ss(-1.5, 1, 1, 0, True), 1)
+    with pytest.raises(simkit.InputError, match="pole at 0"):
+        simkit.q_cover(control.tf(1, [1, 0, 0]), 1)
+
+
+def test_a_q_below_the_relative_degree_names_the_smallest_that_works():
+    with pytest.raises(simkit.InputError, match="smallest q that works is 3"):
+        simkit.q_cover(control.tf(1, np.poly([-1, -2, -3])), 1)
+
+
+def test_a_model_that_is_not_minimal_is_reduced():
+    system = control.ss(np.diag([-1.0, -2, -3, -3]), [[1], [1], [0], [1]], [[1, 0, 1, 2]], 0)
+    assert_same(moments(simkit.q_cover(system, 4), 4), moments(system, 4))
+
+
+def test_a_log_with_a_coloured_input_gives_the_plants_moments():
+    from scipy.signal import lfilter
+
+    white, noise = np.random.default_rng(0).standard_normal((2, 40_000))
+    u = lfilter([1], [1, -0.8], white)
+    cover = simkit.q_cover_from_data(5 + lfilter([0, 1], [1, -0.5], u) + 0.3 * noise, u, q=3)
+    markov, covariances = moments(cover, 3)
+    np.testing.assert_allclose(markov[:, 0, 0], [1, 0.5, 0.25], atol=0.01)
+    np.testing.assert_allclose(covariances.ravel(), [4 / 3 + 0.09, 2 / 3, 1 / 3, 1 / 6], atol=0.02)
+
+
+def test_every_kind_of_model_file_gives_the_same_reduction(tmp_path):
+    A, B, C = np.array(CASE["A"]), np.array(CASE["B"]), np.array([[1, 2, 0, 3]])
+    io.savemat(tmp_path / "m.mat", {"A": sparse.csc_array(A), "B": B, "C": C.astype(np.uint8), "w": np.arange(9.0)})
+    np.savez(tmp_path / "m.npz", A=A, B=B, C=C * 1.0)
+    (tmp_path / "m.yaml").write_text(json.dumps({"A": A.tolist(), "B": B.ravel().tolist(), "C": C.tolist()}))
+    errors = [simkit.reduce(tmp_path / f"m.{kind}", 2)["h2_error"]["q_cover"] for kind in ("mat", "npz", "yaml")]
+    summary = simkit.reduce(tmp_path / "m.mat", 2, tmp_path / "out")
+    saved, full = np.load(tmp_path / "out" / "reduced.npz"), control.ss(A, B, C, 0)
+    difference = full - control.ss(*(saved[name] for name in "ABCD"))
+    assert errors == pytest.approx([control.norm(difference, 2) / control.norm(full, 2)] * 3)
+    assert summary["mismatch"] < 1e-12 and summary["h2_error"]["balanced_truncation"] < 1.5 * errors[0]

@@ -1,0 +1,69 @@
+"""The agents learn what they are meant to."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import lfilter
+from support import PLANT, example, replay, score
+
+import simkit
+
+
+def excess(result, agent):
+    return score(result, agent, "rmse") ** 2 - score(result, "oracle", "rmse") ** 2
+
+
+def test_partial_forgetting_alone_is_best_on_a_drifting_offset_and_its_intervals_hold():
+    result = simkit.run(example("drifting_offset", replications=30))
+    coverage = result.scores.query("agent == 'partial' and metric == 'coverage_90'").set_index("horizon")["mean"]
+    assert result.summary["best"] == ["partial"] and result.summary["agents"]["oracle"]["rank"] is None
+    assert 0.88 < coverage[1] < 0.92 and 0.87 < coverage[5] < 0.93
+    assert score(result, "partial", "parameter_rmse") < score(result, "rls", "parameter_rmse") / 2
+
+
+@pytest.mark.parametrize("outliers", [0, 0.02])
+def test_the_mode_mixture_recalls_modes(outliers):
+    scenario = example("operating_modes", replications=6)
+    scenario["environment"] = {**scenario["environment"], "noise": {"outliers": outliers}}
+    rivals = {str(factor): {"type": "exponential_forgetting", "forgetting": factor} for factor in (0.8, 0.85, 0.9, 0.93, 0.96)}
+    result = simkit.run({**scenario, "baseline": None, "agents": {"modes": "mode_mixture", "oracle": "oracle", **rivals}})
+    assert excess(result, "modes") < 0.4 * min(excess(result, name) for name in rivals)
+
+
+def test_the_mean_learner_is_near_its_best_component():
+    result = simkit.run(example("reduced_order", replications=3, horizons=1))
+    crps = {name: score(result, name, "crps") for name in result.summary["agents"]}
+    assert crps["q1"] > crps["q2"] > crps["q5"] == pytest.approx(crps["full"], rel=0.005)
+    assert crps["mean_learner"] < 1.02 * crps["q5"]
+
+
+def test_auto_nears_the_best_hand_tuning_and_says_what_drifts():
+    agents = {"auto": "auto", "tuned": {"type": "partial_forgetting", "forgetting": {"offset": 0.9}}, "rls": "exponential_forgetting"}
+    result = simkit.run({"steps": 4000, "replications": 6, "environment": PLANT, "model": {}, "agents": {**agents, "oracle": "oracle"}})
+    assert excess(result, "auto") < min(1.25 * excess(result, "tuned"), 0.55 * excess(result, "rls"))
+    assert result.summary["agents"]["auto"]["findings"][0].startswith("The offset drifts, with a memory of about")
+
+
+def test_auto_costs_almost_nothing_when_nothing_drifts():
+    plant = {**PLANT, "parameters": {**PLANT["parameters"], "offset": 1}}
+    result = simkit.run({"steps": 5000, "replications": 8, "environment": plant, "model": {}, "agents": {"auto": "auto", "oracle": "oracle"}})
+    assert excess(result, "auto") < 0.01 * 0.3**2
+    assert result.summary["agents"]["auto"]["findings"][0].startswith("The parameters are constant")
+
+
+def test_auto_finds_the_delay_and_the_season():
+    u, idle, noise = np.random.default_rng(3).standard_normal((3, 3000))
+    season = np.tile(np.random.default_rng(4).normal(size=30), 100)
+    y = lfilter([0] * 7 + [1], [1, -0.6], u) + lfilter([0.2], [1, -0.6], noise) + season
+    result = replay(pd.DataFrame({"y": y, "u": u, "idle": idle}), {"auto": "auto"}, warmup=1500)
+    found = result.summary["agents"]["auto"]["findings"][0]
+    assert "7" in found.partition(" of u")[0] and "no lag of idle" in found and "a season of 30 ticks" in found
+    assert score(result, "auto", "rmse") < 0.4
+
+
+def test_recalibration_holds_coverage_far_ahead_when_the_model_is_wrong_and_the_noise_changes():
+    random = np.random.default_rng(0)
+    noise = random.standard_t(4, 8000) * np.where(np.arange(8000) % 2000 < 1000, 1, 4)
+    log = pd.DataFrame({"y": lfilter([1], [1, -0.5], noise) + lfilter([0.3], [1, -0.995], random.normal(size=8000))})
+    scores = replay(log, {"auto": {"type": "auto", "model": {"na": 1}}}, horizons=[1, 12]).scores
+    assert scores.query("metric == 'coverage_90'")["mean"].between(0.87, 0.93).all()
