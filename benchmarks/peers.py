@@ -104,7 +104,7 @@ def streaming():
         model = BayesianLinearRegression(alpha=1e-6)
         for features, following, y in zip(rows, rows[1:], Y.tolist()):
             model.learn_one(features, y)
-            forecast = model.predict_one(following, with_dist=True)
+            forecast = model.predict_dist_one(following)
         return forecast.mu
 
     assert_allclose(own(), peer(), atol=1e-4)

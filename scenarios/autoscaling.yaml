@@ -1,7 +1,7 @@
 name: Autoscaling
 notes: >-
   Demand follows the day, with bursts, and a server takes five minutes to boot. The question is which policy starts 90% of
-  requests within 20 s for the fewest server-hours. The reactive policies span the settings that come near the target.
+  requests within 20 s for the fewest server-hours. reactive_88 is the cheapest of 36 reactive settings that meets it.
 dt: 1min
 duration: 10d
 warmup: 4320
@@ -18,9 +18,9 @@ environment:
 rank_by: server_hours
 requirements: {metric: service_level, at_least: 0.9, chance: 0.25}
 agents:
-  forecast: {type: erlang_c, forecaster: auto, quantile: 0.65}
-  reactive_78: {type: reactive, low: 0.76, high: 0.8, memory: 10min}
-  reactive_82: {type: reactive, low: 0.8, high: 0.84, memory: 10min}
-  reactive_86: {type: reactive, low: 0.84, high: 0.88, memory: 10min}
+  forecast: {type: erlang_c, forecaster: auto, quantile: 0.64}
+  reactive_84: {type: reactive, low: 0.82, high: 0.86, memory: 10min}
+  reactive_88: {type: reactive, low: 0.86, high: 0.9, memory: 10min}
+  reactive_90: {type: reactive, low: 0.88, high: 0.92, memory: 10min}
   fixed: {type: fixed_servers, servers: 115}
   oracle: {type: oracle}

@@ -8,7 +8,7 @@ import functools
 import hashlib
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -16,14 +16,18 @@ import numba
 import numpy as np
 import platformdirs
 from filelock import FileLock
+from numba.core import cgutils
 from numba.core.caching import FunctionCache
-from numba.extending import overload, register_jitable
+from numba.extending import intrinsic, overload, register_jitable
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Layout = NDArray[np.uint32]  # indices that settings fix. They are never saved, so a file cannot corrupt them
+Span = Sized  # only its length matters; see `unrolled`
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+UNROLLED = 6
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 _INNER: dict[str, Any] = {**_OPTIONS, "no_cfunc_wrapper": True}
@@ -83,22 +87,64 @@ def step(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_INNER)(function))
 
 
+@intrinsic
+def _on_stack(context: Any) -> Any:
+    """A vector of UNROLLED numbers that lives in the calling function's frame."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, whole = context.make_array(signature.return_type)(context, builder), functools.partial(context.get_constant, numba.intp)
+        data = cgutils.alloca_once(builder, context.get_data_type(numba.float64), size=UNROLLED)
+        context.populate_array(array, data=data, shape=[whole(UNROLLED)], strides=[whole(8)], itemsize=whole(8), meminfo=None)
+        return array._getvalue()
+
+    return numba.float64[::1](), emit
+
+
+def unrolled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a step of `function(span, scratch, *arguments)`, whose loops run to `len(span)`, the size of `scratch`.
+
+    For the usual sizes the span is a tuple, whose length the compiler knows, and the scratch is private. The loops are
+    then unrolled into registers. Callers leave the span out, and must not read `scratch` after.
+    """
+    body = step(function)
+
+    def plain(scratch: Floats, *arguments: Any) -> Any:
+        return function(scratch, scratch, *arguments)
+
+    def compiled(scratch: Floats, *arguments: Any) -> Any:
+        n, private = scratch.size, _on_stack()
+        if n == 3:
+            return body((0, 0, 0), private, *arguments)
+        if n == 4:
+            return body((0, 0, 0, 0), private, *arguments)
+        if n == 5:
+            return body((0, 0, 0, 0, 0), private, *arguments)
+        if n == UNROLLED:
+            return body((0, 0, 0, 0, 0, 0), private, *arguments)
+        return body(scratch, scratch, *arguments)
+
+    compiled.__qualname__ = f"unrolled_{function.__name__}"  # Numba names its symbols after this
+    overload(plain, jit_options={"forceinline": True, **_INNER}, strict=False)(lambda scratch, *arguments: compiled)
+    return plain
+
+
 def generic(declaration: Function) -> Function:
     """Declare a step that dispatches on the class of its first argument: at compile time, inside a kernel.
 
     From Python it calls the compiled implementation or, for a plain object, that object's method of the same name.
+    The declaration's own body serves a state that has no implementation.
     """
 
     @functools.wraps(declaration)
     def call(state: Any, *arguments: Any) -> Any:
         implementation = _IMPLEMENTATIONS.get((call, type(state)))
         if implementation is None:
-            return getattr(state, declaration.__name__)(*arguments)
+            return getattr(state, declaration.__name__, functools.partial(declaration, state))(*arguments)
         return _kernel_once(implementation)(state, *arguments)
 
     @overload(call, jit_options={"forceinline": True, **_INNER}, strict=False)
     def choose(state: Any, *arguments: Any) -> Any:
-        return _IMPLEMENTATIONS.get((call, state.instance_class))
+        return _IMPLEMENTATIONS.get((call, state.instance_class), declaration)
 
     return cast(Function, call)
 

@@ -19,15 +19,24 @@ from simkit.jit import Floats, Ints, Layout, implements, layout, step
 from simkit.methods.lanes import Lanes, absorb_row, absorb_targets, lane, new_lanes, solve_weighted
 from simkit.methods.regression import project
 
-SINGLE_MEMORIES = (3, 8, 22, 60, 200)  # rows
-JOINT_MEMORIES = (1.2, 3, 7, 16, 40, 150)  # rows for each parameter
+SINGLE_MEMORIES = (4, 12, 36, 120)  # rows
 MOST_SINGLES = 8
 RESTARTS = 3  # the first lanes; the one after them forgets nothing
 NOTHING, EVERYTHING, JUMP = range(3)  # what changes in a lane; single parameters follow
-EXPLORING, RETURNING = 1e-4, 5e-3  # the chance, at a row, of turning to any hypothesis, and to one that did well before
+EXPLORING = 1e-4  # the chance, at a row, of turning to any hypothesis
 SURPRISE = 3.0  # deviations; a larger error is an outlier or a jump, and is learned from as if it were no larger
-JUMP_CHANCE, JUMP_HABIT = 0.002, 0.05  # at a surprise: at least, and more if jumps have been seen
+JUMP_CHANCE = 0.002  # at a surprise
 JUMP_ROWS = 2.0  # how much information outlives a jump
+
+
+class Temper(NamedTuple):
+    joint_memories: tuple[float, ...]  # rows for each parameter, in the lanes that forget everything
+    returning: float  # the chance, at a row, of turning to a hypothesis that did well before
+    habit: float  # how much likelier a jump is where jumps have been seen
+
+
+# A model that the user gives may be true. Found ones are not, so they are averaged more, and trusted less to jump.
+GIVEN, FOUND = Temper((2, 6, 20, 100), 0.003, 0.05), Temper((1.5, 3, 6, 12, 25, 50, 200), 0.012, 0.005)
 
 
 class Plan(NamedTuple):
@@ -38,6 +47,8 @@ class Plan(NamedTuple):
     changing: Layout  # (lanes,)
     cuts: Layout  # the first place of each nested model, rising from 0
     prior: Floats  # (lanes,)
+    returning: float
+    habit: float
 
 
 class Bank(NamedTuple):
@@ -58,14 +69,15 @@ class Bank(NamedTuple):
 
 def new_bank(n: int, singles: Sequence[int], cuts: Sequence[int] = (0,)) -> Bank:
     """`singles` are the regressors that may change alone."""
-    usual, lanes = list(range(n)), [(JUMP, list(range(n)), np.ones(n))] * RESTARTS
-    lanes += [(NOTHING, usual, np.ones(n))] + [(EVERYTHING, usual, np.full(n, 1 - 1 / (n * rows + 2))) for rows in JOINT_MEMORIES]
+    usual, temper = list(range(n)), GIVEN if len(cuts) == 1 else FOUND
+    lanes = [(JUMP, usual, np.ones(n))] * RESTARTS
+    lanes += [(NOTHING, usual, np.ones(n))] + [(EVERYTHING, usual, np.full(n, 1 - 1 / (n * rows + 2))) for rows in temper.joint_memories]
     for kind, single in enumerate(singles, JUMP + 1):
         order = [k for k in usual if k != single] + [single]
         lanes += [(kind, order, np.append(np.ones(n - 1), 1 - 1 / rows)) for rows in SINGLE_MEMORIES]
     changing, orders, factors = (np.array(part) for part in zip(*lanes))
-    prior = np.select([changing == NOTHING, changing == EVERYTHING, changing == JUMP], [1, 1 / len(JOINT_MEMORIES), 1e-3], 1 / (len(singles) * len(SINGLE_MEMORIES)))
-    plan = Plan(layout(orders.T).copy(), factors.T.copy(), layout(changing), layout(cuts), prior / prior.sum() / len(cuts))
+    prior = np.select([changing == NOTHING, changing == EVERYTHING, changing == JUMP], [1, 1 / len(temper.joint_memories), 1e-3], 1 / (len(singles) * len(SINGLE_MEMORIES)))
+    plan = Plan(layout(orders.T).copy(), factors.T.copy(), layout(changing), layout(cuts), prior / prior.sum() / len(cuts), *temper[1:])
     count = len(lanes)
     return Bank(
         np.zeros(n), new_lanes(n, count), plan, np.tile(plan.prior, (len(cuts), 1)), np.tile(plan.prior, (len(cuts), 1)),
@@ -95,11 +107,11 @@ def _weigh(bank: Bank, target: float) -> None:
             weights[a] *= density(square, precision[a]) + outlying * min(20.0 * precision[a], 1.0) / (1.0 + square / 40.0)
         for a in range(weights.size):
             total += weights[a]
-    kept, rate = (1.0 - EXPLORING - RETURNING) / total, 1.0 / min(spread.rows[0] + 10.0, 1000.0)
+    kept, rate = (1.0 - EXPLORING - bank.plan.returning) / total, 1.0 / min(spread.rows[0] + 10.0, 1000.0)
     for model in range(bank.plan.cuts.size):
         weights, usual = bank.weights[model], bank.usual[model]
         for a in range(weights.size):
-            weights[a] = kept * weights[a] + EXPLORING * prior[a] + RETURNING * usual[a] if total > 1e-250 else usual[a]
+            weights[a] = kept * weights[a] + EXPLORING * prior[a] + bank.plan.returning * usual[a] if total > 1e-250 else usual[a]
         for a in range(weights.size):
             usual[a] += rate * (weights[a] - usual[a])
 
@@ -123,7 +135,7 @@ def _suppose_jump(bank: Bank) -> None:
         total = 0.0
         for weight in bank.weights[model]:
             total += weight
-        bank.weights[model, spare] = (JUMP_CHANCE + JUMP_HABIT * record) * total
+        bank.weights[model, spare] = (JUMP_CHANCE + bank.plan.habit * record) * total
 
 
 @step
@@ -133,7 +145,7 @@ def _average(bank: Bank) -> None:
     for k in range(n):
         share, before = bank.shares[k], bank.shares[max(k - 1, 0)]
         for a in range(count):
-            share[a] = before[a] if k else 0.0
+            share[a] = before[a] * (k > 0)
         if model < plan.cuts.size and plan.cuts[model] == k:
             for a in range(count):
                 share[a] += bank.weights[model, a]
@@ -154,8 +166,9 @@ def _update(bank: Bank, row: Floats, target: float) -> None:
     lanes, spread, error = bank.lanes, bank.spread, target
     for k in range(row.size):
         error -= bank.theta[k] * row[k]
-        for a in range(bank.targets.size):
-            lanes.row[k, a] = row[bank.plan.order[k, a]]
+        own, order = lanes.row[k], bank.plan.order[k]
+        for a in range(own.size):
+            own[a] = row[order[a]]
     surprised = error * error > SURPRISE**2 * spread.variance[0] > 0.0
     if surprised:
         _suppose_jump(bank)

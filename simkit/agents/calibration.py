@@ -19,7 +19,7 @@ from simkit.jit import Floats, Ints, Layout, counter, implements, layout, step
 
 RUNGS = (1, 2, 5, 12, 24)  # the horizons that are checked; others are interpolated
 REACH = RUNGS[-1]
-SHARE = 1 / 6  # of the ticks, start a hindcast
+SHARE = 1 / 7  # of the ticks, start a hindcast
 ONE_STEP_RATE, HINDCAST_RATE = 0.02, 0.1
 GIVEN, GUESSED = range(2)  # the inputs of a forecast
 
@@ -69,7 +69,8 @@ def _hindcast(state: Calibrated, origin: int, inputs: int) -> None:
     lags, window, calibration = state.lags, state.lags.window, state.calibration
     theta, variance = calibration.estimates[slot(calibration.estimates, origin), :-1], calibration.estimates[slot(calibration.estimates, origin), -1]
     dof, rung = noise(state.estimator)[1], 1
-    for i in range(REACH):
+    reach = RUNGS[-1] if origin % 3 == 0 else RUNGS[-2]  # errors so far apart overlap, and one in three tells as much
+    for i in range(reach):
         tick, at = origin + 1 + i, slot(window.value, origin + 1 + i)
         for column in range(window.source.size):
             calibration.saved[i, 0, column], calibration.saved[i, 1, column] = window.value[at, column], window.shock[at, column]
@@ -82,7 +83,7 @@ def _hindcast(state: Calibrated, origin: int, inputs: int) -> None:
                 total, _ = error_variance(lags, window, origin, tick, theta, variance, state.estimator)
                 calibration.factors[inputs, rung] = _adjusted(calibration.factors[inputs, rung], error, total, dof, HINDCAST_RATE)
             rung = min(rung + 1, len(RUNGS) - 1)
-    for i in range(REACH):
+    for i in range(reach):
         at = slot(window.value, origin + 1 + i)
         for column in range(window.source.size):
             window.value[at, column], window.shock[at, column] = calibration.saved[i, 0, column], calibration.saved[i, 1, column]

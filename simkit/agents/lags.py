@@ -60,6 +60,7 @@ class Lags(NamedTuple):
     rows: Ints  # (1,): how many were learned
     outputs: int  # how many of the tape's columns are targets
     polynomial: Floats  # (the target's longest lag + 1,)
+    plain: bool  # the regressors are past values and the offset, and no input needs a model
     tamed: bool  # an explosive estimate may not carry a forecast far from what has been seen
 
 
@@ -87,11 +88,14 @@ def new_lags(context: Context, target: str, terms: list[Term], transform: str, c
         layout([term.power for term in terms]), layout((np.arange(n) < offset) & centre), np.zeros(n), cell(),
         offset if centre else -1, TRANSFORMS.index(transform),
     )  # fmt: skip
+    inputs = new_input_models(context, signals)
+    plain = all(term.kind == "offset" or (term.kind == "signal" and term.lag > 0 and term.power == 1) for term in terms)
+    plain &= transform == "none" and not (inputs.needed and len(signals) > 1)
     stamps = np.full(ring_size(context.patience + 1), -1)
     return Lags(
-        design, window, new_input_models(context, signals), new_features(context, periods, waves),
+        design, window, inputs, new_features(context, periods, waves),
         np.zeros(n), np.zeros(n), stamps, stamps.copy(), counter(-1), counter(), len(context.targets),
-        np.zeros(1 + max(term.lag * (term.source == target) for term in terms)), False,
+        np.zeros(1 + max(term.lag * (term.source == target) for term in terms)), plain, False,
     )  # fmt: skip
 
 

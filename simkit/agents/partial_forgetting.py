@@ -1,59 +1,24 @@
 """Partial forgetting, and exponential forgetting as its special case."""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
+from simkit.agents.forgetting import Forgetting, new_forgetting
 from simkit.agents.lags import new_lags
-from simkit.agents.posterior import Repeats, new_repeats, posterior, stuck
-from simkit.agents.regressor import RegressionForecaster, RegressionSettings, Regressor, by_parameter, update
+from simkit.agents.regressor import RegressionForecaster, RegressionSettings, Regressor, by_parameter
 from simkit.core.context import Context
 from simkit.core.errors import InputError, under
 from simkit.core.forecaster import Forecaster
 from simkit.core.model import Term
 from simkit.core.roles import FACTORS, Range
 from simkit.core.settings import Factor, NonNegative, Positive, Probability, Settings, number_or_named, one_or_many
-from simkit.jit import Floats, implements
-from simkit.methods.forgetting import blend, change_probabilities, forget
-from simkit.methods.regression import Regression, condition, diffuse, informed, solve
+from simkit.jit import Floats
+from simkit.methods.forgetting import change_probabilities
+from simkit.methods.regression import Regression, informed
 
 NOISE = "noise_variance"
-
-
-@posterior
-class Forgetting(NamedTuple):
-    theta: Floats
-    law: Regression
-    factors: Floats
-    loosening: Floats
-    noise_factor: float
-    alternative: Regression
-    proper: bool
-    repeats: Repeats
-
-
-@implements(update, Forgetting)
-def _update(estimator: Forgetting, row: Floats, target: float) -> None:
-    if not stuck(estimator.repeats, row, target):
-        forget(estimator.law, estimator.factors, estimator.noise_factor)
-        if estimator.proper:
-            blend(estimator.law, estimator.alternative, estimator.factors, estimator.noise_factor)
-        condition(estimator.law, row, target, 1.0)
-        solve(estimator.law, estimator.theta)
-
-
-def new_forgetting(
-    factors: Floats, noise_factor: float, prior: Regression | None = None, alternative: Regression | None = None
-) -> Forgetting:
-    n = factors.size
-    law, theta = prior or diffuse(n), np.zeros(n)
-    if prior:
-        solve(law, theta)
-    repeats = new_repeats(n, min(factors.min(), noise_factor))
-    return Forgetting(
-        theta, law, factors, 1 / factors - 1, noise_factor, alternative or diffuse(n), alternative is not None, repeats
-    )
 
 
 class ExponentialForgetting(RegressionSettings):

@@ -24,7 +24,7 @@ from simkit.core.errors import InputError, suggest
 from simkit.core.forecaster import Forecaster, Stepped
 from simkit.core.model import Model, Term
 from simkit.core.roles import ForecasterSettings
-from simkit.core.steps import Issued, annotate, free_response, issue, learn, predict, step_response
+from simkit.core.steps import Issued, annotate, free_response, issue, learn, predict, sprint, step_response
 from simkit.core.tape import Tape, slot
 from simkit.jit import Floats, Ints, generic, implements, step
 from simkit.methods.linear import observer_form, to_control
@@ -124,6 +124,17 @@ def regression(state: Any) -> Any:
 
 
 regression(Regressor)
+
+
+@generic
+def sprint_on(estimator: Any, lags: Lags, tape: Tape, now: int, values: Floats, out: Issued, row: int) -> int:
+    """`sprint`, for an estimator that has one."""
+    return 0
+
+
+@implements(sprint, Regressor)
+def _sprint(state: Regressor, tape: Tape, now: int, values: Floats, out: Issued, row: int) -> int:
+    return sprint_on(state.estimator, state.lags, tape, now, values, out, row)
 
 
 class RegressionForecaster(Stepped):

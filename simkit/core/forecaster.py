@@ -10,7 +10,7 @@ import numpy as np
 from simkit.core.context import Context
 from simkit.core.errors import InputError
 from simkit.core.forecast import Forecast
-from simkit.core.steps import Issued, annotate, learn, new_issued, predict
+from simkit.core.steps import Issued, annotate, learn, new_issued, predict, sprint
 from simkit.core.tape import Mailbox, Tape, deliver, new_mailbox, new_tape, post, write
 from simkit.jit import Floats, Ints, bind, cloned, counter, kernel, loop_for
 
@@ -74,18 +74,25 @@ def _advance(
     state: Any, tape: Tape, mailbox: Mailbox, first: int, feed: Feed, horizons: Ints, out: Issued,
     noted: Ints, notes: Floats,
 ) -> None:  # fmt: skip
-    taken = 0
-    for i in range(feed.values.shape[0]):
+    ticks, taken, i = feed.values.shape[0], 0, 0
+    prompt = horizons.size == 1 and horizons[0] == 1 and mailbox.in_flight[0] == 0
+    for delay in feed.delays.flat:
+        prompt &= delay == 0
+    while i < ticks:
         now = first + i
         for signal in range(feed.values.shape[1]):
             post(mailbox, tape, now, signal, feed.values[i, signal], feed.delays[i, signal])
         deliver(mailbox, tape, now)
         learn(state, tape, now)
+        if prompt:
+            i += sprint(state, tape, now, feed.values[i + 1 : noted[taken] + 1 if taken < noted.size else ticks], out, i)
+            now = first + i
         tape.changed[0] = now + 1
         predict(state, tape, now, feed.known[i + 1 :], horizons, out, i)
         if taken < noted.size and noted[taken] == i:
             annotate(state, notes[taken])
             taken += 1
+        i += 1
 
 
 @kernel

@@ -38,7 +38,7 @@ class Rows(Table):
         self.body = [row for row in head[layout.first :] if any(row)]
         self.usual_mark = usual_mark(cell for row in self.body for cell in row[:200])
         self.words = BLANKS | {word.lower() for word in reading.missing}
-        self.starts_with_values = not self.sample(0) or self.looks_like(0, VALUE)
+        self.starts_with_values = self.looks_like(0, VALUE)
         if layout.header is None:
             self.notes.append("There is no header, so the columns are named c1, c2 and so on.")
         if above := sum(map(any, head[: layout.first])) - bool(self.header):

@@ -82,12 +82,15 @@ def as_model(equations: Equations) -> LinearModel:
 
 @step
 def _evaluate(plant: LinearPlant, start: int, stop: int) -> None:
-    equations, vector = plant.equations, plant.vector
-    for row in range(np.uint64(start), np.uint64(stop)):
-        total = 0.0
-        for entry in range(equations.first[row], equations.first[row + np.uint64(1)]):
+    equations, vector, one = plant.equations, plant.vector, np.uint64(1)
+    row, entry = np.uint64(start), np.uint64(equations.first[np.uint64(start)])
+    while row < np.uint64(stop):  # `while` keeps the compiler from unrolling loops that are only a few entries long
+        total, end = 0.0, np.uint64(equations.first[row + one])
+        while entry != end:
             total += equations.weight[entry] * vector[equations.column[entry]]
+            entry += one
         vector[row] = total
+        row += one
 
 
 @step

@@ -89,7 +89,7 @@ class PlantRun(Run):
             _limit(signals[:, outputs:], self.actuators, self.held)
         plant, stretch = self.plant(start, stop)
         loop_for(_open_loop, plant)(plant, signals, np.empty(outputs))
-        if not np.abs(signals).max() < 1e100:
+        if not -1e100 < signals.min() <= signals.max() < 1e100:
             tick = start + int(np.argmin(np.abs(signals).max(axis=1) < 1e100))
             raise InputError(f"diverges by tick {tick}; make it stable, shorten the run, or control it.", "environment")
         return {**stretch, "signals": signals}

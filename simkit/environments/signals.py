@@ -66,7 +66,7 @@ class InputSource:
             values = np.array(settings.levels)[turns % len(settings.levels)]
         else:
             continued = [self.last] if start % self.hold else []
-            values = np.append(continued, settings.sd * self.random.standard_normal(turns.size - len(continued)))
+            values = np.append(continued, self.random.normal(0, settings.sd, turns.size - len(continued)))
             self.last = values[-1]
         if self.hold > 1:
             values = values[np.arange(start, stop) // self.hold - first]

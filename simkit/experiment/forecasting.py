@@ -16,6 +16,7 @@ from simkit.experiment.records import Details, Outcome
 from simkit.experiment.study import Study
 from simkit.jit import Floats, Ints
 
+PARAMETER_STRIDES = 8  # estimates are compared with the truth at every eighth note
 _TRUTH = "truth/"
 
 
@@ -55,8 +56,8 @@ class Forecasting(Study):
                 entrants[index] = _Entrant(self, name, agent, watcher)
         run = self.world.start(replication)
         for block in open_loop(self.world, run, replication, self.scenario.sensor, self.horizons[-1], self.block):
-            noted = np.arange(-block.start % self.stride, block.stop - block.start, self.stride)
-            noted = noted if details or self.knows_parameters else noted[:0]
+            stride = self.stride * (1 if details else PARAMETER_STRIDES)
+            noted = np.arange(-block.start % stride, block.stop - block.start if details or self.knows_parameters else 0, stride)
             actual = block.stretch["signals"][:, : len(self.context.targets)].T.copy()
             for index, entrant in entrants.items():
                 if not outcome.failed[index]:
@@ -83,7 +84,7 @@ class Forecasting(Study):
             scores = (totals[..., 1:] / totals[..., :1]).ravel()
         outcome.scores[index, : scores.size, 0] = scores
         if entrant.parameter_errors:
-            outcome.scores[index, -1, 0] = np.concatenate(entrant.parameter_errors).mean()
+            outcome.scores[index, -1, 0] = sum(entrant.parameter_errors) / len(entrant.parameter_errors)
         outcome.curves["losses"][index], outcome.curves["pit"][index] = sums[0, 0], entrant.tallies[0].pit[self.places[0]]
         outcome.curves["cost"][index] = 0.0 if details else entrant.seconds / self.steps  # the first run loads code
         if details:
@@ -109,7 +110,7 @@ class _Entrant:
     def __init__(self, study: Forecasting, name: str, agent: Agent | None, watcher: Any) -> None:
         self.study, self.name, self.agent, self.watcher = study, name, agent, watcher
         self.tallies = [ForecastTally(study.segments, study.horizons) for _ in study.context.targets]
-        self.parameter_errors: list[Floats] = []
+        self.parameter_errors: list[float] = []
         self.seconds = 0.0
 
     def _forecasts(self, block: Block, noted: Ints) -> list[tuple[Issued, Floats, Floats]]:
@@ -141,4 +142,6 @@ class _Entrant:
         if estimates:
             truth = {name: own[noted] for name, own in block.stretch.items() if name.startswith(_TRUTH + "parameter/")}
             squares = [(estimates.get(name, 0.0) - truth.get(name, 0.0)) ** 2 for name in truth | estimates]
-            self.parameter_errors.append((sum(squares) / len(squares))[block.start + noted >= self.study.warmup])
+            ticks = block.start + noted
+            counted = (ticks >= self.study.warmup) & (ticks % (PARAMETER_STRIDES * self.study.stride) == 0)
+            self.parameter_errors += (sum(squares) / len(squares))[counted].tolist()

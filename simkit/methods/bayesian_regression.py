@@ -3,17 +3,26 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simkit.jit import Floats, kernel
-from simkit.methods.forgetting import blend, forget
-from simkit.methods.regression import Regression, condition, diffuse, noise_variance, project, solve
+from simkit.jit import Floats, Span, kernel, unrolled
+from simkit.methods.forgetting import blend, flatten, forget
+from simkit.methods.regression import Regression, bayes_update, condition, diffuse, noise_variance, project, solve
+
+
+@unrolled
+def _learn_rows(span: Span, work: Floats, law: Regression, rows: Floats, targets: Floats, factors: Floats, noise_factor: float) -> None:
+    for t in range(targets.size):
+        total = targets[t]
+        for k in range(len(span)):
+            total += rows[t, k]
+        if np.isfinite(total):
+            flatten(span, law, factors, noise_factor)
+            bayes_update(span, work, law, rows[t], targets[t], 1.0)
 
 
 @kernel
 def learn_rows(law: Regression, rows: Floats, targets: Floats, factors: Floats, noise_factor: float) -> None:
-    """Forget with a flat alternative, then condition, for each row in turn."""
-    for t in range(targets.size):
-        forget(law, factors, noise_factor)
-        condition(law, rows[t], targets[t], 1.0)
+    """Forget with a flat alternative, then condition, for each complete row in turn."""
+    _learn_rows(law.work, law, rows, targets, factors, noise_factor)
 
 
 class BayesianRegression:
@@ -50,10 +59,10 @@ class BayesianRegression:
         """A time update and a data update for each of the rows (m, n) that has no NaN."""
         y = np.atleast_1d(np.asarray(targets, dtype=float))
         x = np.asarray(rows, dtype=float).reshape(y.size, self.factors.size)
-        complete = np.isfinite(x).all(axis=1) & np.isfinite(y)
         if self.alternative is None:
-            learn_rows(self.law, x[complete], y[complete], self.factors, self.noise_factor)
+            learn_rows(self.law, np.ascontiguousarray(x), np.ascontiguousarray(y), self.factors, self.noise_factor)
         else:
+            complete = np.isfinite(x).all(axis=1) & np.isfinite(y)
             for row, target in zip(x[complete], y[complete]):
                 self.forget()
                 condition(self.law, row, target, 1.0)

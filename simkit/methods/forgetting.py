@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from simkit.jit import Floats, step
+from simkit.jit import Floats, Span, step
 from simkit.methods.regression import Regression, absorb, project
 
 # No direction loses more than this share of its peak information, so nothing overflows without excitation.
@@ -39,16 +39,21 @@ def forget_noise(law: Regression, factor: float) -> None:
 
 
 @step
-def forget(law: Regression, factors: Floats, noise_factor: float) -> None:
+def flatten(span: Span, law: Regression, factors: Floats, noise_factor: float) -> None:
     """Partial forgetting (6) with a flat alternative. Equal factors give exponential forgetting (4).
 
     Each factor is one minus that parameter's chance of changing. Forgetting an early factor also loosens the later
     parameters that are correlated with it, so put the most forgotten last.
     """
-    for k in range(factors.size):
-        law.peak[k] = max(law.peak[k], law.precision[k])
-        law.precision[k] = decayed(law.precision[k], law.peak[k], factors[k])
+    for k in range(len(span)):
+        precision, peak = law.precision[k], max(law.peak[k], law.precision[k])
+        law.peak[k], law.precision[k] = peak, decayed(precision, peak, factors[k])
     forget_noise(law, noise_factor)
+
+
+@step
+def forget(law: Regression, factors: Floats, noise_factor: float) -> None:
+    flatten(factors, law, factors, noise_factor)
 
 
 @step
@@ -61,7 +66,7 @@ def blend(law: Regression, alternative: Regression, factors: Floats, noise_facto
         if weight > 0.0:
             for i in range(factors.size):
                 law.work[i] = 1.0 if i == k else alternative.factor[k, i]
-            error, left = absorb(law, alternative.location[k], weight)
+            error, left = absorb(factors, law, law.work, alternative.location[k], weight)
             law.squares[0] += left * error * error
 
 
@@ -72,7 +77,7 @@ def forget_direction(law: Regression, row: Floats, factor: float) -> None:
     if 0.0 < leverage < np.inf:
         for k in range(row.size):
             law.work[k] = row[k]
-        absorb(law, mean, (factor - 1.0) / leverage)
+        absorb(row, law, law.work, mean, (factor - 1.0) / leverage)
 
 
 @step
@@ -94,7 +99,7 @@ def diffuse_parameter(law: Regression, i: int, variance: float) -> None:
     information = law.work[i]
     if information * variance > 0.0:
         # The bound keeps the subtraction clear of rounding error.
-        absorb(law, target, -1.0 / (information + max(1.0 / variance, 1e-8 * information)))
+        absorb(law.work, law, law.work, target, -1.0 / (information + max(1.0 / variance, 1e-8 * information)))
 
 
 @step

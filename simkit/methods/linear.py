@@ -23,7 +23,7 @@ def transposed(stack: Floats) -> Floats:
 def root(covariance: Floats) -> Floats:
     """A factor G with G G' equal to a covariance, or to each in a stack. It is triangular where that is safe."""
     size = np.sqrt(np.maximum(np.diagonal(covariance, axis1=-2, axis2=-1), 1e-300))[..., None]
-    correlation = covariance / size / transposed(size)
+    correlation = np.clip(covariance / size / transposed(size), -1, 1)  # a zero variance may carry rounding error
     values, vectors = np.linalg.eigh(correlation)
     if covariance.ndim == 2 and np.all(values > 1e-10):
         return size * np.linalg.cholesky(correlation)

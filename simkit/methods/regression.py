@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.jit import Floats, step
+from simkit.jit import Floats, Span, step
 
 # A pivot this small against its column is rounding error: the column repeats others, or is constant.
 PIVOT_TOLERANCE = 1e-12
@@ -65,19 +65,21 @@ def significant(pivot: float, precision: float, extent: float) -> float:
 def rotation(precision: float, weight: float, pivot: float) -> tuple[float, float, float]:
     """A square-root-free Givens rotation: the new precision, and the shares of the old factor and the new row."""
     updated = precision + weight * pivot * pivot
-    inverse = 1.0 / updated if updated > 0.0 else 0.0
-    return updated, precision * inverse if updated > 0.0 else 1.0, weight * pivot * inverse
+    if not updated > 0.0:
+        return updated, 1.0, 0.0
+    inverse = 1.0 / updated
+    return updated, precision * inverse, weight * pivot * inverse
 
 
 @step
-def absorb(law: Regression, target: float, weight: float) -> tuple[float, float]:
-    """Multiply the law by exp(-weight (ψ'θ - target)² / 2σ²), with ψ in `law.work`.
+def absorb(span: Span, law: Regression, row: Floats, target: float, weight: float) -> tuple[float, float]:
+    """Multiply the law by exp(-weight (ψ'θ - target)² / 2σ²), where ψ is `row`, which is used up.
 
     Returns the prediction error, and the weight with which its square is left over. A negative weight takes
     information out.
     """
-    row = law.work
-    for k in range(row.size - 1, -1, -1):
+    for done in range(len(span)):
+        k = len(span) - 1 - done
         pivot = significant(row[k], law.precision[k], law.extent[k])
         law.precision[k], keep, take = rotation(law.precision[k], weight, pivot)
         weight *= keep
@@ -92,25 +94,30 @@ def absorb(law: Regression, target: float, weight: float) -> tuple[float, float]
 
 
 @step
-def condition(law: Regression, row: Floats, target: float, weight: float) -> None:
-    """The Bayes update (3) with one observation."""
-    for k in range(row.size):
-        law.work[k] = row[k]
+def bayes_update(span: Span, work: Floats, law: Regression, row: Floats, target: float, weight: float) -> None:
+    """(3), for one observation."""
+    for k in range(len(span)):
+        work[k] = row[k]
         law.extent[k] = max(law.extent[k], abs(row[k]))
-    error, left = absorb(law, target, weight)
+    error, left = absorb(span, law, work, target, weight)
     if left > 0.0:  # a row that opens a new direction is fitted exactly, and says nothing of the noise
         law.dof[0] += 1.0
         law.squares[0] += left * error * error
 
 
 @step
-def project(law: Regression, row: Floats) -> tuple[float, float]:
-    """The mean of ψ'θ, and its variance over σ². `law.work` is left holding each factor's part of that variance."""
-    work = law.work
-    for k in range(row.size):
+def condition(law: Regression, row: Floats, target: float, weight: float) -> None:
+    bayes_update(row, law.work, law, row, target, weight)
+
+
+@step
+def projection(span: Span, work: Floats, law: Regression, row: Floats) -> tuple[float, float]:
+    """The mean of ψ'θ, and its variance over σ². `work` is left holding each factor's part of that variance."""
+    for k in range(len(span)):
         work[k] = row[k]
     mean = leverage = 0.0
-    for k in range(row.size - 1, -1, -1):
+    for done in range(len(span)):
+        k = len(span) - 1 - done
         pivot = significant(work[k], law.precision[k], law.extent[k])
         for i in range(k):
             work[i] -= pivot * law.factor[k, i]
@@ -121,13 +128,23 @@ def project(law: Regression, row: Floats) -> tuple[float, float]:
 
 
 @step
-def solve(law: Regression, theta: Floats) -> None:
+def project(law: Regression, row: Floats) -> tuple[float, float]:
+    return projection(row, law.work, law, row)
+
+
+@step
+def back_substitute(span: Span, law: Regression, theta: Floats) -> None:
     """Write the posterior mean. A parameter that the data cannot yet tell from later ones is zero."""
-    for k in range(theta.size):
+    for k in range(len(span)):
         value = law.location[k]
         for i in range(k):
             value -= law.factor[k, i] * theta[i]
         theta[k] = value
+
+
+@step
+def solve(law: Regression, theta: Floats) -> None:
+    back_substitute(theta, law, theta)
 
 
 @step
