@@ -21,7 +21,9 @@ def table(folder):
     rivals, ratios = {str(factor): {"type": "exponential_forgetting", "forgetting": factor} for factor in FACTORS}, []
     for name, (file, target, inputs, time) in LOGS.items():
         environment = {"type": "log", "file": folder / file, "target": target, "inputs": inputs, "time": time}
-        scores = simkit.run({"environment": environment, "horizons": [1, 12], "agents": {"auto": "auto", **rivals}}).scores
+        scores = simkit.run(
+            {"environment": environment, "horizons": [1, 12], "agents": {"auto": "auto", **rivals}}
+        ).scores
         rmse = scores.query("metric == 'rmse' and horizon == 1").set_index("agent")["mean"]
         own, best = rmse["auto"], rmse.drop("auto").min()
         ratios.append(own / best)

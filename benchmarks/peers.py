@@ -31,13 +31,16 @@ X = RANDOM.normal(size=(50_000, 8))
 Y = X @ np.arange(8.0) + RANDOM.normal(size=len(X))
 PEER_ROWS = 3000
 PLANT = {
-    "type": "arx", "noise_sd": 0.3,
+    "type": "arx",
+    "noise_sd": 0.3,
     "parameters": {"y_lag1": 1.2, "y_lag2": -0.4, "u_lag1": 0.5, "u_lag2": 0.2, "offset": {"walk_sd": 0.03}},
-}  # fmt: skip
+}
 FOUR = {
-    "a": "exponential_forgetting", "b": {"type": "exponential_forgetting", "forgetting": 0.95},
-    "c": "partial_forgetting", "d": {"type": "partial_forgetting", "forgetting": {"offset": 0.9}},
-}  # fmt: skip
+    "a": "exponential_forgetting",
+    "b": {"type": "exponential_forgetting", "forgetting": 0.95},
+    "c": "partial_forgetting",
+    "d": {"type": "partial_forgetting", "forgetting": {"offset": 0.9}},
+}
 
 
 def rls(n):
@@ -59,7 +62,9 @@ def whole_run():
 def update_kernel():
     with tempfile.TemporaryDirectory() as folder:
         source = Path(__file__).with_name("update.c")
-        subprocess.run(["cc", "-O3", "-march=native", "-shared", "-fPIC", source, "-o", f"{folder}/update.so"], check=True)
+        subprocess.run(
+            ["cc", "-O3", "-march=native", "-shared", "-fPIC", source, "-o", f"{folder}/update.so"], check=True
+        )
         library = ctypes.CDLL(f"{folder}/update.so")
 
     def in_c(function, x, y):
@@ -136,7 +141,13 @@ def state_space():
 
     def peer():
         kalman = KalmanFilter(2, 1)
-        kalman.F, kalman.B, kalman.H, kalman.Q, kalman.R = system.A, system.B, system.C, 0.01 * np.eye(2), np.array([[0.04]])
+        kalman.F, kalman.B, kalman.H, kalman.Q, kalman.R = (
+            system.A,
+            system.B,
+            system.C,
+            0.01 * np.eye(2),
+            np.array([[0.04]]),
+        )
         for output, held in zip(y[:PEER_ROWS], u):
             kalman.update(output)
             kalman.predict(np.array([[held]]))
@@ -149,11 +160,21 @@ def state_space():
 
 def mixture():
     points = RANDOM.normal(size=(20_000, 8)) + 2 * RANDOM.normal(size=(5, 8))[RANDOM.integers(5, size=20_000)]
-    start = {"weights_init": np.full(5, 0.2), "means_init": points[:5], "precisions_init": np.tile(np.eye(8), (5, 1, 1))}
-    own, peer = (kind(5, reg_covar=1e-6, tol=1e-6, **start) for kind in (simkit.GaussianMixture, sklearn.mixture.GaussianMixture))
+    start = {
+        "weights_init": np.full(5, 0.2),
+        "means_init": points[:5],
+        "precisions_init": np.tile(np.eye(8), (5, 1, 1)),
+    }
+    own, peer = (
+        kind(5, reg_covar=1e-6, tol=1e-6, **start) for kind in (simkit.GaussianMixture, sklearn.mixture.GaussianMixture)
+    )
     peer.init_params = "random_from_data"  # so that it runs no k-means whose result it would discard
     assert_allclose(own.fit(points).means_, peer.fit(points).means_, atol=1e-8)
-    yield row("Mixture EM, 20,000 × 8, five components", "scikit-learn", *fastest(lambda: own.fit(points), lambda: peer.fit(points)))
+    yield row(
+        "Mixture EM, 20,000 × 8, five components",
+        "scikit-learn",
+        *fastest(lambda: own.fit(points), lambda: peer.fit(points)),
+    )
 
 
 def reduction():
@@ -165,7 +186,11 @@ def reduction():
     from simkit.methods.linear import System
 
     set_log_levels({"pymor": "ERROR"})
-    A, B, C = RANDOM.normal(size=(200, 200)) / 15 - 1.2 * np.eye(200), RANDOM.normal(size=(200, 2)), RANDOM.normal(size=(2, 200))
+    A, B, C = (
+        RANDOM.normal(size=(200, 200)) / 15 - 1.2 * np.eye(200),
+        RANDOM.normal(size=(200, 2)),
+        RANDOM.normal(size=(2, 200)),
+    )
 
     def own():
         return truncated(balanced_realisation(System(A, B, C, np.zeros((2, 2))), False)[0], 10)
@@ -180,7 +205,12 @@ def reduction():
 def plain_heat_exchanger(seed):
     """The scenario's textbook loop, as people write it by hand. Returns the tracking MSE."""
     random, env, pole = np.random.default_rng(seed), simpy.Environment(), math.exp(-1 / 6)
-    estimator, readings, inputs, squares = padasip.filters.FilterRLS(3, mu=0.98, eps=1e-6, w="zeros"), {}, [25 / 0.6] * 4, []
+    estimator, readings, inputs, squares = (
+        padasip.filters.FilterRLS(3, mu=0.98, eps=1e-6, w="zeros"),
+        {},
+        [25 / 0.6] * 4,
+        [],
+    )
     steps = {150: 60, 300: 50, 450: 55, 4000: 58, 4300: 55, 7800: 50}
 
     def carry(k, value):
@@ -226,11 +256,20 @@ def closed_loop():
 
 def queue():
     environment = {"type": "queue", "arrivals": {"rate": 8}, "service": {"mean": 1}}
-    scenario = {"steps": 4000, "replications": 40, "environment": environment, "agents": {"ten": {"type": "fixed_servers", "servers": 10}}}
+    scenario = {
+        "steps": 4000,
+        "replications": 40,
+        "environment": environment,
+        "agents": {"ten": {"type": "fixed_servers", "servers": 10}},
+    }
 
     def peer():
         ciw.seed(0)
-        simulation = ciw.Simulation(ciw.create_network([ciw.dists.Exponential(8)], service_distributions=[ciw.dists.Exponential(1)], number_of_servers=[10]))
+        simulation = ciw.Simulation(
+            ciw.create_network(
+                [ciw.dists.Exponential(8)], service_distributions=[ciw.dists.Exponential(1)], number_of_servers=[10]
+            )
+        )
         simulation.simulate_until_max_time(4000)
         return np.mean([record.waiting_time for record in simulation.get_all_records()])
 

@@ -21,9 +21,15 @@ SIMKIT = str(Path(sys.executable).with_name("simkit"))
 
 def measured(*line, **environment):
     """The seconds and the peak megabytes of a command, which a small parent starts so that it inherits no memory."""
-    script = "import resource, subprocess as s, sys; s.run(sys.argv[1:], check=True, capture_output=True); print(resource.getrusage(-1).ru_maxrss)"
+    script = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
+    script += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     began = time.perf_counter()
-    done = subprocess.run([sys.executable, "-S", "-c", script, *map(str, line)], env=os.environ | environment, capture_output=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", script, *map(str, line)],
+        env=os.environ | environment,
+        capture_output=True,
+        check=True,
+    )
     return time.perf_counter() - began, int(done.stdout) / 1024
 
 
@@ -41,14 +47,20 @@ def table():
             return measured(SIMKIT, "run", scenario, "--out", folder / "out", "--overwrite", *options, **environment)
 
         lines = [SIMKIT, "--help"], [sys.executable, "-c", "import numpy"]
-        own, bare = fastest(*(lambda line=line: subprocess.run(line, capture_output=True, check=True) for line in lines))
+        own, bare = fastest(
+            *(lambda line=line: subprocess.run(line, capture_output=True, check=True) for line in lines)
+        )
         yield "`simkit --help`", f"{own / bare:.1f}× `import numpy`"
         cold, *warm = (run(examples()["drifting_offset"], SIMKIT_CACHE=str(folder / "cache"))[0] for _ in range(4))
         yield "The README's example, report included", f"{min(warm):.1f} s warm, {cold:.0f} s cold"
-        one, two = fastest(*(lambda count=count: simkit.run(study(50_000, 200), workers=count) for count in (1, 2)), repeats=2)
+        one, two = fastest(
+            *(lambda count=count: simkit.run(study(50_000, 200), workers=count) for count in (1, 2)), repeats=2
+        )
         yield "Two cores against one", f"{one / two:.2f}×"
         sizes = (5000, 100), (50_000, 100), (5000, 1000)
-        base, longer, more = fastest(*(lambda size=size: simkit.run(study(*size), workers=1) for size in sizes), repeats=1)
+        base, longer, more = fastest(
+            *(lambda size=size: simkit.run(study(*size), workers=1) for size in sizes), repeats=1
+        )
         yield "Ten times the steps; the replications", f"{longer / base:.1f}×; {more / base:.1f}× the time"
         seconds, megabytes = run(study(250_000, 1000), "--workers", 1)
         yield "10⁹ agent-steps, one worker", f"{seconds:.0f} s, {megabytes:.0f} MB"
@@ -59,4 +71,8 @@ def table():
             environment = {"type": "log", "file": "log.csv", "target": "y", "inputs": "u", "time": "t"}
             logs.append(run({"environment": environment, "agents": FOUR}))
         size = (folder / "out" / "report.html").stat().st_size / 1e6
-        yield "A log of 10⁷ rows, four agents", f"{logs[1][0]:.0f} s ({logs[1][0] / logs[0][0]:.1f}× that of 10⁶), {logs[1][1]:.0f} MB, a {size:.1f} MB report"
+        yield (
+            "A log of 10⁷ rows, four agents",
+            f"{logs[1][0]:.0f} s ({logs[1][0] / logs[0][0]:.1f}× that of 10⁶), "
+            f"{logs[1][1]:.0f} MB, a {size:.1f} MB report",
+        )

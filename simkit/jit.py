@@ -21,7 +21,7 @@ from numba.core.caching import FunctionCache
 from numba.extending import intrinsic, overload, register_jitable
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
 Layout = NDArray[np.uint32]  # indices that settings fix. They are never saved, so a file cannot corrupt them
 Span = Sized  # only its length matters; see `unrolled`
@@ -31,6 +31,7 @@ UNROLLED = 6
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 _INNER: dict[str, Any] = {**_OPTIONS, "no_cfunc_wrapper": True}
+_INLINED: Any = {**_INNER, "forceinline": True}
 _IMPLEMENTATIONS: dict[tuple[Callable[..., Any], type], Callable[..., Any]] = {}
 
 
@@ -84,20 +85,27 @@ def kernel(function: Function) -> Function:
 
 def step(function: Function) -> Function:
     """Make a function callable from kernels, which inline it. From Python it runs as it is written."""
-    return cast(Function, register_jitable(forceinline=True, **_INNER)(function))
+    return cast(Function, register_jitable(**_INLINED)(function))
 
 
-@intrinsic
-def _on_stack(context: Any) -> Any:
+def _stack_vector(context: Any) -> Any:
     """A vector of UNROLLED numbers that lives in the calling function's frame."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, whole = context.make_array(signature.return_type)(context, builder), functools.partial(context.get_constant, numba.intp)
+        array, whole = (
+            context.make_array(signature.return_type)(context, builder),
+            functools.partial(context.get_constant, numba.intp),
+        )
         data = cgutils.alloca_once(builder, context.get_data_type(numba.float64), size=UNROLLED)
-        context.populate_array(array, data=data, shape=[whole(UNROLLED)], strides=[whole(8)], itemsize=whole(8), meminfo=None)
+        context.populate_array(
+            array, data=data, shape=[whole(UNROLLED)], strides=[whole(8)], itemsize=whole(8), meminfo=None
+        )
         return array._getvalue()
 
     return numba.float64[::1](), emit
+
+
+_on_stack: Any = intrinsic(_stack_vector)
 
 
 def unrolled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -124,7 +132,7 @@ def unrolled(function: Callable[..., Any]) -> Callable[..., Any]:
         return body(scratch, scratch, *arguments)
 
     compiled.__qualname__ = f"unrolled_{function.__name__}"  # Numba names its symbols after this
-    overload(plain, jit_options={"forceinline": True, **_INNER}, strict=False)(lambda scratch, *arguments: compiled)
+    overload(plain, jit_options=_INLINED, strict=False)(lambda scratch, *arguments: compiled)
     return plain
 
 
@@ -142,7 +150,7 @@ def generic(declaration: Function) -> Function:
             return getattr(state, declaration.__name__, functools.partial(declaration, state))(*arguments)
         return _kernel_once(implementation)(state, *arguments)
 
-    @overload(call, jit_options={"forceinline": True, **_INNER}, strict=False)
+    @overload(call, jit_options=_INLINED, strict=False)
     def choose(state: Any, *arguments: Any) -> Any:
         return _IMPLEMENTATIONS.get((call, state.instance_class), declaration)
 

@@ -9,10 +9,12 @@ import simkit
 from simkit.core.registry import AGENTS
 
 REQUIRED = {
-    "seasonal_naive": {"period": 7}, "q_cover": {"q": 2}, "mean_learner": {"q": 3},
+    "seasonal_naive": {"period": 7},
+    "q_cover": {"q": 2},
+    "mean_learner": {"q": 3},
     "exponomial": {"bases": [1, 1.2], "window": 20},
     "combination": {"agents": {"a": "persistence", "b": "exponential_forgetting"}},
-}  # fmt: skip
+}
 FORECASTERS = [
     pytest.param({"type": name, **REQUIRED.get(name, {})}, id=name)
     for name in AGENTS.built_in
@@ -45,7 +47,9 @@ def test_streaming_equals_batch_and_survives_saving(settings, tmp_path):
             agent = simkit.load_agent(tmp_path / "agent")
         for key in {(tick + 1, 1), (tick + 4, 4)} & set(batch.index) if tick % 3 == 0 else ():
             forecast, compared = agent.forecast(key[1]), compared + 1
-            assert [forecast.mean, *forecast.interval(0.9)] == pytest.approx(list(batch.loc[key, "mean":]), rel=1e-9, abs=1e-9)
+            assert [forecast.mean, *forecast.interval(0.9)] == pytest.approx(
+                list(batch.loc[key, "mean":]), rel=1e-9, abs=1e-9
+            )
     assert compared > 100
 
 
@@ -73,7 +77,9 @@ def test_wind_up_does_not_end_in_nan(kind):
 
 
 def test_a_gap_is_not_closed_up():
-    assert fed({"type": "exponential_forgetting", "model": AR1}, [16, 8, np.nan, 2, 1]).parameters["y_lag1"] == pytest.approx(0.5)
+    assert fed({"type": "exponential_forgetting", "model": AR1}, [16, 8, np.nan, 2, 1]).parameters[
+        "y_lag1"
+    ] == pytest.approx(0.5)
 
 
 def test_recordings_are_not_joined():
@@ -84,12 +90,17 @@ def test_recordings_are_not_joined():
 
 def test_the_first_rows_may_be_rank_deficient():
     settings = {"type": "exponential_forgetting", "model": {"na": 0, "nb": 1, "nk": 0}}
-    assert fed(settings, zip([3, 3, 3, 5, 7], [1, 1, 1, 2, 3]), ["x"]).parameters == pytest.approx({"x_lag0": 2, "offset": 1})
+    assert fed(settings, zip([3, 3, 3, 5, 7], [1, 1, 1, 2, 3]), ["x"]).parameters == pytest.approx(
+        {"x_lag0": 2, "offset": 1}
+    )
 
 
 def test_equal_factors_and_hypotheses_reduce_to_exponential_forgetting():
     everything = {"changes": ["y", "u", "offset", "noise_variance"], "probability": 0.05}
-    kinds = [{"type": "exponential_forgetting", "forgetting": 0.95}, {"type": "partial_forgetting", "hypotheses": [everything]}]
+    kinds = [
+        {"type": "exponential_forgetting", "forgetting": 0.95},
+        {"type": "partial_forgetting", "hypotheses": [everything]},
+    ]
     one, other = (fed(settings, recorded().to_numpy(), ["u"]).forecast(3) for settings in kinds)
     assert (one.mean, one.scale) == pytest.approx((other.mean, other.scale))
 
@@ -117,7 +128,9 @@ def test_the_delay_survives_export():
     for k in range(2, 50):
         y[k] = 0.5 * y[k - 1] + 2 * u[k - 2]
     agent = fed({"type": "exponential_forgetting", "model": {"na": 1, "nb": 1, "nk": 2}}, zip(y, u), ["u"])
-    np.testing.assert_allclose(control.impulse_response(agent.to_control(), np.arange(5)).outputs, [0, 0, 2, 1, 0.5], atol=1e-9)
+    np.testing.assert_allclose(
+        control.impulse_response(agent.to_control(), np.arange(5)).outputs, [0, 0, 2, 1, 0.5], atol=1e-9
+    )
 
 
 def test_polynomial_calendar_and_transformed_models_recover_their_plants():
@@ -126,7 +139,9 @@ def test_polynomial_calendar_and_transformed_models_recover_their_plants():
     signal = 0.3 * np.roll(u, 1) ** 2 + np.cos(2 * np.pi * hours.hour / 24) + 0.5 * (hours.day_of_week > 4)
     log = pd.DataFrame({"y": np.exp(signal + 0.01 * random.normal(size=600)), "u": u}, index=hours)
     model = {"na": 0, "nb": 1, "degree": 2, "calendar": ["day", "weekend"], "transform": "log"}
-    result = replay(log, {"a": {"type": "exponential_forgetting", "forgetting": 1, "model": model}}, {"time": "time"}, warmup=200)
+    result = replay(
+        log, {"a": {"type": "exponential_forgetting", "forgetting": 1, "model": model}}, {"time": "time"}, warmup=200
+    )
     found = result.summary["agents"]["a"]["parameters"]
     assert [found[name] for name in ("u_lag1^2", "day_cos1", "weekend")] == pytest.approx([0.3, 1, 0.5], abs=0.01)
     np.testing.assert_allclose(result.forecasts["mean"], result.forecasts["actual"], rtol=0.05)
@@ -134,7 +149,9 @@ def test_polynomial_calendar_and_transformed_models_recover_their_plants():
 
 def test_a_dead_component_returns():
     def constant(level):
-        return type("Constant", (), {"observe": lambda *_: None, "forecast": lambda self, horizon: simkit.Forecast(level, 1.0)})
+        return type(
+            "Constant", (), {"observe": lambda *_: None, "forecast": lambda self, horizon: simkit.Forecast(level, 1.0)}
+        )
 
     agent = fed({"type": "combination", "agents": {"low": constant(0.0), "high": constant(5.0)}}, [0] * 1000 + [5] * 20)
     assert agent.forecast().mean > 2.5
@@ -151,5 +168,7 @@ def test_a_long_constant_spell_leaves_the_log_score_finite(settings):
 
 def test_counts_are_never_forecast_below_zero():
     counts = np.random.default_rng(0).poisson(np.tile([0.05] * 30 + [30] * 10, 10))
-    forecasts = replay(pd.DataFrame({"y": counts}), {"a": "exponential_forgetting", "b": "auto"}, horizons=[1, 5]).forecasts
+    forecasts = replay(
+        pd.DataFrame({"y": counts}), {"a": "exponential_forgetting", "b": "auto"}, horizons=[1, 5]
+    ).forecasts
     assert forecasts[["mean", "low_90"]].min(axis=None) == 0

@@ -24,7 +24,9 @@ def trace(result, chart, agent="c"):
 
 
 def loop(environment, controller, steps=100, **keys):
-    return simkit.run({"steps": steps, "replications": 1, "environment": environment, "agents": {"c": controller}, **keys})
+    return simkit.run(
+        {"steps": steps, "replications": 1, "environment": environment, "agents": {"c": controller}, **keys}
+    )
 
 
 def test_a_noise_free_loop_matches_python_control():
@@ -32,18 +34,44 @@ def test_a_noise_free_loop_matches_python_control():
     result = loop(plant, {"type": "pid", "gain": 0.2, "integral_time": 3}, dt=0.5, setpoint=1)
     z = control.tf([1, 0], 1, 0.5)
     closed = control.feedback(0.2 * (1 + 0.5 / 3 / (z - 1)) * control.c2d(control.tf([1, 2], [3, 2, 1]), 0.5) / z**2)
-    np.testing.assert_allclose(trace(result, "output"), control.step_response(closed, np.arange(100) * 0.5).outputs, atol=1e-9)
+    np.testing.assert_allclose(
+        trace(result, "output"), control.step_response(closed, np.arange(100) * 0.5).outputs, atol=1e-9
+    )
 
 
 def test_time_is_not_rounded_wrongly():
-    result = simkit.run({"dt": 0.1, "duration": 1, "replications": 1, "setpoint": 1, "actuator": {"delay": 0.3}, "environment": LAG, "agents": {"c": {"type": "pid", "gain": 1}}})
+    result = simkit.run(
+        {
+            "dt": 0.1,
+            "duration": 1,
+            "replications": 1,
+            "setpoint": 1,
+            "actuator": {"delay": 0.3},
+            "environment": LAG,
+            "agents": {"c": {"type": "pid", "gain": 1}},
+        }
+    )
     assert list(trace(result, "input")[:4]) == [0, 0, 0, 1] and result.summary["steps"] == 10
     assert [ticks(*pair) for pair in ((2.1, 0.7), ("5min", 10), (0.31, 0.1), ("7 ticks", 0.1))] == [3, 30, 4, 7]
 
 
 def test_lqg_meets_its_cost():
-    A, B, C, Q, R = np.array([[1.05, 0.2], [0, 0.7]]), np.array([[0], [1.0]]), np.array([[1.0, 0]]), 0.1 * np.eye(2), 0.2
-    plant = {"type": "state_space", "time": "discrete", "A": A, "B": B, "C": C, "process_noise": Q, "measurement_noise": R}
+    A, B, C, Q, R = (
+        np.array([[1.05, 0.2], [0, 0.7]]),
+        np.array([[0], [1.0]]),
+        np.array([[1.0, 0]]),
+        0.1 * np.eye(2),
+        0.2,
+    )
+    plant = {
+        "type": "state_space",
+        "time": "discrete",
+        "A": A,
+        "B": B,
+        "C": C,
+        "process_noise": Q,
+        "measurement_noise": R,
+    }
     result = loop(plant, {"type": "lqg", "input_weight": 0.5, "integral": False}, 4000, replications=30, warmup=100)
     S, P = linalg.solve_discrete_are(A, B, C.T @ C, 0.5), linalg.solve_discrete_are(A.T, C.T, Q, R)
     filtered, weight = P - P @ C.T @ C @ P / (C @ P @ C.T + R), 0.5 + B.T @ S @ B
@@ -52,7 +80,9 @@ def test_lqg_meets_its_cost():
     assert abs(costs.mean() - exact) < 3 * costs.sem() < 0.03 * exact
 
 
-@pytest.mark.parametrize("estimator", ["kalman", {"type": "exponential_forgetting", "forgetting": 1, "model": {"na": 1, "nb": 1, "nk": 2}}])
+@pytest.mark.parametrize(
+    "estimator", ["kalman", {"type": "exponential_forgetting", "forgetting": 1, "model": {"na": 1, "nb": 1, "nk": 2}}]
+)
 def test_minimum_variance_meets_its_bound(estimator):
     controller = {"type": "minimum_variance", "estimator": estimator, "move_penalty": 0, "integral": 0}
     assert_agrees(loop(ARX, controller, 5000, replications=20, warmup=2000), "c", "tracking_mse", 0.2**2 * (1 + 0.8**2))
@@ -69,9 +99,16 @@ def test_pole_placement_places_the_poles_of_a_plant_with_an_unstable_inverse():
 def test_the_bounded_programme_matches_scipy(seed, n):
     random, problem = np.random.default_rng(seed), new_programme(n)
     rows, targets = random.normal(size=(n + 2, n)), 3 * random.normal(size=n + 2)
-    problem.H[:], problem.g[:], problem.low[:], problem.high[:] = rows.T @ rows, rows.T @ targets, -random.random(n), random.random(n)
+    problem.H[:], problem.g[:], problem.low[:], problem.high[:] = (
+        rows.T @ rows,
+        rows.T @ targets,
+        -random.random(n),
+        random.random(n),
+    )
     minimise(problem)
-    np.testing.assert_allclose(problem.x, optimize.lsq_linear(rows, targets, (problem.low, problem.high), "bvls").x, atol=1e-8)
+    np.testing.assert_allclose(
+        problem.x, optimize.lsq_linear(rows, targets, (problem.low, problem.high), "bvls").x, atol=1e-8
+    )
 
 
 @pytest.mark.parametrize("controller", [{"type": "pid", "gain": 2, "integral_time": 5}, "lqg", "predictive"])
@@ -84,27 +121,44 @@ def test_limits_hold_nothing_winds_up_and_no_offset_remains(controller):
 
 
 def test_set_points_are_previewed_only_on_request():
-    inputs = [trace(loop(LAG, "predictive", 200, setpoint={"jumps": {150: 1}}, preview=ahead, model={"na": 1, "nb": 1}), "input") for ahead in (0, 10)]
+    inputs = [
+        trace(
+            loop(LAG, "predictive", 200, setpoint={"jumps": {150: 1}}, preview=ahead, model={"na": 1, "nb": 1}), "input"
+        )
+        for ahead in (0, 10)
+    ]
     assert abs(inputs[0][149]) < 1e-6 and inputs[1][149] > 0.5
 
 
 def test_an_adaptive_start_is_bumpless_and_a_fallback_holds_an_unstable_plant():
     plant = {"type": "arx", "parameters": {"y_lag1": 1.2, "u_lag1": 1}, "noise_sd": 0.05}
-    result = loop(plant, {"type": "predictive", "fallback": {"gain": 0.6}}, 500, replications=20, model={"na": 1, "nb": 1})
+    result = loop(
+        plant, {"type": "predictive", "fallback": {"gain": 0.6}}, 500, replications=20, model={"na": 1, "nb": 1}
+    )
     assert abs(trace(result, "input")[0]) < 0.2 and result.summary["agents"]["c"]["metrics"]["peak_error"]["worst"] < 2
 
 
 def test_a_diverged_run_is_a_failure():
     summary = loop(ARX, {"type": "pid", "gain": 9}, 500, replications=3).summary
-    assert summary["agents"]["c"]["failed"] == 3 and "diverged" in summary["agents"]["c"]["error"] and summary["best"] == []
+    assert (
+        summary["agents"]["c"]["failed"] == 3
+        and "diverged" in summary["agents"]["c"]["error"]
+        and summary["best"] == []
+    )
 
 
 def test_the_self_tuner_never_bursts_and_beats_pi_and_the_textbook_bursts():
     scenario = example("heat_exchanger")
     result = simkit.run(scenario)
-    bursts = {name: entry["requirements"][0]["chance_broken"]["mean"] for name, entry in result.summary["agents"].items()}
+    bursts = {
+        name: entry["requirements"][0]["chance_broken"]["mean"] for name, entry in result.summary["agents"].items()
+    }
     assert bursts["self_tuner"] == 0 and bursts["textbook"] > 0.4
-    assert score(result, "self_tuner", "tracking_mse") < score(result, "pi", "tracking_mse") == pytest.approx(0.14, abs=0.01)
+    assert (
+        score(result, "self_tuner", "tracking_mse")
+        < score(result, "pi", "tracking_mse")
+        == pytest.approx(0.14, abs=0.01)
+    )
     for gain in ({"start": 0.6, "end": 1.8}, {"start": 0.6, "jumps": {"at": "5400 ticks", "times": 3}}):
         tripled = simkit.run({**scenario, "replications": 10, "environment": {**scenario["environment"], "gain": gain}})
         assert score(tripled, "self_tuner", "tracking_mse") < score(tripled, "pi", "tracking_mse") / 10
@@ -113,7 +167,16 @@ def test_the_self_tuner_never_bursts_and_beats_pi_and_the_textbook_bursts():
 @pytest.mark.parametrize("reorder", [True, False])
 def test_the_compiled_links_match_a_plain_simpy_twin(reorder):
     faults = [{"at": 50, "until": 70, "stuck": True}, {"at": 120, "bias": 0.3}]
-    link = {"loss": 0.2, "burst": 3, "delay": 0.5, "random_delay": 1.5, "reorder": reorder, "quantum": 0.01, "on_change": 0.015, "faults": faults}
+    link = {
+        "loss": 0.2,
+        "burst": 3,
+        "delay": 0.5,
+        "random_delay": 1.5,
+        "reorder": reorder,
+        "quantum": 0.01,
+        "on_change": 0.015,
+        "faults": faults,
+    }
     links = {"sensor": {**link, "every": 2}, "actuator": {**link, "faults": []}}
     plant = {"type": "arx", "parameters": {"y_lag1": 0.75, "u_lag1": 0.25}, "noise_sd": 0}
     result = loop(plant, {"type": "pid", "gain": 0.875}, 300, setpoint={"amplitude": 1, "period": 40}, **links)
@@ -157,7 +220,12 @@ def test_bursty_loss_has_its_share_and_its_length():
 
 
 def test_a_streamed_controller_repeats_the_loop_and_survives_saving(tmp_path):
-    plant = {"type": "arx", "parameters": {"y_lag1": 0.8, "u_lag1": 0.5}, "noise_sd": 0.1, "limits": {"low": -2, "high": 2}}
+    plant = {
+        "type": "arx",
+        "parameters": {"y_lag1": 0.8, "u_lag1": 0.5},
+        "noise_sd": 0.1,
+        "limits": {"low": -2, "high": 2},
+    }
     result, agent = loop(plant, "predictive", 150, setpoint=1), simkit.make_agent("predictive", limits=plant["limits"])
     for tick, (y, u) in enumerate(zip(trace(result, "output"), trace(result, "input"))):
         assert agent.act({"y": y}, setpoint=1) == u

@@ -27,7 +27,11 @@ def random_system(seed, dt=0, n=8):
 
 def gramian(system, W):
     forcing = system.B @ W @ system.B.T
-    return linalg.solve_discrete_lyapunov(system.A, forcing) if system.dt else linalg.solve_continuous_lyapunov(system.A, -forcing)
+    return (
+        linalg.solve_discrete_lyapunov(system.A, forcing)
+        if system.dt
+        else linalg.solve_continuous_lyapunov(system.A, -forcing)
+    )
 
 
 def moments(system, q, W=None):
@@ -51,7 +55,9 @@ def test_the_reference_is_reproduced(q):
     np.testing.assert_allclose(markov.ravel(), CASE["markov"][:q], rtol=1e-9)
     np.testing.assert_allclose(covariances.ravel(), CASE["covariance_derivatives"][: q + 1], rtol=1e-9)
     if q < 4:
-        np.testing.assert_allclose(np.sort(cover.poles().real), np.array(CASE["reduced_poles"][str(q)])[:, 0], rtol=1e-9)
+        np.testing.assert_allclose(
+            np.sort(cover.poles().real), np.array(CASE["reduced_poles"][str(q)])[:, 0], rtol=1e-9
+        )
 
 
 @given(seeds, st.integers(1, 3), st.sampled_from([0, 1]))

@@ -37,7 +37,9 @@ def test_the_invariant_and_theorem_1_hold_for_general_systems(seed):
 def test_the_sensitivity_matches_finite_differences(smoother):
     system = P * np.arange(1, 7)[:, None]
     moved = [simkit.ems(system, COUNTS + step * np.eye(4)[2], smoother).theta for step in (1e-3, -1e-3)]
-    np.testing.assert_allclose(simkit.ems(system, COUNTS, smoother).sensitivity[:, 2], (moved[0] - moved[1]) / 2e-3, atol=1e-5)
+    np.testing.assert_allclose(
+        simkit.ems(system, COUNTS, smoother).sensitivity[:, 2], (moved[0] - moved[1]) / 2e-3, atol=1e-5
+    )
 
 
 def test_plain_em_solves_a_determined_system_and_acceleration_helps():
@@ -56,7 +58,9 @@ def test_what_is_not_identifiable_is_refused_and_zero_counts_are_fine():
 def router():
     """Three sites, with the last destination's link left out, and flows that come in spells."""
     names = [f"{a}->{b}" for a in "xyz" for b in "xyz"]
-    links = {f"from {a}": [name[0] == a for name in names] for a in "xyz"} | {f"to {b}": [name[-1] == b for name in names] for b in "xy"}
+    links = {f"from {a}": [name[0] == a for name in names] for a in "xyz"} | {
+        f"to {b}": [name[-1] == b for name in names] for b in "xy"
+    }
     routing = pd.DataFrame(links, index=names).T.astype(int).rename_axis("link")
     spells = np.random.default_rng(0).lognormal(0, 2, (12, 9)).repeat(10, axis=0)
     truth = pd.DataFrame(spells * [1, 30, 1, 1, 1, 30, 30, 1, 1], columns=names)
@@ -67,10 +71,14 @@ def test_flows_beat_gravity_and_lie_within_their_bounds(tmp_path):
     routing, loads, truth = router()
     loads.iloc[7, 1] = np.nan
     routing.to_csv(tmp_path / "routing.csv")
-    loads.iloc[:, ::-1].rename(columns=str.upper).to_csv(tmp_path / "loads.csv", sep=";", decimal=",", index_label="hour")
+    loads.iloc[:, ::-1].rename(columns=str.upper).to_csv(
+        tmp_path / "loads.csv", sep=";", decimal=",", index_label="hour"
+    )
     result = simkit.flows(tmp_path / "routing.csv", tmp_path / "loads.csv", truth, out=tmp_path / "out")
     errors = result.summary["relative_l1_error"]
     assert errors["EMS"] < 0.6 * errors["gravity"]
     assert (result.low[truth.columns] <= truth).all(axis=None) and (truth <= result.high[truth.columns]).all(axis=None)
     written = pd.read_csv(tmp_path / "out" / "flows.csv")
-    np.testing.assert_allclose(written[truth.columns], simkit.flows(routing, loads).flows[truth.columns], rtol=1e-3, atol=1e-3)
+    np.testing.assert_allclose(
+        written[truth.columns], simkit.flows(routing, loads).flows[truth.columns], rtol=1e-3, atol=1e-3
+    )

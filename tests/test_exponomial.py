@@ -20,7 +20,10 @@ def test_the_reference_is_reproduced(correlation):
 
 
 def test_the_agent_is_the_function_on_its_window_gaps_included():
-    agent, values = simkit.make_agent({"type": "exponomial", "bases": [1, 0.8], "window": 12, "correlation": 0.6}), np.array(VALUES)
+    agent, values = (
+        simkit.make_agent({"type": "exponomial", "bases": [1, 0.8], "window": 12, "correlation": 0.6}),
+        np.array(VALUES),
+    )
     values[[4, 11]] = np.nan
     for value in [3.0, 9.0, *values]:
         agent.observe({"y": value})
@@ -34,7 +37,9 @@ def test_the_error_variance_and_the_intervals_hold_in_monte_carlo():
     fits = [simkit.exponomial(path[:12], [1, 1.1], 0.6) for path in paths]
     errors = [path[-1] - fit.predict(2)[0] for path, fit in zip(paths, fits)]
     assert np.var(errors) == pytest.approx(simkit.exponomial(paths[0, :12], [1, 1.1], 0.6, 1).predict(2)[1], rel=0.1)
-    assert np.mean([low < 3 < high for fit in fits for low, high in fit.intervals(0.9)[1:]]) == pytest.approx(0.9, abs=0.025)
+    assert np.mean([low < 3 < high for fit in fits for low, high in fit.intervals(0.9)[1:]]) == pytest.approx(
+        0.9, abs=0.025
+    )
 
 
 def test_repeated_and_complex_bases_give_polynomials_and_waves():

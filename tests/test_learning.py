@@ -25,8 +25,12 @@ def test_partial_forgetting_alone_is_best_on_a_drifting_offset_and_its_intervals
 def test_the_mode_mixture_recalls_modes(outliers):
     scenario = example("operating_modes", replications=6)
     scenario["environment"] = {**scenario["environment"], "noise": {"outliers": outliers}}
-    rivals = {str(factor): {"type": "exponential_forgetting", "forgetting": factor} for factor in (0.8, 0.85, 0.9, 0.93, 0.96)}
-    result = simkit.run({**scenario, "baseline": None, "agents": {"modes": "mode_mixture", "oracle": "oracle", **rivals}})
+    rivals = {
+        str(factor): {"type": "exponential_forgetting", "forgetting": factor} for factor in (0.8, 0.85, 0.9, 0.93, 0.96)
+    }
+    result = simkit.run(
+        {**scenario, "baseline": None, "agents": {"modes": "mode_mixture", "oracle": "oracle", **rivals}}
+    )
     assert excess(result, "modes") < 0.4 * min(excess(result, name) for name in rivals)
 
 
@@ -38,15 +42,29 @@ def test_the_mean_learner_is_near_its_best_component():
 
 
 def test_auto_nears_the_best_hand_tuning_and_says_what_drifts():
-    agents = {"auto": "auto", "tuned": {"type": "partial_forgetting", "forgetting": {"offset": 0.9}}, "rls": "exponential_forgetting"}
-    result = simkit.run({"steps": 4000, "replications": 6, "environment": PLANT, "model": {}, "agents": {**agents, "oracle": "oracle"}})
+    agents = {
+        "auto": "auto",
+        "tuned": {"type": "partial_forgetting", "forgetting": {"offset": 0.9}},
+        "rls": "exponential_forgetting",
+    }
+    result = simkit.run(
+        {"steps": 4000, "replications": 6, "environment": PLANT, "model": {}, "agents": {**agents, "oracle": "oracle"}}
+    )
     assert excess(result, "auto") < min(1.25 * excess(result, "tuned"), 0.55 * excess(result, "rls"))
     assert result.summary["agents"]["auto"]["findings"][0].startswith("The offset drifts, with a memory of about")
 
 
 def test_auto_costs_almost_nothing_when_nothing_drifts():
     plant = {**PLANT, "parameters": {**PLANT["parameters"], "offset": 1}}
-    result = simkit.run({"steps": 5000, "replications": 8, "environment": plant, "model": {}, "agents": {"auto": "auto", "oracle": "oracle"}})
+    result = simkit.run(
+        {
+            "steps": 5000,
+            "replications": 8,
+            "environment": plant,
+            "model": {},
+            "agents": {"auto": "auto", "oracle": "oracle"},
+        }
+    )
     assert excess(result, "auto") < 0.01 * 0.3**2
     assert result.summary["agents"]["auto"]["findings"][0].startswith("The parameters are constant")
 

@@ -44,7 +44,9 @@ SPELLINGS = {
     "spaces": FRAME.to_csv(index=False, sep=" ", na_rep="NaN", date_format="%Y-%m-%dT%H:%M").replace(" ", "   "),
     "quoted commas": FRAME.to_csv(index=False, decimal=",", quoting=1),
     "thousands": FRAME.to_csv(index=False, float_format=lambda value: f"{value:,.2f}"),
-    "german thousands": FRAME.to_csv(index=False, sep=";", float_format=lambda value: f"{value:_.2f}".replace(".", ",").replace("_", ".")),
+    "german thousands": FRAME.to_csv(
+        index=False, sep=";", float_format=lambda value: f"{value:_.2f}".replace(".", ",").replace("_", ".")
+    ),
     "exponents": FRAME.to_csv(index=False, float_format="%+.7E").replace("E", "D"),
     "unicode minus": FRAME.to_csv(index=False, float_format=lambda value: str(value).replace("-", "−")),
     "title and units": lines('Plant 7, "north', "Exported,2024-02-01,by SCADA", "", HEADER.upper(), "-,m,l/s", *ROWS),
@@ -54,7 +56,16 @@ SPELLINGS = {
     "reversed and repeated": lines(HEADER, *ROWS[::-1], ROWS[3]),
     **{
         spelling: FRAME.to_csv(index=False, date_format=spelling)
-        for spelling in ("%d/%m/%Y %H:%M", "%m/%d/%y %I:%M %p", "%d.%m.%Y %H.%M.%S", "%Y/%m/%d %H:%M:%S", "%d-%b-%Y %H:%M", "%B %d, %Y %H:%M", "%Y%m%d%H%M", "%Y-%m-%dT%H:%M:%SZ")
+        for spelling in (
+            "%d/%m/%Y %H:%M",
+            "%m/%d/%y %I:%M %p",
+            "%d.%m.%Y %H.%M.%S",
+            "%Y/%m/%d %H:%M:%S",
+            "%d-%b-%Y %H:%M",
+            "%B %d, %Y %H:%M",
+            "%Y%m%d%H%M",
+            "%Y-%m-%dT%H:%M:%SZ",
+        )
     },
     "date and clock": lines("Date;Time;Level;Flow", *(row.replace(",", ";").replace(" ", ";") for row in ROWS)),
 }
@@ -87,7 +98,14 @@ def test_a_file_without_a_header_keeps_its_first_row(read):
 
 
 def test_an_instrument_header_is_skipped(read):
-    header = ["Logger 3000\t", "Samples\t3\t3\t", "X0\t0,0\t0,0\t", "Delta_X\t1,0E-3\t1,0E-3\t", "***End***\t\t\t", "X\tA\tB\tComment"]
+    header = [
+        "Logger 3000\t",
+        "Samples\t3\t3\t",
+        "X0\t0,0\t0,0\t",
+        "Delta_X\t1,0E-3\t1,0E-3\t",
+        "***End***\t\t\t",
+        "X\tA\tB\tComment",
+    ]
     log = read(lines(*header, "\t0,5\t1,25", "\t0,75\t1,5\tOK", "\t1,0\t1,75"), [2, 3], [])
     assert log.names == ["A", "B"] and log.values.tolist() == [[0.5, 1.25], [0.75, 1.5], [1, 1.75]]
 
@@ -107,9 +125,19 @@ def test_sentinels_are_missing_when_named_and_pointed_out_when_not(read):
     [
         ('time,level,flow\n1,"1,234",1\n2,"2,345",1\n', "line 2: level is '1,234'.*--decimal", {"decimal": "."}, 1234),
         ("time,level,flow\n01/02/2024,1,1\n01/03/2024,1,1\n", "line 2.*--date-order", {"date_order": "mdy"}, 1),
-        ("time,level °C,level,flow\n1,2,3,4\n2,2,3,4\n".encode("cp1252"), "not utf-8.*--encoding", {"encoding": "cp1252"}, 3),
+        (
+            "time,level °C,level,flow\n1,2,3,4\n2,2,3,4\n".encode("cp1252"),
+            "not utf-8.*--encoding",
+            {"encoding": "cp1252"},
+            3,
+        ),
         (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}, VALUES[0, 0]),
-        (lines(HEADER, *(f"{time},7,1" for time in (0, 0.3, 1.2, 1.5, 1.9, 2.8, 3.8, 7.9, 9.7))), "not evenly.*--dt", {"dt": 1}, 7),
+        (
+            lines(HEADER, *(f"{time},7,1" for time in (0, 0.3, 1.2, 1.5, 1.9, 2.8, 3.8, 7.9, 9.7))),
+            "not evenly.*--dt",
+            {"dt": 1},
+            7,
+        ),
     ],
 )
 def test_what_is_ambiguous_names_the_option_that_settles_it(read, text, cause, cure, first):
@@ -168,7 +196,10 @@ def test_nights_and_weekends_are_missing():
 
 
 @pytest.mark.parametrize("step", ["10min", "1h"])
-@pytest.mark.parametrize(("day", "reading"), [("2024-10-26", {}), ("2024-10-26", {"timezone": "Europe/Paris"}), ("2024-03-30", {"timezone": "Europe/Paris"})])
+@pytest.mark.parametrize(
+    ("day", "reading"),
+    [("2024-10-26", {}), ("2024-10-26", {"timezone": "Europe/Paris"}), ("2024-03-30", {"timezone": "Europe/Paris"})],
+)
 def test_daylight_saving_loses_no_row(step, day, reading):
     times = pd.date_range(day, periods=300, freq=step, tz="Europe/Paris")
     for stamps in (times.tz_localize(None).astype(str), times.astype(str)):
@@ -180,7 +211,12 @@ def test_times_of_day_run_past_midnight():
 
 
 @settings(max_examples=300)
-@given(st.sampled_from(list(SPELLINGS.values())), st.lists(st.tuples(st.integers(0, 1500), st.integers(0, 30), st.text('019,.;:"\t\n -/eET#\0é', max_size=6)), max_size=4))
+@given(
+    st.sampled_from(list(SPELLINGS.values())),
+    st.lists(
+        st.tuples(st.integers(0, 1500), st.integers(0, 30), st.text('019,.;:"\t\n -/eET#\0é', max_size=6)), max_size=4
+    ),
+)
 def test_a_damaged_log_is_read_or_refused_and_never_crashes(tmp_path_factory, text, edits):
     for place, length, inserted in edits:
         text = text[:place] + inserted + text[place + length :]

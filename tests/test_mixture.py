@@ -21,7 +21,9 @@ def clusters(seed, count, dimensions=2):
 def test_plain_em_agrees_with_scikit_learn_from_the_same_start():
     points = clusters(0, 300)
     start = {"weights_init": np.ones(3) / 3, "means_init": points[:3], "precisions_init": np.tile(np.eye(2), (3, 1, 1))}
-    own, peer = (kind(3, reg_covar=1e-6, **start).fit(points) for kind in (GaussianMixture, sklearn.mixture.GaussianMixture))
+    own, peer = (
+        kind(3, reg_covar=1e-6, **start).fit(points) for kind in (GaussianMixture, sklearn.mixture.GaussianMixture)
+    )
     assert own.n_iter_ == peer.n_iter_
     np.testing.assert_allclose(own.covariances_, peer.covariances_, atol=1e-9)
     np.testing.assert_allclose(own.score_samples(points), peer.score_samples(points), atol=1e-9)
@@ -31,7 +33,9 @@ def test_plain_em_agrees_with_scikit_learn_from_the_same_start():
 
 @given(st.integers(0, 10**6), st.sampled_from([None, "variance_inflation", "mean_shift"]))
 def test_the_penalised_likelihood_never_falls(seed, outliers):
-    fit = GaussianMixture(4, "penalty", outliers=outliers, tol=0, max_iter=25, random_state=seed).fit(clusters(seed, 60))
+    fit = GaussianMixture(4, "penalty", outliers=outliers, tol=0, max_iter=25, random_state=seed).fit(
+        clusters(seed, 60)
+    )
     assert np.diff(fit.lower_bounds_).min() > -1e-10
 
 
@@ -42,7 +46,12 @@ def test_the_penalised_likelihood_never_falls(seed, outliers):
 )
 def test_each_regulariser_beats_plain_em_on_few_points(settings):
     def held_out(**keys):
-        return np.mean([GaussianMixture(3, random_state=seed, **keys).fit(clusters(seed, 60, 10)).score(clusters(99, 500, 10)) for seed in range(6)])
+        return np.mean(
+            [
+                GaussianMixture(3, random_state=seed, **keys).fit(clusters(seed, 60, 10)).score(clusters(99, 500, 10))
+                for seed in range(6)
+            ]
+        )
 
     assert held_out(**settings) >= held_out() + (0.5 if settings.get("resampling") != "restarts" else 0)
 
@@ -71,7 +80,9 @@ def test_outliers_leave_the_clean_component_alone(model, spoil):
 def test_conditioning_is_the_joint_over_the_margin():
     fit, grid = GaussianMixture(3, random_state=0).fit(clusters(0, 300)), np.linspace(-15, 15, 3001)
     joint = np.exp(fit.score_samples(np.column_stack([np.full(grid.size, 0.7), grid])))
-    np.testing.assert_allclose(np.exp(fit.condition([0], [0.7]).log_density(grid)), joint / np.trapezoid(joint, grid), atol=1e-8)
+    np.testing.assert_allclose(
+        np.exp(fit.condition([0], [0.7]).log_density(grid)), joint / np.trapezoid(joint, grid), atol=1e-8
+    )
     assert fit.regress([0], [[0.7]])[0, 0] == pytest.approx(np.average(grid, weights=joint))
 
 

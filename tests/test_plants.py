@@ -14,9 +14,14 @@ from simkit.core.world import Frame, Replication
 from simkit.methods.linear import discretise
 
 TANKS = {
-    "type": "state_space", "time": "continuous", "A": [[-0.5, 0.2], [0.2, -0.3]], "B": [1, 0], "C": [[1, 0], [1, 1]],
-    "process_noise": [[0.1, 0.02], [0.02, 0.05]], "measurement_noise": [[0.02, 0.01], [0.01, 0.03]],
-}  # fmt: skip
+    "type": "state_space",
+    "time": "continuous",
+    "A": [[-0.5, 0.2], [0.2, -0.3]],
+    "B": [1, 0],
+    "C": [[1, 0], [1, 1]],
+    "process_noise": [[0.1, 0.02], [0.02, 0.05]],
+    "measurement_noise": [[0.02, 0.01], [0.01, 0.03]],
+}
 
 
 def path(environment, steps, dt=1.0, replication=0):
@@ -57,7 +62,9 @@ def test_schedules_ramp_oscillate_walk_and_jump():
     assert 40 <= offset({"jumps": {"between": [40, 60], "to": 1}}).argmax() <= 60
     assert np.diff(offset({"walk_sd": 0.5}, 5000)).std() == pytest.approx(0.5, rel=0.05)
     assert list(offset({"modes": [4, 7]}, switching={"every": 30})[[29, 30, 60]]) == [4, 7, 4]
-    assert np.mean(np.diff(offset({"modes": [0, 1, 2]}, 50_000, switching={"dwell": 50})) != 0) == pytest.approx(0.02, rel=0.1)
+    assert np.mean(np.diff(offset({"modes": [0, 1, 2]}, 50_000, switching={"dwell": 50})) != 0) == pytest.approx(
+        0.02, rel=0.1
+    )
 
 
 def test_noise_shapes_and_test_inputs():
@@ -65,10 +72,20 @@ def test_noise_shapes_and_test_inputs():
         return path({"type": "arx", "parameters": {"u_lag1": 0}, **keys}, 32767)["signals"].T
 
     assert stats.kstest(signals(noise={"dof": 5})[0], stats.t(5, scale=np.sqrt(0.6)).cdf).pvalue > 0.01
-    assert np.mean(signals(noise={"outliers": 0.05, "outlier_scale": 1, "outlier_shift": 20})[0] > 10) == pytest.approx(0.05, rel=0.1)
+    assert np.mean(signals(noise={"outliers": 0.05, "outlier_scale": 1, "outlier_shift": 20})[0] > 10) == pytest.approx(
+        0.05, rel=0.1
+    )
     prbs = signals(input={"type": "prbs"})[1]
     assert prbs @ np.roll(prbs, 5) == -1  # the mark of a maximal-length sequence
-    assert list(signals(input={"type": "steps", "levels": [1, 2], "hold": 2, "quiet": [[4, 6]]})[1, :7]) == [1, 1, 2, 2, 0, 0, 2]
+    assert list(signals(input={"type": "steps", "levels": [1, 2], "hold": 2, "quiet": [[4, 6]]})[1, :7]) == [
+        1,
+        1,
+        2,
+        2,
+        0,
+        0,
+        2,
+    ]
 
 
 def test_kalman_matches_filterpy_with_missing_outputs():
@@ -90,12 +107,18 @@ def test_kalman_matches_filterpy_with_missing_outputs():
 @pytest.mark.parametrize("known", [True, False])
 def test_kalman_is_calibrated_behind_a_late_and_lossy_sensor(known):
     environment = {**TANKS, "input": {"known_ahead": known}}
-    keys = {"sensor": {"loss": 0.2, "random_delay": 1.5}, "horizons": [1, 6], "agents": {"kalman": "kalman", "oracle": "oracle"}}
+    keys = {
+        "sensor": {"loss": 0.2, "random_delay": 1.5},
+        "horizons": [1, 6],
+        "agents": {"kalman": "kalman", "oracle": "oracle"},
+    }
     scores = simkit.run({"steps": 3000, "replications": 10, "environment": environment, **keys}).scores
     assert scores.query("metric == 'coverage_90'")["mean"].between(0.89, 0.91).all()
 
 
 def test_on_a_constant_arx_plant_kalman_equals_the_oracle():
     plant = {**PLANT, "parameters": {**PLANT["parameters"], "offset": 2}, "dead_time": 2}
-    result = simkit.run({**SMALL, "environment": plant, "horizons": [4], "agents": {"kalman": "kalman", "oracle": "oracle"}})
+    result = simkit.run(
+        {**SMALL, "environment": plant, "horizons": [4], "agents": {"kalman": "kalman", "oracle": "oracle"}}
+    )
     assert score(result, "kalman", "crps") == pytest.approx(score(result, "oracle", "crps"), rel=1e-9)

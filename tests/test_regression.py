@@ -21,11 +21,16 @@ def random_law(random, n):
 
 
 def test_the_time_update_matches_the_reference():
-    case = {key: np.array(value) if isinstance(value, list) else value for key, value in REFERENCE["time_update"].items()}
+    case = {
+        key: np.array(value) if isinstance(value, list) else value for key, value in REFERENCE["time_update"].items()
+    }
     hypotheses = {tuple(k for k in range(3) if code[k] == "1"): chance for code, chance in case["hypotheses"].items()}
     chances = change_probabilities(hypotheses, 3)
     np.testing.assert_allclose(chances, case["marginal_change_probability"], atol=1e-12)
-    prior, alternative = informed(case["mean"], case["information"]), informed(case["alternative_mean"], case["alternative_information"])
+    prior, alternative = (
+        informed(case["mean"], case["information"]),
+        informed(case["alternative_mean"], case["alternative_information"]),
+    )
     proper, flat = (BayesianRegression(3, 1 - chances, prior=prior, alternative=own) for own in (alternative, None))
     proper.forget(), flat.forget()
     np.testing.assert_allclose(proper.mean, case["expected_mean"], atol=1e-10)
@@ -94,7 +99,9 @@ def test_a_random_walk_adds_its_variance_and_keeps_the_mean(seed):
     mean, information = random_law(np.random.default_rng(seed), 4)
     model = BayesianRegression(4, prior=informed(mean, information))
     diffuse_parameter(model.law, 1, 0.3)
-    np.testing.assert_allclose(np.linalg.inv(model.information), np.linalg.inv(information) + np.diag([0, 0.3, 0, 0]), atol=1e-9)
+    np.testing.assert_allclose(
+        np.linalg.inv(model.information), np.linalg.inv(information) + np.diag([0, 0.3, 0, 0]), atol=1e-9
+    )
     np.testing.assert_allclose(model.mean, mean, atol=1e-9)
 
 

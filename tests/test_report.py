@@ -17,13 +17,17 @@ NAMES = ["<script>document.title='run'</script>", "=1+1", r"$\frac{ cost$", "_hi
 def crowded(tmp_path_factory):
     names = [*NAMES, *(f"a rather long name for agent number {i}" for i in range(25))]
     agents = {name: {"type": "exponential_forgetting", "forgetting": 0.98 - 0.005 * i} for i, name in enumerate(names)}
-    return simkit.run({**SMALL, "name": NAMES[0], "notes": "<img src=x>", "agents": agents}, tmp_path_factory.mktemp("report") / "out")
+    return simkit.run(
+        {**SMALL, "name": NAMES[0], "notes": "<img src=x>", "agents": agents}, tmp_path_factory.mktemp("report") / "out"
+    )
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_the_page_is_clean_self_contained_and_fits_a_phone_and_paper(crowded):
     with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-sandbox", "--disable-background-networking"])
+        browser = driver.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--no-sandbox", "--disable-background-networking"]
+        )
         page, complaints, requests = browser.new_page(viewport={"width": 360, "height": 640}), [], []
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(error))
@@ -31,8 +35,15 @@ def test_the_page_is_clean_self_contained_and_fits_a_phone_and_paper(crowded):
         page.goto(address := (crowded.folder / "report.html").as_uri())
         assert not complaints and [url for url in requests if not url.startswith("data:")] == [address]
         assert page.inner_text("h1") == NAMES[0] and page.locator("#ranks tbody tr").count() == 30
-        assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") == page.locator("img").count() >= 6
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360 and page.locator(".verdict").bounding_box()["y"] < 200
+        assert (
+            page.evaluate("[...document.images].filter(image => image.naturalWidth).length")
+            == page.locator("img").count()
+            >= 6
+        )
+        assert (
+            page.evaluate("document.documentElement.scrollWidth") <= 360
+            and page.locator(".verdict").bounding_box()["y"] < 200
+        )
         page.set_viewport_size({"width": 718, "height": 1000})  # A4, less its margins
         page.emulate_media(media="print")
         assert page.evaluate("document.documentElement.scrollWidth") <= 718
@@ -50,7 +61,11 @@ def test_an_agent_has_one_colour_in_every_figure(crowded):
     def colours(figure):
         drawn = simkit.plot(crowded, figure)
         legend = (drawn if isinstance(drawn, Axes) else drawn[0]).figure.legends[0]
-        return {(text.get_text(), line.get_color()) for text, line in zip(legend.get_texts(), legend.get_lines()) if text.get_text() in NAMES}
+        return {
+            (text.get_text(), line.get_color())
+            for text, line in zip(legend.get_texts(), legend.get_lines())
+            if text.get_text() in NAMES
+        }
 
     pairs = set().union(*map(colours, ("forecasts", "estimates", "cumulative", "diagnostics", "covariance")))
     assert len(pairs) == len(dict(pairs)) == len({colour for _, colour in pairs}) == 4

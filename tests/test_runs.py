@@ -11,13 +11,19 @@ from simkit.experiment.runner import run_study
 from simkit.workflows.run import document_of, study_of
 
 BUSY = {
-    **SMALL, "steps": 700, "horizons": [1, 9], "sensor": {"loss": 0.1, "burst": 2, "random_delay": 1},
+    **SMALL,
+    "steps": 700,
+    "horizons": [1, 9],
+    "sensor": {"loss": 0.1, "burst": 2, "random_delay": 1},
     "environment": {
-        **PLANT, "gain": {"modes": [1, 2], "jumps": {"every": 90, "sd": 0.1}}, "switching": {"dwell": 60},
-        "input": {"hold": 3}, "noise": {"dof": 5, "outliers": 0.01},
+        **PLANT,
+        "gain": {"modes": [1, 2], "jumps": {"every": 90, "sd": 0.1}},
+        "switching": {"dwell": 60},
+        "input": {"hold": 3},
+        "noise": {"dof": 5, "outliers": 0.01},
     },
     "agents": {"rls": "exponential_forgetting", "last": "persistence", "oracle": "oracle"},
-}  # fmt: skip
+}
 
 
 class Average:
@@ -34,7 +40,11 @@ class Average:
 
 @pytest.mark.parametrize(
     "scenario",
-    [BUSY, example("heat_exchanger", replications=2), example("autoscaling", replications=2, duration="12h", warmup=60, agents={"r": "reactive", "o": "oracle"})],
+    [
+        BUSY,
+        example("heat_exchanger", replications=2),
+        example("autoscaling", replications=2, duration="12h", warmup=60, agents={"r": "reactive", "o": "oracle"}),
+    ],
     ids=["forecasting", "control", "staffing"],
 )
 def test_the_block_size_changes_no_score(scenario):
@@ -61,13 +71,18 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_scores():
 
     scenario = {**SMALL, "replications": 30, "agents": {"own": Average, **SMALL["agents"]}}
     log = {"environment": {"type": "log", "file": recorded(), "target": "y"}, "agents": SMALL["agents"]}
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        Client(cluster) as client,
+    ):
 
         def kill_one(done, total):
             if done == 5:
                 next(iter(cluster.workers.values())).process.process._process.kill()
 
-        assert simkit.run(scenario, scheduler=client, progress=kill_one).summary == simkit.run(scenario, workers=1).summary
+        assert (
+            simkit.run(scenario, scheduler=client, progress=kill_one).summary == simkit.run(scenario, workers=1).summary
+        )
         assert simkit.run(log, scheduler=cluster.scheduler_address).summary == simkit.run(log).summary
 
 

@@ -40,10 +40,18 @@ def test_the_schema_refuses_a_mistyped_key():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("forgetting: 0.9", "forgeting: 0.9", r"s.yaml:9: agents.rls.forgeting is not a known key; did you mean forgetting\?"),
+        (
+            "forgetting: 0.9",
+            "forgeting: 0.9",
+            r"s.yaml:9: agents.rls.forgeting is not a known key; did you mean forgetting\?",
+        ),
         ("0.9", "1.2", r"s.yaml:9: agents.rls.forgetting is 1.2; it must be in \(0, 1\]\."),
         ("0.9", "0,9", "forgetting is '0,9'"),
-        ("type: exponential_forgetting", "type: os.system", "s.yaml:8: agents.rls.type is 'os.system', which is not a known type"),
+        (
+            "type: exponential_forgetting",
+            "type: os.system",
+            "s.yaml:8: agents.rls.type is 'os.system', which is not a known type",
+        ),
         ("100", "many", "s.yaml:2: steps is 'many'; it must be a whole number"),
         ("100", "100\nsteps: 5", "s.yaml:3: found duplicate key"),
         ("100", "100\nwarmup: 100", "s.yaml:3: warmup is 100, which leaves none"),
@@ -54,7 +62,11 @@ def test_the_schema_refuses_a_mistyped_key():
         ("100", "100\nsetpoint: 1", "setpoint has no effect"),
         ("100", "100\nreplications: 10000000\nhorizons: [" + ", ".join(map(str, range(1, 50))) + "]", "GB of memory"),
         ("u_lag1", "u_lag", "s.yaml:5: environment.parameters.u_lag is not a parameter"),
-        ("u_lag1: 1}", "u_lag1: 1}\n  input: {known_ahead: false}\nmodel: {nk: 0}", "nk is 0, which needs u to be known ahead"),
+        (
+            "u_lag1: 1}",
+            "u_lag1: 1}\n  input: {known_ahead: false}\nmodel: {nk: 0}",
+            "nk is 0, which needs u to be known ahead",
+        ),
         ("  rls:", "\trls:", "s.yaml:7.*not tabs"),
         ("Test", "!!python/object/apply:os.getcwd []", "s.yaml:1.*remove the tag"),
         ("Test", "[" * 100 + "]" * 100, "limit of 32 levels"),
@@ -81,7 +93,28 @@ def places(node, path=()):
         yield from places(child, (*path, key))
 
 
-ODD = [None, True, 0, -1, 2, 0.5, 1e308, 10**30, float("nan"), "", "x", "5min", "1e99s", [], [1, 2], [[1, 2], [3]], {}, {"start": 1}, {1: 2}, {"type": "auto"}]
+ODD = [
+    None,
+    True,
+    0,
+    -1,
+    2,
+    0.5,
+    1e308,
+    10**30,
+    float("nan"),
+    "",
+    "x",
+    "5min",
+    "1e99s",
+    [],
+    [1, 2],
+    [[1, 2], [3]],
+    {},
+    {"start": 1},
+    {1: 2},
+    {"type": "auto"},
+]
 
 
 @settings(max_examples=500)

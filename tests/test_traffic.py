@@ -34,7 +34,9 @@ def birth_and_death(load, servers, abandonment=0.0, size=3000):
 
 
 def test_erlang_b():
-    assert_agrees(pool(10, buffer=0, service={"distribution": "lognormal"}), "a", "blocked", birth_and_death(8, 10, size=10)[-1])
+    assert_agrees(
+        pool(10, buffer=0, service={"distribution": "lognormal"}), "a", "blocked", birth_and_death(8, 10, size=10)[-1]
+    )
 
 
 def test_erlang_c_and_littles_law():
@@ -51,7 +53,9 @@ def test_erlang_a():
     assert_agrees(pool(7, patience={"mean": 2}), "a", "abandoned", 0.5 * queue / 8)
 
 
-@pytest.mark.parametrize(("distribution", "square"), [("constant", 0), ("uniform", 1 / 3), ("gamma", 0.25), ("weibull", 0.25)])
+@pytest.mark.parametrize(
+    ("distribution", "square"), [("constant", 0), ("uniform", 1 / 3), ("gamma", 0.25), ("weibull", 0.25)]
+)
 def test_pollaczek_khinchine(distribution, square):
     result = pool(1, 0.6, {"distribution": distribution, "cv": 0.5}, steps=30_000)
     assert_agrees(result, "a", "mean_wait", 0.6 * (1 + square) / (2 * 0.4))
@@ -67,19 +71,26 @@ def test_heavy_service_times_have_their_mean_and_spread(distribution):
 def test_staffing_takes_the_fewest_servers_that_meet_the_level(load):
     needed = np.array([float(load)])
     servers_needed(needed, 0.2, 0.9, 10**5, needed)
-    late = [birth_and_death(load, n)[n:].sum() * math.exp((load - n) * 0.2) if n > load else 1 for n in (int(needed[0]), int(needed[0]) - 1)]
+    late = [
+        birth_and_death(load, n)[n:].sum() * math.exp((load - n) * 0.2) if n > load else 1
+        for n in (int(needed[0]), int(needed[0]) - 1)
+    ]
     assert late[0] <= 0.1 < late[1]
 
 
 def test_no_job_vanishes_at_the_horizon():
-    ledger = pool(1, service={"distribution": "constant"}, steps=24, replications=1, arrivals={"rate": 1, "regular": True}).summary["customers"]["a"]
+    ledger = pool(
+        1, service={"distribution": "constant"}, steps=24, replications=1, arrivals={"rate": 1, "regular": True}
+    ).summary["customers"]["a"]
     assert ledger == {"arrived": 23, "done": 22, "in_service": 1, "waiting": 0, "abandoned": 0, "blocked": 0}
 
 
 def test_resizing_one_server_to_one_changes_nothing():
     random = np.random.default_rng(0)
     arrival, service = random.exponential(2, 500).cumsum(), random.exponential(1, 500)
-    customers, averages = Pool(1, 3, None, 1.0).advance(Planned(np.ones(2000)), 0, 2000, np.stack([arrival, service, np.full(500, np.inf)]))
+    customers, averages = Pool(1, 3, None, 1.0).advance(
+        Planned(np.ones(2000)), 0, 2000, np.stack([arrival, service, np.full(500, np.inf)])
+    )
     lindley = [0.0]
     for gap, own in zip(np.diff(arrival), service):
         lindley.append(max(lindley[-1] + own - gap, 0))
@@ -145,7 +156,11 @@ def test_the_compiled_pool_matches_a_plain_simpy_twin(seed, boot, buffer):
     for start in (0, 30):
         fresh = np.ascontiguousarray(drawn[:, drawn[0] // 30 == start // 30])
         customers, averages = servers.advance(Planned(plan[start : start + 30] * 1.0), start, start + 30, fresh)
-        found |= {int(np.searchsorted(drawn[0], at)): (fate, wait) for at, *_, wait, fate in zip(*customers) if fate != WAITING}
+        found |= {
+            int(np.searchsorted(drawn[0], at)): (fate, wait)
+            for at, *_, wait, fate in zip(*customers)
+            if fate != WAITING
+        }
         billed += averages[:, BILLED].sum()
     expected, expected_bill = simpy_twin(drawn, plan, boot, buffer)
     assert found.keys() == expected.keys() and billed == pytest.approx(expected_bill, abs=1e-9)
@@ -155,10 +170,12 @@ def test_the_compiled_pool_matches_a_plain_simpy_twin(seed, boot, buffer):
 @pytest.mark.parametrize(
     ("pattern", "mean"),
     [
-        ({"cycle": {"amplitude": 0.5, "period": 100}}, 5), ({"bursts": {"every": 30, "lasts": 10, "times": 3}}, 7.5),
-        ({"modulation": {"times": [0, 2], "dwell": [5, 20]}}, 8), ({"on_off": {"on": 5, "off": 10, "shape": 1.9}}, 5),
+        ({"cycle": {"amplitude": 0.5, "period": 100}}, 5),
+        ({"bursts": {"every": 30, "lasts": 10, "times": 3}}, 7.5),
+        ({"modulation": {"times": [0, 2], "dwell": [5, 20]}}, 8),
+        ({"on_off": {"on": 5, "off": 10, "shape": 1.9}}, 5),
     ],
-)  # fmt: skip
+)
 def test_arrival_patterns_have_their_mean_and_are_burstier_than_poisson(pattern, mean):
     counts = ArrivalSource(Arrivals(rate=5, **pattern), "a", 1.0, Replication(Streams(1, 0))).counts(0, 40_000)[1]
     assert counts.mean() == pytest.approx(mean, rel=0.04) and counts.var() > 1.5 * mean
@@ -166,11 +183,22 @@ def test_arrival_patterns_have_their_mean_and_are_burstier_than_poisson(pattern,
 
 def test_a_log_drives_the_queue_and_every_customer_is_accounted_for(tmp_path):
     counts = np.random.default_rng(0).poisson(40 + 30 * np.sin(np.arange(300) / 10))
-    pd.DataFrame({"t": pd.date_range("2024-01-01", periods=300, freq="min"), "calls": counts}).to_csv(tmp_path / "calls.csv")
+    pd.DataFrame({"t": pd.date_range("2024-01-01", periods=300, freq="min"), "calls": counts}).to_csv(
+        tmp_path / "calls.csv"
+    )
     arrivals = {"log": {"file": str(tmp_path / "calls.csv"), "column": "calls", "time": "t"}}
-    environment = {"type": "queue", "arrivals": arrivals, "service": {"mean": 30}, "patience": {"mean": 60}, "buffer": 20, "boot_time": "2min"}
+    environment = {
+        "type": "queue",
+        "arrivals": arrivals,
+        "service": {"mean": 30},
+        "patience": {"mean": 60},
+        "buffer": 20,
+        "boot_time": "2min",
+    }
     agents = {"reactive": "reactive", "forecast": "exponential_forgetting", "oracle": "oracle"}
-    for ledger in simkit.run({"replications": 2, "environment": environment, "agents": agents}).summary["customers"].values():
+    for ledger in (
+        simkit.run({"replications": 2, "environment": environment, "agents": agents}).summary["customers"].values()
+    ):
         assert ledger.pop("arrived") == counts.sum() == sum(ledger.values())
 
 
@@ -181,12 +209,20 @@ def test_forecasts_staff_more_cheaply_than_any_reactive_policy_that_meets_the_le
 
 def test_online_ems_beats_gravity_and_packets_are_conserved():
     result = simkit.run(example("network_tomography", replications=2, steps=160))
-    assert score(result, "ems", "flow_error") < 0.5 * min(score(result, name, "flow_error") for name in ("gravity", "em"))
+    assert score(result, "ems", "flow_error") < 0.5 * min(
+        score(result, name, "flow_error") for name in ("gravity", "em")
+    )
     packets = result.summary["packets"]
     assert packets.pop("sent") == sum(packets.values()) and packets["lost_to_failure"] > 0
 
 
 def test_a_link_drops_what_its_capacity_cannot_carry():
-    network = {"type": "network", "links": [{"between": ["a", "b"], "capacity": 10, "buffer": 0}], "flows": {"a->b": {"rate": 10}}}
-    packets = simkit.run({"steps": 500, "replications": 1, "environment": network, "agents": {"gravity": "gravity"}}).summary["packets"]
+    network = {
+        "type": "network",
+        "links": [{"between": ["a", "b"], "capacity": 10, "buffer": 0}],
+        "flows": {"a->b": {"rate": 10}},
+    }
+    packets = simkit.run(
+        {"steps": 500, "replications": 1, "environment": network, "agents": {"gravity": "gravity"}}
+    ).summary["packets"]
     assert packets["dropped"] / packets["sent"] == pytest.approx(0.5, abs=0.02)  # Erlang B for one server at load 1

@@ -18,20 +18,31 @@ from simkit.evaluation.scores import score_mixture, score_t, t_table
 @given(st.floats(-40, 40), st.floats(2, 1e4), st.floats(0.01, 100))
 def test_t_scores_match_scoringrules(z, dof, scale):
     crps, surprise, cdf = score_t(t_table(), z * scale, scale, dof)
-    assert crps == pytest.approx(float(scoringrules.crps_t(z * scale, dof, 0.0, scale, backend="numpy")), abs=1e-5 * scale)
-    assert (surprise, cdf) == pytest.approx((-stats.t.logpdf(z * scale, dof, scale=scale), stats.t.cdf(z, dof)), abs=1e-5)
+    assert crps == pytest.approx(
+        float(scoringrules.crps_t(z * scale, dof, 0.0, scale, backend="numpy")), abs=1e-5 * scale
+    )
+    assert (surprise, cdf) == pytest.approx(
+        (-stats.t.logpdf(z * scale, dof, scale=scale), stats.t.cdf(z, dof)), abs=1e-5
+    )
 
 
 @given(st.integers(0, 10**6))
 def test_mixture_scores_and_quantiles_match_peers(seed):
     random = np.random.default_rng(seed)
-    weights, means, scales, y = random.dirichlet(np.ones(4)), random.normal(0, 3, 4), random.uniform(0.1, 1, 4), random.normal(0, 4)
+    weights, means, scales, y = (
+        random.dirichlet(np.ones(4)),
+        random.normal(0, 3, 4),
+        random.uniform(0.1, 1, 4),
+        random.normal(0, 4),
+    )
     issued = Issued(*(part[None, None] for part in (weights, means, scales)), np.full((1, 1), np.inf))
     crps, surprise, cdf = score_mixture(t_table(), issued, 0, 0, y)
     assert crps == pytest.approx(float(scoringrules.crps_mixnorm(y, means, scales, weights, backend="numpy")), abs=1e-5)
     assert surprise == pytest.approx(-np.logaddexp.reduce(np.log(weights) + stats.norm.logpdf(y, means, scales)))
     assert cdf == pytest.approx(weights @ stats.norm.cdf(y, means, scales), abs=1e-5)
-    assert weights @ stats.norm.cdf(simkit.Forecast.mixture(weights, means, scales).quantile(0.05), means, scales) == pytest.approx(0.05)
+    assert weights @ stats.norm.cdf(
+        simkit.Forecast.mixture(weights, means, scales).quantile(0.05), means, scales
+    ) == pytest.approx(0.05)
 
 
 def test_the_summary_agrees_with_the_forecast_table():
@@ -39,7 +50,9 @@ def test_the_summary_agrees_with_the_forecast_table():
     rows = result.forecasts.query("horizon == 3")
     assert list(rows["step"]) == list(range(50, 300))
     assert score(result, "rls", "rmse") == pytest.approx(np.sqrt(((rows["actual"] - rows["mean"]) ** 2).mean()))
-    assert score(result, "rls", "coverage_90") == pytest.approx(rows["actual"].between(rows["low_90"], rows["high_90"]).mean())
+    assert score(result, "rls", "coverage_90") == pytest.approx(
+        rows["actual"].between(rows["low_90"], rows["high_90"]).mean()
+    )
 
 
 @pytest.mark.parametrize(("agents", "samples"), [(2, 5), (2, 50), (6, 12)])
@@ -57,9 +70,16 @@ def test_on_one_log_autocorrelated_losses_do_not_fool_the_verdict():
 
 def test_twins_on_symmetric_inputs_cannot_be_told_apart():
     plant = {"type": "arx", "parameters": {"a_lag1": 1, "b_lag1": 1}}
-    agents = {name: {"type": "exponential_forgetting", "model": {"na": 0, "nb": {"a": 0, "b": 0, name: 1}}} for name in "ab"}
+    agents = {
+        name: {"type": "exponential_forgetting", "model": {"na": 0, "nb": {"a": 0, "b": 0, name: 1}}} for name in "ab"
+    }
     for replications in (1, 5):
-        runs = [simkit.run({"seed": seed, "steps": 500, "replications": replications, "environment": plant, "agents": agents}) for seed in range(60)]
+        runs = [
+            simkit.run(
+                {"seed": seed, "steps": 500, "replications": replications, "environment": plant, "agents": agents}
+            )
+            for seed in range(60)
+        ]
         assert sum(len(result.summary["best"]) < 2 for result in runs) <= 7
 
 
@@ -76,7 +96,9 @@ def test_a_failed_agent_is_counted_and_the_others_finish():
         def forecast(self, horizon):
             return np.nan
 
-    summary = simkit.run({**SMALL, "replications": 12, "agents": {"brittle": Brittle(), "lost": Lost, **SMALL["agents"]}}).summary
+    summary = simkit.run(
+        {**SMALL, "replications": 12, "agents": {"brittle": Brittle(), "lost": Lost, **SMALL["agents"]}}
+    ).summary
     assert summary["best"] == ["rls"] and summary["agents"]["lost"]["failed"] == 12
     assert 0 < summary["agents"]["brittle"]["failed"] < 12 and "too large" in summary["agents"]["brittle"]["error"]
 

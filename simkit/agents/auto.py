@@ -24,10 +24,14 @@ SEASON_LAGS = 3
 
 
 class _AutoForecaster(RegressionForecaster):
-    def __init__(self, lags: Lags, context: Context, target: str, order: list[Term], singles: list[Term], cuts: list[int]) -> None:
+    def __init__(
+        self, lags: Lags, context: Context, target: str, order: list[Term], singles: list[Term], cuts: list[int]
+    ) -> None:
         self.kinds = ["nothing", "everything", "a jump", *(term.name for term in singles)]
         state = calibrated(lags, new_bank(len(order), [order.index(term) for term in singles], cuts), context)
-        terms = sorted(order, key=lambda term: (term.kind == "offset", term.source != target, str(term.source), term.lag))
+        terms = sorted(
+            order, key=lambda term: (term.kind == "offset", term.source != target, str(term.source), term.lag)
+        )
         super().__init__(state, context, target, terms, order, [f"drift/{kind}" for kind in self.kinds])
 
     def findings(self) -> list[str]:
@@ -61,7 +65,9 @@ def _from_structure(context: Context, target: str, structure: Structure, centre:
     lags = new_lags(context, target, terms, "none")
     if centre.any():  # a gain then drifts about the operating point, wherever the signal's zero is
         lags.design.centred[:] = 0
-        lags.design.centre[:] = [centre[names.index(term.source) if term.kind == "signal" else 0] ** term.power for term in terms]
+        lags.design.centre[:] = [
+            centre[names.index(term.source) if term.kind == "signal" else 0] ** term.power for term in terms
+        ]
         lags.design.centre[-1] = 0.0
     sizes = np.geomspace(1, len(terms) - len(first) + 1, MOST_MODELS - 1).round().astype(int) + len(first) - 1
     cuts = sorted({len(terms) - int(size) for size in sizes} | {len(spare), len(terms) - 1})
@@ -80,8 +86,12 @@ class Auto(RegressionSettings):
             if self.seasons:
                 raise InputError("is for when there is no `model`; put the seasons in the model.", "seasons")
         elif not context.controlling:
-            return Restructuring(functools.partial(_from_structure, context, target), context, target, sorted(set(self.seasons)))
+            return Restructuring(
+                functools.partial(_from_structure, context, target), context, target, sorted(set(self.seasons))
+            )
         model, terms = self.structure(context, target)
-        ranked = sorted(terms, key=lambda term: (term.kind != "offset", term.kind != "signal", term.power, term.source == target))
+        ranked = sorted(
+            terms, key=lambda term: (term.kind != "offset", term.kind != "signal", term.power, term.source == target)
+        )
         lags = new_lags(context, target, terms, model.transform, centre=False)
         return _AutoForecaster(lags, context, target, terms, ranked[:MOST_SINGLES], [0])

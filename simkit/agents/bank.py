@@ -71,19 +71,42 @@ def new_bank(n: int, singles: Sequence[int], cuts: Sequence[int] = (0,)) -> Bank
     """`singles` are the regressors that may change alone."""
     usual, temper = list(range(n)), GIVEN if len(cuts) == 1 else FOUND
     lanes = [(JUMP, usual, np.ones(n))] * RESTARTS
-    lanes += [(NOTHING, usual, np.ones(n))] + [(EVERYTHING, usual, np.full(n, 1 - 1 / (n * rows + 2))) for rows in temper.joint_memories]
+    lanes += [(NOTHING, usual, np.ones(n))] + [
+        (EVERYTHING, usual, np.full(n, 1 - 1 / (n * rows + 2))) for rows in temper.joint_memories
+    ]
     for kind, single in enumerate(singles, JUMP + 1):
         order = [k for k in usual if k != single] + [single]
         lanes += [(kind, order, np.append(np.ones(n - 1), 1 - 1 / rows)) for rows in SINGLE_MEMORIES]
     changing, orders, factors = (np.array(part) for part in zip(*lanes))
-    prior = np.select([changing == NOTHING, changing == EVERYTHING, changing == JUMP], [1, 1 / len(temper.joint_memories), 1e-3], 1 / (len(singles) * len(SINGLE_MEMORIES)))
-    plan = Plan(layout(orders.T).copy(), factors.T.copy(), layout(changing), layout(cuts), prior / prior.sum() / len(cuts), *temper[1:])
+    prior = np.select(
+        [changing == NOTHING, changing == EVERYTHING, changing == JUMP],
+        [1, 1 / len(temper.joint_memories), 1e-3],
+        1 / (len(singles) * len(SINGLE_MEMORIES)),
+    )
+    plan = Plan(
+        layout(orders.T).copy(),
+        factors.T.copy(),
+        layout(changing),
+        layout(cuts),
+        prior / prior.sum() / len(cuts),
+        *temper[1:],
+    )
     count = len(lanes)
     return Bank(
-        np.zeros(n), new_lanes(n, count), plan, np.tile(plan.prior, (len(cuts), 1)), np.tile(plan.prior, (len(cuts), 1)),
-        new_spread(), np.array([len(cuts) - 1, RESTARTS]),
-        np.zeros(count), np.zeros((n, count)), np.zeros((n, count)), np.zeros(n), np.zeros(n), new_repeats(n, 0.9),
-    )  # fmt: skip
+        np.zeros(n),
+        new_lanes(n, count),
+        plan,
+        np.tile(plan.prior, (len(cuts), 1)),
+        np.tile(plan.prior, (len(cuts), 1)),
+        new_spread(),
+        np.array([len(cuts) - 1, RESTARTS]),
+        np.zeros(count),
+        np.zeros((n, count)),
+        np.zeros((n, count)),
+        np.zeros(n),
+        np.zeros(n),
+        new_repeats(n, 0.9),
+    )
 
 
 @step
@@ -104,14 +127,20 @@ def _weigh(bank: Bank, target: float) -> None:
         weights, mean, precision = bank.weights[model], bank.lanes.mean[cut], bank.lanes.weight[cut]
         for a in range(weights.size):
             square = min((target - mean[a]) ** 2 * inverse, 1e100)
-            weights[a] *= density(square, precision[a]) + outlying * min(20.0 * precision[a], 1.0) / (1.0 + square / 40.0)
+            weights[a] *= density(square, precision[a]) + outlying * min(20.0 * precision[a], 1.0) / (
+                1.0 + square / 40.0
+            )
         for a in range(weights.size):
             total += weights[a]
     kept, rate = (1.0 - EXPLORING - bank.plan.returning) / total, 1.0 / min(spread.rows[0] + 10.0, 1000.0)
     for model in range(bank.plan.cuts.size):
         weights, usual = bank.weights[model], bank.usual[model]
         for a in range(weights.size):
-            weights[a] = kept * weights[a] + EXPLORING * prior[a] + bank.plan.returning * usual[a] if total > 1e-250 else usual[a]
+            weights[a] = (
+                kept * weights[a] + EXPLORING * prior[a] + bank.plan.returning * usual[a]
+                if total > 1e-250
+                else usual[a]
+            )
         for a in range(weights.size):
             usual[a] += rate * (weights[a] - usual[a])
 

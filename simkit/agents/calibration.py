@@ -44,7 +44,11 @@ def calibrated(lags: Lags, estimator: Any, context: Context) -> Calibrated:
     unknown = [k for k in range(1, len(sources)) if context.signals[sources[k]] not in (context.known_ahead or ())]
     guessed = (unknown or range(1, len(sources))) if lags.inputs.needed else []
     calibration = Calibration(
-        np.ones((2, len(RUNGS))), np.zeros((32, lags.row.size + 1)), counter(-1), layout(guessed), np.zeros((REACH, 2, len(sources)))
+        np.ones((2, len(RUNGS))),
+        np.zeros((32, lags.row.size + 1)),
+        counter(-1),
+        layout(guessed),
+        np.zeros((REACH, 2, len(sources))),
     )
     return Calibrated(lags._replace(tamed=True), estimator, calibration)
 
@@ -67,13 +71,19 @@ def _starts_hindcast(tick: int) -> bool:
 @step
 def _hindcast(state: Calibrated, origin: int, inputs: int) -> None:
     lags, window, calibration = state.lags, state.lags.window, state.calibration
-    theta, variance = calibration.estimates[slot(calibration.estimates, origin), :-1], calibration.estimates[slot(calibration.estimates, origin), -1]
+    theta, variance = (
+        calibration.estimates[slot(calibration.estimates, origin), :-1],
+        calibration.estimates[slot(calibration.estimates, origin), -1],
+    )
     dof, rung = noise(state.estimator)[1], 1
     reach = RUNGS[-1] if origin % 3 == 0 else RUNGS[-2]  # errors so far apart overlap, and one in three tells as much
     for i in range(reach):
         tick, at = origin + 1 + i, slot(window.value, origin + 1 + i)
         for column in range(window.source.size):
-            calibration.saved[i, 0, column], calibration.saved[i, 1, column] = window.value[at, column], window.shock[at, column]
+            calibration.saved[i, 0, column], calibration.saved[i, 1, column] = (
+                window.value[at, column],
+                window.shock[at, column],
+            )
         for k in range(calibration.guessed.size * inputs):
             guess_input(window, lags.inputs, tick, np.int64(calibration.guessed[k]))  # type: ignore[arg-type]
         extend(lags, window, tick, theta, variance)
@@ -81,12 +91,17 @@ def _hindcast(state: Calibrated, origin: int, inputs: int) -> None:
             if calibration.saved[i, 1, 0] == 0.0:
                 error = calibration.saved[i, 0, 0] - window.value[at, 0]
                 total, _ = error_variance(lags, window, origin, tick, theta, variance, state.estimator)
-                calibration.factors[inputs, rung] = _adjusted(calibration.factors[inputs, rung], error, total, dof, HINDCAST_RATE)
+                calibration.factors[inputs, rung] = _adjusted(
+                    calibration.factors[inputs, rung], error, total, dof, HINDCAST_RATE
+                )
             rung = min(rung + 1, len(RUNGS) - 1)
     for i in range(reach):
         at = slot(window.value, origin + 1 + i)
         for column in range(window.source.size):
-            window.value[at, column], window.shock[at, column] = calibration.saved[i, 0, column], calibration.saved[i, 1, column]
+            window.value[at, column], window.shock[at, column] = (
+                calibration.saved[i, 0, column],
+                calibration.saved[i, 1, column],
+            )
 
 
 @implements(learn, Calibrated)
@@ -99,7 +114,9 @@ def _learn(state: Calibrated, tape: Tape, now: int) -> None:
             for k in range(lags.row.size):
                 error -= estimator.theta[k] * lags.row[k]
             estimate, drift = uncertainty(estimator, lags.row)
-            factor = _adjusted(calibration.factors[GIVEN, 0], error, variance * (1.0 + estimate + drift), dof, ONE_STEP_RATE)
+            factor = _adjusted(
+                calibration.factors[GIVEN, 0], error, variance * (1.0 + estimate + drift), dof, ONE_STEP_RATE
+            )
             calibration.factors[GIVEN, 0] = calibration.factors[GUESSED, 0] = factor
             update(estimator, lags.row, target)
     if now > calibration.reached[0] and calibration.saved.shape[0]:

@@ -96,20 +96,30 @@ def _mixed(weights: Floats, parts: Floats) -> Issued:
     if weights.shape[1] > MAX_COMPONENTS:
         kept = np.argsort(-weight, kind="stable")[..., :MAX_COMPONENTS]
         weight, mean, scale = (np.take_along_axis(own, kept, -1) for own in (weight, mean, scale))
-    return Issued(weight / weight.sum(axis=-1, keepdims=True), mean.copy(), scale.copy(), np.full(mean.shape[:2], np.inf))
+    return Issued(
+        weight / weight.sum(axis=-1, keepdims=True), mean.copy(), scale.copy(), np.full(mean.shape[:2], np.inf)
+    )
 
 
 class Mixture(Forecaster):
-    def __init__(self, parts: Mapping[str, Forecaster], smoother: Floats, rate: float, context: Context, target: str) -> None:
+    def __init__(
+        self, parts: Mapping[str, Forecaster], smoother: Floats, rate: float, context: Context, target: str
+    ) -> None:
         count, self.parts, self.column = len(parts), parts, context.signals.index(target)
         self.note_names, self.components = [f"weight/{name}" for name in parts], min(count, MAX_COMPONENTS)
         known = context.inputs if context.known_ahead is None else context.known_ahead
         self.known = np.array([name in known for name in context.signals])
         tape = new_tape(1, context.patience)
         self.weights = Weights(
-            np.full(count, 1 / count), smoother, float(rate), np.full((len(tape.values), 2, count), np.nan),
-            np.zeros(count), tape, new_mailbox(1, context.patience), counter(-1),
-        )  # fmt: skip
+            np.full(count, 1 / count),
+            smoother,
+            float(rate),
+            np.full((len(tape.values), 2, count), np.nan),
+            np.zeros(count),
+            tape,
+            new_mailbox(1, context.patience),
+            counter(-1),
+        )
 
     def _ask(self, horizon: int, ahead: Floats) -> Floats:
         """Each part's mean and deviation, (2, parts)."""
@@ -118,9 +128,13 @@ class Mixture(Forecaster):
 
     def advance(self, feed: Feed, horizons: Ints, noted: Ints) -> tuple[Issued, Floats]:
         first, asked = self._ask(1, feed.known[:1]), np.union1d(horizons, 1)
-        parts = np.stack([_as_gaussians(part.advance(feed, asked, noted[:0])[0]) for part in self.parts.values()], axis=-1)
+        parts = np.stack(
+            [_as_gaussians(part.advance(feed, asked, noted[:0])[0]) for part in self.parts.values()], axis=-1
+        )
         history, expected = np.empty((len(parts), len(self.parts))), np.vstack([first[None], parts[:-1, 0]])
-        _advance(self.weights, feed.values[:, self.column].copy(), feed.delays[:, self.column].copy(), expected, history)
+        _advance(
+            self.weights, feed.values[:, self.column].copy(), feed.delays[:, self.column].copy(), expected, history
+        )
         return _mixed(history, parts[:, asked.size - horizons.size :]), history[noted]
 
     def observe(self, values: Floats, age: int) -> None:
@@ -144,7 +158,13 @@ class Mixture(Forecaster):
 
     def snapshot(self) -> Any:
         weights = self.weights
-        return tuple(part.snapshot() for part in self.parts.values()), weights.value, weights.expected, weights.tape, weights.clock
+        return (
+            tuple(part.snapshot() for part in self.parts.values()),
+            weights.value,
+            weights.expected,
+            weights.tape,
+            weights.clock,
+        )
 
     def prepare(self, fetch: Callable[[str], np.ndarray]) -> None:
         for i, part in enumerate(self.parts.values()):

@@ -89,7 +89,13 @@ class Exponomial(ForecasterSettings):
         if (n := rows.shape[1]) >= self.window:
             raise InputError(f"is {self.window}; {n} coefficients and the noise need at least {n + 1}.", "window")
         state = Curve(
-            context.signals.index(target), float(self.correlation), rows, np.full(self.window, np.nan), diffuse(n),
-            np.zeros(n), np.full(1, -1), np.array([np.inf, -np.inf, 0.0]),
-        )  # fmt: skip
+            context.signals.index(target),
+            float(self.correlation),
+            rows,
+            np.full(self.window, np.nan),
+            diffuse(n),
+            np.zeros(n),
+            np.full(1, -1),
+            np.array([np.inf, -np.inf, 0.0]),
+        )
         return Stepped(state, context, [f"parameter/coefficient{k + 1}" for k in range(n)], memory=self.window)

@@ -35,9 +35,7 @@ def new_features(context: Context, periods: list[int], waves: list[tuple[str, in
     phase = frequency * ((context.start or 0.0) - _MID_WEEKEND) + [shift for *_, shift in waves]
     threshold = np.array([math.cos(2 * math.pi / 7) if cycle == "weekend" else np.nan for cycle, *_ in waves])
     shape = len(periods), max(periods, default=0)
-    return Features(
-        layout(periods), np.zeros(shape), np.zeros(shape), frequency * context.dt, phase, threshold
-    )
+    return Features(layout(periods), np.zeros(shape), np.zeros(shape), frequency * context.dt, phase, threshold)
 
 
 @step

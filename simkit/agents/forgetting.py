@@ -60,7 +60,17 @@ def new_forgetting(
 
 
 @unrolled
-def _dash(span: Span, work: Floats, estimator: Forgetting, lags: Lags, tape: Tape, now: int, values: Floats, out: Issued, first: int) -> int:
+def _dash(
+    span: Span,
+    work: Floats,
+    estimator: Forgetting,
+    lags: Lags,
+    tape: Tape,
+    now: int,
+    values: Floats,
+    out: Issued,
+    first: int,
+) -> int:
     """The same arithmetic as a tick of the general loop, without its care for gaps, late values and long horizons."""
     law, design, window, theta, row = estimator.law, lags.design, lags.window, estimator.theta, lags.row
     for i in range(values.shape[0]):
@@ -70,7 +80,10 @@ def _dash(span: Span, work: Floats, estimator: Forgetting, lags: Lags, tape: Tap
         mean = 0.0
         for j in range(len(span)):
             at = slot(window.value, tick - design.lag[j])
-            row[j], doubt = window.value[at, design.column[j]] - design.centre[j], doubt + window.shock[at, design.column[j]]
+            row[j], doubt = (
+                window.value[at, design.column[j]] - design.centre[j],
+                doubt + window.shock[at, design.column[j]],
+            )
             mean += theta[j] * row[j]
         if doubt != 0.0 or target == estimator.repeats.last[len(span)]:
             return i

@@ -84,19 +84,35 @@ def new_lags(context: Context, target: str, terms: list[Term], transform: str, c
     window.value[:, -1] = 1.0
     n, offset = len(terms), next((j for j, term in enumerate(terms) if term.kind == "offset"), -1)
     design = Design(
-        layout([columns.index(term.source) for term in terms]), layout([term.lag for term in terms]),
-        layout([term.power for term in terms]), layout((np.arange(n) < offset) & centre), np.zeros(n), cell(),
-        offset if centre else -1, TRANSFORMS.index(transform),
-    )  # fmt: skip
+        layout([columns.index(term.source) for term in terms]),
+        layout([term.lag for term in terms]),
+        layout([term.power for term in terms]),
+        layout((np.arange(n) < offset) & centre),
+        np.zeros(n),
+        cell(),
+        offset if centre else -1,
+        TRANSFORMS.index(transform),
+    )
     inputs = new_input_models(context, signals)
     plain = all(term.kind == "offset" or (term.kind == "signal" and term.lag > 0 and term.power == 1) for term in terms)
     plain &= transform == "none" and not (inputs.needed and len(signals) > 1)
     stamps = np.full(ring_size(context.patience + 1), -1)
     return Lags(
-        design, window, inputs, new_features(context, periods, waves),
-        np.zeros(n), np.zeros(n), stamps, stamps.copy(), counter(-1), counter(), len(context.targets),
-        np.zeros(1 + max(term.lag * (term.source == target) for term in terms)), plain, False,
-    )  # fmt: skip
+        design,
+        window,
+        inputs,
+        new_features(context, periods, waves),
+        np.zeros(n),
+        np.zeros(n),
+        stamps,
+        stamps.copy(),
+        counter(-1),
+        counter(),
+        len(context.targets),
+        np.zeros(1 + max(term.lag * (term.source == target) for term in terms)),
+        plain,
+        False,
+    )
 
 
 @step

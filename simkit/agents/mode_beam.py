@@ -46,11 +46,24 @@ class Beam(NamedTuple):
 
 def new_beam(n: int, modes: int, dwell: float, forgetting: float) -> Beam:
     return Beam(
-        np.zeros(n), diffuse(n, (HISTORIES * modes,)), diffuse(n), np.eye(HISTORIES)[0], np.zeros(HISTORIES, np.int64),
-        np.zeros(HISTORIES, np.int64), np.zeros((HISTORIES, modes)), np.zeros((HISTORIES, 2)), np.zeros(3), cell(0.01),
-        counter(), 1 / dwell, np.full(n, forgetting), np.zeros((HISTORIES, modes + 2)), np.zeros((HISTORIES, 3), np.int64),
-        np.zeros(HISTORIES), new_repeats(n, min(forgetting, 0.99)),
-    )  # fmt: skip
+        np.zeros(n),
+        diffuse(n, (HISTORIES * modes,)),
+        diffuse(n),
+        np.eye(HISTORIES)[0],
+        np.zeros(HISTORIES, np.int64),
+        np.zeros(HISTORIES, np.int64),
+        np.zeros((HISTORIES, modes)),
+        np.zeros((HISTORIES, 2)),
+        np.zeros(3),
+        cell(0.01),
+        counter(),
+        1 / dwell,
+        np.full(n, forgetting),
+        np.zeros((HISTORIES, modes + 2)),
+        np.zeros((HISTORIES, 3), np.int64),
+        np.zeros(HISTORIES),
+        new_repeats(n, min(forgetting, 0.99)),
+    )
 
 
 @step
@@ -108,7 +121,9 @@ def _weigh_choices(beam: Beam, row: Floats, target: float) -> None:
                 if mode == mode_of(beam, history):
                     broad = broad_variance(beam, variance)
                     odds[modes] = weight * beam.leaving * NOVELTY * _density(novel, broad, 3.0)
-                    odds[modes + 1] = weight * beam.outliers[0] * _density(target - mean, broad + variance * leverage, 3.0)
+                    odds[modes + 1] = (
+                        weight * beam.outliers[0] * _density(target - mean, broad + variance * leverage, 3.0)
+                    )
 
 
 @step
@@ -148,7 +163,7 @@ def _place_survivors(beam: Beam, count: int) -> None:
             if beam.picks[survivor, 2] >= 0 or (not copying and beam.weight[parent] > 0.0):
                 continue
             if copying:
-                place = beam.weight.argmin()
+                place = int(beam.weight.argmin())
                 for mode in range(beam.used.shape[1]):
                     beam.used[place, mode] = beam.used[parent, mode]
                     if beam.used[parent, mode] > 0.0:
@@ -161,7 +176,7 @@ def _place_survivors(beam: Beam, count: int) -> None:
 @step
 def _open_mode(beam: Beam, history: int) -> int:
     """In place of the mode longest unused: the pooled weights, held so loosely that they predict broadly."""
-    variance, mode = mode_variance(beam, history, mode_of(beam, history)), beam.used[history].argmin()
+    variance, mode = mode_variance(beam, history, mode_of(beam, history)), int(beam.used[history].argmin())
     law = law_of(beam, history, mode)
     assign(law, beam.pooled)
     loosened = law.work.size * variance / (broad_variance(beam, variance) * (beam.pooled.dof[0] + law.work.size))
@@ -209,7 +224,7 @@ def _update(beam: Beam, row: Floats, target: float) -> None:
     condition(beam.pooled, row, target, 1.0)
     rate, apart = 1.0 / min(moments[0], 1000.0), target - moments[1]
     moments[1], moments[2] = moments[1] + rate * apart, (1.0 - rate) * (moments[2] + rate * apart * apart)
-    beam.leader[0] = leader = beam.weight.argmax()
+    beam.leader[0] = leader = int(beam.weight.argmax())
     solve(law_of(beam, leader, mode_of(beam, leader)), beam.theta)
 
 

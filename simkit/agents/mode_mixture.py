@@ -84,12 +84,23 @@ def _predict(state: Modal, tape: Tape, now: int, ahead: Floats, horizons: Ints, 
         total = mean = scale = 0.0
         for mode in range(modes):
             weight = out.weight[row, j, mode]
-            total, mean, scale = total + weight, mean + weight * out.mean[row, j, mode], scale + weight * out.scale[row, j, mode]
+            total, mean, scale = (
+                total + weight,
+                mean + weight * out.mean[row, j, mode],
+                scale + weight * out.scale[row, j, mode],
+            )
         strange = beam.outliers[0] + NOVELTY * min(1.0 - (1.0 - beam.leaving) ** horizons[j], 0.7)
         broad = math.sqrt((scale / total) ** 2 + broad_variance(beam, variance))
         issue(out, row, j, modes, strange * total / (1.0 - strange), mean / total, broad, np.inf)
         for component in range(modes + 1):
-            finish(state.lags.design.transform, out, row, j, component, out.weight[row, j, component] * (1.0 - strange) / total)
+            finish(
+                state.lags.design.transform,
+                out,
+                row,
+                j,
+                component,
+                out.weight[row, j, component] * (1.0 - strange) / total,
+            )
 
 
 class ModeMixture(RegressionSettings):

@@ -69,9 +69,13 @@ def _annotate(state: Repeater, notes: Floats) -> None:
 
 def _repeater(context: Context, target: str, period: int) -> Forecaster:
     state = Repeater(
-        context.signals.index(target), period, np.full(period, -1), np.zeros(period), np.full(1, -1),
+        context.signals.index(target),
+        period,
+        np.full(period, -1),
+        np.zeros(period),
+        np.full(1, -1),
         np.array([np.inf, -np.inf]),
-    )  # fmt: skip
+    )
     return Stepped(state, context, memory=limits.HORIZON + period + ERRORS)
 
 

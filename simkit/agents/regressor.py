@@ -117,7 +117,12 @@ def _step_response(state: Regressor, response: Floats, doubt: Floats) -> bool:
 
 def regression(state: Any) -> Any:
     """Implement all but `predict` for a state class that has `lags` and an `estimator`."""
-    steps = {learn: _learn, annotate: _annotate, free_response: _free_response, step_response: _step_response}
+    steps: dict[Any, Any] = {
+        learn: _learn,
+        annotate: _annotate,
+        free_response: _free_response,
+        step_response: _step_response,
+    }
     for declared, implementation in steps.items():
         implements(declared, state)(implementation)
     return state
@@ -141,9 +146,15 @@ class RegressionForecaster(Stepped):
     """Its first notes are the parameters, in the estimator's order; `terms` has them in the user's."""
 
     def __init__(
-        self, state: Any, context: Context, target: str, terms: list[Term], order: list[Term],
-        notes: Sequence[str] = (), components: int = 1,
-    ) -> None:  # fmt: skip
+        self,
+        state: Any,
+        context: Context,
+        target: str,
+        terms: list[Term],
+        order: list[Term],
+        notes: Sequence[str] = (),
+        components: int = 1,
+    ) -> None:
         super().__init__(state, context, [*(f"parameter/{term.name}" for term in order), *notes], components)
         self.context, self.target, self.terms = context, target, terms
         self.order = max(term.lag for term in terms)
@@ -166,7 +177,9 @@ class RegressionForecaster(Stepped):
         newest = dict(zip(window.source.tolist(), window.value[self.clock[0] % len(window.value)]))
         for name, kind, source, lag, power in self.terms:
             if kind == "signal":
-                weights[source, lag] += estimates[name] * power * newest[self.context.signals.index(source)] ** (power - 1)
+                weights[source, lag] += (
+                    estimates[name] * power * newest[self.context.signals.index(source)] ** (power - 1)
+                )
         others = [source for source, _ in weights if source != self.target]
         inputs = list(dict.fromkeys([*self.context.inputs, *others]))
         return to_control(observer_form(weights, self.target, inputs), self.context.dt, inputs, [self.target])

@@ -56,7 +56,9 @@ class Restructuring(Forecaster):
         values, delays = self.values[kept % HISTORY], self.delays[kept % HISTORY]
         arrived = np.where(kept[:, None] + delays < ticks, values, np.nan)[:, self.columns]
         cycles = [cycle / context.dt for cycle in (DAY, WEEK)] if context.start is not None or context.service else []
-        suggested = [round(cycle) for cycle in cycles if 2 <= cycle <= limits.SEASON and abs(cycle - round(cycle)) < 1e-6]
+        suggested = [
+            round(cycle) for cycle in cycles if 2 <= cycle <= limits.SEASON and abs(cycle - round(cycle)) < 1e-6
+        ]
         known = [name in (context.known_ahead or ()) for name in context.inputs]
         structure = find_structure(arrived, known, suggested, self.seasons)
         if structure != self.structure:
@@ -106,7 +108,9 @@ class Restructuring(Forecaster):
 
         names = [self.context.signals[column] for column in self.columns]
         curved = {column for column, _, power in self.structure.spare if power > 1}
-        parts = [f"{span(column)} of {name}" + " (with squares)" * (column in curved) for column, name in enumerate(names)]
+        parts = [
+            f"{span(column)} of {name}" + " (with squares)" * (column in curved) for column, name in enumerate(names)
+        ]
         parts += [f"a season of {period} ticks" for period in self.structure.seasons]
         return [f"It chose {', '.join(parts)}, and an offset.", *self.current.findings()]
 
@@ -119,7 +123,12 @@ class Restructuring(Forecaster):
         structure = Structure([*map(tuple, chosen)], [*map(tuple, spare)], seasons)
         lags, rows = np.array(chosen + spare, dtype=np.int64), len(fetch("1"))
         within = np.all((lags >= [0, 0, 1]) & (lags <= [len(self.columns) - 1, limits.LAG, 2])) and len(lags) <= 10**3
-        if not within or rows > HISTORY or len(seasons) > 10 or not all(2 <= period <= limits.SEASON for period in seasons):
+        if (
+            not within
+            or rows > HISTORY
+            or len(seasons) > 10
+            or not all(2 <= period <= limits.SEASON for period in seasons)
+        ):
             raise ValueError("its structure is out of range")
         self.values, self.delays = (np.zeros((rows, len(self.context.signals)), kind) for kind in (float, np.int64))
         self._adopt(structure, np.zeros(len(self.columns)))

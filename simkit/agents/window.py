@@ -58,9 +58,15 @@ def new_input_models(context: Context, signals: list[str]) -> InputModels:
     needed = not context.certain or any(name in context.targets for name in signals[1:])
     learned = np.full((ring_size(context.patience + 1), count), -1)
     return InputModels(
-        diffuse(n, (count,)), theta, np.full(count, TINY), np.zeros(count), learned,
-        np.full(n, INPUT_FORGETTING), np.ones(n), needed,
-    )  # fmt: skip
+        diffuse(n, (count,)),
+        theta,
+        np.full(count, TINY),
+        np.zeros(count),
+        learned,
+        np.full(n, INPUT_FORGETTING),
+        np.ones(n),
+        needed,
+    )
 
 
 @step

@@ -11,9 +11,12 @@ from simkit.cli import options as o
 from simkit.core.errors import InputError
 
 app = Typer(
-    help="Which adaptive strategy to use, with evidence.", add_completion=False, no_args_is_help=True,
-    rich_markup_mode=None, pretty_exceptions_enable=False,
-)  # fmt: skip
+    help="Which adaptive strategy to use, with evidence.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
 
 
 def _version(wanted: bool) -> None:
@@ -23,7 +26,9 @@ def _version(wanted: bool) -> None:
 
 
 @app.callback()
-def _top(version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False) -> None:
+def _top(
+    version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
     pass
 
 
@@ -37,20 +42,34 @@ def _finish(result: Any, as_json: bool) -> None:
 
 @app.command()
 def run(
-    scenario: o.Scenario, seed: o.Seed = None, replications: o.Replications = None, workers: o.Workers = None,
-    out: o.Out = None, json: o.Json = False, overwrite: o.Overwrite = False,
+    scenario: o.Scenario,
+    seed: o.Seed = None,
+    replications: o.Replications = None,
+    workers: o.Workers = None,
+    out: o.Out = None,
+    json: o.Json = False,
+    overwrite: o.Overwrite = False,
     resume: Annotated[bool, Option("--resume", help="Take up an unfinished run.")] = False,
-    scheduler: o.Scheduler = None, plugins: o.Plugins = None,
-) -> None:  # fmt: skip
+    scheduler: o.Scheduler = None,
+    plugins: o.Plugins = None,
+) -> None:
     """Run a scenario, and rank its agents."""
     from simkit.cli.output import progress
 
     try:
         with progress("replications") as report:
             result = simkit.run(
-                scenario, out or True, workers, seed=seed, replications=replications, scheduler=scheduler, resume=resume,
-                overwrite=overwrite, progress=report, rerun=o.load_plugins(plugins),
-            )  # fmt: skip
+                scenario,
+                out or True,
+                workers,
+                seed=seed,
+                replications=replications,
+                scheduler=scheduler,
+                resume=resume,
+                overwrite=overwrite,
+                progress=report,
+                rerun=o.load_plugins(plugins),
+            )
     except KeyboardInterrupt:
         print("Stopped. Run the same command with --resume to go on.", file=sys.stderr)
         raise Exit(130) from None
@@ -59,33 +78,65 @@ def run(
 
 @app.command()
 def compare(
-    logs: o.Logs, target: Annotated[str, Option(metavar="COL", help="The column to forecast: a name, or a number from 1.")],
-    inputs: o.Inputs = None, known_ahead: o.KnownAhead = None, time: o.Time = None, missing: o.Missing = None,
+    logs: o.Logs,
+    target: Annotated[str, Option(metavar="COL", help="The column to forecast: a name, or a number from 1.")],
+    inputs: o.Inputs = None,
+    known_ahead: o.KnownAhead = None,
+    time: o.Time = None,
+    missing: o.Missing = None,
     period: Annotated[int | None, Option(help="Rows in a cycle, if there is one.")] = None,
     horizons: Annotated[str, Option(help="Ticks ahead, such as 1,12.")] = "1",
-    out: o.Out = None, json: o.Json = False, overwrite: o.Overwrite = False, dt: o.Step = None,
-    encoding: o.Encoding = None, separator: o.Separator = None, decimal: o.Decimal = None,
-    date_order: o.DateOrder = None, timezone: o.Timezone = None, sheet: o.Sheet = None,
-) -> None:  # fmt: skip
+    out: o.Out = None,
+    json: o.Json = False,
+    overwrite: o.Overwrite = False,
+    dt: o.Step = None,
+    encoding: o.Encoding = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+    timezone: o.Timezone = None,
+    sheet: o.Sheet = None,
+) -> None:
     """Rank a sensible set of forecasters on a log."""
     result = simkit.compare(
-        logs, o.columns(target), o.columns(inputs), known_ahead=o.columns(known_ahead), time=o.columns(time), period=period,
-        horizons=o.values(horizons, "--horizons"), dt=dt, out=out or True, overwrite=overwrite, **o.reading(locals()),
-    )  # fmt: skip
+        logs,
+        o.columns(target),
+        o.columns(inputs),
+        known_ahead=o.columns(known_ahead),
+        time=o.columns(time),
+        period=period,
+        horizons=o.values(horizons, "--horizons"),
+        dt=dt,
+        out=out or True,
+        overwrite=overwrite,
+        **o.reading(locals()),
+    )
     _finish(result, json)
 
 
 @app.command()
 def forecast(
-    logs: o.Logs, target: Annotated[str | None, Option(metavar="COL", help="The column to forecast.")] = None,
-    inputs: o.Inputs = None, known_ahead: o.KnownAhead = None, time: o.Time = None, missing: o.Missing = None,
+    logs: o.Logs,
+    target: Annotated[str | None, Option(metavar="COL", help="The column to forecast.")] = None,
+    inputs: o.Inputs = None,
+    known_ahead: o.KnownAhead = None,
+    time: o.Time = None,
+    missing: o.Missing = None,
     horizon: Annotated[int, Option(help="How many ticks to forecast.")] = 1,
     agent: Annotated[str, Option(help="A type, {settings}, a saved agent or a result folder.")] = "auto",
-    follow: Annotated[bool, Option("--follow", help="Then take rows from standard input, and forecast after each.")] = False,
+    follow: Annotated[
+        bool, Option("--follow", help="Then take rows from standard input, and forecast after each.")
+    ] = False,
     save: Annotated[Path | None, Option(help="Where to save the agent at the end.")] = None,
-    dt: o.Step = None, encoding: o.Encoding = None, separator: o.Separator = None, decimal: o.Decimal = None,
-    date_order: o.DateOrder = None, timezone: o.Timezone = None, sheet: o.Sheet = None, plugins: o.Plugins = None,
-) -> None:  # fmt: skip
+    dt: o.Step = None,
+    encoding: o.Encoding = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+    timezone: o.Timezone = None,
+    sheet: o.Sheet = None,
+    plugins: o.Plugins = None,
+) -> None:
     """Forecast past the end of a log, as CSV."""
     import csv
     import itertools
@@ -95,9 +146,16 @@ def forecast(
 
     o.load_plugins(plugins)
     continuation = Continuation(
-        logs, o.columns(target) or None, o.columns(inputs), agent=o.values(agent, "--agent")[0] if agent.startswith("{") else agent,
-        horizon=horizon, known_ahead=o.columns(known_ahead), time=o.columns(time), dt=dt, **o.reading(locals()),
-    )  # fmt: skip
+        logs,
+        o.columns(target) or None,
+        o.columns(inputs),
+        agent=o.values(agent, "--agent")[0] if agent.startswith("{") else agent,
+        horizon=horizon,
+        known_ahead=o.columns(known_ahead),
+        time=o.columns(time),
+        dt=dt,
+        **o.reading(locals()),
+    )
     first = continuation.rows()
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(first[0])
@@ -112,43 +170,80 @@ def forecast(
 
 @app.command()
 def sweep(
-    scenario: o.Scenario, vary: Annotated[list[str], Option(metavar="KEY=A,B,…", help="A dotted key and its values. Repeat for a grid.")],
-    seed: o.Seed = None, replications: o.Replications = None, workers: o.Workers = None, out: o.Out = None,
-    json: o.Json = False, overwrite: o.Overwrite = False, scheduler: o.Scheduler = None, plugins: o.Plugins = None,
-) -> None:  # fmt: skip
+    scenario: o.Scenario,
+    vary: Annotated[list[str], Option(metavar="KEY=A,B,…", help="A dotted key and its values. Repeat for a grid.")],
+    seed: o.Seed = None,
+    replications: o.Replications = None,
+    workers: o.Workers = None,
+    out: o.Out = None,
+    json: o.Json = False,
+    overwrite: o.Overwrite = False,
+    scheduler: o.Scheduler = None,
+    plugins: o.Plugins = None,
+) -> None:
     """Vary scenario keys over a grid, and show who wins where."""
     from simkit.cli.output import progress, show
 
-    grid = {key: o.values(text, "--vary") for key, text in o.assignments(vary, "--vary", "agents.rls.forgetting=0.9,0.99").items()}
+    grid = {
+        key: o.values(text, "--vary")
+        for key, text in o.assignments(vary, "--vary", "agents.rls.forgetting=0.9,0.99").items()
+    }
     with progress("points") as report:
         o.load_plugins(plugins)
         summary, _ = simkit.sweep(
-            scenario, grid, out or True, workers, seed=seed, replications=replications, scheduler=scheduler,
-            overwrite=overwrite, progress=report,
-        )  # fmt: skip
+            scenario,
+            grid,
+            out or True,
+            workers,
+            seed=seed,
+            replications=replications,
+            scheduler=scheduler,
+            overwrite=overwrite,
+            progress=report,
+        )
     show(summary, summary["folder"], json)
 
 
 @app.command()
 def tune(
-    scenario: o.Scenario, budget: Annotated[int, Option(help="Trials for each agent.")] = 30,
-    ranges: Annotated[list[str] | None, Option("--range", metavar="KEY=LOW,HIGH", help="Tune this key instead of an agent's usual ones.")] = None,
-    seed: o.Seed = None, replications: o.Replications = None, workers: o.Workers = None, out: o.Out = None,
-    json: o.Json = False, overwrite: o.Overwrite = False, scheduler: o.Scheduler = None, plugins: o.Plugins = None,
-) -> None:  # fmt: skip
+    scenario: o.Scenario,
+    budget: Annotated[int, Option(help="Trials for each agent.")] = 30,
+    ranges: Annotated[
+        list[str] | None,
+        Option("--range", metavar="KEY=LOW,HIGH", help="Tune this key instead of an agent's usual ones."),
+    ] = None,
+    seed: o.Seed = None,
+    replications: o.Replications = None,
+    workers: o.Workers = None,
+    out: o.Out = None,
+    json: o.Json = False,
+    overwrite: o.Overwrite = False,
+    scheduler: o.Scheduler = None,
+    plugins: o.Plugins = None,
+) -> None:
     """Tune each agent alike, and confirm on fresh data."""
     from simkit.cli.output import progress
 
     form = "agents.rls.forgetting=0.9,0.999"
-    bounds: dict[str, Any] = {key: o.values(text, "--range") for key, text in o.assignments(ranges, "--range", form).items()}
+    bounds: dict[str, Any] = {
+        key: o.values(text, "--range") for key, text in o.assignments(ranges, "--range", form).items()
+    }
     if not all(len(pair) == 2 and all(isinstance(end, int | float) for end in pair) for pair in bounds.values()):
         raise InputError(f"--range needs two numbers; write it as {form}.")
     with progress("trials") as report:
         o.load_plugins(plugins)
         result = simkit.tune(
-            scenario, out or True, workers, budget=budget, ranges=bounds, seed=seed, replications=replications,
-            scheduler=scheduler, overwrite=overwrite, progress=report,
-        )  # fmt: skip
+            scenario,
+            out or True,
+            workers,
+            budget=budget,
+            ranges=bounds,
+            seed=seed,
+            replications=replications,
+            scheduler=scheduler,
+            overwrite=overwrite,
+            progress=report,
+        )
     _finish(result, json)
 
 
@@ -156,8 +251,10 @@ def tune(
 def reduce(
     model: Annotated[Path, Argument(help="A .mat, .npz or .yaml file with A, B and C.")],
     q: Annotated[int, Option("--q", help="How many Markov parameters to match.")],
-    out: o.Out = None, json: o.Json = False, overwrite: o.Overwrite = False,
-) -> None:  # fmt: skip
+    out: o.Out = None,
+    json: o.Json = False,
+    overwrite: o.Overwrite = False,
+) -> None:
     """Reduce a linear model by q-COVER."""
     from simkit.cli.output import show
 
@@ -170,9 +267,15 @@ def flows(
     routing: Annotated[Path, Argument(help="A row for each link, and a column for each flow.")],
     loads: Annotated[Path, Argument(help="A row for each time, and a column for each link.")],
     truth: Annotated[Path | None, Option(help="The true flows, to score against.")] = None,
-    out: o.Out = None, json: o.Json = False, overwrite: o.Overwrite = False, missing: o.Missing = None,
-    encoding: o.Encoding = None, separator: o.Separator = None, decimal: o.Decimal = None, date_order: o.DateOrder = None,
-) -> None:  # fmt: skip
+    out: o.Out = None,
+    json: o.Json = False,
+    overwrite: o.Overwrite = False,
+    missing: o.Missing = None,
+    encoding: o.Encoding = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+) -> None:
     """Estimate origin-destination flows from link loads."""
     from simkit.cli.output import show
 

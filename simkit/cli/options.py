@@ -16,7 +16,9 @@ Seed = Annotated[int | None, Option(help="Instead of the scenario's.")]
 Replications = Annotated[int | None, Option(help="Instead of the scenario's.")]
 Workers = Annotated[int | None, Option(help="Cores to use. By default, all.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
-Plugins = Annotated[list[Path] | None, Option("--plugin", help="A Python file that registers your own types. It is run.")]
+Plugins = Annotated[
+    list[Path] | None, Option("--plugin", help="A Python file that registers your own types. It is run.")
+]
 
 Logs = Annotated[list[Path], Argument(metavar="LOG...", help="A log, or several recordings of one plant.")]
 Inputs = Annotated[str | None, Option(metavar="COL,…", help="Columns that help to explain the target.")]

@@ -87,7 +87,11 @@ def _ranking(summary: dict[str, Any]) -> None:
         for name, entry in summary["agents"].items()
     ]
     print()
-    table(["agent", "rank", f"{METRICS[first].label} (95% interval)", *(METRICS[metric].label for metric in others)], rows, 2)
+    table(
+        ["agent", "rank", f"{METRICS[first].label} (95% interval)", *(METRICS[metric].label for metric in others)],
+        rows,
+        2,
+    )
     print()
     for name, entry in summary["agents"].items():
         if entry["error"]:

@@ -94,7 +94,9 @@ def _fall_back(guard: Guard, tape: Tape, now: int, setpoints: Floats, inputs: Fl
         turn = now // PROBE_HOLD + 1000 * k
         sign = 1.0 if (turn * turn * 0.6180339887498949) % 1.0 < 0.5 else -1.0
         guard.probe[k] = min(max(PROBE_GROWTH * guard.probe[k], FIRST_PROBE * guard.largest[k]), guard.largest[k])
-        probed = min(max(inputs[k] + sign * guard.probe[k], guard.fallback.limits.low[k]), guard.fallback.limits.high[k])
+        probed = min(
+            max(inputs[k] + sign * guard.probe[k], guard.fallback.limits.low[k]), guard.fallback.limits.high[k]
+        )
         guard.added[k], inputs[k] = probed - inputs[k], probed
 
 
@@ -139,23 +141,37 @@ class AdaptiveSettings(ControllerSettings):
     def build(self, context: Context) -> tuple[Any, list[str]]:
         modelling = dataclasses.replace(context, integrating=self.integral > 0, controlling=True)
         with under("estimator"):
-            built = [self.estimator.build(modelling, name) for name in context.targets] if self.estimator.role == "forecaster" else []
+            built = (
+                [self.estimator.build(modelling, name) for name in context.targets]
+                if self.estimator.role == "forecaster"
+                else []
+            )
             if not built or not is_implemented(step_response, getattr(built[0], "state", None)):
-                raise InputError("has no model to control with; use a regression agent, mode_mixture, kalman or q_cover.")
+                raise InputError(
+                    "has no model to control with; use a regression agent, mode_mixture, kalman or q_cover."
+                )
             for forecaster in built:
                 forecaster.check_controllable()
         rule, ticks = self.rule(context, max(forecaster.order for forecaster in built))
         p, m = len(context.targets), len(context.inputs)
         limits = Actuators(*map(np.copy, context.actuators or unlimited(m)))
-        prospect = Prospect(np.zeros((p, ticks + 1)), np.zeros((p, ticks + 1, m)), np.zeros((p, m)), np.zeros(m), limits)
+        prospect = Prospect(
+            np.zeros((p, ticks + 1)), np.zeros((p, ticks + 1, m)), np.zeros((p, m)), np.zeros(m), limits
+        )
         with under("fallback"):
-            fallback = self.fallback.loops(context) if self.fallback else Tuning(gain=[0]).loops(dataclasses.replace(context, targets=()))
+            fallback = (
+                self.fallback.loops(context)
+                if self.fallback
+                else Tuning(gain=[0]).loops(dataclasses.replace(context, targets=()))
+            )
         span = limits.high - limits.low
         usual = np.where(np.isfinite(span), span / 10, np.maximum(np.abs(limits.initial) / 10, 1.0))
         largest = usual if self.probe is None else np.full(m, float(self.probe))
         guard = Guard(self.safe, counter(), fallback, largest, np.zeros(m), np.zeros(m))
         bias = np.tile([0.0, self.integral, -1.0], (p, 1))
-        return Adaptive(tuple(forecaster.state for forecaster in built), rule, prospect, bias, guard), list(built[0].note_names)
+        return Adaptive(tuple(forecaster.state for forecaster in built), rule, prospect, bias, guard), list(
+            built[0].note_names
+        )
 
 
 def require_single_loop(context: Context) -> None:

@@ -29,7 +29,9 @@ class Regulator(NamedTuple):
 @implements(learn, Regulator)
 def _learn(state: Regulator, tape: Tape, now: int) -> None:
     for tick in range(tape.changed[0], now + 1):
-        filter_tick(state.filter, tape, tick, tape.values[slot(tape.values, tick), state.feedforward.shape[1] :], state.exact)
+        filter_tick(
+            state.filter, tape, tick, tape.values[slot(tape.values, tick), state.feedforward.shape[1] :], state.exact
+        )
 
 
 @implements(act, Regulator)
@@ -69,7 +71,9 @@ class Lqg(ControllerSettings):
         try:
             P = linalg.solve_discrete_are(A, B, C.T @ Q @ C, R)
         except (np.linalg.LinAlgError, ValueError):
-            raise InputError("cannot stabilise this plant: it has a mode that the inputs or outputs do not reach.") from None
+            raise InputError(
+                "cannot stabilise this plant: it has a mode that the inputs or outputs do not reach."
+            ) from None
         gain = np.linalg.solve(R + B.T @ P @ B, B.T @ P)
         # Everything below is a linear map of the filter's mean, whose last entry is 1.
         coasting = tracker.propagator.A[:n]

@@ -48,7 +48,9 @@ def regulate(loops: Loops, tape: Tape, now: int, setpoints: Floats, inputs: Floa
         wanted = loops.integral[k] + gain * (loops.weight * setpoints[k] - value - loops.derivative[k] * loops.slope[k])
         inputs[k] = limited(loops.limits, k, wanted, inputs[k])
         # Back-calculation: what the actuator cannot give is taken out of the integral, so it does not wind up.
-        loops.integral[k] += loops.reset[k] * gain * (setpoints[k] - value) + min(loops.reset[k], 1.0) * (inputs[k] - wanted)
+        loops.integral[k] += loops.reset[k] * gain * (setpoints[k] - value) + min(loops.reset[k], 1.0) * (
+            inputs[k] - wanted
+        )
 
 
 @implements(learn, Loops)
@@ -85,11 +87,16 @@ class Tuning(Settings):
         integral = [seconds(time, dt) for time in self.integral_time] if self.integral_time else [np.inf]
         derivative = [seconds(time, dt) for time in self.derivative_time]
         return Loops(
-            np.array(for_each(self.gain, names, "gain")), dt / np.array(for_each(integral, names, "integral_time")),
-            np.array(for_each(derivative, names, "derivative_time")) / dt, float(self.setpoint_weight),
+            np.array(for_each(self.gain, names, "gain")),
+            dt / np.array(for_each(integral, names, "integral_time")),
+            np.array(for_each(derivative, names, "derivative_time")) / dt,
+            float(self.setpoint_weight),
             Actuators(*map(np.copy, context.actuators or unlimited(len(context.inputs)))),
-            np.zeros(len(names)), np.zeros(len(names)), np.full(len(names), np.nan), np.zeros(len(names)),
-        )  # fmt: skip
+            np.zeros(len(names)),
+            np.zeros(len(names)),
+            np.full(len(names), np.nan),
+            np.zeros(len(names)),
+        )
 
 
 class Pid(Tuning, ControllerSettings):

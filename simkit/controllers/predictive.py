@@ -53,13 +53,20 @@ def _choose(rule: Plan, prospect: Prospect, setpoints: Floats, held: Floats, mov
             problem.H[a, b] = 0.0
     _add_tracking(rule, prospect, setpoints)
     for k in range(inputs):
-        penalty = (rule.penalty + prospect.caution[k]) * problem.H[n - inputs + k, n - inputs + k] / (prospect.free.shape[1] - 1)
+        penalty = (
+            (rule.penalty + prospect.caution[k])
+            * problem.H[n - inputs + k, n - inputs + k]
+            / (prospect.free.shape[1] - 1)
+        )
         for a in range(k, n, inputs):
             problem.H[a, a] += penalty * (2.0 if a + inputs < n else 1.0)
             if a >= inputs:
                 problem.H[a, a - inputs] -= penalty
             reach = actuators.rate[k] * (a // inputs + 1)
-            problem.low[a], problem.high[a] = max(actuators.low[k] - held[k], -reach), min(actuators.high[k] - held[k], reach)
+            problem.low[a], problem.high[a] = (
+                max(actuators.low[k] - held[k], -reach),
+                min(actuators.high[k] - held[k], reach),
+            )
     for a in range(n):
         for b in range(a):
             problem.H[b, a] = problem.H[a, b]

@@ -2,12 +2,13 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from simkit.core import limits
 from simkit.core.context import Context
@@ -59,7 +60,7 @@ class Agent:
         return self.tick - tick
 
     def forecast(
-        self, horizon: int = 1, ahead: Mapping[str, Sequence[float]] | None = None, target: str | None = None
+        self, horizon: int = 1, ahead: Mapping[str, ArrayLike] | None = None, target: str | None = None
     ) -> Forecast:
         """The distribution of the target `horizon` ticks on. `ahead` gives known inputs, from the next tick on."""
         if not (type(horizon) is int or isinstance(horizon, Integral)) or not 1 <= horizon <= limits.HORIZON:
@@ -151,7 +152,9 @@ def read_values(values: Mapping[str, Any], columns: Mapping[str, int], row: Floa
             except TypeError:
                 raise InputError(f"{name} is {value!r}; give a number, or NaN if it is missing.") from None
         elif name not in values and (strays := [key for key in values.keys() if key not in columns]):  # noqa: SIM118
-            raise InputError(f"There is no value for {name}, and {strays[0]} is not a signal; give NaN if it is missing.")
+            raise InputError(
+                f"There is no value for {name}, and {strays[0]} is not a signal; give NaN if it is missing."
+            )
     return row
 
 

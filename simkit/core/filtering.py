@@ -40,11 +40,16 @@ def with_load(model: LinearModel) -> LinearModel:
     noise = linalg.block_diag(model.noise, np.diag(load))
     order = [*range(n), *range(n + p, n + p + m), *range(n, n + p)]
     return LinearModel(
-        np.block([[model.A, model.B], [np.zeros((m, n)), np.eye(m)]]), np.vstack([model.B, np.zeros((m, m))]),
-        np.hstack([model.C, model.D]), model.D, noise[np.ix_(order, order)], np.append(model.state_offset, np.zeros(m)),
-        model.output_offset, np.append(model.initial_mean, np.zeros(m)),
+        np.block([[model.A, model.B], [np.zeros((m, n)), np.eye(m)]]),
+        np.vstack([model.B, np.zeros((m, m))]),
+        np.hstack([model.C, model.D]),
+        model.D,
+        noise[np.ix_(order, order)],
+        np.append(model.state_offset, np.zeros(m)),
+        model.output_offset,
+        np.append(model.initial_mean, np.zeros(m)),
         linalg.block_diag(model.initial_covariance, np.diag(load)),
-    )  # fmt: skip
+    )
 
 
 def new_filter(model: LinearModel, patience: int) -> Filter:
@@ -59,10 +64,16 @@ def new_filter(model: LinearModel, patience: int) -> Filter:
     means[0] = np.concatenate([model.initial_mean, np.zeros(p), [1.0]])
     covariances[0] = linalg.block_diag(model.initial_covariance, R, 0.0)
     return Filter(
-        new_propagator(A, linalg.block_diag(Q - explained @ S.T, R, 0.0)), np.vstack([model.B, np.zeros((p + 1, m))]),
-        np.hstack([model.C, np.eye(p), model.output_offset[:, None]]), np.array(model.D, order="C"), means, covariances,
-        means[0].copy(), covariances[0].copy(), np.zeros(len(A)),
-    )  # fmt: skip
+        new_propagator(A, linalg.block_diag(Q - explained @ S.T, R, 0.0)),
+        np.vstack([model.B, np.zeros((p + 1, m))]),
+        np.hstack([model.C, np.eye(p), model.output_offset[:, None]]),
+        np.array(model.D, order="C"),
+        means,
+        covariances,
+        means[0].copy(),
+        covariances[0].copy(),
+        np.zeros(len(A)),
+    )
 
 
 @step

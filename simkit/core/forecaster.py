@@ -71,9 +71,16 @@ class Forecaster(ABC):
 
 @kernel
 def _advance(
-    state: Any, tape: Tape, mailbox: Mailbox, first: int, feed: Feed, horizons: Ints, out: Issued,
-    noted: Ints, notes: Floats,
-) -> None:  # fmt: skip
+    state: Any,
+    tape: Tape,
+    mailbox: Mailbox,
+    first: int,
+    feed: Feed,
+    horizons: Ints,
+    out: Issued,
+    noted: Ints,
+    notes: Floats,
+) -> None:
     ticks, taken, i = feed.values.shape[0], 0, 0
     prompt = horizons.size == 1 and horizons[0] == 1 and mailbox.in_flight[0] == 0
     for delay in feed.delays.flat:
@@ -85,7 +92,9 @@ def _advance(
         deliver(mailbox, tape, now)
         learn(state, tape, now)
         if prompt:
-            i += sprint(state, tape, now, feed.values[i + 1 : noted[taken] + 1 if taken < noted.size else ticks], out, i)
+            i += sprint(
+                state, tape, now, feed.values[i + 1 : noted[taken] + 1 if taken < noted.size else ticks], out, i
+            )
             now = first + i
         tape.changed[0] = now + 1
         predict(state, tape, now, feed.known[i + 1 :], horizons, out, i)

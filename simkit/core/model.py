@@ -73,7 +73,9 @@ class Model(Settings):
         for name in (*inputs, *others):
             count = self.nb.get(name, 2 * (name in inputs)) if isinstance(self.nb, dict) else self.nb * (name in inputs)
             first = self.nk.get(name, 1) if isinstance(self.nk, dict) else self.nk
-            terms += [lag_term(name, lag, power + 1) for lag in range(first, first + count) for power in range(self.degree)]
+            terms += [
+                lag_term(name, lag, power + 1) for lag in range(first, first + count) for power in range(self.degree)
+            ]
         for period in dict.fromkeys(self.seasons):
             terms += [season_term(period, lag) for lag in range(self.na + 1)]
         for cycle in dict.fromkeys(self.calendar):

@@ -24,7 +24,9 @@ def reduced_model(context: Context, q: int) -> LinearModel:
             cover = covers.cover(q)
         else:
             spread = np.hstack([covers.system.C @ covers.factor, D, sources[n:]])
-            cover = System(np.zeros((1, 1)), np.zeros((1, m + spread.shape[1])), np.zeros((p, 1)), np.hstack([0 * D, spread]))
+            cover = System(
+                np.zeros((1, 1)), np.zeros((1, m + spread.shape[1])), np.zeros((p, 1)), np.hstack([0 * D, spread])
+            )
     except UnusableModel as error:
         raise InputError(f"cannot be used, since the plant, in discrete time, {error}.", "q") from None
     inputs = context.actuators.initial if context.actuators else np.zeros(m)
@@ -32,7 +34,13 @@ def reduced_model(context: Context, q: int) -> LinearModel:
     order, sources = len(cover.A), np.vstack([cover.B[:, m:], cover.D[:, m:]])
     rest = np.linalg.solve(np.eye(order) - cover.A, cover.B[:, :m] @ inputs)
     return LinearModel(
-        cover.A, cover.B[:, :m], cover.C, cover.D[:, :m], sources @ sources.T, np.zeros(order),
-        level - cover.C @ rest - cover.D[:, :m] @ inputs, rest,
+        cover.A,
+        cover.B[:, :m],
+        cover.C,
+        cover.D[:, :m],
+        sources @ sources.T,
+        np.zeros(order),
+        level - cover.C @ rest - cover.D[:, :m] @ inputs,
+        rest,
         linalg.solve_discrete_lyapunov(cover.A, sources[:order] @ sources[:order].T),
-    )  # fmt: skip
+    )

@@ -94,8 +94,12 @@ ENVIRONMENTS = Registry(_ENVIRONMENTS, "simkit.environments", "environments.own:
 
 # The schema's `format` marks where the installed types are to be filled in.
 _written = PlainSerializer(lambda settings: settings.written())
-AnyAgent = Annotated[Any, PlainValidator(lambda given: AGENTS.parse(given)), _written, WithJsonSchema({"format": "Agent"})]
-AnyEnvironment = Annotated[Any, PlainValidator(lambda given: ENVIRONMENTS.parse(given)), _written, WithJsonSchema({"format": "Environment"})]
+AnyAgent = Annotated[
+    Any, PlainValidator(lambda given: AGENTS.parse(given)), _written, WithJsonSchema({"format": "Agent"})
+]
+AnyEnvironment = Annotated[
+    Any, PlainValidator(lambda given: ENVIRONMENTS.parse(given)), _written, WithJsonSchema({"format": "Environment"})
+]
 
 
 def register(name: str) -> Any:

@@ -17,9 +17,13 @@ class Result:
     """`summary` is the content of summary.json, and `scenario` that of the resolved scenario.yaml."""
 
     def __init__(
-        self, summary: dict[str, Any], scenario: dict[str, Any], tables: dict[str, Any],
-        forecast_file: IO[bytes] | Path | None, trained: dict[str, Any],
-    ) -> None:  # fmt: skip
+        self,
+        summary: dict[str, Any],
+        scenario: dict[str, Any],
+        tables: dict[str, Any],
+        forecast_file: IO[bytes] | Path | None,
+        trained: dict[str, Any],
+    ) -> None:
         self.summary, self.scenario, self.tables = summary, scenario, tables
         self.forecast_file, self.trained = forecast_file, trained
         self.folder: Path | None = None
@@ -68,7 +72,10 @@ class Result:
 
         metrics = headline_metrics(self.summary)
         rows = {
-            name: [standing(self.summary, name), *(with_interval(metric, entry["metrics"].get(metric)) for metric in metrics)]
+            name: [
+                standing(self.summary, name),
+                *(with_interval(metric, entry["metrics"].get(metric)) for metric in metrics),
+            ]
             for name, entry in self.summary["agents"].items()
         }
         table = pd.DataFrame.from_dict(rows, "index", columns=["rank", *(METRICS[metric].label for metric in metrics)])

@@ -2,13 +2,13 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from numbers import Real
 from typing import Annotated, Any
 
 import numpy as np
-import simpy
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+from simpy.events import ProcessGenerator
 
 from simkit.core.errors import InputError
 from simkit.core.settings import NonNegative, Numbers, Settings, as_list
@@ -79,7 +79,7 @@ class Schedule(Settings):
 def _varying(given: Any) -> float | Schedule:
     if isinstance(given, Mapping | Schedule):
         return Schedule.model_validate(given)
-    if isinstance(given, bool) or not isinstance(given, Real) or not abs(given) < 1e300:
+    if isinstance(given, bool) or not isinstance(given, Real) or not abs(float(given)) < 1e300:
         raise InputError(f"is {given!r}; give a number, or a schedule such as {{start: 1, end: 2}}.")
     return float(given)
 
@@ -119,14 +119,15 @@ class Track:
     def _walk(self) -> np.random.Generator:
         return self.replication.streams(f"{self.name}/walk")
 
-    def _jump(self, jump: Jump, stream: str) -> Iterator[simpy.Event]:
+    def _jump(self, jump: Jump, stream: str) -> ProcessGenerator:
         clock, dt = self.replication.clock, self.frame.dt
         random = functools.cache(lambda: self.replication.streams(stream))
         while True:
             if jump.every is not None:
                 wait = random().geometric(min(1.0, dt / seconds(jump.every, dt)))
             elif jump.between is not None:
-                wait = random().integers(*sorted(ticks(time, dt) for time in jump.between), endpoint=True)
+                earliest, latest = sorted(ticks(time, dt) for time in jump.between)
+                wait = int(random().integers(earliest, latest + 1))
             else:
                 wait = ticks(jump.at or 0.0, dt)
             yield clock.timeout(int(wait))
@@ -139,7 +140,9 @@ class Track:
         self.replication.reach(stop)
         schedule, values = self.schedule, np.full(stop - start, self.schedule.start)
         if schedule.end is not None:
-            values += (schedule.end - schedule.start) * np.minimum(np.arange(start, stop) / max(self.frame.steps - 1, 1), 1)
+            values += (schedule.end - schedule.start) * np.minimum(
+                np.arange(start, stop) / max(self.frame.steps - 1, 1), 1
+            )
         if schedule.period is not None:
             cycles = np.arange(start, stop) * (self.frame.dt / seconds(schedule.period, self.frame.dt))
             values += schedule.amplitude * np.sin(2 * math.pi * cycles)

@@ -14,9 +14,13 @@ class Settings(BaseModel):
     """Declared once, for validation, the JSON Schema and the manual. A docstring under a field documents it."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True,
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
         coerce_numbers_to_str=True,
-    )  # fmt: skip
+    )
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Any:
         return self  # it is frozen

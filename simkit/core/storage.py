@@ -80,7 +80,9 @@ def restore_agent(path: Path, create: Callable[[Any, Context], Any]) -> Any:
 
 
 def _context(described: dict[str, Any], saved: Any) -> Context:
-    plain = {key: tuple(value) if isinstance(value := described[key], list) else value for key in _PLAIN}
+    plain: dict[str, Any] = {
+        key: tuple(value) if isinstance(value := described[key], list) else value for key in _PLAIN
+    }
     context = Context(**plain, model=described["model"] and Model.model_validate(described["model"]))
     if not 0 <= context.patience <= limits.DELAY:
         raise ValueError("its patience is out of range")

@@ -11,9 +11,20 @@ from simkit.core.errors import InputError
 
 HOUR, DAY, WEEK = 3_600.0, 86_400.0, 604_800.0
 _UNITS = {
-    "us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "second": 1.0, "min": 60.0, "minute": 60.0,
-    "h": HOUR, "hr": HOUR, "hour": HOUR, "d": DAY, "day": DAY, "week": WEEK,
-}  # fmt: skip
+    "us": 1e-6,
+    "ms": 1e-3,
+    "s": 1.0,
+    "sec": 1.0,
+    "second": 1.0,
+    "min": 60.0,
+    "minute": 60.0,
+    "h": HOUR,
+    "hr": HOUR,
+    "hour": HOUR,
+    "d": DAY,
+    "day": DAY,
+    "week": WEEK,
+}
 _NUMBER = r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)"
 
 

@@ -54,7 +54,9 @@ def standing(summary: dict[str, Any], name: str) -> str:
         return "oracle"
     if entry["failed"]:
         return f"{entry['rank']}, failed {entry['failed']} of {summary['replications']}"
-    return f"{entry['rank']}" + (", best" if name in summary["best"] else ", breaks a requirement" if unmet(entry) else "")
+    return f"{entry['rank']}" + (
+        ", best" if name in summary["best"] else ", breaks a requirement" if unmet(entry) else ""
+    )
 
 
 def verdict_sentence(summary: dict[str, Any]) -> str:
@@ -62,7 +64,9 @@ def verdict_sentence(summary: dict[str, Any]) -> str:
     entries = [entry for entry in summary["agents"].values() if not entry["oracle"]]
     among = " among the agents that meet the requirements" * any(map(unmet, entries))
     if not best:
-        return "Every agent failed." if all(entry["failed"] for entry in entries) else "No agent meets the requirements."
+        return (
+            "Every agent failed." if all(entry["failed"] for entry in entries) else "No agent meets the requirements."
+        )
     if len(entries) == 1:
         return f"{best[0]} is the only agent, so nothing is compared."
     if len(best) == 1:
@@ -82,8 +86,13 @@ def gain_sentence(summary: dict[str, Any]) -> str:
     gain = leader and summary["agents"][leader]["gain"]
     if not gain or gain["mean"] is None:
         return ""
-    span = " (95% interval " + gain_text(gain).partition("(")[2] if gain["low"] is not None else "; too few data for an interval"
-    return f"{leader} gains {gain_text(gain, False)} in {METRICS[summary['rank_by']].label} over {summary['baseline']}{span}."
+    span = (
+        " (95% interval " + gain_text(gain).partition("(")[2]
+        if gain["low"] is not None
+        else "; too few data for an interval"
+    )
+    label = METRICS[summary["rank_by"]].label
+    return f"{leader} gains {gain_text(gain, False)} in {label} over {summary['baseline']}{span}."
 
 
 def evidence_sentence(summary: dict[str, Any]) -> str:

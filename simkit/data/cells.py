@@ -10,20 +10,17 @@ import pyarrow.compute as pc
 from simkit.core.errors import FileError
 from simkit.jit import Floats
 
-BLANKS = frozenset(
-    [
-        "", "nan", "-nan", "na", "n/a", "n.a.", "<na>", "nat", "null", "none", "nil", "-", "--", "---", "–", "—", "?", ".",
-        "#n/a", "#value!", "#div/0!", "#num!", "#ref!", "bad", "missing", "no data", "inf", "+inf", "-inf", "infinity",
-        "-infinity",
-    ]
-)  # fmt: skip
+_NOTHING = "|nan|-nan|na|n/a|n.a.|<na>|nat|null|none|nil|-|--|---|–|—|?|.|bad|missing|no data"
+_ERRORS = "#n/a|#value!|#div/0!|#num!|#ref!|inf|+inf|-inf|infinity|-infinity"
+BLANKS = frozenset(f"{_NOTHING}|{_ERRORS}".split("|"))
 _GROUPING = "[ '’_\u00a0\u202f\u2009]"
 NUMBER = rf"[-+−]?(?:\d[\d.,]*(?:{_GROUPING}\d{{3}}[\d.,]*)*|[.,]\d+)(?:[eEdD][-+−]?\d+)? ?%?"
 CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d\d(?:[.,]\d+)?)? ?(?:[aApP][mM])?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE = (
     rf"(?i:(?:[a-z]{{3,9}},? )?(?:\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{4}}-\d\d|\d{{8}}T\d{{4}}"
-    rf"|\d{{1,2}}(?:st|nd|rd|th)?[-/. ]*{_MONTH}[-/., ]*\d{{2,4}}|{_MONTH}[-/ ]\d{{1,2}}(?:st|nd|rd|th)?[-/, ]+\d{{2,4}}))"
+    rf"|\d{{1,2}}(?:st|nd|rd|th)?[-/. ]*{_MONTH}[-/., ]*\d{{2,4}}"
+    rf"|{_MONTH}[-/ ]\d{{1,2}}(?:st|nd|rd|th)?[-/, ]+\d{{2,4}}))"
 )
 VALUE = rf"(?i:{NUMBER}|true|false|{CLOCK}|{DATE}(?:[ T_,]+\d[\d:.,+\- ]*[a-z ]{{0,8}}[\d:+-]*|\d*Z?))"
 # A mark that is not followed by exactly three digits, or could not be a thousands mark for another reason.
@@ -42,7 +39,9 @@ def decimal_marks(cells: pa.Array) -> dict[str, int]:
     """The marks that some number shows to be the decimal one, each with the first row that does."""
     found = {}
     for mark, other in _OTHER.items():
-        decimal = pc.and_(pc.equal(pc.count_substring(cells, mark), 1), pc.match_substring_regex(cells, _DECIMAL.format(mark, other)))
+        decimal = pc.and_(
+            pc.equal(pc.count_substring(cells, mark), 1), pc.match_substring_regex(cells, _DECIMAL.format(mark, other))
+        )
         grouped = pc.match_substring_regex(cells, rf"^[-+]?\d{{1,3}}(?:[{other}]\d{{2,3}})+[{other}]\d{{3}}$")
         if (row := pc.index(pc.or_(decimal, grouped), True).as_py()) >= 0:
             found[mark] = row
@@ -70,7 +69,9 @@ def numbers(cells: pa.Array, missing: Sequence[str], given: str | None, usual: s
     mark = given or _own_mark(text, usual, where)
     other = _OTHER[mark]
     grouped = rf"^[-+]?[1-9]\d{{0,2}}(?:[{other}]\d{{2,3}})*[{other}]\d{{3}}(?:[{mark}]\d*)?$"
-    _require(pc.or_(pc.invert(pc.match_substring(text, other)), pc.match_substring_regex(text, grouped)), cells, where, mark)
+    _require(
+        pc.or_(pc.invert(pc.match_substring(text, other)), pc.match_substring_regex(text, grouped)), cells, where, mark
+    )
     text = pc.replace_substring(pc.replace_substring_regex(text, f"[{other}]|{_GROUPING}", ""), mark, ".")
     _require(pc.less(pc.count_substring(text, "."), 2), cells, where, mark)
     return _floats(pc.replace_substring(text, "d", "e"))
@@ -92,7 +93,9 @@ def _own_mark(text: pa.Array, usual: str | None, where: Where) -> str:
     marks = decimal_marks(text)
     if len(marks) == 2:
         row = max(marks.values())
-        raise FileError(f"{where(row)} is {text[row].as_py()!r}, but earlier rows have the other decimal mark; use one.")
+        raise FileError(
+            f"{where(row)} is {text[row].as_py()!r}, but earlier rows have the other decimal mark; use one."
+        )
     if marks or usual:
         return next(iter(marks), usual or ".")
     if (row := pc.index(pc.match_substring(text, ","), True).as_py()) >= 0:

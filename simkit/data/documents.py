@@ -15,13 +15,23 @@ from simkit.core import limits
 from simkit.core.errors import FileError, InputError
 
 _NEEDS = {
-    "greater_than": "above {gt:g}", "greater_than_equal": "at least {ge:g}", "less_than": "below {lt:g}",
-    "less_than_equal": "at most {le:,.12g}", "literal_error": "{expected}", "finite_number": "a finite number",
-    "too_short": "a list of at least {min_length}", "too_long": "a list of at most {max_length}",
-    "int": "a whole number", "float": "a number, with a point for its decimals", "bool": "true or false",
-    "string": "text", "list": "a list, such as [1, 2]", "tuple": "a list of two, such as [1, 2]",
-    "dict": "a mapping, such as {{key: value}}", "model": "a mapping, such as {{key: value}}",
-}  # fmt: skip
+    "greater_than": "above {gt:g}",
+    "greater_than_equal": "at least {ge:g}",
+    "less_than": "below {lt:g}",
+    "less_than_equal": "at most {le:,.12g}",
+    "literal_error": "{expected}",
+    "finite_number": "a finite number",
+    "too_short": "a list of at least {min_length}",
+    "too_long": "a list of at most {max_length}",
+    "int": "a whole number",
+    "float": "a number, with a point for its decimals",
+    "bool": "true or false",
+    "string": "text",
+    "list": "a list, such as [1, 2]",
+    "tuple": "a list of two, such as [1, 2]",
+    "dict": "a mapping, such as {{key: value}}",
+    "model": "a mapping, such as {{key: value}}",
+}
 
 
 def check_file(path: Path, largest: int) -> None:
@@ -105,7 +115,9 @@ def _check_size(text: str, path: Path) -> None:
             opened.append((event.anchor, total))
         total += 1
         if len(opened) > limits.YAML_DEPTH or total > limits.YAML_VALUES:
-            limit = f"{limits.YAML_DEPTH} levels" if len(opened) > limits.YAML_DEPTH else f"{limits.YAML_VALUES:,} values"
+            limit = (
+                f"{limits.YAML_DEPTH} levels" if len(opened) > limits.YAML_DEPTH else f"{limits.YAML_VALUES:,} values"
+            )
             raise FileError(f"{path}:{event.start_mark.line + 1}: it passes the limit of {limit}; simplify it.")
 
 
@@ -116,13 +128,17 @@ def parse_yaml(text: str, path: Path) -> Any:
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         problem = re.sub(r" with value .*", "", str(error.problem or error.context), flags=re.DOTALL)
-        cure = "indent with spaces, not tabs" if "\\t" in problem else "check the indentation, brackets and quotes there"
+        cure = (
+            "indent with spaces, not tabs" if "\\t" in problem else "check the indentation, brackets and quotes there"
+        )
         cure = "keep one" if "duplicate" in problem else "remove the tag" if "constructor" in problem else cure
         raise FileError(f"{path}:{mark.line + 1 if mark else 1}: {problem}; {cure}.") from None
     except InputError:
         raise
     except (YAMLError, ValueError, TypeError, LookupError, AssertionError, AttributeError, RecursionError) as error:
-        raise FileError(f"{path}: it is not valid YAML ({str(error).partition(chr(10))[0]:.100}); correct it.") from None
+        raise FileError(
+            f"{path}: it is not valid YAML ({str(error).partition(chr(10))[0]:.100}); correct it."
+        ) from None
 
 
 def read_document(path: Path) -> Document:

@@ -28,12 +28,21 @@ def follow_rows(lines: Iterable[str], header: Header, reading: Reading) -> Itera
     """Each row's place, its time if the log has one, and its values. Blank lines, notes and the header are skipped."""
     reading = reading.model_copy(update=header.reading)
     for number, line in enumerate(lines, 1):
-        row, place = split_each([line.lstrip("\ufeff")], reading.separator or find_separator([line]))[0], f"standard input: line {number}"
-        if not line.strip() or line.startswith("#") or plain_name(row[0]) == plain_name(header.names[0]) and kind(row[0]) == "text":
+        row, place = (
+            split_each([line.lstrip("\ufeff")], reading.separator or find_separator([line]))[0],
+            f"standard input: line {number}",
+        )
+        if (
+            not line.strip()
+            or line.startswith("#")
+            or (plain_name(row[0]) == plain_name(header.names[0]) and kind(row[0]) == "text")
+        ):
             continue
         if any(row[len(header.names) :]) or len(row) <= max(header.columns + header.clock):
             raise FileError(f"{place} has {len(row)} values; give the log's {len(header.names)} columns, in its order.")
-        table = Frame("standard input", pd.DataFrame([row[: len(header.names)]], columns=header.names[: len(row)]), reading)
+        table = Frame(
+            "standard input", pd.DataFrame([row[: len(header.names)]], columns=header.names[: len(row)]), reading
+        )
         table.unit, table.lines = "line", np.array([number])
         table.read([*header.columns, *header.clock])
         moment = None

@@ -62,7 +62,8 @@ def _array_frame(path: Path) -> pd.DataFrame:
     """A vector is a column. A matrix's columns are numbered after its name, or are c1, c2, … if it stands alone."""
     arrays = {name: np.squeeze(value) for name, value in read_arrays(path).items() if isinstance(value, np.ndarray)}
     arrays = {name: value for name, value in arrays.items() if value.ndim in (1, 2) and (value.dtype.kind != "O")}
-    rows, columns = max((max(value.shape) for value in arrays.values()), default=0), {}
+    rows = max((max(value.shape) for value in arrays.values()), default=0)
+    columns: dict[str, np.ndarray] = {}
     for name, value in arrays.items():
         if value.dtype.names and len(value) == rows:
             columns |= {field: value[field] for field in value.dtype.names}

@@ -90,8 +90,8 @@ def on_grid(stamps: Stamps, values: Floats, dt: float | None, where: Where) -> G
     if ticks[-1] >= min(limits.LOG_ROWS, max(SPARSEST * rows.size, 10**5)):
         after = int(np.diff(ticks).argmax())
         raise FileError(
-            f"{where(rows[after + 1])} leaves a gap of {ticks[after + 1] - ticks[after]:,} steps of {dt:g}, which makes "
-            f"{ticks[-1] + 1:,} in all; correct that time, split the log, or give a longer --dt."
+            f"{where(rows[after + 1])} leaves a gap of {ticks[after + 1] - ticks[after]:,} steps of {dt:g}, which "
+            f"makes {ticks[-1] + 1:,} in all; correct that time, split the log, or give a longer --dt."
         )
     return Grid(_averaged(ticks, values, rows), dt, float(times[0]), notes + _findings(ticks, times, dt))
 
@@ -112,7 +112,9 @@ def _averaged(ticks: Ints, values: Floats, rows: Ints) -> Floats:
         own = values[rows, column]
         known = ~np.isnan(own)
         with np.errstate(invalid="ignore"):
-            grid[:, column] = np.bincount(ticks[known], own[known], len(grid)) / np.bincount(ticks[known], None, len(grid))
+            grid[:, column] = np.bincount(ticks[known], own[known], len(grid)) / np.bincount(
+                ticks[known], None, len(grid)
+            )
     return grid
 
 

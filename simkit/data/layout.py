@@ -9,7 +9,8 @@ from typing import NamedTuple
 from simkit.data.cells import kind
 
 _UNIT = re.compile(
-    r"[(\[].*[)\]]|.*[°%/^²³].*|-|[mkµunMG]?(?:s|m|g|l|L|V|A|W|N|K|C|F|Hz|Pa|bar|ohm)|sec|min|h|deg ?[CF]?|rpm|ppm|psi|units?"
+    r"[(\[].*[)\]]|.*[°%/^²³].*|-|[mkµunMG]?(?:s|m|g|l|L|V|A|W|N|K|C|F|Hz|Pa|bar|ohm)"
+    r"|sec|min|h|deg ?[CF]?|rpm|ppm|psi|units?"
 )
 _SURE_RUN = 3  # rows of pure data in a row, after which the table has certainly begun
 
@@ -80,7 +81,12 @@ def find_layout(rows: list[list[str]], wanted: Sequence[str]) -> Layout | None:
     header = _header(rows[:begun], wanted, usual)
     if header is None:
         first = next((i for i, is_pure in enumerate(pure) if is_pure), begun)
-        while first and any(rows[first - 1]) and len(rows[first - 1]) == len(rows[first]) and not count(rows[first - 1], "text", unworded):
+        while (
+            first
+            and any(rows[first - 1])
+            and len(rows[first - 1]) == len(rows[first])
+            and not count(rows[first - 1], "text", unworded)
+        ):
             first -= 1
         width = Counter(max(i + 1 for i, cell in enumerate(row) if cell) for row in body).most_common(1)[0][0]
         width = max(width, max(valued, default=0) + 1)
@@ -103,7 +109,12 @@ def _start_of_run(filled: list[int], pure: list[bool]) -> int:
 
 def _is_remark(row: list[str]) -> bool:
     kinds = [kind(cell) for cell in row]
-    return "text" in kinds and ("value" not in kinds or kinds.count("text") > kinds.count("value")) or set(row) <= {"", "-", "--", "---"}
+    return ("text" in kinds and ("value" not in kinds or kinds.count("text") > kinds.count("value"))) or set(row) <= {
+        "",
+        "-",
+        "--",
+        "---",
+    }
 
 
 def _header(above: list[list[str]], wanted: Sequence[str], usual: set[int]) -> int | None:

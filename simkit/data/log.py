@@ -35,9 +35,12 @@ def signal_name(table: Table, column: Column) -> str:
 
 
 def read_log(
-    source: Any, columns: Sequence[Column], time: Sequence[Column] = (), reading: Reading | None = None,
+    source: Any,
+    columns: Sequence[Column],
+    time: Sequence[Column] = (),
+    reading: Reading | None = None,
     dt: float | None = None,
-) -> Recording:  # fmt: skip
+) -> Recording:
     """Read columns, given by name or by number from 1, from a file or a DataFrame."""
     return read_table(open_table(source, [*columns, *time], reading or Reading()), columns, time, dt)
 
@@ -56,12 +59,17 @@ def read_table(table: Table, columns: Sequence[Column], time: Sequence[Column], 
         table.notes += _remarks(table, index, values[:, place])
         if index not in clock:
             del table.raw[index]
-    notes = [f"Read {len(values):,} rows of {', '.join(names)} from {table.label.replace(chr(92), '/').split('/')[-1]}.", *table.notes]
+    notes = [
+        f"Read {len(values):,} rows of {', '.join(names)} from {table.label.replace(chr(92), '/').split('/')[-1]}.",
+        *table.notes,
+    ]
     header = Header(table.names, indices, clock, table.found)
     if not clock:
         dated = [name for i, name in enumerate(table.names[:50]) if table.looks_like(i, DATE + ".*")]
         advice = f" {dated[0]} holds dates: give it as the time column, so that gaps are seen." if dated else ""
-        return Recording(names, values, None, None, False, [*notes, "The rows are taken as evenly spaced." + advice], header)
+        return Recording(
+            names, values, None, None, False, [*notes, "The rows are taken as evenly spaced." + advice], header
+        )
     stamps = read_stamps(table, clock)
     table.raw.clear()
     grid = on_grid(stamps, values, dt, table.where(clock[0]))
@@ -81,5 +89,7 @@ def _remarks(table: Table, index: int, values: Floats) -> list[str]:
     for code in {low, high} & set(SENTINELS):
         rest = known[known != code]
         if np.abs(rest - code).min() > 3 * rest.std() > 0 or (code < 0 <= rest.min() and rest.std() > 0):
-            remarks.append(f"{name} is {code:g} in {known.size - rest.size:,} row(s). If that means missing, say so with --missing.")
+            remarks.append(
+                f"{name} is {code:g} in {known.size - rest.size:,} row(s). If that is a gap, say so with --missing."
+            )
     return remarks

@@ -47,14 +47,18 @@ def read_routing(source: Any, reading: Reading) -> Routing:
     if numeric and plain_name(table.names[numeric[0]]) in ("link", "links", "id", "name"):
         numeric.pop(0)
     if not 0 < len(numeric) <= limits.FLOWS:
-        raise FileError(f"{table.label}: it has {len(numeric)} columns of numbers; give one for each flow, up to {limits.FLOWS:,}.")
+        raise FileError(
+            f"{table.label}: it has {len(numeric)} columns of numbers; give one for each flow, up to {limits.FLOWS:,}."
+        )
     naming = [column for column in range(len(table.names)) if column not in numeric and table.sample(column)][:1]
     table.read([*numeric, *naming])
     matrix, flows = np.nan_to_num(_nonnegative(table, numeric)), [table.names[column] for column in numeric]
     for flow in np.flatnonzero(~matrix.any(axis=0))[:1]:
         raise FileError(f"{table.label}: the flow {flows[flow]} crosses no link, so nothing measures it; remove it.")
     if len(set(flows)) < len(flows) or len(matrix) > limits.FLOWS:
-        raise FileError(f"{table.label}: each flow needs a name of its own, and there may be up to {limits.FLOWS:,} links.")
+        raise FileError(
+            f"{table.label}: each flow needs a name of its own, and there may be up to {limits.FLOWS:,} links."
+        )
     return Routing(matrix, [str(name) for name in _as_list(table.raw[naming[0]])] if naming else None, flows)
 
 
@@ -66,14 +70,23 @@ def read_series(source: Any, names: list[str] | None, count: int, reading: Readi
     else:
         filled = [column for column in range(len(table.names)) if table.sample(column)]
         if not 0 <= len(filled) - count <= 1:
-            raise FileError(f"{table.label}: it has {len(filled)} columns, and the routing needs {count}, with or without a time.")
+            raise FileError(
+                f"{table.label}: it has {len(filled)} columns, and the routing needs {count}, with or without a time."
+            )
         columns = filled[-count:]
     others = [column for column in range(len(table.names)) if column not in columns and table.sample(column)]
-    timed = [column for column in others if any(word in table.names[column].lower() for word in ("time", "date", "hour"))]
+    timed = [
+        column for column in others if any(word in table.names[column].lower() for word in ("time", "date", "hour"))
+    ]
     clock = time_columns(table, timed[:1])
     table.read(list(dict.fromkeys([*columns, *clock, *others[:1]])))
     if table.lines.size * count > limits.LOG_ROWS:
         raise FileError(f"{table.label}: it passes the limit of {limits.LOG_ROWS:,} values; split it.")
     labels = {table.names[column]: _as_list(table.raw[column]) for column in clock or others[:1]}
     times = read_stamps(table, clock).seconds if clock else None
-    return Series(_nonnegative(table, columns), labels, times, [f"Read {table.lines.size:,} rows of {count} columns.", *table.notes])
+    return Series(
+        _nonnegative(table, columns),
+        labels,
+        times,
+        [f"Read {table.lines.size:,} rows of {count} columns.", *table.notes],
+    )

@@ -25,9 +25,14 @@ _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ":
 
 class Rows(Table):
     def __init__(
-        self, label: str, head: list[list[str]], layout: Layout | None, rest: Callable[[int], Iterator[list[str]]],
-        reading: Reading, aligned: bool = True,
-    ) -> None:  # fmt: skip
+        self,
+        label: str,
+        head: list[list[str]],
+        layout: Layout | None,
+        rest: Callable[[int], Iterator[list[str]]],
+        reading: Reading,
+        aligned: bool = True,
+    ) -> None:
         """`rest` gives the rows from an index on. Cells are not `aligned` if an empty one leaves no trace."""
         if layout is None:
             problem = f"its first {HEAD} lines hold no row of numbers" if any(map(any, head)) else "it is empty"
@@ -42,7 +47,9 @@ class Rows(Table):
         if layout.header is None:
             self.notes.append("There is no header, so the columns are named c1, c2 and so on.")
         if above := sum(map(any, head[: layout.first])) - bool(self.header):
-            self.notes.append(f"Skipped {above} {self.unit}(s) of titles or units; the data begin at {layout.first + 1}.")
+            self.notes.append(
+                f"Skipped {above} {self.unit}(s) of titles or units; the data begin at {layout.first + 1}."
+            )
 
     def sample(self, column: int) -> list[str]:
         return [row[column] for row in self.body[:40] if column < len(row) and kind(row[column]) != "blank"]
@@ -76,12 +83,16 @@ class Rows(Table):
                 valued |= pc.match_substring_regex(text, f"^{VALUE}$").to_numpy(zero_copy_only=False)
         odd, width = ~valued | (lengths < self.layout.width), self.layout.width
         if self.starts_with_values:  # so a row that starts with a word, such as Total, is not data
-            first = texts[columns.index(0)] if 0 in columns else pa.array([row[0] if row else "" for row in chunk], pa.string())
+            first = (
+                texts[columns.index(0)]
+                if 0 in columns
+                else pa.array([row[0] if row else "" for row in chunk], pa.string())
+            )
             odd |= pc.match_substring_regex(first, r"^\s*[\pL#]").to_numpy(zero_copy_only=False)
-        for i in np.flatnonzero(lengths > width):
+        for i in np.flatnonzero(lengths > width).tolist():
             odd[i] |= bool("".join(chunk[i][width:]).strip())
         kept = np.ones(len(chunk), bool)
-        for i in np.flatnonzero(odd):
+        for i in np.flatnonzero(odd).tolist():
             if reason := self._reason_to_skip([cell.strip() for cell in chunk[i]], line + i):
                 kept[i] = False
                 self.skipped[reason].append(line + i)
@@ -93,7 +104,7 @@ class Rows(Table):
             return "empty" if width > 1 else None
         worded = [cell for cell in filled if cell.lower() not in self.words and kind(cell) == "text"]
         begins_in_words = row[0] in worded and self.starts_with_values
-        if row == self.header or row[0][:1] in ("#", "%") and worded or (len(filled) == len(worded) == 1 < width):
+        if row == self.header or (row[0][:1] in ("#", "%") and worded) or (len(filled) == len(worded) == 1 < width):
             return "note"
         if len(worded) == len(filled) or begins_in_words:
             return "unclear"
@@ -120,7 +131,9 @@ class Rows(Table):
         if empty := [line for line in self.skipped["empty"] if line < last]:
             self.notes.append(f"Skipped {len(empty)} empty {self.unit}(s) among the data, the first at {empty[0]}.")
         if notes := sorted(self.skipped["note"] + self.skipped["unclear"]):
-            self.notes.append(f"Skipped {len(notes)} {self.unit}(s) of notes or repeated headers, the first at {notes[0]}.")
+            self.notes.append(
+                f"Skipped {len(notes)} {self.unit}(s) of notes or repeated headers, the first at {notes[0]}."
+            )
 
 
 def undecodable(path: object, encoding: str) -> FileError:
@@ -144,14 +157,18 @@ def text_table(path: Path, wanted: Sequence[str], reading: Reading) -> Table:
         try:
             yield from reader
         except csv.Error as error:
-            raise FileError(f"{path}: by line {first + reader.line_num}, a quote is not closed properly; correct it.") from error
+            raise FileError(
+                f"{path}: by line {first + reader.line_num}, a quote is not closed properly; correct it."
+            ) from error
 
     head = []
     for line in itertools.islice(_lines(path, reading.encoding), HEAD):
         if "\0" in line:
             raise undecodable(path, reading.encoding)
         if len(line) > limits.LINE_LENGTH:
-            raise FileError(f"{path}: a line passes the limit of {limits.LINE_LENGTH:,} characters; write a row a line.")
+            raise FileError(
+                f"{path}: a line passes the limit of {limits.LINE_LENGTH:,} characters; write a row a line."
+            )
         head.append(line)
     separator = reading.separator or find_separator(head)
     rows = split_each(head, separator)

@@ -49,7 +49,7 @@ def read_stamps(table: Table, columns: Sequence[int]) -> Stamps:
         seconds[known] += DAY * np.cumsum(np.diff(seconds[known], prepend=0) < -DAY / 2)  # past midnight
         return Stamps(seconds, None)
     compact = table.looks_like(columns[0], r"(?:19|20)\d\d[01]\d[0-3]\d(?:[0-2]\d[0-5]\d(?:[0-5]\d)?)?")
-    if not compact and table.looks_like(columns[0], rf"(?!{DATE}){NUMBER}") or not table.sample(columns[0]):
+    if (not compact and table.looks_like(columns[0], rf"(?!{DATE}){NUMBER}")) or not table.sample(columns[0]):
         return Stamps(table.numbers(columns[0]), None)
     dates = raw if isinstance(raw, pd.Series) and raw.dtype.kind == "M" else _dates(_text(raw), table, where)
     if len(columns) > 1:
@@ -120,7 +120,9 @@ def _dates(text: pd.Series, table: Table, where: Where) -> pd.Series:
         dates = pd.to_datetime(text, format=spelling or "ISO8601", errors="coerce", utc=True)
         rest = dates.isna() & text.str.match(DATE) & ~text.str.match(_NUMERIC_DATE)
         if rest.any():
-            dates = dates.dt.as_unit("us").where(~rest, pd.to_datetime(text[rest], format="mixed", errors="coerce", utc=True))
+            dates = dates.dt.as_unit("us").where(
+                ~rest, pd.to_datetime(text[rest], format="mixed", errors="coerce", utc=True)
+            )
     _require(dates, text, where, "a date or a number; write it like 2024-03-31 18:05:00")
     return dates if zoned else dates.dt.tz_localize(None)
 

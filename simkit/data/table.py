@@ -88,11 +88,13 @@ class Frame(Table):
     unit = "row"
 
     def __init__(self, label: str, frame: pd.DataFrame, reading: Reading) -> None:
-        if isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex) or frame.index.name is not None:
-            if frame.index.name not in frame.columns:  # last, so that the other columns keep their numbers
-                frame = pd.concat([frame, frame.index.to_frame(name=frame.index.name or "time")], axis=1)
+        meaningful = isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex) or frame.index.name is not None
+        if meaningful and (name := frame.index.name or "time") not in frame.columns:
+            frame = pd.concat([frame, frame.index.to_frame(name=name)], axis=1)  # last, so the rest keep their numbers
         unnamed = isinstance(frame.columns, pd.RangeIndex)
-        super().__init__(label, [f"c{i + 1}" if unnamed else str(name) for i, name in enumerate(frame.columns)], reading)
+        super().__init__(
+            label, [f"c{i + 1}" if unnamed else str(name) for i, name in enumerate(frame.columns)], reading
+        )
         self.frame, self.lines = frame, np.arange(1, len(frame) + 1)
 
     def sample(self, column: int) -> list[str]:

@@ -62,9 +62,16 @@ def _actuate(actuator: Actuator, path: Path, now: int) -> None:
 
 @kernel
 def _close(
-    state: Any, plant: Any, sensor: Path, commands: Path, actuator: Actuator, first: int, measured: Floats,
-    bound: float, record: Record,
-) -> int:  # fmt: skip
+    state: Any,
+    plant: Any,
+    sensor: Path,
+    commands: Path,
+    actuator: Actuator,
+    first: int,
+    measured: Floats,
+    bound: float,
+    record: Record,
+) -> int:
     """Returns how many ticks were run, which is fewer than all if the loop diverged."""
     ticks, taken = record.true.shape[0], 0
     preview = record.setpoints.shape[0] - ticks
@@ -125,12 +132,23 @@ class Loop(NamedTuple):
             record = Record(wanted, np.empty((stop - start, p)), np.empty((stop - start, m)), noted, notes)
             plant, truth = run.plant(start, stop)
             done = loop_for(_close, controller.state, plant)(
-                controller.state, plant, Path(sensor.channel(start, stop), sensed, controller.tape),
-                Path(commands.channel(start, stop), commanded, arrived), actuator, start, np.empty(p), self.bound, record,
-            )  # fmt: skip
+                controller.state,
+                plant,
+                Path(sensor.channel(start, stop), sensed, controller.tape),
+                Path(commands.channel(start, stop), commanded, arrived),
+                actuator,
+                start,
+                np.empty(p),
+                self.bound,
+                record,
+            )
             controller.clock[0] = start + done - 1
             kept = noted < done
-            yield start, Record(wanted[:done], record.true[:done], record.inputs[:done], noted[kept], notes[kept]), truth
+            yield (
+                start,
+                Record(wanted[:done], record.true[:done], record.inputs[:done], noted[kept], notes[kept]),
+                truth,
+            )
             if done < stop - start:
                 raise Diverged(f"the loop diverged at tick {start + done}")
             wanted = wanted[stop - start :]

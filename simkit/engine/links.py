@@ -138,7 +138,10 @@ class LinkRun:
         sampled[-start % every :: every] = True
         for fault in link.faults:
             end = None if fault.until is None else max(ticks(fault.until, dt) - start, 0)
-            where = slice(max(ticks(fault.at, dt) - start, 0), end), [fault.signal in (None, name) for name in self.signals]
+            where = (
+                slice(max(ticks(fault.at, dt) - start, 0), end),
+                [fault.signal in (None, name) for name in self.signals],
+            )
             stuck[where] |= fault.stuck
             bias[where] += fault.bias
         delay = self._delays(shape)

@@ -17,7 +17,9 @@ class Block(NamedTuple):
     stretch: Stretch  # the truth, which runs on past `stop` by the lookahead
 
 
-def open_loop(world: World, run: Run, replication: Replication, sensor: Link, lookahead: int, size: int) -> Iterator[Block]:
+def open_loop(
+    world: World, run: Run, replication: Replication, sensor: Link, lookahead: int, size: int
+) -> Iterator[Block]:
     """Blocks of at most `size` ticks."""
     context = world.context
     link = LinkRun(sensor, "sensor", context.targets, context.dt, replication.streams)

@@ -1,7 +1,7 @@
 """A pool of servers that can be resized, serving customers who were drawn ahead.
 
-Servers are counted, not named. When the pool shrinks, those still booting are cancelled first, then idle ones leave, and
-then the first to finish. When it grows, those about to leave are kept before any is booted.
+Servers are counted, not named. When the pool shrinks, those still booting are cancelled first, then idle ones leave,
+and then the first to finish. When it grows, those about to leave are kept before any is booted.
 """
 
 from typing import Any, NamedTuple
@@ -93,9 +93,16 @@ def _resize(servers: Servers, policy: Any, i: int, tick: int, waiting: int) -> i
 
 @kernel
 def _serve(
-    servers: Servers, policy: Any, customers: Customers, carried: int, leaving: Heap, buffer: int, first: int, dt: float,
+    servers: Servers,
+    policy: Any,
+    customers: Customers,
+    carried: int,
+    leaving: Heap,
+    buffer: int,
+    first: int,
+    dt: float,
     averages: Floats,
-) -> None:  # fmt: skip
+) -> None:
     """The first `carried` customers are already waiting. At one moment, services end first, and arrivals come last."""
     arrival, busy, fate = customers.arrival, servers.busy, customers.fate
     head, arrived, waiting = 0, carried, carried
@@ -124,7 +131,11 @@ def _serve(
             elif _earliest(leaving) <= now:
                 customer = _pop(leaving)
                 if fate[customer] == WAITING:
-                    fate[customer], customers.wait[customer], waiting = ABANDONED, customers.patience[customer], waiting - 1
+                    fate[customer], customers.wait[customer], waiting = (
+                        ABANDONED,
+                        customers.patience[customer],
+                        waiting - 1,
+                    )
             else:
                 if waiting >= buffer and busy.size[0] >= active:
                     fate[arrived] = BLOCKED
@@ -140,7 +151,11 @@ class Pool:
     def __init__(self, servers: int, boot_ticks: int, buffer: int | None, dt: float) -> None:
         self.buffer, self.dt = 2**62 if buffer is None else buffer, dt
         self.servers = Servers(
-            _new_heap(limits.SERVERS), np.array([servers]), np.zeros(boot_ticks + 1, np.int64), np.full(1, np.nan), np.zeros(1, np.int64)
+            _new_heap(limits.SERVERS),
+            np.array([servers]),
+            np.zeros(boot_ticks + 1, np.int64),
+            np.full(1, np.nan),
+            np.zeros(1, np.int64),
         )
         self.waiting = np.empty((3, 0))
 
@@ -149,7 +164,9 @@ class Pool:
         carried, drawn = self.waiting.shape[1], np.hstack([self.waiting, fresh])
         customers = Customers(*drawn, np.zeros(drawn.shape[1]), np.zeros(drawn.shape[1], np.int8))  # type: ignore[call-arg]
         averages = np.empty((stop - start, 2))
-        _serve(self.servers, policy, customers, carried, _new_heap(drawn.shape[1]), self.buffer, start, self.dt, averages)
+        _serve(
+            self.servers, policy, customers, carried, _new_heap(drawn.shape[1]), self.buffer, start, self.dt, averages
+        )
         self.waiting = np.ascontiguousarray(drawn[:, customers.fate == WAITING])
         if self.waiting.shape[1] > limits.WAITING:
             raise OverflowError(f"the queue passed {limits.WAITING:,} customers by tick {stop}")

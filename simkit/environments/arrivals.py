@@ -7,6 +7,7 @@ from typing import Annotated
 import numpy as np
 import simpy
 from pydantic import Field, model_validator
+from simpy.events import ProcessGenerator
 
 from simkit.core import limits
 from simkit.core.errors import InputError
@@ -82,7 +83,9 @@ class Recorded(Reading):
         reading = {key: getattr(self, key) for key in Reading.model_fields}
         world = LogWorld(Log(file=[self.file], target=[self.column], time=self.time, **reading), frame)
         if not 0 <= np.nanmin(world.values) <= np.nanmax(world.values) <= limits.ARRIVALS:
-            raise InputError(f"must hold counts from 0 to {limits.ARRIVALS:,}; name any other value in `missing`.", "column")
+            raise InputError(
+                f"must hold counts from 0 to {limits.ARRIVALS:,}; name any other value in `missing`.", "column"
+            )
         return world
 
 
@@ -106,7 +109,9 @@ class Arrivals(Settings):
 
     @model_validator(mode="after")
     def _rate_or_log(self) -> "Arrivals":
-        if (self.rate is None) == (self.log is None) or (self.log and (self.cycle or self.bursts or self.modulation or self.on_off)):
+        if (self.rate is None) == (self.log is None) or (
+            self.log and (self.cycle or self.bursts or self.modulation or self.on_off)
+        ):
             raise InputError("needs either a `rate`, with any patterns, or a `log` alone.")
         return self
 
@@ -118,7 +123,9 @@ class Arrivals(Settings):
         factors += [1 + seconds(self.on_off.off, dt) / seconds(self.on_off.on, dt)] if self.on_off else []
         count = (self.rate or 0.0) * dt * math.prod(factors)
         if count > limits.ARRIVALS:
-            raise InputError(f"can bring {count:.3g} in a tick, and the limit is {limits.ARRIVALS:,}; shorten `dt`.", "rate")
+            raise InputError(
+                f"can bring {count:.3g} in a tick, and the limit is {limits.ARRIVALS:,}; shorten `dt`.", "rate"
+            )
         stays = [*(self.modulation.dwell if self.modulation else []), *([self.bursts.every] if self.bursts else [])]
         if any(seconds(stay, dt) < dt / 1000 for stay in [*stays, *([self.on_off.off] if self.on_off else [])]):
             raise InputError("changes over a thousand times in a tick; lengthen its spells, or shorten `dt`.")
@@ -132,7 +139,7 @@ class _Level:
         self.clock, self.value = clock, 0.0
         self.changes: list[tuple[float, float]] = []
 
-    def follow(self, spells: Iterator[tuple[float, float]]) -> Iterator[simpy.Event]:
+    def follow(self, spells: Iterator[tuple[float, float]]) -> ProcessGenerator:
         """Add a source, whose spells are each a level and a length in ticks."""
         present = 0.0
         for level, length in spells:
@@ -156,7 +163,9 @@ def _chain(factors: list[float], stays: list[float], random: np.random.Generator
         state = (state + int(random.integers(1, len(stays)))) % len(stays)
 
 
-def _on_off(settings: OnOff, ticks: Callable[[float | str], float], random: np.random.Generator) -> Iterator[tuple[float, float]]:
+def _on_off(
+    settings: OnOff, ticks: Callable[[float | str], float], random: np.random.Generator
+) -> Iterator[tuple[float, float]]:
     off, on, shape = ticks(settings.off), ticks(settings.on), settings.shape
     sending, first = bool(random.random() < on / (on + off)), True
     while True:
@@ -168,7 +177,9 @@ def _on_off(settings: OnOff, ticks: Callable[[float | str], float], random: np.r
 
 
 class ArrivalSource:
-    def __init__(self, settings: Arrivals, name: str, dt: float, replication: Replication, recorded: Floats | None = None) -> None:
+    def __init__(
+        self, settings: Arrivals, name: str, dt: float, replication: Replication, recorded: Floats | None = None
+    ) -> None:
         self.settings, self.dt, self.replication, self.recorded = settings, dt, replication, recorded
         self.counting, self.placing = replication.streams(f"{name}/counts"), replication.streams(f"{name}/times")
         self.levels: list[_Level] = []
@@ -183,7 +194,13 @@ class ArrivalSource:
                 replication.clock.process(self.levels[-1].follow(spells))
 
         if bursts := settings.bursts:
-            add(_chain([1.0, bursts.times], [ticks(bursts.every), ticks(bursts.lasts)], replication.streams(f"{name}/bursts")))
+            add(
+                _chain(
+                    [1.0, bursts.times],
+                    [ticks(bursts.every), ticks(bursts.lasts)],
+                    replication.streams(f"{name}/bursts"),
+                )
+            )
         if chain := settings.modulation:
             stays = [*map(ticks, chain.dwell)] * (len(chain.times) // len(chain.dwell))
             add(_chain(chain.times, stays, replication.streams(f"{name}/modulation")))

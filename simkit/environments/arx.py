@@ -58,11 +58,22 @@ class Arx(LinearSettings):
                 A[first], entry[first, signal] = 0.0, 1.0
         direct = [own.get(0, 0.0) for own in self._lags.values()][1:]
         return Matrices(
-            A, entry[:, 1:], fill([weights]), fill([direct]), G=np.zeros((len(A), 0)), L=np.zeros((1, 1)),
-            E=fill([[self.noise_sd]]), F=entry[:, :1], offset=fill([[self.parameters.get("offset", 0.0)]]),
-        )  # fmt: skip
+            A,
+            entry[:, 1:],
+            fill([weights]),
+            fill([direct]),
+            G=np.zeros((len(A), 0)),
+            L=np.zeros((1, 1)),
+            E=fill([[self.noise_sd]]),
+            F=entry[:, :1],
+            offset=fill([[self.parameters.get("offset", 0.0)]]),
+        )
 
     def truth(self, fill: Fill) -> dict[str, Floats]:
-        if self.model_fields_set & {"gain", "load", "dead_time"} and (self.gain, self.load, self.dead_time) != ([1], [0], 0):
+        if self.model_fields_set & {"gain", "load", "dead_time"} and (self.gain, self.load, self.dead_time) != (
+            [1],
+            [0],
+            0,
+        ):
             return {}  # the weights then differ from what a regression finds
         return {name: fill([[value]])[..., 0, 0] for name, value in self.parameters.items()}

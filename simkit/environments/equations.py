@@ -56,9 +56,12 @@ def assemble(places: Places, blocks: list[Block]) -> Equations:
     order = np.argsort(np.concatenate(rows), kind="stable")
     first = np.searchsorted(np.concatenate(rows)[order], np.arange(places.end + 1))
     return Equations(
-        places, layout(first), layout(np.concatenate(columns)[order]), np.concatenate(weights)[order],
+        places,
+        layout(first),
+        layout(np.concatenate(columns)[order]),
+        np.concatenate(weights)[order],
         layout(np.argsort(order)[np.concatenate(changing)]),
-    )  # fmt: skip
+    )
 
 
 def schedule_of(blocks: list[Block], ticks: int) -> Floats:

@@ -145,13 +145,19 @@ class LinearWorld(World):
         at = Places(*np.cumsum(sizes).tolist())
         output_noise = at.noise + G.shape[-1]
         blocks: list[tuple[int, int, Floats | None]] = [
-            (at.true, 0, C), (at.true, at.effective, D), (at.true, at.one, offset), (at.true, output_noise, E),
-            (at.measured, at.true, np.eye(p)), (at.measured, output_noise, L),
-            (at.following, at.noise, G), (at.following, at.effective, B), (at.following, 0, A),
+            (at.true, 0, C),
+            (at.true, at.effective, D),
+            (at.true, at.one, offset),
+            (at.true, output_noise, E),
+            (at.measured, at.true, np.eye(p)),
+            (at.measured, output_noise, L),
+            (at.following, at.noise, G),
+            (at.following, at.effective, B),
+            (at.following, 0, A),
             (at.following, at.true, F),
             # Inputs on their way follow the plant's state, oldest first, and the present inputs follow them.
             (at.following + n, n + m, np.eye(waiting)),
-        ]  # fmt: skip
+        ]
         for k, (gain, load) in enumerate(zip(self.gains, self.loads)):
             blocks += [(at.effective + k, n + k, fill([[gain]])), (at.effective + k, at.one, fill([[load]]))]
         return at, [(row, column, block) for row, column, block in blocks if block is not None]
@@ -176,7 +182,8 @@ class LinearWorld(World):
     def _started(self, model: LinearModel, inputs: Floats) -> LinearModel:
         n = self.first.A.shape[-1]
         A, waiting = model.A[:n, :n], np.tile(inputs, self.delay)
-        mean, covariance = np.zeros(n), np.zeros((n, n))
+        mean: Floats = np.zeros(n)
+        covariance: Floats = np.zeros((n, n))
         if self.settings.initial_output is not None:
             mean = self.rest[:n]
         elif np.abs(np.linalg.eigvals(A)).max() < 1 - 1e-9:

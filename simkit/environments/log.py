@@ -93,7 +93,9 @@ class LogWorld(World):
             known = [table.find(column) for column in settings.known_ahead]
             for column, index in zip(settings.known_ahead, known):
                 if index in chosen[: len(settings.target)]:
-                    raise InputError(f"has {column}, which is a target; only an input can be known ahead.", "known_ahead")
+                    raise InputError(
+                        f"has {column}, which is a target; only an input can be known ahead.", "known_ahead"
+                    )
                 if index not in chosen:
                     cure = suggest(column, map(str, settings.inputs)) if settings.inputs else "add it to the inputs."
                     raise InputError(f"has {column}, which is not among the inputs; {cure}", "known_ahead")
@@ -109,7 +111,9 @@ class LogWorld(World):
             filled, gap = sum(map(len, pieces)), SEPARATION
             if first.dated and first.start is not None and recording.start is not None:
                 # Keep the point of the week, so that daily and weekly cycles stay in step.
-                gap += round((recording.start - first.start) / dt - filled - gap) % min(max(round(WEEK / dt), 1), limits.SEASON)
+                gap += round((recording.start - first.start) / dt - filled - gap) % min(
+                    max(round(WEEK / dt), 1), limits.SEASON
+                )
             pieces += [np.full((gap, len(columns)), np.nan), recording.values]
             self.starts.append(filled + gap)
         self.values = np.vstack(pieces) if len(pieces) > 1 else first.values
@@ -118,12 +122,15 @@ class LogWorld(World):
         self.resolved = {"file": _sources_written([absolute(source, frame.folder) for source in settings.file])}
         self.recorded_ticks = sum(len(recording.values) for recording in recordings)
         self.quality = tuple(note for recording in recordings for note in recording.notes)
-        self.digest = hashlib.sha256(np.ascontiguousarray(self.values)).hexdigest()
+        self.digest = hashlib.sha256(np.ascontiguousarray(self.values).data).hexdigest()
         names = tuple(first.names)
         self.context = Context(
-            names[:targets], names[targets:], tuple(names[place] for place in sorted(set(known))), dt=dt,
+            names[:targets],
+            names[targets:],
+            tuple(names[place] for place in sorted(set(known))),
+            dt=dt,
             start=first.start if first.dated else None,
-        )  # fmt: skip
+        )
 
     def start(self, replication: Replication) -> Run:
         replication.events += [(tick, "new recording") for tick in self.starts[1:]]
@@ -138,8 +145,8 @@ class LogWorld(World):
 
         context, columns = self.context, [0, *range(len(self.context.targets), self.values.shape[1])]
         return [
-            f"{context.targets[0]} responds to {name} within the same row. If {name} is known in advance, declare it with "
-            f"--known-ahead: that would cut the one-step error by about {gain:.0%}."
+            f"{context.targets[0]} responds to {name} within the same row. If {name} is known in advance, declare it "
+            f"with --known-ahead: that would cut the one-step error by about {gain:.0%}."
             for name, gain in zip(context.inputs, same_row_gains(self.values[:20_000, columns]))
             if gain > WORTH_MENTIONING and name not in (context.known_ahead or ())
         ]

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
-import simpy
 from pydantic import Field
 from scipy.sparse import csgraph
+from simpy.events import ProcessGenerator
 
 from simkit.core import limits
 from simkit.core.context import Context
@@ -61,7 +61,9 @@ class NetworkWorld(World):
         for i, wire in enumerate(settings.links):
             a, b = (nodes.index(node.strip().casefold()) for node in wire.between)
             if a == b or lengths[a, b] or not wire.capacity:
-                raise InputError("must join two nodes that no other link joins, with a capacity above zero.", "links", i)
+                raise InputError(
+                    "must join two nodes that no other link joins, with a capacity above zero.", "links", i
+                )
             lengths[a, b] = lengths[b, a] = wire.length
             self.wires[a, b] = self.wires[b, a] = wire
         before = csgraph.shortest_path(lengths, return_predecessors=True)[1]
@@ -73,7 +75,9 @@ class NetworkWorld(World):
                 if arrivals.log:
                     raise InputError("is not available in a network; give a `rate`.", "log")
         if packets > limits.PACKETS:
-            raise InputError(f"can send {packets:.2g} packets in a run, and the limit is {limits.PACKETS:.0e}; send fewer.", "flows")
+            raise InputError(
+                f"can send {packets:.2g} packets in a run, and the limit is {limits.PACKETS:.0e}; send fewer.", "flows"
+            )
         crossed = [[(-1, route[0]), *pairwise(route), (route[-1], -1)] for route in self.routes]
         self.counters = {hop: i for i, hop in enumerate(sorted({hop for hops in crossed for hop in hops}))}
         routing = np.array([[hop in hops for hops in crossed] for hop in self.counters], dtype=float)
@@ -113,7 +117,7 @@ class _Way:
         if len(self.packets) == 1:
             self.run.clock.process(self._send())
 
-    def _send(self) -> Iterator[simpy.Event]:
+    def _send(self) -> ProcessGenerator:
         while self.packets:
             yield self.run.clock.timeout(1 / (self.wire.capacity * self.run.dt))
             flow, hop = self.packets.popleft()
@@ -127,7 +131,9 @@ class NetworkRun(Run):
     def __init__(self, world: NetworkWorld, replication: Replication) -> None:
         self.world, self.replication, self.dt, self.clock = world, replication, world.context.dt, replication.clock
         self.ledger = Counter(dict.fromkeys(("sent", "delivered", "dropped", "lost_to_failure"), 0))
-        self.ways = {hop: _Way(self, wire, world.counters[hop]) for hop, wire in world.wires.items() if hop in world.counters}
+        self.ways = {
+            hop: _Way(self, wire, world.counters[hop]) for hop, wire in world.wires.items() if hop in world.counters
+        }
         self.paths = [[self.ways[hop] for hop in pairwise(route)] for route in world.routes]
         # Rates are drawn a block ahead of the packets, so each source keeps its own clock.
         self.sources = [
@@ -136,7 +142,9 @@ class NetworkRun(Run):
         ]
         for wire in world.settings.links:
             for begin, end in wire.down:
-                self.clock.process(self._fail(wire, iter([(seconds(begin, self.dt), seconds(end, self.dt) - seconds(begin, self.dt))])))
+                self.clock.process(
+                    self._fail(wire, iter([(seconds(begin, self.dt), seconds(end, self.dt) - seconds(begin, self.dt))]))
+                )
             if wire.fails_every:
                 self.clock.process(self._fail(wire, self._random_failures(wire, seconds(wire.fails_every, self.dt))))
 
@@ -145,7 +153,7 @@ class NetworkRun(Run):
         while True:
             yield random.exponential(max(every, self.dt / 1000)), random.exponential(seconds(wire.repair, self.dt))
 
-    def _fail(self, wire: Wire, spells: Iterator[tuple[float, float]]) -> Iterator[simpy.Event]:
+    def _fail(self, wire: Wire, spells: Iterator[tuple[float, float]]) -> ProcessGenerator:
         for spell in spells:
             for wait, change in zip(spell, (1, -1)):
                 yield self.clock.timeout(max(wait, 0) / self.dt)
@@ -163,7 +171,7 @@ class NetworkRun(Run):
             self.count(self.world.counters[self.world.routes[flow][-1], -1])
             self.ledger["delivered"] += 1
 
-    def _emit(self, flow: int, times: list[float]) -> Iterator[simpy.Event]:
+    def _emit(self, flow: int, times: list[float]) -> ProcessGenerator:
         for time in times:
             yield self.clock.timeout(max(time - self.clock.now, 0))
             self.count(self.world.counters[-1, self.world.routes[flow][0]])

@@ -53,7 +53,11 @@ class _OwnRun(PlantRun):
 
     def __init__(self, world: _OwnWorld, replication: Replication) -> None:
         super().__init__(world.settings, world.context, replication)
-        self.own, self.clock, self.deviations = world.settings.create(dt=world.context.dt), simpy.Environment(), world.deviations
+        self.own, self.clock, self.deviations = (
+            world.settings.create(dt=world.context.dt),
+            simpy.Environment(),
+            world.deviations,
+        )
         self.source = NoiseSource(world.settings.noise, "output noise", world.deviations.size, replication.streams)
         if hasattr(self.own, "start"):
             self.own.start(self.clock, replication.streams("plant"))

@@ -25,7 +25,9 @@ class Duration(Settings):
 
     mean: Span
     """Its mean."""
-    distribution: Literal["exponential", "constant", "gamma", "lognormal", "weibull", "pareto", "uniform"] = "exponential"
+    distribution: Literal["exponential", "constant", "gamma", "lognormal", "weibull", "pareto", "uniform"] = (
+        "exponential"
+    )
     """A uniform one runs from zero to twice the mean."""
     cv: Positive = Field(1.0, ge=0.01, le=100)
     """The deviation over the mean, for gamma, lognormal, weibull and pareto."""
@@ -101,10 +103,12 @@ class QueueWorld(World):
             self.counts, self.steps, dt, start = log.values[:, 0], log.steps, log.context.dt, log.context.start
             self.quality, self.digest = (*log.quality, "A missing tick has no arrivals."), log.digest
             self.resolved = {"arrivals": {"log": settings.written()["arrivals"]["log"] | dict(log.resolved)}}
-            highest = np.nanmax(self.counts)
+            highest = float(np.nanmax(self.counts))
         if (boot := ticks(settings.boot_time, dt)) >= limits.HORIZON:
             raise InputError(f"is {boot} ticks, and must be under {limits.HORIZON}; use a longer `dt`.", "boot_time")
-        service = Service(seconds(settings.service.mean, dt), seconds(settings.target.within, dt), settings.target.share, boot)
+        service = Service(
+            seconds(settings.service.mean, dt), seconds(settings.target.within, dt), settings.target.share, boot
+        )
         self.context = Context(("arrivals",), (), (), dt=dt, start=start, nonnegative=True, service=service)
         self.block = int(np.clip(BLOCK_CUSTOMERS / max(highest, 1), 1, BLOCK))
         load = np.array([(settings.arrivals.rate or 0.0) * service.mean])

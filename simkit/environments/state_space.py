@@ -90,10 +90,10 @@ class StateSpace(LinearSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
+    def _unpack_system(cls, given: Any) -> Any:
         if isinstance(given, Mapping) and "system" in given:
             given = {**_from_control(given["system"]), **{key: given[key] for key in given if key != "system"}}
-        return LinearSettings._refuse_unknown_keys.__func__(cls, given)  # type: ignore[attr-defined]
+        return given
 
     def signals(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         if max(len(self.A), len(self.C)) > limits.STATES:
@@ -118,7 +118,9 @@ class StateSpace(LinearSettings):
 
     def matrices(self, fill: Fill, dt: float) -> Matrices:
         if self.sample_time and not math.isclose(self.sample_time, dt):
-            raise InputError(f"is {self.sample_time:g}, but `dt` is {dt:g}; set dt: {self.sample_time:g}.", "sample_time")
+            raise InputError(
+                f"is {self.sample_time:g}, but `dt` is {dt:g}; set dt: {self.sample_time:g}.", "sample_time"
+            )
         n, p = len(self.A), len(self.C)
         A, C = _shaped(fill(self.A), n, n, "A"), _shaped(fill(self.C), p, n, "C")
         B = _shaped(fill(self.B), n, None, "B") if self.B else np.zeros((n, 0))

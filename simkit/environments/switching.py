@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
-import simpy
 from pydantic import model_validator
+from simpy.events import ProcessGenerator
 
 from simkit.core.errors import InputError
 from simkit.core.settings import Matrix, Settings
@@ -64,7 +64,7 @@ class Modes:
         self.history = [(0, 0)]
         replication.clock.process(self._switch(switching.changes(count, dt, replication.streams("modes"))))
 
-    def _switch(self, changes: Iterator[tuple[int, int]]) -> Iterator[simpy.Event]:
+    def _switch(self, changes: Iterator[tuple[int, int]]) -> ProcessGenerator:
         clock = self.replication.clock
         for tick, mode in changes:
             yield clock.timeout(tick - clock.now)

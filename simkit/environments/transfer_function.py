@@ -49,6 +49,6 @@ class TransferFunction(LinearSettings):
         a, b = a / a[..., :1, :], b / a[..., :1, :]
         A, B = np.eye(n, k=1) - a[..., 1:, :] * np.eye(1, n), b[..., 1:, :] - a[..., 1:, :] * b[..., :1, :]
         if self.time == "continuous":
-            A, B, _ = sampled(A, B, np.zeros((n, n)), dt)
+            A, B = (np.asarray(part, dtype=float) for part in sampled(A, B, np.zeros((n, n)), dt)[:2])
         kick = fill([[self.process_sd]]) * np.eye(n, 1)
         return Matrices(A, B, np.eye(1, n), b[..., :1, :], kick, fill([[self.measurement_sd]]))

@@ -40,18 +40,29 @@ class Segments(NamedTuple):
 
 @kernel
 def _add_forecasts(
-    table: Floats, issued: Issued, first: int, horizons: Ints, actual: Floats, floor: Floats, edges: Ints,
-    sums: Floats, pit: Floats,
-) -> int:  # fmt: skip
+    table: Floats,
+    issued: Issued,
+    first: int,
+    horizons: Ints,
+    actual: Floats,
+    floor: Floats,
+    edges: Ints,
+    sums: Floats,
+    pit: Floats,
+) -> int:
     """Returns the first origin whose forecast is not finite, or -1."""
     origins, _, components = issued.mean.shape
     for j in range(horizons.size):
         for segment in range(edges.size - 1):
             begin, end = edges[segment] - horizons[j] - first, edges[segment + 1] - horizons[j] - first
             count, square, absolute, crps, surprise, covered = (
-                sums[j, segment, 0], sums[j, segment, 1], sums[j, segment, 2], sums[j, segment, 3],
-                sums[j, segment, 4], sums[j, segment, 5],
-            )  # fmt: skip
+                sums[j, segment, 0],
+                sums[j, segment, 1],
+                sums[j, segment, 2],
+                sums[j, segment, 3],
+                sums[j, segment, 4],
+                sums[j, segment, 5],
+            )
             for i in range(np.uint64(max(begin, 0)), np.uint64(max(min(end, origins), 0))):
                 outcome = actual[i + np.uint64(horizons[j])]
                 if np.isnan(outcome):

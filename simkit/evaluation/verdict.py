@@ -36,11 +36,16 @@ class Requirement(Settings):
         return self
 
     def __str__(self) -> str:
-        bounds = [f"{sign} {bound:g}" for sign, bound in (("≥", self.at_least), ("≤", self.at_most)) if bound is not None]
+        bounds = [
+            f"{sign} {bound:g}" for sign, bound in (("≥", self.at_least), ("≤", self.at_most)) if bound is not None
+        ]
         return f"{METRICS[self.metric].label} {' and '.join(bounds)}" + f" in {self.window}" * bool(self.window)
 
     def broken(self, values: Floats) -> np.ndarray:
-        low, high = (-np.inf if self.at_least is None else self.at_least), (np.inf if self.at_most is None else self.at_most)
+        low, high = (
+            (-np.inf if self.at_least is None else self.at_least),
+            (np.inf if self.at_most is None else self.at_most),
+        )
         return (values < low) | (values > high)
 
 
@@ -70,7 +75,9 @@ class Scores:
         values = values[~np.isnan(values)]
         badness = values if metric.ideal is None else np.abs(values - metric.ideal)
         extremes = [np.median(values), values[badness.argmax()]] if values.size else [np.nan, np.nan]
-        return named(("mean", "low", "high", "median", "worst"), [*(interval**0.5 if metric.rooted else interval), *extremes])
+        return named(
+            ("mean", "low", "high", "median", "worst"), [*(interval**0.5 if metric.rooted else interval), *extremes]
+        )
 
     def losses(self, cell: int) -> Floats:
         """Samples in which lower is better."""
@@ -141,13 +148,17 @@ def verdict(
     for rank, agent in enumerate(order, 1):
         entry = entries[agent]
         entry["rank"] = None if entry["oracle"] else rank
-        entry["gain"] = None if baseline in (None, names[agent]) else _paired(scores, cell, agent, names.index(baseline or ""))
+        entry["gain"] = (
+            None if baseline in (None, names[agent]) else _paired(scores, cell, agent, names.index(baseline or ""))
+        )
         entry["metrics"], entry["windows"] = {}, {}
         for i, own in enumerate(scores.cells):
             if i == scores.first(own.metric, own.window):
                 described = scores.describe(agent, i)
                 if described["mean"] is not None or own.metric == rank_by or entry["failed"]:
-                    (entry["windows"].setdefault(own.window, {}) if own.window else entry["metrics"])[own.metric] = described
+                    (entry["windows"].setdefault(own.window, {}) if own.window else entry["metrics"])[own.metric] = (
+                        described
+                    )
     return {
         "best": [names[eligible[place]] for place in confidence_set(shared)],
         "baseline": baseline,

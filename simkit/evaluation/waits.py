@@ -15,9 +15,16 @@ BUSY_HOUR = 10  # customers; an hour with fewer cannot be the worst
 
 @kernel
 def _add(
-    arrival: Floats, wait: Floats, fate: np.ndarray, edges: Floats, within: float, shortest: float, sums: Floats,
-    hours: Floats, histogram: Floats,
-) -> None:  # fmt: skip
+    arrival: Floats,
+    wait: Floats,
+    fate: np.ndarray,
+    edges: Floats,
+    within: float,
+    shortest: float,
+    sums: Floats,
+    hours: Floats,
+    histogram: Floats,
+) -> None:
     """`fate` is 0 for one who was still waiting at the end, then 1 to 3 for served, abandoned and blocked."""
     segment = 0
     for c in range(arrival.size):
@@ -32,7 +39,9 @@ def _add(
         hour[0], hour[1] = hour[0] + judged, hour[1] + on_time
         if fate[c] != 3:
             own[QUEUED], own[WAITED] = own[QUEUED] + 1.0, own[WAITED] + wait[c]
-            histogram[min(int(math.log(wait[c] / shortest) / BIN_WIDTH) + 1, BINS - 1) if wait[c] > shortest else 0] += 1.0
+            histogram[
+                min(int(math.log(wait[c] / shortest) / BIN_WIDTH) + 1, BINS - 1) if wait[c] > shortest else 0
+            ] += 1.0
 
 
 class WaitTally:

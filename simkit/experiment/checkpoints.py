@@ -6,6 +6,7 @@ import shutil
 import time
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -51,9 +52,11 @@ class Checkpoints:
     def flush(self) -> None:
         while self.waiting:
             first, outcome = self.waiting.popitem()
-            curves = {f"curve {name}": curve for name, curve in outcome.curves.items()}
+            curves: dict[str, Any] = {f"curve {name}": curve for name, curve in outcome.curves.items()}
             with replacing(self.folder / f"{first}.npz") as temporary, temporary.open("wb") as file:
-                np.savez(file, scores=outcome.scores, failed=outcome.failed, errors=json.dumps(outcome.errors), **curves)  # type: ignore[arg-type]
+                np.savez(
+                    file, scores=outcome.scores, failed=outcome.failed, errors=json.dumps(outcome.errors), **curves
+                )
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

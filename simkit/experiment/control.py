@@ -82,9 +82,14 @@ class Control(Study):
         name, context, replication = self.names[index], self.context, self.replication(number)
         controller = self.fresh(name, Controller, self.scenario.agents[name])
         frame, previous = Frame(context.dt, self.steps), controller.held.copy()
-        tracks = [Track(value, f"set point {target}", frame, replication) for target, value in zip(context.targets, self.setpoints)]
+        tracks = [
+            Track(value, f"set point {target}", frame, replication)
+            for target, value in zip(context.targets, self.setpoints)
+        ]
         sums = np.zeros((self.segments.count, 1 + len(tracks), len(SUMS)))
-        for start, record, truth in self.loop.run(controller, replication, tracks, self.block, self.stride * bool(details)):
+        for start, record, truth in self.loop.run(
+            controller, replication, tracks, self.block, self.stride * bool(details)
+        ):
             _tally(record, start, self.segments.edges, tuple(controller.actuators), previous, sums)
             if details and chart:
                 details.trace(chart, name, f"{number}", start, np.abs(record.true - record.setpoints).max(axis=1))
@@ -97,10 +102,14 @@ class Control(Study):
                 details.notes(name, controller.note_names, start + record.noted, record.notes)
                 for key, values in truth.items():
                     if key.startswith("truth/") and index == 0:
-                        details.notes("", [key.removeprefix("truth/")], start + record.noted, values[record.noted, None])
+                        details.notes(
+                            "", [key.removeprefix("truth/")], start + record.noted, values[record.noted, None]
+                        )
         if details and not chart:
             if not details.trained:
-                self.mark_events(details, [event for event in replication.events if not event[1].startswith("set point")])
+                self.mark_events(
+                    details, [event for event in replication.events if not event[1].startswith("set point")]
+                )
             details.trained[name] = controller
         return sums
 
@@ -109,7 +118,9 @@ class Control(Study):
         for cell, (metric, signal, _, window) in enumerate(self.cells):
             own = sums[:, 1 + self.context.targets.index(signal) if signal else 0, SUMS.index(metric)]
             span = self.segments.windows[window]
-            outcome.scores[index, cell] = own[span].max() if metric == "peak_error" else own[span].sum() / counts[span].sum()
+            outcome.scores[index, cell] = (
+                own[span].max() if metric == "peak_error" else own[span].sum() / counts[span].sum()
+            )
             if metric != "peak_error":
                 self.note_batches(details, index, cell, own, counts)
         outcome.curves["losses"][index] = sums[:, 0, 0]
@@ -118,7 +129,10 @@ class Control(Study):
         """Common random numbers let the median and the worst run be played again, so no trace has to be kept."""
         for index, name in enumerate(self.names):
             finished = np.flatnonzero(~outcome.failed[index])
-            ranked = [*finished[np.argsort(outcome.scores[index, 0, finished])], *np.flatnonzero(outcome.failed[index])[:1]]
+            ranked = [
+                *finished[np.argsort(outcome.scores[index, 0, finished])],
+                *np.flatnonzero(outcome.failed[index])[:1],
+            ]
             for chart, number in (("median run", ranked[(len(ranked) - 1) // 2]), ("worst run", ranked[-1])):
                 with self.attempt(self.new_outcome(), index, number):
                     self.close_loop(index, int(number), details, chart)

@@ -31,7 +31,7 @@ class ForecastDetails:
                 if (signal, j) == (self.signal, self.headline):
                     self._remember(agent, rows)
 
-    def _remember(self, agent: str, rows: dict[str, Floats]) -> None:
+    def _remember(self, agent: str, rows: dict[str, np.ndarray]) -> None:
         before = self.last.get(agent, {})
         self.last[agent] = {key: np.append(before.get(key, []), own[-SHOWN:])[-SHOWN:] for key, own in rows.items()}
         residuals = self.residuals.setdefault(agent, np.full(min(RESIDUALS, self.steps), np.nan))
@@ -47,5 +47,7 @@ class ForecastDetails:
             if (count := int((~np.isnan(residuals)).sum())) > LAGS:
                 centred = np.nan_to_num(residuals - np.nanmean(residuals))
                 products = np.array([(centred[lag:] * centred[: centred.size - lag]).sum() for lag in range(LAGS + 1)])
-                self.details.line("autocorrelation", agent, "", np.arange(1, LAGS + 1), products[1:] / max(products[0], 1e-300))
+                self.details.line(
+                    "autocorrelation", agent, "", np.arange(1, LAGS + 1), products[1:] / max(products[0], 1e-300)
+                )
                 self.details.facts["residuals"] = count

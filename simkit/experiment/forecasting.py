@@ -28,7 +28,9 @@ class Forecasting(Study):
         self.horizons = np.array(sorted(asked), dtype=np.int64)
         self.places = np.searchsorted(self.horizons, asked)
         if self.horizons[-1] >= self.steps:
-            raise InputError(f"reaches {self.horizons[-1]} ticks ahead, and there are only {self.steps}; lower it.", "horizons")
+            raise InputError(
+                f"reaches {self.horizons[-1]} ticks ahead, and there are only {self.steps}; lower it.", "horizons"
+            )
         self.cells = [
             Cell(metric, signal, horizon, window)
             for window in self.segments.windows
@@ -52,12 +54,16 @@ class Forecasting(Study):
         watcher = details and ForecastDetails(details, self.warmup, self.steps, self.horizons, int(self.places[0]))
         for index, name in enumerate(self.names):
             with self.attempt(outcome, index, number):
-                agent = None if name in self.oracles else self.fresh(name, Agent, self.scenario.agents[name], not details)
+                agent = (
+                    None if name in self.oracles else self.fresh(name, Agent, self.scenario.agents[name], not details)
+                )
                 entrants[index] = _Entrant(self, name, agent, watcher)
         run = self.world.start(replication)
         for block in open_loop(self.world, run, replication, self.scenario.sensor, self.horizons[-1], self.block):
             stride = self.stride * (1 if details else PARAMETER_STRIDES)
-            noted = np.arange(-block.start % stride, block.stop - block.start if details or self.knows_parameters else 0, stride)
+            noted = np.arange(
+                -block.start % stride, block.stop - block.start if details or self.knows_parameters else 0, stride
+            )
             actual = block.stretch["signals"][:, : len(self.context.targets)].T.copy()
             for index, entrant in entrants.items():
                 if not outcome.failed[index]:
@@ -65,7 +71,9 @@ class Forecasting(Study):
                         entrant.advance(block, actual, noted)
             if details:
                 details.trace("signal", "", self.context.targets[0], block.start, actual[0, : block.stop - block.start])
-                truth = {name.removeprefix(_TRUTH): own for name, own in block.stretch.items() if name.startswith(_TRUTH)}
+                truth = {
+                    name.removeprefix(_TRUTH): own for name, own in block.stretch.items() if name.startswith(_TRUTH)
+                }
                 details.notes("", truth, block.start + noted, np.array([own[noted] for own in truth.values()]).T)
         for index, entrant in entrants.items():
             if not outcome.failed[index]:
@@ -79,13 +87,18 @@ class Forecasting(Study):
         sums = np.array([tally.sums[self.places] for tally in entrant.tallies])
         totals = np.array([sums[:, :, window].sum(axis=2) for window in self.segments.windows.values()])
         if not totals[0, 0, 0, 0]:
-            raise InputError(f"leaves no value of {self.context.targets[0]} to score; lower it, or check the log.", "warmup")
+            raise InputError(
+                f"leaves no value of {self.context.targets[0]} to score; lower it, or check the log.", "warmup"
+            )
         with np.errstate(invalid="ignore"):
             scores = (totals[..., 1:] / totals[..., :1]).ravel()
         outcome.scores[index, : scores.size, 0] = scores
         if entrant.parameter_errors:
             outcome.scores[index, -1, 0] = sum(entrant.parameter_errors) / len(entrant.parameter_errors)
-        outcome.curves["losses"][index], outcome.curves["pit"][index] = sums[0, 0], entrant.tallies[0].pit[self.places[0]]
+        outcome.curves["losses"][index], outcome.curves["pit"][index] = (
+            sums[0, 0],
+            entrant.tallies[0].pit[self.places[0]],
+        )
         outcome.curves["cost"][index] = 0.0 if details else entrant.seconds / self.steps  # the first run loads code
         if details:
             details.facts["scored"] = int(totals[0, 0, 0, 0])
@@ -94,12 +107,18 @@ class Forecasting(Study):
                 self.note_batches(details, index, cell, sums[signal, place, :, 1 + metric], sums[signal, place, :, 0])
 
     def draw_curves(self, outcome: Outcome, details: Details) -> None:
-        column = FORECAST_SUMS.index(self.rank_by) if self.rank_by in FORECAST_SUMS[1:5] else FORECAST_SUMS.index("crps")
+        column = (
+            FORECAST_SUMS.index(self.rank_by) if self.rank_by in FORECAST_SUMS[1:5] else FORECAST_SUMS.index("crps")
+        )
         for index, name in enumerate(self.names):
             if runs := int((~outcome.failed[index]).sum()):
                 losses, pit = outcome.curves["losses"][index, :, column], outcome.curves["pit"][index]
-                details.line("cumulative", name, FORECAST_SUMS[column], self.segments.edges, np.append(0, losses.cumsum()) / runs)
-                details.line("calibration", name, "", np.linspace(0, 1, PIT_BINS + 1), np.append(0, pit.cumsum()) / pit.sum())
+                details.line(
+                    "cumulative", name, FORECAST_SUMS[column], self.segments.edges, np.append(0, losses.cumsum()) / runs
+                )
+                details.line(
+                    "calibration", name, "", np.linspace(0, 1, PIT_BINS + 1), np.append(0, pit.cumsum()) / pit.sum()
+                )
                 if runs > 1 and name not in self.oracles:
                     details.line("cost", name, "", [0], [outcome.curves["cost"][index] / (runs - 1)])
 
@@ -144,4 +163,4 @@ class _Entrant:
             squares = [(estimates.get(name, 0.0) - truth.get(name, 0.0)) ** 2 for name in truth | estimates]
             ticks = block.start + noted
             counted = (ticks >= self.study.warmup) & (ticks % (PARAMETER_STRIDES * self.study.stride) == 0)
-            self.parameter_errors += (sum(squares) / len(squares))[counted].tolist()
+            self.parameter_errors += np.asarray(sum(squares) / len(squares))[counted].tolist()

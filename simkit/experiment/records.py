@@ -74,9 +74,13 @@ class Details:
 
         low, high = (np.maximum(quantiles(issued, probability)[:, 0], floor) for probability in (0.05, 0.95))
         columns = {
-            "step": steps, "horizon": np.full(steps.size, horizon), "actual": actual, "mean": means(issued)[:, 0],
-            "low_90": low, "high_90": high,
-        }  # fmt: skip
+            "step": steps,
+            "horizon": np.full(steps.size, horizon),
+            "actual": actual,
+            "mean": means(issued)[:, 0],
+            "low_90": low,
+            "high_90": high,
+        }
         table = pa.table({"agent": pa.repeat(agent, steps.size), "signal": pa.repeat(signal, steps.size), **columns})
         if self._writer is None:
             named = ["agent", "signal", "horizon"]

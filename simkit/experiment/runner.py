@@ -63,7 +63,9 @@ def fingerprint(study: Study) -> str:
 def judge(study: Study, outcome: Outcome, details: Details | None) -> tuple[Scores, dict[str, Any]]:
     scenario = study.scenario
     scores = Scores(study.cells, study.names, outcome.scores, outcome.failed, details.batches if details else {})
-    naive = [name for name, agent in scenario.agents.items() if agent.type == "persistence" and name not in outcome.errors]
+    naive = [
+        name for name, agent in scenario.agents.items() if agent.type == "persistence" and name not in outcome.errors
+    ]
     baseline = scenario.baseline or next(iter(naive), None)
     return scores, verdict(scores, study.rank_by, study.oracles, scenario.requirements, baseline)
 
@@ -77,7 +79,14 @@ def judged_study(study: Study, workers: Workers) -> dict[str, Any]:
 def resolved_scenario(study: Study) -> dict[str, Any]:
     """With the defaults that decide its scores written out, and paths that work from anywhere."""
     scenario = study.scenario
-    resolved = {"format": FORMAT, "name": scenario.name, **scenario.written(), "seed": scenario.seed, "replications": study.replications, "warmup": study.warmup}
+    resolved = {
+        "format": FORMAT,
+        "name": scenario.name,
+        **scenario.written(),
+        "seed": scenario.seed,
+        "replications": study.replications,
+        "warmup": study.warmup,
+    }
     resolved["environment"] |= dict(study.world.resolved)
     if not (scenario.duration or scenario.environment.sets_length):
         resolved["steps"] = study.steps
@@ -93,18 +102,33 @@ def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = 
         agent = details.trained.get(name)
         estimates = agent.parameters if agent else {}
         entry |= {
-            "type": scenario.agents[name].type, "order": study.names.index(name), "error": outcome.errors.get(name),
+            "type": scenario.agents[name].type,
+            "order": study.names.index(name),
+            "error": outcome.errors.get(name),
             "parameters": named(list(estimates), estimates.values()),
-            "findings": agent.findings() if hasattr(agent, "findings") else [],
-        }  # fmt: skip
+            "findings": agent.findings() if agent and hasattr(agent, "findings") else [],
+        }
     summary = {
-        "format": FORMAT, "name": scenario.name, "kind": study.kind, "rank_by": study.rank_by, **judged,
-        "notes": scenario.notes, "seed": scenario.seed, "replications": study.replications, "steps": study.steps,
-        "warmup": study.warmup, "dt": study.context.dt, "targets": list(study.context.targets),
-        "horizons": list(dict.fromkeys(scenario.horizons)), **details.facts,
-        "data_quality": list(study.world.quality), "advice": study.world.hints(), "data_hash": study.world.digest,
-        "versions": versions(), "rerun": "simkit run scenario.yaml",
-    }  # fmt: skip
+        "format": FORMAT,
+        "name": scenario.name,
+        "kind": study.kind,
+        "rank_by": study.rank_by,
+        **judged,
+        "notes": scenario.notes,
+        "seed": scenario.seed,
+        "replications": study.replications,
+        "steps": study.steps,
+        "warmup": study.warmup,
+        "dt": study.context.dt,
+        "targets": list(study.context.targets),
+        "horizons": list(dict.fromkeys(scenario.horizons)),
+        **details.facts,
+        "data_quality": list(study.world.quality),
+        "advice": study.world.hints(),
+        "data_hash": study.world.digest,
+        "versions": versions(),
+        "rerun": "simkit run scenario.yaml",
+    }
     tables = {"scores": _score_table(scores), "runs": _run_table(scores), "series": details.series()}
     return Result(summary, resolved_scenario(study), tables, details.close(), details.trained)
 
@@ -127,5 +151,7 @@ def _run_table(scores: Scores) -> Any:
     columns = {"agent": np.repeat(scores.agents, count), "replication": np.tile(np.arange(count), len(scores.agents))}
     columns["failed"] = scores.failed[:, :count].ravel()
     for metric, window in dict.fromkeys((cell.metric, cell.window) for cell in scores.cells):
-        columns[metric + f" in {window}" * bool(window)] = scores.values(scores.first(metric, window))[:, :count].ravel()
+        columns[metric + f" in {window}" * bool(window)] = scores.values(scores.first(metric, window))[
+            :, :count
+        ].ravel()
     return pd.DataFrame(columns)

@@ -76,7 +76,9 @@ class Scenario(Settings):
     @staticmethod
     def check_format(given: Any) -> None:
         if given != FORMAT:
-            raise InputError(f"is {given!r}, and this simkit reads format {FORMAT}; upgrade simkit to open it.", "format")
+            raise InputError(
+                f"is {given!r}, and this simkit reads format {FORMAT}; upgrade simkit to open it.", "format"
+            )
 
     @model_validator(mode="after")
     def _one_length(self) -> "Scenario":
@@ -93,7 +95,9 @@ class Scenario(Settings):
     def length(self, dt: float) -> int | None:
         steps = ticks(self.duration, dt) if self.duration else self.steps
         if steps and steps > limits.STEPS:
-            raise InputError(f"is past the limit of {limits.STEPS:,} ticks; shorten it, or use a longer `dt`.", "duration")
+            raise InputError(
+                f"is past the limit of {limits.STEPS:,} ticks; shorten it, or use a longer `dt`.", "duration"
+            )
         return steps
 
     def own_sources(self) -> list[Any]:

@@ -20,9 +20,11 @@ from simkit.experiment.study import Study
 from simkit.jit import Floats
 
 _RATIOS = {
-    "mean_wait": (waits.WAITED, waits.QUEUED), "service_level": (waits.ON_TIME, waits.JUDGED),
-    "blocked": (waits.BLOCKED, waits.ARRIVED), "abandoned": (waits.ABANDONED, waits.ARRIVED),
-}  # fmt: skip
+    "mean_wait": (waits.WAITED, waits.QUEUED),
+    "service_level": (waits.ON_TIME, waits.JUDGED),
+    "blocked": (waits.BLOCKED, waits.ARRIVED),
+    "abandoned": (waits.ABANDONED, waits.ARRIVED),
+}
 _WINDOWED = (*_RATIOS, "server_hours", "mean_queue")
 _PERCENTILES = {"wait_p50": 0.5, "wait_p90": 0.9, "wait_p99": 0.99}
 SUMS = (*_WINDOWED, *_PERCENTILES, "worst_hour", "days_met")
@@ -102,7 +104,9 @@ class _Staffed:
     def __init__(self, study: Staffing, name: str, watcher: Any) -> None:
         self.study, self.name, self.watcher, self.policy = study, name, watcher, study.policies[name]
         self.forecaster = self.policy.demand_forecaster()
-        self.agent = study.fresh(name, Agent, self.forecaster) if self.forecaster and name not in study.oracles else None
+        self.agent = (
+            study.fresh(name, Agent, self.forecaster) if self.forecaster and name not in study.oracles else None
+        )
         self.plan, self.next = np.empty(study.block), np.nan
         self.state, first = self.policy.build(study.context, self.plan), self.policy.first_servers()
         servers = study.world.first_servers if first is None else first
@@ -123,7 +127,9 @@ class _Staffed:
         self.plan[0], self.plan[1:ticks], self.next = self.next, wanted[:-1], wanted[-1]
         if self.watcher:
             self.watcher.add(self.name, "arrivals", issued, block.start, block.stretch["signals"][:, 0], floor)
-            self.watcher.details.trace("demand forecast", self.name, "", block.start + study.horizons[-1], means(issued)[:, -1])
+            self.watcher.details.trace(
+                "demand forecast", self.name, "", block.start + study.horizons[-1], means(issued)[:, -1]
+            )
 
     def advance(self, block: Block, fresh: Floats) -> None:
         if self.forecaster:
@@ -145,7 +151,10 @@ class _Staffed:
         for window in study.segments.windows.values():
             sums, averages = tally.sums[window].sum(axis=0), self.averages[window].sum(axis=0)
             scores += [sums[top] / sums[bottom] if sums[bottom] else np.nan for top, bottom in _RATIOS.values()]
-            scores += [averages[BILLED] * study.context.dt / HOUR, averages[QUEUED] / np.diff(study.segments.edges)[window].sum()]
+            scores += [
+                averages[BILLED] * study.context.dt / HOUR,
+                averages[QUEUED] / np.diff(study.segments.edges)[window].sum(),
+            ]
         scores += list(waits.percentiles(tally.histogram, study.shortest, np.array([*_PERCENTILES.values()])))
         return [*scores, np.fmin.reduce(tally.hourly()), tally.days_met(study.service.level)]
 

@@ -53,7 +53,9 @@ class Study(ABC):
         self.context = dataclasses.replace(world.context, model=scenario.model, patience=patience, delayed=late > 0)
         self.warmup = self.default_warmup() if scenario.warmup is None else scenario.warmup
         if self.warmup >= self.steps:
-            raise InputError(f"is {self.warmup}, which leaves none of the {self.steps} ticks to score; lower it.", "warmup")
+            raise InputError(
+                f"is {self.warmup}, which leaves none of the {self.steps} ticks to score; lower it.", "warmup"
+            )
         self.segments = Segments.cut(self.warmup, self.steps, self._windows())
         self.templates: dict[str, Any] = {}
         self.compiled, self._agent_bytes = True, 0
@@ -91,7 +93,9 @@ class Study(ABC):
         for name, (begin, end) in windows.items():
             if max(begin, self.warmup) >= min(end, self.steps):
                 cure = "A bare number is in seconds; write `700 ticks` for ticks."
-                raise InputError(f"holds none of the scored ticks, {self.warmup} to {self.steps - 1}. {cure}", "windows", name)
+                raise InputError(
+                    f"holds none of the scored ticks, {self.warmup} to {self.steps - 1}. {cure}", "windows", name
+                )
         return windows
 
     def _check_judging(self) -> None:
@@ -99,7 +103,9 @@ class Study(ABC):
         judged: list[tuple[str, str, tuple[Any, ...]]] = [(self.rank_by, "", ("rank_by",))]
         for i, requirement in enumerate(scenario.requirements):
             if requirement.window not in self.segments.windows:
-                raise InputError(f"is not a window; {suggest(requirement.window, scenario.windows)}", "requirements", i, "window")
+                raise InputError(
+                    f"is not a window; {suggest(requirement.window, scenario.windows)}", "requirements", i, "window"
+                )
             judged.append((requirement.metric, requirement.window, ("requirements", i, "metric")))
         for metric, window, key in judged:
             if metric not in (known := [cell.metric for cell in self.cells if cell.window == window]):
@@ -111,7 +117,9 @@ class Study(ABC):
     def check_memory(self, size: float, *key: str) -> None:
         if size > limits.MEMORY_BYTES:
             needed, limit = size / 1024**3, limits.MEMORY_BYTES // 1024**3
-            raise InputError(f"would need about {needed:,.0f} GB of memory, and the limit is {limit}; ask for less.", *key)
+            raise InputError(
+                f"would need about {needed:,.0f} GB of memory, and the limit is {limit}; ask for less.", *key
+            )
 
     def keep(self, name: str, build: Callable[[Any, Any], Any], settings: Any) -> Any:
         """Build an agent once. If it is compiled, each run takes a copy, which is quicker than building."""
@@ -149,7 +157,7 @@ class Study(ABC):
 
     def new_outcome(self, **curves: tuple[int, ...]) -> Outcome:
         agents = len(self.names)
-        sums = {name: np.zeros((agents, *shape)) for name, shape in curves.items()}
+        sums: dict[str, Floats] = {name: np.zeros((agents, *shape)) for name, shape in curves.items()}
         return Outcome(np.full((agents, len(self.cells), 1), np.nan), np.zeros((agents, 1), bool), {}, sums)
 
     @contextmanager

@@ -22,7 +22,10 @@ class Tomography(Study):
 
     def replicate(self, number: int, details: Details | None = None) -> Outcome:
         outcome, replication, flows = self.new_outcome(), self.replication(number), len(self.context.targets)
-        run, estimators = self.world.start(replication), [agent.build(self.context) for agent in self.scenario.agents.values()]
+        run, estimators = (
+            self.world.start(replication),
+            [agent.build(self.context) for agent in self.scenario.agents.values()],
+        )
         errors, volume = np.zeros((len(estimators), self.segments.count, 2)), np.zeros(self.segments.count)
         expected, totals = np.zeros((len(estimators), 1, flows)), np.zeros((len(estimators) + 1, flows))
         for start in range(0, self.steps, self.block):
@@ -41,7 +44,7 @@ class Tomography(Study):
                         errors[index, segments] += np.add.reduceat(np.abs(both - truth[..., None]).sum(axis=1), starts)
                         expected[index] = forecasts[-1]
                         self._draw(details, self.names[index], start, estimates, totals[index])
-        for index in np.flatnonzero(~outcome.failed[:, 0]):
+        for index in np.flatnonzero(~outcome.failed[:, 0]).tolist():
             for cell, (metric, _, _, window) in enumerate(self.cells):
                 own, span = errors[index, :, METRICS.index(metric)], self.segments.windows[window]
                 outcome.scores[index, cell] = own[span].sum() / max(volume[span].sum(), 1.0)

@@ -38,7 +38,9 @@ def run_chunk(study: Study, numbers: range) -> tuple[int, Outcome]:
 
 def chunks_of(study: Study) -> list[range]:
     """All replications but the first. The cuts depend on the scenario alone, and so does the order of every sum."""
-    size = int(np.clip(CHUNK_STEPS // (study.steps * len(study.names)), 1, np.clip(study.replications // CHUNKS, 1, 1000)))
+    size = int(
+        np.clip(CHUNK_STEPS // (study.steps * len(study.names)), 1, np.clip(study.replications // CHUNKS, 1, 1000))
+    )
     return [range(first, min(first + size, study.replications)) for first in range(1, study.replications, size)]
 
 
@@ -97,7 +99,7 @@ def _on_cluster(study: Study, chunks: list[range], workers: Workers) -> Iterator
             client = distributed.Client(client, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"No Dask scheduler answers at {client}; check the address.") from error
-    futures = []
+    futures: list[Any] = []
     try:
         # A task, not scattered data, so that the scheduler can send it again when a worker is lost.
         shared = client.submit(cloudpickle.loads, _by_value(study), pure=False)
@@ -119,7 +121,9 @@ def _by_value(study: Study) -> bytes:
 
     owners = {getattr(source, "__module__", "") for source in study.scenario.own_sources()}
     modules = [sys.modules[name] for name in owners if name in sys.modules and name != "__main__"]
-    modules = [module for module in modules if "site-packages" not in (getattr(module, "__file__", None) or "site-packages")]
+    modules = [
+        module for module in modules if "site-packages" not in (getattr(module, "__file__", None) or "site-packages")
+    ]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:

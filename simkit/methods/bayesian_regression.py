@@ -9,7 +9,9 @@ from simkit.methods.regression import Regression, bayes_update, condition, diffu
 
 
 @unrolled
-def _learn_rows(span: Span, work: Floats, law: Regression, rows: Floats, targets: Floats, factors: Floats, noise_factor: float) -> None:
+def _learn_rows(
+    span: Span, work: Floats, law: Regression, rows: Floats, targets: Floats, factors: Floats, noise_factor: float
+) -> None:
     for t in range(targets.size):
         total = targets[t]
         for k in range(len(span)):

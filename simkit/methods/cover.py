@@ -8,7 +8,7 @@ from scipy import linalg
 
 from simkit.jit import Floats
 from simkit.methods.gramians import UnusableModel, balanced_states, gramian_factor, require_stable
-from simkit.methods.linear import System, markov_parameters
+from simkit.methods.linear import System, markov_parameters, triangle
 
 RANK_TOLERANCE = 1e-11  # of the largest singular value; what is smaller is rounding error
 LEAST_DAMPING = 1e-13  # of a pole's size; a cover's damping is the square of its scaled Markov parameters
@@ -63,7 +63,9 @@ class Covers:
         poles = np.linalg.eigvals(cover.A)
         if self.discrete:
             return bool(np.abs(poles).max() < 1 - LEAST_DAMPING)
-        scale = max(np.abs(poles).max(), np.linalg.norm(self.system.A @ self.factor) / np.linalg.norm(self.factor) * 1e-3)
+        scale = max(
+            np.abs(poles).max(), np.linalg.norm(self.system.A @ self.factor) / np.linalg.norm(self.factor) * 1e-3
+        )
         return bool(poles.real.max() < -LEAST_DAMPING * scale)
 
     def works(self, q: int) -> System | None:
@@ -79,7 +81,7 @@ class Covers:
         larger = next((more for more in range(q + 1, min(n, q + 50) + 1) if self.works(more) is not None), None)
         cure = f"the smallest q that works is {larger}" if larger else "use balanced truncation"
         raise UnusableModel(
-            f"has a degenerate cover at q = {q}, with undamped poles, because its first Markov parameters are zero; {cure}"
+            f"has a degenerate cover at q = {q}, with undamped poles, as its first Markov parameters are zero; {cure}"
         )
 
     def mismatch(self, cover: System, q: int) -> tuple[Floats, Floats]:
@@ -90,9 +92,9 @@ class Covers:
         models = self.system, cover
         factors = self.factor, gramian_factor(cover.A, cover.B @ self.shaping, self.discrete)
         outputs, rows = [model.C @ R for model, R in zip(models, factors)], [model.C for model in models]
-        first, markov, covariance = np.linalg.norm(outputs[0]), [], []
+        first, markov, covariance = float(np.linalg.norm(outputs[0])), [], []
         for _ in range(q + 1):
-            size = np.linalg.norm(rows[0] @ factors[0])
+            size = float(np.linalg.norm(rows[0] @ factors[0]))
             rows = [row / size for row in rows] if size and not self.discrete else rows
             size = first if self.discrete else 1.0
             full, reduced = (row @ R @ output.T for row, R, output in zip(rows, factors, outputs))
@@ -161,7 +163,7 @@ def fitted_model(outputs: Floats, inputs: Floats, order: int) -> System:
     size = np.maximum(np.abs(rows[:, :-p]).max(axis=0), 1e-300)
     weights = np.linalg.lstsq(rows[:, :-p] / size, rows[:, -p:])[0] / size[:, None]
     errors = rows[:, -p:] - rows[:, :-p] @ weights
-    noise = np.linalg.qr(errors, mode="r").T / np.sqrt(len(rows) - len(weights))
+    noise = triangle(errors).T / np.sqrt(len(rows) - len(weights))
     by_lag = np.vstack([block.T for block in np.split(weights[: order * (p + m)], order)])
     feedback, direct = by_lag[:, :p], np.hstack([weights[order * (p + m) : -1].T, noise])
     A = np.eye(order * p, k=p)

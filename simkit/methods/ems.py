@@ -24,7 +24,9 @@ def em_step(P: Any, counts: Floats, theta: Floats) -> Floats:
     return theta * (P @ quotient(counts, P.T @ theta))
 
 
-def fixed_point(step: Map, start: Floats, tolerance: float, most: int, accelerate: bool = True) -> tuple[Floats, int, float]:
+def fixed_point(
+    step: Map, start: Floats, tolerance: float, most: int, accelerate: bool = True
+) -> tuple[Floats, int, float]:
     """Iterate a map of non-negative arrays. Returns the point, the maps used, and the last relative change.
 
     The acceleration is SQUAREM (Varadhan and Roland, 2008). A leap may shrink no entry below a tenth, since an entry
@@ -34,7 +36,7 @@ def fixed_point(step: Map, start: Floats, tolerance: float, most: int, accelerat
     while True:
         once = step(theta)
         change = np.abs(once - theta).sum()
-        residual, used = float(change / max(once.sum(), 1e-300)), used + 1
+        residual, used = float(change / max(float(once.sum()), 1e-300)), used + 1
         if residual <= tolerance or used >= most:
             return once, used, residual
         if not accelerate or used + 4 > most:
@@ -144,18 +146,26 @@ class EmsFit:
 
 def _nonnegative(given: Any, name: str, shape: tuple[int, ...] | None = None) -> Any:
     array = sparse.csr_array(given, dtype=float) if sparse.issparse(given) else np.asarray(given, dtype=float)
-    values = array.data if sparse.issparse(array) else array
+    values = np.asarray(array.data if sparse.issparse(array) else array)
     if (array.shape != shape) if shape else (array.ndim != 2):
-        raise ValueError(f"{name} has the shape {array.shape}; with P as (unknowns, counts), it needs {shape or 'two axes'}.")
+        raise ValueError(
+            f"{name} has the shape {array.shape}; with P as (unknowns, counts), it needs {shape or 'two axes'}."
+        )
     if not np.all(np.isfinite(values) & (values >= 0)):
         raise ValueError(f"{name} has a negative or missing entry; all must be finite, and zero or more.")
     return array
 
 
 def ems(
-    P: Any, counts: ArrayLike, smoother: Any = None, *, start: ArrayLike | None = None, tolerance: float = 1e-12,
-    max_iterations: int = 20_000, accelerate: bool = True,
-) -> EmsFit:  # fmt: skip
+    P: Any,
+    counts: ArrayLike,
+    smoother: Any = None,
+    *,
+    start: ArrayLike | None = None,
+    tolerance: float = 1e-12,
+    max_iterations: int = 20_000,
+    accelerate: bool = True,
+) -> EmsFit:
     """Solve counts ≈ P'θ by the iteration θ ← S(θ ⊙ P(counts / P'θ)), (10)-(11).
 
     P is (B, D), dense or sparse. `smoother` is a (B, B) matrix, a function of θ, or None for plain EM.
@@ -169,6 +179,12 @@ def ems(
     smooth = smoother if callable(smoother) else (lambda theta: theta if smoother is None else smoother @ theta)
     scale = np.where((sums := P.sum(axis=1)) > 0, sums, 1.0)
     P = sparse.diags_array(1 / scale) @ P
-    first = np.full(scale.size, n.sum() / scale.size) if start is None else _nonnegative(start, "start", scale.shape) * scale
-    theta, used, residual = fixed_point(lambda x: smooth(em_step(P, n, x)), first, tolerance, max_iterations, accelerate)
+    first = (
+        np.full(scale.size, n.sum() / scale.size)
+        if start is None
+        else _nonnegative(start, "start", scale.shape) * scale
+    )
+    theta, used, residual = fixed_point(
+        lambda x: smooth(em_step(P, n, x)), first, tolerance, max_iterations, accelerate
+    )
     return EmsFit(theta / scale, residual <= tolerance, used, residual, P, scale, n, smoother)

@@ -16,6 +16,9 @@ def servers_needed(loads: Floats, patience: float, level: float, most: int, out:
         while n < most:
             n += 1
             blocking = load * blocking / (n + load * blocking)
-            if n > load and n * blocking / (n - load + load * blocking) * math.exp((load - n) * patience) <= 1.0 - level:
+            if (
+                n > load
+                and n * blocking / (n - load + load * blocking) * math.exp((load - n) * patience) <= 1.0 - level
+            ):
                 break
         out[i] = n

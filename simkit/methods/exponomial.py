@@ -87,7 +87,9 @@ class ExponomialFit:
         """The BLUP so many steps ahead, and the variance of its error."""
         linked = _correlations(self.correlation, self.ages - (1 - steps))
         if np.ndim(self.correlation):
-            weights = linalg.solve(_correlations(self.correlation, np.subtract.outer(self.ages, self.ages)), linked, assume_a="pos")
+            weights = linalg.solve(
+                _correlations(self.correlation, np.subtract.outer(self.ages, self.ages)), linked, assume_a="pos"
+            )
         else:  # AR(1) errors depend on the past only through the newest
             weights = linked * (self.ages == self.ages[-1])
         unexplained = design(self.bases, [1 - steps])[0] - weights @ design(self.bases, self.ages)
@@ -96,8 +98,10 @@ class ExponomialFit:
 
 
 def _correlations(correlation: float | Floats, lags: Floats) -> Floats:
-    lags = np.abs(lags).astype(int)
-    return np.append(correlation, 0.0).take(lags, mode="clip") if np.ndim(correlation) else np.power(correlation, lags)
+    apart = np.abs(lags).astype(int)
+    return (
+        np.append(correlation, 0.0).take(apart, mode="clip") if np.ndim(correlation) else np.power(correlation, apart)
+    )
 
 
 def exponomial(
@@ -112,7 +116,9 @@ def exponomial(
     ages, known = np.arange(y.size, 0.0, -1), ~np.isnan(y)
     rows, law = design(bases, ages), diffuse(design(bases, [0]).size)
     if not np.abs(rows).max(initial=0) < 1e100 or (abs(given) >= 1 if not given.ndim else given[0] != 1):
-        raise ValueError("The bases' powers must stay below 1e100, and the correlation be inside (-1, 1) or start at 1.")
+        raise ValueError(
+            "The bases' powers must stay below 1e100, and the correlation be inside (-1, 1) or start at 1."
+        )
     if given.ndim:
         root = np.linalg.cholesky(_correlations(given, np.subtract.outer(ages[known], ages[known])))
         white = linalg.solve_triangular(root, np.column_stack([rows[known], y[known]]), lower=True)

@@ -47,12 +47,19 @@ class Gaussians(NamedTuple):
         """The mixture for the other coordinates at each row of `values`: its weights (components, rows), its means
         (components, rows, others) and its covariances (components, others, others)."""
         known = list(known)
-        others, rows = np.delete(np.arange(self.means.shape[1]), known), np.asarray(values, dtype=float).reshape(-1, len(known))
+        others, rows = (
+            np.delete(np.arange(self.means.shape[1]), known),
+            np.asarray(values, dtype=float).reshape(-1, len(known)),
+        )
         seen = Gaussians(self.weights, self.means[:, known], self.covariances[:, known][:, :, known])
         cross = self.covariances[:, known][:, :, others]
         slopes = np.linalg.solve(seen.covariances, cross)
         means = self.means[:, None, others] + (rows - seen.means[:, None]) @ slopes
-        return normalised(seen.log_joint(rows.T))[1], means, self.covariances[:, others][:, :, others] - cross.mT @ slopes
+        return (
+            normalised(seen.log_joint(rows.T))[1],
+            means,
+            self.covariances[:, others][:, :, others] - cross.mT @ slopes,
+        )
 
     def condition(self, known: Sequence[int], values: ArrayLike) -> "Gaussians":
         """The law of the other coordinates, given one value for each of the `known`."""

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from simkit.jit import Floats
-from simkit.methods.linear import System
+from simkit.methods.linear import System, triangle
 
 
 class UnusableModel(ValueError):
@@ -23,7 +23,9 @@ def require_stable(A: Floats, discrete: bool) -> None:
 def balanced_states(system: System) -> System:
     """The same system, with its states rescaled to like sizes by powers of two."""
     A, B, C, D = system
-    joint = np.block([[A, np.abs(B).sum(axis=1, keepdims=True)], [np.abs(C).sum(axis=0, keepdims=True), np.zeros((1, 1))]])
+    joint = np.block(
+        [[A, np.abs(B).sum(axis=1, keepdims=True)], [np.abs(C).sum(axis=0, keepdims=True), np.zeros((1, 1))]]
+    )
     _, (scale, _) = linalg.matrix_balance(joint, permute=False, separate=True)
     scale = scale[:-1] / scale[-1]
     return System(A * scale / scale[:, None], B / scale[:, None], C * scale, D)
@@ -49,10 +51,12 @@ def gramian_factor(A: Floats, B: Floats, discrete: bool) -> Floats:
             R[k, k], direction = size, left[k] / size
             shifted = T[:k, :k].copy()
             np.fill_diagonal(shifted, poles[:k] + poles[k].conj())
-            R[:k, k] = -linalg.solve_triangular(shifted, T[:k, k] * size + left[:k] @ direction.conj(), check_finite=False)
+            R[:k, k] = -linalg.solve_triangular(
+                shifted, T[:k, k] * size + left[:k] @ direction.conj(), check_finite=False
+            )
             left[:k] -= np.outer(R[:k, k], direction)
     factor = U @ R
-    return np.linalg.qr(np.hstack([factor.real, factor.imag]).T, mode="r").T
+    return triangle(np.hstack([factor.real, factor.imag]).T).T
 
 
 def balanced_realisation(system: System, discrete: bool) -> tuple[System, Floats]:

@@ -37,9 +37,15 @@ def new_lanes(n: int, lanes: int) -> Lanes:
 def lane(lanes: Lanes, index: int, work: Floats) -> Regression:
     """A view of one lane, for `project`."""
     return Regression(
-        lanes.factor[:, :, index], lanes.precision[:, index], lanes.location[:, index], work, work, work,
-        lanes.extent[:, index], work,
-    )  # fmt: skip
+        lanes.factor[:, :, index],
+        lanes.precision[:, index],
+        lanes.location[:, index],
+        work,
+        work,
+        work,
+        lanes.extent[:, index],
+        work,
+    )
 
 
 @step
@@ -47,14 +53,26 @@ def absorb_row(lanes: Lanes, factors: Floats) -> None:
     """Forget, forecast, and take in `lanes.row`. The factor does not depend on the target, so that can come after."""
     n, count = lanes.row.shape
     for k in range(n):
-        peak, precision, extent, row, factor = lanes.peak[k], lanes.precision[k], lanes.extent[k], lanes.row[k], factors[k]
+        peak, precision, extent, row, factor = (
+            lanes.peak[k],
+            lanes.precision[k],
+            lanes.extent[k],
+            lanes.row[k],
+            factors[k],
+        )
         for a in range(count):
             peak[a] = max(peak[a], precision[a])
             precision[a] = decayed(precision[a], peak[a], factor[a])
         for a in range(count):
             extent[a] = max(extent[a], abs(row[a]))
     for k in range(n - 1, -1, -1):
-        pivot, precision, extent, keep, take = lanes.row[k], lanes.precision[k], lanes.extent[k], lanes.keep[k], lanes.take[k]
+        pivot, precision, extent, keep, take = (
+            lanes.row[k],
+            lanes.precision[k],
+            lanes.extent[k],
+            lanes.keep[k],
+            lanes.take[k],
+        )
         weight, mean, location = lanes.weight[k + 1], lanes.mean[k + 1], lanes.location[k]
         for a in range(count):
             pivot[a] = significant(pivot[a], precision[a], extent[a])

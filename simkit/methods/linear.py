@@ -31,6 +31,11 @@ def root(covariance: Floats) -> Floats:
     return np.where(size > 1e-150, size, 0.0) * factor
 
 
+def triangle(rows: Floats) -> Floats:
+    """The upper triangular R with R'R = rows'rows."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
 def discretise(A: Floats, B: Floats, intensity: Floats, dt: float) -> tuple[Floats, Floats, Floats]:
     """The exact A, B and noise covariance for inputs held over `dt`. The arguments may be stacks of one length.
 

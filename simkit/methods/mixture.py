@@ -54,7 +54,10 @@ class GaussianMixture:
         floor = VARIANCE_FLOOR * variances if self.reg_covar is None else np.full(d, self.reg_covar)
         prior = Prior(0.0, 0.0, 0.0, points.mean(axis=1), variances / self.n_components ** (2 / d))
         if self.regulariser in ("penalty", "bayes"):
-            prior, floor = prior._replace(weight=1.0, location=0.01, strength=self.strength or max(1.0, d / 2)), 0 * floor
+            prior, floor = (
+                prior._replace(weight=1.0, location=0.01, strength=self.strength or max(1.0, d / 2)),
+                0 * floor,
+            )
         elif self.regulariser == "ensemble":  # resampling leaves a component too few points to have a covariance
             prior = prior._replace(strength=self.strength or 0.5)
         fits = []
@@ -91,7 +94,11 @@ class GaussianMixture:
         return points[:, random.choice(count, count if bagging else max(int(0.7 * count), self.n_components), bagging)]
 
     def _start(self, points: Floats, prior: Prior, random: np.random.Generator) -> Fit:
-        given = self.weights_init, self.means_init, None if self.precisions_init is None else np.linalg.inv(self.precisions_init)
+        given = (
+            self.weights_init,
+            self.means_init,
+            None if self.precisions_init is None else np.linalg.inv(self.precisions_init),
+        )
         guess: Sequence[Any] = given
         if any(part is None for part in given):
             shares = _clustered(points, self.n_components, self.means_init, self.outliers is not None, random)

@@ -27,7 +27,9 @@ class Prior(NamedTuple):
         precisions, apart = np.linalg.inv(mixture.covariances), mixture.means - self.centre
         shape = np.linalg.slogdet(mixture.covariances)[1].sum() + np.einsum("kii,i->", precisions, self.spread)
         location = np.einsum("ki,kij,kj->", apart, precisions, apart)
-        return float(self.weight * np.log(mixture.weights).sum() - (self.strength * shape + self.location * location) / 2)
+        return float(
+            self.weight * np.log(mixture.weights).sum() - (self.strength * shape + self.location * location) / 2
+        )
 
 
 class Contamination(NamedTuple):
@@ -67,13 +69,18 @@ def _posterior(points: Floats, shares: Floats, outliers: Contamination | None, p
     if outliers:
         clean, outlying = np.split(shares, 2)
         counts = sum(np.split(counts, 2))
-        points, shares = np.hstack([points, points - outliers.shift[:, None]]), np.hstack([clean, outlying / outliers.inflation])
+        points, shares = (
+            np.hstack([points, points - outliers.shift[:, None]]),
+            np.hstack([clean, outlying / outliers.inflation]),
+        )
     locations = shares.sum(axis=1) + prior.location + 1e-15
     means = (shares @ points.T + (prior.location + 1e-15) * prior.centre) / locations[:, None]
     scatters = np.empty((*means.shape, len(points)))
     for scatter, mean, own in zip(scatters, means, shares):
         apart, drawn = points - mean[:, None], mean - prior.centre
-        scatter[:] = (apart * own) @ apart.T + prior.location * np.outer(drawn, drawn) + np.diag(prior.strength * prior.spread)
+        scatter[:] = (
+            (apart * own) @ apart.T + prior.location * np.outer(drawn, drawn) + np.diag(prior.strength * prior.spread)
+        )
     return _Posterior(counts + 1e-15, locations, means, scatters)
 
 
@@ -96,7 +103,9 @@ def maximise(points: Floats, shares: Floats, outliers: Contamination | None, pri
     return Fit(clean, _refitted(points, shares, clean, outliers))
 
 
-def climb(points: Floats, fit: Fit, prior: Prior, floor: Floats, tolerance: float, most: int) -> tuple[Fit, list[float]]:
+def climb(
+    points: Floats, fit: Fit, prior: Prior, floor: Floats, tolerance: float, most: int
+) -> tuple[Fit, list[float]]:
     """EM. Also returns the penalised log likelihood per point, before each iteration."""
     history: list[float] = []
     while len(history) < most and (len(history) < 2 or abs(history[-1] - history[-2]) >= tolerance):

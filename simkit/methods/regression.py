@@ -50,9 +50,15 @@ def informed(mean: Floats, information: Floats, shape: float = 0.0, scale: float
 def member(stack: Regression, i: int) -> Regression:
     """A view of one regression in a stack."""
     return Regression(
-        stack.factor[i], stack.precision[i], stack.location[i], stack.dof[i], stack.squares[i],
-        stack.peak[i], stack.extent[i], stack.work[i],
-    )  # fmt: skip
+        stack.factor[i],
+        stack.precision[i],
+        stack.location[i],
+        stack.dof[i],
+        stack.squares[i],
+        stack.peak[i],
+        stack.extent[i],
+        stack.work[i],
+    )
 
 
 @step

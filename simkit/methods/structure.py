@@ -8,6 +8,7 @@ import numpy as np
 from scipy import fft, linalg
 
 from simkit.jit import Floats
+from simkit.methods.linear import triangle
 
 LONGEST_ORDER, LONGEST_DELAY = 12, 60
 MOST_ROWS = 12_000  # that a search looks at
@@ -40,7 +41,7 @@ class _Fits:
         rows = rows[~np.isnan(rows).any(axis=1)][-MOST_ROWS:]
         self.count = len(rows)
         rows -= rows.sum(axis=0) / max(self.count, 1)
-        self.factor = np.linalg.qr(np.vstack([rows, 1e-6 * np.eye(rows.shape[1])]), mode="r")
+        self.factor = triangle(np.vstack([rows, 1e-6 * np.eye(rows.shape[1])]))
 
     def squares(self, subset: Sequence[int]) -> float:
         return float(linalg.lapack.dgeqrf(self.factor[:, [*subset, -1]])[0][len(subset), -1] ** 2)
@@ -78,7 +79,11 @@ def find_seasons(values: Floats, suggested: Sequence[int], given: Sequence[int])
     y, seasons = values[:, 0], list(given)
     found = [*_peaks(y), *_peaks(np.diff(y))]
     # A peak next to a suggested period, or to a multiple of one, is that period measured with error.
-    found = [lag for lag in found if all(not 0 < abs(lag / own - round(lag / own)) * own <= max(1, 0.02 * lag) for own in suggested)]
+    found = [
+        lag
+        for lag in found
+        if all(not 0 < abs(lag / own - round(lag / own)) * own <= max(1, 0.02 * lag) for own in suggested)
+    ]
     candidates = [lag for lag in dict.fromkeys([*suggested, *found]) if 2 * lag <= y.size and lag not in seasons]
     lags = range(1, 3 if np.isnan(y).mean() > 0.5 else 4)
     columns = [lagged(own, lag) for own in values.T for lag in lags]
@@ -89,9 +94,14 @@ def find_seasons(values: Floats, suggested: Sequence[int], given: Sequence[int])
     fits = _Fits(y, columns)
     used = [*range(len(lags) * values.shape[1]), *(place for period in seasons for place in places[period])]
     while candidates and len(seasons) < len(given) + 2:
-        best = min(candidates, key=lambda period: fits.squares([*used, *places[period]]) * (0.98 if period in suggested else 1))
+        best = min(
+            candidates, key=lambda period: fits.squares([*used, *places[period]]) * (0.98 if period in suggested else 1)
+        )
         wider = [*used, *places[best]]
-        if fits.squares(wider) > (1 - SEASON_GAIN) * fits.squares(used) or fits.criterion(wider) > fits.criterion(used) - 10:
+        if (
+            fits.squares(wider) > (1 - SEASON_GAIN) * fits.squares(used)
+            or fits.criterion(wider) > fits.criterion(used) - 10
+        ):
             break
         seasons.append(best)
         candidates.remove(best)
@@ -106,7 +116,9 @@ def _reach(values: Floats, longest: int) -> int:
     return int(np.clip(np.quantile(run[known] - 1, 0.15), 2, longest)) if known.any() else 2
 
 
-def find_structure(values: Floats, known_ahead: Sequence[bool], suggested: Sequence[int] = (), given: Sequence[int] = ()) -> Structure:
+def find_structure(
+    values: Floats, known_ahead: Sequence[bool], suggested: Sequence[int] = (), given: Sequence[int] = ()
+) -> Structure:
     """Search one signal's run of lags at a time, until none improves. `known_ahead` has a flag for each input."""
     values = np.column_stack([_standardised(own) for own in values.T])
     seasons, y = find_seasons(values, suggested, given), values[:, 0]
@@ -115,7 +127,10 @@ def find_structure(values: Floats, known_ahead: Sequence[bool], suggested: Seque
     ends = [min(reach, LONGEST_ORDER), *[reach] * len(known_ahead)]
     pool = [(column, lag) for column, (start, end) in enumerate(zip(starts, ends)) for lag in range(start, end + 1)]
     profiles = [lagged(_profile(y, period), lag) for period in seasons for lag in range(min(reach, 3) + 1)]
-    fits, place = _Fits(y, [*(lagged(values[:, column], lag) for column, lag in pool), *profiles]), {key: i for i, key in enumerate(pool)}
+    fits, place = (
+        _Fits(y, [*(lagged(values[:, column], lag) for column, lag in pool), *profiles]),
+        {key: i for i, key in enumerate(pool)},
+    )
 
     def cost(runs: list[range]) -> float:
         subset = [place[column, lag] for column, run in enumerate(runs) for lag in run]
@@ -130,7 +145,10 @@ def find_structure(values: Floats, known_ahead: Sequence[bool], suggested: Seque
             runs = min(([*runs[:column], run, *runs[column + 1 :]] for run in options), key=cost)
         if runs == before:
             break
-    chosen = sorted(((column, lag, 1) for column, run in enumerate(runs) for lag in run), key=lambda own: own[1] - runs[own[0]].start)
+    chosen = sorted(
+        ((column, lag, 1) for column, run in enumerate(runs) for lag in run),
+        key=lambda own: own[1] - runs[own[0]].start,
+    )
     spare = _spare(runs, starts, [min(reach, LONGEST_ORDER + SPARE_LAGS), *ends[1:]], fits.count)
     return Structure(chosen, _curves(values, chosen, profiles) + spare, seasons)
 
@@ -162,7 +180,10 @@ def _curves(values: Floats, chosen: list[Lag], profiles: list[Floats]) -> list[L
         if squares := [(column, lag, 2) for own, lag, _ in chosen if own == column][:3]:
             fits = _Fits(values[:, 0], [*linear, *(lagged(values[:, column], lag) ** 2 for _, lag, _ in squares)])
             plain, curved = range(len(linear)), range(len(linear) + len(squares))
-            if fits.squares(curved) < (1 - CURVE_GAIN) * fits.squares(plain) and fits.criterion(curved) < fits.criterion(plain) - 10:
+            if (
+                fits.squares(curved) < (1 - CURVE_GAIN) * fits.squares(plain)
+                and fits.criterion(curved) < fits.criterion(plain) - 10
+            ):
                 curves += squares
     return curves
 
@@ -174,4 +195,6 @@ def same_row_gains(values: Floats) -> list[float]:
     fits, usual = _Fits(values[:, 0], [*past, *values.T[1:]]), range(len(past))
     if fits.count < 5 * len(past):
         return []
-    return [1 - math.sqrt(fits.squares([*usual, len(past) + k]) / fits.squares(usual)) for k in range(values.shape[1] - 1)]
+    return [
+        1 - math.sqrt(fits.squares([*usual, len(past) + k]) / fits.squares(usual)) for k in range(values.shape[1] - 1)
+    ]

@@ -73,7 +73,7 @@ class Tomography:
             return theta
 
         first = np.full(weight.shape, counts.sum() / max(weight.sum(), 1.0)) if start is None else start.T
-        return fixed_point(step, first * self.routing.any(axis=0)[:, None], 1e-7, most)[0].T
+        return fixed_point(step, first * self.routing.T.any(axis=1, keepdims=True), 1e-7, most)[0].T
 
     def ems(self, loads: Floats) -> Floats:
         """EMS, which borrows from neighbouring ticks, then plain EM, which makes the flows add up to the loads."""
@@ -91,9 +91,13 @@ class Tomography:
                 for shares, count, margin in zip(self.routing, counts.T[..., None], slack.T[..., None]):
                     on = shares > 0
                     least = low[:, on] * shares[on]
-                    high[:, on] = np.fmin(high[:, on], (count + margin - least.sum(axis=1, keepdims=True) + least) / shares[on])
+                    high[:, on] = np.fmin(
+                        high[:, on], (count + margin - least.sum(axis=1, keepdims=True) + least) / shares[on]
+                    )
                     most = high[:, on] * shares[on]
-                    low[:, on] = np.fmax(low[:, on], (count - margin - most.sum(axis=1, keepdims=True) + most) / shares[on])
+                    low[:, on] = np.fmax(
+                        low[:, on], (count - margin - most.sum(axis=1, keepdims=True) + most) / shares[on]
+                    )
         return np.minimum(low, flows), np.maximum(high, flows)
 
 

@@ -1,22 +1,24 @@
 """Figures for any kind of study. Each returns its axes, or none if the result has nothing for it."""
 
 import re
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from simkit.core.metrics import METRICS
 from simkit.report.style import INK, Lines, frame_bulk, legend, panels, short
 
 MOST_PANELS = 8
-TRUTH = {"color": INK, "linewidth": 1.0}
+TRUTH: dict[str, Any] = {"color": INK, "linewidth": 1.0}
 
 
-def logarithmic(axis: object) -> None:
+def logarithmic(axis: Axis) -> None:
     """Plain tick labels, since the usual ones are mathematical text."""
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))  # type: ignore[attr-defined]
-    axis.set_minor_formatter(NullFormatter())  # type: ignore[attr-defined]
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
 
 
 def ranking(lines: Lines) -> list[Axes]:
@@ -32,8 +34,13 @@ def ranking(lines: Lines) -> list[Axes]:
             ink = lines.look(name)["color"]
             if score["low"] is not None:
                 axes.plot([score["low"], score["high"]], [row, row], color=ink, linewidth=2)
-            axes.plot(score["mean"], row, "o", color=ink, markerfacecolor=ink if name in lines.summary["best"] else "white")
-    axes.set_yticks(range(count), [short(lines.label(name), 20) + " ✗" * bool(entry["failed"]) for name, entry in lines.agents.items()])
+            axes.plot(
+                score["mean"], row, "o", color=ink, markerfacecolor=ink if name in lines.summary["best"] else "white"
+            )
+    axes.set_yticks(
+        range(count),
+        [short(lines.label(name), 20) + " ✗" * bool(entry["failed"]) for name, entry in lines.agents.items()],
+    )
     axes.set(ylim=(count - 0.4, -0.6), xlabel=METRICS[metric].label)
     axes.margins(x=0.05)
     if min(means) > 0 and max(means) > 30 * min(means):
@@ -112,7 +119,13 @@ def _shares(lines: Lines, chart_name: str, unit: str, above: int = 0) -> list[Ax
     from matplotlib.colors import LinearSegmentedColormap
 
     rows = {name: {label: line for (agent, label), line in chart.items() if agent == name} for name in names}
-    grid = panels(len(names) + above, height=max(1.3, 0.19 * min(max(map(len, rows.values())), 12) + 0.4), left=1.9, top=0.3, sharex=True)
+    grid = panels(
+        len(names) + above,
+        height=max(1.3, 0.19 * min(max(map(len, rows.values())), 12) + 0.4),
+        left=1.9,
+        top=0.3,
+        sharex=True,
+    )
     for axes, name in zip(grid[above:], names):
         own = dict(sorted(rows[name].items(), key=lambda row: -np.nanmean(row[1][1]))[:12])
         own = {label: line for label, line in rows[name].items() if label in own}
@@ -145,7 +158,10 @@ def drift(lines: Lines) -> list[Axes]:
 
 def runs(lines: Lines) -> list[Axes]:
     """Every run's own score, for each requirement or else for the ranking. Averages hide bursts; this does not."""
-    table, wanted = lines.result.runs, lines.result.scenario.get("requirements") or [{"metric": lines.summary["rank_by"]}]
+    table, wanted = (
+        lines.result.runs,
+        lines.result.scenario.get("requirements") or [{"metric": lines.summary["rank_by"]}],
+    )
     if lines.summary["replications"] < 2:
         return []
     names, random = list(lines.agents), np.random.default_rng(0)

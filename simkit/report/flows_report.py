@@ -27,22 +27,45 @@ def _largest(names: list[str], estimates: dict[str, Floats], low: Floats, high: 
         axes.set_title(short(names[flow], 60))
     grid[-1].set_xlabel("row")
     band = {"color": COLOURS[0], "alpha": 0.2, "linewidth": 8}
-    legend(grid[0], [("EMS", {"color": COLOURS[0]}), ("what the loads allow", band), *[("truth", TRUTH)] * ("truth" in estimates)])
+    legend(
+        grid[0],
+        [("EMS", {"color": COLOURS[0]}), ("what the loads allow", band), *[("truth", TRUTH)] * ("truth" in estimates)],
+    )
     return grid
 
 
-def write_flows_report(summary: dict[str, Any], estimates: dict[str, Floats], low: Floats, high: Floats, folder: Path) -> None:
+def write_flows_report(
+    summary: dict[str, Any], estimates: dict[str, Floats], low: Floats, high: Floats, folder: Path
+) -> None:
     names, means = summary["flows"], {title: np.nanmean(own, axis=0) for title, own in estimates.items()}
     pictures = [
-        Picture("flow_matrix", "Flow matrix", "Mean flows, from each row to each column.", lambda: draw_flow_matrices(names, means)),
-        Picture("flows", "The largest flows", f"Up to the last {SHOWN_ROWS} rows.", lambda: _largest(names, estimates, low, high)),
+        Picture(
+            "flow_matrix",
+            "Flow matrix",
+            "Mean flows, from each row to each column.",
+            lambda: draw_flow_matrices(names, means),
+        ),
+        Picture(
+            "flows",
+            "The largest flows",
+            f"Up to the last {SHOWN_ROWS} rows.",
+            lambda: _largest(names, estimates, low, high),
+        ),
     ]
     columns = {**means, "least": low.mean(axis=0), "most": high.mean(axis=0)}
     rows = [[names[flow], *(figure(own[flow]) for own in columns.values())] for flow in np.argsort(-means["EMS"])[:50]]
     errors = [[method, figure(error, digits=3)] for method, error in summary.get("relative_l1_error", {}).items()]
     write_page(
-        folder, "page.html", pictures, title=summary["name"], verdict=summary["verdict"], remarks=summary["advice"],
+        folder,
+        "page.html",
+        pictures,
+        title=summary["name"],
+        verdict=summary["verdict"],
+        remarks=summary["advice"],
         requirements=[Listing("Against the truth", ["method", "relative L1 error"], errors)] * bool(errors),
-        listings=[Listing("Mean flows", ["flow", *columns], rows, "Up to the 50 largest. flows.csv has all, row by row.")],
-        quality=summary["data_quality"], summary=summary,
-    )  # fmt: skip
+        listings=[
+            Listing("Mean flows", ["flow", *columns], rows, "Up to the 50 largest. flows.csv has all, row by row.")
+        ],
+        quality=summary["data_quality"],
+        summary=summary,
+    )

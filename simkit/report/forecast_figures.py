@@ -20,14 +20,18 @@ def forecasts(lines: Lines) -> list[Axes]:
         steps = chart[name, "mean"][0]
         gaps = np.flatnonzero(np.diff(steps) > 1) + 1
         x = np.insert(steps, gaps, steps[gaps] - 0.5)
-        actual, mean, low, high = (np.insert(chart[name, key][1], gaps, np.nan) for key in ("actual", "mean", "low_90", "high_90"))
+        actual, mean, low, high = (
+            np.insert(chart[name, key][1], gaps, np.nan) for key in ("actual", "mean", "low_90", "high_90")
+        )
         axes.fill_between(x, low, high, color=lines.look(name)["color"], alpha=0.25, linewidth=0)
         axes.plot(x, mean, **lines.look(name))
         axes.plot(x, actual, ".", color=INK, markersize=3)
         axes.set_title(short(name, 60))
     grid[0].axvspan(steps[0], steps[-1], color=FAINT, alpha=0.25, linewidth=0)
     grid[-1].set_xlabel("tick")
-    lines.name_agents(grid[0], names, ("actual", {"color": INK, "marker": ".", "linestyle": ""}), *lines.mark_events(grid[0]))
+    lines.name_agents(
+        grid[0], names, ("actual", {"color": INK, "marker": ".", "linestyle": ""}), *lines.mark_events(grid[0])
+    )
     return grid
 
 

@@ -41,9 +41,12 @@ def write_page(folder: Path, template: str, pictures: Sequence[Picture], **conte
                 figure.savefig(svg := folder / "figures" / f"{picture.name}.svg", metadata={"Date": None})
                 shown.append((picture, base64.b64encode(svg.read_bytes()).decode()))
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("simkit.report"), autoescape=True, undefined=jinja2.StrictUndefined,
-        trim_blocks=True, lstrip_blocks=True,
-    )  # fmt: skip
+        loader=jinja2.PackageLoader("simkit.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
     page = templates.get_template(template).render(pictures=shown, **content)
     (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
 

@@ -37,7 +37,9 @@ def _bode(models: list[System], dt: float) -> list[Axes]:
     corners = np.abs(np.log(poles[np.abs(poles) > 1e-6]) / dt if dt else poles)
     low, high = corners.min(initial=0.1 / dt if dt else np.inf) / 10, 0.999 * np.pi / dt if dt else corners.max() * 10
     frequencies, grid = np.geomspace(low, high, 400), panels(2, height=2.0, sharex=True)
-    responses = [_frequency_response(model, np.exp(1j * frequencies * dt) if dt else 1j * frequencies) for model in models]
+    responses = [
+        _frequency_response(model, np.exp(1j * frequencies * dt) if dt else 1j * frequencies) for model in models
+    ]
     output, source = np.unravel_index(np.abs(responses[0]).max(axis=0).argmax(), responses[0].shape[1:])
     for response, look in zip(responses, _LOOKS.values()):
         own = response[:, output, source]
@@ -90,15 +92,42 @@ def write_reduction_report(summary: dict[str, Any], models: list[System], shapin
     """`models` are the full one, its cover and its balanced truncation."""
     dt, markov, covariance = summary["dt"], summary["markov_mismatch"], summary["covariance_mismatch"]
     pictures = [
-        Picture("h2_error", "Error against order", "Above 1, a model is worse than none.", lambda: _errors(summary["h2_by_order"])),
-        Picture("bode", "Frequency response", "Of the strongest channel. A cover fits high frequencies.", lambda: _bode(models, dt)),
-        Picture("impulse", "Impulse response", "Its start, and a longer view.", lambda: _in_time(models, dt, shaping, False)),
-        Picture("autocovariance", "Autocovariance", "Under white noise at the inputs.", lambda: _in_time(models, dt, shaping, True)),
+        Picture(
+            "h2_error",
+            "Error against order",
+            "Above 1, a model is worse than none.",
+            lambda: _errors(summary["h2_by_order"]),
+        ),
+        Picture(
+            "bode",
+            "Frequency response",
+            "Of the strongest channel. A cover fits high frequencies.",
+            lambda: _bode(models, dt),
+        ),
+        Picture(
+            "impulse", "Impulse response", "Its start, and a longer view.", lambda: _in_time(models, dt, shaping, False)
+        ),
+        Picture(
+            "autocovariance",
+            "Autocovariance",
+            "Under white noise at the inputs.",
+            lambda: _in_time(models, dt, shaping, True),
+        ),
     ]
-    rows = [[str(j), figure(markov[j], digits=2) if j < len(markov) else "–", figure(own, digits=2)] for j, own in enumerate(covariance)]
+    rows = [
+        [str(j), figure(markov[j], digits=2) if j < len(markov) else "–", figure(own, digits=2)]
+        for j, own in enumerate(covariance)
+    ]
     header = ["j", "Markov parameter CAʲB", "covariance at lag j" if dt else "covariance's j-th derivative"]
     matched = Listing("What was matched", header, rows, "Each error is divided by the most that the quantity could be.")
     write_page(
-        folder, "page.html", pictures, title=summary["name"], verdict=summary["verdict"], remarks=summary["advice"],
-        listings=[matched], quality=[], summary=summary,
-    )  # fmt: skip
+        folder,
+        "page.html",
+        pictures,
+        title=summary["name"],
+        verdict=summary["verdict"],
+        remarks=summary["advice"],
+        listings=[matched],
+        quality=[],
+        summary=summary,
+    )

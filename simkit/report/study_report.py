@@ -22,22 +22,33 @@ from simkit.report.style import Lines, styled
 Draw = Callable[[Lines], list[Axes]]
 _FIGURES: dict[str, dict[Draw, str]] = {
     "forecasting": {
-        forecast.forecasts: "Forecasts", common.estimates: "Estimates", common.drift: "What changes",
-        common.weights: "Weights", common.cumulative: "Where the lead was won", forecast.horizons: "Further ahead",
-        forecast.diagnostics: "Calibration and residuals", common.covariance: "Covariance growth",
+        forecast.forecasts: "Forecasts",
+        common.estimates: "Estimates",
+        common.drift: "What changes",
+        common.weights: "Weights",
+        common.cumulative: "Where the lead was won",
+        forecast.horizons: "Further ahead",
+        forecast.diagnostics: "Calibration and residuals",
+        common.covariance: "Covariance growth",
         forecast.cost: "Accuracy and cost",
     },
     "control": {
-        control.tracking: "Tracking and effort", common.runs: "Run by run", control.worst_runs: "Median and worst runs",
-        common.cumulative: "Where the lead was won", common.estimates: "Estimates", common.drift: "What changes",
+        control.tracking: "Tracking and effort",
+        common.runs: "Run by run",
+        control.worst_runs: "Median and worst runs",
+        common.cumulative: "Where the lead was won",
+        common.estimates: "Estimates",
+        common.drift: "What changes",
         common.covariance: "Covariance growth",
     },
     "staffing": {
-        traffic.frontier: "Cost against service", traffic.staffing: "Demand and servers", traffic.waits: "Waits",
+        traffic.frontier: "Cost against service",
+        traffic.staffing: "Demand and servers",
+        traffic.waits: "Waits",
         common.runs: "Run by run",
     },
     "tomography": {traffic.flow_matrix: "Flow matrix", traffic.flows: "Flows"},
-}  # fmt: skip
+}
 
 
 def _pictures(lines: Lines) -> list[Picture]:
@@ -60,7 +71,9 @@ def plot(result: Result, figure: str = "ranking") -> Any:
     return grid[0] if len(grid) == 1 else grid
 
 
-def _by_agent(summary: dict[str, Any], title: str, columns: dict[str, Callable[[str], str]], caption: str = "") -> Listing:
+def _by_agent(
+    summary: dict[str, Any], title: str, columns: dict[str, Callable[[str], str]], caption: str = ""
+) -> Listing:
     rows = [[name, *(cell(name) for cell in columns.values())] for name in summary["agents"]]
     return Listing(title, ["agent", *columns], rows, caption)
 
@@ -79,21 +92,32 @@ def _requirements(summary: dict[str, Any]) -> list[Listing]:
 def _details(result: Result) -> list[Listing]:
     summary, agents, scores = result.summary, result.summary["agents"], result.scores
     metric, label, listings = summary["rank_by"], METRICS[summary["rank_by"]].label, []
-    cells = {tuple(row[:5]): dict(zip(("mean", "low", "high", "median", "worst"), row[5:])) for row in scores.astype(object).where(scores.notna(), None).to_numpy()}
+    cells = {
+        tuple(row[:5]): dict(zip(("mean", "low", "high", "median", "worst"), row[5:]))
+        for row in scores.astype(object).where(scores.notna(), None).to_numpy()
+    }
 
     def cell(name: str, key: tuple[Any, ...]) -> str:
         return wording.with_interval(key[0], cells.get((name, *key)))
 
-    for shown in dict.fromkeys([metric, *{"forecasting": ["coverage_90"], "control": ["peak_error"]}.get(summary["kind"], [])]):
+    for shown in dict.fromkeys(
+        [metric, *{"forecasting": ["coverage_90"], "control": ["peak_error"]}.get(summary["kind"], [])]
+    ):
         keys = list(dict.fromkeys(key[1:] for key in cells if key[1] == shown))[:12]
         titles = [
-            ", ".join(filter(None, [signal * (len(summary["targets"]) > 1), f"{horizon} ahead" * bool(horizon), window])) or "all"
+            ", ".join(
+                filter(None, [signal * (len(summary["targets"]) > 1), f"{horizon} ahead" * bool(horizon), window])
+            )
+            or "all"
             for _, signal, horizon, window in keys
         ]
         if len(keys) > 1:
             columns: dict[str, Any] = {title: functools.partial(cell, key=key) for title, key in zip(titles, keys)}
-            listings.append(_by_agent(summary, f"{METRICS[shown].label}, in parts", columns, "scores.csv has every metric."))
+            listings.append(
+                _by_agent(summary, f"{METRICS[shown].label}, in parts", columns, "scores.csv has every metric.")
+            )
     if summary["replications"] > 1:
+
         def extreme(name: str, key: str) -> str:
             return wording.figure(agents[name]["metrics"].get(metric, {}).get(key), METRICS[metric].share)
 
@@ -101,16 +125,27 @@ def _details(result: Result) -> list[Listing]:
         listings.append(_by_agent(summary, f"{label}, by run", columns))
     names = [name for name, entry in agents.items() if entry["parameters"]][:5]
     if parameters := list(dict.fromkeys(key for name in names for key in agents[name]["parameters"])):
-        rows = [[key, *(wording.figure(agents[name]["parameters"].get(key)) for name in names)] for key in parameters[:24]]
-        listings.append(Listing("Final estimates", ["parameter", *names], rows, "In the first run. summary.json has all."))
+        rows = [
+            [key, *(wording.figure(agents[name]["parameters"].get(key)) for name in names)] for key in parameters[:24]
+        ]
+        listings.append(
+            Listing("Final estimates", ["parameter", *names], rows, "In the first run. summary.json has all.")
+        )
     return listings
 
 
 def write_report(result: Result, folder: Path) -> None:
     lines, summary = Lines(result), result.summary
     write_page(
-        folder, "study.html", _pictures(lines), title=summary["name"], summary=summary, wording=wording,
+        folder,
+        "study.html",
+        _pictures(lines),
+        title=summary["name"],
+        summary=summary,
+        wording=wording,
         metrics={metric: METRICS[metric] for metric in wording.headline_metrics(summary)},
         colours={name: lines.look(name)["color"] for name in summary["agents"]},
-        requirements=_requirements(summary), listings=_details(result), quality=summary["data_quality"],
-    )  # fmt: skip
+        requirements=_requirements(summary),
+        listings=_details(result),
+        quality=summary["data_quality"],
+    )

@@ -23,13 +23,29 @@ WIDTH = 7.6  # inches
 
 _STYLE: Any = {
     "text.parse_math": False,  # a $ in a user's name stays a $
-    "text.usetex": False, "font.size": 9.5, "axes.titlesize": 9.5, "axes.titlelocation": "left", "axes.titlepad": 4,
-    "axes.spines.top": False, "axes.spines.right": False, "axes.edgecolor": FAINT, "axes.grid": True,
-    "grid.color": "#E8E8E8", "axes.axisbelow": True, "axes.xmargin": 0.01, "lines.linewidth": 1.2,
-    "legend.frameon": False, "svg.fonttype": "none", "svg.hashsalt": "simkit",
-    "xtick.major.size": 0, "ytick.major.size": 0, "ytick.minor.size": 0, "xtick.minor.size": 0,
-    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"], "axes.titley": 1.0,
-}  # fmt: skip
+    "text.usetex": False,
+    "font.size": 9.5,
+    "axes.titlesize": 9.5,
+    "axes.titlelocation": "left",
+    "axes.titlepad": 4,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": FAINT,
+    "axes.grid": True,
+    "grid.color": "#E8E8E8",
+    "axes.axisbelow": True,
+    "axes.xmargin": 0.01,
+    "lines.linewidth": 1.2,
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "simkit",
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    "ytick.minor.size": 0,
+    "xtick.minor.size": 0,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "axes.titley": 1.0,
+}
 
 
 @contextmanager
@@ -53,13 +69,19 @@ def agent_look(order: int, oracle: bool) -> dict[str, Any]:
     return {"color": COLOURS[order % len(COLOURS)], "linestyle": DASHES[order // len(COLOURS) % len(DASHES)]}
 
 
-def panels(rows: int = 1, columns: int = 1, height: float = 2.6, left: float = 0.85, top: float = 0.7, **options: Any) -> list[Axes]:
+def panels(
+    rows: int = 1, columns: int = 1, height: float = 2.6, left: float = 0.85, top: float = 0.7, **options: Any
+) -> list[Axes]:
     """Axes on a new figure, with `top` inches for a legend. Margins are fixed, since fitting them is slow."""
     total = rows * height + top + 0.35 - 0.3 * (rows > 1)
     margins = {
-        "left": left / WIDTH, "right": 1 - 0.2 / WIDTH, "bottom": 0.5 / total, "top": 1 - top / total,
-        "hspace": 0.6 / height, "wspace": 0.3,
-    }  # fmt: skip
+        "left": left / WIDTH,
+        "right": 1 - 0.2 / WIDTH,
+        "bottom": 0.5 / total,
+        "top": 1 - top / total,
+        "hspace": 0.6 / height,
+        "wspace": 0.3,
+    }
     grid = Figure(figsize=(WIDTH, total)).subplots(rows, columns, squeeze=False, gridspec_kw=margins, **options)
     for axes in grid.flat:
         axes.locator_params(nbins=4 if columns > 1 or height < 2 else 6)
@@ -100,7 +122,9 @@ class Lines:
     def leading(self, chart: str, most: int = MOST_LINES, oracle: bool = True) -> list[str]:
         """The best agents that have lines in a chart. More would be unreadable; the tables have them all."""
         present = {agent for agent, _ in self.chart(chart)}
-        return [name for name, entry in self.agents.items() if name in present and (oracle or not entry["oracle"])][:most]
+        return [name for name, entry in self.agents.items() if name in present and (oracle or not entry["oracle"])][
+            :most
+        ]
 
     def look(self, name: str) -> dict[str, Any]:
         return agent_look(self.agents[name]["order"], self.agents[name]["oracle"])

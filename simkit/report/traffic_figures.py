@@ -1,5 +1,7 @@
 """Figures for queues and networks."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -13,14 +15,16 @@ def staffing(lines: Lines) -> list[Axes]:
     if not names:
         return []
     demand, servers, service = grid = panels(3, height=1.8, sharex=True)
-    arrivals = {"color": FAINT, "linewidth": 0.6}
+    arrivals: dict[str, Any] = {"color": FAINT, "linewidth": 0.6}
     demand.plot(*lines.chart("demand")["", ""], **arrivals)
     for name in forecasters:
         demand.plot(*lines.chart("demand forecast")[name, ""], **lines.look(name), linewidth=0.8)
     for name in reversed(names):
         servers.plot(*lines.chart("servers")[name, ""], **lines.look(name), linewidth=0.8)
         if (name, "") in lines.chart("hourly service"):
-            service.plot(*lines.chart("hourly service")[name, ""], **lines.look(name), linewidth=0.9, marker=".", markersize=2)
+            service.plot(
+                *lines.chart("hourly service")[name, ""], **lines.look(name), linewidth=0.9, marker=".", markersize=2
+            )
     service.axhline(lines.summary["service_target"], color=INK, linestyle="--", linewidth=0.9)
     demand.set_title("arrivals in a tick, and their forecast")
     servers.set_title("servers billed")
@@ -46,18 +50,26 @@ def waits(lines: Lines) -> list[Axes]:
 
 def frontier(lines: Lines) -> list[Axes]:
     """Cost against service, with 95% intervals. The line joins the policies that no other beats on both."""
-    scores = {name: (entry["metrics"].get("server_hours"), entry["metrics"].get("service_level")) for name, entry in lines.agents.items()}
+    scores = {
+        name: (entry["metrics"].get("server_hours"), entry["metrics"].get("service_level"))
+        for name, entry in lines.agents.items()
+    }
     points = {name: pair for name, pair in scores.items() if all(score and score["mean"] is not None for score in pair)}
     if not points:
         return []
-    (axes,), efficient = panels(height=3.0, top=0.1), []
+    (axes,) = panels(height=3.0, top=0.1)
+    efficient: list[tuple[float, float]] = []
     for place, (name, (hours, level)) in enumerate(sorted(points.items(), key=lambda point: point[1][0]["mean"])):
         x, y, ink = hours["mean"], level["mean"], lines.look(name)["color"]
         if hours["low"] is not None and level["low"] is not None:
-            axes.plot([hours["low"], hours["high"], np.nan, x, x], [y, y, np.nan, level["low"], level["high"]], color=ink)
+            axes.plot(
+                [hours["low"], hours["high"], np.nan, x, x], [y, y, np.nan, level["low"], level["high"]], color=ink
+            )
         axes.plot(x, y, "o", color=ink)
         if len(points) <= 12 or name in lines.summary["best"][:3]:
-            axes.annotate(short(lines.label(name), 18), (x, y), xytext=(5, -12 if place % 2 else 5), textcoords="offset points")
+            axes.annotate(
+                short(lines.label(name), 18), (x, y), xytext=(5, -12 if place % 2 else 5), textcoords="offset points"
+            )
         if not lines.agents[name]["oracle"] and (not efficient or y > efficient[-1][1]):
             efficient.append((x, y))
     axes.plot(*np.reshape(efficient, (-1, 2)).T, color=FAINT, linewidth=0.8, zorder=0)
@@ -73,7 +85,10 @@ def draw_flow_matrices(flows: list[str], means: dict[str, np.ndarray]) -> list[A
     origins, destinations = (list(dict.fromkeys(side)) for side in zip(*ends))
     if set(origins) == set(destinations):
         destinations = origins
-    grid, top = panels(1, len(means), 2.0, left=1.1, top=0.3, sharey=True), max(np.nanmax(mean) for mean in means.values())
+    grid, top = (
+        panels(1, len(means), 2.0, left=1.1, top=0.3, sharey=True),
+        max(np.nanmax(mean) for mean in means.values()),
+    )
     for axes, (title, mean) in zip(grid, means.items()):
         matrix = np.full((len(origins), len(destinations)), np.nan)
         for (origin, destination), value in zip(ends, mean):
@@ -94,7 +109,11 @@ def flow_matrix(lines: Lines) -> list[Axes]:
     """The mean flow from each origin to each destination in the first run: the truth, and each estimate."""
     chart = lines.chart("mean flow")
     names = ["", *lines.leading("mean flow", 3)]
-    return draw_flow_matrices(lines.summary["targets"], {name or "truth": chart[name, ""][1] for name in names}) if chart else []
+    return (
+        draw_flow_matrices(lines.summary["targets"], {name or "truth": chart[name, ""][1] for name in names})
+        if chart
+        else []
+    )
 
 
 def flows(lines: Lines) -> list[Axes]:

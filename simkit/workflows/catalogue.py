@@ -55,7 +55,11 @@ def schema() -> dict[str, Any]:
     from simkit.experiment.scenario import Scenario
 
     def typed(registry: Registry) -> dict[str, Any]:
-        return {name: found for name in registry.names() if isinstance(found := registry.find(name), type) and issubclass(found, Typed)}
+        return {
+            name: found
+            for name in registry.names()
+            if isinstance(found := registry.find(name), type) and issubclass(found, Typed)
+        }
 
     kinds = {"Agent": (AGENTS, typed(AGENTS)), "Environment": (ENVIRONMENTS, typed(ENVIRONMENTS))}
     models = [Scenario, *(model for _, own in kinds.values() for model in own.values())]
@@ -66,7 +70,10 @@ def schema() -> dict[str, Any]:
         for name, model in own.items():
             choices.append(reference := references[model, "validation"])
             definition = definitions[reference["$ref"].rpartition("/")[2]]
-            definition["properties"]["type"], definition["required"] = {"const": name}, ["type", *definition.get("required", [])]
+            definition["properties"]["type"], definition["required"] = (
+                {"const": name},
+                ["type", *definition.get("required", [])],
+            )
         others = {"type": "object", "required": ["type"], "properties": {"type": {"not": {"enum": list(own)}}}}
         definitions[kind] = {"anyOf": [*choices, others]}
     for definition in definitions.values():
@@ -74,4 +81,8 @@ def schema() -> dict[str, Any]:
             for part in (field, field.get("additionalProperties")):
                 if isinstance(part, dict) and part.get("format") in kinds:
                     part["$ref"] = f"#/$defs/{part.pop('format')}"
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **definitions.pop("Scenario"), "$defs": definitions}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **definitions.pop("Scenario"),
+        "$defs": definitions,
+    }

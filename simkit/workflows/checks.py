@@ -26,7 +26,9 @@ def _log() -> Floats:
 def _forecasts(agent: Any, log: Floats) -> pd.DataFrame:
     environment = {"type": "log", "file": pd.DataFrame(log, columns=["y", "u"]), "target": "y", "inputs": ["u"]}
     result = run({"warmup": WARMUP, "horizons": [1, 3], "environment": environment, "agents": {"agent": agent}})
-    _require(not result.summary["agents"]["agent"]["failed"], f"it failed: {result.summary['agents']['agent']['error']}")
+    _require(
+        not result.summary["agents"]["agent"]["failed"], f"it failed: {result.summary['agents']['agent']['error']}"
+    )
     return result.forecasts
 
 
@@ -42,7 +44,9 @@ def _require(passed: Any, complaint: str) -> None:
 def no_look_ahead(agent: Any) -> None:
     changed = _log()
     changed[ROWS // 2 :] = 50 - 3 * changed[ROWS // 2 :]
-    before, after = (own[own["step"] - own["horizon"] < ROWS // 2] for own in (_forecasts(agent, _log()), _forecasts(agent, changed)))
+    before, after = (
+        own[own["step"] - own["horizon"] < ROWS // 2] for own in (_forecasts(agent, _log()), _forecasts(agent, changed))
+    )
     _require(np.array_equal(_numbers(before), _numbers(after)), "changing the end of a log changed earlier forecasts")
 
 
@@ -62,13 +66,17 @@ def gaps(agent: Any) -> None:
     log[:3] = log[200:230] = np.nan
     whole, holed = (own[own["step"] > 300] for own in (_forecasts(agent, _log()), _forecasts(agent, log)))
     errors = [(own["mean"] - own["actual"]).abs().median() for own in (whole, holed)]
-    _require(errors[1] < 2 * errors[0] + 0.05, "missing values spoil its forecasts; NaN must be neither zero nor a value")
+    _require(
+        errors[1] < 2 * errors[0] + 0.05, "missing values spoil its forecasts; NaN must be neither zero nor a value"
+    )
 
 
 def constant_input(agent: Any) -> None:
     log = _log()
     forecasts = _forecasts(agent, np.vstack([log[:100], np.tile(log[100], (5000, 1)), log[100:]]))
-    _require(np.abs(forecasts["mean"].to_numpy()[-50:] - 5).max() < 100, "it did not recover from a long constant spell")
+    _require(
+        np.abs(forecasts["mean"].to_numpy()[-50:] - 5).max() < 100, "it did not recover from a long constant spell"
+    )
 
 
 def change_of_units(agent: Any) -> None:
@@ -76,11 +84,17 @@ def change_of_units(agent: Any) -> None:
     _require(np.allclose(plain, scaled, rtol=1e-5, atol=1e-5), "rescaling the columns changed its forecasts")
 
 
-CHECKS: list[Callable[[Any], None]] = [no_look_ahead, forecasting_changes_nothing, gaps, constant_input, change_of_units]
+CHECKS: list[Callable[[Any], None]] = [
+    no_look_ahead,
+    forecasting_changes_nothing,
+    gaps,
+    constant_input,
+    change_of_units,
+]
 
 
 def check_agent(agent: Any) -> None:
-    """Raise AssertionError, naming each check that fails. `agent` is as in a scenario: settings, a class or an object."""
+    """Raise AssertionError, naming each check that fails. `agent` is settings, a class or an object."""
     complaints = []
     for check in CHECKS:
         try:

@@ -55,10 +55,19 @@ def open_log(log: Any, dt: float | str | None, **settings: Any) -> tuple[dict[st
 
 
 def compare(
-    log: Any, target: Columns, inputs: Columns = (), *, known_ahead: Columns = (), time: Columns | None = None,
-    period: int | None = None, horizons: int | Sequence[int] = 1, dt: float | str | None = None, out: Out = None,
-    overwrite: bool = False, **reading: Any,
-) -> Result:  # fmt: skip
+    log: Any,
+    target: Columns,
+    inputs: Columns = (),
+    *,
+    known_ahead: Columns = (),
+    time: Columns | None = None,
+    period: int | None = None,
+    horizons: int | Sequence[int] = 1,
+    dt: float | str | None = None,
+    out: Out = None,
+    overwrite: bool = False,
+    **reading: Any,
+) -> Result:
     """Rank forecasters on a file, a DataFrame, or a list of recordings. `reading` takes the other keys of a `log`."""
     first = as_list(log)[0]
     label = Path(first).name if isinstance(first, str | os.PathLike) else "DataFrame"
@@ -66,7 +75,9 @@ def compare(
         destination(out, label, overwrite)
     if period is not None and period < 2:
         raise InputError(f"--period is {period}; a cycle is at least 2 rows long.")
-    content, world = open_log(log, dt, target=target, inputs=inputs or as_list(known_ahead), known_ahead=known_ahead, time=time, **reading)
+    content, world = open_log(
+        log, dt, target=target, inputs=inputs or as_list(known_ahead), known_ahead=known_ahead, time=time, **reading
+    )
     if (rows := int((~np.isnan(world.values[:, 0])).sum())) < FEWEST_ROWS:
         name = world.context.targets[0]
         raise InputError(f"{label}: {name} has only {rows} rows, too few to compare on; give at least {FEWEST_ROWS}.")

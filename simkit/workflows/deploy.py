@@ -22,15 +22,24 @@ from simkit.data.documents import Document
 
 def _create(settings: Any, context: Context) -> Any:
     if settings.role not in ("forecaster", "controller"):
-        raise InputError(f"is {settings.type}, which runs only inside a scenario; choose a forecaster or a controller.", "type")
+        raise InputError(
+            f"is {settings.type}, which runs only inside a scenario; choose a forecaster or a controller.", "type"
+        )
     return (Agent if settings.role == "forecaster" else Controller)(settings, context)
 
 
 def make_agent(
-    settings: Any, target: str | Sequence[str] = "y", inputs: str | Sequence[str] | None = None, *,
-    dt: float | str = 1.0, known_ahead: str | Sequence[str] | None = None, limits: Mapping[str, Any] | None = None,
-    plant: Mapping[str, Any] | None = None, start: Any = None, patience: int = DEFAULT_PATIENCE,
-) -> Any:  # fmt: skip
+    settings: Any,
+    target: str | Sequence[str] = "y",
+    inputs: str | Sequence[str] | None = None,
+    *,
+    dt: float | str = 1.0,
+    known_ahead: str | Sequence[str] | None = None,
+    limits: Mapping[str, Any] | None = None,
+    plant: Mapping[str, Any] | None = None,
+    start: Any = None,
+    patience: int = DEFAULT_PATIENCE,
+) -> Any:
     """A forecaster or a controller to feed one tick at a time. `settings` are those of a scenario's agent.
 
     `limits` bound a controller's inputs, as in a plant. `plant` is a linear environment's settings, whose model

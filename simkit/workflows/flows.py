@@ -33,15 +33,19 @@ def _label(source: Any) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "(a DataFrame)"
 
 
-def flows(routing: Any, loads: Any, truth: Any = None, out: Out = None, overwrite: bool = False, **reading: Any) -> Flows:
-    """Estimate by EMS, from files or DataFrames. `truth` is used only for scoring. `reading` takes a `log`'s options."""
+def flows(
+    routing: Any, loads: Any, truth: Any = None, out: Out = None, overwrite: bool = False, **reading: Any
+) -> Flows:
+    """Estimate by EMS, from files or DataFrames. `truth` is only for scoring. `reading` takes a `log`'s options."""
     folder = destination(out, f"flows-{Path(_label(loads)).stem}", overwrite)
     with Document(reading).located():
         options = Reading.model_validate(reading)
     matrix, links, names = read_routing(routing, options)
     series = read_series(loads, links, len(matrix), options)
     if series.values.size // len(matrix) * len(names) > limits.LOG_ROWS // 5 or np.isnan(series.values).all():
-        raise InputError(f"{_label(loads)}: it must hold some loads, for up to {limits.LOG_ROWS // 5:,} values of flows; split it.")
+        raise InputError(
+            f"{_label(loads)}: it must hold some loads, for up to {limits.LOG_ROWS // 5:,} values of flows; split it."
+        )
     tomography, order = Tomography(matrix, names), np.arange(len(series.values))
     if series.times is not None and not np.isnan(series.times).any():
         order = np.argsort(series.times, kind="stable")
@@ -49,30 +53,58 @@ def flows(routing: Any, loads: Any, truth: Any = None, out: Out = None, overwrit
     low, high = tomography.bounds(series.values, estimates["EMS"])
     misfit, rank = relative_error(estimates["EMS"] @ matrix.T, series.values), int(np.linalg.matrix_rank(matrix))
     summary: dict[str, Any] = {
-        "format": FORMAT, "kind": "flows", "name": f"Flows from {Path(_label(loads)).name}", "flows": names,
-        "rows": len(order), "links": len(matrix), "identifiable": rank == len(names), "load_misfit": misfit,
+        "format": FORMAT,
+        "kind": "flows",
+        "name": f"Flows from {Path(_label(loads)).name}",
+        "flows": names,
+        "rows": len(order),
+        "links": len(matrix),
+        "identifiable": rank == len(names),
+        "load_misfit": misfit,
         "verdict": f"{len(names)} flows estimated from {len(matrix)} links; they explain the loads to {misfit:.2%}.",
-        "advice": [_caveat(rank, len(names))], "data_quality": series.notes, "versions": versions(),
+        "advice": [_caveat(rank, len(names))],
+        "data_quality": series.notes,
+        "versions": versions(),
         "data_hash": hashlib.sha256(matrix.tobytes() + series.values.tobytes()).hexdigest(),
-        "rerun": shlex.join(["simkit", "flows", _label(routing), _label(loads), *(["--truth", _label(truth)] if truth is not None else [])]),
-    }  # fmt: skip
+        "rerun": shlex.join(
+            [
+                "simkit",
+                "flows",
+                _label(routing),
+                _label(loads),
+                *(["--truth", _label(truth)] if truth is not None else []),
+            ]
+        ),
+    }
     if truth is not None:
         true = read_series(truth, names, len(names), options).values
         if len(true) != len(order):
-            raise InputError(f"{_label(truth)}: it has {len(true)} rows, and the loads have {len(order)}; give one for each.")
+            raise InputError(
+                f"{_label(truth)}: it has {len(true)} rows, and the loads have {len(order)}; give one for each."
+            )
         rivals = {"plain EM": tomography.em(series.values)}
-        estimates = {"truth": true, **estimates, **rivals, **({"gravity": tomography.gravity(series.values)} if tomography.has_gravity else {})}
+        estimates = {
+            "truth": true,
+            **estimates,
+            **rivals,
+            **({"gravity": tomography.gravity(series.values)} if tomography.has_gravity else {}),
+        }
         _score(summary, estimates, low, high)
     labels = {key: values for key, values in series.labels.items() if key not in names}
-    result = Flows(summary, *(pd.DataFrame({**labels, **dict(zip(names, own.T))}) for own in (estimates["EMS"], low, high)))
+    result = Flows(
+        summary, *(pd.DataFrame({**labels, **dict(zip(names, own.T))}) for own in (estimates["EMS"], low, high))
+    )
     if folder:
         _save(result, estimates, low, high, folder, overwrite)
     return result
 
 
 def _caveat(rank: int, count: int) -> str:
-    doubt = f"The links give {rank} independent numbers a row, which cannot fix {count} flows; EMS leans on the flows changing smoothly. "
-    return doubt * (rank < count) + "The ranges are not confidence intervals: they are the bounds that the loads imply, and hold if the loads are right."
+    doubt = f"{rank} independent links cannot fix {count} flows, so EMS leans on the flows changing smoothly. "
+    return (
+        doubt * (rank < count)
+        + "The ranges are not confidence intervals, but bounds that must hold if the loads are right."
+    )
 
 
 def _score(summary: dict[str, Any], estimates: dict[str, Floats], low: Floats, high: Floats) -> None:
@@ -80,7 +112,9 @@ def _score(summary: dict[str, Any], estimates: dict[str, Floats], low: Floats, h
     errors = {method: relative_error(own, true) for method, own in estimates.items() if method != "truth"}
     summary |= {"relative_l1_error": errors, "bounds_cover": float(1 - ((true < low) | (true > high)).mean())}
     rivals = " and ".join(f"{error:.2f} for {method}" for method, error in errors.items() if method != "EMS")
-    summary["advice"].insert(0, f"{summary['verdict']} The ranges hold {summary['bounds_cover']:.1%} of the true values.")
+    summary["advice"].insert(
+        0, f"{summary['verdict']} The ranges hold {summary['bounds_cover']:.1%} of the true values."
+    )
     summary["verdict"] = f"EMS has a relative L1 error of {errors['EMS']:.2f}, against {rivals}."
 
 

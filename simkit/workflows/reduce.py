@@ -71,7 +71,7 @@ def q_cover_from_data(outputs: ArrayLike, inputs: ArrayLike | None = None, *, q:
 
 
 def reduce(model: str | os.PathLike[str], q: int, out: Any = None, overwrite: bool = False) -> dict[str, Any]:
-    """Reduce a model in a file, and compare with balanced truncation. Returns the summary; `out` also gets the models."""
+    """Reduce a model in a file, beside balanced truncation. Returns the summary; `out` also gets the models."""
     from simkit.data.models import read_model
     from simkit.workflows.destination import destination
 
@@ -83,21 +83,34 @@ def reduce(model: str | os.PathLike[str], q: int, out: Any = None, overwrite: bo
     markov, covariance = covers.mismatch(cover, q)
     balanced, _ = balanced_realisation(covers.system, bool(dt))
     ladder = {j: own for j in sorted({*range(1, CHARTED_Q + 1), q}) if (own := covers.works(j)) is not None}
-    errors = h2_errors(covers.system, [*ladder.values(), *(truncated(balanced, len(own.A)) for own in ladder.values())], bool(dt))
+    errors = h2_errors(
+        covers.system, [*ladder.values(), *(truncated(balanced, len(own.A)) for own in ladder.values())], bool(dt)
+    )
     rows = [
         {"q": j, "order": len(own.A), "q_cover": error, "balanced_truncation": rival}
         for (j, own), error, rival in zip(ladder.items(), errors, errors[len(ladder) :])
     ]
     chosen, mismatch = next(row for row in rows if row["q"] == q), float(max(markov.max(), covariance.max()))
     summary = {
-        "format": FORMAT, "kind": "reduce", "name": f"{path.name} at q = {q}", "q": int(q), "dt": dt,
-        "states": len(system.A), "order": len(cover.A), "mismatch": mismatch, "markov_mismatch": markov.tolist(),
-        "covariance_mismatch": covariance.tolist(), "h2_error": {key: chosen[key] for key in ("q_cover", "balanced_truncation")},
-        "h2_by_order": rows, "advice": [_advice(chosen)],
-        "verdict": f"{len(cover.A)} of {len(system.A)} states match {q} Markov parameter(s) and {q + 1} covariances, to {mismatch:.0e}.",
-        "data_hash": hashlib.sha256(path.read_bytes()).hexdigest(), "versions": versions(),
+        "format": FORMAT,
+        "kind": "reduce",
+        "name": f"{path.name} at q = {q}",
+        "q": int(q),
+        "dt": dt,
+        "states": len(system.A),
+        "order": len(cover.A),
+        "mismatch": mismatch,
+        "markov_mismatch": markov.tolist(),
+        "covariance_mismatch": covariance.tolist(),
+        "h2_error": {key: chosen[key] for key in ("q_cover", "balanced_truncation")},
+        "h2_by_order": rows,
+        "advice": [_advice(chosen)],
+        "verdict": f"{len(cover.A)} of {len(system.A)} states match {q} Markov parameter(s) "
+        f"and {q + 1} covariances, to {mismatch:.0e}.",
+        "data_hash": hashlib.sha256(path.read_bytes()).hexdigest(),
+        "versions": versions(),
         "rerun": shlex.join(["simkit", "reduce", str(path), "--q", str(q)]),
-    }  # fmt: skip
+    }
     if folder:
         _save(summary, [covers.system, cover, truncated(balanced, len(cover.A))], covers.shaping, folder, overwrite)
     return summary
@@ -105,10 +118,11 @@ def reduce(model: str | os.PathLike[str], q: int, out: Any = None, overwrite: bo
 
 def _advice(row: dict[str, Any]) -> str:
     own, rival = row["q_cover"], row["balanced_truncation"]
-    errors = f"Its relative H2 error is {own:.3g}{', which is worse than no model' * (own > 1)}; balanced truncation's is {rival:.3g}."
+    useless = ", which is worse than no model" * (own > 1)
+    errors = f"Its relative H2 error is {own:.3g}{useless}; balanced truncation's is {rival:.3g}."
     if own <= 1.1 * rival + 1e-6:
         return f"{errors} The cover serves for the whole response too."
-    return f"{errors} Use the cover to keep the output's variance and its first response, and balanced truncation to fit the whole."
+    return f"{errors} Use the cover to keep the variance and the first response, and truncation to fit the whole."
 
 
 def _save(summary: dict[str, Any], models: list[System], shaping: Floats, out: Path, overwrite: bool) -> None:

@@ -27,7 +27,9 @@ def document_of(scenario: Source | Document, **overrides: Any) -> Document:
         scenario = scenario.with_content({"name": scenario.path.stem if scenario.path else "", **scenario.content})
     elif not isinstance(scenario, Document):
         raise InputError(f"A scenario is a path or a mapping, and this is a {type(scenario).__name__}.")
-    return scenario.with_content({**scenario.content, **{key: value for key, value in overrides.items() if value is not None}})
+    return scenario.with_content(
+        {**scenario.content, **{key: value for key, value in overrides.items() if value is not None}}
+    )
 
 
 def study_of(document: Document) -> Study:
@@ -45,10 +47,18 @@ def check(scenario: Source) -> str:
 
 
 def run(
-    scenario: Source | Document, out: Out = None, workers: int | None = None, *, seed: int | None = None,
-    replications: int | None = None, scheduler: Any = None, resume: bool = False, overwrite: bool = False,
-    progress: Progress | None = None, rerun: str = "",
-) -> Result:  # fmt: skip
+    scenario: Source | Document,
+    out: Out = None,
+    workers: int | None = None,
+    *,
+    seed: int | None = None,
+    replications: int | None = None,
+    scheduler: Any = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+    rerun: str = "",
+) -> Result:
     """Run a scenario, from a file or a mapping. Nothing is written without `out`.
 
     `scheduler` is a Dask client or a scheduler's address. `resume` takes up an unfinished run with the same `out`.
@@ -56,18 +66,25 @@ def run(
     """
     document = document_of(scenario, seed=seed, replications=replications)
     extra = {"rerun": f"simkit run scenario.yaml{rerun}"}
-    return run_opened(document, study_of(document), out, Workers(workers, scheduler, progress), resume, overwrite, extra)
+    return run_opened(
+        document, study_of(document), out, Workers(workers, scheduler, progress), resume, overwrite, extra
+    )
 
 
 def run_opened(
-    document: Document, study: Study, out: Out, workers: Workers, resume: bool = False, overwrite: bool = False,
+    document: Document,
+    study: Study,
+    out: Out,
+    workers: Workers,
+    resume: bool = False,
+    overwrite: bool = False,
     extra: Mapping[str, Any] | None = None,
-) -> Result:  # fmt: skip
+) -> Result:
     """`extra` is added to the summary."""
     folder = destination(out, study.scenario.name, overwrite)
     if resume and not folder:
         raise InputError("A run can be resumed only with the `out` that it was started with.")
-    checkpoints = folder and Checkpoints(folder, fingerprint(study), resume)
+    checkpoints = Checkpoints(folder, fingerprint(study), resume) if folder else None
     with document.located():
         result = run_study(study, workers, checkpoints)
     result.summary |= extra or {}

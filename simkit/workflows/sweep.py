@@ -29,22 +29,32 @@ class Sweep(NamedTuple):
 
 
 def sweep(
-    scenario: Source, grid: Mapping[str, Sequence[Any]], out: Out = None, workers: int | None = None, *,
-    seed: int | None = None, replications: int | None = None, scheduler: Any = None, overwrite: bool = False,
+    scenario: Source,
+    grid: Mapping[str, Sequence[Any]],
+    out: Out = None,
+    workers: int | None = None,
+    *,
+    seed: int | None = None,
+    replications: int | None = None,
+    scheduler: Any = None,
+    overwrite: bool = False,
     progress: Progress | None = None,
-) -> Sweep:  # fmt: skip
+) -> Sweep:
     """`grid` maps dotted keys, such as `agents.rls.forgetting`, to their values. All points share one seed."""
     grid = {key: as_list(values) for key, values in grid.items()}
     if not 0 < (size := math.prod(map(len, grid.values())) * bool(grid)) <= limits.SWEEP_POINTS:
         raise InputError(f"The grid has {size:,} points; give --vary from 1 to {limits.SWEEP_POINTS:,}.")
-    document, points = document_of(scenario, seed=seed, replications=replications), list(itertools.product(*grid.values()))
+    document, points = (
+        document_of(scenario, seed=seed, replications=replications),
+        list(itertools.product(*grid.values())),
+    )
     first = {key: values[0] for key, values in grid.items()}
     base = study_of(varied(document, first))
     folder = destination(out, f"{base.scenario.name} sweep", overwrite)
     for key, values in grid.items():  # so that a bad value is refused before any work
         for value in values[1:]:
             study_of(varied(document, {**first, key: value}))
-    verdicts = []
+    verdicts: list[dict[str, Any]] = []
     for point in points:
         if progress:
             progress(len(verdicts), size)
@@ -56,38 +66,55 @@ def sweep(
     return result
 
 
-def _summary(base: Any, grid: dict[str, list[Any]], points: list[Any], verdicts: list[dict[str, Any]]) -> dict[str, Any]:
+def _summary(
+    base: Any, grid: dict[str, list[Any]], points: list[Any], verdicts: list[dict[str, Any]]
+) -> dict[str, Any]:
     wins = Counter(own["best"][0] for own in verdicts if len(own["best"]) == 1)
     outcomes = [f"{name} is best at {count}" for name, count in wins.most_common(5)]
     outcomes += [f"no one agent is best at {open_}" for open_ in [len(points) - wins.total()] if open_]
-    options = [part for key, values in grid.items() for part in ("--vary", f"{key}={json.dumps(values, default=repr)[1:-1]}")]
+    options = [
+        part for key, values in grid.items() for part in ("--vary", f"{key}={json.dumps(values, default=repr)[1:-1]}")
+    ]
     summary = {
-        "format": FORMAT, "kind": "sweep", "name": f"{base.scenario.name}: a sweep", "rank_by": base.rank_by, "grid": grid,
-        "verdict": f"Of {len(points)} points, {', '.join(outcomes)}.", "oracles": sorted(base.oracles),
+        "format": FORMAT,
+        "kind": "sweep",
+        "name": f"{base.scenario.name}: a sweep",
+        "rank_by": base.rank_by,
+        "grid": grid,
+        "verdict": f"Of {len(points)} points, {', '.join(outcomes)}.",
+        "oracles": sorted(base.oracles),
         "agents_in_order": list(dict.fromkeys([*base.names, *(name for own in verdicts for name in own["agents"])])),
         "points": [
             {
-                "values": point, "best": own["best"], "failed": {name: entry["failed"] for name, entry in own["agents"].items()},
+                "values": point,
+                "best": own["best"],
+                "failed": {name: entry["failed"] for name, entry in own["agents"].items()},
                 "scores": {name: entry["metrics"].get(base.rank_by, {}) for name, entry in own["agents"].items()},
             }
             for point, own in zip(points, verdicts)
         ],
-        "seed": base.scenario.seed, "data_hash": base.world.digest, "versions": versions(),
+        "seed": base.scenario.seed,
+        "data_hash": base.world.digest,
+        "versions": versions(),
         "rerun": shlex.join(["simkit", "sweep", "scenario.yaml", *options]),
-    }  # fmt: skip
+    }
     return json.loads(json.dumps(summary, default=repr))
 
 
 def _table(rank_by: str, keys: list[str], points: list[Any], verdicts: list[dict[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame(
         {
-            **dict(zip(keys, point)), "agent": name, "rank": entry["rank"], "best": name in own["best"], "failed": entry["failed"],
+            **dict(zip(keys, point)),
+            "agent": name,
+            "rank": entry["rank"],
+            "best": name in own["best"],
+            "failed": entry["failed"],
             **{f"{rank_by}_{end}": entry["metrics"].get(rank_by, {}).get(end) for end in ("low", "high")},
             **{metric: score["mean"] for metric, score in entry["metrics"].items()},
         }
         for point, own in zip(points, verdicts)
         for name, entry in own["agents"].items()
-    )  # fmt: skip
+    )
 
 
 def _save(result: Sweep, scenario: dict[str, Any], out: Path, overwrite: bool) -> None:

@@ -37,7 +37,9 @@ class _Spent(Exception):
     """The budget is used up."""
 
 
-def _search(cost: Callable[[dict[str, Any]], tuple[float, ...]], space: Mapping[str, Range], budget: int) -> dict[str, Any]:
+def _search(
+    cost: Callable[[dict[str, Any]], tuple[float, ...]], space: Mapping[str, Range], budget: int
+) -> dict[str, Any]:
     """The best of `budget` trials. The first is the agent as it was given, and SciPy's DIRECT chooses the rest."""
     trials: list[tuple[tuple[float, ...], dict[str, Any]]] = [(cost({}), {})]
 
@@ -77,14 +79,26 @@ def _split(document: Document, study: Study) -> tuple[Document, Document, str]:
     if study.scenario.windows:
         raise InputError("cannot be kept when a log is split for tuning; remove them.", "windows")
     early = varied(document, {**fresh, "duration": None, "steps": cut, "warmup": study.warmup})
-    return early, varied(document, {"warmup": cut}), f"These scores are from tick {cut:,} on, which the tuning never saw."
+    return (
+        early,
+        varied(document, {"warmup": cut}),
+        f"These scores are from tick {cut:,} on, which the tuning never saw.",
+    )
 
 
 def tune(
-    scenario: Source, out: Out = None, workers: int | None = None, *, budget: int = 30,
-    ranges: Mapping[str, Range] | None = None, seed: int | None = None, replications: int | None = None,
-    scheduler: Any = None, overwrite: bool = False, progress: Progress | None = None,
-) -> Result:  # fmt: skip
+    scenario: Source,
+    out: Out = None,
+    workers: int | None = None,
+    *,
+    budget: int = 30,
+    ranges: Mapping[str, Range] | None = None,
+    seed: int | None = None,
+    replications: int | None = None,
+    scheduler: Any = None,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Result:
     """Give each agent `budget` trials, and return the confirmed result, whose scenario holds the tuned settings.
 
     Each type knows its usual knobs. `ranges` maps keys such as `agents.rls.forgetting` to (low, high) instead.
@@ -117,10 +131,22 @@ def tune(
 
         tuned[name] = _search(cost, space, budget)
     confirming = varied(confirming, {key: value for changes in tuned.values() for key, value in changes.items()})
-    chosen = {name: {key.removeprefix(f"agents.{name}."): value for key, value in own.items()} for name, own in tuned.items()}
-    settings = "; ".join(f"{name}: {', '.join(f'{key} = {value}' for key, value in own.items()) or 'as given'}" for name, own in chosen.items())
+    chosen = {
+        name: {key.removeprefix(f"agents.{name}."): value for key, value in own.items()} for name, own in tuned.items()
+    }
+    settings = "; ".join(
+        f"{name}: {', '.join(f'{key} = {value}' for key, value in own.items()) or 'as given'}"
+        for name, own in chosen.items()
+    )
     advice = f"Each agent with a setting had {budget} trials ({settings}). {sentence}"
-    return run_opened(confirming, study_of(confirming), out, pool, overwrite=overwrite, extra={"tuned": chosen, "budget": budget, "advice": [advice]})
+    return run_opened(
+        confirming,
+        study_of(confirming),
+        out,
+        pool,
+        overwrite=overwrite,
+        extra={"tuned": chosen, "budget": budget, "advice": [advice]},
+    )
 
 
 def _spaces(study: Study, ranges: dict[str, Range]) -> dict[str, dict[str, Range]]:
@@ -128,10 +154,14 @@ def _spaces(study: Study, ranges: dict[str, Range]) -> dict[str, dict[str, Range
     for name, settings in study.scenario.agents.items():
         given = {key: bounds for key, bounds in ranges.items() if key.startswith(f"agents.{name}.")}
         unused -= given.keys()
-        if (space := given or {f"agents.{name}.{key}": bounds for key, bounds in settings.knobs().items()}) and name not in study.oracles:
+        if (
+            space := given or {f"agents.{name}.{key}": bounds for key, bounds in settings.knobs().items()}
+        ) and name not in study.oracles:
             spaces[name] = space
     for key in unused:
-        raise InputError(f"--range {key} is not a setting of an agent; write it like agents.{study.names[0]}.forgetting.")
+        raise InputError(
+            f"--range {key} is not a setting of an agent; write it like agents.{study.names[0]}.forgetting."
+        )
     if not spaces:
         raise InputError("No agent has a setting to tune; name one with --range agents.NAME.KEY=LOW,HIGH.")
     return spaces
