@@ -172,3 +172,14 @@ def test_counts_are_never_forecast_below_zero():
         pd.DataFrame({"y": counts}), {"a": "exponential_forgetting", "b": "auto"}, horizons=[1, 5]
     ).forecasts
     assert forecasts[["mean", "low_90"]].min(axis=None) == 0
+
+
+@pytest.mark.parametrize("na", [0, 2, 9])
+def test_the_short_cut_for_one_step_gives_the_same_forecasts_as_the_general_loop(na):
+    log = recorded(600).round(1)
+    log.iloc[[100, 300], 0] = log.iloc[400, 1] = np.nan
+    agents = {"a": {"type": "partial_forgetting", "model": {"na": na, "nb": 0}}, "b": "exponential_forgetting"}
+    alone, general = (
+        replay(log, agents, horizons=horizons).forecasts.query("horizon == 1") for horizons in ([1], [1, 2])
+    )
+    assert alone.reset_index(drop=True).equals(general.reset_index(drop=True))

@@ -70,7 +70,7 @@ def test_the_schema_refuses_a_mistyped_key():
         ("  rls:", "\trls:", "s.yaml:7.*not tabs"),
         ("Test", "!!python/object/apply:os.getcwd []", "s.yaml:1.*remove the tag"),
         ("Test", "[" * 100 + "]" * 100, "limit of 32 levels"),
-        ("name: Test\n", BOMB, "limit of 500,000 values"),
+        ("name: Test\n", BOMB, "limit of 100,000 values"),
         ("Test", "&a [*a]", "limit of"),
     ],
 )

@@ -12,6 +12,7 @@ from pydantic import Field
 from simkit.controllers.pid import Loops, Tuning, regulate
 from simkit.core.context import Actuators, Context, unlimited
 from simkit.core.errors import InputError, under
+from simkit.core.model import Model
 from simkit.core.registry import AnyAgent
 from simkit.core.roles import ControllerSettings
 from simkit.core.settings import NonNegative
@@ -123,6 +124,8 @@ class AdaptiveSettings(ControllerSettings):
     estimator: AnyAgent = Field({"type": "partial_forgetting", "forgetting": {"offset": 0.9}}, validate_default=True)
     """Any agent that has a model: a regression agent, `mode_mixture`, `kalman` or `q_cover`. The default follows the
     load and never forgets the dynamics, which a loop at rest cannot teach it again."""
+    model: Model | None = None
+    """For an estimator that has none of its own. By default, the scenario's `model`."""
     integral: float = Field(0.02, ge=0, le=1)
     """How fast a steady error in the model is cancelled, as a share at each tick. 0 turns integral action off."""
     safe: bool = True
@@ -139,7 +142,9 @@ class AdaptiveSettings(ControllerSettings):
         raise NotImplementedError
 
     def build(self, context: Context) -> tuple[Any, list[str]]:
-        modelling = dataclasses.replace(context, integrating=self.integral > 0, controlling=True)
+        modelling = dataclasses.replace(
+            context, model=self.model or context.model, integrating=self.integral > 0, controlling=True
+        )
         with under("estimator"):
             built = (
                 [self.estimator.build(modelling, name) for name in context.targets]

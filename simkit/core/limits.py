@@ -1,4 +1,4 @@
-"""Sizes past which input is refused. docs/limits.md lists them."""
+"""Sizes past which input is refused. docs/scale.md lists them."""
 
 LOG_BYTES = 2 * 1024**3
 WORKBOOK_BYTES = 1024**3  # unpacked
@@ -6,7 +6,7 @@ LINE_LENGTH = 100_000
 LOG_ROWS = 50_000_000  # on the regular grid
 YAML_BYTES = 2 * 1024**2
 YAML_DEPTH = 32
-YAML_VALUES = 500_000  # with aliases expanded
+YAML_VALUES = 100_000  # with aliases expanded
 STATES = 500
 MODEL_STATES = 2_000  # for `reduce`
 REGRESSORS = 200

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter, model_validator
 
+from simkit.core import limits
 from simkit.core.errors import InputError, suggest
 
 
@@ -50,8 +51,10 @@ def as_list(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
-def as_rows(value: Any) -> Any:
+def as_rows(value: Any, most: int = limits.MODEL_STATES) -> Any:
     """Let a number or one row stand for a matrix."""
+    if max(value.shape if isinstance(value, np.ndarray) else [len(as_list(value))], default=0) > most:
+        raise InputError(f"is past the limit of {most:,} states; reduce the model first.")
     rows = as_list(value)
     if not rows or not all(isinstance(row, list | tuple | np.ndarray) for row in rows):
         rows = [rows]

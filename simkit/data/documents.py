@@ -105,6 +105,8 @@ def _check_size(text: str, path: Path) -> None:
     sizes: dict[str, int] = {}
     opened: list[tuple[str | None, int]] = []
     total = 0
+    if text.count(",") + text.count("\n") > limits.YAML_VALUES:  # parsing so many would take seconds
+        raise FileError(f"{path}: it passes the limit of {limits.YAML_VALUES:,} values; simplify it.")
     for event in YAML(typ="safe", pure=True).parse(text):
         if isinstance(event, events.AliasEvent):
             total += sizes.get(event.anchor, limits.YAML_VALUES * any(event.anchor == name for name, _ in opened))

@@ -73,6 +73,8 @@ def read_table(table: Table, columns: Sequence[Column], time: Sequence[Column], 
     stamps = read_stamps(table, clock)
     table.raw.clear()
     grid = on_grid(stamps, values, dt, table.where(clock[0]))
+    if stamps.origin is None:
+        notes.append("The times are not dates, so no daily or weekly cycle is assumed.")
     start = grid.start + (stamps.origin or 0.0)
     return Recording(names, grid.values, grid.dt, start, stamps.origin is not None, notes + grid.notes, header)
 

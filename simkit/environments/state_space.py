@@ -16,7 +16,11 @@ from simkit.jit import Floats
 from simkit.methods.linear import discretise, root, transposed
 
 VaryingMatrix = Annotated[
-    list[list[Varying]], BeforeValidator(as_rows, json_schema_input_type=Varying | list[Varying] | list[list[Varying]])
+    list[list[Varying]],
+    BeforeValidator(
+        lambda given: as_rows(given, limits.STATES),
+        json_schema_input_type=Varying | list[Varying] | list[list[Varying]],
+    ),
 ]
 Names = Annotated[list[str], one_or_many(str)]
 _MATRICES = ("A", "B", "C", "D", "process_noise", "measurement_noise")
@@ -96,8 +100,6 @@ class StateSpace(LinearSettings):
         return given
 
     def signals(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        if max(len(self.A), len(self.C)) > limits.STATES:
-            raise InputError(f"is past the limit of {limits.STATES} states; reduce the model first.", "A")
         inputs = 0 if self.B is None else 1 if len(self.B) == 1 < len(self.A) else len(self.B[0])
         names = []
         for key, letter, count in (("outputs", "y", len(self.C)), ("inputs", "u", inputs)):

@@ -35,8 +35,8 @@ def fixed_point(
     theta, used, reach = start, 0, 1.0
     while True:
         once = step(theta)
-        change = np.abs(once - theta).sum()
-        residual, used = float(change / max(float(once.sum()), 1e-300)), used + 1
+        change = float(np.abs(once - theta).sum())
+        residual, used = change / max(float(once.sum()), 1e-300), used + 1
         if residual <= tolerance or used >= most:
             return once, used, residual
         if not accelerate or used + 4 > most:

@@ -1,0 +1,42 @@
+"""The manual's examples run, its links lead somewhere, and its reference is up to date.
+
+A block whose first line is a comment with a file's name is saved as that file. Other `python` blocks are run, and so are
+the lines of `sh` blocks. `console` blocks need something that the reader supplies.
+"""
+
+import re
+import runpy
+import shlex
+
+import pytest
+from support import ROOT, command
+
+from simkit.core.registry import AGENTS, ENVIRONMENTS
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), ROOT / "reports" / "gallery" / "README.md"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_examples_run_and_the_links_hold(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for registry in (AGENTS, ENVIRONMENTS):
+        monkeypatch.setattr(registry, "added", {})
+    text, namespace = page.read_text(encoding="utf-8"), {"__name__": "manual"}
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        if named := re.match(r"# (\w+\.(?:yaml|py))\n", block):
+            (tmp_path / named[1]).write_text(block, encoding="utf-8")
+        elif language == "python":
+            exec(block, namespace)
+        elif language == "sh":
+            for line in block.splitlines():
+                done = command(*shlex.split(line, comments=True)[1:])
+                assert done.returncode == 0, (line, done.stderr)
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_reference_matches_the_schema(monkeypatch):
+    for registry in (AGENTS, ENVIRONMENTS):
+        monkeypatch.setattr(registry, "added", {})
+    builder = runpy.run_path(str(ROOT / "docs" / "build_reference.py"))
+    assert builder["PAGE"].read_text(encoding="utf-8") == builder["reference"](), "run docs/build_reference.py"
