@@ -205,19 +205,23 @@ def reduction():
 def plain_heat_exchanger(seed):
     """The scenario's textbook loop, as people write it by hand. Returns the tracking MSE."""
     random, env, pole = np.random.default_rng(seed), simpy.Environment(), math.exp(-1 / 6)
-    estimator, readings, inputs, squares = (
-        padasip.filters.FilterRLS(3, mu=0.98, eps=1e-6, w="zeros"),
-        {},
-        [25 / 0.6] * 4,
-        [],
-    )
+    estimator = padasip.filters.FilterRLS(3, mu=0.98, eps=1e-6, w="zeros")
+    readings, inputs, squares = {}, [25 / 0.6] * 3, []  # inputs[k] is the one that moves the output of tick k
     steps = {150: 60, 300: 50, 450: 55, 4000: 58, 4300: 55, 7800: 50}
 
     def carry(k, value):
         yield env.timeout(random.exponential(4))
         readings[k] = value
         if k - 1 in readings:
-            estimator.adapt(value - 55, np.array([readings[k - 1] - 55, inputs[k + 1] - 45, 1]))
+            estimator.adapt(value - 55, np.array([readings[k - 1] - 55, inputs[k] - 45, 1]))
+
+    def place_poles(k, setpoint):
+        (a, b, c), newest = estimator.w, next(j for j in range(k, 0, -1) if j in readings)
+        coming = [readings[newest] - 55]
+        for j in range(newest + 1, k + 3):
+            coming.append(a * coming[-1] + b * (inputs[j] - 45) + c)
+        wanted = 0.16 * (setpoint - 55) + 1.2 * coming[-1] - 0.36 * coming[-2]
+        return 45 + (wanted - a * coming[-1] - c) / b
 
     def loop():
         y, inlet, setpoint = 55.0, 30.0, 55
@@ -226,16 +230,10 @@ def plain_heat_exchanger(seed):
             squares.append((y - setpoint) ** 2)
             if random.random() > 0.05:
                 env.process(carry(k, y + random.normal(0, 0.1)))
-            u, (a, b, c) = inputs[0] + random.choice([-3, 3]) if k < 12 else 0, estimator.w
-            if k >= 12:
-                newest = next(j for j in range(k, 0, -1) if j in readings)
-                coming = readings[newest] - 55
-                for j in range(newest + 1, k + 3):
-                    coming = a * coming + b * (inputs[j + 1] - 45) + c
-                u = 45 + ((setpoint - 55) * 0.4 + (0.6 - a) * coming - c) / b
+            u = place_poles(k, setpoint) if k >= 12 else inputs[0] + random.choice([-3, 3])
             inputs.append(min(max(u, 0), 100))
             gain = (0.6 - 0.1 * k / 8639) * (0.65 if k >= 5400 else 1)
-            y = pole * y + (1 - pole) * (gain * inputs[k + 2] + inlet) + random.normal(0, 0.03)
+            y = pole * y + (1 - pole) * (gain * inputs[k + 1] + inlet) + random.normal(0, 0.03)
             inlet += random.normal(0, 0.02)
             yield env.timeout(10)
 
@@ -249,7 +247,7 @@ def closed_loop():
         alone = {**scenario, "replications": 100, "baseline": None, "agents": {name: scenario["agents"][name]}}
         if name == "textbook":  # the draws differ, so only the typical run can be compared
             typical = np.median([plain_heat_exchanger(seed) for seed in range(9)])
-            assert_allclose(simkit.run(alone).runs["tracking_mse"].median(), typical, rtol=0.5)
+            assert_allclose(simkit.run(alone).runs["tracking_mse"].median(), typical, rtol=0.25)
         (mine,) = fastest(lambda alone=alone: simkit.run(alone, workers=1), repeats=3)
         yield row(f"Heat exchanger, `{name}`, per tick", "SimPy and padasip", mine / 100 / 8640, theirs / 8640)
 
