@@ -16,18 +16,21 @@ import numba
 import numpy as np
 import platformdirs
 from filelock import FileLock
+from llvmlite import binding as llvm
+from llvmlite import ir
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
-from numba.extending import intrinsic, overload, register_jitable
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic, lower_builtin, overload, register_jitable, type_callable
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
 Layout = NDArray[np.uint32]  # indices that settings fix. They are never saved, so a file cannot corrupt them
-Span = Sized  # only its length matters; see `unrolled`
+Span = Sized  # only its length matters; see `span_of`
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-UNROLLED = 6
+UNROLLED = 10  # regressors; more no longer fit the registers
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 _INNER: dict[str, Any] = {**_OPTIONS, "no_cfunc_wrapper": True}
@@ -88,52 +91,65 @@ def step(function: Function) -> Function:
     return cast(Function, register_jitable(**_INLINED)(function))
 
 
-def _stack_vector(context: Any) -> Any:
-    """A vector of UNROLLED numbers that lives in the calling function's frame."""
+def unrolled(function: Function) -> Function:
+    """A kernel whose first argument is a `span`. Its loops over the span are unrolled, however nested."""
+    dispatcher: Any = kernel(function)
+    compile_as_usual = dispatcher.compile
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, whole = (
-            context.make_array(signature.return_type)(context, builder),
-            functools.partial(context.get_constant, numba.intp),
+    def compile_unrolled(signature: Any) -> Any:
+        with global_compiler_lock:  # LLVM has only this switch, for the whole process
+            llvm.set_option("", "-unroll-threshold-aggressive=10000")
+            try:
+                return compile_as_usual(signature)
+            finally:
+                llvm.set_option("", "-unroll-threshold-aggressive=300")
+
+    dispatcher.compile = compile_unrolled
+    return cast(Function, dispatcher)
+
+
+def span_of(vector: Floats) -> Span:
+    """Something as long as the vector. If that is short it is a tuple, whose length is part of its type."""
+    return (0,) * vector.size if 0 < vector.size <= UNROLLED else vector
+
+
+@intrinsic
+def _private(_: Any, span: Any, like: Any) -> Any:
+    def on_stack(context: Any, builder: Any, kind: Any) -> Any:
+        array, pattern = context.make_array(kind)(context, builder), np.empty((len(span),) * kind.ndim)
+        shape, strides = (
+            [context.get_constant(numba.intp, size) for size in sizes] for sizes in (pattern.shape, pattern.strides)
         )
-        data = cgutils.alloca_once(builder, context.get_data_type(numba.float64), size=UNROLLED)
-        context.populate_array(
-            array, data=data, shape=[whole(UNROLLED)], strides=[whole(8)], itemsize=whole(8), meminfo=None
-        )
+        data = cgutils.alloca_once(builder, context.get_data_type(numba.float64), size=pattern.size)
+        context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
         return array._getvalue()
 
-    return numba.float64[::1](), emit
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if not isinstance(span, numba.types.BaseTuple):
+            return arguments[1]
+        return context.make_tuple(builder, like, [on_stack(context, builder, kind) for kind in like])
+
+    return like(span, like), emit
 
 
-_on_stack: Any = intrinsic(_stack_vector)
+# `private(span, arrays)` gives a kernel blank arrays of its own, as long as the span on every axis, which the compiler
+# can keep in registers. For a span that is not a tuple, it gives the arrays themselves.
+private: Any = _private
 
 
-def unrolled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a step of `function(span, scratch, *arguments)`, whose loops run to `len(span)`, the size of `scratch`.
+def rare(condition: bool) -> bool:
+    """Tell the compiler to branch on a condition that is nearly always false, and not to wait for it."""
+    return condition
 
-    For the usual sizes the span is a tuple, whose length the compiler knows, and the scratch is private. The loops are
-    then unrolled into registers. Callers leave the span out, and must not read `scratch` after.
-    """
-    body = step(function)
 
-    def plain(scratch: Floats, *arguments: Any) -> Any:
-        return function(scratch, scratch, *arguments)
+@lower_builtin(rare, numba.boolean)
+def _lower_rare(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    bit = cgutils.bool_t
+    expect = builder.module.declare_intrinsic("llvm.expect", [bit], ir.FunctionType(bit, [bit, bit]))
+    return builder.call(expect, [arguments[0], cgutils.false_bit])
 
-    def compiled(scratch: Floats, *arguments: Any) -> Any:
-        n, private = scratch.size, _on_stack()
-        if n == 3:
-            return body((0, 0, 0), private, *arguments)
-        if n == 4:
-            return body((0, 0, 0, 0), private, *arguments)
-        if n == 5:
-            return body((0, 0, 0, 0, 0), private, *arguments)
-        if n == UNROLLED:
-            return body((0, 0, 0, 0, 0, 0), private, *arguments)
-        return body(scratch, scratch, *arguments)
 
-    compiled.__qualname__ = f"unrolled_{function.__name__}"  # Numba names its symbols after this
-    overload(plain, jit_options=_INLINED, strict=False)(lambda scratch, *arguments: compiled)
-    return plain
+type_callable(rare)(lambda context: lambda condition: numba.boolean)
 
 
 def generic(declaration: Function) -> Function:

@@ -167,7 +167,7 @@ def _place_survivors(beam: Beam, count: int) -> None:
                 for mode in range(beam.used.shape[1]):
                     beam.used[place, mode] = beam.used[parent, mode]
                     if beam.used[parent, mode] > 0.0:
-                        assign(law_of(beam, place, mode), law_of(beam, parent, mode))
+                        assign(beam.pooled.work, law_of(beam, place, mode), law_of(beam, parent, mode))
                 beam.mode[place], beam.choices[place] = beam.mode[parent], beam.choices[parent]
                 beam.noise[place, 0], beam.noise[place, 1] = beam.noise[parent, 0], beam.noise[parent, 1]
             beam.picks[survivor, 2], beam.weight[place] = place, beam.gained[survivor]
@@ -178,7 +178,7 @@ def _open_mode(beam: Beam, history: int) -> int:
     """In place of the mode longest unused: the pooled weights, held so loosely that they predict broadly."""
     variance, mode = mode_variance(beam, history, mode_of(beam, history)), int(beam.used[history].argmin())
     law = law_of(beam, history, mode)
-    assign(law, beam.pooled)
+    assign(law.work, law, beam.pooled)
     loosened = law.work.size * variance / (broad_variance(beam, variance) * (beam.pooled.dof[0] + law.work.size))
     for k in range(law.work.size):
         law.precision[k] = law.peak[k] = law.precision[k] * loosened

@@ -7,7 +7,8 @@ from pydantic import Field
 
 from simkit.agents.forgetting import Forgetting, new_forgetting
 from simkit.agents.lags import new_lags
-from simkit.agents.regressor import RegressionForecaster, RegressionSettings, Regressor, by_parameter
+from simkit.agents.regressor import RegressionSettings, Regressor, by_parameter
+from simkit.agents.sprint import Sprinter
 from simkit.core.context import Context
 from simkit.core.errors import InputError, under
 from simkit.core.forecaster import Forecaster
@@ -28,6 +29,7 @@ class ExponentialForgetting(RegressionSettings):
     """The weight that old data keep at each row. The memory is about 1 / (1 - forgetting) rows."""
 
     tunable = {"forgetting": FACTORS}
+    forecaster = Sprinter
 
     def estimator(self, terms: list[Term]) -> Forgetting:
         return new_forgetting(np.full(len(terms), self.forgetting), self.forgetting)
@@ -108,4 +110,4 @@ class PartialForgetting(RegressionSettings):
             alternative = self.alternative.law(order) if self.alternative else None
         lags = new_lags(context, target, order, model.transform, centre=not (prior or alternative))
         state = Regressor(lags, new_forgetting(factors[places], float(factors[-1]), prior, alternative))
-        return RegressionForecaster(state, context, target, terms, order, ["covariance growth/"])
+        return Sprinter(state, context, target, terms, order, ["covariance growth/"])

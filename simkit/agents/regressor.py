@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from simkit.core.errors import InputError, suggest
 from simkit.core.forecaster import Forecaster, Stepped
 from simkit.core.model import Model, Term
 from simkit.core.roles import ForecasterSettings
-from simkit.core.steps import Issued, annotate, free_response, issue, learn, predict, sprint, step_response
+from simkit.core.steps import Issued, annotate, free_response, issue, learn, predict, step_response
 from simkit.core.tape import Tape, slot
 from simkit.jit import Floats, Ints, generic, implements, step
 from simkit.methods.linear import observer_form, to_control
@@ -131,17 +131,6 @@ def regression(state: Any) -> Any:
 regression(Regressor)
 
 
-@generic
-def sprint_on(estimator: Any, lags: Lags, tape: Tape, now: int, values: Floats, out: Issued, row: int) -> int:
-    """`sprint`, for an estimator that has one."""
-    return 0
-
-
-@implements(sprint, Regressor)
-def _sprint(state: Regressor, tape: Tape, now: int, values: Floats, out: Issued, row: int) -> int:
-    return sprint_on(state.estimator, state.lags, tape, now, values, out, row)
-
-
 class RegressionForecaster(Stepped):
     """Its first notes are the parameters, in the estimator's order; `terms` has them in the user's."""
 
@@ -189,6 +178,8 @@ class RegressionSettings(ForecasterSettings):
     model: Model | None = None
     """What to regress on. By default, the scenario's `model`."""
 
+    forecaster: ClassVar[type[RegressionForecaster]] = RegressionForecaster
+
     def structure(self, context: Context, target: str) -> tuple[Model, list[Term]]:
         model = self.model or context.model or Model()
         return model, model.terms(target, context.inputs, [name for name in context.targets if name != target])
@@ -199,7 +190,7 @@ class RegressionSettings(ForecasterSettings):
     def build(self, context: Context, target: str) -> Forecaster:
         model, terms = self.structure(context, target)
         state = Regressor(new_lags(context, target, terms, model.transform), self.estimator(terms))
-        return RegressionForecaster(state, context, target, terms, terms, ["covariance growth/"])
+        return self.forecaster(state, context, target, terms, terms, ["covariance growth/"])
 
 
 def by_parameter(given: Any, terms: list[Term], default: float, key: str) -> Floats:

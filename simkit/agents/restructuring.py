@@ -31,11 +31,13 @@ class Restructuring(Forecaster):
         self.columns = [context.signals.index(name) for name in (target, *context.inputs)]
         self.values, self.delays = np.empty((0, len(context.signals))), np.empty((0, len(context.signals)), np.int64)
         self.ticks, self.review = counter(), counter(FIRST_REVIEW)
+        self.entries: dict[Any, Any] = {}
         lags = [(column, lag, 1) for lag in (1, 2) for column in range(len(self.columns))]
         self._adopt(Structure(lags[:1], lags[1:8], seasons), np.zeros(len(self.columns)))
 
     def _adopt(self, structure: Structure, centre: Floats) -> None:
         self.structure, self.current = structure, self.build(structure, centre)
+        self.current.entries = self.entries  # every structure has a state of the same type
         self.note_names = self.current.note_names
 
     def _remember(self, values: Floats, delays: Ints) -> None:

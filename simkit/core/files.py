@@ -1,5 +1,6 @@
 """Writing that cannot harm a user's files: all or nothing, and never over earlier work unasked."""
 
+import functools
 import os
 import platform
 import re
@@ -21,6 +22,7 @@ def check_format(found: Any, path: object) -> None:
         raise InputError(f"{path}: it has format {found!r}, and this simkit reads format {FORMAT}; {cure}.")
 
 
+@functools.cache
 def versions() -> dict[str, str]:
     """Of what a result's numbers depend on."""
     from importlib.metadata import version

@@ -10,9 +10,9 @@ import numpy as np
 from simkit.core.context import Context
 from simkit.core.errors import InputError
 from simkit.core.forecast import Forecast
-from simkit.core.steps import Issued, annotate, learn, new_issued, predict, sprint
+from simkit.core.steps import Issued, annotate, learn, new_issued, predict
 from simkit.core.tape import Mailbox, Tape, deliver, new_mailbox, new_tape, post, write
-from simkit.jit import Floats, Ints, bind, cloned, counter, kernel, loop_for
+from simkit.jit import Floats, Ints, bind, cloned, counter, kernel, step
 
 
 class Feed(NamedTuple):
@@ -69,39 +69,42 @@ class Forecaster(ABC):
         return {name.removeprefix("parameter/"): value for name, value in notes if name.startswith("parameter/")}
 
 
+class Batch(NamedTuple):
+    """A block to work through, and where its results go."""
+
+    first: int  # its first tick
+    feed: Feed
+    horizons: Ints
+    out: Issued
+    noted: Ints
+    notes: Floats
+    taken: Ints  # (1,): how many notes so far
+
+
+@step
+def note_due(batch: Batch, i: int) -> bool:
+    return batch.taken[0] < batch.noted.size and batch.noted[batch.taken[0]] == i
+
+
+@step
+def take_note(state: Any, batch: Batch) -> None:
+    annotate(state, batch.notes[batch.taken[0]])
+    batch.taken[0] += 1
+
+
 @kernel
-def _advance(
-    state: Any,
-    tape: Tape,
-    mailbox: Mailbox,
-    first: int,
-    feed: Feed,
-    horizons: Ints,
-    out: Issued,
-    noted: Ints,
-    notes: Floats,
-) -> None:
-    ticks, taken, i = feed.values.shape[0], 0, 0
-    prompt = horizons.size == 1 and horizons[0] == 1 and mailbox.in_flight[0] == 0
-    for delay in feed.delays.flat:
-        prompt &= delay == 0
-    while i < ticks:
-        now = first + i
+def _advance(state: Any, tape: Tape, mailbox: Mailbox, batch: Batch, start: int, stop: int) -> None:
+    feed = batch.feed
+    for i in range(start, stop):
+        now = batch.first + i
         for signal in range(feed.values.shape[1]):
             post(mailbox, tape, now, signal, feed.values[i, signal], feed.delays[i, signal])
         deliver(mailbox, tape, now)
         learn(state, tape, now)
-        if prompt:
-            i += sprint(
-                state, tape, now, feed.values[i + 1 : noted[taken] + 1 if taken < noted.size else ticks], out, i
-            )
-            now = first + i
         tape.changed[0] = now + 1
-        predict(state, tape, now, feed.known[i + 1 :], horizons, out, i)
-        if taken < noted.size and noted[taken] == i:
-            annotate(state, notes[taken])
-            taken += 1
-        i += 1
+        predict(state, tape, now, feed.known[i + 1 :], batch.horizons, batch.out, i)
+        if note_due(batch, i):
+            take_note(state, batch)
 
 
 @kernel
@@ -132,40 +135,44 @@ class Stepped(Forecaster):
         self.mailbox = new_mailbox(len(context.signals), context.patience)
         self.clock = counter(-1)
         self._horizon, self._out = counter(1), new_issued(1, 1, components)
-        self._entries: dict[Any, Callable[..., None]] = {}
+        self.entries: dict[Any, Callable[..., Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_entries": {}}
+        return {**vars(self), "entries": {}}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Stepped":
         twin = copy.copy(self)
+        twin.entries = self.entries
         for name in ("state", "tape", "mailbox", "clock", "_horizon", "_out"):
             setattr(twin, name, cloned(getattr(self, name)))
         return twin
 
-    def _call(self, function: Any, *arguments: Any) -> None:
+    def _call(self, function: Any, *arguments: Any) -> Any:
         """Working out the type of a nested state costs more than a step, so each entry point is looked up once."""
-        entry = self._entries.get(function)
+        entry = self.entries.get(function)
         if entry is None:
-            entry = bind(function, self.state, *arguments) if self.compiled else function.py_func
-            self._entries[function] = entry
-        entry(self.state, *arguments)
+            entry = self.entries[function] = bind(function, *arguments) if self.compiled else function.py_func
+        return entry(*arguments)
 
     def advance(self, feed: Feed, horizons: Ints, noted: Ints) -> tuple[Issued, Floats]:
         ticks = len(feed.values)
         out, notes = new_issued(ticks, len(horizons), self.components), np.zeros((len(noted), len(self.note_names)))
-        first = int(self.clock[0]) + 1
-        loop_for(_advance, self.state)(self.state, self.tape, self.mailbox, first, feed, horizons, out, noted, notes)
+        feed = Feed(*(np.ascontiguousarray(part, kind) for part, kind in zip(feed, (float, np.int64, float))))
+        horizons, noted = np.ascontiguousarray(horizons, np.int64), np.ascontiguousarray(noted, np.int64)
+        self._work(Batch(self.clock.item() + 1, feed, horizons, out, noted, notes, counter()), 0, ticks)
         self.clock[0] += ticks
         return out, notes
 
+    def _work(self, batch: Batch, start: int, stop: int) -> None:
+        self._call(_advance, self.state, self.tape, self.mailbox, batch, start, stop)
+
     def observe(self, values: Floats, age: int) -> None:
-        self._call(_observe, self.tape, self.clock, values, age)
+        self._call(_observe, self.state, self.tape, self.clock, values, age)
 
     def forecast(self, horizon: int, ahead: Floats) -> Forecast:
         out = self._out
         self._horizon[0] = horizon
-        self._call(_forecast, self.tape, self.clock, ahead, self._horizon, out)
+        self._call(_forecast, self.state, self.tape, self.clock, ahead, self._horizon, out)
         if self.components > 1:
             return Forecast.mixture(out.weight[0, 0], out.mean[0, 0], out.scale[0, 0])
         return Forecast(out.mean.item(), out.scale.item(), out.dof.item())

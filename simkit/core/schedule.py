@@ -12,6 +12,7 @@ from simpy.events import ProcessGenerator
 
 from simkit.core.errors import InputError
 from simkit.core.settings import NonNegative, Numbers, Settings, as_list
+from simkit.core.streams import normals
 from simkit.core.times import Span, Time, seconds, ticks
 from simkit.core.world import Frame, Replication
 from simkit.jit import Floats
@@ -147,7 +148,7 @@ class Track:
             cycles = np.arange(start, stop) * (self.frame.dt / seconds(schedule.period, self.frame.dt))
             values += schedule.amplitude * np.sin(2 * math.pi * cycles)
         if schedule.walk_sd:
-            walk = np.cumsum(np.append(self.walked, schedule.walk_sd * self._walk.standard_normal(stop - start)))
+            walk = np.cumsum(np.append(self.walked, schedule.walk_sd * normals(self._walk, stop - start)))
             values, self.walked = values + walk[:-1], walk[-1]
         if schedule.modes and modes is not None:
             values += np.array(schedule.modes)[modes]
@@ -159,5 +160,6 @@ class Track:
             self.scale, self.shift = self.scale * factor, self.shift * factor + amount
             if jump.to is not None:
                 self.shift = jump.to - self.scale * values[done]
-        values[done:] = self.scale * values[done:] + self.shift
+        if schedule.jumps:
+            values[done:] = self.scale * values[done:] + self.shift
         return values

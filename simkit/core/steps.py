@@ -55,13 +55,6 @@ def predict(state: Any, tape: Tape, now: int, ahead: Floats, horizons: Ints, out
 
 
 @generic
-def sprint(state: Any, tape: Tape, now: int, values: Floats, out: Issued, row: int) -> int:
-    """A short cut through the coming `values`, none of which is late. For as many ticks as it can, it forecasts one
-    step into `out` and then learns, exactly as `predict` and `learn` would. Returns how many."""
-    return 0
-
-
-@generic
 def annotate(state: Any, notes: Floats) -> None:
     """Write what the report should show of the state, such as estimates and weights."""
 

@@ -70,10 +70,6 @@ class Arx(LinearSettings):
         )
 
     def truth(self, fill: Fill) -> dict[str, Floats]:
-        if self.model_fields_set & {"gain", "load", "dead_time"} and (self.gain, self.load, self.dead_time) != (
-            [1],
-            [0],
-            0,
-        ):
+        if any(gain != 1 for gain in self.gain) or any(self.load) or self.dead_time:
             return {}  # the weights then differ from what a regression finds
         return {name: fill([[value]])[..., 0, 0] for name, value in self.parameters.items()}

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from simkit.core.settings import NonNegative, Numbers, Positive, Probability, Settings
-from simkit.core.streams import Streams
+from simkit.core.streams import Streams, normals
 from simkit.core.times import Span, Time, seconds, ticks
 from simkit.jit import Floats
 
@@ -66,7 +66,7 @@ class InputSource:
             values = np.array(settings.levels)[turns % len(settings.levels)]
         else:
             continued = [self.last] if start % self.hold else []
-            values = np.append(continued, self.random.normal(0, settings.sd, turns.size - len(continued)))
+            values = np.append(continued, settings.sd * normals(self.random, turns.size - len(continued)))
             self.last = values[-1]
         if self.hold > 1:
             values = values[np.arange(start, stop) // self.hold - first]
@@ -101,7 +101,7 @@ class NoiseSource:
         if self.random is None:
             return np.empty(size)
         if shape.dof is None:
-            values = self.random.standard_normal(size)
+            values = normals(self.random, *size)
         else:
             values = self.random.standard_t(shape.dof, size) * math.sqrt(1 - 2 / shape.dof)
         if self.outliers:

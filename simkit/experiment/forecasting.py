@@ -10,6 +10,7 @@ from simkit.core.errors import InputError
 from simkit.core.metrics import Cell
 from simkit.core.steps import Issued
 from simkit.engine.open_loop import Block, open_loop
+from simkit.evaluation.parameters import ParameterTally, Truth
 from simkit.evaluation.tally import FORECAST_SUMS, PIT_BINS, ForecastTally
 from simkit.experiment.forecast_details import ForecastDetails
 from simkit.experiment.records import Details, Outcome
@@ -65,16 +66,16 @@ class Forecasting(Study):
                 -block.start % stride, block.stop - block.start if details or self.knows_parameters else 0, stride
             )
             actual = block.stretch["signals"][:, : len(self.context.targets)].T.copy()
+            ticks = block.start + noted
+            known = {name.removeprefix(_TRUTH): own[noted] for name, own in block.stretch.items() if _TRUTH in name}
+            truth = Truth.of(known, (ticks >= self.warmup) & (ticks % (PARAMETER_STRIDES * self.stride) == 0))
             for index, entrant in entrants.items():
                 if not outcome.failed[index]:
                     with self.attempt(outcome, index, number):
-                        entrant.advance(block, actual, noted)
+                        entrant.advance(block, actual, noted, truth)
             if details:
                 details.trace("signal", "", self.context.targets[0], block.start, actual[0, : block.stop - block.start])
-                truth = {
-                    name.removeprefix(_TRUTH): own for name, own in block.stretch.items() if name.startswith(_TRUTH)
-                }
-                details.notes("", truth, block.start + noted, np.array([own[noted] for own in truth.values()]).T)
+                details.notes("", known, ticks, np.array(list(known.values())).T)
         for index, entrant in entrants.items():
             if not outcome.failed[index]:
                 self._score(outcome, index, entrant, details)
@@ -84,8 +85,8 @@ class Forecasting(Study):
         return outcome
 
     def _score(self, outcome: Outcome, index: int, entrant: "_Entrant", details: Details | None) -> None:
-        sums = np.array([tally.sums[self.places] for tally in entrant.tallies])
-        totals = np.array([sums[:, :, window].sum(axis=2) for window in self.segments.windows.values()])
+        sums = np.array([tally.sums for tally in entrant.tallies])[:, self.places]
+        totals = np.array([np.einsum("shtm->shm", sums[:, :, window]) for window in self.segments.windows.values()])
         if not totals[0, 0, 0, 0]:
             raise InputError(
                 f"leaves no value of {self.context.targets[0]} to score; lower it, or check the log.", "warmup"
@@ -93,8 +94,8 @@ class Forecasting(Study):
         with np.errstate(invalid="ignore"):
             scores = (totals[..., 1:] / totals[..., :1]).ravel()
         outcome.scores[index, : scores.size, 0] = scores
-        if entrant.parameter_errors:
-            outcome.scores[index, -1, 0] = sum(entrant.parameter_errors) / len(entrant.parameter_errors)
+        if entrant.parameters.count:
+            outcome.scores[index, -1, 0] = entrant.parameters.total / entrant.parameters.count
         outcome.curves["losses"][index], outcome.curves["pit"][index] = (
             sums[0, 0],
             entrant.tallies[0].pit[self.places[0]],
@@ -129,7 +130,7 @@ class _Entrant:
     def __init__(self, study: Forecasting, name: str, agent: Agent | None, watcher: Any) -> None:
         self.study, self.name, self.agent, self.watcher = study, name, agent, watcher
         self.tallies = [ForecastTally(study.segments, study.horizons) for _ in study.context.targets]
-        self.parameter_errors: list[float] = []
+        self.parameters = ParameterTally()
         self.seconds = 0.0
 
     def _forecasts(self, block: Block, noted: Ints) -> list[tuple[Issued, Floats, Floats]]:
@@ -140,7 +141,7 @@ class _Entrant:
         issued = [study.world.oracle(block.stretch, origins, study.horizons, i) for i in range(len(self.tallies))]
         return [(own, np.empty((noted.size, 0)), floor) for own in issued]
 
-    def advance(self, block: Block, actual: Floats, noted: Ints) -> None:
+    def advance(self, block: Block, actual: Floats, noted: Ints, truth: Truth) -> None:
         began = time.perf_counter()
         forecasts = self._forecasts(block, noted)
         self.seconds += time.perf_counter() - began
@@ -153,14 +154,4 @@ class _Entrant:
             if self.watcher:
                 self.watcher.details.notes(self.name, names, block.start + noted, notes)
             if self.study.knows_parameters:
-                self._compare_parameters(block, noted, names, notes)
-
-    def _compare_parameters(self, block: Block, noted: Ints, names: Any, notes: Floats) -> None:
-        """A weight that only one of the plant and the model has is zero in the other."""
-        estimates = {_TRUTH + name: own for name, own in zip(names, notes.T) if name.startswith("parameter/")}
-        if estimates:
-            truth = {name: own[noted] for name, own in block.stretch.items() if name.startswith(_TRUTH + "parameter/")}
-            squares = [(estimates.get(name, 0.0) - truth.get(name, 0.0)) ** 2 for name in truth | estimates]
-            ticks = block.start + noted
-            counted = (ticks >= self.study.warmup) & (ticks % (PARAMETER_STRIDES * self.study.stride) == 0)
-            self.parameter_errors += np.asarray(sum(squares) / len(squares))[counted].tolist()
+                self.parameters.add(names, notes, truth)

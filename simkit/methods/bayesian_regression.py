@@ -3,28 +3,35 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simkit.jit import Floats, Span, kernel, unrolled
+from simkit.jit import Floats, Span, private, span_of, unrolled
 from simkit.methods.forgetting import blend, flatten, forget
-from simkit.methods.regression import Regression, bayes_update, condition, diffuse, noise_variance, project, solve
+from simkit.methods.regression import (
+    Regression,
+    assign,
+    bayes_update,
+    condition,
+    diffuse,
+    noise_variance,
+    project,
+    solve,
+)
 
 
 @unrolled
 def _learn_rows(
-    span: Span, work: Floats, law: Regression, rows: Floats, targets: Floats, factors: Floats, noise_factor: float
+    span: Span, shared: Regression, rows: Floats, targets: Floats, factors: Floats, noise_factor: float
 ) -> None:
+    """Forget with a flat alternative, then condition, for each complete row in turn."""
+    law = private(span, shared)
+    assign(span, law, shared)
     for t in range(targets.size):
         total = targets[t]
         for k in range(len(span)):
             total += rows[t, k]
         if np.isfinite(total):
             flatten(span, law, factors, noise_factor)
-            bayes_update(span, work, law, rows[t], targets[t], 1.0)
-
-
-@kernel
-def learn_rows(law: Regression, rows: Floats, targets: Floats, factors: Floats, noise_factor: float) -> None:
-    """Forget with a flat alternative, then condition, for each complete row in turn."""
-    _learn_rows(law.work, law, rows, targets, factors, noise_factor)
+            bayes_update(span, law, rows[t], targets[t], 1.0)
+    assign(span, shared, law)
 
 
 class BayesianRegression:
@@ -62,7 +69,8 @@ class BayesianRegression:
         y = np.atleast_1d(np.asarray(targets, dtype=float))
         x = np.asarray(rows, dtype=float).reshape(y.size, self.factors.size)
         if self.alternative is None:
-            learn_rows(self.law, np.ascontiguousarray(x), np.ascontiguousarray(y), self.factors, self.noise_factor)
+            x, y = np.ascontiguousarray(x), np.ascontiguousarray(y)
+            _learn_rows(span_of(self.factors), self.law, x, y, self.factors, self.noise_factor)
         else:
             complete = np.isfinite(x).all(axis=1) & np.isfinite(y)
             for row, target in zip(x[complete], y[complete]):

@@ -77,7 +77,7 @@ def absorb_row(lanes: Lanes, factors: Floats) -> None:
         for a in range(count):
             pivot[a] = significant(pivot[a], precision[a], extent[a])
         for a in range(count):
-            precision[a], keep[a], take[a] = rotation(precision[a], weight[a], pivot[a])
+            precision[a], keep[a], take[a], _ = rotation(precision[a], weight[a], pivot[a])
         next_weight, next_mean = lanes.weight[k], lanes.mean[k]
         for a in range(count):
             next_weight[a] = weight[a] * keep[a]

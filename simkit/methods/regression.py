@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.jit import Floats, Span, step
+from simkit.jit import Floats, Span, rare, step
 
 # A pivot this small against its column is rounding error: the column repeats others, or is constant.
 PIVOT_TOLERANCE = 1e-12
@@ -64,17 +64,19 @@ def member(stack: Regression, i: int) -> Regression:
 @step
 def significant(pivot: float, precision: float, extent: float) -> float:
     """The pivot, or zero if it would open a new direction on rounding error alone."""
-    return 0.0 if (precision == 0.0) & (abs(pivot) <= PIVOT_TOLERANCE * extent) else pivot
+    return 0.0 if rare(precision == 0.0) and abs(pivot) <= PIVOT_TOLERANCE * extent else pivot
 
 
 @step
-def rotation(precision: float, weight: float, pivot: float) -> tuple[float, float, float]:
-    """A square-root-free Givens rotation: the new precision, and the shares of the old factor and the new row."""
-    updated = precision + weight * pivot * pivot
-    if not updated > 0.0:
-        return updated, 1.0, 0.0
+def rotation(precision: float, weight: float, pivot: float) -> tuple[float, float, float, float]:
+    """A square-root-free Givens rotation: the new precision, the shares of the old factor and of the new row, and the
+    weight that the row has left."""
+    updated = precision + weight * (pivot * pivot)
+    if rare(not updated > 0.0):
+        return updated, 1.0, 0.0, weight
+    left = weight * precision / updated  # the next rotation waits for this, so it has a division of its own
     inverse = 1.0 / updated
-    return updated, precision * inverse, weight * pivot * inverse
+    return updated, precision * inverse, weight * pivot * inverse, left
 
 
 @step
@@ -87,8 +89,7 @@ def absorb(span: Span, law: Regression, row: Floats, target: float, weight: floa
     for done in range(len(span)):
         k = len(span) - 1 - done
         pivot = significant(row[k], law.precision[k], law.extent[k])
-        law.precision[k], keep, take = rotation(law.precision[k], weight, pivot)
-        weight *= keep
+        law.precision[k], keep, take, weight = rotation(law.precision[k], weight, pivot)
         for i in range(k):
             old, new = law.factor[k, i], row[i]
             row[i] = new - pivot * old
@@ -100,12 +101,12 @@ def absorb(span: Span, law: Regression, row: Floats, target: float, weight: floa
 
 
 @step
-def bayes_update(span: Span, work: Floats, law: Regression, row: Floats, target: float, weight: float) -> None:
+def bayes_update(span: Span, law: Regression, row: Floats, target: float, weight: float) -> None:
     """(3), for one observation."""
     for k in range(len(span)):
-        work[k] = row[k]
+        law.work[k] = row[k]
         law.extent[k] = max(law.extent[k], abs(row[k]))
-    error, left = absorb(span, law, work, target, weight)
+    error, left = absorb(span, law, law.work, target, weight)
     if left > 0.0:  # a row that opens a new direction is fitted exactly, and says nothing of the noise
         law.dof[0] += 1.0
         law.squares[0] += left * error * error
@@ -113,12 +114,13 @@ def bayes_update(span: Span, work: Floats, law: Regression, row: Floats, target:
 
 @step
 def condition(law: Regression, row: Floats, target: float, weight: float) -> None:
-    bayes_update(row, law.work, law, row, target, weight)
+    bayes_update(row, law, row, target, weight)
 
 
 @step
-def projection(span: Span, work: Floats, law: Regression, row: Floats) -> tuple[float, float]:
-    """The mean of ψ'θ, and its variance over σ². `work` is left holding each factor's part of that variance."""
+def projection(span: Span, law: Regression, row: Floats) -> tuple[float, float]:
+    """The mean of ψ'θ, and its variance over σ². `law.work` is left holding each factor's part of that variance."""
+    work = law.work
     for k in range(len(span)):
         work[k] = row[k]
     mean = leverage = 0.0
@@ -135,7 +137,7 @@ def projection(span: Span, work: Floats, law: Regression, row: Floats) -> tuple[
 
 @step
 def project(law: Regression, row: Floats) -> tuple[float, float]:
-    return projection(row, law.work, law, row)
+    return projection(row, law, row)
 
 
 @step
@@ -160,9 +162,9 @@ def noise_variance(law: Regression) -> float:
 
 
 @step
-def assign(law: Regression, source: Regression) -> None:
+def assign(span: Span, law: Regression, source: Regression) -> None:
     """Make one regression a copy of another."""
-    for k in range(law.work.size):
+    for k in range(len(span)):
         for i in range(k):
             law.factor[k, i] = source.factor[k, i]
         law.precision[k], law.location[k] = source.precision[k], source.location[k]
