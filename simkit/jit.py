@@ -8,7 +8,8 @@ import functools
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterator, Sized
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -17,12 +18,13 @@ import numpy as np
 import platformdirs
 from filelock import FileLock
 from llvmlite import binding as llvm
-from llvmlite import ir
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import intrinsic, lower_builtin, overload, register_jitable, type_callable
+from numba.extending import intrinsic, overload, register_jitable
 from numpy.typing import NDArray
+
+from simkit.packets import WIDTH
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
@@ -42,7 +44,8 @@ _IMPLEMENTATIONS: dict[tuple[Callable[..., Any], type], Callable[..., Any]] = {}
 def _cache_folder() -> Path | None:
     """A folder keyed on every kernel's source, since Numba misses changes to a callee in another file."""
     sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    digest = hashlib.sha256(b"".join(text for text in sources if b"simkit.jit" in text)).hexdigest()[:16]
+    compiled = (text for text in sources if b"simkit.jit" in text or b"from numba" in text)
+    digest = hashlib.sha256(b"".join(compiled)).hexdigest()[:16]
     folder = Path(os.environ.get("SIMKIT_CACHE") or platformdirs.user_cache_dir("simkit")) / digest
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -73,39 +76,45 @@ class _SharedCache(FunctionCache):
             logging.getLogger("simkit").info("The compiled code could not be cached in %s.", self.cache_path)
 
 
+@contextmanager
+def _configured(**settings: Any) -> Iterator[None]:
+    previous = {name: getattr(numba.config, name) for name in settings}
+    vars(numba.config).update(settings)
+    try:
+        yield
+    finally:
+        vars(numba.config).update(previous)
+
+
+@contextmanager
+def _for_short_loops() -> Iterator[None]:
+    """LLVM readies each loop for thousands of turns, which costs more than simkit's few, and doubles the compile time.
+
+    So it is told to unroll only loops of known length, and those fully. Its switches hold for the whole process.
+    """
+    with global_compiler_lock, _configured(LOOP_VECTORIZE=0):
+        for switch in ("-unroll-runtime=false", "-unroll-threshold-aggressive=10000"):
+            llvm.set_option("", switch)
+        try:
+            yield
+        finally:
+            for switch in ("-unroll-runtime=true", "-unroll-threshold-aggressive=300"):
+                llvm.set_option("", switch)
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It is cached on disk and releases the GIL."""
     dispatcher: Any = numba.njit(nogil=True, **_INNER)(function)
+    dispatcher.compile = _for_short_loops()(dispatcher.compile)
     if folder := _cache_folder():
-        config: Any = numba.config
-        previous, config.CACHE_DIR = config.CACHE_DIR, str(folder)
-        try:
+        with _configured(CACHE_DIR=str(folder)):
             dispatcher._cache = _SharedCache(function)
-        finally:
-            config.CACHE_DIR = previous
     return cast(Function, dispatcher)
 
 
 def step(function: Function) -> Function:
     """Make a function callable from kernels, which inline it. From Python it runs as it is written."""
     return cast(Function, register_jitable(**_INLINED)(function))
-
-
-def unrolled(function: Function) -> Function:
-    """A kernel whose first argument is a `span`. Its loops over the span are unrolled, however nested."""
-    dispatcher: Any = kernel(function)
-    compile_as_usual = dispatcher.compile
-
-    def compile_unrolled(signature: Any) -> Any:
-        with global_compiler_lock:  # LLVM has only this switch, for the whole process
-            llvm.set_option("", "-unroll-threshold-aggressive=10000")
-            try:
-                return compile_as_usual(signature)
-            finally:
-                llvm.set_option("", "-unroll-threshold-aggressive=300")
-
-    dispatcher.compile = compile_unrolled
-    return cast(Function, dispatcher)
 
 
 def span_of(vector: Floats) -> Span:
@@ -135,21 +144,6 @@ def _private(_: Any, span: Any, like: Any) -> Any:
 # `private(span, arrays)` gives a kernel blank arrays of its own, as long as the span on every axis, which the compiler
 # can keep in registers. For a span that is not a tuple, it gives the arrays themselves.
 private: Any = _private
-
-
-def rare(condition: bool) -> bool:
-    """Tell the compiler to branch on a condition that is nearly always false, and not to wait for it."""
-    return condition
-
-
-@lower_builtin(rare, numba.boolean)
-def _lower_rare(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    bit = cgutils.bool_t
-    expect = builder.module.declare_intrinsic("llvm.expect", [bit], ir.FunctionType(bit, [bit, bit]))
-    return builder.call(expect, [arguments[0], cgutils.false_bit])
-
-
-type_callable(rare)(lambda context: lambda condition: numba.boolean)
 
 
 def generic(declaration: Function) -> Function:
@@ -209,10 +203,18 @@ def counter(value: int = 0) -> Ints:
     return np.array([value], dtype=np.int64)
 
 
+def _aligned(array: np.ndarray) -> np.ndarray:
+    """A copy in which no packet straddles two cache lines, which would double its cost."""
+    room = np.empty(array.nbytes + 8 * WIDTH, np.uint8)
+    twin = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % (8 * WIDTH))
+    twin[...] = array
+    return twin
+
+
 def cloned(state: Any) -> Any:
     """A deep copy of nested tuples of arrays, several times quicker than `copy.deepcopy` makes one."""
     if isinstance(state, np.ndarray):
-        return state.copy()
+        return _aligned(state) if state.ndim and state.shape[-1] % WIDTH == 0 else state.copy()
     if isinstance(state, tuple):
         return tuple.__new__(type(state), map(cloned, state))
     return state if isinstance(state, int | float) else copy.deepcopy(state)

@@ -1,7 +1,7 @@
 """The manual's examples run, its links lead somewhere, and its reference is up to date.
 
-A block whose first line is a comment with a file's name is saved as that file. Other `python` blocks are run, and so are
-the lines of `sh` blocks. `console` blocks need something that the reader supplies.
+A block whose first line is a comment with a file's name is saved as that file. Other `python` blocks are run, and so
+are the lines of `sh` blocks. `console` blocks need something that the reader supplies.
 """
 
 import re

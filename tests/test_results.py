@@ -32,7 +32,7 @@ def test_a_result_reruns_from_its_own_scenario_and_hands_over_its_winner(tmp_pat
         == result.summary
         == simkit.run("out/scenario.yaml").summary
     )
-    for row in pd.read_csv("log.csv", float_precision="round_trip").to_dict("records"):
+    for row in recorded().to_dict("records"):
         streamed.observe(row)
     assert simkit.load_agent("out").forecast(3) == result.winner.forecast(3) == streamed.forecast(3)
     assert simkit.load_result("out").forecasts.equals(result.forecasts)
@@ -42,6 +42,7 @@ def test_a_result_is_never_replaced_unasked_or_half_written(tmp_path, monkeypatc
     out = tmp_path / "out"
     simkit.run(SMALL, out)
     (out / "my notes.txt").write_text("keep")
+    (out / "figures" / "my sketch.png").write_text("keep")
     before = contents(tmp_path)
     for folder, overwrite in ((out, False), (tmp_path, True), (out / "summary.json", True)):
         with pytest.raises(simkit.InputError):
@@ -54,6 +55,7 @@ def test_a_result_is_never_replaced_unasked_or_half_written(tmp_path, monkeypatc
     assert contents(tmp_path) == before
     simkit.run({**SMALL, "seed": 2}, out, overwrite=True)
     assert simkit.load_result(out).summary["seed"] == 2 and (out / "my notes.txt").read_text() == "keep"
+    assert (out / "figures" / "my sketch.png").read_text() == "keep"
 
 
 def test_format_1_still_opens(tmp_path):

@@ -15,9 +15,10 @@ from simkit.agents.posterior import Repeats, new_repeats, stuck
 from simkit.agents.regressor import noise, update
 from simkit.agents.spread import Spread, as_student, credible_variance, density, follow, new_spread
 from simkit.core.steps import annotate
-from simkit.jit import Floats, Ints, Layout, implements, layout, step
+from simkit.jit import Floats, Ints, Layout, cloned, implements, layout, step
 from simkit.methods.lanes import Lanes, absorb_row, absorb_targets, lane, new_lanes, solve_weighted
 from simkit.methods.regression import project
+from simkit.packets import WIDTH, lane_sum, packed, rare, where
 
 SINGLE_MEMORIES = (4, 12, 36, 120)  # rows
 MOST_SINGLES = 8
@@ -43,6 +44,7 @@ class Plan(NamedTuple):
     """The hypotheses."""
 
     order: Layout  # (n, lanes): which regressor stands at each place
+    last: Floats  # (lanes,): the one at the last place; the others keep their order
     factors: Floats  # (n, lanes)
     changing: Layout  # (lanes,)
     cuts: Layout  # the first place of each nested model, rising from 0
@@ -77,14 +79,18 @@ def new_bank(n: int, singles: Sequence[int], cuts: Sequence[int] = (0,)) -> Bank
     for kind, single in enumerate(singles, JUMP + 1):
         order = [k for k in usual if k != single] + [single]
         lanes += [(kind, order, np.append(np.ones(n - 1), 1 - 1 / rows)) for rows in SINGLE_MEMORIES]
+    used = len(lanes)
+    lanes += [lanes[RESTARTS]] * (-used % WIDTH)  # to fill the last packet; they never have any weight
     changing, orders, factors = (np.array(part) for part in zip(*lanes))
     prior = np.select(
         [changing == NOTHING, changing == EVERYTHING, changing == JUMP],
         [1, 1 / len(temper.joint_memories), 1e-3],
         1 / (len(singles) * len(SINGLE_MEMORIES)),
     )
+    prior[used:] = 0.0
     plan = Plan(
         layout(orders.T).copy(),
+        orders[:, -1].astype(float),
         factors.T.copy(),
         layout(changing),
         layout(cuts),
@@ -92,7 +98,7 @@ def new_bank(n: int, singles: Sequence[int], cuts: Sequence[int] = (0,)) -> Bank
         *temper[1:],
     )
     count = len(lanes)
-    return Bank(
+    bank = Bank(
         np.zeros(n),
         new_lanes(n, count),
         plan,
@@ -107,6 +113,7 @@ def new_bank(n: int, singles: Sequence[int], cuts: Sequence[int] = (0,)) -> Bank
         np.zeros(n),
         new_repeats(n, 0.9),
     )
+    return cloned(bank)  # which aligns its packets
 
 
 @step
@@ -121,28 +128,22 @@ def _weigh(bank: Bank, target: float) -> None:
 
     Any row may be an outlier, the more so after recent surprises. That keeps one wild row from electing a lane.
     """
-    total, prior, spread = 0.0, bank.plan.prior, bank.spread
+    total, spread, plan = 0.0, bank.spread, bank.plan
+    weights, usual, prior = packed(bank.weights), packed(bank.usual), packed(plan.prior)
     inverse, outlying = 1.0 / spread.variance[0], 0.006 + 0.3 * spread.unrest[0]
-    for model, cut in enumerate(bank.plan.cuts):
-        weights, mean, precision = bank.weights[model], bank.lanes.mean[cut], bank.lanes.weight[cut]
-        for a in range(weights.size):
-            square = min((target - mean[a]) ** 2 * inverse, 1e100)
-            weights[a] *= density(square, precision[a]) + outlying * min(20.0 * precision[a], 1.0) / (
-                1.0 + square / 40.0
-            )
-        for a in range(weights.size):
-            total += weights[a]
-    kept, rate = (1.0 - EXPLORING - bank.plan.returning) / total, 1.0 / min(spread.rows[0] + 10.0, 1000.0)
-    for model in range(bank.plan.cuts.size):
-        weights, usual = bank.weights[model], bank.usual[model]
-        for a in range(weights.size):
-            weights[a] = (
-                kept * weights[a] + EXPLORING * prior[a] + bank.plan.returning * usual[a]
-                if total > 1e-250
-                else usual[a]
-            )
-        for a in range(weights.size):
-            usual[a] += rate * (weights[a] - usual[a])
+    for model, cut in enumerate(plan.cuts):
+        for p in range(prior.size):
+            error, precision = target - packed(bank.lanes.mean)[cut, p], packed(bank.lanes.weight)[cut, p]
+            square = min(error * error * inverse, 1e100)
+            wild = outlying * min(20.0 * precision, 1.0) / (1.0 + square * (1 / 40))
+            weights[model, p] *= density(square, precision) + wild
+            total += lane_sum(weights[model, p])
+    kept, rate = (1.0 - EXPLORING - plan.returning) / total, 1.0 / min(spread.rows[0] + 10.0, 1000.0)
+    for model in range(plan.cuts.size):
+        for p in range(prior.size):
+            mixed = kept * weights[model, p] + EXPLORING * prior[p] + plan.returning * usual[model, p]
+            weights[model, p] = mixed if total > 1e-250 else usual[model, p]
+            usual[model, p] += rate * (weights[model, p] - usual[model, p])
 
 
 @step
@@ -168,24 +169,43 @@ def _suppose_jump(bank: Bank) -> None:
 
 
 @step
+def _elect(bank: Bank) -> None:
+    weights, heaviest = packed(bank.weights), bank.weights[bank.leader[0] % bank.plan.cuts.size, _leader(bank)[1]]
+    for model in range(weights.shape[0]):
+        for p in range(weights.shape[1]):
+            if rare(weights[model, p] > heaviest):
+                for a in range(p * WIDTH, (p + 1) * WIDTH):
+                    if bank.weights[model, a] > heaviest:
+                        heaviest, bank.leader[0], bank.leader[1] = bank.weights[model, a], model, a
+
+
+@step
 def _average(bank: Bank) -> None:
-    plan, n, count = bank.plan, bank.theta.size, bank.targets.size
-    model, heaviest = 0, 0.0
-    for k in range(n):
-        share, before = bank.shares[k], bank.shares[max(k - 1, 0)]
-        for a in range(count):
-            share[a] = before[a] * (k > 0)
-        if model < plan.cuts.size and plan.cuts[model] == k:
-            for a in range(count):
-                share[a] += bank.weights[model, a]
-                if bank.weights[model, a] > heaviest:
-                    heaviest, bank.leader[0], bank.leader[1] = bank.weights[model, a], model, a
-            model += 1
-        bank.theta[k] = 0.0
-    solve_weighted(bank.lanes, bank.shares, bank.parts)
-    for a in range(count):
+    cuts, last, n = bank.plan.cuts, packed(bank.plan.last), bank.theta.size
+    weights, shares, parts = packed(bank.weights), packed(bank.shares), packed(bank.parts)
+    for p in range(last.size):
+        share, model = weights[0, p], 1
         for k in range(n):
-            bank.theta[plan.order[k, a]] += bank.parts[k, a]
+            if model < cuts.size and cuts[model] == k:
+                share, model = share + weights[model, p], model + 1
+            shares[k, p] = share
+    solve_weighted(bank.lanes, bank.shares, bank.parts)
+    for k in range(n):
+        total = 0.0 * last[0]
+        for p in range(last.size):
+            total += where(last[p] > k, parts[k, p], where(last[p] == k, parts[n - 1, p], parts[max(k - 1, 0), p]))
+        bank.theta[k] = lane_sum(total)
+
+
+@step
+def _deal(bank: Bank, row: Floats) -> None:
+    """Give each lane the row in its own order."""
+    last, n = packed(bank.plan.last), row.size
+    for k in range(n - 1):
+        for p in range(last.size):
+            packed(bank.lanes.row)[k, p] = where(last[p] > k, row[k], row[k + 1])
+    for a in range(bank.targets.size):
+        bank.lanes.row[n - 1, a] = row[bank.plan.order[n - 1, a]]
 
 
 @implements(update, Bank)
@@ -195,23 +215,22 @@ def _update(bank: Bank, row: Floats, target: float) -> None:
     lanes, spread, error = bank.lanes, bank.spread, target
     for k in range(row.size):
         error -= bank.theta[k] * row[k]
-        own, order = lanes.row[k], bank.plan.order[k]
-        for a in range(own.size):
-            own[a] = row[order[a]]
+    _deal(bank, row)
     surprised = error * error > SURPRISE**2 * spread.variance[0] > 0.0
     if surprised:
         _suppose_jump(bank)
     absorb_row(lanes, bank.plan.factors)
-    cap, mean, precision = SURPRISE**2 * credible_variance(spread, surprised), lanes.mean[0], lanes.weight[0]
-    for a in range(bank.targets.size):
-        reach = math.sqrt(cap / precision[a])
-        bank.targets[a] = min(max(target, mean[a] - reach), mean[a] + reach)
+    cap, targets = SURPRISE**2 * credible_variance(spread, surprised), packed(bank.targets)
+    for p in range(targets.size):
+        mean, reach = packed(lanes.mean)[0, p], math.sqrt(cap / packed(lanes.weight)[0, p])
+        targets[p] = min(max(target, mean - reach), mean + reach)
     absorb_targets(lanes, bank.targets)
     if spread.variance[0] > 0.0:
         _weigh(bank, target)
     cut, leader = _leader(bank)
     if lanes.weight[cut, leader] > 0.0:
         follow(spread, error * error * lanes.weight[cut, leader], cap, surprised)
+    _elect(bank)
     _average(bank)
 
 

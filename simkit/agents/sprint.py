@@ -12,7 +12,7 @@ from simkit.agents.window import Window, note_value
 from simkit.core.forecaster import Batch, note_due, take_note
 from simkit.core.steps import issue
 from simkit.core.tape import Mailbox, Tape, slot
-from simkit.jit import Floats, Span, private, span_of, step, unrolled
+from simkit.jit import Floats, Span, kernel, private, span_of, step
 from simkit.methods.forgetting import flatten
 from simkit.methods.regression import assign, back_substitute, bayes_update, noise_variance
 
@@ -51,7 +51,7 @@ def _catch_up(state: Regressor, tape: Tape, batch: Batch, start: int, stop: int)
     lags.rows[0] += stop - start
 
 
-@unrolled
+@kernel
 def _sprint(span: Span, state: Regressor, tape: Tape, mailbox: Mailbox, batch: Batch, start: int, stop: int) -> int:
     """Returns the position of the first tick that it leaves to the general loop."""
     if not _ready(state, mailbox, batch.first + start):

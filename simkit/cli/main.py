@@ -1,5 +1,7 @@
 """The `simkit` command. It turns every failure into a sentence and an exit status."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -19,6 +21,8 @@ def _fail(message: str, status: int) -> None:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # replications use the cores, and the matrices are small
+    gc.set_threshold(50_000)  # importing and exiting would otherwise spend a fifth of a short run on collection
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     logger = logging.getLogger("simkit")

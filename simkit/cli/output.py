@@ -16,7 +16,7 @@ from simkit.core import wording
 from simkit.core.metrics import METRICS
 
 QUIET = 1.5  # seconds before progress is shown
-_NOTEWORTHY = ("--missing", "time column", "daylight", "empty", "no time")
+MOST_NOTES = 10  # on the data; the report has them all
 
 
 def _text(text: str, style: str = "") -> Text:
@@ -41,13 +41,15 @@ def table(header: list[str], rows: list[list[str]], numeric_from: int = 99) -> N
 def progress(unit: str) -> Iterator[Callable[[int, int], None]]:
     """Also keeps what a user's own code prints off standard output."""
     began = last = time.monotonic()
-    live, shown = sys.stderr.isatty(), False
+    live, shown, first = sys.stderr.isatty(), False, 0
 
     def report(done: int, total: int) -> None:
-        nonlocal last, shown
+        nonlocal began, first, last, shown
         now = time.monotonic()
-        if done and now - began > QUIET and now - last > (0.2 if live else 5):
-            last, shown, left = now, True, (now - began) * (total - done) / done
+        if not first or done <= first:  # the time until then went on loading and compiling
+            began, first, last = now, done, now
+        elif now - began > QUIET and now - last > (0.2 if live else 5):
+            last, shown, left = now, True, (now - began) * (total - done) / (done - first)
             line = f"{done:,} of {total:,} {unit}, about {left:,.0f} s left"
             print(f"\r{line}   " if live else line, end="" if live else "\n", file=sys.stderr, flush=True)
 
@@ -71,9 +73,9 @@ def show(summary: dict[str, Any], folder: Path | str | None, as_json: bool) -> N
         say(summary["verdict"], "bold")
     for line in summary.get("advice", []):
         say(line)
-    for line in summary.get("data_quality", []):
-        if any(word in line for word in _NOTEWORTHY):
-            say(line, "yellow")
+    notes = summary.get("data_quality", [])
+    for line in notes[:MOST_NOTES] + ["The report has more notes on the data."] * (len(notes) > MOST_NOTES):
+        say(line, "dim")
     say(where)
 
 

@@ -104,10 +104,13 @@ def publishing(folder: Path, overwrite: bool) -> Iterator[Path]:
 
 
 def _keep_users_files(old: Path, new: Path) -> None:
-    ours = {"figures", "winner.simkit", "forecasts.parquet", "series.parquet", "runs.parquet"}
-    for path in old.iterdir():
-        if path.name not in ours and not (new / path.name).exists():
-            if path.is_dir() and not path.is_symlink():
-                shutil.copytree(path, new / path.name, symlinks=True)
-            else:
-                shutil.copy2(path, new / path.name, follow_symlinks=False)
+    """simkit's own figures come in pairs, as PNG and SVG."""
+    ours = {old / name for name in ("winner.simkit", "forecasts.parquet", "series.parquet", "runs.parquet")}
+    for svg in old.glob("figures/*.svg"):
+        ours |= {svg, svg.with_suffix(".png")} if svg.with_suffix(".png").exists() else set()
+
+    def replaced(folder: str, names: list[str]) -> list[str]:
+        files = (path for path in map(Path(folder).joinpath, names) if path.is_symlink() or not path.is_dir())
+        return [path.name for path in files if path in ours or (new / path.relative_to(old)).exists()]
+
+    shutil.copytree(old, new, symlinks=True, ignore=replaced, dirs_exist_ok=True)

@@ -26,7 +26,7 @@ class Truth(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _aligned(estimated: tuple[str, ...], true: tuple[str, ...]) -> tuple[list[int], list[int], int]:
-    """The notes that are parameters; where the true ones stand in a list of all, which starts with those; its length."""
+    """The notes that are parameters, each true one's place in a list of all that starts with those, and its length."""
     own = [column for column, name in enumerate(estimated) if name.startswith(_GROUP)]
     names = list(dict.fromkeys([*(estimated[column] for column in own), *true]))
     return own, [names.index(name) for name in true], len(names)

@@ -5,6 +5,7 @@ import json
 import shutil
 import time
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,12 @@ class Checkpoints:
                 "start again without --resume."
             )
 
-    def load(self, first: int) -> Outcome | None:
-        """The chunk that begins at this replication, if it was saved whole."""
+    def start(self, firsts: Iterable[int]) -> dict[int, Outcome]:
+        """Start the clock, and return what was saved of the chunks that begin at these replications."""
+        self.began = time.monotonic()
+        return {first: saved for first in firsts if (saved := self._load(first))}
+
+    def _load(self, first: int) -> Outcome | None:
         path = self.folder / f"{first}.npz"
         if not self.resume or not path.exists():
             return None

@@ -50,7 +50,7 @@ def replicate_all(study: Study, workers: Workers, details: Details | None, check
     report(0, study.replications)
     done, chunks = {0: study.replicate(0, details)}, chunks_of(study)
     if checkpoints:
-        done |= {chunk.start: saved for chunk in chunks if (saved := checkpoints.load(chunk.start))}
+        done |= checkpoints.start(chunk.start for chunk in chunks)
     finished = sum(outcome.failed.shape[1] for outcome in done.values())
     if finished > 1:
         logging.getLogger("simkit").info("Resuming after %d of %d replications.", finished, study.replications)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simkit.jit import Floats, Span, private, span_of, unrolled
+from simkit.jit import Floats, Span, kernel, private, span_of
 from simkit.methods.forgetting import blend, flatten, forget
 from simkit.methods.regression import (
     Regression,
@@ -17,7 +17,7 @@ from simkit.methods.regression import (
 )
 
 
-@unrolled
+@kernel
 def _learn_rows(
     span: Span, shared: Regression, rows: Floats, targets: Floats, factors: Floats, noise_factor: float
 ) -> None:

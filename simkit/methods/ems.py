@@ -44,7 +44,7 @@ def fixed_point(
             continue
         twice = step(once)
         first, second = once - theta, twice - 2 * once + theta
-        length = float(np.clip(np.linalg.norm(first) / max(np.linalg.norm(second), 1e-300), 1.0, reach))
+        length = float(np.clip(np.linalg.norm(first) / np.maximum(np.linalg.norm(second), 1e-300), 1.0, reach))
         leap = np.maximum(theta + 2 * length * first + length**2 * second, twice / 10)
         landed, used = step(leap), used + 2
         if np.abs(landed - leap).sum() <= 10 * change:

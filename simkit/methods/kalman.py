@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simkit.jit import Floats, step
+from simkit.packets import WIDTH, lane_sum, packed
 
 SETTLED = 1e-13  # a covariance that moves by less than this share is not propagated again
 
@@ -29,8 +30,13 @@ def new_propagator(A: Floats, Q: Floats) -> Propagator:
 
 @step
 def dot(left: Floats, right: Floats) -> float:
-    total = 0.0
-    for i in range(left.size):
+    total, whole = 0.0, packed(left).size
+    if whole:
+        sums = packed(left)[0] * packed(right)[0]
+        for p in range(1, whole):
+            sums += packed(left)[p] * packed(right)[p]
+        total = lane_sum(sums)
+    for i in range(whole * WIDTH, left.size):
         total += left[i] * right[i]
     return total
 
@@ -53,7 +59,9 @@ def measure(mean: Floats, covariance: Floats, row: Floats, value: float, work: F
         error, inverse = value - dot(row, mean), 1.0 / variance
         for i in range(row.size):
             mean[i] += work[i] * inverse * error
-            for j in range(row.size):
+            for p in range(packed(work).size):
+                packed(covariance[i])[p] -= work[i] * packed(work)[p] * inverse
+            for j in range(packed(work).size * WIDTH, row.size):
                 covariance[i, j] -= work[i] * work[j] * inverse
 
 

@@ -1,7 +1,7 @@
 """Many factorised regressions of the same rows, updated together.
 
-Each array has a lane on its last axis, so the compiler turns the inner loops into vector instructions. The arithmetic
-is that of `regression`, whose rotation it shares.
+Each array has a lane on its last axis, and is worked on in packets of lanes. The arithmetic is that of `regression`,
+whose rotation it shares.
 """
 
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 from simkit.jit import Floats, step
 from simkit.methods.forgetting import decayed
 from simkit.methods.regression import Regression, rotation, significant
+from simkit.packets import packed
 
 
 class Lanes(NamedTuple):
@@ -19,7 +20,7 @@ class Lanes(NamedTuple):
     location: Floats
     peak: Floats
     extent: Floats
-    row: Floats  # (n, lanes): the regressors going in, and the pivots coming out
+    row: Floats  # (n, lanes): the regressors going in, which are used up
     keep: Floats  # (n, lanes): the rotations
     take: Floats
     mean: Floats  # (n + 1, lanes): row k is the forecast from regressors k onwards alone
@@ -51,53 +52,32 @@ def lane(lanes: Lanes, index: int, work: Floats) -> Regression:
 @step
 def absorb_row(lanes: Lanes, factors: Floats) -> None:
     """Forget, forecast, and take in `lanes.row`. The factor does not depend on the target, so that can come after."""
-    n, count = lanes.row.shape
+    factor, precision, location = packed(lanes.factor), packed(lanes.precision), packed(lanes.location)
+    row, peak, extent, forgetting = packed(lanes.row), packed(lanes.peak), packed(lanes.extent), packed(factors)
+    keeps, takes, mean, weight = packed(lanes.keep), packed(lanes.take), packed(lanes.mean), packed(lanes.weight)
+    n, packets = row.shape
     for k in range(n):
-        peak, precision, extent, row, factor = (
-            lanes.peak[k],
-            lanes.precision[k],
-            lanes.extent[k],
-            lanes.row[k],
-            factors[k],
-        )
-        for a in range(count):
-            peak[a] = max(peak[a], precision[a])
-            precision[a] = decayed(precision[a], peak[a], factor[a])
-        for a in range(count):
-            extent[a] = max(extent[a], abs(row[a]))
+        for p in range(packets):
+            peak[k, p], extent[k, p] = max(peak[k, p], precision[k, p]), max(extent[k, p], abs(row[k, p]))
     for k in range(n - 1, -1, -1):
-        pivot, precision, extent, keep, take = (
-            lanes.row[k],
-            lanes.precision[k],
-            lanes.extent[k],
-            lanes.keep[k],
-            lanes.take[k],
-        )
-        weight, mean, location = lanes.weight[k + 1], lanes.mean[k + 1], lanes.location[k]
-        for a in range(count):
-            pivot[a] = significant(pivot[a], precision[a], extent[a])
-        for a in range(count):
-            precision[a], keep[a], take[a], _ = rotation(precision[a], weight[a], pivot[a])
-        next_weight, next_mean = lanes.weight[k], lanes.mean[k]
-        for a in range(count):
-            next_weight[a] = weight[a] * keep[a]
-        for a in range(count):
-            next_mean[a] = mean[a] + pivot[a] * location[a]
-        for i in range(k):
-            factor, row = lanes.factor[k, i], lanes.row[i]
-            for a in range(count):
-                old, new = factor[a], row[a]
-                row[a] = new - pivot[a] * old
-                factor[a] = keep[a] * old + take[a] * new
+        for p in range(packets):
+            kept = decayed(precision[k, p], peak[k, p], forgetting[k, p])
+            pivot = significant(row[k, p], kept, extent[k, p])
+            precision[k, p], keep, take, _ = rotation(kept, weight[k + 1, p], pivot)
+            keeps[k, p], takes[k, p] = keep, take
+            weight[k, p], mean[k, p] = weight[k + 1, p] * keep, mean[k + 1, p] + pivot * location[k, p]
+            for i in range(k):
+                old, new = factor[k, i, p], row[i, p]
+                row[i, p], factor[k, i, p] = new - pivot * old, keep * old + take * new
 
 
 @step
 def absorb_targets(lanes: Lanes, targets: Floats) -> None:
     """Finish the update, with a target for each lane."""
-    for k in range(lanes.row.shape[0]):
-        location, keep, take, mean = lanes.location[k], lanes.keep[k], lanes.take[k], lanes.mean[k + 1]
-        for a in range(targets.size):
-            location[a] = keep[a] * location[a] + take[a] * (targets[a] - mean[a])
+    location, keep, take, mean = packed(lanes.location), packed(lanes.keep), packed(lanes.take), packed(lanes.mean)
+    for k in range(location.shape[0]):
+        for p in range(location.shape[1]):
+            location[k, p] = keep[k, p] * location[k, p] + take[k, p] * (packed(targets)[p] - mean[k + 1, p])
 
 
 @step
@@ -107,12 +87,10 @@ def solve_weighted(lanes: Lanes, shares: Floats, theta: Floats) -> None:
     A model of the last j regressors is the full one with the earlier locations set to zero. So `shares[k]`, the total
     weight of a lane's models that include regressor k, simply scales location k.
     """
-    n, count = theta.shape
-    for k in range(n):
-        own, share, location = theta[k], shares[k], lanes.location[k]
-        for a in range(count):
-            own[a] = share[a] * location[a]
-        for i in range(k):
-            factor, earlier = lanes.factor[k, i], theta[i]
-            for a in range(count):
-                own[a] -= factor[a] * earlier[a]
+    factor, location, parts = packed(lanes.factor), packed(lanes.location), packed(theta)
+    for k in range(parts.shape[0]):
+        for p in range(parts.shape[1]):
+            value = packed(shares)[k, p] * location[k, p]
+            for i in range(k):
+                value -= factor[k, i, p] * parts[i, p]
+            parts[k, p] = value

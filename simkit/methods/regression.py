@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.jit import Floats, Span, rare, step
+from simkit.jit import Floats, Span, step
+from simkit.packets import rare, where
 
 # A pivot this small against its column is rounding error: the column repeats others, or is constant.
 PIVOT_TOLERANCE = 1e-12
@@ -64,18 +65,21 @@ def member(stack: Regression, i: int) -> Regression:
 @step
 def significant(pivot: float, precision: float, extent: float) -> float:
     """The pivot, or zero if it would open a new direction on rounding error alone."""
-    return 0.0 if rare(precision == 0.0) and abs(pivot) <= PIVOT_TOLERANCE * extent else pivot
+    if rare(precision == 0.0):
+        return where((precision == 0.0) & (abs(pivot) <= PIVOT_TOLERANCE * extent), 0.0, pivot)
+    return pivot
 
 
 @step
 def rotation(precision: float, weight: float, pivot: float) -> tuple[float, float, float, float]:
     """A square-root-free Givens rotation: the new precision, the shares of the old factor and of the new row, and the
     weight that the row has left."""
-    updated = precision + weight * (pivot * pivot)
-    if rare(not updated > 0.0):
-        return updated, 1.0, 0.0, weight
-    left = weight * precision / updated  # the next rotation waits for this, so it has a division of its own
-    inverse = 1.0 / updated
+    updated = total = precision + weight * (pivot * pivot)
+    if rare(updated <= 0.0):  # nothing is known of this direction yet, so nothing turns
+        idle = updated <= 0.0
+        precision, pivot, total = where(idle, 1.0, precision), where(idle, 0.0, pivot), where(idle, 1.0, total)
+    left = weight * precision / total  # the next rotation waits for this, so it has a division of its own
+    inverse = 1.0 / total
     return updated, precision * inverse, weight * pivot * inverse, left
 
 
