@@ -42,6 +42,11 @@ def rare(condition: Any) -> bool:
     return bool(condition)
 
 
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, in one instruction where the processor has it."""
+    return a * b + c
+
+
 def lane_sum(packet: Any) -> float:
     raise NotImplementedError("only compiled code has packets")
 
@@ -128,6 +133,9 @@ _define(max, _PACKET, lambda builder, a, b: builder.select(builder.fcmp_ordered(
 _define(min, _PACKET, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a), *_PAIRS)
 _define(abs, _PACKET, _llvm(f"fabs.v{WIDTH}f64"), (_Packet,))
 _define(math.sqrt, _PACKET, _llvm(f"sqrt.v{WIDTH}f64"), (_Packet,))
+_define(fma, _PACKET, _llvm(f"fmuladd.v{WIDTH}f64"), (_Packet,) * 3)
+_define(fma, types.float64, _llvm("fmuladd.f64"), (types.Float,) * 3)
+_define(operator.neg, _PACKET, ir.IRBuilder.fneg, (_Packet,))
 _define(operator.and_, _MASK, ir.IRBuilder.and_, (_Mask, _Mask))
 _define(lane_sum, types.float64, _sum, (_Packet,))
 _define(rare, types.boolean, _any_lane, (_Mask,))

@@ -21,7 +21,7 @@ def _fail(message: str, status: int) -> None:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # replications use the cores, and the matrices are small
-    gc.set_threshold(50_000)  # importing and exiting would otherwise spend a fifth of a short run on collection
+    gc.set_threshold(10_000)  # importing and exiting would otherwise spend a fifth of a short run on collection
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]

@@ -48,7 +48,7 @@ class Replication:
 
     def reach(self, tick: int) -> None:
         """Run every event before this tick."""
-        if tick > self.clock.now:
+        if self.clock.peek() < tick:
             self.clock.run(until=tick)
 
 

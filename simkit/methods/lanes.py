@@ -10,7 +10,7 @@ import numpy as np
 
 from simkit.jit import Floats, step
 from simkit.methods.forgetting import decayed
-from simkit.methods.regression import Regression, rotation, significant
+from simkit.methods.regression import Regression, rotated, rotation, significant
 from simkit.packets import packed
 
 
@@ -67,8 +67,7 @@ def absorb_row(lanes: Lanes, factors: Floats) -> None:
             keeps[k, p], takes[k, p] = keep, take
             weight[k, p], mean[k, p] = weight[k + 1, p] * keep, mean[k + 1, p] + pivot * location[k, p]
             for i in range(k):
-                old, new = factor[k, i, p], row[i, p]
-                row[i, p], factor[k, i, p] = new - pivot * old, keep * old + take * new
+                factor[k, i, p], row[i, p] = rotated(factor[k, i, p], row[i, p], pivot, keep, take)
 
 
 @step

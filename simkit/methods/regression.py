@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simkit.jit import Floats, Span, step
-from simkit.packets import rare, where
+from simkit.packets import fma, rare, where
 
 # A pivot this small against its column is rounding error: the column repeats others, or is constant.
 PIVOT_TOLERANCE = 1e-12
@@ -74,13 +74,19 @@ def significant(pivot: float, precision: float, extent: float) -> float:
 def rotation(precision: float, weight: float, pivot: float) -> tuple[float, float, float, float]:
     """A square-root-free Givens rotation: the new precision, the shares of the old factor and of the new row, and the
     weight that the row has left."""
-    updated = total = precision + weight * (pivot * pivot)
+    updated = total = fma(weight, pivot * pivot, precision)
     if rare(updated <= 0.0):  # nothing is known of this direction yet, so nothing turns
         idle = updated <= 0.0
         precision, pivot, total = where(idle, 1.0, precision), where(idle, 0.0, pivot), where(idle, 1.0, total)
     left = weight * precision / total  # the next rotation waits for this, so it has a division of its own
     inverse = 1.0 / total
     return updated, precision * inverse, weight * pivot * inverse, left
+
+
+@step
+def rotated(old: float, new: float, pivot: float, keep: float, take: float) -> tuple[float, float]:
+    """An entry of the factor and the row's entry below it, after a rotation."""
+    return fma(keep, old, take * new), fma(-pivot, old, new)
 
 
 @step
@@ -95,12 +101,8 @@ def absorb(span: Span, law: Regression, row: Floats, target: float, weight: floa
         pivot = significant(row[k], law.precision[k], law.extent[k])
         law.precision[k], keep, take, weight = rotation(law.precision[k], weight, pivot)
         for i in range(k):
-            old, new = law.factor[k, i], row[i]
-            row[i] = new - pivot * old
-            law.factor[k, i] = keep * old + take * new
-        old = law.location[k]
-        law.location[k] = keep * old + take * target
-        target -= pivot * old
+            law.factor[k, i], row[i] = rotated(law.factor[k, i], row[i], pivot, keep, take)
+        law.location[k], target = rotated(law.location[k], target, pivot, keep, take)
     return target, weight
 
 
@@ -132,7 +134,7 @@ def projection(span: Span, law: Regression, row: Floats) -> tuple[float, float]:
         k = len(span) - 1 - done
         pivot = significant(work[k], law.precision[k], law.extent[k])
         for i in range(k):
-            work[i] -= pivot * law.factor[k, i]
+            work[i] = fma(-pivot, law.factor[k, i], work[i])
         mean += pivot * law.location[k]
         work[k] = pivot * pivot / law.precision[k] if pivot != 0.0 else 0.0
         leverage += work[k]
@@ -150,7 +152,7 @@ def back_substitute(span: Span, law: Regression, theta: Floats) -> None:
     for k in range(len(span)):
         value = law.location[k]
         for i in range(k):
-            value -= law.factor[k, i] * theta[i]
+            value = fma(-law.factor[k, i], theta[i], value)
         theta[k] = value
 
 
