@@ -1,5 +1,6 @@
 """Start-up, cores, and how time and memory grow. Each figure is from whole processes."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -26,7 +27,7 @@ def measured(*line, **environment):
     began = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-S", "-c", script, *map(str, line)],
-        env=os.environ | environment,
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment,
         capture_output=True,
         check=True,
     )
@@ -53,10 +54,10 @@ def table():
         yield "`simkit --help`", f"{own / bare:.1f}× `import numpy`"
         cold, *warm = (run(examples()["drifting_offset"], SIMKIT_CACHE=str(folder / "cache"))[0] for _ in range(4))
         yield "The README's example, report included", f"{min(warm):.1f} s warm, {cold:.0f} s cold"
-        one, two = fastest(
-            *(lambda count=count: simkit.run(study(50_000, 200), workers=count) for count in (1, 2)), repeats=2
-        )
-        yield "Two cores against one", f"{one / two:.2f}×"
+        for work, size in (("2×10⁸", (50_000, 1000)), ("2×10⁷", (5000, 1000))):
+            jobs = (functools.partial(simkit.run, study(*size), workers=count) for count in (1, 2))
+            one, two = fastest(*jobs, repeats=2)
+            yield f"Two cores against one, {work} agent-steps", f"{one / two:.2f}×"
         sizes = (5000, 100), (50_000, 100), (5000, 1000)
         base, longer, more = fastest(
             *(lambda size=size: simkit.run(study(*size), workers=1) for size in sizes), repeats=1
@@ -65,7 +66,7 @@ def table():
         seconds, megabytes = run(study(250_000, 1000), "--workers", 1)
         yield "10⁹ agent-steps, one worker", f"{seconds:.0f} s, {megabytes:.0f} MB"
         logs = []
-        for rows in (10**6, 10**7):
+        for rows in (10**4, 10**6, 10**7):  # the first warms the cache
             y, u = np.random.default_rng(0).normal(size=(2, rows)).round(4)
             pd.DataFrame({"t": np.arange(rows), "y": y, "u": u}).to_csv(folder / "log.csv", index=False)
             environment = {"type": "log", "file": "log.csv", "target": "y", "inputs": "u", "time": "t"}
@@ -73,6 +74,6 @@ def table():
         size = (folder / "out" / "report.html").stat().st_size / 1e6
         yield (
             "A log of 10⁷ rows, four agents",
-            f"{logs[1][0]:.0f} s ({logs[1][0] / logs[0][0]:.1f}× that of 10⁶), "
-            f"{logs[1][1]:.0f} MB, a {size:.1f} MB report",
+            f"{logs[2][0]:.0f} s ({logs[2][0] / logs[1][0]:.1f}× that of 10⁶), "
+            f"{logs[2][1]:.0f} MB, a {size:.1f} MB report",
         )
