@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from simkit.core.errors import FileError
 from simkit.jit import Floats
 
+PIECE = 200_000  # cells that are converted at once, which bounds the memory that it takes
 _NOTHING = "|nan|-nan|na|n/a|n.a.|<na>|nat|null|none|nil|-|--|---|–|—|?|.|bad|missing|no data"
 _ERRORS = "#n/a|#value!|#div/0!|#num!|#ref!|inf|+inf|-inf|infinity|-infinity"
 BLANKS = frozenset(f"{_NOTHING}|{_ERRORS}".split("|"))
@@ -58,7 +59,8 @@ def numbers(cells: pa.Array, missing: Sequence[str], given: str | None, usual: s
     """A column of text as numbers. `given` is the user's decimal mark, and `usual` the one that the file shows."""
     if "," not in (given, usual):
         try:
-            return _floats(pc.if_else(pc.equal(cells, ""), None, cells))
+            parts = (cells[start : start + PIECE] for start in range(0, len(cells) + 1, PIECE))
+            return np.concatenate([_floats(pc.if_else(pc.equal(part, ""), None, part)) for part in parts])
         except pa.ArrowInvalid:
             pass
     lower = pc.replace_substring(pc.utf8_lower(cells), "−", "-")

@@ -58,7 +58,7 @@ def read_table(table: Table, columns: Sequence[Column], time: Sequence[Column], 
         values[:, place] = table.numbers(index)
         table.notes += _remarks(table, index, values[:, place])
         if index not in clock:
-            del table.raw[index]
+            table.release(index)
     notes = [
         f"Read {len(values):,} rows of {', '.join(names)} from {table.label.replace(chr(92), '/').split('/')[-1]}.",
         *table.notes,
@@ -71,7 +71,8 @@ def read_table(table: Table, columns: Sequence[Column], time: Sequence[Column], 
             names, values, None, None, False, [*notes, "The rows are taken as evenly spaced." + advice], header
         )
     stamps = read_stamps(table, clock)
-    table.raw.clear()
+    for index in list(table.raw):
+        table.release(index)
     grid = on_grid(stamps, values, dt, table.where(clock[0]))
     if stamps.origin is None:
         notes.append("The times are not dates, so no daily or weekly cycle is assumed.")

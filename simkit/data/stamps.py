@@ -14,7 +14,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from simkit.core.errors import FileError
 from simkit.core.times import DAY
-from simkit.data.cells import BLANKS, CLOCK, DATE, NUMBER, Where
+from simkit.data.cells import BLANKS, CLOCK, DATE, NUMBER, PIECE, Where
 from simkit.data.options import Reading
 from simkit.data.table import Table
 from simkit.jit import Floats
@@ -117,7 +117,10 @@ def _dates(text: pd.Series, table: Table, where: Where) -> pd.Series:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         spelling = "ISO8601" if re.fullmatch(r"\d{4}-\d\d[-\dT :.+Z]*", first) else guess_datetime_format(first)
-        dates = pd.to_datetime(text, format=spelling or "ISO8601", errors="coerce", utc=True)
+        parts = (text.iloc[start : start + PIECE] for start in range(0, len(text), PIECE))
+        dates = pd.concat(
+            pd.to_datetime(part, format=spelling or "ISO8601", errors="coerce", utc=True) for part in parts
+        )
         rest = dates.isna() & text.str.match(DATE) & ~text.str.match(_NUMERIC_DATE)
         if rest.any():
             dates = dates.dt.as_unit("us").where(

@@ -60,6 +60,11 @@ class Table(ABC):
             raise FileError(f"{self.label}: there is no column {column}; they run from 1 to {len(self.names)}.")
         return int(column) - 1
 
+    def release(self, column: int) -> None:
+        """Give a column's memory back to the system, which Arrow would otherwise keep."""
+        del self.raw[column]
+        pa.default_memory_pool().release_unused()
+
     def where(self, column: int) -> cells.Where:
         return lambda row: f"{self.label}: {self.unit} {self.lines[row]}: {self.names[column]}"
 
