@@ -174,10 +174,11 @@ def test_counts_are_never_forecast_below_zero():
     assert forecasts[["mean", "low_90"]].min(axis=None) == 0
 
 
-@pytest.mark.parametrize("na", [0, 2, 9])
+@pytest.mark.parametrize("na", [0, 2, 11])
 def test_the_short_cut_for_one_step_gives_the_same_forecasts_as_the_general_loop(na):
-    log = recorded(600).round(1)
-    log.iloc[[100, 300], 0] = log.iloc[400, 1] = np.nan
+    log = recorded(3000).round(3)
+    log.iloc[[100, 900, 905], 0] = log.iloc[1400, 1] = np.nan
+    log.iloc[2000:2003, 0] = 1.0
     agents = {"a": {"type": "partial_forgetting", "model": {"na": na, "nb": 0}}, "b": "exponential_forgetting"}
     alone, general = (
         replay(log, agents, horizons=horizons).forecasts.query("horizon == 1") for horizons in ([1], [1, 2])

@@ -134,3 +134,14 @@ def test_every_kind_of_model_file_gives_the_same_reduction(tmp_path):
     difference = full - control.ss(*(saved[name] for name in "ABCD"))
     assert errors == pytest.approx([control.norm(difference, 2) / control.norm(full, 2)] * 3)
     assert summary["mismatch"] < 1e-12 and summary["h2_error"]["balanced_truncation"] < 1.5 * errors[0]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rounding_error_does_not_pass_for_damping(seed):
+    """Two masses with positions as outputs have CB = 0, in any basis."""
+    random = np.random.default_rng(seed)
+    stiffness, basis = np.diag([1e2, 1e8]), np.linalg.qr(random.normal(size=(4, 4)))[0]
+    A = np.block([[np.zeros((2, 2)), np.eye(2)], [-stiffness, -0.02 * np.sqrt(stiffness)]])
+    B, C = np.eye(4, 2, -2) @ random.normal(size=(2, 2)), random.normal(size=(2, 2)) @ np.eye(2, 4)
+    with pytest.raises(simkit.InputError, match="smallest q that works is 2"):
+        simkit.q_cover(control.ss(basis @ A @ basis.T, basis @ B, C @ basis.T, 0), 1)

@@ -11,6 +11,7 @@ from simkit.methods.gramians import UnusableModel, balanced_states, gramian_fact
 from simkit.methods.linear import System, markov_parameters, triangle
 
 RANK_TOLERANCE = 1e-11  # of the largest singular value; what is smaller is rounding error
+VARIANCE_TOLERANCE = 1e-4
 LEAST_DAMPING = 1e-13  # of a pole's size; a cover's damping is the square of its scaled Markov parameters
 
 
@@ -69,9 +70,9 @@ class Covers:
         return bool(poles.real.max() < -LEAST_DAMPING * scale)
 
     def works(self, q: int) -> System | None:
-        """The cover, unless it is degenerate."""
+        """The cover, unless it is degenerate. Damping that is only rounding error shows in a wrong variance."""
         cover = self._candidate(q)
-        return cover if self._is_damped(cover) else None
+        return cover if self._is_damped(cover) and self.mismatch(cover, 0)[1][0] < VARIANCE_TOLERANCE else None
 
     def cover(self, q: int) -> System:
         """It matches CA^jB for j < q, and the covariances or their derivatives for j ≤ q: Theorem 4."""

@@ -1,0 +1,30 @@
+"""Regressions in packets of lanes, against batch least squares."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from simkit.jit import kernel
+from simkit.methods.lanes import absorb_row, absorb_targets, new_lanes, solve_weighted
+
+
+@kernel
+def learn(lanes, factors, targets, shares, theta):
+    absorb_row(lanes, factors)
+    absorb_targets(lanes, targets)
+    solve_weighted(lanes, shares, theta)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 7))
+def test_each_lane_is_weighted_least_squares(seed, n):
+    random, count = np.random.default_rng(seed), 16
+    x, y, rates = random.normal(size=(40, n, count)), random.normal(size=(40, count)), random.uniform(0.8, 1, count)
+    x[:, 0, 3] = 0.0  # one lane never learns a weight, while its neighbours do
+    lanes, theta = new_lanes(n, count), np.zeros((n, count))
+    for row, targets in zip(x, y):
+        lanes.row[:] = row
+        learn(lanes, np.tile(rates, (n, 1)), targets, np.ones((n, count)), theta)
+    for lane, rate in enumerate(rates):
+        roots = np.sqrt(rate ** np.arange(39, -1, -1))
+        expected = np.linalg.lstsq(x[..., lane] * roots[:, None], y[:, lane] * roots)[0]
+        np.testing.assert_allclose(theta[:, lane], expected, atol=1e-9)
