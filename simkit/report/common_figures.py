@@ -74,6 +74,7 @@ def estimates(lines: Lines) -> list[Axes]:
     labels = list(dict.fromkeys(label for agent in ["", *names] for owner, label in chart if owner == agent))
     labels = [label for label in labels if any((name, label) in chart for name in names)]
     if len(labels) > MOST_PANELS:
+        labels = [label for label in labels if not re.match(r"season\d", label)] or labels
         labels = sorted(labels, key=lambda label: int(re.sub(r"\D", "", label.partition("_lag")[2]) or 0))[:MOST_PANELS]
     if not labels:
         return []

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from simkit.core.metrics import METRICS
-from simkit.report.style import FAINT, INK, Lines, panels, short
+from simkit.report.style import FAINT, INK, Lines, name_points, panels, short
 
 
 def forecasts(lines: Lines) -> list[Axes]:
@@ -79,10 +79,13 @@ def cost(lines: Lines) -> list[Axes]:
     if sum(lines.agents[name]["type"] == "q_cover" for name in names) < 2:
         return []
     (axes,) = panels(top=0.1)
-    for name in names:
-        point = 1e9 * lines.chart("cost")[name, ""][1][0], lines.agents[name]["metrics"][metric]["mean"] or np.nan
+    points = {
+        name: (1e9 * lines.chart("cost")[name, ""][1][0], lines.agents[name]["metrics"][metric]["mean"] or np.nan)
+        for name in names
+    }
+    for name, point in points.items():
         axes.plot(*point, "o", color=lines.look(name)["color"])
-        axes.annotate(short(name, 16), point, xytext=(4, 5), textcoords="offset points")
-    axes.set(xlabel="nanoseconds a step", ylabel=METRICS[metric].label, xlim=(0, 1.15 * axes.dataLim.x1))
+    axes.set(xlabel="nanoseconds a step", ylabel=METRICS[metric].label, xlim=(0, 1.3 * axes.dataLim.x1))
     axes.margins(y=0.15)
+    name_points(axes, points)
     return [axes]

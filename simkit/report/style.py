@@ -93,10 +93,26 @@ def panels(
 def legend(axes: Axes, entries: list[tuple[str, dict[str, Any]]]) -> None:
     """Labels are set afterwards, because Matplotlib drops one that starts with an underscore."""
     handles = [Line2D([], [], **look) for _, look in entries]
-    columns = len(entries) if sum(7 + min(len(label), 22) for label, _ in entries) < 95 else 4
-    box = axes.figure.legend(handles, ["label"] * len(entries), loc="upper center", ncols=columns, borderaxespad=0.1)
-    for text, (label, _) in zip(box.get_texts(), entries):
-        text.set_text(short(label, 22))
+    labels = [short(label, 17) for label, _ in entries]
+    columns = len(labels) if sum(7 + len(label) for label in labels) < 92 else 4
+    spacing: Any = {"borderaxespad": 0.1, "columnspacing": 1.2, "handletextpad": 0.7}
+    box = axes.figure.legend(handles, ["label"] * len(labels), loc="upper center", ncols=columns, **spacing)
+    for text, label in zip(box.get_texts(), labels):
+        text.set_text(label)
+
+
+def name_points(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
+    """Once the limits are set. A label that would cover another moves up, on a leader."""
+    axes.autoscale_view()
+    placed: list[tuple[float, float]] = []
+    for name, point in sorted(points.items(), key=lambda named: named[1][1]):
+        x, y = axes.transLimits.transform(point)
+        for other_x, other_y in sorted(placed, key=lambda place: place[1]):
+            if abs(x - other_x) < 0.2 and abs(y - other_y) < 0.07:
+                y = other_y + 0.07
+        placed.append((x, y))
+        leader = {"arrowstyle": "-", "color": FAINT, "linewidth": 0.5, "relpos": (0, 0.5)}
+        axes.annotate(short(name, 18), point, (x + 0.04, y), textcoords="axes fraction", va="center", arrowprops=leader)
 
 
 class Lines:

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from simkit.report.common_figures import TRUTH
-from simkit.report.style import FAINT, INK, Lines, panels, short
+from simkit.report.style import FAINT, INK, Lines, name_points, panels, short
 
 
 def staffing(lines: Lines) -> list[Axes]:
@@ -59,7 +59,8 @@ def frontier(lines: Lines) -> list[Axes]:
         return []
     (axes,) = panels(height=3.0, top=0.1)
     efficient: list[tuple[float, float]] = []
-    for place, (name, (hours, level)) in enumerate(sorted(points.items(), key=lambda point: point[1][0]["mean"])):
+    named = {}
+    for name, (hours, level) in sorted(points.items(), key=lambda point: point[1][0]["mean"]):
         x, y, ink = hours["mean"], level["mean"], lines.look(name)["color"]
         if hours["low"] is not None and level["low"] is not None:
             axes.plot(
@@ -67,15 +68,14 @@ def frontier(lines: Lines) -> list[Axes]:
             )
         axes.plot(x, y, "o", color=ink)
         if len(points) <= 12 or name in lines.summary["best"][:3]:
-            axes.annotate(
-                short(lines.label(name), 18), (x, y), xytext=(5, -12 if place % 2 else 5), textcoords="offset points"
-            )
+            named[lines.label(name)] = x, y
         if not lines.agents[name]["oracle"] and (not efficient or y > efficient[-1][1]):
             efficient.append((x, y))
     axes.plot(*np.reshape(efficient, (-1, 2)).T, color=FAINT, linewidth=0.8, zorder=0)
     axes.axhline(lines.summary["service_target"], color=INK, linestyle="--", linewidth=0.9)
     axes.set(xlabel="server-hours", ylabel="service level")
-    axes.margins(x=0.15, y=0.12)
+    axes.margins(x=0.25, y=0.12)
+    name_points(axes, named)
     return [axes]
 
 
