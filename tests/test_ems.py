@@ -82,3 +82,9 @@ def test_flows_beat_gravity_and_lie_within_their_bounds(tmp_path):
     np.testing.assert_allclose(
         written[truth.columns], simkit.flows(routing, loads).flows[truth.columns], rtol=1e-3, atol=1e-3
     )
+
+
+def test_the_standard_error_is_the_spread_under_poisson_counts():
+    counts = np.random.default_rng(0).poisson(100 * COUNTS, (400, COUNTS.size))
+    spread = np.std([simkit.ems(P, own, smoother=S).theta for own in counts], axis=0)
+    np.testing.assert_allclose(simkit.ems(P, 100 * COUNTS, smoother=S).standard_error, spread, rtol=0.12)

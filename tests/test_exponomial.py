@@ -45,3 +45,8 @@ def test_the_error_variance_and_the_intervals_hold_in_monte_carlo():
 def test_repeated_and_complex_bases_give_polynomials_and_waves():
     curve = 1 + 0.5 * np.arange(23) + 2 * np.sin(np.arange(23) * 2 * np.pi / 7)
     assert simkit.exponomial(curve[:20], [1, 1, np.exp(2j * np.pi / 7)]).predict(3)[0] == pytest.approx(curve[-1])
+
+
+def test_the_trend_of_a_level_in_white_noise_is_the_sample_mean():
+    fit = simkit.exponomial(VALUES, [1], 0.0, variance=2)
+    assert fit.trend(3) == pytest.approx((np.mean(VALUES), 2 / len(VALUES)))

@@ -18,9 +18,7 @@ from simkit.evaluation.scores import score_mixture, score_t, t_table
 @given(st.floats(-40, 40), st.floats(2, 1e4), st.floats(0.01, 100))
 def test_t_scores_match_scoringrules(z, dof, scale):
     crps, surprise, cdf = score_t(t_table(), z * scale, scale, dof)
-    assert crps == pytest.approx(
-        float(scoringrules.crps_t(z * scale, dof, 0.0, scale, backend="numpy")), abs=1e-5 * scale
-    )
+    assert crps == pytest.approx(float(scoringrules.crps_t(z * scale, dof, 0.0, scale)), abs=1e-5 * scale)
     assert (surprise, cdf) == pytest.approx(
         (-stats.t.logpdf(z * scale, dof, scale=scale), stats.t.cdf(z, dof)), abs=1e-5
     )
@@ -37,7 +35,7 @@ def test_mixture_scores_and_quantiles_match_peers(seed):
     )
     issued = Issued(*(part[None, None] for part in (weights, means, scales)), np.full((1, 1), np.inf))
     crps, surprise, cdf = score_mixture(t_table(), issued, 0, 0, y)
-    assert crps == pytest.approx(float(scoringrules.crps_mixnorm(y, means, scales, weights, backend="numpy")), abs=1e-5)
+    assert crps == pytest.approx(float(scoringrules.crps_mixnorm(y, means, scales, weights)), abs=1e-5)
     assert surprise == pytest.approx(-np.logaddexp.reduce(np.log(weights) + stats.norm.logpdf(y, means, scales)))
     assert cdf == pytest.approx(weights @ stats.norm.cdf(y, means, scales), abs=1e-5)
     assert weights @ stats.norm.cdf(

@@ -50,7 +50,9 @@ def read_arrays(path: Path) -> dict[str, Any]:
         if io.matlab.matfile_version(str(path))[0] == 2:
             raise FileError(f"{path}: it is a MATLAB 7.3 file; save it with save(name, '-v7').")
         _refuse_unpacked(path, sum(8 * math.prod(shape) for _, shape, kind in io.whosmat(path) if kind != "sparse"))
-        variables = {name: value for name, value in io.loadmat(path).items() if not name.startswith("__")}
+        variables = {
+            name: value for name, value in io.loadmat(path, spmatrix=False).items() if not name.startswith("__")
+        }
         for name, value in list(variables.items()):
             if value.dtype.names and value.size == 1:
                 del variables[name]

@@ -59,13 +59,9 @@ def write_flows_report(
         folder,
         "page.html",
         pictures,
-        title=summary["name"],
-        verdict=summary["verdict"],
-        remarks=summary["advice"],
         requirements=[Listing("Against the truth", ["method", "relative L1 error"], errors)] * bool(errors),
         listings=[
             Listing("Mean flows", ["flow", *columns], rows, "Up to the 50 largest. flows.csv has all, row by row.")
         ],
-        quality=summary["data_quality"],
         summary=summary,
     )

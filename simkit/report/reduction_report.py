@@ -120,14 +120,4 @@ def write_reduction_report(summary: dict[str, Any], models: list[System], shapin
     ]
     header = ["j", "Markov parameter CAʲB", "covariance at lag j" if dt else "covariance's j-th derivative"]
     matched = Listing("What was matched", header, rows, "Each error is divided by the most that the quantity could be.")
-    write_page(
-        folder,
-        "page.html",
-        pictures,
-        title=summary["name"],
-        verdict=summary["verdict"],
-        remarks=summary["advice"],
-        listings=[matched],
-        quality=[],
-        summary=summary,
-    )
+    write_page(folder, "page.html", pictures, listings=[matched], summary=summary)

@@ -140,12 +140,10 @@ def write_report(result: Result, folder: Path) -> None:
         folder,
         "study.html",
         _pictures(lines),
-        title=summary["name"],
         summary=summary,
         wording=wording,
         metrics={metric: METRICS[metric] for metric in wording.headline_metrics(summary)},
         colours={name: lines.look(name)["color"] for name in summary["agents"]},
         requirements=_requirements(summary),
         listings=_details(result),
-        quality=summary["data_quality"],
     )

@@ -101,14 +101,4 @@ def write_sweep_report(summary: dict[str, Any], folder: Path) -> None:
     ]
     caption = "✗ marks an agent that failed some runs. sweep.csv has every point."
     table = Listing(METRICS[summary["rank_by"]].label, [", ".join(summary["grid"]), "best", *names], rows, caption)
-    write_page(
-        folder,
-        "page.html",
-        pictures,
-        title=summary["name"],
-        verdict=summary["verdict"],
-        remarks=[],
-        listings=[table],
-        quality=[],
-        summary=summary,
-    )
+    write_page(folder, "page.html", pictures, listings=[table], summary=summary)
