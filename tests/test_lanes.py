@@ -12,7 +12,7 @@ from simkit.methods.lanes import absorb_row, absorb_targets, new_lanes, solve_we
 def learn(lanes, factors, targets, shares, theta):
     absorb_row(lanes, factors)
     absorb_targets(lanes, targets)
-    solve_weighted(lanes, shares, theta)
+    solve_weighted(lanes, shares, 0.0, shares, theta)
 
 
 @given(st.integers(0, 10**6), st.integers(1, 7))

@@ -85,3 +85,15 @@ def test_recalibration_holds_coverage_far_ahead_when_the_model_is_wrong_and_the_
     log = pd.DataFrame({"y": lfilter([1], [1, -0.5], noise) + lfilter([0.3], [1, -0.995], random.normal(size=8000))})
     scores = replay(log, {"auto": {"type": "auto", "model": {"na": 1}}}, horizons=[1, 12]).scores
     assert scores.query("metric == 'coverage_90'")["mean"].between(0.87, 0.93).all()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_auto_stays_sober_in_a_step_test(seed):
+    """Inputs rest for long, then move with a slight leading edge, which leaves the models all but singular."""
+    random, rows = np.random.default_rng(seed), 900
+    steps = random.normal(size=(2, rows)) * (random.random((2, rows)) < 0.008) * (np.arange(rows) > 150)
+    a, b = lfilter([0.001, 0.01, 0.1, 0.889], [1, -1], steps).round(5)
+    y = 20 + lfilter([0, 0, 0.1], [1, -0.9], a + b + random.normal(0, 0.03, rows))
+    result = replay(pd.DataFrame({"y": y, "a": a + 5.4321, "b": b - 0.7}), {"auto": "auto", "last": "persistence"})
+    for metric in ("rmse", "crps"):
+        assert score(result, "auto", metric) < 1.5 * score(result, "last", metric)

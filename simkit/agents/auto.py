@@ -28,7 +28,8 @@ class _AutoForecaster(RegressionForecaster):
         self, lags: Lags, context: Context, target: str, order: list[Term], singles: list[Term], cuts: list[int]
     ) -> None:
         self.kinds = ["nothing", "everything", "a jump", *(term.name for term in singles)]
-        state = calibrated(lags, new_bank(len(order), [order.index(term) for term in singles], cuts), context)
+        offset = next((place for place, term in enumerate(order) if term.kind == "offset"), -1)
+        state = calibrated(lags, new_bank(len(order), offset, [order.index(term) for term in singles], cuts), context)
         terms = sorted(
             order, key=lambda term: (term.kind == "offset", term.source != target, str(term.source), term.lag)
         )

@@ -27,6 +27,7 @@ NOTHING, EVERYTHING, JUMP = range(3)  # what changes in a lane; single parameter
 EXPLORING = 1e-4  # the chance, at a row, of turning to any hypothesis
 SURPRISE = 3.0  # deviations; a larger error is an outlier or a jump, and is learned from as if it were no larger
 JUMP_CHANCE = 0.002  # at a surprise
+PLAUSIBLE = 0.5  # how far, in its own ranges, one regressor is expected to move the target
 JUMP_ROWS = 2.0  # how much information outlives a jump
 
 
@@ -46,6 +47,7 @@ class Plan(NamedTuple):
     order: Layout  # (n, lanes): which regressor stands at each place
     last: Floats  # (lanes,): the one at the last place; the others keep their order
     factors: Floats  # (n, lanes)
+    shrinkable: Floats  # (n, lanes): 0 for the offset, whose size says nothing of its plausibility, and otherwise 1
     changing: Layout  # (lanes,)
     cuts: Layout  # the first place of each nested model, rising from 0
     prior: Floats  # (lanes,)
@@ -60,6 +62,7 @@ class Bank(NamedTuple):
     weights: Floats  # (models, lanes)
     usual: Floats  # the running mean of the weights
     spread: Spread
+    bounds: Floats  # the lowest and the highest target
     leader: Ints  # its model and lane
     targets: Floats  # (lanes,)
     shares: Floats  # (n, lanes)
@@ -69,8 +72,8 @@ class Bank(NamedTuple):
     repeats: Repeats
 
 
-def new_bank(n: int, singles: Sequence[int], cuts: Sequence[int] = (0,)) -> Bank:
-    """`singles` are the regressors that may change alone."""
+def new_bank(n: int, offset: int, singles: Sequence[int], cuts: Sequence[int] = (0,)) -> Bank:
+    """`offset` is the offset's place, or -1. `singles` are the regressors that may change alone."""
     usual, temper = list(range(n)), GIVEN if len(cuts) == 1 else FOUND
     lanes = [(JUMP, usual, np.ones(n))] * RESTARTS
     lanes += [(NOTHING, usual, np.ones(n))] + [
@@ -92,6 +95,7 @@ def new_bank(n: int, singles: Sequence[int], cuts: Sequence[int] = (0,)) -> Bank
         layout(orders.T).copy(),
         orders[:, -1].astype(float),
         factors.T.copy(),
+        (orders != offset).T.astype(float, order="C"),
         layout(changing),
         layout(cuts),
         prior / prior.sum() / len(cuts),
@@ -105,6 +109,7 @@ def new_bank(n: int, singles: Sequence[int], cuts: Sequence[int] = (0,)) -> Bank
         np.tile(plan.prior, (len(cuts), 1)),
         np.tile(plan.prior, (len(cuts), 1)),
         new_spread(),
+        np.array([np.inf, -np.inf]),
         np.array([len(cuts) - 1, RESTARTS]),
         np.zeros(count),
         np.zeros((n, count)),
@@ -189,7 +194,9 @@ def _average(bank: Bank) -> None:
             if model < cuts.size and cuts[model] == k:
                 share, model = share + weights[model, p], model + 1
             shares[k, p] = share
-    solve_weighted(bank.lanes, bank.shares, bank.parts)
+    reach = PLAUSIBLE * (bank.bounds[1] - bank.bounds[0])
+    ridge = bank.spread.variance[0] / reach**2 if reach > 0.0 else 0.0
+    solve_weighted(bank.lanes, bank.shares, ridge, bank.plan.shrinkable, bank.parts)
     for k in range(n):
         total = 0.0 * last[0]
         for p in range(last.size):
@@ -221,15 +228,20 @@ def _update(bank: Bank, row: Floats, target: float) -> None:
         _suppose_jump(bank)
     absorb_row(lanes, bank.plan.factors)
     cap, targets = SURPRISE**2 * credible_variance(spread, surprised), packed(bank.targets)
+    bank.bounds[0], bank.bounds[1] = min(bank.bounds[0], target), max(bank.bounds[1], target)
+    # A lane may discount a surprise only as far as the bank's forecast. Otherwise a wild one would confirm itself.
+    expected = min(max(target - error, bank.bounds[0]), bank.bounds[1])
+    lowest, highest = min(target, expected), max(target, expected)
     for p in range(targets.size):
         mean, reach = packed(lanes.mean)[0, p], math.sqrt(cap / packed(lanes.weight)[0, p])
-        targets[p] = min(max(target, mean - reach), mean + reach)
+        targets[p] = min(max(min(max(target, mean - reach), mean + reach), lowest), highest)
     absorb_targets(lanes, bank.targets)
     if spread.variance[0] > 0.0:
         _weigh(bank, target)
     cut, leader = _leader(bank)
-    if lanes.weight[cut, leader] > 0.0:
-        follow(spread, error * error * lanes.weight[cut, leader], cap, surprised)
+    if lanes.weight[cut, leader] > 0.0:  # a wild forecast may not make the noise seem larger than the target's range
+        square = min(error * error * lanes.weight[cut, leader], (bank.bounds[1] - bank.bounds[0]) ** 2)
+        follow(spread, square, cap, surprised)
     _elect(bank)
     _average(bank)
 
@@ -241,12 +253,17 @@ def _noise(bank: Bank) -> tuple[float, float]:
 
 @implements(uncertainty, Bank)
 def _uncertainty(bank: Bank, gradient: Floats) -> tuple[float, float]:
-    """That of the likeliest lane and model."""
+    """That of the likeliest lane and model, and of the regressors that only other models have, by their share."""
     cut, leader = _leader(bank)
     for k in range(gradient.size):
         bank.gradient[k] = gradient[bank.plan.order[k, leader]]
     project(lane(bank.lanes, leader, bank.work), bank.gradient)
     estimate = drift = 0.0
+    for k in range(cut):
+        share = 0.0
+        for packet in range(packed(bank.targets).size):
+            share += lane_sum(packed(bank.shares)[k, packet])
+        estimate += share * share * bank.work[k] if bank.work[k] < np.inf else 0.0
     for k in range(cut, gradient.size):
         estimate += bank.work[k]
         if bank.plan.factors[k, leader] < 1.0:

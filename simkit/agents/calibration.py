@@ -11,7 +11,7 @@ import numpy as np
 
 from simkit.agents.lags import LEAST_DOF, Lags, error_variance, extend, take, uncertainty
 from simkit.agents.regressor import finish, forecast_component, noise, regression, update
-from simkit.agents.window import guess_input
+from simkit.agents.window import Window, bounded, guess_input
 from simkit.core.context import Context
 from simkit.core.steps import Issued, learn, predict, widening
 from simkit.core.tape import Tape, slot
@@ -21,6 +21,7 @@ RUNGS = (1, 2, 5, 12, 24)  # the horizons that are checked; others are interpola
 REACH = RUNGS[-1]
 SHARE = 1 / 7  # of the ticks, start a hindcast
 ONE_STEP_RATE, HINDCAST_RATE = 0.02, 0.1
+WIDEST = 2.0  # ranges of the target; an explosive estimate would make a forecast absurdly wide
 GIVEN, GUESSED = range(2)  # the inputs of a forecast
 
 
@@ -140,11 +141,22 @@ def _factor(factors: Floats, horizon: int) -> float:
     return factors[-1]
 
 
+@step
+def _sobered(window: Window, mean: float, scale: float) -> tuple[float, float]:
+    """A forecast goes beyond the range seen so far only to the extent that it is sure of itself."""
+    seen, inside = window.high[0] - window.low[0], bounded(window, 0, mean, 0.0)
+    if not seen > 0.0:
+        return mean, scale
+    return inside + (mean - inside) / (1.0 + (scale / seen) ** 2), min(scale, WIDEST * seen)
+
+
 @implements(predict, Calibrated)
 def _predict(state: Calibrated, tape: Tape, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int) -> None:
     calibration = state.calibration
     forecast_component(state.lags, state.estimator, now, ahead, horizons, out, row, 0)
     for j in range(horizons.size):
         guessed = out.weight[row, j, 0] < 1.0 and calibration.guessed.size > 0
-        out.scale[row, j, 0] *= _factor(calibration.factors[GUESSED if guessed else GIVEN], horizons[j])
+        factor = _factor(calibration.factors[GUESSED if guessed else GIVEN], horizons[j])
+        mean, scale = _sobered(state.lags.window, out.mean[row, j, 0], out.scale[row, j, 0])
+        out.mean[row, j, 0], out.scale[row, j, 0] = mean, scale * factor
         finish(state.lags.design.transform, out, row, j, 0, 1.0)

@@ -36,8 +36,8 @@ class ForecastDetails:
         self.last[agent] = {key: np.append(before.get(key, []), own[-SHOWN:])[-SHOWN:] for key, own in rows.items()}
         residuals = self.residuals.setdefault(agent, np.full(min(RESIDUALS, self.steps), np.nan))
         early = rows["step"] - self.warmup < residuals.size
-        width = np.maximum(rows["high_90"] - rows["low_90"], 1e-300)
-        residuals[rows["step"][early] - self.warmup] = np.clip((rows["actual"] - rows["mean"]) / width, -3, 3)[early]
+        errors, width = rows["actual"] - rows["mean"], np.maximum(rows["high_90"] - rows["low_90"], 1e-300)
+        residuals[rows["step"][early] - self.warmup] = (np.clip(errors, -3 * width, 3 * width) / width)[early]
 
     def finish(self) -> None:
         for agent, rows in self.last.items():

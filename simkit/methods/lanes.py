@@ -11,7 +11,9 @@ import numpy as np
 from simkit.jit import Floats, step
 from simkit.methods.forgetting import decayed
 from simkit.methods.regression import Regression, rotated, rotation, significant
-from simkit.packets import packed
+from simkit.packets import packed, rare, where
+
+NEGLIGIBLE = 0.01  # a prior worth less than this share of the data is left out
 
 
 class Lanes(NamedTuple):
@@ -20,6 +22,8 @@ class Lanes(NamedTuple):
     location: Floats
     peak: Floats
     extent: Floats
+    low: Floats  # (n, lanes): of each regressor so far
+    high: Floats
     row: Floats  # (n, lanes): the regressors going in, which are used up
     keep: Floats  # (n, lanes): the rotations
     take: Floats
@@ -28,9 +32,9 @@ class Lanes(NamedTuple):
 
 
 def new_lanes(n: int, lanes: int) -> Lanes:
-    shapes = [(n, n), *[(n,)] * 7, (n + 1,), (n + 1,)]
+    shapes = [(n, n), *[(n,)] * 9, (n + 1,), (n + 1,)]
     made = Lanes(*(np.zeros((*shape, lanes)) for shape in shapes))
-    made.weight[n] = 1.0
+    made.weight[n], made.low[:], made.high[:] = 1.0, np.inf, -np.inf
     return made
 
 
@@ -55,10 +59,11 @@ def absorb_row(lanes: Lanes, factors: Floats) -> None:
     factor, precision, location = packed(lanes.factor), packed(lanes.precision), packed(lanes.location)
     row, peak, extent, forgetting = packed(lanes.row), packed(lanes.peak), packed(lanes.extent), packed(factors)
     keeps, takes, mean, weight = packed(lanes.keep), packed(lanes.take), packed(lanes.mean), packed(lanes.weight)
-    n, packets = row.shape
+    (n, packets), low, high = row.shape, packed(lanes.low), packed(lanes.high)
     for k in range(n):
         for p in range(packets):
             peak[k, p], extent[k, p] = max(peak[k, p], precision[k, p]), max(extent[k, p], abs(row[k, p]))
+            low[k, p], high[k, p] = min(low[k, p], row[k, p]), max(high[k, p], row[k, p])
     for k in range(n - 1, -1, -1):
         for p in range(packets):
             kept = decayed(precision[k, p], peak[k, p], forgetting[k, p])
@@ -80,16 +85,24 @@ def absorb_targets(lanes: Lanes, targets: Floats) -> None:
 
 
 @step
-def solve_weighted(lanes: Lanes, shares: Floats, theta: Floats) -> None:
+def solve_weighted(lanes: Lanes, shares: Floats, ridge: float, shrinkable: Floats, theta: Floats) -> None:
     """Each lane's part of an average over lanes and over nested models, into `theta`.
 
     A model of the last j regressors is the full one with the earlier locations set to zero. So `shares[k]`, the total
     weight of a lane's models that include regressor k, simply scales location k.
+
+    A weight that the rows barely determine can be enormous, and spoil the average however small its share. Where
+    `shrinkable` is 1, it is shrunk as by a prior worth `ridge` rows that span its regressor's range.
     """
     factor, location, parts = packed(lanes.factor), packed(lanes.location), packed(theta)
+    precision, low, high = packed(lanes.precision), packed(lanes.low), packed(lanes.high)
     for k in range(parts.shape[0]):
         for p in range(parts.shape[1]):
             value = packed(shares)[k, p] * location[k, p]
             for i in range(k):
                 value -= factor[k, i, p] * parts[i, p]
+            width = where(high[k, p] > low[k, p], high[k, p] - low[k, p], high[k, p])
+            known, prior = precision[k, p], ridge * packed(shrinkable)[k, p] * width * width
+            if rare(prior > NEGLIGIBLE * known):
+                value *= where(prior > NEGLIGIBLE * known, known / (known + prior), 1.0)
             parts[k, p] = value
