@@ -1,6 +1,7 @@
 """simkit beside other libraries on equal work, on one core. Each first checks that the answers agree."""
 
 import ctypes
+import functools
 import math
 import subprocess
 import tempfile
@@ -242,14 +243,16 @@ def plain_heat_exchanger(seed):
 
 
 def closed_loop():
-    scenario, (theirs,) = read_document(examples()["heat_exchanger"]).content, fastest(lambda: plain_heat_exchanger(0))
-    for name in ("textbook", "self_tuner"):
-        alone = {**scenario, "replications": 100, "baseline": None, "agents": {name: scenario["agents"][name]}}
-        if name == "textbook":  # the draws differ, so only the typical run can be compared
-            typical = np.median([plain_heat_exchanger(seed) for seed in range(9)])
-            assert_allclose(simkit.run(alone).runs["tracking_mse"].median(), typical, rtol=0.25)
-        (mine,) = fastest(lambda alone=alone: simkit.run(alone, workers=1), repeats=3)
-        yield row(f"Heat exchanger, `{name}`, per tick", "SimPy and padasip", mine / 100 / 8640, theirs / 8640)
+    scenario = {**read_document(examples()["heat_exchanger"]).content, "replications": 200, "baseline": None}
+    jobs = {
+        name: functools.partial(simkit.run, {**scenario, "agents": {name: scenario["agents"][name]}}, workers=1)
+        for name in ("textbook", "self_tuner")
+    }
+    typical = np.median([plain_heat_exchanger(seed) for seed in range(9)])  # the draws differ, so no run is the same
+    assert_allclose(jobs["textbook"]().runs["tracking_mse"].median(), typical, rtol=0.25)
+    theirs, *mine = fastest(lambda: plain_heat_exchanger(0), *jobs.values())
+    for name, own in zip(jobs, mine):
+        yield row(f"Heat exchanger, `{name}`, per tick", "SimPy and padasip", own / 200 / 8640, theirs / 8640)
 
 
 def queue():

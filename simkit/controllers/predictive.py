@@ -12,7 +12,9 @@ from simkit.core.errors import InputError
 from simkit.core.schedule import for_each
 from simkit.core.settings import NonNegative, Positive, one_or_many
 from simkit.jit import Floats, implements, step
+from simkit.methods.kalman import dot
 from simkit.methods.quadratic import Programme, minimise, new_programme
+from simkit.packets import WIDTH
 
 LOOKS_PAST_DELAY = 10  # ticks, by default
 
@@ -22,36 +24,36 @@ class Plan(NamedTuple):
 
     problem: Programme
     penalty: float
-    weights: Floats
-    effect: Floats  # of each unknown on one output at one tick
+    roots: Floats  # of the outputs' weights
+    effects: Floats  # of each unknown on each output at each coming tick, weighted, and padded to whole packets
+    errors: Floats  # that would be there without a move, alike
 
 
 @step
-def _add_tracking(rule: Plan, prospect: Prospect, setpoints: Floats) -> None:
-    H, g, effect, (outputs, ticks, inputs) = rule.problem.H, rule.problem.g, rule.effect, prospect.steps.shape
-    last = effect.size // inputs - 1
+def _set_tracking(rule: Plan, prospect: Prospect, setpoints: Floats) -> None:
+    effects, (outputs, ticks, inputs) = rule.effects, prospect.steps.shape
+    moves = effects.shape[0] // inputs
     for output in range(outputs):
-        steps = prospect.steps[output]
+        root, steps, first = rule.roots[output], prospect.steps[output], output * (ticks - 1) - 1
         for j in range(1, ticks):
             error = setpoints[min(j, setpoints.shape[0] - 1), output] - prospect.free[output, j]
-            for move in range(last + 1):
-                for k in range(inputs):
-                    ended = steps[j - move - 1, k] if j > move < last else 0.0
-                    effect[move * inputs + k] = steps[j - move, k] - ended if j > move else 0.0
-            for a in range(effect.size):
-                g[a] += rule.weights[output] * effect[a] * error
-                for b in range(a + 1):
-                    H[a, b] += rule.weights[output] * effect[a] * effect[b]
+            rule.errors[first + j] = root * error
+        for move in range(moves):
+            for k in range(inputs):
+                ended = 0.0  # the response to the step back, one tick later; the last move has none
+                for j in range(1, ticks - move):
+                    effects[move * inputs + k, first + move + j] = root * (steps[j, k] - ended)
+                    ended = steps[j, k] * (move < moves - 1)
+    for a in range(effects.shape[0]):
+        rule.problem.g[a] = dot(effects[a], rule.errors)
+        for b in range(a + 1):
+            rule.problem.H[a, b] = dot(effects[a], effects[b])
 
 
 @implements(choose, Plan)
 def _choose(rule: Plan, prospect: Prospect, setpoints: Floats, held: Floats, moves: Floats) -> None:
-    problem, actuators, n, inputs = rule.problem, prospect.limits, rule.effect.size, held.size
-    for a in range(n):
-        problem.g[a] = 0.0
-        for b in range(n):
-            problem.H[a, b] = 0.0
-    _add_tracking(rule, prospect, setpoints)
+    problem, actuators, n, inputs = rule.problem, prospect.limits, rule.effects.shape[0], held.size
+    _set_tracking(rule, prospect, setpoints)
     for k in range(inputs):
         penalty = (
             (rule.penalty + prospect.caution[k])
@@ -95,4 +97,6 @@ class Predictive(AdaptiveSettings):
         if horizon < self.moves:
             raise InputError(f"is {horizon}, which is shorter than the {self.moves} moves; raise it.", "horizon")
         weights = np.array(for_each(self.output_weight, context.targets, "output_weight"))
-        return Plan(new_programme(n), float(self.move_penalty), weights, np.zeros(n)), horizon
+        width = -(-horizon * weights.size // WIDTH) * WIDTH
+        effects, errors = np.zeros((n, width)), np.zeros(width)
+        return Plan(new_programme(n), float(self.move_penalty), np.sqrt(weights), effects, errors), horizon
