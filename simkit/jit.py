@@ -182,9 +182,23 @@ def is_implemented(declared: Callable[..., Any], state: Any) -> bool:
     return (declared, type(state)) in _IMPLEMENTATIONS
 
 
-def bind(function: Any, *arguments: Any) -> Callable[..., Any]:
-    """A kernel's entry point for the types of these arguments. It skips type checks, so those must never vary."""
-    return cast(Callable[..., Any], function.compile(tuple(numba.typeof(argument) for argument in arguments)))
+class Entries(dict[Any, Callable[..., Any]]):
+    """Kernels' entry points, each looked up once: working out the type of a nested state costs more than a step.
+
+    Types are not checked again, so they must never vary. Copies share the entries; another process finds its own.
+    """
+
+    def call(self, function: Any, *arguments: Any) -> Any:
+        entry = self.get(function)
+        if entry is None:
+            entry = self[function] = function.compile(tuple(map(numba.typeof, arguments)))
+        return entry(*arguments)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Entries":
+        return self
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Entries, ()
 
 
 def loop_for(function: Any, *states: Any) -> Callable[..., Any]:

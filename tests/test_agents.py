@@ -1,5 +1,7 @@
 """What every forecaster must do, and the small inputs that break other tools."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,6 +53,12 @@ def test_streaming_equals_batch_and_survives_saving(settings, tmp_path):
                 list(batch.loc[key, "mean":]), rel=1e-9, abs=1e-9
             )
     assert compared > 100
+
+
+@pytest.mark.parametrize("settings", FORECASTERS)
+def test_it_can_travel_to_a_worker(settings):
+    agent = fed(settings, recorded(60).to_numpy(), ["u"])
+    assert agent.forecast(2).mean == pickle.loads(pickle.dumps(agent)).forecast(2).mean
 
 
 def test_the_checks_can_fail():

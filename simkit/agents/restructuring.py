@@ -12,7 +12,7 @@ from simkit.core.forecast import Forecast
 from simkit.core.forecaster import Feed, Forecaster
 from simkit.core.steps import Issued
 from simkit.core.times import DAY, WEEK
-from simkit.jit import Floats, Ints, counter
+from simkit.jit import Entries, Floats, Ints, counter
 from simkit.methods.structure import Structure, find_structure
 
 FIRST_REVIEW = 24  # ticks
@@ -31,7 +31,7 @@ class Restructuring(Forecaster):
         self.columns = [context.signals.index(name) for name in (target, *context.inputs)]
         self.values, self.delays = np.empty((0, len(context.signals))), np.empty((0, len(context.signals)), np.int64)
         self.ticks, self.review = counter(), counter(FIRST_REVIEW)
-        self.entries: dict[Any, Any] = {}
+        self.entries = Entries()
         lags = [(column, lag, 1) for lag in (1, 2) for column in range(len(self.columns))]
         self._adopt(Structure(lags[:1], lags[1:8], seasons), np.zeros(len(self.columns)))
 

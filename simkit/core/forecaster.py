@@ -12,7 +12,7 @@ from simkit.core.errors import InputError
 from simkit.core.forecast import Forecast
 from simkit.core.steps import Issued, annotate, learn, new_issued, predict
 from simkit.core.tape import Mailbox, Tape, deliver, new_mailbox, new_tape, post, write
-from simkit.jit import Floats, Ints, bind, cloned, counter, kernel, step
+from simkit.jit import Entries, Floats, Ints, cloned, counter, kernel, step
 
 
 class Feed(NamedTuple):
@@ -135,24 +135,16 @@ class Stepped(Forecaster):
         self.mailbox = new_mailbox(len(context.signals), context.patience)
         self.clock = counter(-1)
         self._horizon, self._out = counter(1), new_issued(1, 1, components)
-        self.entries: dict[Any, Callable[..., Any]] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "entries": {}}
+        self.entries = Entries()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Stepped":
         twin = copy.copy(self)
-        twin.entries = self.entries
         for name in ("state", "tape", "mailbox", "clock", "_horizon", "_out"):
             setattr(twin, name, cloned(getattr(self, name)))
         return twin
 
     def _call(self, function: Any, *arguments: Any) -> Any:
-        """Working out the type of a nested state costs more than a step, so each entry point is looked up once."""
-        entry = self.entries.get(function)
-        if entry is None:
-            entry = self.entries[function] = bind(function, *arguments) if self.compiled else function.py_func
-        return entry(*arguments)
+        return self.entries.call(function, *arguments) if self.compiled else function.py_func(*arguments)
 
     def advance(self, feed: Feed, horizons: Ints, noted: Ints) -> tuple[Issued, Floats]:
         ticks = len(feed.values)
