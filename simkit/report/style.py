@@ -93,8 +93,8 @@ def panels(
 def legend(axes: Axes, entries: list[tuple[str, dict[str, Any]]]) -> None:
     """Labels are set afterwards, because Matplotlib drops one that starts with an underscore."""
     handles = [Line2D([], [], **look) for _, look in entries]
-    labels = [short(label, 17) for label, _ in entries]
-    columns = len(labels) if sum(7 + len(label) for label in labels) < 92 else 4
+    one_row = sum(7 + len(label) for label, _ in entries) < 92
+    labels, columns = [short(label, 84 if one_row else 17) for label, _ in entries], len(entries) if one_row else 4
     spacing: Any = {"borderaxespad": 0.1, "columnspacing": 1.2, "handletextpad": 0.7}
     box = axes.figure.legend(handles, ["label"] * len(labels), loc="upper center", ncols=columns, **spacing)
     for text, label in zip(box.get_texts(), labels):
