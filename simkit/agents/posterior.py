@@ -7,9 +7,9 @@ import numpy as np
 from simkit.agents.lags import uncertainty
 from simkit.agents.regressor import noise
 from simkit.core.steps import annotate
-from simkit.jit import Floats, Span, cell, implements, step
+from simkit.jit import Floats, cell, implements, step
 from simkit.methods.forgetting import growth
-from simkit.methods.regression import Regression, noise_variance, projection
+from simkit.methods.regression import Regression, noise_variance, project
 
 FROZEN_AFTER = 10  # memories
 
@@ -41,11 +41,11 @@ def stuck(repeats: Repeats, row: Floats, target: float) -> bool:
 
 
 @step
-def forgetting_uncertainty(span: Span, law: Regression, gradient: Floats, loosening: Floats) -> tuple[float, float]:
+def forgetting_uncertainty(law: Regression, gradient: Floats, loosening: Floats) -> tuple[float, float]:
     """`uncertainty`, where each time update multiplies factor k's variance by 1 + loosening[k]."""
-    _, leverage = projection(span, law, gradient)
+    _, leverage = project(law, gradient)
     drift = 0.0
-    for k in range(len(span)):
+    for k in range(law.work.size):
         drift += law.work[k] * loosening[k] if loosening[k] > 0.0 else 0.0
     return leverage, drift
 
@@ -55,7 +55,7 @@ def _noise(estimator: Any) -> tuple[float, float]:
 
 
 def _uncertainty(estimator: Any, gradient: Floats) -> tuple[float, float]:
-    return forgetting_uncertainty(gradient, estimator.law, gradient, estimator.loosening)
+    return forgetting_uncertainty(estimator.law, gradient, estimator.loosening)
 
 
 def _annotate(estimator: Any, notes: Floats) -> None:

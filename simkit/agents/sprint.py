@@ -5,7 +5,7 @@ It calls the same maths as the general loop, on statistics that stay in register
 
 import numpy as np
 
-from simkit.agents.lags import LEAST_DOF, Design, usable_scale
+from simkit.agents.lags import LEAST_DOF, Design, respond, usable_scale
 from simkit.agents.posterior import forgetting_uncertainty
 from simkit.agents.regressor import RegressionForecaster, Regressor
 from simkit.agents.window import Window, note_value
@@ -13,8 +13,8 @@ from simkit.core.forecaster import Batch, note_due, take_note
 from simkit.core.steps import issue
 from simkit.core.tape import Mailbox, Tape, slot
 from simkit.jit import Floats, Span, kernel, private, span_of, step
-from simkit.methods.forgetting import flatten
-from simkit.methods.regression import assign, back_substitute, bayes_update, noise_variance
+from simkit.methods.forgetting import forget
+from simkit.methods.regression import assign, bayes_update, noise_variance, solve
 
 WALK = 32  # ticks of the general loop before a sprint is tried
 WORTHWHILE = 256  # ticks; a sprint shorter than this saves less than it costs to start
@@ -33,8 +33,8 @@ def _ready(state: Regressor, mailbox: Mailbox, tick: int) -> bool:
 
 
 @step
-def _gather(span: Span, design: Design, window: Window, tick: int, row: Floats) -> None:
-    for j in range(len(span)):
+def _gather(design: Design, window: Window, tick: int, row: Floats) -> None:
+    for j in range(row.size):
         row[j] = window.value[slot(window.value, tick - design.lag[j]), design.column[j]] - design.centre[j]
 
 
@@ -59,7 +59,7 @@ def _sprint(span: Span, state: Regressor, tape: Tape, mailbox: Mailbox, batch: B
     estimator, design, window, feed = state.estimator, state.lags.design, state.lags.window, batch.feed
     law, (row, theta) = private(span, estimator.law), private(span, (state.lags.row, estimator.theta))
     assign(span, law, estimator.law)
-    _gather(span, design, window, batch.first + start, row)
+    _gather(design, window, batch.first + start, row)
     i, last = start, estimator.repeats.last[len(span)]
     while i < stop:
         at, trouble = np.uint64(i), 0.0
@@ -68,25 +68,23 @@ def _sprint(span: Span, state: Regressor, tape: Tape, mailbox: Mailbox, batch: B
         target = feed.values[at, window.source[0]] - design.level[0]
         if trouble != 0.0 or target == last:
             break
-        flatten(span, law, estimator.factors, estimator.noise_factor)
+        forget(law, estimator.factors, estimator.noise_factor)
         bayes_update(span, law, row, target, 1.0)
-        back_substitute(span, law, theta)
+        solve(law, theta)
         for column in range(window.source.size):
             note_value(window, batch.first + i, column, feed.values[at, window.source[column]])
-        _gather(span, design, window, batch.first + i + 1, row)
-        mean, variance = 0.0, noise_variance(law)
-        for j in range(len(span)):
-            mean += theta[j] * row[j]
-        estimate, drift = forgetting_uncertainty(span, law, row, estimator.loosening)
+        _gather(design, window, batch.first + i + 1, row)
+        mean, variance = respond(design, row, theta), noise_variance(law)
+        estimate, drift = forgetting_uncertainty(law, row, estimator.loosening)
         scale = usable_scale(window, variance * (1.0 + estimate + drift), variance)
-        issue(batch.out, at, 0, 0, 1.0, mean + design.level[0], scale, max(law.dof[0], LEAST_DOF))  # type: ignore[arg-type]
+        issue(batch.out, at, 0, 0, 1.0, mean, scale, max(law.dof[0], LEAST_DOF))  # type: ignore[arg-type]
         if note_due(batch, i):
             assign(span, estimator.law, law)
-            back_substitute(span, law, estimator.theta)
+            solve(law, estimator.theta)
             take_note(state, batch)
         i, last = i + 1, target
     assign(span, estimator.law, law)
-    back_substitute(span, law, estimator.theta)
+    solve(law, estimator.theta)
     estimator.repeats.last[len(span)] = last
     _catch_up(state, tape, batch, start, i)
     return i

@@ -25,7 +25,6 @@ class Checkpoints:
         out = out.resolve()
         self.folder, self.resume = out.with_name(f".{out.name}.{digest[:16]}.resume"), resume
         self.waiting: dict[int, Outcome] = {}
-        self.began = time.monotonic()
         others = list(out.parent.glob(f".{glob.escape(out.name)}.{'?' * 16}.resume"))
         if resume and others and self.folder not in others:
             raise InputError(

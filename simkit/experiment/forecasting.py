@@ -67,7 +67,9 @@ class Forecasting(Study):
             )
             actual = block.stretch["signals"][:, : len(self.context.targets)].T.copy()
             ticks = block.start + noted
-            known = {name.removeprefix(_TRUTH): own[noted] for name, own in block.stretch.items() if _TRUTH in name}
+            known = {
+                name.removeprefix(_TRUTH): own[noted] for name, own in block.stretch.items() if name.startswith(_TRUTH)
+            }
             truth = Truth.of(known, (ticks >= self.warmup) & (ticks % (PARAMETER_STRIDES * self.stride) == 0))
             for index, entrant in entrants.items():
                 if not outcome.failed[index]:

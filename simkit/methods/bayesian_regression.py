@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simkit.jit import Floats, Span, kernel, private, span_of
-from simkit.methods.forgetting import blend, flatten, forget
+from simkit.methods.forgetting import blend, forget
 from simkit.methods.regression import (
     Regression,
     assign,
@@ -29,7 +29,7 @@ def _learn_rows(
         for k in range(len(span)):
             total += rows[t, k]
         if np.isfinite(total):
-            flatten(span, law, factors, noise_factor)
+            forget(law, factors, noise_factor)
             bayes_update(span, law, rows[t], targets[t], 1.0)
     assign(span, shared, law)
 

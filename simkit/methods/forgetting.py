@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from simkit.jit import Floats, Span, step
+from simkit.jit import Floats, step
 from simkit.methods.regression import Regression, absorb, project
 
 # No direction loses more than this share of its peak information, so nothing overflows without excitation.
@@ -39,21 +39,16 @@ def forget_noise(law: Regression, factor: float) -> None:
 
 
 @step
-def flatten(span: Span, law: Regression, factors: Floats, noise_factor: float) -> None:
+def forget(law: Regression, factors: Floats, noise_factor: float) -> None:
     """Partial forgetting (6) with a flat alternative. Equal factors give exponential forgetting (4).
 
     Each factor is one minus that parameter's chance of changing. Forgetting an early factor also loosens the later
     parameters that are correlated with it, so put the most forgotten last.
     """
-    for k in range(len(span)):
+    for k in range(law.work.size):
         precision, peak = law.precision[k], max(law.peak[k], law.precision[k])
         law.peak[k], law.precision[k] = peak, decayed(precision, peak, factors[k])
     forget_noise(law, noise_factor)
-
-
-@step
-def forget(law: Regression, factors: Floats, noise_factor: float) -> None:
-    flatten(factors, law, factors, noise_factor)
 
 
 @step

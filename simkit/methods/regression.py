@@ -108,7 +108,7 @@ def absorb(span: Span, law: Regression, row: Floats, target: float, weight: floa
 
 @step
 def bayes_update(span: Span, law: Regression, row: Floats, target: float, weight: float) -> None:
-    """(3), for one observation."""
+    """(3), for one observation. Knowing its length from the span's type makes it about a tenth quicker."""
     for k in range(len(span)):
         law.work[k] = row[k]
         law.extent[k] = max(law.extent[k], abs(row[k]))
@@ -124,14 +124,13 @@ def condition(law: Regression, row: Floats, target: float, weight: float) -> Non
 
 
 @step
-def projection(span: Span, law: Regression, row: Floats) -> tuple[float, float]:
+def project(law: Regression, row: Floats) -> tuple[float, float]:
     """The mean of ψ'θ, and its variance over σ². `law.work` is left holding each factor's part of that variance."""
     work = law.work
-    for k in range(len(span)):
+    for k in range(work.size):
         work[k] = row[k]
     mean = leverage = 0.0
-    for done in range(len(span)):
-        k = len(span) - 1 - done
+    for k in range(work.size - 1, -1, -1):
         pivot = significant(work[k], law.precision[k], law.extent[k])
         for i in range(k):
             work[i] = fma(-pivot, law.factor[k, i], work[i])
@@ -142,23 +141,13 @@ def projection(span: Span, law: Regression, row: Floats) -> tuple[float, float]:
 
 
 @step
-def project(law: Regression, row: Floats) -> tuple[float, float]:
-    return projection(row, law, row)
-
-
-@step
-def back_substitute(span: Span, law: Regression, theta: Floats) -> None:
+def solve(law: Regression, theta: Floats) -> None:
     """Write the posterior mean. A parameter that the data cannot yet tell from later ones is zero."""
-    for k in range(len(span)):
+    for k in range(law.work.size):
         value = law.location[k]
         for i in range(k):
             value = fma(-law.factor[k, i], theta[i], value)
         theta[k] = value
-
-
-@step
-def solve(law: Regression, theta: Floats) -> None:
-    back_substitute(theta, law, theta)
 
 
 @step
