@@ -8,6 +8,7 @@ from pathlib import Path
 HEADERS = {
     "peers": ["Work", "simkit", "Peer", "Its time", "simkit's speed"],
     "scale": ["Work", "Measured"],
+    "calibration": ["Losses", "2 agents", "3", "6", "20", "Ten times worse, and kept"],
     "drift": ["What changes", "`auto`", "Worst seed", "Oracle"],
     "logs": ["Log", "`auto`", "Tuned RLS", "Ratio", "Coverage, 1 ahead", "12 ahead"],
 }

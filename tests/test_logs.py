@@ -75,7 +75,7 @@ SPELLINGS = {
 def test_every_spelling_gives_the_same_log(read, text):
     log = read(text)
     np.testing.assert_allclose(log.values, VALUES, rtol=1e-12)
-    assert (log.dt, log.start) == (21_600, TIMES[0].timestamp())
+    assert (log.time.dt, log.time.origin) == (21_600, TIMES[0].timestamp())
 
 
 def test_every_format_gives_the_same_log(tmp_path):
@@ -89,7 +89,7 @@ def test_every_format_gives_the_same_log(tmp_path):
     for source in [FRAME, FRAME.astype(str), *tmp_path.iterdir()]:
         log = read_log(source, ["level", "flow"], ["time"])
         np.testing.assert_array_equal(log.values, VALUES)
-        assert log.dt == 21_600
+        assert log.time.dt == 21_600
 
 
 def test_a_file_without_a_header_keeps_its_first_row(read):
@@ -178,7 +178,7 @@ def on_grid(times, **reading):
 
 def test_a_fine_regular_grid_is_regular():
     log = on_grid(np.arange(3, 5003) * 2e-6)
-    assert log.dt == 2e-6 and not np.isnan(log.values).any()
+    assert log.time.dt == 2e-6 and not np.isnan(log.values).any()
 
 
 @given(st.integers(0, 10**6), st.floats(0, 0.12), st.floats(0, 0.4))
@@ -192,7 +192,7 @@ def test_jitter_is_absorbed_and_gaps_stay_gaps(seed, jitter, loss):
 def test_nights_and_weekends_are_missing():
     hours = pd.date_range("2024-01-01", periods=24 * 14, freq="h")
     log = on_grid(hours[(hours.hour >= 9) & (hours.hour < 17) & (hours.day_of_week < 5)])
-    assert log.dt == 3600 and len(log.values) == 11 * 24 + 8 and any("gap" in note for note in log.notes)
+    assert log.time.dt == 3600 and len(log.values) == 11 * 24 + 8 and any("gap" in note for note in log.notes)
 
 
 @pytest.mark.parametrize("step", ["10min", "1h"])

@@ -76,7 +76,7 @@ def test_a_newer_or_damaged_file_is_refused(tmp_path):
     with pytest.raises(simkit.InputError, match="upgrade simkit"):
         simkit.load_result(tmp_path)
     arrays = dict(np.load(STORED / "auto.simkit"))
-    newer = {"simkit_agent": str(arrays["simkit_agent"]).replace('"format": 1', '"format": 2')}
+    newer = {"simkit_agent": str(arrays["simkit_agent"]).replace('"format": 1', '"format": 99')}
     for change, message in (
         (newer, "upgrade simkit"),
         ({"state.1": np.zeros(9)}, "damaged"),

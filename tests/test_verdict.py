@@ -6,12 +6,10 @@ import scoringrules
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from scipy.signal import lfilter
 from support import SMALL, score
 
 import simkit
 from simkit.core.steps import Issued
-from simkit.evaluation.intervals import batch_samples, confidence_set
 from simkit.evaluation.scores import score_mixture, score_t, t_table
 
 
@@ -51,19 +49,6 @@ def test_the_summary_agrees_with_the_forecast_table():
     assert score(result, "rls", "coverage_90") == pytest.approx(
         rows["actual"].between(rows["low_90"], rows["high_90"]).mean()
     )
-
-
-@pytest.mark.parametrize(("agents", "samples"), [(2, 5), (2, 50), (6, 12)])
-def test_equal_agents_are_rarely_ruled_out_and_a_worse_one_is(agents, samples):
-    losses = 10 + np.random.default_rng(0).normal(size=(400, agents, samples))
-    assert np.mean([len(confidence_set(own)) < agents for own in losses]) < 0.075
-    assert np.mean([0 in confidence_set(own + 4 * (np.arange(agents) == 0)[:, None]) for own in losses[:40]]) < 0.1
-
-
-def test_on_one_log_autocorrelated_losses_do_not_fool_the_verdict():
-    errors = lfilter([1], [1, -0.95], np.random.default_rng(0).normal(size=(400, 2, 3840)))
-    totals, counts = (errors**2).reshape(400, 2, 128, 30).sum(axis=-1), np.full(128, 30.0)
-    assert np.mean([len(confidence_set(batch_samples(own, counts, 8))) < 2 for own in totals]) < 0.075
 
 
 def test_twins_on_symmetric_inputs_cannot_be_told_apart():

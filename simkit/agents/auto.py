@@ -48,7 +48,7 @@ class _AutoForecaster(RegressionForecaster):
             return [f"The parameters have jumped, and been constant since {sure}."]
         own = bank.plan.changing == kind
         memory = np.exp(np.average(-np.log(1 - bank.plan.factors[-1, own]), weights=weights[own]))
-        lasting = f"with a memory of about {float(f'{memory:.2g}'):,.0f} samples"
+        lasting = f"with a memory of about {self.context.time.duration_text(round(float(f'{memory:.2g}')))}"
         if kind == EVERYTHING:
             return [f"All the parameters drift, {lasting} {sure}."]
         name = "The offset" if self.kinds[kind] == "offset" else f"The weight {self.kinds[kind]}"

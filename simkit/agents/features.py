@@ -29,10 +29,10 @@ class Features(NamedTuple):
 
 
 def new_features(context: Context, periods: list[int], waves: list[tuple[str, int, float]]) -> Features:
-    if waves and context.start is None:
+    if waves and not context.time.dated:
         raise InputError("needs a log whose `time` column holds dates.", "model", "calendar")
     frequency = np.array([2 * math.pi * harmonic / _CYCLES[cycle] for cycle, harmonic, _ in waves])
-    phase = frequency * ((context.start or 0.0) - _MID_WEEKEND) + [shift for *_, shift in waves]
+    phase = frequency * ((context.time.origin or 0.0) - _MID_WEEKEND) + [shift for *_, shift in waves]
     threshold = np.array([math.cos(2 * math.pi / 7) if cycle == "weekend" else np.nan for cycle, *_ in waves])
     shape = len(periods), max(periods, default=0)
     return Features(layout(periods), np.zeros(shape), np.zeros(shape), frequency * context.dt, phase, threshold)

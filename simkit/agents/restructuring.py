@@ -11,7 +11,6 @@ from simkit.core.context import Context
 from simkit.core.forecast import Forecast
 from simkit.core.forecaster import Feed, Forecaster
 from simkit.core.steps import Issued
-from simkit.core.times import DAY, WEEK
 from simkit.jit import Entries, Floats, Ints, counter
 from simkit.methods.structure import Structure, find_structure
 
@@ -57,10 +56,7 @@ class Restructuring(Forecaster):
         kept = np.arange(max(ticks - HISTORY, 0), ticks)
         values, delays = self.values[kept % HISTORY], self.delays[kept % HISTORY]
         arrived = np.where(kept[:, None] + delays < ticks, values, np.nan)[:, self.columns]
-        cycles = [cycle / context.dt for cycle in (DAY, WEEK)] if context.start is not None or context.service else []
-        suggested = [
-            round(cycle) for cycle in cycles if 2 <= cycle <= limits.SEASON and abs(cycle - round(cycle)) < 1e-6
-        ]
+        suggested = context.time.cycles() if context.time.dated or context.service else []
         known = [name in (context.known_ahead or ()) for name in context.inputs]
         structure = find_structure(arrived, known, suggested, self.seasons)
         if structure != self.structure:
@@ -113,7 +109,7 @@ class Restructuring(Forecaster):
         parts = [
             f"{span(column)} of {name}" + " (with squares)" * (column in curved) for column, name in enumerate(names)
         ]
-        parts += [f"a season of {period} ticks" for period in self.structure.seasons]
+        parts += [f"a season of {self.context.time.duration_text(period)}" for period in self.structure.seasons]
         return [f"It chose {', '.join(parts)}, and an offset.", *self.current.findings()]
 
     def snapshot(self) -> Any:

@@ -127,7 +127,7 @@ def forecast(
     follow: Annotated[
         bool, Option("--follow", help="Then take rows from standard input, and forecast after each.")
     ] = False,
-    save: Annotated[Path | None, Option(help="Where to save the agent at the end.")] = None,
+    save: Annotated[Path | None, Option(help="Where to save the agent, as it goes and at the end.")] = None,
     dt: o.Step = None,
     encoding: o.Encoding = None,
     separator: o.Separator = None,
@@ -139,12 +139,15 @@ def forecast(
 ) -> None:
     """Forecast past the end of a log, as CSV."""
     import csv
-    import itertools
 
     from simkit.core.files import inert
+    from simkit.core.storage import check_agent_path
+    from simkit.workflows import follow as following
     from simkit.workflows.forecast import Continuation
 
     o.load_plugins(plugins)
+    if save:
+        check_agent_path(save)
     continuation = Continuation(
         logs,
         o.columns(target) or None,
@@ -156,15 +159,21 @@ def forecast(
         dt=dt,
         **o.reading(locals()),
     )
-    first = continuation.rows()
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(first[0])
+
+    def write(rows: list[dict[str, Any]], header: bool = False) -> None:
+        writer.writerows([list(rows[0])] * header + [list(map(inert, row.values())) for row in rows])
+        sys.stdout.flush()
+
     try:
-        for rows in itertools.chain([first], continuation.follow(sys.stdin) if follow else []):
-            writer.writerows(map(inert, row.values()) for row in rows)
-            sys.stdout.flush()
+        write(continuation.rows(), header=True)
+        if follow:  # not sys.stdin, which Python cannot close while a thread waits on it
+            stream = open(0, encoding=continuation.reading.encoding, errors="replace", closefd=False)  # noqa: SIM115
+            for _ in following.follow(continuation, stream, save):
+                write(continuation.rows())
     finally:
         if save:
+            continuation.settle()
             continuation.agent.save(save)
 
 

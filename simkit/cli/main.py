@@ -24,7 +24,7 @@ def main() -> None:
     gc.set_threshold(10_000)  # importing and exiting would otherwise spend a fifth of a short run on collection
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+        stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")  # type: ignore[union-attr]
     logger = logging.getLogger("simkit")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)

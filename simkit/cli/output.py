@@ -82,6 +82,8 @@ def show(summary: dict[str, Any], folder: Path | str | None, as_json: bool) -> N
 def _ranking(summary: dict[str, Any]) -> None:
     first, *others = wording.headline_metrics(summary)[: 6 if Console().width > 110 or not sys.stdout.isatty() else 3]
     say(wording.verdict_sentence(summary), "bold")
+    for sentence in wording.failure_sentences(summary):
+        say(sentence, "red")
     say(f"{wording.gain_sentence(summary)} {wording.evidence_sentence(summary)}".strip())
     rows = [
         [name, wording.standing(summary, name), wording.with_interval(first, entry["metrics"].get(first))]
@@ -96,7 +98,5 @@ def _ranking(summary: dict[str, Any]) -> None:
     )
     print()
     for name, entry in summary["agents"].items():
-        if entry["error"]:
-            say(f"{name} failed. {entry['error']}", "red")
         if entry["findings"]:
             say(f"{name}: {' '.join(entry['findings'])}")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from simkit.controllers.pid import Loops, Tuning, regulate
+from simkit.controllers.pid import Hold, Loops, Tuning, regulate
 from simkit.core.context import Actuators, Context, unlimited
 from simkit.core.errors import InputError, under
 from simkit.core.model import Model
@@ -164,11 +164,7 @@ class AdaptiveSettings(ControllerSettings):
             np.zeros((p, ticks + 1)), np.zeros((p, ticks + 1, m)), np.zeros((p, m)), np.zeros(m), limits
         )
         with under("fallback"):
-            fallback = (
-                self.fallback.loops(context)
-                if self.fallback
-                else Tuning(gain=[0]).loops(dataclasses.replace(context, targets=()))
-            )
+            fallback = self.fallback.loops(context) if self.fallback else Hold().build(context)[0]
         span = limits.high - limits.low
         usual = np.where(np.isfinite(span), span / 10, np.maximum(np.abs(limits.initial) / 10, 1.0))
         largest = usual if self.probe is None else np.full(m, float(self.probe))

@@ -1,5 +1,6 @@
 """PID control, one loop for each output."""
 
+import dataclasses
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -109,3 +110,10 @@ class Pid(Tuning, ControllerSettings):
 
     def build(self, context: Context) -> tuple[Any, list[str]]:
         return self.loops(context), []
+
+
+class Hold(ControllerSettings):
+    """No control: the inputs stay as they were."""
+
+    def build(self, context: Context) -> tuple[Any, list[str]]:
+        return Tuning(gain=[0]).loops(dataclasses.replace(context, targets=())), []

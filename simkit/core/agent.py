@@ -1,6 +1,7 @@
 """A forecasting agent as users hold it: fed one tick at a time, or by the engine a block at a time."""
 
 import copy
+import dataclasses
 import math
 from collections.abc import Mapping
 from numbers import Integral
@@ -18,6 +19,7 @@ from simkit.core.forecaster import Feed, Forecaster, Stepped
 from simkit.core.roles import ForecasterSettings
 from simkit.core.steps import Issued
 from simkit.core.storage import learned_arrays, save_agent
+from simkit.core.timebase import TimeBase
 from simkit.jit import Floats, Ints, counter
 
 COUNT_EVIDENCE = 30  # a target is taken for a count after this many whole numbers, none negative, and nothing else
@@ -51,6 +53,19 @@ class Agent:
             forecaster.observe(row, age)
             if age <= 0 and self._whole.item(column) >= 0 and not math.isnan(value := row.item(column)):
                 self._whole[column] += 1 if value >= 0 and value.is_integer() else _NOT_A_COUNT
+
+    def fill_in(self, values: Floats, tick: int) -> None:
+        """Deliver those of a past tick's values that were missing. The others stay as they were."""
+        self.observe(dict(zip(self.context.signals, values)), tick)
+
+    def learn(self, values: Floats) -> None:
+        """Take many ticks at once: a row for each, with the targets and then the inputs."""
+        if len(values):
+            feed = Feed(values, np.zeros(values.shape, np.int64), np.vstack([values, values[:1]]))
+            self.advance(feed, np.array([1]), np.empty(0, np.int64))
+
+    def set_time(self, time: TimeBase) -> None:
+        self.context = dataclasses.replace(self.context, time=time)
 
     def _age(self, tick: int) -> int:
         """How many ticks late these values are. Skipped ticks are observed as missing."""

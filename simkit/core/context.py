@@ -1,11 +1,13 @@
 """What an agent may know before the first tick."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from simkit.core.model import Model
+from simkit.core.timebase import TimeBase
 from simkit.jit import Floats
 
 DEFAULT_PATIENCE = 63
@@ -53,8 +55,7 @@ class Context:
     inputs: tuple[str, ...] = ()
     known_ahead: tuple[str, ...] | None = None  # None when streaming, where each forecast brings its own
     certain: bool = False  # inputs are never missing and never need forecasting
-    dt: float = 1.0
-    start: float | None = None  # of tick 0, in seconds since 1970, if the log has dates
+    time: TimeBase = TimeBase()  # noqa: RUF009 - it is frozen
     patience: int = DEFAULT_PATIENCE  # how many ticks late a value may arrive
     delayed: bool = False  # values are expected to come late
     nonnegative: bool = False
@@ -66,8 +67,14 @@ class Context:
     service: Service | None = None
     routing: Floats | None = None  # (links, flows); the flows are the targets
 
+    log: Mapping[str, Any] | None = None  # how the log that it learns from is read: its time columns and options
+
     def __deepcopy__(self, memo: dict[int, object]) -> "Context":
         return self  # it is frozen
+
+    @property
+    def dt(self) -> float:
+        return self.time.dt
 
     @property
     def signals(self) -> tuple[str, ...]:

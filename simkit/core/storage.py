@@ -12,13 +12,15 @@ import numpy as np
 from simkit.core import limits
 from simkit.core.context import Actuators, Context, LinearModel
 from simkit.core.errors import InputError
-from simkit.core.files import FORMAT, check_format, replacing
+from simkit.core.files import check_format, check_writable, replacing
 from simkit.core.model import Model
 from simkit.core.registry import AGENTS
+from simkit.core.timebase import Anchor, TimeBase
 
 _HEADER = "simkit_agent"
 _ARRAYS = {"nominal": LinearModel, "actuators": Actuators}
-_PLAIN = ("targets", "inputs", "known_ahead", "certain", "dt", "start", "patience", "delayed", "nonnegative")
+_PLAIN = ("targets", "inputs", "known_ahead", "certain", "patience", "delayed", "nonnegative")
+AGENT_FORMAT = 2
 
 
 def learned_arrays(state: Any, path: str = "state") -> Iterator[tuple[str, np.ndarray]]:
@@ -35,16 +37,24 @@ def learned_arrays(state: Any, path: str = "state") -> Iterator[tuple[str, np.nd
 
 def save_agent(agent: Any, path: Path, overwrite: bool) -> None:
     context: Context = agent.context
-    if path.exists() and not overwrite and not _is_agent(path):
-        raise InputError(f"{path}: it exists and is not a saved agent; choose another name, or pass overwrite=True.")
+    if not overwrite:
+        check_agent_path(path)
     described = {key: getattr(context, key) for key in _PLAIN}
+    described |= {"time": context.time.written(), "log": context.log}
     described["model"] = context.model and context.model.model_dump(mode="json")
     arrays: dict[str, Any] = dict(learned_arrays(agent.snapshot()))
     for key in _ARRAYS:
         arrays |= learned_arrays(getattr(context, key) or (), key)
-    header = {"format": FORMAT, "agent": agent.settings.written(), "context": described}
+    header = {"format": AGENT_FORMAT, "agent": agent.settings.written(), "context": described}
     with replacing(path) as temporary, temporary.open("wb") as file:
         np.savez_compressed(file, **arrays, **{_HEADER: json.dumps(header)})  # type: ignore[arg-type]
+
+
+def check_agent_path(path: Path) -> None:
+    """Refuse a path where an agent cannot be saved, or could only in place of something else."""
+    if path.exists() and not _is_agent(path):
+        raise InputError(f"{path}: it exists and is not a saved agent; choose another name, or pass overwrite=True.")
+    check_writable(path.parent, "place to save the agent")
 
 
 def _is_agent(path: Path) -> bool:
@@ -63,7 +73,7 @@ def restore_agent(path: Path, create: Callable[[Any, Context], Any]) -> Any:
             if sum(entry.file_size for entry in saved.zip.infolist()) > limits.LOG_BYTES:
                 raise ValueError("it is too large")
             header = json.loads(str(saved[_HEADER]))
-            check_format(header["format"], path)
+            check_format(header["format"], path, AGENT_FORMAT)
             agent = create(AGENTS.parse(header["agent"]), _context(header["context"], saved))
             for i, forecaster in enumerate(getattr(agent, "forecasters", {}).values()):
                 forecaster.prepare(lambda name, i=i: saved[f"state.0.{i}.{name}"])
@@ -83,7 +93,15 @@ def _context(described: dict[str, Any], saved: Any) -> Context:
     plain: dict[str, Any] = {
         key: tuple(value) if isinstance(value := described[key], list) else value for key in _PLAIN
     }
-    context = Context(**plain, model=described["model"] and Model.model_validate(described["model"]))
+    time = TimeBase.of(described)
+    if described.get("start") is not None:  # format 1
+        time = TimeBase(time.dt, (Anchor(0, described["start"]),), timed=True, dated=True)
+    context = Context(
+        **plain,
+        time=time,
+        log=described.get("log"),
+        model=described["model"] and Model.model_validate(described["model"]),
+    )
     if not 0 <= context.patience <= limits.DELAY:
         raise ValueError("its patience is out of range")
     for key, kind in _ARRAYS.items():

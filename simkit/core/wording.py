@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from simkit.core.metrics import METRICS
+from simkit.core.timebase import TimeBase
 
 _HEADLINES = {
     "forecasting": ("crps", "rmse", "mae", "log_score", "coverage_90", "parameter_rmse"),
@@ -69,9 +70,26 @@ def verdict_sentence(summary: dict[str, Any]) -> str:
         )
     if len(entries) == 1:
         return f"{best[0]} is the only agent, so nothing is compared."
+    if needed := summary.get("needed"):
+        more = f"{needed['replications']} replications"
+        if "scored_ticks" in needed:
+            more = f"{needed['scored_ticks']:,} scored ticks" + f", or {more}," * (summary["data_hash"] is None)
+        return f"Too few data to tell {listed(best)} apart; {more} would do. So far {best[0]} leads by {label}{among}."
     if len(best) == 1:
         return f"{best[0]} is best by {label}{among}."
     return f"Cannot tell {listed(best)} apart by {label}{among}; {best[0]} leads."
+
+
+def failure_sentences(summary: dict[str, Any]) -> list[str]:
+    """Who failed or ran away, how often, and when it first happened."""
+    sentences, runs = [], summary["replications"]
+    for name, entry in summary["agents"].items():
+        counts = {"ran away": entry.get("runaways", 0), "failed": entry["failed"] - entry.get("runaways", 0)}
+        if entry["failed"]:
+            what = " and ".join(f"{verb} in {count}" for verb, count in counts.items() if count)
+            flattered = "; its scores are for the rest, and flatter it" * (entry["failed"] < runs)
+            sentences.append(f"{name} {what} of {runs} run{'s' * (runs > 1)}{flattered}. {entry['error']}")
+    return sentences
 
 
 def gain_text(gain: dict[str, Any] | None, bounds: bool = True) -> str:
@@ -99,5 +117,5 @@ def evidence_sentence(summary: dict[str, Any]) -> str:
     runs, scored = summary["replications"], summary.get("scored", summary["steps"] - summary["warmup"])
     source = f"{runs:,} replications of {scored:,} scored ticks" if runs > 1 else f"one run of {scored:,} scored ticks"
     horizon = summary["horizons"][0]
-    ahead = f", forecasting {summary['targets'][0]} {horizon} tick{'s' * (horizon > 1)} ahead"
+    ahead = f", forecasting {summary['targets'][0]} {TimeBase.of(summary).duration_text(horizon)} ahead"
     return f"From {source}{ahead * (summary['kind'] == 'forecasting')}."

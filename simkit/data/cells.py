@@ -14,12 +14,17 @@ PIECE = 200_000  # cells that are converted at once, which bounds the memory tha
 _NOTHING = "|nan|-nan|na|n/a|n.a.|<na>|nat|null|none|nil|-|--|---|–|—|?|.|bad|missing|no data"
 _ERRORS = "#n/a|#value!|#div/0!|#num!|#ref!|inf|+inf|-inf|infinity|-infinity"
 BLANKS = frozenset(f"{_NOTHING}|{_ERRORS}".split("|"))
+_SWITCHES = {
+    "1": ["true", "on", "yes", "open", "running", "run", "active", "enabled"],
+    "0": ["false", "off", "no", "closed", "shut", "stopped", "stop", "inactive", "disabled"],
+}
 _GROUPING = "[ '’_\u00a0\u202f\u2009]"
 NUMBER = rf"[-+−]?(?:\d[\d.,]*(?:{_GROUPING}\d{{3}}[\d.,]*)*|[.,]\d+)(?:[eEdD][-+−]?\d+)? ?%?"
 CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d\d(?:[.,]\d+)?)? ?(?:[aApP][mM])?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE = (
-    rf"(?i:(?:[a-z]{{3,9}},? )?(?:\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{4}}-\d\d|\d{{8}}T\d{{4}}"
+    rf"(?i:(?:[a-z]{{3,9}},? )?(?:\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{4}}-\d\d"
+    rf"|\d{{8}}[T _]\d{{4}}|\d{{4}}[- ]?q[1-4]|q[1-4][- /]?\d{{4}}|{_MONTH}[- ]\d{{4}}"
     rf"|\d{{1,2}}(?:st|nd|rd|th)?[-/. ]*{_MONTH}[-/., ]*\d{{2,4}}"
     rf"|{_MONTH}[-/ ]\d{{1,2}}(?:st|nd|rd|th)?[-/, ]+\d{{2,4}}))"
 )
@@ -65,7 +70,8 @@ def numbers(cells: pa.Array, missing: Sequence[str], given: str | None, usual: s
             pass
     lower = pc.replace_substring(pc.utf8_lower(cells), "−", "-")
     text = pc.if_else(pc.is_in(lower, pa.array([*BLANKS, *(word.lower() for word in missing)])), None, lower)
-    text = pc.replace_substring(pc.replace_substring(text, "true", "1"), "false", "0")
+    for digit, words in _SWITCHES.items():
+        text = pc.if_else(pc.is_in(text, pa.array(words, text.type)), pa.scalar(digit, text.type), text)
     _require(pc.match_substring_regex(text, f"^{NUMBER}$"), cells, where)
     text = pc.replace_substring_regex(text, " ?%$", "")
     mark = given or _own_mark(text, usual, where)

@@ -158,4 +158,5 @@ def read_document(path: Path) -> Document:
 def write_yaml(content: Any, path: Path) -> None:
     yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style, yaml.width, yaml.sort_base_mapping_type_on_output = None, 120, False  # type: ignore[assignment]
-    yaml.dump(content, path)
+    with path.open("w", encoding="utf-8") as file:
+        yaml.dump(content, file)

@@ -1,6 +1,6 @@
 """Rows that come one at a time, laid out like those of a log that has been read."""
 
-from collections.abc import Iterable, Iterator
+import csv
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,13 @@ from simkit.data.table import Frame
 from simkit.jit import Floats
 
 
+class Row(NamedTuple):
+    place: str
+    values: Floats
+    clock: float | None = None  # what the log's clock read
+    offset: float | None = None  # of that clock from UTC
+
+
 class Header(NamedTuple):
     """What a log has shown of its layout."""
 
@@ -24,30 +31,36 @@ class Header(NamedTuple):
     reading: dict[str, str]  # the separator, decimal mark and date order that were found
 
 
-def follow_rows(lines: Iterable[str], header: Header, reading: Reading) -> Iterator[tuple[str, float | None, Floats]]:
-    """Each row's place, its time if the log has one, and its values. Blank lines, notes and the header are skipped."""
-    reading = reading.model_copy(update=header.reading)
-    for number, line in enumerate(lines, 1):
-        row, place = (
-            split_each([line.lstrip("\ufeff")], reading.separator or find_separator([line]))[0],
-            f"standard input: line {number}",
-        )
-        if (
-            not line.strip()
-            or line.startswith("#")
-            or (plain_name(row[0]) == plain_name(header.names[0]) and kind(row[0]) == "text")
-        ):
-            continue
-        if any(row[len(header.names) :]) or len(row) <= max(header.columns + header.clock):
-            raise FileError(f"{place} has {len(row)} values; give the log's {len(header.names)} columns, in its order.")
-        table = Frame(
-            "standard input", pd.DataFrame([row[: len(header.names)]], columns=header.names[: len(row)]), reading
-        )
-        table.unit, table.lines = "line", np.array([number])
-        table.read([*header.columns, *header.clock])
-        moment = None
-        if header.clock:
-            stamps = read_stamps(table, header.clock)
-            if np.isnan(moment := stamps.seconds[0] + (stamps.origin or 0.0)):
-                raise FileError(f"{place} has no time; give one, as the log's rows do.")
-        yield place, moment, np.array([table.numbers(column)[0] for column in header.columns])
+def read_row(line: str, number: int, header: Header, reading: Reading, newest: float = -np.inf) -> Row | None:
+    """A line of standard input, or None for a blank line, a note or the header.
+
+    `newest` is the last time seen, in UTC. It settles which is meant of the hour that a local clock repeats.
+    """
+    reading, place, width = (
+        reading.model_copy(update=header.reading),
+        f"standard input: line {number}",
+        len(header.names),
+    )
+    try:
+        cells = split_each([line.lstrip("\ufeff")], reading.separator or find_separator([line]))[0]
+    except csv.Error:
+        raise FileError(f"{place} is not a row of text.") from None
+    if not any(cells) or line.startswith("#"):
+        return None
+    if plain_name(cells[0]) == plain_name(header.names[0]) and kind(cells[0]) == "text":
+        return None
+    if any(cells[width:]) or len(cells) <= max(header.columns + header.clock):
+        raise FileError(f"{place} has {len(cells)} values; give the log's {width} columns, in its order.")
+    # The row is given twice, because a repeated stamp is read as the second pass through that hour.
+    table = Frame("standard input", pd.DataFrame([cells[:width]] * 2, columns=header.names[: len(cells)]), reading)
+    table.unit, table.lines = "line", np.full(2, number)
+    table.read([*header.columns, *header.clock])
+    values = np.array([table.numbers(column)[0] for column in header.columns])
+    if not header.clock:
+        return Row(place, values)
+    stamps = read_stamps(table, header.clock)
+    if np.isnan(clock := stamps.seconds[0] + (stamps.origin or 0.0)):
+        raise FileError(f"{place} has no time; give one, as the log's rows do.")
+    if stamps.offsets is None:
+        return Row(place, values, clock)
+    return Row(place, values, clock, float(stamps.offsets[int(clock - stamps.offsets[0] <= newest)]))

@@ -49,15 +49,38 @@ def read_arrays(path: Path) -> dict[str, Any]:
 
         if io.matlab.matfile_version(str(path))[0] == 2:
             raise FileError(f"{path}: it is a MATLAB 7.3 file; save it with save(name, '-v7').")
-        _refuse_unpacked(path, sum(8 * math.prod(shape) for _, shape, kind in io.whosmat(path) if kind != "sparse"))
-        variables = {
-            name: value for name, value in io.loadmat(path, spmatrix=False).items() if not name.startswith("__")
-        }
-        for name, value in list(variables.items()):
-            if value.dtype.names and value.size == 1:
-                del variables[name]
-                variables |= {field: value.flat[0][field] for field in value.dtype.names if field not in variables}
-        return variables
+        return dict(pair for name, value in _mat_variables(path) for pair in _fields(name, value))
+
+
+def _mat_variables(path: Path) -> Iterator[tuple[str, Any]]:
+    """One at a time, since SciPy cannot describe a file that holds a MATLAB object."""
+    from scipy import io
+
+    size = 0
+    with path.open("rb") as file:
+        version = io.matlab.matfile_version(file)[0]
+        for _, part in io.matlab.varmats_from_mat(file) if version else [("", file)]:
+            try:
+                described = io.whosmat(part)
+            except TypeError:
+                continue
+            size += sum(8 * math.prod(shape) for _, shape, kind in described if kind != "sparse")
+            _refuse_unpacked(path, size)
+            yield from ((name, own) for name, own in io.loadmat(part, spmatrix=False).items() if name[:2] != "__")
+
+
+def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """A struct's fields get dotted names. The signals of Simulink's "Structure With Time" are named by their labels."""
+    fields = value.dtype.names or ()
+    if {"values", "label"} <= set(fields):
+        for number, signal in enumerate(value.flat, 1):
+            label = "".join(np.ravel(signal["label"]).astype(str)) or "signal" + f"{number}" * (value.size > 1)
+            yield f"{name.rpartition('.')[0] or name}.{label}", signal["values"]
+    elif fields and value.size == 1:
+        for field in fields:
+            yield from _fields(f"{name}.{field}", value.flat[0][field])
+    else:
+        yield name, value
 
 
 def _array_frame(path: Path) -> pd.DataFrame:

@@ -1,11 +1,13 @@
 """Rows onto a regular grid of ticks. A gap stays a gap."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
 from simkit.core import limits
 from simkit.core.errors import FileError
+from simkit.core.timebase import MONTH, Anchor, TimeBase, is_autumn
 from simkit.core.times import DAY, HOUR
 from simkit.data.cells import Where
 from simkit.data.stamps import Stamps
@@ -17,9 +19,9 @@ SPARSEST = 1000  # ticks for each row
 
 class Grid(NamedTuple):
     values: Floats  # (ticks, columns)
-    dt: float
-    start: float  # the time of tick 0, on the stamps' own scale
+    time: TimeBase
     notes: list[str]
+    step: float  # the rows' own, where enough of them show one
 
 
 def _usual_step(steps: Floats) -> float:
@@ -46,38 +48,84 @@ def _ticks(times: Floats) -> tuple[Ints, float] | None:
     return (ticks, float(dt)) if np.abs(times - start - dt * ticks).max() < 0.6 * dt else None
 
 
-def _unfolded(times: Floats, origin: float, notes: list[str]) -> Floats:
-    """Undo the hour that a local clock repeats, early on a Sunday in the autumn of either hemisphere."""
+def _unfolding(times: Floats, origin: float, notes: list[str]) -> Floats:
+    """Offsets that undo the hour that a local clock repeats, early on a Sunday in the autumn of either hemisphere."""
     steps = np.diff(times)
-    if not (steps > 0).mean() > 0.9 or (dt := _usual_step(steps[steps > 0])) > HOUR * 1.01:
-        return times
+    if not (steps > 0).sum() > 0.9 * steps.size or (dt := _usual_step(steps[steps > 0])) > HOUR * 1.01:
+        return np.zeros(times.size)
     back = np.flatnonzero(np.abs(steps - dt + HOUR) < dt / 2)
-    clock = origin + times[back + 1]
-    month = clock.astype("datetime64[s]").astype("datetime64[M]").astype(int) % 12 + 1
-    back = back[(clock // DAY % 7 == 3) & (clock % DAY < 4 * HOUR) & np.isin(month, [3, 4, 9, 10, 11])]
+    back = back[[is_autumn(origin + times[row + 1]) for row in back.tolist()]] if back.size else back
     if not back.size or (dt > HOUR / 2 and back.size < (steps <= 0).sum()):  # hourly repeats may be mere duplicates
-        return times
+        return np.zeros(times.size)
     notes.append(f"The clock goes back an hour {back.size} time(s), which was taken for the end of daylight saving.")
-    return times + HOUR * np.searchsorted(back, np.arange(times.size))
+    return -HOUR * np.searchsorted(back, np.arange(times.size))
+
+
+def _calendar_months(clocks: Floats) -> tuple[Ints, int, int] | None:
+    """If the dates are whole months apart: each one's tick, the months in a step, and their day of the month."""
+    if not 28 * DAY <= np.diff(np.unique(clocks)).min(initial=1e99) < 1e99:
+        return None
+    days = (clocks // DAY).astype("M8[D]")
+    months = days.astype("M8[M]")
+    day, left = (days - months).astype(int) + 1, ((months + 1) - days).astype(int) - 1
+    usual = 31 if (left == 0).all() else int(np.median(day)) if np.ptp(day) > 3 else int(day.max())
+    if np.abs(day - np.minimum(usual, day + left)).max() > 4 or not np.ptp(counts := (months - months[0]).astype(int)):
+        return None
+    if np.ptp(np.diff(np.unique(days))) == 0 and np.ptp(day) > 0 and usual != 31:  # every four weeks, say
+        return None
+    step = int(np.gcd.reduce(counts))
+    return counts // step, step, usual
+
+
+def _on_local_clock(clocks: Floats, elapsed: Floats, dt: float | None) -> bool:
+    """Whether rows keep to the local clock through its changes, as daily readings and shifts do."""
+    steps, local = np.diff(elapsed), np.diff(clocks)
+    if not (steps > 0).any() or (dt := dt or _usual_step(steps[steps > 0])) < 1.5 * HOUR:
+        return False
+    if np.array_equal(steps, local):
+        return abs(dt / DAY - round(dt / DAY)) < 1e-6 < dt / DAY
+    return bool(np.abs(local / dt - np.rint(local / dt)).sum() < np.abs(steps / dt - np.rint(steps / dt)).sum())
+
+
+def _refuse_stray(ticks: Ints, rows: Ints, dt: float, where: Where) -> None:
+    """A gap is too long, or cuts off a lone row that is far from the rest. The smaller side is blamed."""
+    after = int(np.diff(ticks).argmax()) + 1
+    gap, stray = int(ticks[after] - ticks[after - 1]), after if 2 * after > ticks.size else after - 1
+    lone, misplaced = stray in (0, ticks.size - 1) and ticks.size > 10, rows.min() < rows[stray] < rows.max()
+    if ticks[-1] >= min(limits.LOG_ROWS, max(SPARSEST * rows.size, 10**5)) or (
+        lone and gap > (50 if misplaced else max(ticks[-1] - gap, 1000))
+    ):
+        raise FileError(
+            f"{where(rows[stray])} leaves a gap of {gap:,} steps of {dt:g}, which "
+            f"makes {ticks[-1] + 1:,} in all; correct that time, split the log, or give a longer --dt."
+        )
 
 
 def on_grid(stamps: Stamps, values: Floats, dt: float | None, where: Where) -> Grid:
     """Rows that share a tick are averaged. With `dt` given, each row goes to the nearest tick of that length."""
-    rows, notes = np.flatnonzero(~np.isnan(stamps.seconds)), []
+    rows, notes, dated = np.flatnonzero(~np.isnan(stamps.seconds)), [], stamps.origin is not None
     if lacking := int((~np.isnan(values).all(axis=1) & np.isnan(stamps.seconds)).sum()):
         notes.append(f"Left out {lacking} row(s) that have no time.")
-    times = stamps.seconds[rows]
-    if not rows.size or times.min() == times.max():
+    clocks, origin = stamps.seconds[rows], stamps.origin or 0.0
+    if not rows.size or (np.ptp(stamps.elapsed[rows]) == 0 and not (dt and rows.size < 3)):
         problem = "holds no times" if not rows.size else "is the same in every row"
         raise FileError(f"{where(0)} {problem}; choose another time column, or leave it out.")
-    if stamps.local and stamps.origin is not None:
-        times = _unfolded(times, stamps.origin, notes)
-    if (np.diff(times) < 0).any():
+    if stamps.offsets is not None:
+        offsets = stamps.offsets[rows]
+    else:
+        offsets = _unfolding(clocks, origin, notes) if dated else np.zeros(rows.size)
+    if (np.diff(clocks - offsets) < 0).any():
         notes.append("The rows were not in order of time, and were sorted.")
-        order = np.argsort(times, kind="stable")
-        rows, times = rows[order], times[order]
+        order = np.argsort(clocks - offsets, kind="stable")
+        rows, clocks, offsets = rows[order], clocks[order], offsets[order]
+    monthly = _calendar_months(clocks + origin) if dated and abs((dt or MONTH) / MONTH % 1) < 1e-9 else None
+    local = dated and (bool(monthly) or _on_local_clock(clocks, clocks - offsets, dt))
+    times, months, day = clocks if local else clocks - offsets, 0, 0
     fresh = np.append(True, np.diff(times) > 0)
-    if dt is not None:
+    if monthly:
+        ticks, months, day = monthly
+        dt, times = months * MONTH, ticks * months * MONTH
+    elif dt is not None:
         ticks = np.rint(np.minimum((times - times[0]) / dt, 1e15)).astype(np.int64)
     elif (found := _ticks(times[fresh])) is None:
         raise FileError(
@@ -85,15 +133,34 @@ def on_grid(stamps: Stamps, values: Floats, dt: float | None, where: Where) -> G
             "rows onto a grid of that step."
         )
     else:
-        ticks, dt = found[0][np.cumsum(fresh) - 1], float(f"{found[1]:.9g}")
+        ticks, dt = found[0][np.cumsum(fresh) - 1], _rounded(found[1], times, found[0][-1], dated)
         _refuse_shared_stamps(fresh, values, rows, where)
-    if ticks[-1] >= min(limits.LOG_ROWS, max(SPARSEST * rows.size, 10**5)):
-        after = int(np.diff(ticks).argmax())
-        raise FileError(
-            f"{where(rows[after + 1])} leaves a gap of {ticks[after + 1] - ticks[after]:,} steps of {dt:g}, which "
-            f"makes {ticks[-1] + 1:,} in all; correct that time, split the log, or give a longer --dt."
-        )
-    return Grid(_averaged(ticks, values, rows), dt, float(times[0]), notes + _findings(ticks, times, dt))
+    steps = np.diff(times[fresh])
+    step = _usual_step(steps) if steps.size > 2 or (steps < 0.65 * dt).any() else dt
+    if rows.size > 1:
+        _refuse_stray(ticks, rows, dt, where)
+    anchors = [Anchor(0, origin + float(clocks[0]), float(offsets[0]))]
+    time = TimeBase(dt, tuple(anchors), stamps.timed, dated, stamps.offsets is not None, None, local, months, day)
+    for row in np.flatnonzero(np.diff(offsets))[: limits.CLOCK_CHANGES] + 1:
+        time = time.with_offset(int(ticks[row]), float(offsets[row]))
+    time = _with_drift(time, int(ticks[-1]), origin + float(clocks[-1]), float(offsets[-1]))
+    time = dataclasses.replace(time, zone=stamps.zone)
+    return Grid(_averaged(ticks, values, rows), time, notes + _findings(ticks, times, time), step)
+
+
+def _rounded(dt: float, times: Floats, ticks: int, dated: bool) -> float:
+    """A logger's step is a round number, if one fits its stamps to a fraction of a tick over the whole log."""
+    for step in (round(dt / 60) * 60.0, float(round(dt)), float(f"{dt:.2g}")) if dated else ():
+        if step and abs(times[-1] - times[0] - ticks * step) < JITTER * step and abs(step / dt - 1) < 0.01:
+            return step
+    return float(f"{dt:.9g}")
+
+
+def _with_drift(time: TimeBase, tick: int, clock: float, offset: float) -> TimeBase:
+    """If the log's clock has wandered off the grid, the last row sets it right for what comes next."""
+    if time.months or abs(time.position(clock, offset) - tick) < JITTER or tick <= time.anchors[-1].tick:
+        return time
+    return dataclasses.replace(time, anchors=(*time.anchors, Anchor(tick, clock, offset)))
 
 
 def _refuse_shared_stamps(fresh: np.ndarray, values: Floats, rows: Ints, where: Where) -> None:
@@ -118,12 +185,14 @@ def _averaged(ticks: Ints, values: Floats, rows: Ints) -> Floats:
     return grid
 
 
-def _findings(ticks: Ints, times: Floats, dt: float) -> list[str]:
-    steps, notes = np.diff(ticks), [f"The rows lie on a grid of {ticks[-1] + 1:,} ticks, {dt:g} apart."]
+def _findings(ticks: Ints, times: Floats, time: TimeBase) -> list[str]:
+    dt = time.dt
+    apart = time.duration_text(1) if time.timed else f"{dt:g}"
+    steps, notes = np.diff(ticks), [f"The rows lie on a grid of {ticks[-1] + 1:,} ticks, {apart} apart."]
     if shared := int((steps == 0).sum()):
         notes.append(f"{shared:,} row(s) share a tick with another, and were averaged.")
     if (gaps := steps[steps > 1] - 1).size:
         notes.append(f"{gaps.size:,} gap(s) leave {gaps.sum():,} ticks missing; the longest is {gaps.max():,} ticks.")
-    if (jitter := np.abs(np.diff(times) / dt - steps).max()) > 1e-3:
+    if (jitter := np.abs(np.diff(times) / dt - steps).max(initial=0)) > 1e-3:
         notes.append(f"Steps differ from the grid's by up to {jitter:.1%} of a tick.")
     return notes

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simkit.core.errors import FileError
+from simkit.core.timebase import TimeBase
 from simkit.data.cells import DATE
 from simkit.data.following import Header
 from simkit.data.formats import open_table
@@ -21,11 +22,10 @@ SENTINELS = (-9999.0, -999.0, -999.25, -999.9, -200.0, -99.9, 9999.0, 99999.0, -
 class Recording(NamedTuple):
     names: list[str]
     values: Floats  # (ticks, columns); NaN is missing
-    dt: float | None  # None without a time column
-    start: float | None  # the time of tick 0
-    dated: bool  # `start` is in seconds since 1970
+    time: TimeBase | None  # None without a time column
     notes: list[str]  # what was read, skipped and assumed
     header: Header
+    step: float = 1.0  # between the rows themselves
 
 
 def signal_name(table: Table, column: Column) -> str:
@@ -45,7 +45,10 @@ def read_log(
     return read_table(open_table(source, [*columns, *time], reading or Reading()), columns, time, dt)
 
 
-def read_table(table: Table, columns: Sequence[Column], time: Sequence[Column], dt: float | None) -> Recording:
+def read_table(
+    table: Table, columns: Sequence[Column], time: Sequence[Column], dt: float | None, partial: bool = False
+) -> Recording:
+    """A `partial` log goes on from another, so a column may be empty in it."""
     indices, clock = [table.find(column) for column in columns], time_columns(table, [*map(table.find, time)])
     for index in indices:
         if indices.count(index) > 1:
@@ -56,7 +59,7 @@ def read_table(table: Table, columns: Sequence[Column], time: Sequence[Column], 
     names, values = [signal_name(table, column) for column in columns], np.empty((table.lines.size, len(indices)))
     for place, index in enumerate(indices):
         values[:, place] = table.numbers(index)
-        table.notes += _remarks(table, index, values[:, place])
+        table.notes += [] if partial else _remarks(table, index, values[:, place])
         if index not in clock:
             table.release(index)
     notes = [
@@ -67,17 +70,14 @@ def read_table(table: Table, columns: Sequence[Column], time: Sequence[Column], 
     if not clock:
         dated = [name for i, name in enumerate(table.names[:50]) if table.looks_like(i, DATE + ".*")]
         advice = f" {dated[0]} holds dates: give it as the time column, so that gaps are seen." if dated else ""
-        return Recording(
-            names, values, None, None, False, [*notes, "The rows are taken as evenly spaced." + advice], header
-        )
+        return Recording(names, values, None, [*notes, "The rows are taken as evenly spaced." + advice], header)
     stamps = read_stamps(table, clock)
     for index in list(table.raw):
         table.release(index)
     grid = on_grid(stamps, values, dt, table.where(clock[0]))
     if stamps.origin is None:
         notes.append("The times are not dates, so no daily or weekly cycle is assumed.")
-    start = grid.start + (stamps.origin or 0.0)
-    return Recording(names, grid.values, grid.dt, start, stamps.origin is not None, notes + grid.notes, header)
+    return Recording(names, grid.values, grid.time, notes + grid.notes, header, grid.step)
 
 
 def _remarks(table: Table, index: int, values: Floats) -> list[str]:

@@ -37,6 +37,10 @@ def _variables(path: Path) -> dict[str, Any]:
     """By name in lower case. Where two differ only by case, as W and a vector w of frequencies may, upper case wins."""
     if path.suffix.lower() in ARRAYS:
         found = read_arrays(path)
+        if len(models := [name for name in found if name.endswith(".A")]) > 1 and "A" not in found:
+            raise FileError(f"{path}: it holds {' and '.join(models)}; save one model in a file.")
+        inner = models[0].removesuffix("A") if models and "A" not in found else ""
+        found = {name.removeprefix(inner): value for name, value in found.items()}
         return {name.lower(): found[name] for name in sorted(found, reverse=True) if name != "w"}
     if path.suffix.lower() not in (".yaml", ".yml", ".json"):
         raise FileError(f"{path}: a model must be a .mat, .npz or .yaml file that holds A, B and C.")

@@ -83,7 +83,7 @@ def read_series(source: Any, names: list[str] | None, count: int, reading: Readi
     if table.lines.size * count > limits.LOG_ROWS:
         raise FileError(f"{table.label}: it passes the limit of {limits.LOG_ROWS:,} values; split it.")
     labels = {table.names[column]: _as_list(table.raw[column]) for column in clock or others[:1]}
-    times = read_stamps(table, clock).seconds if clock else None
+    times = read_stamps(table, clock).elapsed if clock else None
     return Series(
         _nonnegative(table, columns),
         labels,

@@ -4,6 +4,7 @@ import csv
 import itertools
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -187,7 +188,20 @@ class _Sheet(Rows):
 def _cell_text(cell: Any) -> str:
     if isinstance(cell, float):  # an exponent keeps a true number clear of any doubt about its decimal mark
         return str(int(cell)) if cell.is_integer() else f"{cell!r}{'e0' * ('e' not in repr(cell))}"
+    if isinstance(cell, timedelta):
+        minutes, seconds = divmod(round(cell.total_seconds(), 3), 60)
+        return f"{int(minutes // 60)}:{int(minutes % 60):02}:{seconds:06.3f}"
     return cell.isoformat() if hasattr(cell, "isoformat") else str(cell).strip()
+
+
+def _unmerged(sheet: Any) -> list[list[Any]]:
+    """A cell that is merged over several rows holds for each of them."""
+    cells = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
+        for row in cells[top + 1 : bottom + 1]:
+            if left < len(row) and any(cell != "" for cell in row):
+                row[left] = cells[top][left]
+    return cells
 
 
 def workbook_table(path: Path, wanted: Sequence[str], reading: Reading) -> Table:
@@ -202,7 +216,7 @@ def workbook_table(path: Path, wanted: Sequence[str], reading: Reading) -> Table
     if not names:
         raise FileError(f"{path}: there is no sheet {reading.sheet}; {suggest(reading.sheet, book.sheet_names)}")
     for name in names:
-        cells = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        cells = _unmerged(book.get_sheet_by_name(name))
         head = [[_cell_text(cell) for cell in row] for row in cells[:HEAD]]
         if layout := find_layout(head, wanted):
             matches = len(set(map(plain_name, wanted)) & set(map(plain_name, layout.names)))

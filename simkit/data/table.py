@@ -54,6 +54,10 @@ class Table(ABC):
                 if found:
                     numbers = " and ".join(str(i + 1) for i in found)
                     raise FileError(f"{self.label}: columns {numbers} are both named {column}; choose one by number.")
+            if found := [name for name in self.names if name.casefold().endswith(f".{column.strip().casefold()}")]:
+                if len(found) > 1:
+                    raise FileError(f"{self.label}: {column} could be {' or '.join(found)}; name one of them in full.")
+                return self.names.index(found[0])
             if not re.fullmatch(r"-?\d{1,9}", column.strip()):
                 raise FileError(f"{self.label}: there is no column {column}; {suggest(column, self.names)}")
         if not 1 <= int(column) <= len(self.names):
@@ -93,9 +97,18 @@ class Frame(Table):
     unit = "row"
 
     def __init__(self, label: str, frame: pd.DataFrame, reading: Reading) -> None:
-        meaningful = isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex) or frame.index.name is not None
-        if meaningful and (name := frame.index.name or "time") not in frame.columns:
-            frame = pd.concat([frame, frame.index.to_frame(name=name)], axis=1)  # last, so the rest keep their numbers
+        timelike = isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex | pd.PeriodIndex)
+        timelike |= isinstance(frame.index.dtype, pd.ArrowDtype) and frame.index.dtype.kind in "mM"
+        if isinstance(frame.columns, pd.MultiIndex):
+            frame = frame.set_axis([".".join(str(part) for part in name if part != "") for name in frame], axis=1)
+        levels = {}
+        for level, name in enumerate(frame.index.names):
+            values = frame.index.get_level_values(level)
+            name = name or ("time" if timelike or values.dtype.kind in "mM" else None)
+            if name is not None and name not in frame.columns:
+                levels[name] = values.array
+        if levels:  # last, so that the rest keep their numbers
+            frame = pd.concat([frame.reset_index(drop=True), pd.DataFrame(levels)], axis=1)
         unnamed = isinstance(frame.columns, pd.RangeIndex)
         super().__init__(
             label, [f"c{i + 1}" if unnamed else str(name) for i, name in enumerate(frame.columns)], reading
@@ -108,7 +121,12 @@ class Frame(Table):
     def read(self, columns: Sequence[int]) -> None:
         for column in columns:
             series = self.frame.iloc[:, column].reset_index(drop=True).infer_objects()
+            if isinstance(series.dtype, pd.PeriodDtype):
+                series = series.dt.to_timestamp()
+            elif isinstance(series.dtype, pd.ArrowDtype) and series.dtype.kind in "mM":
+                series = pa.chunked_array([pa.array(series)]).to_pandas(date_as_object=False)
             if series.dtype.kind in "OSU":
-                self.raw[column] = pc.utf8_trim_whitespace(pa.array(series.astype("str").fillna(""), pa.large_string()))
+                text = pa.array(series.astype("string"), pa.large_string())
+                self.raw[column] = pc.utf8_trim_whitespace(text.fill_null(""))
             else:
                 self.raw[column] = series

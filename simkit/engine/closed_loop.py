@@ -98,10 +98,6 @@ def _close(
     return ticks
 
 
-class Diverged(Exception):
-    """The loop left all bounds."""
-
-
 class Loop(NamedTuple):
     """A scenario's closed loop, apart from its controller."""
 
@@ -114,7 +110,10 @@ class Loop(NamedTuple):
     def run(
         self, controller: Controller, replication: Replication, setpoints: list[Track], size: int, stride: int
     ) -> Iterator[tuple[int, Record, Stretch]]:
-        """Each block's first tick, record and truth. Notes are taken at every multiple of `stride`, if it is not 0."""
+        """Each block's first tick, record and truth. Notes are taken at every multiple of `stride`, if it is not 0.
+
+        It ends early if the loop passes its bound.
+        """
         context, streams, held = controller.context, replication.streams, controller.held
         run, (p, m) = self.world.start(replication), (len(context.targets), len(context.inputs))
         sensor = LinkRun(self.sensor, "sensor", context.targets, context.dt, streams)
@@ -150,5 +149,5 @@ class Loop(NamedTuple):
                 truth,
             )
             if done < stop - start:
-                raise Diverged(f"the loop diverged at tick {start + done}")
+                return
             wanted = wanted[stop - start :]

@@ -1,5 +1,6 @@
 """Replay of recorded logs."""
 
+import dataclasses
 import hashlib
 import os
 from pathlib import Path
@@ -12,7 +13,7 @@ from simkit.core import limits
 from simkit.core.context import Context
 from simkit.core.errors import InputError, suggest
 from simkit.core.settings import as_list
-from simkit.core.times import WEEK
+from simkit.core.timebase import TimeBase
 from simkit.core.world import Environment, Frame, Replication, Run, Stretch, World, check_names
 from simkit.data.options import Reading
 
@@ -79,10 +80,27 @@ class Log(Reading, Environment):
         return LogWorld(self, frame)
 
 
+def _joined(time: TimeBase, filled: int, later: TimeBase | None) -> tuple[int, TimeBase]:
+    """The tick at which a further recording starts, and the time base of the two.
+
+    One that follows on keeps its own place. Any other is set apart by the fewest ticks that keep the point of the week.
+    """
+    start = filled + SEPARATION
+    if later is None or not time.anchors:
+        return start, time
+    own = round(time.position(*later.reading(0)))
+    if time.dated and filled <= own <= start:
+        start = own
+    elif time.dated:
+        start += (own - start) % max(time.cycles(), default=1)
+    anchors = (anchor._replace(tick=anchor.tick + start) for anchor in later.anchors)
+    return start, dataclasses.replace(time, anchors=(*time.anchors, *anchors))
+
+
 class LogWorld(World):
     recorded = True
 
-    def __init__(self, settings: Log, frame: Frame) -> None:
+    def __init__(self, settings: Log, frame: Frame, partial: bool = False) -> None:
         from simkit.data.formats import open_table
         from simkit.data.log import read_table
 
@@ -100,22 +118,18 @@ class LogWorld(World):
                     cure = suggest(column, map(str, settings.inputs)) if settings.inputs else "add it to the inputs."
                     raise InputError(f"has {column}, which is not among the inputs; {cure}", "known_ahead")
             known = [chosen.index(index) for index in known]
-            recordings.append(read_table(table, columns, settings.time, frame.dt if frame.dt_given else None))
+            recordings.append(read_table(table, columns, settings.time, frame.dt if frame.dt_given else None, partial))
         first, targets = recordings[0], len(settings.target)
         check_names(first.names, "inputs")
-        dt = first.dt or frame.dt
-        if any(abs((recording.dt or dt) / dt - 1) > 0.01 for recording in recordings):
+        time = first.time or TimeBase(frame.dt, timed=frame.dt_given)
+        if any(abs((recording.time or time).dt / time.dt - 1) > 0.01 for recording in recordings):
             raise InputError("holds recordings with different steps; give `dt` to put them on one grid.", "file")
         pieces, self.starts = [first.values], [0]
         for recording in recordings[1:]:
-            filled, gap = sum(map(len, pieces)), SEPARATION
-            if first.dated and first.start is not None and recording.start is not None:
-                # Keep the point of the week, so that daily and weekly cycles stay in step.
-                gap += round((recording.start - first.start) / dt - filled - gap) % min(
-                    max(round(WEEK / dt), 1), limits.SEASON
-                )
-            pieces += [np.full((gap, len(columns)), np.nan), recording.values]
-            self.starts.append(filled + gap)
+            filled = sum(map(len, pieces))
+            start, time = _joined(time, filled, recording.time)
+            pieces += [np.full((start - filled, len(columns)), np.nan), recording.values]
+            self.starts.append(start)
         self.values = np.vstack(pieces) if len(pieces) > 1 else first.values
         self.values = self.values[: frame.steps or None]
         self.steps, self.first = len(self.values), first._replace(values=self.values[:0])
@@ -124,13 +138,15 @@ class LogWorld(World):
         self.quality = tuple(note for recording in recordings for note in recording.notes)
         self.digest = hashlib.sha256(np.ascontiguousarray(self.values).data).hexdigest()
         names = tuple(first.names)
-        self.context = Context(
-            names[:targets],
-            names[targets:],
-            tuple(names[place] for place in sorted(set(known))),
-            dt=dt,
-            start=first.start if first.dated else None,
-        )
+        header, known_ahead = first.header, tuple(names[place] for place in sorted(set(known)))
+        reading = {key: value for key in Reading.model_fields if (value := getattr(settings, key))}
+        log: dict[str, Any] = {
+            "time": [header.names[column] for column in header.clock],
+            "reading": reading,
+            "found": header.reading,
+        }
+        log["averaged"] = frame.dt_given
+        self.context = Context(names[:targets], names[targets:], known_ahead, time=time, log=log)
 
     def start(self, replication: Replication) -> Run:
         replication.events += [(tick, "new recording") for tick in self.starts[1:]]

@@ -13,6 +13,7 @@ from simkit.core import limits
 from simkit.core.context import Context
 from simkit.core.errors import InputError, suggest, under
 from simkit.core.settings import Positive, Settings
+from simkit.core.timebase import TimeBase
 from simkit.core.times import Rate, Span, Time, seconds
 from simkit.core.world import Environment, Frame, Replication, Run, Stretch, World
 from simkit.environments.arrivals import Arrivals, ArrivalSource
@@ -81,7 +82,7 @@ class NetworkWorld(World):
         crossed = [[(-1, route[0]), *pairwise(route), (route[-1], -1)] for route in self.routes]
         self.counters = {hop: i for i, hop in enumerate(sorted({hop for hops in crossed for hop in hops}))}
         routing = np.array([[hop in hops for hops in crossed] for hop in self.counters], dtype=float)
-        self.context = Context(tuple(settings.flows), dt=frame.dt, nonnegative=True, routing=routing)
+        self.context = Context(tuple(settings.flows), time=TimeBase(frame.dt), nonnegative=True, routing=routing)
 
     def start(self, replication: Replication) -> "NetworkRun":
         return NetworkRun(self, replication)

@@ -10,6 +10,7 @@ from simkit.core.errors import InputError, under
 from simkit.core.schedule import for_each
 from simkit.core.settings import Numbers, Positive, Settings, one_or_many
 from simkit.core.steps import drive, sample
+from simkit.core.timebase import TimeBase
 from simkit.core.world import Environment, Frame, Replication, Run, Stretch, check_names
 from simkit.environments.signals import Input, InputSource
 from simkit.jit import Floats, kernel, loop_for
@@ -53,7 +54,7 @@ class PlantSettings(Environment):
         sources = for_each(self.input, inputs, "input")
         known = tuple(name for name, source in zip(inputs, sources) if source.known_ahead and not frame.closed)
         actuators = self.limits.actuators(inputs, frame.dt, initial)
-        return Context(outputs, inputs, known, frame.closed or known == inputs, frame.dt, actuators=actuators)
+        return Context(outputs, inputs, known, frame.closed or known == inputs, TimeBase(frame.dt), actuators=actuators)
 
 
 @kernel

@@ -11,6 +11,7 @@ from simkit.core.context import Context, Service
 from simkit.core.errors import InputError, under
 from simkit.core.settings import Positive, Settings
 from simkit.core.steps import Issued
+from simkit.core.timebase import TimeBase
 from simkit.core.times import Span, Time, seconds, ticks
 from simkit.core.world import BLOCK, Environment, Frame, Replication, Run, Stretch, World
 from simkit.environments.arrivals import Arrivals, ArrivalSource
@@ -94,13 +95,13 @@ class QueueWorld(World):
 
     def __init__(self, settings: Queue, frame: Frame) -> None:
         self.settings, self.steps, self.counts = settings, frame.steps, None
-        dt, start = frame.dt, None
+        dt, time = frame.dt, TimeBase(frame.dt, timed=True)
         with under("arrivals"):
             highest = settings.arrivals.highest(dt)
         if settings.arrivals.log:
             with under("arrivals", "log"):
                 log = settings.arrivals.log.open(frame)
-            self.counts, self.steps, dt, start = log.values[:, 0], log.steps, log.context.dt, log.context.start
+            self.counts, self.steps, dt, time = log.values[:, 0], log.steps, log.context.dt, log.context.time
             self.quality, self.digest = (*log.quality, "A missing tick has no arrivals."), log.digest
             self.resolved = {"arrivals": {"log": settings.written()["arrivals"]["log"] | dict(log.resolved)}}
             highest = float(np.nanmax(self.counts))
@@ -109,7 +110,7 @@ class QueueWorld(World):
         service = Service(
             seconds(settings.service.mean, dt), seconds(settings.target.within, dt), settings.target.share, boot
         )
-        self.context = Context(("arrivals",), (), (), dt=dt, start=start, nonnegative=True, service=service)
+        self.context = Context(("arrivals",), (), (), time=time, nonnegative=True, service=service)
         self.block = int(np.clip(BLOCK_CUSTOMERS / max(highest, 1), 1, BLOCK))
         load = np.array([(settings.arrivals.rate or 0.0) * service.mean])
         servers_needed(load, service.within / service.mean, service.level, limits.SERVERS, load)

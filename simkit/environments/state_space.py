@@ -146,6 +146,8 @@ def _from_control(system: Any) -> dict[str, Any]:
 
     if not isinstance(system, control.LTI):
         raise InputError("must be a python-control system; in a file, give A, B and C instead.", "system")
+    if system.dt is None:
+        raise InputError("has dt=None, which may be continuous or discrete; give it dt=0, or its period.", "system")
     system = control.ss(system)
     settings = {"time": "discrete" if system.dt else "continuous", **{key: getattr(system, key) for key in "ABCD"}}
     for key, labels in (("outputs", system.output_labels), ("inputs", system.input_labels)):

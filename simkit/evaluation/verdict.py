@@ -11,7 +11,8 @@ from pydantic import model_validator
 from simkit.core.errors import InputError
 from simkit.core.metrics import METRICS, Cell
 from simkit.core.settings import Probability, Settings
-from simkit.evaluation.intervals import confidence_set, mean_interval, ratio_interval, share_interval
+from simkit.evaluation.comparison import Comparison, confidence_set, fewest_samples
+from simkit.evaluation.intervals import SHORTEST_BATCH, mean_interval, share_interval
 from simkit.jit import Floats
 
 
@@ -97,16 +98,27 @@ def _means(samples: Floats) -> Floats:
         return np.nansum(samples, axis=1) / (~np.isnan(samples)).sum(axis=1)
 
 
-def _paired(scores: Scores, cell: int, agent: int, baseline: int) -> dict[str, Any] | None:
-    """How much better an agent is than the baseline: as a share where that means something, else as a difference."""
-    metric, pair = METRICS[scores.cells[cell].metric], scores.losses(cell)[[agent, baseline]]
+def _gain(pair: Floats, comparison: Comparison, rooted: bool, enough: bool, lead: float) -> dict[str, Any] | None:
+    """Of an agent over the baseline. `lead` is what the ranking between them shows the advantage to be, at least."""
     own, base = pair[:, ~np.isnan(pair).any(axis=0)]
     if not base.size:
         return None
-    if not metric.relative or base.mean() <= 0:
-        return {**named(("mean", "low", "high"), mean_interval(base - own)), "relative": False}
-    ratio = np.maximum(ratio_interval(own, base), 0.0) ** (0.5 if metric.rooted else 1.0)
-    return {**named(("mean", "high", "low"), 1 - ratio), "relative": True}
+    ends = np.array([comparison.advantage(own[None], base)[0], np.nan, np.nan])
+    if enough and base.size >= fewest_samples(2):
+        ends[1:] = comparison.least_advantage(own[None], base)[0], -comparison.least_advantage(base[None], own)[0]
+        ends[1] = lead if ends[1] <= 0 < lead else ends[1]
+    if comparison.relative:
+        ends = -np.expm1(np.minimum(-ends * (0.5 if rooted else 1.0), 100.0))
+    return {**named(("mean", "low", "high"), ends), "relative": comparison.relative}
+
+
+def _shortfall(scores: Scores, cell: int, agents: int, samples: int) -> dict[str, int] | None:
+    """What it would take to compare so many agents, if that is more than there is."""
+    needed = fewest_samples(agents)
+    if agents < 2 or samples >= needed:
+        return None
+    ticks = needed * SHORTEST_BATCH * max(scores.cells[cell].horizon, 1)
+    return {"replications": needed, **({"scored_ticks": ticks} if cell in scores.batches else {})}
 
 
 def _compliance(scores: Scores, requirement: Requirement, agent: int) -> dict[str, Any]:
@@ -120,7 +132,7 @@ def _compliance(scores: Scores, requirement: Requirement, agent: int) -> dict[st
 def verdict(
     scores: Scores, rank_by: str, oracles: set[str], requirements: Sequence[Requirement], baseline: str | None
 ) -> dict[str, Any]:
-    """The summary's `best`, `baseline` and `agents`, the last in rank order."""
+    """The summary's `best`, `needed`, `baseline` and `agents`, the last in rank order."""
     cell, names = scores.first(rank_by), list(scores.agents)
     losses = scores.losses(cell)
     means = _means(losses)
@@ -143,14 +155,19 @@ def verdict(
     eligible = [agent for agent in order if not any(standing(agent))]
     shared = losses[eligible][:, ~np.isnan(losses[eligible]).any(axis=0)]
     finished = [agent for agent in order if not entries[agent]["oracle"] and not entries[agent]["failed"]]
-    if baseline is None and len(finished) > 1:
-        baseline = names[finished[1]]
+    if baseline is None or entries[names.index(baseline)]["failed"]:
+        baseline = names[finished[1]] if len(finished) > 1 else None
+    metric, serial = METRICS[rank_by], cell in scores.batches
+    kept, lead = confidence_set(shared, metric.relative, serial)
+    needed = _shortfall(scores, cell, kept, shared.shape[1])
+    comparison = Comparison(max(kept, 2), metric.relative, serial)
     for rank, agent in enumerate(order, 1):
         entry = entries[agent]
         entry["rank"] = None if entry["oracle"] else rank
-        entry["gain"] = (
-            None if baseline in (None, names[agent]) else _paired(scores, cell, agent, names.index(baseline or ""))
-        )
+        entry["gain"] = None
+        if baseline is not None and (base := names.index(baseline)) != agent:
+            beaten = rank == 1 and base in eligible[kept:]
+            entry["gain"] = _gain(losses[[agent, base]], comparison, metric.rooted, not needed, lead * beaten)
         entry["metrics"], entry["windows"] = {}, {}
         for i, own in enumerate(scores.cells):
             if i == scores.first(own.metric, own.window):
@@ -160,7 +177,8 @@ def verdict(
                         described
                     )
     return {
-        "best": [names[eligible[place]] for place in confidence_set(shared)],
+        "best": [names[agent] for agent in eligible[:kept]],
+        "needed": needed,
         "baseline": baseline,
         "agents": {names[agent]: entries[agent] for agent in order},
     }

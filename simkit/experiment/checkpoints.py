@@ -12,20 +12,21 @@ from typing import Any
 import numpy as np
 
 from simkit.core.errors import InputError
-from simkit.core.files import replacing
+from simkit.core.files import SCRATCH, replacing
 from simkit.experiment.records import Outcome
 
 QUIET = 1.0  # seconds; a run shorter than this is not worth saving
 
 
 class Checkpoints:
-    """They live beside the result, in a hidden folder whose name holds a digest of the scenario and its data."""
+    """A hidden folder beside the result, or in it if that exists, named by a digest of the scenario and its data."""
 
     def __init__(self, out: Path, digest: str, resume: bool) -> None:
         out = out.resolve()
-        self.folder, self.resume = out.with_name(f".{out.name}.{digest[:16]}.resume"), resume
+        home, prefix = (out, SCRATCH) if out.is_dir() else (out.parent, f".{out.name}.")
+        self.folder, self.resume = home / f"{prefix}{digest[:16]}.resume", resume
         self.waiting: dict[int, Outcome] = {}
-        others = list(out.parent.glob(f".{glob.escape(out.name)}.{'?' * 16}.resume"))
+        others = list(home.glob(f"{glob.escape(prefix)}{'?' * 16}.resume"))
         if resume and others and self.folder not in others:
             raise InputError(
                 f"{out}: the scenario, its data or simkit has changed since the unfinished run; undo the change, or "

@@ -1,20 +1,25 @@
 """The study of controllers: each closes its own loop, on the same random draws."""
 
 import dataclasses
+from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
+from simkit.controllers.pid import Hold
 from simkit.core.controller import Controller
 from simkit.core.errors import InputError
 from simkit.core.metrics import Cell
-from simkit.core.schedule import Schedule, Track, for_each, nominal
-from simkit.core.world import Frame
+from simkit.core.schedule import Schedule, Track, for_each
+from simkit.core.world import Frame, Replication, Stretch
 from simkit.engine.closed_loop import Loop, Record
+from simkit.evaluation.runaway import Excursions, Runaway
 from simkit.experiment.records import Details, Outcome
 from simkit.experiment.study import Study
 from simkit.jit import Floats, Ints, kernel
 
 SUMS = ("tracking_mse", "peak_error", "tracking_mae", "effort", "input_power", "saturation")
+OVERFLOW = 1e100
 
 
 @kernel
@@ -55,13 +60,10 @@ class Control(Study):
             raise InputError("has no input that a controller can move; use a simulated plant with one.", "environment")
         usual = getattr(scenario.environment, "initial_output", None) or [0.0]
         self.setpoints = for_each(scenario.setpoint or usual, targets, "setpoint")
-        levels = [1.0, *usual, *map(nominal, self.setpoints)]
-        for schedule in self.setpoints:
-            if isinstance(schedule, Schedule):
-                levels += [schedule.end or 0, schedule.amplitude, *(jump.to or jump.by or 0 for jump in schedule.jumps)]
-                if schedule.modes:
-                    raise InputError("cannot have `modes`; use `jumps`.", "setpoint")
-        bound = scenario.diverged_above or 1e6 * max(map(abs, levels))
+        if any(isinstance(schedule, Schedule) and schedule.modes for schedule in self.setpoints):
+            raise InputError("cannot have `modes`; use `jumps`.", "setpoint")
+        bound, model = scenario.diverged_above or OVERFLOW, self.context.nominal
+        self.stable = None if model is None else bool(np.abs(np.linalg.eigvals(model.A)).max() < 1 - 1e-9)
         self.context = dataclasses.replace(self.context, known_ahead=())
         self.loop = Loop(self.world, scenario.sensor, scenario.actuator, scenario.preview, float(bound))
         self.cells = [Cell(metric, window=window) for window in self.segments.windows for metric in SUMS]
@@ -78,18 +80,31 @@ class Control(Study):
                 self._score(outcome, index, self.close_loop(index, number, details), details)
         return outcome
 
+    def _blocks(
+        self, controller: Controller, replication: Replication, excursions: Excursions, stride: int = 0
+    ) -> Iterator[tuple[int, Record, Stretch]]:
+        frame, limits = Frame(self.context.dt, self.steps), controller.actuators
+        pairs = zip(self.context.targets, self.setpoints)
+        tracks = [Track(value, f"set point {target}", frame, replication) for target, value in pairs]
+        for start, record, truth in self.loop.run(controller, replication, tracks, self.block, stride):
+            limited = ((record.inputs <= limits.low) | (record.inputs >= limits.high)).any(axis=1)
+            excursions.add(start, record.true, record.setpoints, limited)
+            yield start, record, truth
+
+    def _uncontrolled(self, number: int) -> Floats:
+        """Each output's peak error in a replication whose inputs are held."""
+        excursions, held = Excursions(self.steps, len(self.setpoints)), Controller(Hold(), self.context)
+        with suppress(ArithmeticError, ValueError):  # a user's plant may not bear being left alone
+            for _ in self._blocks(held, self.replication(number), excursions):
+                pass
+        return excursions.peaks.max(axis=0)
+
     def close_loop(self, index: int, number: int, details: Details | None, chart: str = "") -> Floats:
         name, context, replication = self.names[index], self.context, self.replication(number)
         controller = self.fresh(name, Controller, self.scenario.agents[name])
-        frame, previous = Frame(context.dt, self.steps), controller.held.copy()
-        tracks = [
-            Track(value, f"set point {target}", frame, replication)
-            for target, value in zip(context.targets, self.setpoints)
-        ]
-        sums = np.zeros((self.segments.count, 1 + len(tracks), len(SUMS)))
-        for start, record, truth in self.loop.run(
-            controller, replication, tracks, self.block, self.stride * bool(details)
-        ):
+        previous, excursions = controller.held.copy(), Excursions(self.steps, len(self.setpoints))
+        sums = np.zeros((self.segments.count, 1 + len(self.setpoints), len(SUMS)))
+        for start, record, truth in self._blocks(controller, replication, excursions, self.stride * bool(details)):
             _tally(record, start, self.segments.edges, tuple(controller.actuators), previous, sums)
             if details and chart:
                 details.trace(chart, name, f"{number}", start, np.abs(record.true - record.setpoints).max(axis=1))
@@ -111,6 +126,9 @@ class Control(Study):
                     details, [event for event in replication.events if not event[1].startswith("set point")]
                 )
             details.trained[name] = controller
+        if controller.tick + 1 < self.steps:
+            raise Runaway(controller.tick + 1, "the loop diverged")
+        excursions.check(lambda: self._uncontrolled(number), self.stable)
         return sums
 
     def _score(self, outcome: Outcome, index: int, sums: Floats, details: Details | None) -> None:

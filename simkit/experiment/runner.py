@@ -104,6 +104,7 @@ def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = 
         entry |= {
             "type": scenario.agents[name].type,
             "order": study.names.index(name),
+            "runaways": int(outcome.curves["runaways"][study.names.index(name)]),
             "error": outcome.errors.get(name),
             "parameters": named(list(estimates), estimates.values()),
             "findings": agent.findings() if agent and hasattr(agent, "findings") else [],
@@ -120,6 +121,7 @@ def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = 
         "steps": study.steps,
         "warmup": study.warmup,
         "dt": study.context.dt,
+        "time": study.context.time.written(),
         "targets": list(study.context.targets),
         "horizons": list(dict.fromkeys(scenario.horizons)),
         **details.facts,

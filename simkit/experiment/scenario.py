@@ -61,7 +61,7 @@ class Scenario(Settings):
     preview: int = Field(0, ge=0, le=limits.HORIZON)
     """How many ticks of future set points a controller sees."""
     diverged_above: Positive | None = None
-    """A closed loop fails when an output's size passes this. By default, a million times the set point's, or 1e6."""
+    """A closed loop also fails when an output's size passes this. A runaway fails without it."""
     agents: dict[Name, AnyAgent] = Field(min_length=1, max_length=limits.AGENTS)
     """The competitors, by name."""
     rank_by: str | None = None
@@ -71,7 +71,8 @@ class Scenario(Settings):
     windows: dict[Name, tuple[Time, Time]] = Field({}, max_length=50)
     """Named spans of time, each `[from, until]`, that are also scored alone."""
     baseline: str | None = None
-    """The agent that gains are measured against. By default a persistence agent, or else the runner-up."""
+    """The agent that gains are measured against. By default a persistence agent; if there is none, or if this one
+    fails, the runner-up."""
 
     @staticmethod
     def check_format(given: Any) -> None:

@@ -16,16 +16,17 @@ from simkit.core.errors import InputError, suggest, under
 from simkit.core.metrics import Cell
 from simkit.core.storage import learned_arrays
 from simkit.core.streams import Streams
+from simkit.core.timebase import TimeBase
 from simkit.core.times import ticks
 from simkit.core.world import Replication, World
-from simkit.evaluation.intervals import batch_samples
+from simkit.evaluation.intervals import SHORTEST_BATCH, batch_samples
+from simkit.evaluation.runaway import Runaway
 from simkit.evaluation.tally import Segments
 from simkit.experiment.records import Details, Outcome
 from simkit.experiment.scenario import DEFAULT_REPLICATIONS, Scenario
 from simkit.jit import Floats
 
 NOTES = 400  # how many times in a run an agent's notes are taken
-SHORTEST_BATCH = 8  # ticks, for each tick of the horizon
 
 
 class Study(ABC):
@@ -51,6 +52,9 @@ class Study(ABC):
         late = scenario.sensor.longest_delay(dt)
         patience = max(DEFAULT_PATIENCE, late, scenario.actuator.longest_delay(dt))
         self.context = dataclasses.replace(world.context, model=scenario.model, patience=patience, delayed=late > 0)
+        if self.context.time.origin is None:
+            timed = scenario.dt is not None or scenario.duration is not None or bool(self.context.service)
+            self.context = dataclasses.replace(self.context, time=TimeBase(dt, timed=timed))
         self.warmup = self.default_warmup() if scenario.warmup is None else scenario.warmup
         if self.warmup >= self.steps:
             raise InputError(
@@ -156,7 +160,7 @@ class Study(ABC):
         return Replication(Streams(self.scenario.seed, number))
 
     def new_outcome(self, **curves: tuple[int, ...]) -> Outcome:
-        agents = len(self.names)
+        agents, curves = len(self.names), {**curves, "runaways": ()}
         sums: dict[str, Floats] = {name: np.zeros((agents, *shape)) for name, shape in curves.items()}
         return Outcome(np.full((agents, len(self.cells), 1), np.nan), np.zeros((agents, 1), bool), {}, sums)
 
@@ -171,7 +175,11 @@ class Study(ABC):
             if isinstance(error, OSError) and error.errno is not None:  # a full disk is not the agent's fault
                 raise
             outcome.failed[agent] = True
-            outcome.errors[self.names[agent]] = f"Replication {number}: {type(error).__name__}: {error}"[:500]
+            reason = f"{type(error).__name__}: {error}"
+            if isinstance(error, Runaway):
+                outcome.curves["runaways"][agent] = 1
+                reason = f"it ran away at {self.context.time.moment_text(error.tick)}; {error}."
+            outcome.errors[self.names[agent]] = f"Replication {number}: {reason}"[:500]
 
     def note_batches(self, details: Details | None, agent: int, cell: int, totals: Floats, counts: Floats) -> None:
         """With only one replication, keep a cell's batch means. The arguments run over all segments."""

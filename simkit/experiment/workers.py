@@ -1,6 +1,8 @@
 """Replications on threads, processes or a Dask cluster. Where they run changes no number."""
 
 import logging
+import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -69,6 +71,18 @@ def replicate_all(study: Study, workers: Workers, details: Details | None, check
     return Outcome.joined([done[first] for first in sorted(done)])
 
 
+def _end_with(parent: int) -> None:
+    """Make a worker process end when the run that started it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
+
+
 def _locally(study: Study, chunks: list[range], workers: Workers) -> Iterator[tuple[int, Outcome]]:
     if workers.count == 1 or len(chunks) < 2:
         yield from (run_chunk(study, chunk) for chunk in chunks)
@@ -82,7 +96,10 @@ def _locally(study: Study, chunks: list[range], workers: Workers) -> Iterator[tu
         backend = "loky"
     else:  # a user's own code may not be safe on threads
         backend = "threading" if study.compiled else "sequential"
-    pool = joblib.Parallel(workers.count or -1, backend, return_as="generator_unordered", batch_size=1, mmap_mode="c")
+    options = {"initializer": _end_with, "initargs": (os.getpid(),)} if backend == "loky" else {}
+    pool = joblib.Parallel(
+        workers.count or -1, backend, return_as="generator_unordered", batch_size=1, mmap_mode="c", **options
+    )
     yield from pool(joblib.delayed(run_chunk)(study, chunk) for chunk in chunks[1:])
 
 

@@ -59,7 +59,8 @@ def cumulative(lines: Lines) -> list[Axes]:
     metric, _, leader = chart[names[0]]
     for name in names:
         axes.plot(chart[name][1], chart[name][2] - leader, **lines.look(name))
-    axes.set(xlabel="tick", ylabel=f"extra {'squared error' if metric == 'rmse' else METRICS[metric].label}")
+    lines.label_time([axes])
+    axes.set(ylabel=f"extra {'squared error' if metric == 'rmse' else METRICS[metric].label}")
     ends = sorted(abs(chart[name][2][-1] - leader[-1]) for name in names[1:])
     if ends[-1] > 30 * ends[len(ends) // 3] > 0:  # one poor agent would flatten the contest between the rest
         axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(ends[len(ends) // 3])))
@@ -90,8 +91,7 @@ def estimates(lines: Lines) -> list[Axes]:
     for axes in grid[len(labels) :]:
         axes.remove()
     grid = grid[: len(labels)]
-    for axes in grid[-columns:]:
-        axes.set_xlabel("tick")
+    lines.label_time(grid, columns)
     lines.name_agents(grid[0], names, *[("truth", TRUTH)] * any(not agent for agent, _ in chart), *events)
     return grid
 
@@ -107,7 +107,8 @@ def covariance(lines: Lines) -> list[Axes]:
     if axes.get_ylim()[1] > 30:
         axes.set(yscale="log", ylim=(0.7, None))
         logarithmic(axes.yaxis)
-    axes.set(xlabel="tick", ylabel="growth (times)")
+    lines.label_time([axes])
+    axes.set(ylabel="growth (times)")
     lines.name_agents(axes, names, *lines.mark_events(axes))
     return [axes]
 
@@ -138,7 +139,7 @@ def _shares(lines: Lines, chart_name: str, unit: str, above: int = 0) -> list[Ax
         axes.set_yticks(range(len(own)), [short(label, 22) for label in own])
         axes.set_title(f"{short(name)}: {unit}, from 0 (white) to 1")
         axes.grid(False)
-    grid[-1].set_xlabel("tick")
+    lines.label_time(grid)
     return grid
 
 

@@ -33,7 +33,7 @@ def tracking(lines: Lines) -> list[Axes]:
             axes.set_ylim(low - 0.5 * (high - low) - 1e-9, high + 0.5 * (high - low) + 1e-9)
         axes.set_title(f"{chart} {short(label)}")
         events = lines.mark_events(axes)
-    grid[-1].set_xlabel("tick")
+    lines.label_time(grid)
     lines.name_agents(grid[0], names, ("set point", wanted), *events)
     return grid
 
@@ -55,6 +55,5 @@ def worst_runs(lines: Lines) -> list[Axes]:
         if lines.agents[name]["failed"]:
             axes.set_yscale("symlog", linthresh=1)
             logarithmic(axes.yaxis)
-    for axes in grid[-2:]:
-        axes.set_xlabel("tick")
+    lines.label_time(grid, 2)
     return grid

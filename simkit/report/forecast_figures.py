@@ -28,7 +28,7 @@ def forecasts(lines: Lines) -> list[Axes]:
         axes.plot(x, actual, ".", color=INK, markersize=3)
         axes.set_title(short(name, 60))
     grid[0].axvspan(steps[0], steps[-1], color=FAINT, alpha=0.25, linewidth=0)
-    grid[-1].set_xlabel("tick")
+    lines.label_time(grid, len(grid) * lines.time.dated or 1)
     lines.name_agents(
         grid[0], names, ("actual", {"color": INK, "marker": ".", "linestyle": ""}), *lines.mark_events(grid[0])
     )
@@ -67,7 +67,7 @@ def horizons(lines: Lines) -> list[Axes]:
         for name in reversed(names):
             own = scores[(scores["agent"] == name) & (scores["metric"] == metric)]
             axes.plot(own["horizon"], own["mean"], marker=".", **lines.look(name))
-        axes.set(title=METRICS[metric].label, xlabel="horizon")
+        axes.set(title=METRICS[metric].label, xlabel=f"horizon, in steps of {lines.time.duration_text(1)}")
     grid[1].axhline(0.9, color=FAINT, linewidth=0.8)
     lines.name_agents(grid[0], names)
     return grid

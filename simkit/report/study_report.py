@@ -12,6 +12,7 @@ from simkit.core import wording
 from simkit.core.errors import InputError, suggest
 from simkit.core.metrics import METRICS
 from simkit.core.result import Result
+from simkit.core.timebase import TimeBase
 from simkit.report import common_figures as common
 from simkit.report import control_figures as control
 from simkit.report import forecast_figures as forecast
@@ -97,6 +98,8 @@ def _details(result: Result) -> list[Listing]:
         for row in scores.astype(object).where(scores.notna(), None).to_numpy()
     }
 
+    time = TimeBase.of(summary)
+
     def cell(name: str, key: tuple[Any, ...]) -> str:
         return wording.with_interval(key[0], cells.get((name, *key)))
 
@@ -106,7 +109,14 @@ def _details(result: Result) -> list[Listing]:
         keys = list(dict.fromkeys(key[1:] for key in cells if key[1] == shown))[:12]
         titles = [
             ", ".join(
-                filter(None, [signal * (len(summary["targets"]) > 1), f"{horizon} ahead" * bool(horizon), window])
+                filter(
+                    None,
+                    [
+                        signal * (len(summary["targets"]) > 1),
+                        f"{time.duration_text(horizon)} ahead" * bool(horizon),
+                        window,
+                    ],
+                )
             )
             or "all"
             for _, signal, horizon, window in keys
@@ -142,6 +152,7 @@ def write_report(result: Result, folder: Path) -> None:
         _pictures(lines),
         summary=summary,
         wording=wording,
+        time=lines.time,
         metrics={metric: METRICS[metric] for metric in wording.headline_metrics(summary)},
         colours={name: lines.look(name)["color"] for name in summary["agents"]},
         requirements=_requirements(summary),

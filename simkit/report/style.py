@@ -12,7 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from simkit.core.result import Result
+from simkit.core.timebase import TimeBase
 from simkit.jit import Floats
+from simkit.report.time_axis import label_time
 
 # Okabe and Ito's palette, then Tol's wine for the yellow that white paper hides. Both suit colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933")
@@ -120,6 +122,7 @@ class Lines:
 
     def __init__(self, result: Result) -> None:
         self.result, self.summary, self.agents = result, result.summary, result.summary["agents"]
+        self.time = TimeBase.of(result.summary)
 
     @functools.cached_property
     def _charts(self) -> dict[str, dict[tuple[str, str], tuple[Floats, Floats]]]:
@@ -150,6 +153,11 @@ class Lines:
 
     def name_agents(self, axes: Axes, names: list[str], *extra: tuple[str, dict[str, Any]]) -> None:
         legend(axes, [*((self.label(name), self.look(name)) for name in names), *extra])
+
+    def label_time(self, grid: list[Axes], last: int = 1) -> None:
+        """Give panels a time axis, and a title for it under the `last` few."""
+        for axes in grid:
+            label_time(axes, self.time, axes in grid[-last:])
 
     def mark_events(self, axes: Axes) -> list[tuple[str, dict[str, Any]]]:
         look: dict[str, Any] = {"color": FAINT, "linewidth": 0.7, "linestyle": "--"}

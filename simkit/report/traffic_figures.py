@@ -26,9 +26,10 @@ def staffing(lines: Lines) -> list[Axes]:
                 *lines.chart("hourly service")[name, ""], **lines.look(name), linewidth=0.9, marker=".", markersize=2
             )
     service.axhline(lines.summary["service_target"], color=INK, linestyle="--", linewidth=0.9)
-    demand.set_title("arrivals in a tick, and their forecast")
+    demand.set_title(f"arrivals in {lines.time.duration_text(1)}, and their forecast")
     servers.set_title("servers billed")
-    service.set(title="service level by the hour, and its target", xlabel="tick")
+    service.set(title="service level by the hour, and its target")
+    lines.label_time(grid)
     lines.name_agents(demand, list(dict.fromkeys([*names, *forecasters])), ("arrivals", arrivals))
     return grid
 
@@ -129,6 +130,6 @@ def flows(lines: Lines) -> list[Axes]:
             axes.plot(*chart[name, label], **lines.look(name), linewidth=0.9)
         axes.set_title(short(label, 60))
         events = lines.mark_events(axes)
-    grid[-1].set_xlabel("tick")
+    lines.label_time(grid)
     lines.name_agents(grid[0], names, ("truth", TRUTH), *events)
     return grid

@@ -10,7 +10,6 @@ import numpy as np
 from simkit.core.errors import InputError
 from simkit.core.result import Result
 from simkit.core.settings import as_list
-from simkit.core.times import DAY
 from simkit.core.world import Frame
 from simkit.data.documents import Document
 from simkit.environments.log import Log, LogWorld
@@ -27,8 +26,8 @@ Columns = str | int | Sequence[str | int]
 def _agents(world: LogWorld, period: int | None) -> dict[str, Any]:
     """The competitors. Nothing here looks at the log's values."""
     context = world.context
-    if period is None and context.start is not None and 2 <= (day := DAY / context.dt) <= 10_000 and day.is_integer():
-        period = int(day)
+    if period is None and context.time.dated:
+        period = next((cycle for cycle in context.time.cycles() if cycle <= 10_000), None)
     model: dict[str, Any] = {"seasons": [period] if period else []}
     if context.known_ahead:
         model |= {"nk": dict.fromkeys(context.known_ahead, 0), "nb": dict.fromkeys(context.known_ahead, 3)}
@@ -45,13 +44,15 @@ def _agents(world: LogWorld, period: int | None) -> dict[str, Any]:
     return agents | {name: {**settings, "model": model} for name, settings in regressions.items()}
 
 
-def open_log(log: Any, dt: float | str | None, **settings: Any) -> tuple[dict[str, Any], LogWorld]:
+def open_log(
+    log: Any, dt: float | str | None, partial: bool = False, **settings: Any
+) -> tuple[dict[str, Any], LogWorld]:
     """A log's settings as a scenario's top level would hold them, and the log itself."""
     environment = {"type": "log", "file": log, **{key: value for key, value in settings.items() if value is not None}}
     content = {"environment": environment, **({} if dt is None else {"dt": dt})}
     with Document(content).located():
         period = Scenario.model_validate({**content, "agents": {"any": "persistence"}}).period
-        return content, LogWorld(Log.model_validate(environment), Frame(period, 0, dt_given=dt is not None))
+        return content, LogWorld(Log.model_validate(environment), Frame(period, 0, dt_given=dt is not None), partial)
 
 
 def compare(

@@ -15,6 +15,7 @@ from simkit.core.errors import InputError, under
 from simkit.core.registry import AGENTS
 from simkit.core.settings import as_list
 from simkit.core.storage import restore_agent
+from simkit.core.timebase import TimeBase
 from simkit.core.times import seconds
 from simkit.core.world import Frame, check_names
 from simkit.data.documents import Document
@@ -57,8 +58,8 @@ def make_agent(
         _check_timing(period, patience)
         nominal, actuators = _plant(plant, limits, targets, names, Frame(period, 1, closed=closed))
         known = () if closed else None if known_ahead is None else tuple(as_list(known_ahead))
-        began = None if start is None else float(np.datetime64(start, "us").astype(np.int64) / 1e6)
-        context = Context(targets, names, known, closed, period, began, patience, nominal=nominal, actuators=actuators)
+        time = TimeBase(period, timed=dt != 1.0) if start is None else TimeBase.starting(start, period)
+        context = Context(targets, names, known, closed, time, patience, nominal=nominal, actuators=actuators)
         return _create(parsed, context)
 
 

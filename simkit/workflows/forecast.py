@@ -1,7 +1,8 @@
-"""Forecast past the end of a log, and go on as new rows come."""
+"""Forecast past the end of a log."""
 
+import dataclasses
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,15 @@ import pandas as pd
 from simkit.core import limits
 from simkit.core.agent import Agent
 from simkit.core.errors import InputError, under
-from simkit.core.forecaster import Feed
 from simkit.core.registry import AGENTS
 from simkit.core.settings import as_list
-from simkit.core.world import BLOCK
+from simkit.core.timebase import TimeBase
+from simkit.core.times import DAY, seconds
 from simkit.data.documents import Document
-from simkit.data.following import follow_rows
+from simkit.data.layout import plain_name
 from simkit.data.options import Reading
+from simkit.environments.log import LogWorld
+from simkit.jit import Floats
 from simkit.workflows.compare import Columns, open_log
 from simkit.workflows.deploy import load_agent
 
@@ -47,82 +50,135 @@ class Continuation:
         if hasattr(trained, "act"):
             raise InputError(f"{agent}: it is a controller; `simkit forecast` needs a forecaster.")
         if isinstance(trained, Agent):
-            target, inputs = target or trained.context.targets, inputs or trained.context.inputs
-            declared = trained.context.known_ahead or ()
-            known_ahead = known_ahead or [
-                column for column, name in zip(as_list(inputs), trained.context.inputs) if name in declared
-            ]
+            self.agent = trained
+            world = _further_log(trained, log, target, inputs, time, dt, reading)
         elif target is None:
             raise InputError("--target is missing; name the column to forecast, or give a saved agent.")
-        content, world = open_log(
-            log, dt, target=target, inputs=inputs or known_ahead, known_ahead=known_ahead, time=time, **reading
-        )
-        self.horizon, self.recording, self.context = horizon, world.first, world.context
-        self.environment, self.header = content["environment"], world.first.header
-        self.agent = trained if isinstance(trained, Agent) else self._new(trained)
-        if len(self.agent.context.signals) != len(self.context.signals):
-            raise InputError(f"The agent needs the columns {', '.join(self.agent.context.signals)}; name as many.")
-        self.last = int(np.flatnonzero(~np.isnan(world.values[:, : len(self.context.targets)]).all(axis=1))[-1])
-        self.planned = world.values[self.last + 1 :]
-        for start in range(0, self.last + 1, BLOCK):
-            values = world.values[start : min(start + BLOCK, self.last + 1)]
-            known = np.where(
-                [name in (self.context.known_ahead or ()) for name in self.context.signals], values, np.nan
-            )
-            feed = Feed(values, np.zeros(values.shape, np.int64), np.vstack([known, np.full_like(known[:1], np.nan)]))
-            self.agent.advance(feed, np.array([1]), np.empty(0, np.int64))
+        else:
+            inputs = inputs or known_ahead
+            world = open_log(log, dt, target=target, inputs=inputs, known_ahead=known_ahead, time=time, **reading)[1]
+            self.agent = _new_agent(trained, world)
+        context, self.horizon, self.header = self.agent.context, horizon, world.first.header
+        self.names, self.reading = world.context.targets, Reading.model_validate((world.context.log or {})["reading"])
+        declared = [*(context.known_ahead or ()), *as_list(known_ahead)]
+        self.known = [name for name in context.inputs if name in declared]
+        self.planned = np.empty((0, len(context.signals)))
+        self._take(world.values, self._first_tick(world))
+        read = np.flatnonzero(~np.isnan(world.values).all(axis=1))
+        self.longest_gap = int(np.diff(read).max(initial=1))
 
-    def _new(self, settings: Any) -> Agent:
-        with Document({}).located(), under("--agent"):
-            parsed: Any = AGENTS.parse(settings)
-            if parsed.role != "forecaster":
-                raise InputError(f"is a {parsed.role}; choose a forecaster.")
-            return Agent(parsed, self.context)
+    def _first_tick(self, world: LogWorld) -> int:
+        """The agent's tick for the log's first row. The agent takes over the log's clock, if it has none."""
+        own, log = self.agent.context.time, world.context.time
+        if not (log.anchors and own.anchors):
+            first = self.agent.tick + 1
+            if log.anchors:
+                anchors = tuple(anchor._replace(tick=anchor.tick + first) for anchor in log.anchors)
+                self.agent.set_time(dataclasses.replace(log, anchors=anchors))
+            return first
+        if own.dated != log.dated:
+            raise InputError(
+                f"The agent's times are {'' if own.dated else 'not '}dates; give it a log with the same kind."
+            )
+        clock, offset = log.reading(0)
+        position = own.position(clock, offset if own.aware and log.aware else None)
+        if not own.dated and own.timed and position < self.agent.tick - DAY / 2 / own.dt:  # times of day
+            position += DAY / own.dt * np.ceil((self.agent.tick - position) * own.dt / DAY - 0.5)
+        if abs(position - (first := round(position))) > 0.35 or first - self.agent.tick > limits.LOG_ROWS:
+            raise InputError(
+                f"The log starts at {log.moment_text(0)}, which is not a tick after the agent's last, at "
+                f"{own.moment_text(self.agent.tick)}; check its times."
+            )
+        for tick, _, changed in log.anchors:
+            shift = changed if own.aware and log.aware else own.anchors[-1].offset + changed - offset
+            own, offset = own.with_offset(max(first + tick, self.agent.tick + 1), shift), changed
+        self.agent.set_time(own)
+        return first
+
+    def _take(self, values: Floats, first: int) -> None:
+        """Rows that the agent has seen are skipped, but for values that it missed and can still use."""
+        agent, targets = self.agent, len(self.names)
+        for tick in range(max(first, agent.tick - agent.context.patience, 0), min(first + len(values), agent.tick + 1)):
+            agent.fill_in(values[tick - first], tick)
+        values, gap = values[max(agent.tick + 1 - first, 0) :], max(first - agent.tick - 1, 0)
+        values = np.pad(values, ((gap, 0), (0, 0)), constant_values=np.nan)
+        end = int(np.flatnonzero(~np.isnan(values[:, :targets]).all(axis=1)).max(initial=-1)) + 1
+        agent.learn(values[:end])
+        self.planned = values[end:]
+
+    def settle(self, until: int | None = None) -> None:
+        """Learn the waiting rows before a tick: by default, those that hold a measured input, and so are past."""
+        if until is None:
+            measured = [name not in self.known for name in self.agent.context.signals]
+            count = int(np.flatnonzero(~np.isnan(self.planned[:, measured]).all(axis=1)).max(initial=-1)) + 1
+        else:
+            count = max(until - self.agent.tick - 1, 0)
+        past, self.planned = self.planned[:count], self.planned[count:]
+        self.agent.learn(np.pad(past, ((0, count - len(past)), (0, 0)), constant_values=np.nan))
 
     def rows(self) -> list[dict[str, Any]]:
         """The forecasts from the newest tick."""
-        names, recording, rows = self.agent.context.signals, self.recording, []
-        ahead = {
-            own: self.planned[:, i]
-            for i, (name, own) in enumerate(zip(self.context.signals, names))
-            if name in (self.context.known_ahead or ())
-        }
-        for signal, target in zip(self.context.targets, names):
+        agent, context, rows = self.agent, self.agent.context, []
+        ahead = {name: self.planned[:, context.signals.index(name)] for name in self.known}
+        for signal, target in zip(self.names, context.targets):
             for horizon in range(1, self.horizon + 1):
-                forecast, row = (
-                    self.agent.forecast(horizon, ahead, target),
-                    {"signal": signal, "step": self.last + horizon},
-                )
-                if recording.start is not None and recording.dt:
-                    moment = recording.start + (self.last + horizon) * recording.dt
-                    row["time"] = (
-                        pd.Timestamp(round(moment * 1e6), unit="us").isoformat()
-                        if recording.dated
-                        else float(f"{moment:.12g}")
-                    )
+                forecast, step = agent.forecast(horizon, ahead, target), agent.tick + horizon
+                time = {"time": context.time.stamp(step)} if context.time.anchors else {}
+                bounds = dict(zip(("low_90", "high_90"), forecast.interval()))
                 rows.append(
-                    row
-                    | {"horizon": horizon, "mean": forecast.mean}
-                    | dict(zip(("low_90", "high_90"), forecast.interval()))
+                    {"signal": signal, "step": step, **time, "horizon": horizon, "mean": forecast.mean, **bounds}
                 )
         return rows
 
-    def follow(self, lines: Iterable[str]) -> Iterator[list[dict[str, Any]]]:
-        """Take rows laid out as the log's are, and give the forecasts after each."""
-        reading = Reading.model_validate(
-            {key: value for key, value in self.environment.items() if key in Reading.model_fields}
-        )
-        for place, moment, values in follow_rows(lines, self.header, reading):
-            tick = self.last + 1 if moment is None else round((moment - (self.recording.start or 0)) / self.context.dt)
-            if not -self.agent.context.patience <= tick - self.last <= limits.SEASON:
-                raise InputError(
-                    f"{place} is {tick - self.last:+,} ticks from the newest row, which is too far; check its time."
-                )
-            self.agent.observe(
-                dict(zip(self.agent.context.signals, values)), max(self.agent.tick + tick - self.last, 0)
-            )
-            self.planned, self.last = self.planned[max(tick - self.last, 0) :], max(tick, self.last)
-            yield self.rows()
+
+def _new_agent(settings: Any, world: LogWorld) -> Agent:
+    with Document({}).located(), under("--agent"):
+        parsed: Any = AGENTS.parse(settings)
+        if parsed.role != "forecaster":
+            raise InputError(f"is a {parsed.role}; choose a forecaster.")
+        return Agent(parsed, world.context)
+
+
+def _in_order(given: Columns | None, own: Sequence[str], option: str) -> list[Any]:
+    """The columns for an agent's signals. Those that it knows by name go to their own places, and others in order."""
+    columns = as_list(given or own)
+    if len(columns) != len(own):
+        raise InputError(f"The agent needs {option} for {', '.join(own) or 'nothing'}; name as many, or leave it out.")
+    named = {plain_name(str(column)): column for column in columns}
+    others = iter(column for key, column in named.items() if key not in map(plain_name, own))
+    return [named.get(plain_name(name)) or next(others, name) for name in own]
+
+
+def _further_log(
+    agent: Agent, log: Any, target: Any, inputs: Any, time: Any, dt: float | str | None, reading: dict[str, Any]
+) -> LogWorld:
+    """More rows for a trained agent, read as its first were."""
+    context, known = agent.context, agent.context.log or {}
+    found = {key: value for key, value in known.get("found", {}).items() if key == "date_order"}
+    reading = {**found, **known.get("reading", {}), **reading}
+    if context.time.zone:
+        reading.setdefault("timezone", context.time.zone)
+    settings = {
+        "target": _in_order(target, context.targets, "--target"),
+        "inputs": _in_order(inputs, context.inputs, "--inputs"),
+        "time": time or known.get("time"),
+        **reading,
+    }
+    if dt is not None and abs(seconds(dt, 1.0) / context.dt - 1) > 0.01:
+        raise _other_step(context.time, TimeBase(seconds(dt, 1.0), timed=True))
+    if not (context.time.anchors and settings["time"]):
+        return open_log(log, dt, partial=True, **settings)[1]
+    world = open_log(log, context.dt, partial=True, **settings)[1]
+    if not (dt or known.get("averaged")) and abs(world.first.step / context.dt - 1) > 0.2:
+        raise _other_step(context.time, dataclasses.replace(context.time, dt=world.first.step, months=0))
+    return world
+
+
+def _other_step(own: TimeBase, log: TimeBase) -> InputError:
+    steps = [time.duration_text(1) if time.timed else f"{time.dt:g}" for time in (log, own)]
+    return InputError(
+        f"The log's step (dt) is {steps[0]}, and the agent's is {steps[1]}; train a new agent for this one."
+    )
 
 
 def forecast(log: Any, target: Columns | None = None, inputs: Columns = (), **options: Any) -> pd.DataFrame:

@@ -51,6 +51,8 @@ def q_cover(system: Any, q: int, intensity: ArrayLike | None = None) -> Any:
     if not isinstance(system, control.LTI):
         raise InputError("The system must be a python-control StateSpace or TransferFunction.")
     full = control.ss(system)
+    if full.dt is None and full.nstates:
+        raise InputError("The system has dt=None, which may be continuous or discrete; give it dt=0, or its period.")
     with _explained("The system", q):
         if not full.nstates:
             return full

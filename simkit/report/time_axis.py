@@ -1,0 +1,46 @@
+"""Axes whose data are ticks, and whose labels are dates or the reader's units of time."""
+
+import numpy as np
+from matplotlib import dates, ticker
+from matplotlib.axes import Axes
+
+from simkit.core.timebase import TimeBase, as_clock, as_date
+from simkit.core.times import DAY, HOUR
+
+_UNITS = {"days": DAY, "h": HOUR, "min": 60.0, "s": 1.0, "ms": 1e-3, "µs": 1e-6}
+
+
+def label_time(axes: Axes, time: TimeBase, titled: bool = True) -> None:
+    """Call it once the data are drawn."""
+    low, high = axes.get_xlim()
+    most = 4 if axes.get_position().width < 0.5 else 7
+    if time.dated:
+        title = _label_dates(axes, time, low, high, most)
+    elif time.timed or time.anchors:
+        fitting = (name for name, size in _UNITS.items() if (high - low) * time.dt > 3 * size)
+        unit = next(fitting, "µs") if time.timed else ""
+        size, origin = _UNITS.get(unit, 1.0), time.origin or 0.0
+        values = ticker.MaxNLocator(most, steps=[1, 2, 5, 10]).tick_values(
+            *((origin + time.dt * end) / size for end in (low, high))
+        )
+        axes.set_xticks((np.array(values) * size - origin) / time.dt, [f"{value + 0:.10g}" for value in values])
+        title = f"time ({unit})" if unit else "time"
+    else:
+        title = "tick"
+    axes.set(xlim=(low, high), xlabel=title * titled)
+
+
+def _label_dates(axes: Axes, time: TimeBase, low: float, high: float, most: int) -> str:
+    ticks = np.unique(np.linspace(np.floor(low), np.ceil(high), 400).round())
+    clocks = np.array([time.reading(int(tick))[0] for tick in ticks])
+    if (np.diff(clocks) < -HOUR).any():  # recordings that are out of order share no calendar
+        shown = np.linspace(max(low, 0), high, most - 1).astype(int)[:-1]
+        axes.set_xticks(shown, [time.moment_text(int(tick))[:16] for tick in shown])
+        return ""
+    locator = dates.AutoDateLocator(minticks=2, maxticks=most + 1)
+    marks = dates.num2date(locator.tick_values(as_date(clocks[0]), as_date(clocks[-1])))  # type: ignore[arg-type]
+    marks = [mark for mark in marks if clocks[0] <= as_clock(mark) <= clocks[-1]]
+    formatter = dates.ConciseDateFormatter(locator)
+    labels = formatter.format_ticks(dates.date2num(marks))
+    axes.set_xticks(np.interp([as_clock(mark) for mark in marks], np.maximum.accumulate(clocks), ticks), labels)
+    return ", ".join(filter(None, [formatter.get_offset(), time.zone]))
