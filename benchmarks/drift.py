@@ -3,7 +3,7 @@
 import numpy as np
 
 import simkit
-from simkit.core.forecaster import Feed
+from simkit.simulation.loop import EMPTY
 
 KINDS = ["offset", "gain", "all", "jumps", "quiet spells", "outliers", "bad scaling", "changing noise", "nothing"]
 FACTORS = [0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.998, 0.999, 1.0]
@@ -52,8 +52,8 @@ def excess(settings, x, y, clean):
     agent = simkit.make_agent({**settings, "model": MODEL}, "y", INPUTS, known_ahead=INPUTS)
     values = np.column_stack([y, x])
     known = np.column_stack([np.full(STEPS, np.nan), x])
-    feed = Feed(values[:-1], np.zeros((STEPS - 1, 6), np.int64), known)
-    issued = agent.advance(feed, np.array([1]), np.empty(0, np.int64))[0][0]
+    chunk = EMPTY._replace(values=values[:-1], known=known)
+    issued = agent.advance(chunk, np.array([1]), EMPTY.noted)[0][0][0]
     return np.mean((issued.mean[:, 0, 0] - clean[1:])[WARMUP:] ** 2)
 
 

@@ -20,11 +20,11 @@ from statsmodels.regression.recursive_ls import RecursiveLS
 from timing import fastest, row
 
 import simkit
-from simkit.core.forecaster import Feed
-from simkit.core.registry import ENVIRONMENTS
-from simkit.core.streams import Streams
-from simkit.core.world import Frame, Replication
+from simkit.config.registry import ENVIRONMENTS
 from simkit.data.documents import read_document
+from simkit.interfaces.environment import Replication, Timing
+from simkit.interfaces.streams import Streams
+from simkit.simulation.loop import EMPTY
 from simkit.workflows.catalogue import examples
 
 RANDOM = np.random.default_rng(0)
@@ -120,14 +120,14 @@ def streaming():
 def state_space():
     system = control.ss([[0.9, 0.1], [-0.1, 0.8]], [[0], [1]], [[1, 0]], 0, True)
     plant = {"type": "state_space", "system": system, "process_noise": 0.01, "measurement_noise": 0.04}
-    world = ENVIRONMENTS.parse({**plant, "initial_covariance": 0}).open(Frame(1.0, 10**6))
+    simulator = ENVIRONMENTS.parse({**plant, "initial_covariance": 0}).open(Timing(1.0, 10**6))
     noisy = control.ss(system.A, np.hstack([system.B, 0.1 * np.eye(2), [[0], [0]]]), system.C, [[0, 0, 0, 0.2]], True)
 
     def own(blocks=30):
-        run = world.start(Replication(Streams(1, 0)))
-        for start in range(0, blocks * world.block, world.block):
-            stretch = run.stretch(start, start + world.block)
-        return stretch
+        run = simulator.start(Replication(Streams(1, 0)))
+        for start in range(0, blocks * simulator.chunk_ticks, simulator.chunk_ticks):
+            truth = run.truth(start, start + simulator.chunk_ticks)
+        return truth
 
     first = own(1)
     (y, u), drives = first["signals"].T, np.column_stack([first["signals"][:, 1], first["noise"]]).T
@@ -137,8 +137,8 @@ def state_space():
 
     def filtered():
         agent = simkit.make_agent("kalman", "y", "u", plant=plant, known_ahead="u")
-        feed = Feed(first["signals"], np.zeros((y.size, 2), np.int64), np.zeros((y.size + 1, 2)))
-        return agent.advance(feed, np.array([1]), np.empty(0, np.int64))[0][0].mean[PEER_ROWS - 1].item()
+        chunk = EMPTY._replace(values=first["signals"], known=np.zeros((y.size + 1, 2)))
+        return agent.advance(chunk, np.array([1]), EMPTY.noted)[0][0][0].mean[PEER_ROWS - 1].item()
 
     def peer():
         kalman = KalmanFilter(2, 1)
@@ -184,7 +184,7 @@ def reduction():
     from pymor.reductors.bt import BTReductor
 
     from simkit.methods.gramians import balanced_realisation, truncated
-    from simkit.methods.linear import System
+    from simkit.methods.linear import LinearModel
 
     set_log_levels({"pymor": "ERROR"})
     A, B, C = (
@@ -194,7 +194,7 @@ def reduction():
     )
 
     def own():
-        return truncated(balanced_realisation(System(A, B, C, np.zeros((2, 2))), False)[0], 10)
+        return truncated(balanced_realisation(LinearModel(A, B, C, np.zeros((2, 2))), False)[0], 10)
 
     def peer():
         return BTReductor(LTIModel.from_matrices(A, B, C)).reduce(10)

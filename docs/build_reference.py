@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from simkit.core.metrics import METRICS
+from simkit.evaluation.metrics import METRICS
 from simkit.workflows.catalogue import schema
 
 PAGE = Path(__file__).with_name("reference.md")

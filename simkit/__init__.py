@@ -7,10 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from simkit.core.errors import InputError as InputError
-    from simkit.core.forecast import Forecast as Forecast
-    from simkit.core.registry import register as register
-    from simkit.core.result import Result as Result
+    from simkit.config.errors import InputError as InputError
+    from simkit.config.registry import register as register
+    from simkit.evaluation.result import Result as Result
+    from simkit.interfaces.forecast import Forecast as Forecast
     from simkit.methods.bayesian_regression import BayesianRegression as BayesianRegression
     from simkit.methods.ems import ems as ems
     from simkit.methods.exponomial import exponomial as exponomial
@@ -34,10 +34,10 @@ if TYPE_CHECKING:
     from simkit.workflows.tune import tune as tune
 
 _HOMES = {
-    "core.errors": ["InputError"],
-    "core.forecast": ["Forecast"],
-    "core.registry": ["register"],
-    "core.result": ["Result"],
+    "config.errors": ["InputError"],
+    "interfaces.forecast": ["Forecast"],
+    "config.registry": ["register"],
+    "evaluation.result": ["Result"],
     "methods.bayesian_regression": ["BayesianRegression"],
     "methods.ems": ["ems"],
     "methods.exponomial": ["exponomial"],

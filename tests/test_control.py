@@ -10,10 +10,10 @@ from scipy import linalg, optimize
 from support import assert_agrees, example, score
 
 import simkit
-from simkit.core.streams import Streams
-from simkit.core.times import ticks
-from simkit.engine.links import Link, LinkRun
-from simkit.methods.quadratic import minimise, new_programme
+from simkit.config.times import ticks
+from simkit.interfaces.streams import Streams
+from simkit.methods.quadratic import minimise, new_box_qp
+from simkit.simulation.links import Link, LinkRun
 
 LAG = {"type": "transfer_function", "denominator": [5, 1]}
 ARX = {"type": "arx", "parameters": {"y_lag1": 0.8, "u_lag2": 0.5}, "noise_sd": 0.2}
@@ -97,7 +97,7 @@ def test_pole_placement_places_the_poles_of_a_plant_with_an_unstable_inverse():
 
 @given(st.integers(0, 10**6), st.integers(1, 6))
 def test_the_bounded_programme_matches_scipy(seed, n):
-    random, problem = np.random.default_rng(seed), new_programme(n)
+    random, problem = np.random.default_rng(seed), new_box_qp(n)
     rows, targets = random.normal(size=(n + 2, n)), 3 * random.normal(size=n + 2)
     problem.H[:], problem.g[:], problem.low[:], problem.high[:] = (
         rows.T @ rows,

@@ -4,14 +4,14 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simkit.jit import kernel
-from simkit.methods.lanes import absorb_row, absorb_targets, new_lanes, solve_weighted
+from simkit.compiling.kernels import kernel
+from simkit.methods.filter_bank import new_filter_bank, solve_weighted, update_factors, update_locations
 
 
 @kernel
 def learn(lanes, factors, targets, shares, theta):
-    absorb_row(lanes, factors)
-    absorb_targets(lanes, targets)
+    update_factors(lanes, factors)
+    update_locations(lanes, targets)
     solve_weighted(lanes, shares, 0.0, shares, theta)
 
 
@@ -20,7 +20,7 @@ def test_each_lane_is_weighted_least_squares(seed, n):
     random, count = np.random.default_rng(seed), 16
     x, y, rates = random.normal(size=(40, n, count)), random.normal(size=(40, count)), random.uniform(0.8, 1, count)
     x[:, 0, 3] = 0.0  # one lane never learns a weight, while its neighbours do
-    lanes, theta = new_lanes(n, count), np.zeros((n, count))
+    lanes, theta = new_filter_bank(n, count), np.zeros((n, count))
     for row, targets in zip(x, y):
         lanes.row[:] = row
         learn(lanes, np.tile(rates, (n, 1)), targets, np.ones((n, count)), theta)

@@ -81,7 +81,7 @@ def test_conditioning_is_the_joint_over_the_margin():
     fit, grid = GaussianMixture(3, random_state=0).fit(clusters(0, 300)), np.linspace(-15, 15, 3001)
     joint = np.exp(fit.score_samples(np.column_stack([np.full(grid.size, 0.7), grid])))
     np.testing.assert_allclose(
-        np.exp(fit.condition([0], [0.7]).log_density(grid)), joint / np.trapezoid(joint, grid), atol=1e-8
+        np.exp(fit.measurement_update([0], [0.7]).log_density(grid)), joint / np.trapezoid(joint, grid), atol=1e-8
     )
     assert fit.regress([0], [[0.7]])[0, 0] == pytest.approx(np.average(grid, weights=joint))
 

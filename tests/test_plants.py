@@ -8,9 +8,9 @@ from scipy import stats
 from support import PLANT, SMALL, score
 
 import simkit
-from simkit.core.registry import ENVIRONMENTS
-from simkit.core.streams import Streams, normals
-from simkit.core.world import Frame, Replication
+from simkit.config.registry import ENVIRONMENTS
+from simkit.interfaces.environment import Replication, Timing
+from simkit.interfaces.streams import Streams, normals
 from simkit.methods.linear import discretise
 
 TANKS = {
@@ -25,8 +25,8 @@ TANKS = {
 
 
 def path(environment, steps, dt=1.0, replication=0):
-    world = ENVIRONMENTS.parse(environment).open(Frame(dt, steps))
-    return world.start(Replication(Streams(1, replication))).stretch(0, steps)
+    simulator = ENVIRONMENTS.parse(environment).open(Timing(dt, steps))
+    return simulator.start(Replication(Streams(1, replication))).truth(0, steps)
 
 
 def offset(schedule, steps=100, **keys):
@@ -89,7 +89,7 @@ def test_noise_shapes_and_test_inputs():
 
 
 def test_kalman_matches_filterpy_with_missing_outputs():
-    nominal = ENVIRONMENTS.parse(TANKS).open(Frame(1.0, 1)).context.nominal
+    nominal = ENVIRONMENTS.parse(TANKS).open(Timing(1.0, 1)).context.nominal
     peer = KalmanFilter(2, 2)
     peer.F, peer.B, peer.H, peer.P = nominal.A, nominal.B, nominal.C, nominal.initial_covariance
     peer.Q, peer.R = nominal.noise[:2, :2], np.array(TANKS["measurement_noise"])

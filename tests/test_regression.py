@@ -41,12 +41,17 @@ def test_the_time_update_matches_the_reference():
 def test_the_noise_variance_is_forgotten_as_the_reference_has_it():
     case = REFERENCE["time_update_unknown_variance"]
     prior, alternative = (
-        informed(np.array([law["mean"]]), np.array([[law["information"]]]), law["shape"], law["scale"])
-        for law in (case["filtered"], case["alternative"])
+        informed(
+            np.array([posterior["mean"]]),
+            np.array([[posterior["information"]]]),
+            posterior["shape"],
+            posterior["scale"],
+        )
+        for posterior in (case["filtered"], case["alternative"])
     )
     model = BayesianRegression(1, 0.7, 0.9, prior, alternative)
     model.forget()
-    found = model.mean[0], model.information[0, 0], model.law.dof[0] / 2, model.law.squares[0] / 2
+    found = model.mean[0], model.information[0, 0], model.posterior.dof[0] / 2, model.posterior.squares[0] / 2
     np.testing.assert_allclose(found, list(case["expected"].values()), atol=1e-10)
 
 
@@ -61,11 +66,14 @@ def test_the_collapsed_update_equals_the_sum_over_all_hypotheses(seed, n):
             yield np.outer(row, np.append(row, row @ mean)) / (covariance[k, k] - slope @ covariance[:k, k])
 
     random = np.random.default_rng(seed)
-    laws, chances = (random_law(random, n), random_law(random, n)), random.dirichlet(np.ones(2**n))
-    factors, codes = [list(conditionals(*law)) for law in laws], list(itertools.product((0, 1), repeat=n))
+    posteriors, chances = (random_law(random, n), random_law(random, n)), random.dirichlet(np.ones(2**n))
+    factors, codes = (
+        [list(conditionals(*posterior)) for posterior in posteriors],
+        list(itertools.product((0, 1), repeat=n)),
+    )
     total = sum(chance * factors[changed][k] for code, chance in zip(codes, chances) for k, changed in enumerate(code))
     collapsed = change_probabilities({tuple(np.flatnonzero(code)): chance for code, chance in zip(codes, chances)}, n)
-    model = BayesianRegression(n, 1 - collapsed, prior=informed(*laws[0]), alternative=informed(*laws[1]))
+    model = BayesianRegression(n, 1 - collapsed, prior=informed(*posteriors[0]), alternative=informed(*posteriors[1]))
     model.forget()
     np.testing.assert_allclose(model.information, total[:, :n], atol=1e-10)
     np.testing.assert_allclose(model.mean, np.linalg.solve(total[:, :n], total[:, n]), atol=1e-10)
@@ -98,7 +106,7 @@ def test_a_deviation_is_not_a_variance():
 def test_a_random_walk_adds_its_variance_and_keeps_the_mean(seed):
     mean, information = random_law(np.random.default_rng(seed), 4)
     model = BayesianRegression(4, prior=informed(mean, information))
-    diffuse_parameter(model.law, 1, 0.3)
+    diffuse_parameter(model.posterior, 1, 0.3)
     np.testing.assert_allclose(
         np.linalg.inv(model.information), np.linalg.inv(information) + np.diag([0, 0.3, 0, 0]), atol=1e-9
     )
@@ -110,6 +118,6 @@ def test_directional_forgetting_loosens_only_what_the_row_measures(seed):
     random = np.random.default_rng(seed)
     (mean, information), row = random_law(random, 3), random.normal(size=3)
     model, covariance = BayesianRegression(3, prior=informed(mean, information)), np.linalg.inv(information)
-    forget_direction(model.law, row, 0.8)
+    forget_direction(model.posterior, row, 0.8)
     expected = covariance + 0.25 * np.outer(covariance @ row, covariance @ row) / (row @ covariance @ row)
     np.testing.assert_allclose(np.linalg.inv(model.information), expected, atol=1e-9)

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from support import assert_agrees, example, score
 
 import simkit
-from simkit.controllers.staffing import Planned
-from simkit.core.streams import Streams
-from simkit.core.world import Replication
-from simkit.engine.pool import ABANDONED, BILLED, BLOCKED, SERVED, WAITING, Pool
-from simkit.environments.arrivals import Arrivals, ArrivalSource
-from simkit.environments.queue import Duration
+from simkit.interfaces.environment import Replication
+from simkit.interfaces.streams import Streams
 from simkit.methods.erlang import servers_needed
+from simkit.traffic.arrivals import Arrivals, ArrivalSource
+from simkit.traffic.policies import Planned
+from simkit.traffic.pool import ABANDONED, BILLED, BLOCKED, SERVED, WAITING, Pool
+from simkit.traffic.queue import Duration
 
 
 def pool(servers, rate=8, service=(), steps=4000, replications=30, **keys):

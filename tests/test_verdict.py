@@ -9,8 +9,8 @@ from scipy import stats
 from support import SMALL, score
 
 import simkit
-from simkit.core.steps import Issued
 from simkit.evaluation.scores import score_mixture, score_t, t_table
+from simkit.interfaces.ports import Issued
 
 
 @given(st.floats(-40, 40), st.floats(2, 1e4), st.floats(0.01, 100))

@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option, Typer
 
 import simkit
 from simkit.cli import options as o
-from simkit.core.errors import InputError
+from simkit.config.errors import InputError
 
 app = Typer(
     help="Which adaptive strategy to use, with evidence.",
@@ -140,8 +140,8 @@ def forecast(
     """Forecast past the end of a log, as CSV."""
     import csv
 
-    from simkit.core.files import inert
-    from simkit.core.storage import check_agent_path
+    from simkit.data.files import inert
+    from simkit.simulation.storage import check_agent_path
     from simkit.workflows import follow as following
     from simkit.workflows.forecast import Continuation
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from simkit.core.errors import InputError
+from simkit.config.errors import InputError
 
 Scenario = Annotated[Path, Argument(help="A scenario file.")]
 Out = Annotated[Path | None, Option(help="The result folder. By default, a new one under reports/.")]
@@ -68,7 +68,7 @@ def load_plugins(paths: list[Path] | None) -> str:
     """Returns the same options as text, for the command that reruns a result."""
     if not paths:
         return ""
-    from simkit.core.registry import load_plugin
+    from simkit.config.registry import load_plugin
 
     for path in paths:
         load_plugin(path)

@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from simkit.core import wording
-from simkit.core.metrics import METRICS
+from simkit.evaluation import wording
+from simkit.evaluation.metrics import METRICS
 
 QUIET = 1.5  # seconds before progress is shown
 MOST_NOTES = 10  # on the data; the report has them all

@@ -1,1 +1,1 @@
-"""Controllers and staffing policies, one kind a file."""
+"""Controllers, one kind a file."""

@@ -1,48 +1,49 @@
 """Linear-quadratic control on a Kalman filter's estimate."""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
 from scipy import linalg
 
-from simkit.core.context import Context
-from simkit.core.errors import InputError
-from simkit.core.filtering import Filter, filter_tick, new_filter, with_load
-from simkit.core.reduction import reduced_model
-from simkit.core.roles import ControllerSettings, Range
-from simkit.core.schedule import for_each
-from simkit.core.settings import NonNegative, Positive, one_or_many
-from simkit.core.steps import act, annotate, learn
-from simkit.core.tape import Tape, slot
-from simkit.jit import Floats, implements
+from simkit.compiling.blocks import Block
+from simkit.compiling.fields import Floats, Setting
+from simkit.compiling.kernels import implements
+from simkit.config.errors import InputError
+from simkit.config.settings import NonNegative, Positive, one_or_many
+from simkit.forecasters.state_space.filtering import Filter, filter_tick, new_filter, with_load
+from simkit.forecasters.state_space.reduction import reduced_model
+from simkit.interfaces.context import Context
+from simkit.interfaces.history import History, slot
+from simkit.interfaces.ports import act, learn
+from simkit.interfaces.roles import ControllerSettings, Range
 from simkit.methods.kalman import dot
+from simkit.plants.schedule import for_each
 
 
 class Regulator(NamedTuple):
     filter: Filter
-    feedback: Floats  # (inputs, the filter's states)
-    feedforward: Floats  # (inputs, outputs)
-    exact: Floats  # the inputs' variances, which are zero
+    feedback: Setting[Floats]  # (inputs, the filter's states)
+    feedforward: Setting[Floats]  # (inputs, outputs)
+    exact: Setting[Floats]  # the inputs' variances, which are zero
 
 
 @implements(learn, Regulator)
-def _learn(state: Regulator, tape: Tape, now: int) -> None:
-    for tick in range(tape.changed[0], now + 1):
+def _learn(state: Regulator, history: History, now: int) -> None:
+    for tick in range(history.changed[0], now + 1):
         filter_tick(
-            state.filter, tape, tick, tape.values[slot(tape.values, tick), state.feedforward.shape[1] :], state.exact
+            state.filter,
+            history,
+            tick,
+            history.values[slot(history.values, tick), state.feedforward.shape[1] :],
+            state.exact,
         )
 
 
 @implements(act, Regulator)
-def _act(state: Regulator, tape: Tape, now: int, setpoints: Floats, inputs: Floats) -> None:
+def _act(state: Regulator, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
     for k in range(inputs.size):
         inputs[k] = dot(state.feedback[k], state.filter.mean) + dot(state.feedforward[k], setpoints[0])
-
-
-@implements(annotate, Regulator)
-def _annotate(state: Regulator, notes: Floats) -> None:
-    pass
 
 
 class Lqg(ControllerSettings):
@@ -60,12 +61,12 @@ class Lqg(ControllerSettings):
     def knobs(self) -> dict[str, Range]:
         return {"input_weight": (self.input_weight[0] / 100, self.input_weight[0] * 100)}
 
-    def build(self, context: Context) -> tuple[Any, list[str]]:
+    def build(self, context: Context) -> tuple[Block, list[str]]:
         if context.nominal is None:
             raise InputError("needs a linear plant, whose model it uses; for any other, try predictive.")
         model = reduced_model(context, self.q) if self.q else context.nominal
-        tracker = new_filter(with_load(model) if self.integral else model, context.patience)
-        (A, B, C, D, *_), n = model, len(model.A)
+        tracker = new_filter(with_load(model) if self.integral else model, context.max_delay)
+        (A, B, C, D), n = model.matrices, len(model.A)
         Q = np.diag(for_each(self.output_weight, context.targets, "output_weight"))
         R = np.diag(for_each(self.input_weight, context.inputs, "input_weight"))
         try:
@@ -83,4 +84,4 @@ class Lqg(ControllerSettings):
         toward = np.hstack([gain, np.eye(len(R)) - gain @ B]) @ steady
         feedback = toward[:, :n] @ forcing - gain @ coasting
         feedback[:, -1] -= toward[:, n:] @ model.output_offset
-        return Regulator(tracker, feedback, toward[:, n:].copy(), np.zeros(len(R))), []
+        return Block(Regulator(tracker, feedback, toward[:, n:], np.zeros(len(R)))), []

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from simkit.controllers.adaptive import AdaptiveSettings, Prospect, choose, require_single_loop
-from simkit.core.context import Context
-from simkit.core.settings import NonNegative
-from simkit.jit import Floats, implements
+from simkit.compiling.fields import Floats
+from simkit.compiling.kernels import implements
+from simkit.config.settings import NonNegative
+from simkit.controllers.adaptive import AdaptiveSettings, Responses, choose, require_single_loop
+from simkit.interfaces.context import Context
 
 FIRST_EFFECT = 0.05  # of the largest; a smaller response is taken for part of the delay
 
@@ -15,14 +16,14 @@ class OneStep(NamedTuple):
 
 
 @implements(choose, OneStep)
-def _choose(rule: OneStep, prospect: Prospect, setpoints: Floats, held: Floats, moves: Floats) -> None:
-    steps, largest, delay = prospect.steps[0, :, 0], 0.0, 1
+def _choose(rule: OneStep, responses: Responses, setpoints: Floats, held: Floats, moves: Floats) -> None:
+    steps, largest, delay = responses.steps[0, :, 0], 0.0, 1
     for value in steps:
         largest = max(largest, abs(value))
     while delay < steps.size - 1 and abs(steps[delay]) < FIRST_EFFECT * largest:
         delay += 1
-    error = setpoints[min(delay, setpoints.shape[0] - 1), 0] - prospect.free[0, delay]
-    moves[0] = error / (steps[delay] * (1.0 + rule.penalty + prospect.caution[0]))
+    error = setpoints[min(delay, setpoints.shape[0] - 1), 0] - responses.free[0, delay]
+    moves[0] = error / (steps[delay] * (1.0 + rule.penalty + responses.caution[0]))
 
 
 class MinimumVariance(AdaptiveSettings):

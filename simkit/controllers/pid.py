@@ -1,45 +1,46 @@
 """PID control, one loop for each output."""
 
 import dataclasses
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from simkit.core.context import Actuators, Context, unlimited
-from simkit.core.controller import limited
-from simkit.core.errors import InputError
-from simkit.core.roles import ControllerSettings, Range
-from simkit.core.schedule import for_each
-from simkit.core.settings import Numbers, Settings, one_or_many
-from simkit.core.steps import act, annotate, learn
-from simkit.core.tape import Tape, newest, read
-from simkit.core.times import Span, Time, seconds
-from simkit.jit import Floats, implements, step
+from simkit.compiling.blocks import Block
+from simkit.compiling.fields import Floats, Setting
+from simkit.compiling.kernels import implements, inlined
+from simkit.config.errors import InputError
+from simkit.config.settings import Numbers, Settings, one_or_many
+from simkit.config.times import Span, Time, seconds
+from simkit.interfaces.context import Actuators, Context, limited, unlimited
+from simkit.interfaces.history import History, newest, read
+from simkit.interfaces.ports import act
+from simkit.interfaces.roles import ControllerSettings, Range
+from simkit.plants.schedule import for_each
 
 DERIVATIVE_FILTER = 10.0  # the derivative's gain at high frequency
 
 
 class Loops(NamedTuple):
-    gain: Floats
-    reset: Floats  # dt over the integral time
-    derivative: Floats  # the derivative time over dt
+    gain: Setting[Floats]
+    reset: Setting[Floats]  # dt over the integral time
+    derivative: Setting[Floats]  # the derivative time over dt
     weight: float
-    limits: Actuators
+    limits: Setting[Actuators]
     integral: Floats
     slope: Floats  # the filtered change of the output in a tick
     reading: Floats  # the newest, or NaN
     age: Floats  # its tick
 
 
-@step
-def regulate(loops: Loops, tape: Tape, now: int, setpoints: Floats, inputs: Floats) -> None:
+@inlined
+def regulate(loops: Loops, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
     """While no newer reading comes, a loop acts on the last one."""
     for k in range(loops.gain.size):
-        tick = newest(tape, now, k, np.int64(1))  # type: ignore[arg-type]
+        tick = newest(history, now, k, 1)
         if tick < 0:  # the sensor has been silent for long, so hold still
             continue
-        value, gain = read(tape, tick, k), loops.gain[k]
+        value, gain = read(history, tick, k), loops.gain[k]
         if np.isnan(loops.reading[k]):  # a bumpless start
             loops.integral[k] = inputs[k] - gain * (loops.weight - 1.0) * value
         elif tick > loops.age[k]:
@@ -54,19 +55,9 @@ def regulate(loops: Loops, tape: Tape, now: int, setpoints: Floats, inputs: Floa
         )
 
 
-@implements(learn, Loops)
-def _learn(loops: Loops, tape: Tape, now: int) -> None:
-    pass
-
-
-@implements(annotate, Loops)
-def _annotate(loops: Loops, notes: Floats) -> None:
-    pass
-
-
 @implements(act, Loops)
-def _act(loops: Loops, tape: Tape, now: int, setpoints: Floats, inputs: Floats) -> None:
-    regulate(loops, tape, now, setpoints[0], inputs)
+def _act(loops: Loops, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
+    regulate(loops, history, now, setpoints[0], inputs)
 
 
 class Tuning(Settings):
@@ -92,7 +83,7 @@ class Tuning(Settings):
             dt / np.array(for_each(integral, names, "integral_time")),
             np.array(for_each(derivative, names, "derivative_time")) / dt,
             float(self.setpoint_weight),
-            Actuators(*map(np.copy, context.actuators or unlimited(len(context.inputs)))),
+            context.actuators or unlimited(len(context.inputs)),
             np.zeros(len(names)),
             np.zeros(len(names)),
             np.full(len(names), np.nan),
@@ -108,12 +99,12 @@ class Pid(Tuning, ControllerSettings):
         given = {"gain": self.gain, "integral_time": [seconds(time, 1.0) for time in self.integral_time or []]}
         return {key: (values[0] / 4, values[0] * 4) for key, values in given.items() if len(values) == 1}
 
-    def build(self, context: Context) -> tuple[Any, list[str]]:
-        return self.loops(context), []
+    def build(self, context: Context) -> tuple[Block, list[str]]:
+        return Block(self.loops(context)), []
 
 
 class Hold(ControllerSettings):
     """No control: the inputs stay as they were."""
 
-    def build(self, context: Context) -> tuple[Any, list[str]]:
-        return Tuning(gain=[0]).loops(dataclasses.replace(context, targets=())), []
+    def build(self, context: Context) -> tuple[Block, list[str]]:
+        return Block(Tuning(gain=[0]).loops(dataclasses.replace(context, targets=()))), []

@@ -5,40 +5,41 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from simkit.controllers.adaptive import AdaptiveSettings, Prospect, choose, require_single_loop
-from simkit.core.context import Context
-from simkit.core.errors import InputError
-from simkit.core.settings import one_or_many
-from simkit.jit import Floats, implements
-from simkit.methods.regression import Regression, clear, condition, diffuse, solve
+from simkit.compiling.fields import Floats
+from simkit.compiling.kernels import implements
+from simkit.config.errors import InputError
+from simkit.config.settings import one_or_many
+from simkit.controllers.adaptive import AdaptiveSettings, Responses, choose, require_single_loop
+from simkit.interfaces.context import Context
+from simkit.methods.regression import Regression, clear, diffuse, measurement_update, solve
 
 LARGEST_ORDER = 50
 
 
 class Placement(NamedTuple):
     polynomial: Floats  # the wanted one, lowest power first
-    law: Regression
+    posterior: Regression
     row: Floats
 
 
 @implements(choose, Placement)
-def _choose(rule: Placement, prospect: Prospect, setpoints: Floats, held: Floats, moves: Floats) -> None:
+def _choose(rule: Placement, responses: Responses, setpoints: Floats, held: Floats, moves: Floats) -> None:
     """Ackermann's formula, with the coming errors as the state and the move as the input.
 
     In those coordinates the controllability matrix is the Hankel matrix of the step response, and the wanted polynomial
     acts by shifting the free response. No model polynomial is needed.
     """
     n = rule.row.size
-    clear(rule.law)
+    clear(rule.posterior)
     for i in range(n):
         shifted = 0.0
         for j in range(n + 1):
-            shifted += rule.polynomial[j] * (prospect.free[0, i + j] - setpoints[0, 0])
+            shifted += rule.polynomial[j] * (responses.free[0, i + j] - setpoints[0, 0])
         for j in range(n):
-            rule.row[j] = prospect.steps[0, i + j + 1, 0]
-        condition(rule.law, rule.row, shifted, 1.0)
-    solve(rule.law, rule.row)
-    moves[0] = -rule.row[n - 1] / (1.0 + prospect.caution[0])
+            rule.row[j] = responses.steps[0, i + j + 1, 0]
+        measurement_update(rule.posterior, rule.row, shifted, 1.0)
+    solve(rule.posterior, rule.row)
+    moves[0] = -rule.row[n - 1] / (1.0 + responses.caution[0])
 
 
 class PolePlacement(AdaptiveSettings):

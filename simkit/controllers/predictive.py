@@ -5,38 +5,39 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from simkit.controllers.adaptive import AdaptiveSettings, Prospect, choose
-from simkit.core import limits
-from simkit.core.context import Context
-from simkit.core.errors import InputError
-from simkit.core.schedule import for_each
-from simkit.core.settings import NonNegative, Positive, one_or_many
-from simkit.jit import Floats, implements, step
+from simkit.compiling.fields import Floats
+from simkit.compiling.kernels import implements, inlined
+from simkit.compiling.simd import PADDING
+from simkit.config import limits
+from simkit.config.errors import InputError
+from simkit.config.settings import NonNegative, Positive, one_or_many
+from simkit.controllers.adaptive import AdaptiveSettings, Responses, choose
+from simkit.interfaces.context import Context
 from simkit.methods.kalman import dot
-from simkit.methods.quadratic import Programme, minimise, new_programme
-from simkit.packets import WIDTH
+from simkit.methods.quadratic import BoxQp, minimise, new_box_qp
+from simkit.plants.schedule import for_each
 
 LOOKS_PAST_DELAY = 10  # ticks, by default
 
 
-class Plan(NamedTuple):
+class MovePlan(NamedTuple):
     """The unknowns are each input's distance from its held value, at each of the next few ticks. The last lasts."""
 
-    problem: Programme
+    problem: BoxQp
     penalty: float
     roots: Floats  # of the outputs' weights
     effects: Floats  # of each unknown on each output at each coming tick, weighted, and padded to whole packets
     errors: Floats  # that would be there without a move, alike
 
 
-@step
-def _set_tracking(rule: Plan, prospect: Prospect, setpoints: Floats) -> None:
-    effects, (outputs, ticks, inputs) = rule.effects, prospect.steps.shape
+@inlined
+def _set_tracking(rule: MovePlan, responses: Responses, setpoints: Floats) -> None:
+    effects, (outputs, ticks, inputs) = rule.effects, responses.steps.shape
     moves = effects.shape[0] // inputs
     for output in range(outputs):
-        root, steps, first = rule.roots[output], prospect.steps[output], output * (ticks - 1) - 1
+        root, steps, first = rule.roots[output], responses.steps[output], output * (ticks - 1) - 1
         for j in range(1, ticks):
-            error = setpoints[min(j, setpoints.shape[0] - 1), output] - prospect.free[output, j]
+            error = setpoints[min(j, setpoints.shape[0] - 1), output] - responses.free[output, j]
             rule.errors[first + j] = root * error
         for move in range(moves):
             for k in range(inputs):
@@ -50,15 +51,15 @@ def _set_tracking(rule: Plan, prospect: Prospect, setpoints: Floats) -> None:
             rule.problem.H[a, b] = dot(effects[a], effects[b])
 
 
-@implements(choose, Plan)
-def _choose(rule: Plan, prospect: Prospect, setpoints: Floats, held: Floats, moves: Floats) -> None:
-    problem, actuators, n, inputs = rule.problem, prospect.limits, rule.effects.shape[0], held.size
-    _set_tracking(rule, prospect, setpoints)
+@implements(choose, MovePlan)
+def _choose(rule: MovePlan, responses: Responses, setpoints: Floats, held: Floats, moves: Floats) -> None:
+    problem, actuators, n, inputs = rule.problem, responses.limits, rule.effects.shape[0], held.size
+    _set_tracking(rule, responses, setpoints)
     for k in range(inputs):
         penalty = (
-            (rule.penalty + prospect.caution[k])
+            (rule.penalty + responses.caution[k])
             * problem.H[n - inputs + k, n - inputs + k]
-            / (prospect.free.shape[1] - 1)
+            / (responses.free.shape[1] - 1)
         )
         for a in range(k, n, inputs):
             problem.H[a, a] += penalty * (2.0 if a + inputs < n else 1.0)
@@ -92,11 +93,11 @@ class Predictive(AdaptiveSettings):
 
     tunable = {"move_penalty": (0.001, 100.0)}
 
-    def rule(self, context: Context, order: int) -> tuple[Plan, int]:
+    def rule(self, context: Context, order: int) -> tuple[MovePlan, int]:
         horizon, n = self.horizon or min(order + LOOKS_PAST_DELAY, limits.HORIZON), self.moves * len(context.inputs)
         if horizon < self.moves:
             raise InputError(f"is {horizon}, which is shorter than the {self.moves} moves; raise it.", "horizon")
         weights = np.array(for_each(self.output_weight, context.targets, "output_weight"))
-        width = -(-horizon * weights.size // WIDTH) * WIDTH
+        width = -(-horizon * weights.size // PADDING) * PADDING
         effects, errors = np.zeros((n, width)), np.zeros(width)
-        return Plan(new_programme(n), float(self.move_penalty), np.sqrt(weights), effects, errors), horizon
+        return MovePlan(new_box_qp(n), float(self.move_penalty), np.sqrt(weights), effects, errors), horizon

@@ -1,1 +1,1 @@
-"""Readers for logs, models and YAML."""
+"""Reading logs, models and YAML, and writing files safely."""

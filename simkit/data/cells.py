@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simkit.core.errors import FileError
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
+from simkit.config.errors import FileError
 
 PIECE = 200_000  # cells that are converted at once, which bounds the memory that it takes
 _NOTHING = "|nan|-nan|na|n/a|n.a.|<na>|nat|null|none|nil|-|--|---|–|—|?|.|bad|missing|no data"

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from simkit.core import limits
-from simkit.core.errors import FileError, InputError
+from simkit.config import limits
+from simkit.config.errors import FileError, InputError
 
 _NEEDS = {
     "greater_than": "above {gt:g}",

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from simkit.core.errors import FileError
+from simkit.compiling.fields import Floats
+from simkit.config.errors import FileError
 from simkit.data.cells import kind
 from simkit.data.layout import find_separator, plain_name, split_each
 from simkit.data.options import Reading
 from simkit.data.stamps import read_stamps
-from simkit.data.table import Frame
-from simkit.jit import Floats
+from simkit.data.table import TypedTable
 
 
 class Row(NamedTuple):
@@ -52,7 +52,7 @@ def read_row(line: str, number: int, header: Header, reading: Reading, newest: f
     if any(cells[width:]) or len(cells) <= max(header.columns + header.clock):
         raise FileError(f"{place} has {len(cells)} values; give the log's {width} columns, in its order.")
     # The row is given twice, because a repeated stamp is read as the second pass through that hour.
-    table = Frame("standard input", pd.DataFrame([cells[:width]] * 2, columns=header.names[: len(cells)]), reading)
+    table = TypedTable("standard input", pd.DataFrame([cells[:width]] * 2, columns=header.names[: len(cells)]), reading)
     table.unit, table.lines = "line", np.full(2, number)
     table.read([*header.columns, *header.clock])
     values = np.array([table.numbers(column)[0] for column in header.columns])

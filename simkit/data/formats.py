@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simkit.core import limits
-from simkit.core.errors import FileError
+from simkit.config import limits
+from simkit.config.errors import FileError
 from simkit.data.documents import check_file
 from simkit.data.options import Reading
 from simkit.data.rows import text_table, workbook_table
-from simkit.data.table import Column, Frame, Table
+from simkit.data.table import Column, Table, TypedTable
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 ARRAYS = (".mat", ".npz")
@@ -105,7 +105,7 @@ def _array_frame(path: Path) -> pd.DataFrame:
 def open_table(source: Any, wanted: Sequence[Column], reading: Reading) -> Table:
     """`wanted` are the columns that the user has asked for, which help to find a header."""
     if isinstance(source, pd.DataFrame):
-        return Frame("the DataFrame", source, reading)
+        return TypedTable("the DataFrame", source, reading)
     path, names = Path(source), [name for name in wanted if isinstance(name, str) and not name.isdigit()]
     check_file(path, limits.LOG_BYTES)
     suffix = path.suffix.lower()
@@ -118,9 +118,9 @@ def open_table(source: Any, wanted: Sequence[Column], reading: Reading) -> Table
         if suffix in WORKBOOKS:
             return workbook_table(path, names, reading)
         if suffix in ARRAYS:
-            return Frame(str(path), _array_frame(path), reading)
+            return TypedTable(str(path), _array_frame(path), reading)
         from pyarrow import parquet
 
         described = parquet.read_metadata(path)
         _refuse_unpacked(path, 8 * described.num_rows * described.num_columns)
-        return Frame(str(path), pd.read_parquet(path), reading)
+        return TypedTable(str(path), pd.read_parquet(path), reading)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.core import limits
-from simkit.core.errors import FileError
-from simkit.core.timebase import MONTH, Anchor, TimeBase, is_autumn
-from simkit.core.times import DAY, HOUR
+from simkit.compiling.fields import Floats, Ints
+from simkit.config import limits
+from simkit.config.errors import FileError
+from simkit.config.timebase import MONTH, Anchor, TimeBase, is_autumn
+from simkit.config.times import DAY, HOUR
 from simkit.data.cells import Where
 from simkit.data.stamps import Stamps
-from simkit.jit import Floats, Ints
 
 JITTER = 0.35  # of a step
 SPARSEST = 1000  # ticks for each row

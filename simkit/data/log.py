@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simkit.core.errors import FileError
-from simkit.core.timebase import TimeBase
+from simkit.compiling.fields import Floats
+from simkit.config.errors import FileError
+from simkit.config.timebase import TimeBase
 from simkit.data.cells import DATE
 from simkit.data.following import Header
 from simkit.data.formats import open_table
@@ -14,7 +15,6 @@ from simkit.data.grid import on_grid
 from simkit.data.options import Reading
 from simkit.data.stamps import read_stamps, time_columns
 from simkit.data.table import Column, Table
-from simkit.jit import Floats
 
 SENTINELS = (-9999.0, -999.0, -999.25, -999.9, -200.0, -99.9, 9999.0, 99999.0, -32768.0, 32767.0, 65535.0)
 

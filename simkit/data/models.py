@@ -1,25 +1,19 @@
 """Linear models in files."""
 
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
 
-from simkit.core import limits
-from simkit.core.errors import FileError
-from simkit.core.settings import Matrix, Settings
-from simkit.core.times import Time, seconds
+from simkit.compiling.fields import Floats
+from simkit.config import limits
+from simkit.config.errors import FileError
+from simkit.config.settings import Matrix, Settings
+from simkit.config.times import Time, seconds
 from simkit.data.documents import read_document
 from simkit.data.formats import ARRAYS, read_arrays
-from simkit.jit import Floats
-from simkit.methods.linear import System
-
-
-class StoredModel(NamedTuple):
-    system: System
-    dt: float  # 0 in continuous time
-    intensity: Floats | None  # of the white inputs
+from simkit.methods.linear import LinearModel
 
 
 class ModelFile(Settings):
@@ -77,8 +71,8 @@ def _matrix(path: Path, variables: dict[str, Any], name: str, rows: int | None, 
     return matrix
 
 
-def read_model(path: Path) -> StoredModel:
-    """A, B and C, with D and the input intensity W if they are there. A `dt` or `Ts` other than 0 makes it discrete."""
+def read_model(path: Path) -> tuple[LinearModel, float, Floats | None]:
+    """The model, its period from `dt` or `Ts` (0 in continuous time), and the inputs' intensity W if that is there."""
     variables = _variables(path)
     n = len(_matrix(path, variables, "A", None, None))
     A, B, C = (_matrix(path, variables, *shape) for shape in (("A", n, n), ("B", n, None), ("C", None, n)))
@@ -93,6 +87,8 @@ def read_model(path: Path) -> StoredModel:
     W = _matrix(path, variables, "W", m, m) if "w" in variables else None
     periods = [abs(_matrix(path, variables, name, 1, 1).item()) for name in ("dt", "Ts") if name.lower() in variables]
     time = str(np.squeeze(variables.get("time", "")))
-    return StoredModel(
-        System(A, B, C, D), 0.0 if time == "continuous" else next(iter(periods), 0.0) or float(time == "discrete"), W
+    return (
+        LinearModel(A, B, C, D),
+        0.0 if time == "continuous" else next(iter(periods), 0.0) or float(time == "discrete"),
+        W,
     )

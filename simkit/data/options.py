@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from simkit.core.errors import InputError
-from simkit.core.settings import Settings, as_list
+from simkit.config.errors import InputError
+from simkit.config.settings import Settings, as_list
 
 
 def _encoding(name: str) -> str:

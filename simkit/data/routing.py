@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simkit.core import limits
-from simkit.core.errors import FileError
+from simkit.compiling.fields import Floats
+from simkit.config import limits
+from simkit.config.errors import FileError
 from simkit.data.cells import NUMBER
 from simkit.data.formats import open_table
 from simkit.data.layout import plain_name
 from simkit.data.options import Reading
 from simkit.data.stamps import read_stamps, time_columns
 from simkit.data.table import Table
-from simkit.jit import Floats
 
 
 class Routing(NamedTuple):

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simkit.core import limits
-from simkit.core.errors import FileError, suggest
+from simkit.config import limits
+from simkit.config.errors import FileError, suggest
 from simkit.data.cells import BLANKS, VALUE, kind, usual_mark
 from simkit.data.layout import Layout, find_layout, find_separator, plain_name, split, split_each
 from simkit.data.options import Reading

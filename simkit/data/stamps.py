@@ -11,11 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simkit.core.errors import FileError
-from simkit.core.times import DAY, HOUR
+from simkit.compiling.fields import Floats
+from simkit.config.errors import FileError
+from simkit.config.times import DAY, HOUR
 from simkit.data.cells import BLANKS, CLOCK, DATE, NUMBER, Where
 from simkit.data.table import Table
-from simkit.jit import Floats
 
 _TIME_OF_DAY = rf"(?=.*(?::|\..*\.)){CLOCK}|\d+:\d\d:\d\d(?:[.,]\d+)?"
 _NUMERIC_DATE = r"^(?P<first>\d{1,2})(?P<mark>[-/.])(?P<second>\d{1,2})[-/.](?P<year>\d{4}|\d\d)\b"

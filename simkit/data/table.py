@@ -10,11 +10,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simkit.core.errors import FileError, suggest
+from simkit.compiling.fields import Floats
+from simkit.config.errors import FileError, suggest
 from simkit.data import cells
 from simkit.data.layout import plain_name
 from simkit.data.options import Reading
-from simkit.jit import Floats
 
 Column = str | int
 LARGEST = 1e100  # squares of larger values overflow
@@ -91,7 +91,7 @@ class Table(ABC):
         return values
 
 
-class Frame(Table):
+class TypedTable(Table):
     """Columns that already have types: a DataFrame, Parquet, `.mat` or `.npz`."""
 
     unit = "row"

@@ -1,1 +1,1 @@
-"""Scores, intervals and the verdict."""
+"""Scores, intervals, the verdict, and the result that holds them."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
 
 RISK = 0.05  # of ruling out an agent that is as good as the best
 MEANS_SHARE, RUNS_SHARE = 0.7, 0.06  # of that risk, for the test of the means and for the test run by run

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
 
 LEVEL = 0.95
 BATCHES = 12

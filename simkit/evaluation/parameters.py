@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
+from simkit.interfaces.environment import Truth
 
 _GROUP = "parameter/"
 
 
-class Truth(NamedTuple):
+class TrueParameters(NamedTuple):
     """The true parameters at those noted ticks of a block that are scored."""
 
     names: tuple[str, ...]
@@ -38,7 +39,7 @@ class ParameterTally:
     def __init__(self) -> None:
         self.total, self.count = 0.0, 0
 
-    def add(self, names: Sequence[str], notes: Floats, truth: Truth) -> None:
+    def add(self, names: Sequence[str], notes: Floats, truth: TrueParameters) -> None:
         own, places, width = _aligned(tuple(names), truth.names)
         if own:
             errors = np.zeros((len(truth.values), width))

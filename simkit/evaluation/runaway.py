@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
 
 BINS = 200
 AWAY, FAR = 3.0, 1e3  # yardsticks
@@ -28,7 +28,7 @@ class Excursions:
     """A run's largest error in each of a few bins of ticks, and how often an input was at a limit there."""
 
     def __init__(self, steps: int, outputs: int) -> None:
-        self.width = -(-steps // BINS)
+        self.width, self.ticks = -(-steps // BINS), 0
         self.peaks = np.zeros((-(-steps // self.width), outputs))
         self.limited = np.zeros(len(self.peaks))
         self.origin, self.travel = np.full(outputs, np.nan), np.zeros(outputs)
@@ -36,6 +36,7 @@ class Excursions:
 
     def add(self, start: int, outputs: Floats, setpoints: Floats, limited: np.ndarray) -> None:
         """The next ticks: their true outputs, set points, and whether an input was at a limit."""
+        self.ticks = start + len(outputs)
         if not len(outputs):
             return
         if start == 0:

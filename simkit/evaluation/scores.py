@@ -10,8 +10,9 @@ import math
 import numpy as np
 from scipy import special
 
-from simkit.core.steps import Issued
-from simkit.jit import Floats, step
+from simkit.compiling.fields import Floats, unsigned
+from simkit.compiling.kernels import inlined
+from simkit.interfaces.ports import Issued
 
 ROWS_PER_UNIT, NODES_PER_UNIT, REACH = 512, 16, 8
 CRPS, CDF, DENSITY, SLOPE = range(4)
@@ -31,13 +32,13 @@ def t_table() -> Floats:
     return table
 
 
-@step
+@inlined
 def _between(table: Floats, row: int, share: float, node: int, quantity: int) -> float:
-    low = table[np.uint64(row), np.uint64(node), quantity]
-    return low + share * (table[np.uint64(row + 1), np.uint64(node), quantity] - low)
+    low = table[unsigned(row), unsigned(node), quantity]
+    return low + share * (table[unsigned(row + 1), unsigned(node), quantity] - low)
 
 
-@step
+@inlined
 def _near(table: Floats, row: int, share: float, z: float) -> tuple[float, float]:
     """The CRPS and the distribution function at 0 ≤ z < REACH."""
     node = int(z * NODES_PER_UNIT + 0.5)
@@ -47,7 +48,7 @@ def _near(table: Floats, row: int, share: float, z: float) -> tuple[float, float
     return crps, cdf + gap * (density + 0.5 * gap * _between(table, row, share, node, SLOPE))
 
 
-@step
+@inlined
 def _tail(z: float, dof: float, density: float) -> float:
     """The t's upper tail far from its centre, by the hypergeometric series."""
     term, total, k = z * density / dof, 0.0, 0.0
@@ -58,7 +59,7 @@ def _tail(z: float, dof: float, density: float) -> float:
     return total
 
 
-@step
+@inlined
 def score_t(table: Floats, error: float, scale: float, dof: float) -> tuple[float, float, float]:
     """The CRPS, the negative log density and the distribution function, for dof ≥ 2."""
     z, inverse = abs(error) / scale, min(1.0 / dof, 0.5)
@@ -77,7 +78,7 @@ def score_t(table: Floats, error: float, scale: float, dof: float) -> tuple[floa
     return scale * crps, surprise + math.log(scale), cdf if error >= 0.0 else 1.0 - cdf
 
 
-@step
+@inlined
 def _gaussian(table: Floats, mean: float, deviation: float) -> tuple[float, float]:
     """E|X| and P(X > 0) for a Gaussian X."""
     z = abs(mean) / deviation
@@ -87,7 +88,7 @@ def _gaussian(table: Floats, mean: float, deviation: float) -> tuple[float, floa
     return deviation * (crps + 1.0 / math.sqrt(math.pi)), cdf if mean >= 0.0 else 1.0 - cdf
 
 
-@step
+@inlined
 def score_mixture(table: Floats, issued: Issued, row: int, j: int, actual: float) -> tuple[float, float, float]:
     """As `score_t`. The CRPS is E|X - y| - E|X - X'| / 2."""
     weight, mean, scale = issued.weight[row, j], issued.mean[row, j], issued.scale[row, j]

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.core.steps import Issued
+from simkit.compiling.fields import Floats, Ints, unsigned
+from simkit.compiling.kernels import kernel
 from simkit.evaluation.scores import score_mixture, score_t, t_table
-from simkit.jit import Floats, Ints, kernel
+from simkit.interfaces.ports import Issued
 
 BINS = 128
 PIT_BINS = 20
@@ -63,8 +64,8 @@ def _add_forecasts(
                 sums[j, segment, 4],
                 sums[j, segment, 5],
             )
-            for i in range(np.uint64(max(begin, 0)), np.uint64(max(min(end, origins), 0))):
-                outcome = actual[i + np.uint64(horizons[j])]
+            for i in range(unsigned(max(begin, 0)), unsigned(max(min(end, origins), 0))):
+                outcome = actual[i + unsigned(horizons[j])]
                 if np.isnan(outcome):
                     continue
                 error, size = outcome, 0.0
@@ -79,7 +80,7 @@ def _add_forecasts(
                     own_crps, own_surprise, cdf = score_mixture(table, issued, i, j, outcome)
                 count, square, absolute = count + 1.0, square + error * error, absolute + abs(error)
                 crps, surprise = crps + own_crps, surprise + own_surprise
-                covered += (cdf >= 0.05) & (cdf <= 0.95) & (outcome >= floor[i])
+                covered += (cdf >= 0.05) & (cdf <= 0.95) & (outcome >= floor[i, j])
                 pit[j, min(max(int(cdf * PIT_BINS), 0), PIT_BINS - 1)] += 1.0
             sums[j, segment, 0], sums[j, segment, 1], sums[j, segment, 2] = count, square, absolute
             sums[j, segment, 3], sums[j, segment, 4], sums[j, segment, 5] = crps, surprise, covered

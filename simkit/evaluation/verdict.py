@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from pydantic import model_validator
 
-from simkit.core.errors import InputError
-from simkit.core.metrics import METRICS, Cell
-from simkit.core.settings import Probability, Settings
+from simkit.compiling.fields import Floats
+from simkit.config.errors import InputError
+from simkit.config.settings import Probability, Settings
 from simkit.evaluation.comparison import Comparison, confidence_set, fewest_samples
 from simkit.evaluation.intervals import SHORTEST_BATCH, mean_interval, share_interval
-from simkit.jit import Floats
+from simkit.evaluation.metrics import METRICS, Cell
 
 
 class Requirement(Settings):

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from simkit.core.times import DAY, HOUR
+from simkit.compiling.fields import Floats
+from simkit.compiling.kernels import kernel
+from simkit.config.times import DAY, HOUR
 from simkit.evaluation.tally import Segments
-from simkit.jit import Floats, kernel
 
 ARRIVED, JUDGED, ON_TIME, QUEUED, WAITED, ABANDONED, BLOCKED = range(7)
 BIN_WIDTH, BINS = 0.01, 4000  # of the logarithm of a wait; the first bin is no wait

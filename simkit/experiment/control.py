@@ -3,36 +3,48 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
+from simkit.compiling.fields import Floats, Ints
+from simkit.compiling.kernels import kernel
+from simkit.config.errors import InputError
 from simkit.controllers.pid import Hold
-from simkit.core.controller import Controller
-from simkit.core.errors import InputError
-from simkit.core.metrics import Cell
-from simkit.core.schedule import Schedule, Track, for_each
-from simkit.core.world import Frame, Replication, Stretch
-from simkit.engine.closed_loop import Loop, Record
+from simkit.evaluation.metrics import Cell
 from simkit.evaluation.runaway import Excursions, Runaway
 from simkit.experiment.records import Details, Outcome
 from simkit.experiment.study import Study
-from simkit.jit import Floats, Ints, kernel
+from simkit.interfaces.environment import Replication, Timing, Truth
+from simkit.plants.plant import OVERFLOW
+from simkit.plants.schedule import Schedule, Track, for_each
+from simkit.simulation.controller import Controller
+from simkit.simulation.links import LinkRun
+from simkit.simulation.loop import EMPTY, Chunk
 
 SUMS = ("tracking_mse", "peak_error", "tracking_mae", "effort", "input_power", "saturation")
-OVERFLOW = 1e100
 
 
 @kernel
-def _tally(record: Record, first: int, edges: Ints, actuators: tuple, previous: Floats, sums: Floats) -> None:
+def _tally(
+    true: Floats,
+    setpoints: Floats,
+    inputs: Floats,
+    first: int,
+    edges: Ints,
+    actuators: tuple,
+    previous: Floats,
+    sums: Floats,
+) -> None:
     """`sums` is (segment, signal, SUMS). Signal 0 is the whole loop, and the outputs follow it."""
     low, high, rate, initial = actuators
-    outputs, segment = record.true.shape[1], 0
-    for i in range(record.true.shape[0]):
+    outputs, segment = true.shape[1], 0
+    for i in range(len(true)):
         while first + i >= edges[segment + 1]:
             segment += 1
         effort = power = saturated = 0.0
         for k in range(previous.size):
-            value = record.inputs[i, k]
+            value = inputs[i, k]
             effort, power = effort + (value - previous[k]) ** 2, power + (value - initial[k]) ** 2
             if value <= low[k] or value >= high[k] or abs(value - previous[k]) >= rate[k] * (1.0 - 1e-9):
                 saturated = 1.0
@@ -41,7 +53,7 @@ def _tally(record: Record, first: int, edges: Ints, actuators: tuple, previous: 
             own = sums[segment]
             own[0, 3], own[0, 4], own[0, 5] = own[0, 3] + effort, own[0, 4] + power, own[0, 5] + saturated
             for k in range(outputs):
-                error = abs(record.true[i, k] - record.setpoints[i, k])
+                error = abs(true[i, k] - setpoints[i, k])
                 for signal, share in ((0, 1.0 / outputs), (k + 1, 1.0)):
                     own[signal, 0] += share * error * error
                     own[signal, 1] = max(own[signal, 1], error)
@@ -56,7 +68,7 @@ class Control(Study):
 
     def prepare(self) -> None:
         scenario, targets = self.scenario, self.context.targets
-        if not self.world.controllable or not self.context.inputs:
+        if not self.simulator.controllable or not self.context.inputs:
             raise InputError("has no input that a controller can move; use a simulated plant with one.", "environment")
         usual = getattr(scenario.environment, "initial_output", None) or [0.0]
         self.setpoints = for_each(scenario.setpoint or usual, targets, "setpoint")
@@ -65,13 +77,13 @@ class Control(Study):
         bound, model = scenario.diverged_above or OVERFLOW, self.context.nominal
         self.stable = None if model is None else bool(np.abs(np.linalg.eigvals(model.A)).max() < 1 - 1e-9)
         self.context = dataclasses.replace(self.context, known_ahead=())
-        self.loop = Loop(self.world, scenario.sensor, scenario.actuator, scenario.preview, float(bound))
+        self.bound = float(bound)
         self.cells = [Cell(metric, window=window) for window in self.segments.windows for metric in SUMS]
         if len(targets) > 1:
             self.cells += [Cell(metric, signal) for signal in targets for metric in SUMS[:3]]
         for name, settings in scenario.agents.items():
             self.keep(name, Controller, settings)
-        self.compiled &= self.world.compiled
+        self.compiled &= self.simulator.compiled
 
     def replicate(self, number: int, details: Details | None = None) -> Outcome:
         outcome = self.new_outcome(losses=(self.segments.count,))
@@ -80,22 +92,53 @@ class Control(Study):
                 self._score(outcome, index, self.close_loop(index, number, details), details)
         return outcome
 
-    def _blocks(
+    def _chunks(
         self, controller: Controller, replication: Replication, excursions: Excursions, stride: int = 0
-    ) -> Iterator[tuple[int, Record, Stretch]]:
-        frame, limits = Frame(self.context.dt, self.steps), controller.actuators
-        pairs = zip(self.context.targets, self.setpoints)
-        tracks = [Track(value, f"set point {target}", frame, replication) for target, value in pairs]
-        for start, record, truth in self.loop.run(controller, replication, tracks, self.block, stride):
-            limited = ((record.inputs <= limits.low) | (record.inputs >= limits.high)).any(axis=1)
-            excursions.add(start, record.true, record.setpoints, limited)
-            yield start, record, truth
+    ) -> Iterator[tuple[int, Chunk, Truth]]:
+        """Each chunk's first tick, what happened in it, and the truth. They end early if the loop diverges.
+
+        Diagnostics are taken at every multiple of `stride`, if it is not 0.
+        """
+        context, scenario, limits, p = self.context, self.scenario, controller.actuators, len(self.setpoints)
+        pairs, timing = zip(context.targets, self.setpoints), Timing(context.dt, self.steps)
+        tracks = [Track(value, f"set point {target}", timing, replication) for target, value in pairs]
+        simulation: Any = self.simulator.start(replication)
+        sensor = LinkRun(scenario.sensor, "sensor", context.targets, context.dt, replication.streams)
+        commands = LinkRun(scenario.actuator, "actuator", context.inputs, context.dt, replication.streams)
+        simulation.enter(controller.loop, self.bound)
+        wanted = np.empty((0, p))
+        for start in range(0, self.steps, self.chunk_ticks):
+            stop = min(start + self.chunk_ticks, self.steps)
+            fresh = [track.values(start + len(wanted), stop + scenario.preview) for track in tracks]
+            wanted, truth = np.vstack([wanted, np.column_stack(fresh)]), simulation.draws(start, stop)
+            noted = np.arange(-start % stride, stop - start, stride) if stride else EMPTY.noted
+            chunk = EMPTY._replace(
+                values=np.empty((stop - start, len(context.signals))),
+                noise=truth["noise"],
+                parameters=truth["parameters"],
+                true=np.empty((stop - start, p)),
+                setpoints=wanted,
+                sensor=sensor.channel(start, stop),
+                commands=commands.channel(start, stop),
+                noted=noted,
+                diagnostics=np.zeros((noted.size, len(controller.diagnostic_names))),
+            )
+            done = controller.loop.run(chunk)
+            kept = {name: getattr(chunk, name)[:done] for name in ("values", "true", "setpoints")}
+            chunk = chunk._replace(**kept, noted=noted[noted < done], diagnostics=chunk.diagnostics[noted < done])
+            limited = ((chunk.values[:, p:] <= limits.low) | (chunk.values[:, p:] >= limits.high)).any(axis=1)
+            excursions.add(start, chunk.true, chunk.setpoints, limited)
+            yield start, chunk, truth
+            if done < stop - start:
+                break
+            wanted = wanted[stop - start :]
+        controller.loop.leave_plant()
 
     def _uncontrolled(self, number: int) -> Floats:
         """Each output's peak error in a replication whose inputs are held."""
         excursions, held = Excursions(self.steps, len(self.setpoints)), Controller(Hold(), self.context)
         with suppress(ArithmeticError, ValueError):  # a user's plant may not bear being left alone
-            for _ in self._blocks(held, self.replication(number), excursions):
+            for _ in self._chunks(held, self.replication(number), excursions):
                 pass
         return excursions.peaks.max(axis=0)
 
@@ -104,8 +147,18 @@ class Control(Study):
         controller = self.fresh(name, Controller, self.scenario.agents[name])
         previous, excursions = controller.held.copy(), Excursions(self.steps, len(self.setpoints))
         sums = np.zeros((self.segments.count, 1 + len(self.setpoints), len(SUMS)))
-        for start, record, truth in self._blocks(controller, replication, excursions, self.stride * bool(details)):
-            _tally(record, start, self.segments.edges, tuple(controller.actuators), previous, sums)
+        for start, record, truth in self._chunks(controller, replication, excursions, self.stride * bool(details)):
+            inputs = record.values[:, len(context.targets) :]
+            _tally(
+                record.true,
+                record.setpoints,
+                inputs,
+                start,
+                self.segments.edges,
+                tuple(controller.actuators),
+                previous,
+                sums,
+            )
             if details and chart:
                 details.trace(chart, name, f"{number}", start, np.abs(record.true - record.setpoints).max(axis=1))
             elif details:
@@ -113,8 +166,8 @@ class Control(Study):
                     details.trace("output", name, target, start, record.true[:, k])
                     details.trace("setpoint", name, target, start, record.setpoints[:, k])
                 for k, signal in enumerate(context.inputs):
-                    details.trace("input", name, signal, start, record.inputs[:, k])
-                details.notes(name, controller.note_names, start + record.noted, record.notes)
+                    details.trace("input", name, signal, start, inputs[:, k])
+                details.notes(name, controller.diagnostic_names, start + record.noted, record.diagnostics)
                 for key, values in truth.items():
                     if key.startswith("truth/") and index == 0:
                         details.notes(
@@ -126,8 +179,8 @@ class Control(Study):
                     details, [event for event in replication.events if not event[1].startswith("set point")]
                 )
             details.trained[name] = controller
-        if controller.tick + 1 < self.steps:
-            raise Runaway(controller.tick + 1, "the loop diverged")
+        if excursions.ticks < self.steps:
+            raise Runaway(excursions.ticks, "the loop diverged")
         excursions.check(lambda: self._uncontrolled(number), self.stable)
         return sums
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from simkit.core.steps import Issued
+from simkit.compiling.fields import Floats, Ints
 from simkit.experiment.records import Details
-from simkit.jit import Floats, Ints
+from simkit.interfaces.ports import Issued
 
 SHOWN = 150  # the last forecasts, which are drawn with their bands
 RESIDUALS = 100_000  # the first errors, whose autocorrelation is drawn
@@ -26,7 +26,7 @@ class ForecastDetails:
             if scored.size:
                 own = Issued(*(np.ascontiguousarray(part[scored, j : j + 1]) for part in issued))
                 rows = self.details.add_forecasts(
-                    agent, signal, horizon, steps[scored], actual[scored + horizon], own, floor[scored]
+                    agent, signal, horizon, steps[scored], actual[scored + horizon], own, floor[scored, j]
                 )
                 if (signal, j) == (self.signal, self.headline):
                     self._remember(agent, rows)

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from simkit.core.agent import Agent
-from simkit.core.errors import InputError
-from simkit.core.metrics import Cell
-from simkit.core.steps import Issued
-from simkit.engine.open_loop import Block, open_loop
-from simkit.evaluation.parameters import ParameterTally, Truth
+from simkit.compiling.fields import Floats, Ints
+from simkit.config.errors import InputError
+from simkit.evaluation.metrics import Cell
+from simkit.evaluation.parameters import ParameterTally, TrueParameters
 from simkit.evaluation.tally import FORECAST_SUMS, PIT_BINS, ForecastTally
 from simkit.experiment.forecast_details import ForecastDetails
 from simkit.experiment.records import Details, Outcome
 from simkit.experiment.study import Study
-from simkit.jit import Floats, Ints
+from simkit.interfaces.ports import Issued
+from simkit.simulation.agent import Agent
+from simkit.simulation.open_loop import Observed, open_loop
 
 PARAMETER_STRIDES = 8  # estimates are compared with the truth at every eighth note
 _TRUTH = "truth/"
@@ -39,7 +39,7 @@ class Forecasting(Study):
             for horizon in asked
             for metric in FORECAST_SUMS[1:]
         ]
-        self.knows_parameters = self.world.knows_parameters
+        self.knows_parameters = self.simulator.knows_parameters
         if self.knows_parameters:
             self.cells.append(Cell("parameter_rmse", self.context.targets[0]))
         for name, settings in self.scenario.agents.items():
@@ -47,7 +47,7 @@ class Forecasting(Study):
                 self.keep(name, Agent, settings)
 
     def default_warmup(self) -> int:
-        return self.world.first_tenth()
+        return self.simulator.first_tenth()
 
     def replicate(self, number: int, details: Details | None = None) -> Outcome:
         outcome = self.new_outcome(losses=(self.segments.count, len(FORECAST_SUMS)), pit=(PIT_BINS,), cost=())
@@ -59,24 +59,30 @@ class Forecasting(Study):
                     None if name in self.oracles else self.fresh(name, Agent, self.scenario.agents[name], not details)
                 )
                 entrants[index] = _Entrant(self, name, agent, watcher)
-        run = self.world.start(replication)
-        for block in open_loop(self.world, run, replication, self.scenario.sensor, self.horizons[-1], self.block):
+        run = self.simulator.start(replication)
+        for observed in open_loop(
+            self.simulator, run, replication, self.scenario.sensor, self.horizons[-1], self.chunk_ticks
+        ):
             stride = self.stride * (1 if details else PARAMETER_STRIDES)
             noted = np.arange(
-                -block.start % stride, block.stop - block.start if details or self.knows_parameters else 0, stride
+                -observed.start % stride,
+                observed.stop - observed.start if details or self.knows_parameters else 0,
+                stride,
             )
-            actual = block.stretch["signals"][:, : len(self.context.targets)].T.copy()
-            ticks = block.start + noted
+            actual = observed.truth["signals"][:, : len(self.context.targets)].T.copy()
+            ticks = observed.start + noted
             known = {
-                name.removeprefix(_TRUTH): own[noted] for name, own in block.stretch.items() if name.startswith(_TRUTH)
+                name.removeprefix(_TRUTH): own[noted] for name, own in observed.truth.items() if name.startswith(_TRUTH)
             }
-            truth = Truth.of(known, (ticks >= self.warmup) & (ticks % (PARAMETER_STRIDES * self.stride) == 0))
+            truth = TrueParameters.of(known, (ticks >= self.warmup) & (ticks % (PARAMETER_STRIDES * self.stride) == 0))
             for index, entrant in entrants.items():
                 if not outcome.failed[index]:
                     with self.attempt(outcome, index, number):
-                        entrant.advance(block, actual, noted, truth)
+                        entrant.advance(observed, actual, noted, truth)
             if details:
-                details.trace("signal", "", self.context.targets[0], block.start, actual[0, : block.stop - block.start])
+                details.trace(
+                    "signal", "", self.context.targets[0], observed.start, actual[0, : observed.stop - observed.start]
+                )
                 details.notes("", known, ticks, np.array(list(known.values())).T)
         for index, entrant in entrants.items():
             if not outcome.failed[index]:
@@ -135,25 +141,25 @@ class _Entrant:
         self.parameters = ParameterTally()
         self.seconds = 0.0
 
-    def _forecasts(self, block: Block, noted: Ints) -> list[tuple[Issued, Floats, Floats]]:
-        study, origins = self.study, block.stop - block.start
+    def _forecasts(self, observed: Observed, noted: Ints) -> tuple[list[tuple[Issued, Floats]], Floats]:
+        study, origins = self.study, observed.stop - observed.start
         if self.agent:
-            return self.agent.advance(block.feed, study.horizons, noted)
-        floor = np.full(origins, 0.0 if study.context.nonnegative else -np.inf)
-        issued = [study.world.oracle(block.stretch, origins, study.horizons, i) for i in range(len(self.tallies))]
-        return [(own, np.empty((noted.size, 0)), floor) for own in issued]
+            return self.agent.advance(observed.chunk, study.horizons, noted)
+        floor = np.full((origins, study.horizons.size), 0.0 if study.context.nonnegative else -np.inf)
+        issued = [study.simulator.oracle(observed.truth, origins, study.horizons, i) for i in range(len(self.tallies))]
+        return [(own, floor) for own in issued], np.empty((noted.size, 0))
 
-    def advance(self, block: Block, actual: Floats, noted: Ints, truth: Truth) -> None:
+    def advance(self, observed: Observed, actual: Floats, noted: Ints, truth: TrueParameters) -> None:
         began = time.perf_counter()
-        forecasts = self._forecasts(block, noted)
+        forecasts, notes = self._forecasts(observed, noted)
         self.seconds += time.perf_counter() - began
-        for signal, tally, own, (issued, _, floor) in zip(self.study.context.targets, self.tallies, actual, forecasts):
-            tally.add(issued, block.start, own, floor)
+        for signal, tally, own, (issued, floor) in zip(self.study.context.targets, self.tallies, actual, forecasts):
+            tally.add(issued, observed.start, own, floor)
             if self.watcher:
-                self.watcher.add(self.name, signal, issued, block.start, own, floor)
+                self.watcher.add(self.name, signal, issued, observed.start, own, floor)
         if self.agent and noted.size:
-            names, notes = next(iter(self.agent.forecasters.values())).note_names, forecasts[0][1]
+            names = self.agent.forecaster().diagnostic_names
             if self.watcher:
-                self.watcher.details.notes(self.name, names, block.start + noted, notes)
+                self.watcher.details.notes(self.name, names, observed.start + noted, notes)
             if self.study.knows_parameters:
                 self.parameters.add(names, notes, truth)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from simkit.core.forecast import means, quantiles
-from simkit.core.steps import Issued
-from simkit.jit import Floats, Ints
+from simkit.compiling.fields import Floats, Ints
+from simkit.interfaces.forecast import means, quantiles
+from simkit.interfaces.ports import Issued
 
 TRACE_POINTS = 1200
 

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from simkit.core.errors import InputError, under
-from simkit.core.files import FORMAT, versions
-from simkit.core.result import Result
-from simkit.core.world import Frame
+from simkit.config.errors import InputError, under
+from simkit.data.files import FORMAT, versions
+from simkit.evaluation.result import Result
 from simkit.evaluation.verdict import Scores, named, verdict
 from simkit.experiment.checkpoints import Checkpoints
 from simkit.experiment.records import Details, Outcome
 from simkit.experiment.scenario import DEFAULT_STEPS, Scenario
 from simkit.experiment.study import Study
 from simkit.experiment.workers import Workers, replicate_all
+from simkit.interfaces.environment import Timing
 
 KEPT_RUNS = 100_000  # whose own scores are stored
 
@@ -31,29 +31,29 @@ def open_study(scenario: Scenario, folder: Path) -> Study:
         raise InputError("needs `dt` when the data come from a log; give that too, or `steps`.", "duration")
     steps = scenario.length(dt) or (0 if environment.sets_length else DEFAULT_STEPS)
     with under("environment"):
-        world = environment.open(Frame(dt, steps, folder, roles[:1] == ["controller"], scenario.dt is not None))
-    if world.context.routing is not None:
+        simulator = environment.open(Timing(dt, steps, folder, roles[:1] == ["controller"], scenario.dt is not None))
+    if simulator.context.routing is not None:
         from simkit.experiment.tomography import Tomography
 
-        return Tomography(scenario, world)
-    if world.context.service:
+        return Tomography(scenario, simulator)
+    if simulator.context.service:
         from simkit.experiment.staffing import SUMS, Staffing
 
         if "staffing policy" in roles or scenario.rank_by in SUMS:
-            return Staffing(scenario, world)
+            return Staffing(scenario, simulator)
     if roles[:1] == ["controller"]:
         from simkit.experiment.control import Control
 
-        return Control(scenario, world)
+        return Control(scenario, simulator)
     from simkit.experiment.forecasting import Forecasting
 
-    return Forecasting(scenario, world)
+    return Forecasting(scenario, simulator)
 
 
 def fingerprint(study: Study) -> str:
     """Changes with anything that could change a score: the settings, the data, and the code."""
-    digest = hashlib.sha256(json.dumps([study.scenario.written(), study.world.digest, versions()]).encode())
-    for source in study.scenario.own_sources():
+    digest = hashlib.sha256(json.dumps([study.scenario.written(), study.simulator.digest, versions()]).encode())
+    for source in study.scenario.python_sources():
         owner = source if isinstance(source, type) else type(source)
         for _, function in inspect.getmembers(owner, inspect.isfunction):
             digest.update(marshal.dumps(function.__code__.replace(co_filename=""), 2))
@@ -87,7 +87,7 @@ def resolved_scenario(study: Study) -> dict[str, Any]:
         "replications": study.replications,
         "warmup": study.warmup,
     }
-    resolved["environment"] |= dict(study.world.resolved)
+    resolved["environment"] |= dict(study.simulator.resolved)
     if not (scenario.duration or scenario.environment.sets_length):
         resolved["steps"] = study.steps
     return resolved
@@ -125,9 +125,9 @@ def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = 
         "targets": list(study.context.targets),
         "horizons": list(dict.fromkeys(scenario.horizons)),
         **details.facts,
-        "data_quality": list(study.world.quality),
-        "advice": study.world.hints(),
-        "data_hash": study.world.digest,
+        "data_quality": list(study.simulator.quality),
+        "advice": study.simulator.hints(),
+        "data_hash": study.simulator.digest,
         "versions": versions(),
         "rerun": "simkit run scenario.yaml",
     }

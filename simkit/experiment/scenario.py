@@ -4,18 +4,17 @@ from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
-from simkit.core import limits
-from simkit.core.errors import InputError
-from simkit.core.files import FORMAT
-from simkit.core.model import Model
-from simkit.core.own import Own
-from simkit.core.registry import AnyAgent, AnyEnvironment
-from simkit.core.roles import Typed
-from simkit.core.schedule import Varyings
-from simkit.core.settings import Positive, Settings, one_or_many
-from simkit.core.times import Span, Time, seconds, ticks
-from simkit.engine.links import Link
+from simkit.config import limits
+from simkit.config.errors import InputError
+from simkit.config.registry import AnyAgent, AnyEnvironment
+from simkit.config.settings import Positive, Settings, Typed, one_or_many
+from simkit.config.times import Span, Time, seconds, ticks
+from simkit.data.files import FORMAT
 from simkit.evaluation.verdict import Requirement
+from simkit.interfaces.arx import ArxModel
+from simkit.interfaces.python_parts import PythonPart
+from simkit.plants.schedule import Varyings
+from simkit.simulation.links import Link
 
 DEFAULT_STEPS = 2000
 DEFAULT_REPLICATIONS = 50
@@ -50,7 +49,7 @@ class Scenario(Settings):
     """How many ticks ahead to forecast. The first decides the ranking."""
     environment: AnyEnvironment
     """The plant, traffic or log."""
-    model: Model | None = None
+    model: ArxModel | None = None
     """For every regression agent that has no `model` of its own."""
     sensor: Link = Link()
     """The path from the outputs to the agents."""
@@ -101,11 +100,11 @@ class Scenario(Settings):
             )
         return steps
 
-    def own_sources(self) -> list[Any]:
+    def python_sources(self) -> list[Any]:
         """The user's own classes and objects among the settings."""
         found, pending = [], [self.environment, *self.agents.values()]
         while pending:
-            if isinstance(value := pending.pop(), Own):
+            if isinstance(value := pending.pop(), PythonPart):
                 found.append(value.source)
             elif isinstance(value, Typed):
                 pending += [part for _, part in value]

@@ -4,20 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from simkit.controllers.staffing import ErlangC
-from simkit.core.agent import Agent
-from simkit.core.errors import InputError, under
-from simkit.core.forecast import means
-from simkit.core.metrics import Cell
-from simkit.core.times import HOUR
-from simkit.engine.open_loop import Block, open_loop
-from simkit.engine.pool import BILLED, QUEUED, WAITING, Pool
-from simkit.environments.queue import QueueWorld
+from simkit.compiling.blocks import Block, Parts
+from simkit.compiling.fields import Floats
+from simkit.config.errors import InputError, under
+from simkit.config.times import HOUR
 from simkit.evaluation import waits
+from simkit.evaluation.metrics import Cell
 from simkit.experiment.forecast_details import ForecastDetails
 from simkit.experiment.records import Details, Outcome, thinned
 from simkit.experiment.study import Study
-from simkit.jit import Floats
+from simkit.interfaces.forecast import means
+from simkit.interfaces.ports import staff
+from simkit.simulation.agent import Agent
+from simkit.simulation.loop import EMPTY
+from simkit.simulation.open_loop import Observed, open_loop
+from simkit.traffic.policies import ErlangC
+from simkit.traffic.pool import BILLED, QUEUED, WAITING, Pool
+from simkit.traffic.queue import QueueSimulator
 
 _RATIOS = {
     "mean_wait": (waits.WAITED, waits.QUEUED),
@@ -35,7 +38,7 @@ class Staffing(Study):
 
     kind, default_metric, roles = "staffing", "mean_wait", ("staffing policy", "forecaster", "oracle")
     unused_keys = (*Study.unused_keys, "horizons")
-    world: QueueWorld
+    simulator: QueueSimulator
 
     def prepare(self) -> None:
         assert self.context.service
@@ -64,16 +67,20 @@ class Staffing(Study):
         for index, name in enumerate(self.names):
             with self.attempt(outcome, index, number):
                 pools[index] = _Staffed(self, name, watcher)
-        run, arrived = self.world.start(replication), 0
-        for block in open_loop(self.world, run, replication, self.scenario.sensor, self.horizons[-1], self.block):
-            customers = run.customers(block.start, block.stop, block.stretch)
+        run, arrived = self.simulator.start(replication), 0
+        for observed in open_loop(
+            self.simulator, run, replication, self.scenario.sensor, self.horizons[-1], self.chunk_ticks
+        ):
+            customers = run.customers(observed.start, observed.stop, observed.truth)
             arrived += customers.shape[1]
             for index, pool in pools.items():
                 if not outcome.failed[index]:
                     with self.attempt(outcome, index, number):
-                        pool.advance(block, customers)
+                        pool.advance(observed, customers)
             if details:
-                details.trace("demand", "", "", block.start, block.stretch["signals"][: block.stop - block.start, 0])
+                details.trace(
+                    "demand", "", "", observed.start, observed.truth["signals"][: observed.stop - observed.start, 0]
+                )
         for index, pool in pools.items():
             if not outcome.failed[index]:
                 outcome.scores[index, :, 0], outcome.curves["waits"][index] = pool.finish(), pool.tally.histogram
@@ -107,41 +114,48 @@ class _Staffed:
         self.agent = (
             study.fresh(name, Agent, self.forecaster) if self.forecaster and name not in study.oracles else None
         )
-        self.plan, self.next = np.empty(study.block), np.nan
-        self.state, first = self.policy.build(study.context, self.plan), self.policy.first_servers()
-        servers = study.world.first_servers if first is None else first
-        self.pool = Pool(servers, study.service.boot_ticks, study.world.settings.buffer, study.context.dt)
+        self.next = np.nan
+        self.state, first = (
+            Parts([Block(self.policy.build(study.context, study.chunk_ticks))], staff),
+            self.policy.first_servers(),
+        )
+        servers = study.simulator.first_servers if first is None else first
+        self.pool = Pool(servers, study.service.boot_ticks, study.simulator.settings.buffer, study.context.dt)
         self.tally = waits.WaitTally(study.segments, study.context.dt, study.service.within, study.shortest)
         self.averages, self.fates = np.zeros((study.segments.count, 2)), np.zeros(4, np.int64)
 
-    def _make_plan(self, block: Block) -> None:
+    def _make_plan(self, observed: Observed) -> None:
         """What is forecast once a tick has finished is acted on at the start of the next."""
-        study, ticks = self.study, block.stop - block.start
+        study, ticks = self.study, observed.stop - observed.start
         if self.agent:
-            issued, _, floor = self.agent.advance(block.feed, study.horizons, np.empty(0, np.int64))[0]
+            issued, floor = self.agent.advance(observed.chunk, study.horizons, EMPTY.noted)[0][0]
         else:
-            issued, floor = study.world.oracle(block.stretch, ticks, study.horizons, 0), np.zeros(ticks)
+            issued, floor = (
+                study.simulator.oracle(observed.truth, ticks, study.horizons, 0),
+                np.zeros((ticks, study.horizons.size)),
+            )
         if not np.isfinite(issued.mean + issued.scale).all():
-            raise FloatingPointError(f"a forecast after tick {block.start} is not finite")
+            raise FloatingPointError(f"a forecast after tick {observed.start} is not finite")
         wanted = self.policy.plan(study.context, issued)
-        self.plan[0], self.plan[1:ticks], self.next = self.next, wanted[:-1], wanted[-1]
+        plan = self.state[0].state.servers
+        plan[0], plan[1:ticks], self.next = self.next, wanted[:-1], wanted[-1]
         if self.watcher:
-            self.watcher.add(self.name, "arrivals", issued, block.start, block.stretch["signals"][:, 0], floor)
+            self.watcher.add(self.name, "arrivals", issued, observed.start, observed.truth["signals"][:, 0], floor)
             self.watcher.details.trace(
-                "demand forecast", self.name, "", block.start + study.horizons[-1], means(issued)[:, -1]
+                "demand forecast", self.name, "", observed.start + study.horizons[-1], means(issued)[:, -1]
             )
 
-    def advance(self, block: Block, fresh: Floats) -> None:
+    def advance(self, observed: Observed, fresh: Floats) -> None:
         if self.forecaster:
-            self._make_plan(block)
-        customers, averages = self.pool.advance(self.state, block.start, block.stop, fresh)
+            self._make_plan(observed)
+        customers, averages = self.pool.advance(self.state, observed.start, observed.stop, fresh)
         self.tally.add(customers.arrival, customers.wait, customers.fate - (customers.fate == WAITING))
         self.fates += np.bincount(customers.fate, minlength=4)
-        segments, starts = self.study.segments.within(block.start, block.stop)
+        segments, starts = self.study.segments.within(observed.start, observed.stop)
         if starts.size:
             self.averages[segments] += np.add.reduceat(averages, starts)
         if self.watcher:
-            self.watcher.details.trace("servers", self.name, "", block.start, averages[:, BILLED])
+            self.watcher.details.trace("servers", self.name, "", observed.start, averages[:, BILLED])
 
     def finish(self) -> list[float]:
         """Those still waiting count with their wait so far, so that an overloaded pool cannot hide them."""

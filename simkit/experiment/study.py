@@ -10,23 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from simkit.core import limits
-from simkit.core.context import DEFAULT_PATIENCE
-from simkit.core.errors import InputError, suggest, under
-from simkit.core.metrics import Cell
-from simkit.core.storage import learned_arrays
-from simkit.core.streams import Streams
-from simkit.core.timebase import TimeBase
-from simkit.core.times import ticks
-from simkit.core.world import Replication, World
+from simkit.compiling.blocks import nested, state_arrays
+from simkit.compiling.fields import Floats
+from simkit.config import limits
+from simkit.config.errors import InputError, suggest, under
+from simkit.config.timebase import TimeBase
+from simkit.config.times import ticks
 from simkit.evaluation.intervals import SHORTEST_BATCH, batch_samples
+from simkit.evaluation.metrics import Cell
 from simkit.evaluation.runaway import Runaway
 from simkit.evaluation.tally import Segments
 from simkit.experiment.records import Details, Outcome
 from simkit.experiment.scenario import DEFAULT_REPLICATIONS, Scenario
-from simkit.jit import Floats
+from simkit.interfaces.context import DEFAULT_MAX_DELAY
+from simkit.interfaces.environment import Replication, Simulator
+from simkit.interfaces.streams import Streams
 
-NOTES = 400  # how many times in a run an agent's notes are taken
+NOTES = 400  # how many times in a run an agent's diagnostics are taken
 
 
 class Study(ABC):
@@ -36,22 +36,24 @@ class Study(ABC):
     unused_keys: tuple[str, ...] = ("actuator", "setpoint", "preview", "diverged_above")
     cells: list[Cell]
 
-    def __init__(self, scenario: Scenario, world: World) -> None:
-        self.scenario, self.world, self.names = scenario, world, list(scenario.agents)
+    def __init__(self, scenario: Scenario, simulator: Simulator) -> None:
+        self.scenario, self.simulator, self.names = scenario, simulator, list(scenario.agents)
         self.oracles = {name for name, agent in scenario.agents.items() if agent.role == "oracle"}
-        self.steps, self.block, self.stride = world.steps, world.block, -(-world.steps // NOTES)
+        self.steps, self.chunk_ticks, self.stride = simulator.steps, simulator.chunk_ticks, -(-simulator.steps // NOTES)
         self.rank_by = scenario.rank_by or self.default_metric
-        self.replications = scenario.replications or (1 if world.recorded else DEFAULT_REPLICATIONS)
-        if world.recorded:
+        self.replications = scenario.replications or (1 if simulator.recorded else DEFAULT_REPLICATIONS)
+        if simulator.recorded:
             self.replications = 1  # repeats of one log would be counted as new evidence
         self._check_roles()
-        dt = world.context.dt
-        for key, signals in (("sensor", world.context.targets), ("actuator", world.context.inputs)):
+        dt = simulator.context.dt
+        for key, signals in (("sensor", simulator.context.targets), ("actuator", simulator.context.inputs)):
             with under(key):
                 getattr(scenario, key).check(signals, dt)
         late = scenario.sensor.longest_delay(dt)
-        patience = max(DEFAULT_PATIENCE, late, scenario.actuator.longest_delay(dt))
-        self.context = dataclasses.replace(world.context, model=scenario.model, patience=patience, delayed=late > 0)
+        max_delay = max(DEFAULT_MAX_DELAY, late, scenario.actuator.longest_delay(dt))
+        self.context = dataclasses.replace(
+            simulator.context, model=scenario.model, max_delay=max_delay, delayed=late > 0
+        )
         if self.context.time.origin is None:
             timed = scenario.dt is not None or scenario.duration is not None or bool(self.context.service)
             self.context = dataclasses.replace(self.context, time=TimeBase(dt, timed=timed))
@@ -82,7 +84,7 @@ class Study(ABC):
 
     def _check_roles(self) -> None:
         for name, agent in self.scenario.agents.items():
-            if agent.role not in self.roles or (agent.role == "oracle" and not self.world.has_oracle):
+            if agent.role not in self.roles or (agent.role == "oracle" and not self.simulator.has_oracle):
                 reason = "needs a simulated truth" if agent.role == "oracle" else f"is a {agent.role}"
                 raise InputError(f"{reason}, and this scenario compares {self.roles[0]}s; remove it.", "agents", name)
         if len(self.oracles) == len(self.names):
@@ -129,11 +131,10 @@ class Study(ABC):
         """Build an agent once. If it is compiled, each run takes a copy, which is quicker than building."""
         with under("agents", name):
             agent = build(settings, self.context)
-        try:
-            self._agent_bytes += sum(array.nbytes for _, array in learned_arrays(agent.snapshot()))
+        if agent.compiled:
+            self._agent_bytes += sum(array.nbytes for _, array in state_arrays(agent.loop.state))
             self.templates[name] = agent
-        except InputError:
-            self.compiled = False
+        self.compiled &= agent.compiled
         self.check_memory(3 * self._agent_bytes, "agents", name)
         return agent
 
@@ -147,8 +148,8 @@ class Study(ABC):
         agent, pairs = self._spares.get(key, (None, None))
         if pairs is None:
             agent = copy.deepcopy(self.templates[name])
-            if arrays := agent.arrays():
-                self._spares[key] = agent, list(zip(arrays, self.templates[name].arrays()))
+            if not any(hasattr(block, "structure") for block in nested(agent.loop)):  # whose arrays change in size
+                self._spares[key] = agent, list(zip(_changing(agent), _changing(self.templates[name])))
         for array, blank in pairs or ():
             array[...] = blank
         return agent
@@ -193,3 +194,7 @@ class Study(ABC):
         for tick, label in events:
             if tick < self.steps:
                 details.line("event", "", label, [tick], [0])
+
+
+def _changing(agent: Any) -> list[np.ndarray]:
+    return [array for _, array in state_arrays(agent.loop.state) if array.size] + list(agent.loop.state.in_flight)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from simkit.core.metrics import Cell
-from simkit.environments.network import NetworkWorld
+from simkit.compiling.fields import Floats
+from simkit.evaluation.metrics import Cell
 from simkit.experiment.records import Details, Outcome
 from simkit.experiment.study import Study
-from simkit.jit import Floats
+from simkit.traffic.network import NetworkSimulator
 
 METRICS = ("flow_error", "flow_forecast_error")
 DRAWN_FLOWS = 40
@@ -15,7 +15,7 @@ DRAWN_FLOWS = 40
 class Tomography(Study):
     kind, default_metric, roles = "tomography", "flow_error", ("flow estimator",)
     unused_keys = (*Study.unused_keys, "horizons", "sensor", "model")
-    world: NetworkWorld
+    simulator: NetworkSimulator
 
     def prepare(self) -> None:
         self.cells = [Cell(metric, window=window) for window in self.segments.windows for metric in METRICS]
@@ -23,21 +23,21 @@ class Tomography(Study):
     def replicate(self, number: int, details: Details | None = None) -> Outcome:
         outcome, replication, flows = self.new_outcome(), self.replication(number), len(self.context.targets)
         run, estimators = (
-            self.world.start(replication),
+            self.simulator.start(replication),
             [agent.build(self.context) for agent in self.scenario.agents.values()],
         )
         errors, volume = np.zeros((len(estimators), self.segments.count, 2)), np.zeros(self.segments.count)
         expected, totals = np.zeros((len(estimators), 1, flows)), np.zeros((len(estimators) + 1, flows))
-        for start in range(0, self.steps, self.block):
-            stretch = run.stretch(start, min(start + self.block, self.steps))
-            truth = stretch["signals"]
+        for start in range(0, self.steps, self.chunk_ticks):
+            drawn = run.truth(start, min(start + self.chunk_ticks, self.steps))
+            truth = drawn["signals"]
             segments, starts = self.segments.within(start, start + len(truth))
             volume[segments] += np.add.reduceat(truth.sum(axis=1), starts)
             self._draw(details, "", start, truth, totals[-1])
             for index, estimator in enumerate(estimators):
                 if not outcome.failed[index]:
                     with self.attempt(outcome, index, number):
-                        estimates, forecasts = np.array([estimator(loads) for loads in stretch["loads"]]).swapaxes(0, 1)
+                        estimates, forecasts = np.array([estimator(loads) for loads in drawn["loads"]]).swapaxes(0, 1)
                         both = np.stack([estimates, np.vstack([expected[index], forecasts[:-1]])], axis=-1)
                         if not np.isfinite(both).all():
                             raise FloatingPointError(f"an estimate after tick {start} is not finite")

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from simkit.core.errors import InputError
+from simkit.compiling.helper import compiling_ahead
+from simkit.config.errors import InputError
 from simkit.experiment.checkpoints import Checkpoints
 from simkit.experiment.records import Details, Outcome
 from simkit.experiment.study import Study
@@ -50,7 +51,8 @@ def replicate_all(study: Study, workers: Workers, details: Details | None, check
     """Replication 0 runs here first. It compiles what the rest need, and leaves the details."""
     report = workers.progress or (lambda done, total: None)
     report(0, study.replications)
-    done, chunks = {0: study.replicate(0, details)}, chunks_of(study)
+    with compiling_ahead([agent.loop.state.agents for agent in study.templates.values()] * (workers.count != 1)):
+        done, chunks = {0: study.replicate(0, details)}, chunks_of(study)
     if checkpoints:
         done |= checkpoints.start(chunk.start for chunk in chunks)
     finished = sum(outcome.failed.shape[1] for outcome in done.values())
@@ -136,7 +138,7 @@ def _by_value(study: Study) -> bytes:
 
     import cloudpickle
 
-    owners = {getattr(source, "__module__", "") for source in study.scenario.own_sources()}
+    owners = {getattr(source, "__module__", "") for source in study.scenario.python_sources()}
     modules = [sys.modules[name] for name in owners if name in sys.modules and name != "__main__"]
     modules = [
         module for module in modules if "site-packages" not in (getattr(module, "__file__", None) or "site-packages")

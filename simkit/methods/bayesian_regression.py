@@ -3,35 +3,23 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simkit.jit import Floats, Span, kernel, private, span_of
+from simkit.compiling.blocks import Block
+from simkit.compiling.fields import Floats
+from simkit.compiling.kernels import UNROLLED, kernel
 from simkit.methods.forgetting import blend, forget
-from simkit.methods.regression import (
-    Regression,
-    assign,
-    bayes_update,
-    condition,
-    diffuse,
-    noise_variance,
-    project,
-    solve,
-)
+from simkit.methods.regression import Regression, diffuse, measurement_update, noise_variance, project, solve
 
 
 @kernel
-def _learn_rows(
-    span: Span, shared: Regression, rows: Floats, targets: Floats, factors: Floats, noise_factor: float
-) -> None:
-    """Forget with a flat alternative, then condition, for each complete row in turn."""
-    law = private(span, shared)
-    assign(span, law, shared)
+def _learn_rows(posterior: Regression, rows: Floats, targets: Floats, factors: Floats, noise_factor: float) -> None:
+    """Forget with a flat alternative, then update, for each complete row in turn."""
     for t in range(targets.size):
         total = targets[t]
-        for k in range(len(span)):
+        for k in range(posterior.work.size):
             total += rows[t, k]
         if np.isfinite(total):
-            forget(law, factors, noise_factor)
-            bayes_update(span, law, rows[t], targets[t], 1.0)
-    assign(span, shared, law)
+            forget(posterior, factors, noise_factor)
+            measurement_update(posterior, rows[t], targets[t], 1.0)
 
 
 class BayesianRegression:
@@ -50,7 +38,7 @@ class BayesianRegression:
         alternative: Regression | None = None,
         variance: float | None = None,
     ) -> None:
-        self.law = diffuse(n) if prior is None else Regression(*(part.copy() for part in prior))
+        self.posterior = diffuse(n) if prior is None else Regression(*(part.copy() for part in prior))
         self.factors = np.broadcast_to(np.asarray(forgetting, dtype=float), n).copy()
         if not np.all((self.factors > 0) & (self.factors <= 1)):
             raise ValueError("forgetting factors must be in (0, 1]")
@@ -60,9 +48,9 @@ class BayesianRegression:
 
     def forget(self) -> None:
         """One time update, without data."""
-        forget(self.law, self.factors, self.noise_factor)
+        forget(self.posterior, self.factors, self.noise_factor)
         if self.alternative is not None:
-            blend(self.law, self.alternative, self.factors, self.noise_factor)
+            blend(self.posterior, self.alternative, self.factors, self.noise_factor)
 
     def learn(self, rows: ArrayLike, targets: ArrayLike) -> "BayesianRegression":
         """A time update and a data update for each of the rows (m, n) that has no NaN."""
@@ -70,30 +58,34 @@ class BayesianRegression:
         x = np.asarray(rows, dtype=float).reshape(y.size, self.factors.size)
         if self.alternative is None:
             x, y = np.ascontiguousarray(x), np.ascontiguousarray(y)
-            _learn_rows(span_of(self.factors), self.law, x, y, self.factors, self.noise_factor)
+            block = Block(self.posterior, self.factors.size * (self.factors.size <= UNROLLED))
+            block.call(_learn_rows, x, y, self.factors, float(self.noise_factor))
+            self.posterior = block.state
         else:
             complete = np.isfinite(x).all(axis=1) & np.isfinite(y)
             for row, target in zip(x[complete], y[complete]):
                 self.forget()
-                condition(self.law, row, target, 1.0)
+                measurement_update(self.posterior, row, target, 1.0)
         return self
 
     def predict(self, row: ArrayLike) -> tuple[float, float, float]:
         """The mean, scale and degrees of freedom of the Student t that predicts y."""
         with np.errstate(divide="ignore"):
-            mean, leverage = project(self.law, np.asarray(row, dtype=float).reshape(self.factors.size))
-        variance, dof = (self.variance, np.inf) if self.variance else (noise_variance(self.law), self.law.dof[0])
+            mean, leverage = project(self.posterior, np.asarray(row, dtype=float).reshape(self.factors.size))
+        variance, dof = (
+            (self.variance, np.inf) if self.variance else (noise_variance(self.posterior), self.posterior.dof[0])
+        )
         return float(mean), float(np.sqrt(variance * (1 + leverage))) if dof else np.inf, float(dof)
 
     @property
     def mean(self) -> Floats:
         """The posterior mean of the weights."""
         theta = np.zeros(self.factors.size)
-        solve(self.law, theta)
+        solve(self.posterior, theta)
         return theta
 
     @property
     def information(self) -> Floats:
         """The weights' information matrix, in units of 1/σ²."""
-        rows = self.law.factor + np.eye(self.factors.size)
-        return rows.T @ (self.law.precision[:, None] * rows)
+        rows = self.posterior.factor + np.eye(self.factors.size)
+        return rows.T @ (self.posterior.precision[:, None] * rows)

@@ -6,9 +6,9 @@ A q-COVER is a small model with the same first Markov parameters and output cova
 import numpy as np
 from scipy import linalg
 
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
 from simkit.methods.gramians import UnusableModel, balanced_states, gramian_factor, require_stable
-from simkit.methods.linear import System, markov_parameters, triangle
+from simkit.methods.linear import LinearModel, markov_parameters, triangle
 
 RANK_TOLERANCE = 1e-11  # of the largest singular value; what is smaller is rounding error
 VARIANCE_TOLERANCE = 1e-4
@@ -18,7 +18,7 @@ LEAST_DAMPING = 1e-13  # of a pole's size; a cover's damping is the square of it
 class Covers:
     """The q-COVERs of one stable system, whose inputs are white with intensity `shaping shaping'`, or unit."""
 
-    def __init__(self, system: System, discrete: bool, shaping: Floats | None = None) -> None:
+    def __init__(self, system: LinearModel, discrete: bool, shaping: Floats | None = None) -> None:
         require_stable(system.A, discrete)
         self.system, self.discrete = balanced_states(system), discrete
         self.shaping = np.eye(system.B.shape[1]) if shaping is None else shaping
@@ -42,25 +42,26 @@ class Covers:
             basis, block = np.hstack([basis, fresh]), A.T @ fresh
         return basis
 
-    def _projected(self, blocks: int) -> tuple[System, Floats]:
+    def _projected(self, blocks: int) -> tuple[LinearModel, Floats]:
         """The truncation (46)-(49), in coordinates where the state covariance is I, and its basis among the noises."""
-        (A, B, C, D), basis = self.system, self._basis(blocks)
+        (A, B, C, D), basis = self.system.matrices, self._basis(blocks)
         noises, values, Vt = np.linalg.svd(self.factor.T @ basis, full_matrices=False)
         kept = values > 1e-14 * values[0]
         left, right = (basis @ Vt[kept].T / values[kept]).T, self.factor @ noises[:, kept]
-        return System(left @ A @ right, left @ B, C @ right, D), noises[:, kept]
+        return LinearModel(left @ A @ right, left @ B, C @ right, D), noises[:, kept]
 
-    def _candidate(self, q: int) -> System:
+    def _candidate(self, q: int) -> LinearModel:
         if not self.discrete:
             return self._projected(q)[0]
         # The first q blocks follow from the state exactly. The last has lost variance, which is put back.
-        (A, B, C, D), noises = self._projected(q + 1)
+        projected, noises = self._projected(q + 1)
+        A, B, C, D = projected.matrices
         exact = linalg.orth(noises.T @ self._projected(q)[1])
         rows = _completed(exact, np.hstack([A, B @ self.shaping]))
         unshaped = B + (rows[:, len(A) :] - B @ self.shaping) @ np.linalg.pinv(self.shaping)
-        return System(rows[:, : len(A)], unshaped, C, D)
+        return LinearModel(rows[:, : len(A)], unshaped, C, D)
 
-    def _is_damped(self, cover: System) -> bool:
+    def _is_damped(self, cover: LinearModel) -> bool:
         poles = np.linalg.eigvals(cover.A)
         if self.discrete:
             return bool(np.abs(poles).max() < 1 - LEAST_DAMPING)
@@ -69,12 +70,12 @@ class Covers:
         )
         return bool(poles.real.max() < -LEAST_DAMPING * scale)
 
-    def works(self, q: int) -> System | None:
+    def works(self, q: int) -> LinearModel | None:
         """The cover, unless it is degenerate. Damping that is only rounding error shows in a wrong variance."""
         cover = self._candidate(q)
         return cover if self._is_damped(cover) and self.mismatch(cover, 0)[1][0] < VARIANCE_TOLERANCE else None
 
-    def cover(self, q: int) -> System:
+    def cover(self, q: int) -> LinearModel:
         """It matches CA^jB for j < q, and the covariances or their derivatives for j ≤ q: Theorem 4."""
         if (cover := self.works(q)) is not None:
             return cover
@@ -85,7 +86,7 @@ class Covers:
             f"has a degenerate cover at q = {q}, with undamped poles, as its first Markov parameters are zero; {cure}"
         )
 
-    def mismatch(self, cover: System, q: int) -> tuple[Floats, Floats]:
+    def mismatch(self, cover: LinearModel, q: int) -> tuple[Floats, Floats]:
         """The scaled errors of q Markov parameters and of q + 1 covariances, from the cover's own Gramian.
 
         With σ_j = ‖C A^j R‖, each is divided by the most that it could be, so a parameter that is zero does no harm.
@@ -117,15 +118,15 @@ def _completed(exact: Floats, wanted: Floats) -> Floats:
     return exact @ fixed + free @ U @ Vt @ room.T
 
 
-def output_covariances(system: System, count: int) -> Floats:
+def output_covariances(system: LinearModel, count: int) -> Floats:
     """E[y(k+j) y(k)'] of a discrete system under unit white input, for j from 0."""
-    A, B, C, D = system
+    A, B, C, D = system.matrices
     factor = gramian_factor(A, B, True)
     seen = C @ factor
-    return markov_parameters(System(A, A @ factor @ seen.T + B @ D.T, C, seen @ seen.T + D @ D.T), count)
+    return markov_parameters(LinearModel(A, A @ factor @ seen.T + B @ D.T, C, seen @ seen.T + D @ D.T), count)
 
 
-def cover_from_moments(markov: Floats, covariances: Floats) -> System:
+def cover_from_moments(markov: Floats, covariances: Floats) -> LinearModel:
     """A discrete system with the impulse response H_0 … H_q and the covariances R_0 … R_q under unit white input.
 
     Estimated moments may belong to no system; the nearest that do are then matched.
@@ -146,10 +147,10 @@ def cover_from_moments(markov: Floats, covariances: Floats) -> System:
     free = linalg.null_space(exact.T)
     lean = free @ np.hstack([np.zeros((free.shape[1], n)), np.eye(free.shape[1], m)[:, ::-1]])
     rows = _completed(exact, exact @ linalg.polar(rows)[0] + lean)
-    return System(rows[:, :n], rows[:, n:], unit * sight[:p], markov[0])
+    return LinearModel(rows[:, :n], rows[:, n:], unit * sight[:p], markov[0])
 
 
-def fitted_model(outputs: Floats, inputs: Floats, order: int) -> System:
+def fitted_model(outputs: Floats, inputs: Floats, order: int) -> LinearModel:
     """A long autoregression of a log, whose inputs are the log's own and then unit white noises.
 
     Correlating the signals directly would give Markov parameters only if the inputs were white.
@@ -169,4 +170,4 @@ def fitted_model(outputs: Floats, inputs: Floats, order: int) -> System:
     feedback, direct = by_lag[:, :p], np.hstack([weights[order * (p + m) : -1].T, noise])
     A = np.eye(order * p, k=p)
     A[:, :p] = feedback
-    return System(A, np.pad(by_lag[:, p:], ((0, 0), (0, p))) + feedback @ direct, np.eye(p, order * p), direct)
+    return LinearModel(A, np.pad(by_lag[:, p:], ((0, 0), (0, p))) + feedback @ direct, np.eye(p, order * p), direct)

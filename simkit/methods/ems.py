@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
 
 Map = Callable[[Floats], Floats]
 

@@ -2,7 +2,8 @@
 
 import math
 
-from simkit.jit import Floats, kernel
+from simkit.compiling.fields import Floats
+from simkit.compiling.kernels import kernel
 
 
 @kernel

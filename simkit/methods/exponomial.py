@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg, special
 
-from simkit.jit import Floats, kernel, step
-from simkit.methods.regression import Regression, condition, diffuse, noise_variance, project, solve
+from simkit.compiling.fields import Floats
+from simkit.compiling.kernels import inlined, kernel
+from simkit.methods.regression import Regression, diffuse, measurement_update, noise_variance, project, solve
 
 
 def design(bases: Sequence[complex], ages: ArrayLike) -> Floats:
@@ -25,8 +26,8 @@ def design(bases: Sequence[complex], ages: ArrayLike) -> Floats:
     return np.column_stack(columns)
 
 
-@step
-def learn_window(law: Regression, rows: Floats, values: Floats, correlation: float, row: Floats) -> int:
+@inlined
+def learn_window(posterior: Regression, rows: Floats, values: Floats, correlation: float, row: Floats) -> int:
     """The BLUE (87) under AR(1) errors, from values that run oldest first. Returns the place of the last one, or -1.
 
     Each row is whitened against the one before it, however long the gap between them.
@@ -37,19 +38,21 @@ def learn_window(law: Regression, rows: Floats, values: Floats, correlation: flo
         if not np.isnan(values[i]):
             for k in range(row.size):
                 row[k] = rows[i, k] - carried * rows[last, k]
-            condition(law, row, values[i] - (carried * values[last] if last >= 0 else 0.0), 1.0 / (1.0 - carried**2))
+            measurement_update(
+                posterior, row, values[i] - (carried * values[last] if last >= 0 else 0.0), 1.0 / (1.0 - carried**2)
+            )
             last, carried = i, 1.0
     return last
 
 
-@step
-def blup(law: Regression, unexplained: Floats, carried: float, own_variance: float) -> tuple[float, float]:
+@inlined
+def blup(posterior: Regression, unexplained: Floats, carried: float, own_variance: float) -> tuple[float, float]:
     """Goldberger's predictor (91), (95), and its error variance over σ².
 
     With v the future error's covariance with the past ones: `unexplained` is c₀ - C'K⁻¹v, `carried` is v'K⁻¹y, and
     `own_variance` is k₀₀ - v'K⁻¹v.
     """
-    mean, leverage = project(law, unexplained)
+    mean, leverage = project(posterior, unexplained)
     return mean + carried, own_variance + leverage
 
 
@@ -59,7 +62,7 @@ _learn_window = kernel(learn_window)
 @dataclass(frozen=True)
 class ExponomialFit:
     bases: Sequence[complex]
-    law: Regression
+    posterior: Regression
     ages: Floats  # of the values that are known
     values: Floats
     correlation: float | Floats
@@ -69,18 +72,20 @@ class ExponomialFit:
     @property
     def coefficients(self) -> Floats:
         """The BLUE (87)."""
-        theta = np.zeros(self.law.work.size)
-        solve(self.law, theta)
+        theta = np.zeros(self.posterior.work.size)
+        solve(self.posterior, theta)
         return theta
 
     def intervals(self, level: float = 0.95) -> Floats:
         """For each coefficient, (low, high)."""
-        errors = np.sqrt([self.variance * project(self.law, unit)[1] for unit in np.eye(self.law.work.size)])
+        errors = np.sqrt(
+            [self.variance * project(self.posterior, unit)[1] for unit in np.eye(self.posterior.work.size)]
+        )
         return self.coefficients[:, None] + np.outer(errors, [-1, 1]) * special.stdtrit(self.dof, (1 + level) / 2)
 
     def trend(self, steps: int = 1) -> tuple[float, float]:
         """The fitted curve so many steps ahead, and its variance (94). That is less than a forecast's."""
-        mean, leverage = project(self.law, design(self.bases, [1 - steps])[0])
+        mean, leverage = project(self.posterior, design(self.bases, [1 - steps])[0])
         return float(mean), float(self.variance * leverage)
 
     def predict(self, steps: int = 1) -> tuple[float, float]:
@@ -93,7 +98,7 @@ class ExponomialFit:
         else:  # AR(1) errors depend on the past only through the newest
             weights = linked * (self.ages == self.ages[-1])
         unexplained = design(self.bases, [1 - steps])[0] - weights @ design(self.bases, self.ages)
-        mean, variance = blup(self.law, unexplained, weights @ self.values, 1 - weights @ linked)
+        mean, variance = blup(self.posterior, unexplained, weights @ self.values, 1 - weights @ linked)
         return float(mean), float(self.variance * variance)
 
 
@@ -114,7 +119,7 @@ def exponomial(
     """
     y, given, bases = np.array(values, dtype=float).ravel(), np.asarray(correlation, dtype=float), list(bases)
     ages, known = np.arange(y.size, 0.0, -1), ~np.isnan(y)
-    rows, law = design(bases, ages), diffuse(design(bases, [0]).size)
+    rows, posterior = design(bases, ages), diffuse(design(bases, [0]).size)
     if not np.abs(rows).max(initial=0) < 1e100 or (abs(given) >= 1 if not given.ndim else given[0] != 1):
         raise ValueError(
             "The bases' powers must stay below 1e100, and the correlation be inside (-1, 1) or start at 1."
@@ -122,10 +127,12 @@ def exponomial(
     if given.ndim:
         root = np.linalg.cholesky(_correlations(given, np.subtract.outer(ages[known], ages[known])))
         white = linalg.solve_triangular(root, np.column_stack([rows[known], y[known]]), lower=True)
-        _learn_window(law, white[:, :-1].copy(), white[:, -1].copy(), 0.0, law.work.copy())
+        _learn_window(posterior, white[:, :-1].copy(), white[:, -1].copy(), 0.0, posterior.work.copy())
     else:
-        _learn_window(law, rows, y, float(given), law.work.copy())
-    if not law.precision.all() or (variance is None and not law.dof[0]):
-        raise ValueError(f"{known.sum()} values cannot fix {law.work.size} coefficients and the variance; give more.")
-    spread = (noise_variance(law), law.dof[0]) if variance is None else (variance, np.inf)
-    return ExponomialFit(bases, law, ages[known], y[known], given if given.ndim else float(given), *spread)
+        _learn_window(posterior, rows, y, float(given), posterior.work.copy())
+    if not posterior.precision.all() or (variance is None and not posterior.dof[0]):
+        raise ValueError(
+            f"{known.sum()} values cannot fix {posterior.work.size} coefficients and the variance; give more."
+        )
+    spread = (noise_variance(posterior), posterior.dof[0]) if variance is None else (variance, np.inf)
+    return ExponomialFit(bases, posterior, ages[known], y[known], given if given.ndim else float(given), *spread)

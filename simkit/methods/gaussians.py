@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
 
 
 def normalised(joint: Floats) -> tuple[Floats, Floats]:
@@ -61,7 +61,7 @@ class Gaussians(NamedTuple):
             self.covariances[:, others][:, :, others] - cross.mT @ slopes,
         )
 
-    def condition(self, known: Sequence[int], values: ArrayLike) -> "Gaussians":
+    def measurement_update(self, known: Sequence[int], values: ArrayLike) -> "Gaussians":
         """The law of the other coordinates, given one value for each of the `known`."""
         weights, means, covariances = self.regress(known, values)
         return Gaussians(weights[:, 0], means[:, 0], covariances)

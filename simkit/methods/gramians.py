@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import linalg
 
-from simkit.jit import Floats
-from simkit.methods.linear import System, triangle
+from simkit.compiling.fields import Floats
+from simkit.methods.linear import LinearModel, triangle
 
 
 class UnusableModel(ValueError):
@@ -20,15 +20,15 @@ def require_stable(A: Floats, discrete: bool) -> None:
         raise UnusableModel(f"has a pole at {named}, so it is not stable; every pole must lie {region}")
 
 
-def balanced_states(system: System) -> System:
+def balanced_states(system: LinearModel) -> LinearModel:
     """The same system, with its states rescaled to like sizes by powers of two."""
-    A, B, C, D = system
+    A, B, C, D = system.matrices
     joint = np.block(
         [[A, np.abs(B).sum(axis=1, keepdims=True)], [np.abs(C).sum(axis=0, keepdims=True), np.zeros((1, 1))]]
     )
     _, (scale, _) = linalg.matrix_balance(joint, permute=False, separate=True)
     scale = scale[:-1] / scale[-1]
-    return System(A * scale / scale[:, None], B / scale[:, None], C * scale, D)
+    return LinearModel(A * scale / scale[:, None], B / scale[:, None], C * scale, D)
 
 
 def _continuous_twin(A: Floats, B: Floats) -> tuple[Floats, Floats]:
@@ -59,25 +59,25 @@ def gramian_factor(A: Floats, B: Floats, discrete: bool) -> Floats:
     return triangle(np.hstack([factor.real, factor.imag]).T).T
 
 
-def balanced_realisation(system: System, discrete: bool) -> tuple[System, Floats]:
+def balanced_realisation(system: LinearModel, discrete: bool) -> tuple[LinearModel, Floats]:
     """The minimal balanced system and its Hankel singular values. `truncated` reduces it."""
-    A, B, C, D = system
+    A, B, C, D = system.matrices
     reach, sight = gramian_factor(A, B, discrete), gramian_factor(A.T, C.T, discrete)
     U, values, Vt = np.linalg.svd(sight.T @ reach)
     kept = values > 1e-14 * values[0]
     left, right = (sight @ U[:, kept] / np.sqrt(values[kept])).T, reach @ Vt[kept].T / np.sqrt(values[kept])
-    return System(left @ A @ right, left @ B, C @ right, D), values[kept]
+    return LinearModel(left @ A @ right, left @ B, C @ right, D), values[kept]
 
 
-def truncated(system: System, order: int) -> System:
-    return System(system.A[:order, :order], system.B[:order], system.C[:, :order], system.D)
+def truncated(system: LinearModel, order: int) -> LinearModel:
+    return LinearModel(system.A[:order, :order], system.B[:order], system.C[:, :order], system.D)
 
 
-def h2_errors(system: System, reduced: list[System], discrete: bool) -> list[float]:
+def h2_errors(system: LinearModel, reduced: list[LinearModel], discrete: bool) -> list[float]:
     """The H2 norm of each difference, over that of the system. D is common to both, and is left out."""
 
-    def twin(model: System) -> tuple[Floats, Floats, Floats]:
-        A, B = _continuous_twin(model.A, model.B) if discrete else model[:2]
+    def twin(model: LinearModel) -> tuple[Floats, Floats, Floats]:
+        A, B = _continuous_twin(model.A, model.B) if discrete else (model.A, model.B)
         T, U = linalg.schur(A)
         return T, U.T @ B, model.C @ U
 

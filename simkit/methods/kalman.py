@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.jit import Floats, step
-from simkit.packets import WIDTH, lane_sum, packed
+from simkit.compiling.fields import Floats, Scratch, Setting
+from simkit.compiling.kernels import inlined
+from simkit.compiling.simd import WIDTH, lane_sum, vectors
 
 SETTLED = 1e-13  # a covariance that moves by less than this share is not propagated again
 
@@ -17,31 +18,31 @@ SETTLED = 1e-13  # a covariance that moves by less than this share is not propag
 class Propagator(NamedTuple):
     """P ↦ A P A' + Q. It remembers its last answer, which makes a settled filter cost n² and not n³."""
 
-    A: Floats
-    Q: Floats
+    A: Setting[Floats]
+    Q: Setting[Floats]
     before: Floats
     after: Floats
-    work: Floats
+    work: Scratch[Floats]
 
 
 def new_propagator(A: Floats, Q: Floats) -> Propagator:
     return Propagator(A, Q, np.full(A.shape, np.nan), np.zeros(A.shape), np.zeros(A.shape))
 
 
-@step
+@inlined
 def dot(left: Floats, right: Floats) -> float:
-    total, whole = 0.0, packed(left).size
+    total, whole = 0.0, vectors(left).size
     if whole:
-        sums = packed(left)[0] * packed(right)[0]
+        sums = vectors(left)[0] * vectors(right)[0]
         for p in range(1, whole):
-            sums += packed(left)[p] * packed(right)[p]
+            sums += vectors(left)[p] * vectors(right)[p]
         total = lane_sum(sums)
     for i in range(whole * WIDTH, left.size):
         total += left[i] * right[i]
     return total
 
 
-@step
+@inlined
 def spread(covariance: Floats, row: Floats, product: Floats) -> float:
     """The variance of row'x. `product` is left holding its covariance with x."""
     for i in range(row.size):
@@ -49,7 +50,7 @@ def spread(covariance: Floats, row: Floats, product: Floats) -> float:
     return dot(product, row)
 
 
-@step
+@inlined
 def measure(mean: Floats, covariance: Floats, row: Floats, value: float, work: Floats) -> None:
     """Condition on row'x = value."""
     variance, size = spread(covariance, row, work), 0.0
@@ -59,13 +60,13 @@ def measure(mean: Floats, covariance: Floats, row: Floats, value: float, work: F
         error, inverse = value - dot(row, mean), 1.0 / variance
         for i in range(row.size):
             mean[i] += work[i] * inverse * error
-            for p in range(packed(work).size):
-                packed(covariance[i])[p] -= work[i] * packed(work)[p] * inverse
-            for j in range(packed(work).size * WIDTH, row.size):
+            for p in range(vectors(work).size):
+                vectors(covariance[i])[p] -= work[i] * vectors(work)[p] * inverse
+            for j in range(vectors(work).size * WIDTH, row.size):
                 covariance[i, j] -= work[i] * work[j] * inverse
 
 
-@step
+@inlined
 def propagate(propagator: Propagator, covariance: Floats, out: Floats) -> None:
     A, n = propagator.A, covariance.shape[0]
     settled = True

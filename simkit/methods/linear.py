@@ -1,19 +1,39 @@
 """Linear systems as arrays: discretisation, realisation, and the way out to python-control."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
 
 
-class System(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class LinearModel:
+    """x⁺ or dx/dt = A x + B u + w and y = C x + D u + v, with w and v jointly white. What is left out is zero."""
+
     A: Floats
     B: Floats
     C: Floats
     D: Floats
+    noise: Any = None  # the covariance of (w, v)
+    state_offset: Any = None  # the mean of w
+    output_offset: Any = None  # the mean of v
+    initial_mean: Any = None
+    initial_covariance: Any = None
+
+    def __post_init__(self) -> None:
+        n, p = len(self.A), len(self.C)
+        for field, shape in zip(dataclasses.fields(self)[4:], [(n + p, n + p), n, p, n, (n, n)]):
+            if getattr(self, field.name) is None:
+                object.__setattr__(self, field.name, np.zeros(shape))  # type: ignore[call-overload]
+
+    @property
+    def matrices(self) -> tuple[Floats, Floats, Floats, Floats]:
+        return self.A, self.B, self.C, self.D
 
 
 def transposed(stack: Floats) -> Floats:
@@ -55,17 +75,17 @@ def discretise(A: Floats, B: Floats, intensity: Floats, dt: float) -> tuple[Floa
     return A, B, (noise + transposed(noise)) / 2
 
 
-def observer_form(weights: Mapping[tuple[str, int], float], target: str, inputs: Sequence[str]) -> System:
+def observer_form(weights: Mapping[tuple[str, int], float], target: str, inputs: Sequence[str]) -> LinearModel:
     """A realisation of target[k] = Σ weights[signal, lag] signal[k - lag]."""
     n = max([1, *(lag for _, lag in weights)])
     a = np.array([weights.get((target, lag), 0.0) for lag in range(1, n + 1)])
     b = np.array([[weights.get((name, lag), 0.0) for name in inputs] for lag in range(n + 1)])
     A = np.eye(n, k=1)
     A[:, 0] = a
-    return System(A, b[1:] + np.outer(a, b[0]), np.eye(1, n), b[:1])
+    return LinearModel(A, b[1:] + np.outer(a, b[0]), np.eye(1, n), b[:1])
 
 
-def markov_parameters(system: System, count: int) -> Floats:
+def markov_parameters(system: LinearModel, count: int) -> Floats:
     """D, CB, CAB, …: a discrete system's impulse response, (count, outputs, inputs)."""
     parameters, rows = [system.D], system.C
     for _ in range(count - 1):
@@ -74,12 +94,12 @@ def markov_parameters(system: System, count: int) -> Floats:
     return np.array(parameters)
 
 
-def to_control(system: System, dt: Any, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> Any:
+def to_control(system: LinearModel, dt: Any, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> Any:
     import control
 
     def labels(names: Sequence[str]) -> list[str] | None:
         return [name.replace(".", "_") for name in names] or None  # python-control reserves the dot
 
     if not system.B.size:  # a series without inputs is described by its response to noise
-        system, inputs = system._replace(B=system.A[:, :1], D=np.ones((len(system.C), 1))), ["noise"]
-    return control.ss(*system, dt=dt, inputs=labels(inputs), outputs=labels(outputs))
+        system, inputs = LinearModel(system.A, system.A[:, :1], system.C, np.ones((len(system.C), 1))), ["noise"]
+    return control.ss(*system.matrices, dt=dt, inputs=labels(inputs), outputs=labels(outputs))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
 from simkit.methods.gaussians import Gaussians, averaged, normalised
 from simkit.methods.mixture_em import Contamination, Fit, Prior, climb, gibbs_step, maximise
 
@@ -137,9 +137,9 @@ class GaussianMixture:
     def sample(self, n_samples: int = 1) -> tuple[Floats, np.ndarray]:
         return self.density_.sample(n_samples, np.random.default_rng(self.random_state))
 
-    def condition(self, known: Sequence[int], values: ArrayLike) -> Gaussians:
+    def measurement_update(self, known: Sequence[int], values: ArrayLike) -> Gaussians:
         """The law of the other coordinates, given the values of those whose indices are `known`."""
-        return self.density_.condition(known, values)
+        return self.density_.measurement_update(known, values)
 
     def regress(self, known: Sequence[int], values: ArrayLike) -> Floats:
         """The conditional mean of the other coordinates, for each row of values."""

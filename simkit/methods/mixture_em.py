@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
 from simkit.methods.gaussians import Gaussians, normalised
 
 

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.jit import Floats, step
+from simkit.compiling.fields import Floats
+from simkit.compiling.kernels import inlined
 
 
-class Programme(NamedTuple):
+class BoxQp(NamedTuple):
     """Minimise x'Hx / 2 - g'x, with low ≤ x ≤ high and H positive definite."""
 
     H: Floats
@@ -19,12 +20,12 @@ class Programme(NamedTuple):
     work: Floats  # (n, n + 1)
 
 
-def new_programme(n: int) -> Programme:
-    return Programme(np.zeros((n, n)), *(np.zeros(n) for _ in range(5)), np.zeros((n, n + 1)))  # type: ignore[call-arg]
+def new_box_qp(n: int) -> BoxQp:
+    return BoxQp(np.zeros((n, n)), *(np.zeros(n) for _ in range(5)), np.zeros((n, n + 1)))  # type: ignore[call-arg]
 
 
-@step
-def _solve_free(problem: Programme) -> None:
+@inlined
+def _solve_free(problem: BoxQp) -> None:
     """The minimum over the free variables, into the last column of `work`, by Gaussian elimination."""
     n, work = problem.x.size, problem.work
     for i in range(n):
@@ -42,8 +43,8 @@ def _solve_free(problem: Programme) -> None:
         work[i, n] /= work[i, i]
 
 
-@step
-def minimise(problem: Programme) -> None:
+@inlined
+def minimise(problem: BoxQp) -> None:
     """A primal active-set method, which ends at the exact minimum."""
     n, x, held = problem.x.size, problem.x, problem.held
     for i in range(n):

@@ -1,7 +1,7 @@
 """Bayesian regression with unknown noise variance, in factorised form.
 
 Equation numbers refer to Nagy, Pavelková and Dedecius (2007), "Partial forgetting in estimation of regression
-models". The model (1) is y = θ'ψ + e. Its law is normal-inverse-gamma, kept as the chain rule (5): factor k is
+models". The model (1) is y = θ'ψ + e. Its posterior is normal-inverse-gamma, kept as the chain rule (5): factor k is
 exp(-d_k (l_k'θ - m_k)² / 2σ²), where l_k is 1 at k and 0 after it. No covariance is ever formed or inverted.
 """
 
@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.jit import Floats, Span, step
-from simkit.packets import fma, rare, where
+from simkit.compiling.fields import Floats, Scratch
+from simkit.compiling.kernels import inlined, local
+from simkit.compiling.simd import fma, rare, where
 
 # A pivot this small against its column is rounding error: the column repeats others, or is constant.
 PIVOT_TOLERANCE = 1e-12
@@ -26,7 +27,7 @@ class Regression(NamedTuple):
     squares: Floats  # (1,): twice its scale
     peak: Floats  # (n,): the largest d_k so far
     extent: Floats  # (n,): the largest |ψ_k| so far
-    work: Floats  # (n,)
+    work: Scratch[Floats]  # (n,)
 
 
 def diffuse(n: int, stack: tuple[int, ...] = ()) -> Regression:
@@ -37,17 +38,17 @@ def diffuse(n: int, stack: tuple[int, ...] = ()) -> Regression:
 
 def informed(mean: Floats, information: Floats, shape: float = 0.0, scale: float = 0.0) -> Regression:
     """Statistics of θ | σ² ~ N(mean, σ² information⁻¹) and σ² ~ InvGamma(shape, scale)."""
-    law = diffuse(len(mean))
+    posterior = diffuse(len(mean))
     root = np.linalg.cholesky(information[::-1, ::-1])[::-1, ::-1].T  # lower triangular, root' root = information
     rows = root / np.diag(root)[:, None]
-    law.factor[:] = np.tril(rows, -1)
-    law.precision[:] = law.peak[:] = np.diag(root) ** 2
-    law.location[:] = rows @ mean
-    law.dof[0], law.squares[0] = 2 * shape, 2 * scale
-    return law
+    posterior.factor[:] = np.tril(rows, -1)
+    posterior.precision[:] = posterior.peak[:] = np.diag(root) ** 2
+    posterior.location[:] = rows @ mean
+    posterior.dof[0], posterior.squares[0] = 2 * shape, 2 * scale
+    return posterior
 
 
-@step
+@inlined
 def member(stack: Regression, i: int) -> Regression:
     """A view of one regression in a stack."""
     return Regression(
@@ -62,7 +63,7 @@ def member(stack: Regression, i: int) -> Regression:
     )
 
 
-@step
+@inlined
 def significant(pivot: float, precision: float, extent: float) -> float:
     """The pivot, or zero if it would open a new direction on rounding error alone."""
     if rare(precision == 0.0):
@@ -70,7 +71,7 @@ def significant(pivot: float, precision: float, extent: float) -> float:
     return pivot
 
 
-@step
+@inlined
 def rotation(precision: float, weight: float, pivot: float) -> tuple[float, float, float, float]:
     """A square-root-free Givens rotation: the new precision, the shares of the old factor and of the new row, and the
     weight that the row has left."""
@@ -83,95 +84,91 @@ def rotation(precision: float, weight: float, pivot: float) -> tuple[float, floa
     return updated, precision * inverse, weight * pivot * inverse, left
 
 
-@step
+@inlined
 def rotated(old: float, new: float, pivot: float, keep: float, take: float) -> tuple[float, float]:
     """An entry of the factor and the row's entry below it, after a rotation."""
     return fma(keep, old, take * new), fma(-pivot, old, new)
 
 
-@step
-def absorb(span: Span, law: Regression, row: Floats, target: float, weight: float) -> tuple[float, float]:
-    """Multiply the law by exp(-weight (ψ'θ - target)² / 2σ²), where ψ is `row`, which is used up.
+@inlined
+def givens_update(posterior: Regression, row: Floats, target: float, weight: float) -> tuple[float, float]:
+    """Square-root-free Givens update: multiply the posterior by exp(-weight (ψ'θ - target)² / 2σ²).
 
-    Returns the prediction error, and the weight with which its square is left over. A negative weight takes
-    information out.
+    ψ is `row`, which is used up. Returns the prediction error, and the weight with which its square is left over. A
+    negative weight takes information out.
     """
-    for done in range(len(span)):
-        k = len(span) - 1 - done
-        pivot = significant(row[k], law.precision[k], law.extent[k])
-        law.precision[k], keep, take, weight = rotation(law.precision[k], weight, pivot)
+    for done in range(row.size):
+        k = row.size - 1 - done
+        pivot = significant(row[k], posterior.precision[k], posterior.extent[k])
+        posterior.precision[k], keep, take, weight = rotation(posterior.precision[k], weight, pivot)
         for i in range(k):
-            law.factor[k, i], row[i] = rotated(law.factor[k, i], row[i], pivot, keep, take)
-        law.location[k], target = rotated(law.location[k], target, pivot, keep, take)
+            posterior.factor[k, i], row[i] = rotated(posterior.factor[k, i], row[i], pivot, keep, take)
+        posterior.location[k], target = rotated(posterior.location[k], target, pivot, keep, take)
     return target, weight
 
 
-@step
-def bayes_update(span: Span, law: Regression, row: Floats, target: float, weight: float) -> None:
-    """(3), for one observation. Knowing its length from the span's type makes it about a tenth quicker."""
-    for k in range(len(span)):
-        law.work[k] = row[k]
-        law.extent[k] = max(law.extent[k], abs(row[k]))
-    error, left = absorb(span, law, law.work, target, weight)
+@inlined
+def measurement_update(posterior: Regression, row: Floats, target: float, weight: float) -> None:
+    """Bayes' rule (3), for one observation."""
+    work = local(posterior.work)
+    for k in range(work.size):
+        work[k] = row[k]
+        posterior.extent[k] = max(posterior.extent[k], abs(row[k]))
+    error, left = givens_update(posterior, work, target, weight)
     if left > 0.0:  # a row that opens a new direction is fitted exactly, and says nothing of the noise
-        law.dof[0] += 1.0
-        law.squares[0] += left * error * error
+        posterior.dof[0] += 1.0
+        posterior.squares[0] += left * error * error
 
 
-@step
-def condition(law: Regression, row: Floats, target: float, weight: float) -> None:
-    bayes_update(row, law, row, target, weight)
-
-
-@step
-def project(law: Regression, row: Floats) -> tuple[float, float]:
-    """The mean of ψ'θ, and its variance over σ². `law.work` is left holding each factor's part of that variance."""
-    work = law.work
+@inlined
+def project(posterior: Regression, row: Floats) -> tuple[float, float]:
+    """The mean of ψ'θ, and its variance over σ². `posterior.work` is left with each factor's part of it."""
+    work = local(posterior.work)
     for k in range(work.size):
         work[k] = row[k]
     mean = leverage = 0.0
     for k in range(work.size - 1, -1, -1):
-        pivot = significant(work[k], law.precision[k], law.extent[k])
+        pivot = significant(work[k], posterior.precision[k], posterior.extent[k])
         for i in range(k):
-            work[i] = fma(-pivot, law.factor[k, i], work[i])
-        mean += pivot * law.location[k]
-        work[k] = pivot * pivot / law.precision[k] if pivot != 0.0 else 0.0
-        leverage += work[k]
+            work[i] = fma(-pivot, posterior.factor[k, i], work[i])
+        mean += pivot * posterior.location[k]
+        posterior.work[k] = part = pivot * pivot / where(pivot == 0.0, 1.0, posterior.precision[k])
+        leverage += part
     return mean, leverage
 
 
-@step
-def solve(law: Regression, theta: Floats) -> None:
+@inlined
+def solve(posterior: Regression, theta: Floats) -> None:
     """Write the posterior mean. A parameter that the data cannot yet tell from later ones is zero."""
-    for k in range(law.work.size):
-        value = law.location[k]
+    for k in range(posterior.work.size):
+        value = posterior.location[k]
         for i in range(k):
-            value = fma(-law.factor[k, i], theta[i], value)
+            value = fma(-posterior.factor[k, i], theta[i], value)
         theta[k] = value
 
 
-@step
-def noise_variance(law: Regression) -> float:
+@inlined
+def noise_variance(posterior: Regression) -> float:
     """The squared scale of the noise, or zero while nothing is known of it."""
-    return law.squares[0] / law.dof[0] if law.dof[0] > 0.0 else 0.0
+    return posterior.squares[0] / posterior.dof[0] if posterior.dof[0] > 0.0 else 0.0
 
 
-@step
-def assign(span: Span, law: Regression, source: Regression) -> None:
+@inlined
+def assign(posterior: Regression, source: Regression) -> None:
     """Make one regression a copy of another."""
-    for k in range(len(span)):
+    for k in range(posterior.work.size):
         for i in range(k):
-            law.factor[k, i] = source.factor[k, i]
-        law.precision[k], law.location[k] = source.precision[k], source.location[k]
-        law.peak[k], law.extent[k] = source.peak[k], source.extent[k]
-    law.dof[0], law.squares[0] = source.dof[0], source.squares[0]
+            posterior.factor[k, i] = source.factor[k, i]
+        posterior.precision[k], posterior.location[k] = source.precision[k], source.location[k]
+        posterior.peak[k], posterior.extent[k] = source.peak[k], source.extent[k]
+    posterior.dof[0], posterior.squares[0] = source.dof[0], source.squares[0]
 
 
-@step
-def clear(law: Regression) -> None:
+@inlined
+def clear(posterior: Regression) -> None:
     """Back to the diffuse prior."""
-    for k in range(law.work.size):
+    for k in range(posterior.work.size):
         for i in range(k):
-            law.factor[k, i] = 0.0
-        law.precision[k] = law.location[k] = law.peak[k] = law.extent[k] = 0.0
-    law.dof[0] = law.squares[0] = 0.0
+            posterior.factor[k, i] = 0.0
+        posterior.precision[k] = posterior.location[k] = posterior.peak[k] = posterior.extent[k] = 0.0
+    posterior.dof[0] = posterior.squares[0] = 0.0

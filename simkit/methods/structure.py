@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, linalg
 
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
 from simkit.methods.linear import triangle
 
 LONGEST_ORDER, LONGEST_DELAY = 12, 60

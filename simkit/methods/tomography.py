@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
 from simkit.methods.ems import em_step, fixed_point, quotient
 
 SMOOTHING = 0.25  # the share of a flow that passes to each neighbouring tick

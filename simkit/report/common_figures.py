@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from simkit.core.metrics import METRICS
+from simkit.evaluation.metrics import METRICS
 from simkit.report.style import INK, Lines, frame_bulk, legend, panels, short
 
 MOST_PANELS = 8

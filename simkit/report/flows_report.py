@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from simkit.core.wording import figure
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
+from simkit.evaluation.wording import figure
 from simkit.report.common_figures import TRUTH
 from simkit.report.page import Listing, Picture, write_page
 from simkit.report.style import COLOURS, legend, panels, short

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from simkit.core.metrics import METRICS
+from simkit.evaluation.metrics import METRICS
 from simkit.report.style import FAINT, INK, Lines, name_points, panels, short
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jinja2
 from matplotlib.axes import Axes
 
-from simkit.core.files import inert
+from simkit.data.files import inert
 from simkit.report.style import styled
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import linalg
 
-from simkit.core.wording import figure
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
+from simkit.evaluation.wording import figure
 from simkit.methods.gramians import gramian_factor
-from simkit.methods.linear import System, markov_parameters
+from simkit.methods.linear import LinearModel, markov_parameters
 from simkit.report.common_figures import logarithmic
 from simkit.report.page import Listing, Picture, write_page
 from simkit.report.style import COLOURS, FAINT, INK, legend, panels
@@ -22,7 +22,7 @@ _LOOKS: dict[str, dict[str, Any]] = {
 }
 
 
-def _frequency_response(system: System, points: np.ndarray) -> np.ndarray:
+def _frequency_response(system: LinearModel, points: np.ndarray) -> np.ndarray:
     T, U = linalg.rsf2csf(*linalg.schur(system.A))
     B, C, poles, shifted = U.conj().T @ system.B, system.C @ U, np.diag(T).copy(), -T
     responses = []
@@ -32,7 +32,7 @@ def _frequency_response(system: System, points: np.ndarray) -> np.ndarray:
     return np.array(responses)
 
 
-def _bode(models: list[System], dt: float) -> list[Axes]:
+def _bode(models: list[LinearModel], dt: float) -> list[Axes]:
     poles = np.linalg.eigvals(models[0].A).astype(complex)
     corners = np.abs(np.log(poles[np.abs(poles) > 1e-6]) / dt if dt else poles)
     low, high = corners.min(initial=0.1 / dt if dt else np.inf) / 10, 0.999 * np.pi / dt if dt else corners.max() * 10
@@ -52,20 +52,22 @@ def _bode(models: list[System], dt: float) -> list[Axes]:
     return grid
 
 
-def _in_time(models: list[System], dt: float, shaping: Floats, covariance: bool) -> list[Axes]:
+def _in_time(models: list[LinearModel], dt: float, shaping: Floats, covariance: bool) -> list[Axes]:
     """The first moments, where a cover is exact, beside the longer run."""
     sizes = np.abs(np.linalg.eigvals(models[1].A))
     spans = (12, 120) if dt else (6 / sizes.max(), min(40 / sizes.min(), 200 / sizes.max()))
     grid, channel = panels(1, 2, 2.3), None
     for model, look in zip(models, _LOOKS.values()):
-        A, B, C, D = model
+        A, B, C, D = model.matrices
         if covariance:
             factor, B, D = gramian_factor(A, B @ shaping, bool(dt)), B @ shaping, D @ shaping
             cross = factor @ (C @ factor).T
             B, D = (A @ cross + B @ D.T, C @ cross + D @ D.T) if dt else (cross, C @ cross)
         for axes, span in zip(grid, spans):
             step, count = (dt, int(span)) if dt else (span / 500, 500)
-            values = markov_parameters(System(A if dt else linalg.expm(A * step), B, C, D), count + 1)[0 if dt else 1 :]
+            values = markov_parameters(LinearModel(A if dt else linalg.expm(A * step), B, C, D), count + 1)[
+                0 if dt else 1 :
+            ]
             channel = channel or np.unravel_index(np.abs(values).max(axis=0).argmax(), values.shape[1:])
             axes.plot(step * np.arange(len(values)), values[:, channel[0], channel[1]], **look)
     assert channel
@@ -88,7 +90,7 @@ def _errors(rows: list[dict[str, Any]]) -> list[Axes]:
     return [axes]
 
 
-def write_reduction_report(summary: dict[str, Any], models: list[System], shaping: Floats, folder: Path) -> None:
+def write_reduction_report(summary: dict[str, Any], models: list[LinearModel], shaping: Floats, folder: Path) -> None:
     """`models` are the full one, its cover and its balanced truncation."""
     dt, markov, covariance = summary["dt"], summary["markov_mismatch"], summary["covariance_mismatch"]
     pictures = [

@@ -8,11 +8,11 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from simkit.core import wording
-from simkit.core.errors import InputError, suggest
-from simkit.core.metrics import METRICS
-from simkit.core.result import Result
-from simkit.core.timebase import TimeBase
+from simkit.config.errors import InputError, suggest
+from simkit.config.timebase import TimeBase
+from simkit.evaluation import wording
+from simkit.evaluation.metrics import METRICS
+from simkit.evaluation.result import Result
 from simkit.report import common_figures as common
 from simkit.report import control_figures as control
 from simkit.report import forecast_figures as forecast

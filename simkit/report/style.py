@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from simkit.core.result import Result
-from simkit.core.timebase import TimeBase
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
+from simkit.config.timebase import TimeBase
+from simkit.evaluation.result import Result
 from simkit.report.time_axis import label_time
 
 # Okabe and Ito's palette, then Tol's wine for the yellow that white paper hides. Both suit colour-blind readers.
@@ -114,7 +114,7 @@ def name_points(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
                 y = other_y + 0.07
         placed.append((x, y))
         leader = {"arrowstyle": "-", "color": FAINT, "linewidth": 0.5, "relpos": (0, 0.5)}
-        axes.annotate(short(name, 18), point, (x + 0.04, y), textcoords="axes fraction", va="center", arrowprops=leader)
+        axes.diagnose(short(name, 18), point, (x + 0.04, y), textcoords="axes fraction", va="center", arrowprops=leader)
 
 
 class Lines:

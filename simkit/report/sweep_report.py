@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
-from simkit.core.metrics import METRICS
-from simkit.core.wording import figure, listed
+from simkit.evaluation.metrics import METRICS
+from simkit.evaluation.wording import figure, listed
 from simkit.report.common_figures import logarithmic
 from simkit.report.page import Listing, Picture, write_page
 from simkit.report.style import FAINT, INK, agent_look, legend, panels, short

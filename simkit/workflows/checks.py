@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
 from simkit.workflows.deploy import make_agent
 from simkit.workflows.run import run
 

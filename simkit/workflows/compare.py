@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from simkit.core.errors import InputError
-from simkit.core.result import Result
-from simkit.core.settings import as_list
-from simkit.core.world import Frame
+from simkit.config.errors import InputError
+from simkit.config.settings import as_list
 from simkit.data.documents import Document
-from simkit.environments.log import Log, LogWorld
+from simkit.evaluation.result import Result
 from simkit.experiment.forecasting import Forecasting
 from simkit.experiment.scenario import Scenario
 from simkit.experiment.workers import Workers
+from simkit.interfaces.environment import Timing
+from simkit.plants.replay import Log, LogSimulator
 from simkit.workflows.destination import Out, destination
 from simkit.workflows.run import run_opened
 
@@ -23,9 +23,9 @@ FEWEST_ROWS = 30
 Columns = str | int | Sequence[str | int]
 
 
-def _agents(world: LogWorld, period: int | None) -> dict[str, Any]:
+def _agents(simulator: LogSimulator, period: int | None) -> dict[str, Any]:
     """The competitors. Nothing here looks at the log's values."""
-    context = world.context
+    context = simulator.context
     if period is None and context.time.dated:
         period = next((cycle for cycle in context.time.cycles() if cycle <= 10_000), None)
     model: dict[str, Any] = {"seasons": [period] if period else []}
@@ -46,13 +46,15 @@ def _agents(world: LogWorld, period: int | None) -> dict[str, Any]:
 
 def open_log(
     log: Any, dt: float | str | None, partial: bool = False, **settings: Any
-) -> tuple[dict[str, Any], LogWorld]:
+) -> tuple[dict[str, Any], LogSimulator]:
     """A log's settings as a scenario's top level would hold them, and the log itself."""
     environment = {"type": "log", "file": log, **{key: value for key, value in settings.items() if value is not None}}
     content = {"environment": environment, **({} if dt is None else {"dt": dt})}
     with Document(content).located():
         period = Scenario.model_validate({**content, "agents": {"any": "persistence"}}).period
-        return content, LogWorld(Log.model_validate(environment), Frame(period, 0, dt_given=dt is not None), partial)
+        return content, LogSimulator(
+            Log.model_validate(environment), Timing(period, 0, dt_given=dt is not None), partial
+        )
 
 
 def compare(
@@ -76,14 +78,14 @@ def compare(
         destination(out, label, overwrite)
     if period is not None and period < 2:
         raise InputError(f"--period is {period}; a cycle is at least 2 rows long.")
-    content, world = open_log(
+    content, simulator = open_log(
         log, dt, target=target, inputs=inputs or as_list(known_ahead), known_ahead=known_ahead, time=time, **reading
     )
-    if (rows := int((~np.isnan(world.values[:, 0])).sum())) < FEWEST_ROWS:
-        name = world.context.targets[0]
+    if (rows := int((~np.isnan(simulator.values[:, 0])).sum())) < FEWEST_ROWS:
+        name = simulator.context.targets[0]
         raise InputError(f"{label}: {name} has only {rows} rows, too few to compare on; give at least {FEWEST_ROWS}.")
-    name = f"{', '.join(world.context.targets)} in {label}"[:200]
-    document = Document({"name": name, "horizons": horizons, **content, "agents": _agents(world, period)})
+    name = f"{', '.join(simulator.context.targets)} in {label}"[:200]
+    document = Document({"name": name, "horizons": horizons, **content, "agents": _agents(simulator, period)})
     with document.located():
-        study = Forecasting(Scenario.model_validate(document.content), world)
-    return run_opened(document, study, out, Workers(1), overwrite=overwrite)
+        study = Forecasting(Scenario.model_validate(document.content), simulator)
+    return run_opened(document, study, out, Workers(), overwrite=overwrite)

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from simkit.core import limits
-from simkit.core.agent import Agent
-from simkit.core.context import DEFAULT_PATIENCE, Context
-from simkit.core.controller import Controller
-from simkit.core.errors import InputError, under
-from simkit.core.registry import AGENTS
-from simkit.core.settings import as_list
-from simkit.core.storage import restore_agent
-from simkit.core.timebase import TimeBase
-from simkit.core.times import seconds
-from simkit.core.world import Frame, check_names
+from simkit.config import limits
+from simkit.config.errors import InputError, under
+from simkit.config.registry import AGENTS
+from simkit.config.settings import as_list
+from simkit.config.timebase import TimeBase
+from simkit.config.times import seconds
 from simkit.data.documents import Document
+from simkit.interfaces.context import DEFAULT_MAX_DELAY, Context
+from simkit.interfaces.environment import Timing, check_names
+from simkit.simulation.agent import Agent
+from simkit.simulation.controller import Controller
+from simkit.simulation.storage import restore_agent
 
 
-def _create(settings: Any, context: Context) -> Any:
+def _create(settings: Any, context: Context) -> Agent | Controller:
     if settings.role not in ("forecaster", "controller"):
         raise InputError(
             f"is {settings.type}, which runs only inside a scenario; choose a forecaster or a controller.", "type"
@@ -39,8 +39,8 @@ def make_agent(
     limits: Mapping[str, Any] | None = None,
     plant: Mapping[str, Any] | None = None,
     start: Any = None,
-    patience: int = DEFAULT_PATIENCE,
-) -> Any:
+    patience: int = DEFAULT_MAX_DELAY,
+) -> Agent | Controller:
     """A forecaster or a controller to feed one tick at a time. `settings` are those of a scenario's agent.
 
     `limits` bound a controller's inputs, as in a plant. `plant` is a linear environment's settings, whose model
@@ -56,7 +56,7 @@ def make_agent(
         targets, names = tuple(as_list(target)), tuple(as_list(["u"] * closed if inputs is None else inputs))
         check_names([*targets, *names], "inputs")
         _check_timing(period, patience)
-        nominal, actuators = _plant(plant, limits, targets, names, Frame(period, 1, closed=closed))
+        nominal, actuators = _plant(plant, limits, targets, names, Timing(period, 1, closed=closed))
         known = () if closed else None if known_ahead is None else tuple(as_list(known_ahead))
         time = TimeBase(period, timed=dt != 1.0) if start is None else TimeBase.starting(start, period)
         context = Context(targets, names, known, closed, time, patience, nominal=nominal, actuators=actuators)
@@ -70,24 +70,26 @@ def _check_timing(dt: float, patience: int) -> None:
         raise InputError(f"is {patience!r}; it must be a whole number from 1 to {limits.DELAY}.", "patience")
 
 
-def _plant(plant: Any, bounds: Any, targets: tuple[str, ...], inputs: tuple[str, ...], frame: Frame) -> tuple[Any, Any]:
+def _plant(
+    plant: Any, bounds: Any, targets: tuple[str, ...], inputs: tuple[str, ...], timing: Timing
+) -> tuple[Any, Any]:
     if plant is None and bounds is None:
         return None, None
-    from simkit.core.registry import ENVIRONMENTS
-    from simkit.environments.plant import Limits
+    from simkit.config.registry import ENVIRONMENTS
+    from simkit.plants.plant import Limits
 
     if plant is None:
-        return None, Limits.model_validate(bounds).actuators(inputs, frame.dt, np.zeros(len(inputs)))
+        return None, Limits.model_validate(bounds).actuators(inputs, timing.dt, np.zeros(len(inputs)))
     with under("plant"):
         environment: Any = ENVIRONMENTS.parse({**plant, **({"limits": bounds} if bounds else {})})
-        context = environment.open(frame).context
+        context = environment.open(timing).context
         if (len(context.targets), len(context.inputs)) != (len(targets), len(inputs)):
             sizes = f"{len(context.targets)} output(s) and {len(context.inputs)} input(s)"
             raise InputError(f"has {sizes}; name as many in `target` and `inputs`.")
     return context.nominal, context.actuators
 
 
-def load_agent(path: str | os.PathLike[str]) -> Any:
+def load_agent(path: str | os.PathLike[str]) -> Agent | Controller:
     """Open an agent that `save` wrote, or the winner in a result folder. Nothing in the file is run."""
     file = Path(path)
     return restore_agent(file / "winner.simkit" if file.is_dir() else file, _create)

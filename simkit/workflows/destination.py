@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from simkit.core.files import check_destination, unused_folder
+from simkit.data.files import check_destination, unused_folder
 
 Out = str | os.PathLike[str] | bool | None  # True is a new folder under reports/
 

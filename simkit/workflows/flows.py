@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from simkit.core import limits
-from simkit.core.errors import InputError
-from simkit.core.files import FORMAT, publishing, versions
+from simkit.compiling.fields import Floats
+from simkit.config import limits
+from simkit.config.errors import InputError
 from simkit.data.documents import Document, write_yaml
+from simkit.data.files import FORMAT, publishing, versions
 from simkit.data.options import Reading
 from simkit.data.routing import read_routing, read_series
-from simkit.jit import Floats
 from simkit.methods.tomography import Tomography, relative_error
 from simkit.workflows.destination import Out, destination
 

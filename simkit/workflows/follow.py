@@ -11,9 +11,9 @@ from typing import IO
 
 import numpy as np
 
-from simkit.core import limits
-from simkit.core.errors import InputError
-from simkit.core.times import DAY, HOUR
+from simkit.config import limits
+from simkit.config.errors import InputError
+from simkit.config.times import DAY, HOUR
 from simkit.data.following import Row, read_row
 from simkit.workflows.forecast import Continuation
 
@@ -54,14 +54,14 @@ class Follower:
         elif base.repeats_hour(row.clock, newest) and row.offset is None:
             self.agent.set_time(base.with_offset(newest + 1, base.anchors[-1].offset - HOUR))
             return newest + 1
-        if not -min(self.agent.context.patience, newest) <= position - newest + 0.5 <= limits.LOG_ROWS:
+        if not -min(self.agent.context.max_delay, newest) <= position - newest + 0.5 <= limits.LOG_ROWS:
             raise InputError(f"{row.place} is far from the newest row, at {base.moment_text(newest)}; check its time.")
         return round(position)
 
     def _confirmed(self, row: Row) -> list[tuple[int, Row]]:
         """The rows that can be learned now. One after an unusual gap waits until others bear it out."""
         tick, context = self._tick(row), self.agent.context
-        usual = max(2 * self.continuation.longest_gap, 3, min(context.patience, 300 * DAY / context.dt))
+        usual = max(2 * self.continuation.longest_gap, 3, min(context.max_delay, 300 * DAY / context.dt))
         if self.waiting and not 0 < tick - self.waiting[-1][0] <= usual:
             self.drop_waiting()
         self.waiting.append((tick, row))

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simkit.core import limits
-from simkit.core.agent import Agent
-from simkit.core.errors import InputError, under
-from simkit.core.registry import AGENTS
-from simkit.core.settings import as_list
-from simkit.core.timebase import TimeBase
-from simkit.core.times import DAY, seconds
+from simkit.compiling.fields import Floats
+from simkit.config import limits
+from simkit.config.errors import InputError, under
+from simkit.config.registry import AGENTS
+from simkit.config.settings import as_list
+from simkit.config.timebase import TimeBase
+from simkit.config.times import DAY, seconds
 from simkit.data.documents import Document
 from simkit.data.layout import plain_name
 from simkit.data.options import Reading
-from simkit.environments.log import LogWorld
-from simkit.jit import Floats
+from simkit.plants.replay import LogSimulator
+from simkit.simulation.agent import Agent
 from simkit.workflows.compare import Columns, open_log
 from simkit.workflows.deploy import load_agent
 
@@ -51,25 +51,30 @@ class Continuation:
             raise InputError(f"{agent}: it is a controller; `simkit forecast` needs a forecaster.")
         if isinstance(trained, Agent):
             self.agent = trained
-            world = _further_log(trained, log, target, inputs, time, dt, reading)
+            simulator = _further_log(trained, log, target, inputs, time, dt, reading)
         elif target is None:
             raise InputError("--target is missing; name the column to forecast, or give a saved agent.")
         else:
             inputs = inputs or known_ahead
-            world = open_log(log, dt, target=target, inputs=inputs, known_ahead=known_ahead, time=time, **reading)[1]
-            self.agent = _new_agent(trained, world)
-        context, self.horizon, self.header = self.agent.context, horizon, world.first.header
-        self.names, self.reading = world.context.targets, Reading.model_validate((world.context.log or {})["reading"])
+            simulator = open_log(log, dt, target=target, inputs=inputs, known_ahead=known_ahead, time=time, **reading)[
+                1
+            ]
+            self.agent = _new_agent(trained, simulator)
+        context, self.horizon, self.header = self.agent.context, horizon, simulator.first.header
+        self.names, self.reading = (
+            simulator.context.targets,
+            Reading.model_validate((simulator.context.log or {})["reading"]),
+        )
         declared = [*(context.known_ahead or ()), *as_list(known_ahead)]
         self.known = [name for name in context.inputs if name in declared]
         self.planned = np.empty((0, len(context.signals)))
-        self._take(world.values, self._first_tick(world))
-        read = np.flatnonzero(~np.isnan(world.values).all(axis=1))
+        self._take(simulator.values, self._first_tick(simulator))
+        read = np.flatnonzero(~np.isnan(simulator.values).all(axis=1))
         self.longest_gap = int(np.diff(read).max(initial=1))
 
-    def _first_tick(self, world: LogWorld) -> int:
+    def _first_tick(self, simulator: LogSimulator) -> int:
         """The agent's tick for the log's first row. The agent takes over the log's clock, if it has none."""
-        own, log = self.agent.context.time, world.context.time
+        own, log = self.agent.context.time, simulator.context.time
         if not (log.anchors and own.anchors):
             first = self.agent.tick + 1
             if log.anchors:
@@ -98,7 +103,9 @@ class Continuation:
     def _take(self, values: Floats, first: int) -> None:
         """Rows that the agent has seen are skipped, but for values that it missed and can still use."""
         agent, targets = self.agent, len(self.names)
-        for tick in range(max(first, agent.tick - agent.context.patience, 0), min(first + len(values), agent.tick + 1)):
+        for tick in range(
+            max(first, agent.tick - agent.context.max_delay, 0), min(first + len(values), agent.tick + 1)
+        ):
             agent.fill_in(values[tick - first], tick)
         values, gap = values[max(agent.tick + 1 - first, 0) :], max(first - agent.tick - 1, 0)
         values = np.pad(values, ((gap, 0), (0, 0)), constant_values=np.nan)
@@ -131,12 +138,12 @@ class Continuation:
         return rows
 
 
-def _new_agent(settings: Any, world: LogWorld) -> Agent:
+def _new_agent(settings: Any, simulator: LogSimulator) -> Agent:
     with Document({}).located(), under("--agent"):
         parsed: Any = AGENTS.parse(settings)
         if parsed.role != "forecaster":
             raise InputError(f"is a {parsed.role}; choose a forecaster.")
-        return Agent(parsed, world.context)
+        return Agent(parsed, simulator.context)
 
 
 def _in_order(given: Columns | None, own: Sequence[str], option: str) -> list[Any]:
@@ -151,7 +158,7 @@ def _in_order(given: Columns | None, own: Sequence[str], option: str) -> list[An
 
 def _further_log(
     agent: Agent, log: Any, target: Any, inputs: Any, time: Any, dt: float | str | None, reading: dict[str, Any]
-) -> LogWorld:
+) -> LogSimulator:
     """More rows for a trained agent, read as its first were."""
     context, known = agent.context, agent.context.log or {}
     found = {key: value for key, value in known.get("found", {}).items() if key == "date_order"}
@@ -168,10 +175,10 @@ def _further_log(
         raise _other_step(context.time, TimeBase(seconds(dt, 1.0), timed=True))
     if not (context.time.anchors and settings["time"]):
         return open_log(log, dt, partial=True, **settings)[1]
-    world = open_log(log, context.dt, partial=True, **settings)[1]
-    if not (dt or known.get("averaged")) and abs(world.first.step / context.dt - 1) > 0.2:
-        raise _other_step(context.time, dataclasses.replace(context.time, dt=world.first.step, months=0))
-    return world
+    simulator = open_log(log, context.dt, partial=True, **settings)[1]
+    if not (dt or known.get("averaged")) and abs(simulator.first.step / context.dt - 1) > 0.2:
+        raise _other_step(context.time, dataclasses.replace(context.time, dt=simulator.first.step, months=0))
+    return simulator
 
 
 def _other_step(own: TimeBase, log: TimeBase) -> InputError:

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simkit.core.errors import InputError
-from simkit.core.files import FORMAT, publishing, versions
-from simkit.jit import Floats
+from simkit.compiling.fields import Floats
+from simkit.config.errors import InputError
+from simkit.data.files import FORMAT, publishing, versions
 from simkit.methods.cover import Covers, cover_from_moments, fitted_model, output_covariances
 from simkit.methods.gramians import UnusableModel, balanced_realisation, h2_errors, truncated
-from simkit.methods.linear import System, markov_parameters, root, to_control
+from simkit.methods.linear import LinearModel, markov_parameters, root, to_control
 
 LARGEST_Q = 100
 CHARTED_Q = 10
@@ -56,7 +56,7 @@ def q_cover(system: Any, q: int, intensity: ArrayLike | None = None) -> Any:
     with _explained("The system", q):
         if not full.nstates:
             return full
-        matrices = System(*(np.array(getattr(full, name), dtype=float) for name in "ABCD"))
+        matrices = LinearModel(*(np.array(getattr(full, name), dtype=float) for name in "ABCD"))
         cover = Covers(matrices, bool(full.dt), _shaping(intensity, full.ninputs)).cover(q)
     return to_control(cover, full.dt, full.input_labels, full.output_labels)
 
@@ -127,7 +127,7 @@ def _advice(row: dict[str, Any]) -> str:
     return f"{errors} Use the cover to keep the variance and the first response, and truncation to fit the whole."
 
 
-def _save(summary: dict[str, Any], models: list[System], shaping: Floats, out: Path, overwrite: bool) -> None:
+def _save(summary: dict[str, Any], models: list[LinearModel], shaping: Floats, out: Path, overwrite: bool) -> None:
     from scipy import io
 
     from simkit.data.documents import write_yaml
@@ -138,7 +138,11 @@ def _save(summary: dict[str, Any], models: list[System], shaping: Floats, out: P
         write_json(summary, folder / "summary.json")
         write_yaml({"format": FORMAT, "command": summary["rerun"]}, folder / "scenario.yaml")
         for name, system in (("reduced", models[1]), ("balanced", models[2])):
-            arrays: dict[str, Any] = {**system._asdict(), "dt": summary["dt"], "W": shaping @ shaping.T}
+            arrays: dict[str, Any] = {
+                **dict(zip("ABCD", system.matrices)),
+                "dt": summary["dt"],
+                "W": shaping @ shaping.T,
+            }
             np.savez(folder / f"{name}.npz", **arrays)
             io.savemat(folder / f"{name}.mat", arrays)
         write_reduction_report(summary, models, shaping, folder)

@@ -7,10 +7,10 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from simkit.core.errors import InputError
-from simkit.core.files import check_format, publishing
-from simkit.core.result import Result
+from simkit.config.errors import InputError
 from simkit.data.documents import read_document, write_yaml
+from simkit.data.files import check_format, publishing
+from simkit.evaluation.result import Result
 
 _TABLES = ("scores", "runs", "series")
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from simkit.core.errors import InputError
-from simkit.core.result import Result
+from simkit.config.errors import InputError
 from simkit.data.documents import Document, read_document
+from simkit.evaluation.result import Result
 from simkit.experiment.checkpoints import Checkpoints
 from simkit.experiment.runner import fingerprint, open_study, run_study
 from simkit.experiment.scenario import Scenario
@@ -43,7 +43,7 @@ def check(scenario: Source) -> str:
     """Validate a scenario and read its data, without running it. Returns a description of the study."""
     study = study_of(document_of(scenario))
     size = f"{len(study.names)} agent(s), {study.replications:,} run(s) of {study.steps:,} ticks"
-    return " ".join([f"{study.scenario.name} is a valid {study.kind} study: {size}.", *study.world.quality])
+    return " ".join([f"{study.scenario.name} is a valid {study.kind} study: {size}.", *study.simulator.quality])
 
 
 def run(

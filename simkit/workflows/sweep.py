@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from simkit.core import limits
-from simkit.core.errors import InputError
-from simkit.core.files import FORMAT, publishing, versions
-from simkit.core.settings import as_list
+from simkit.config import limits
+from simkit.config.errors import InputError
+from simkit.config.settings import as_list
 from simkit.data.documents import write_yaml
+from simkit.data.files import FORMAT, publishing, versions
 from simkit.experiment.runner import judged_study, resolved_scenario
 from simkit.experiment.workers import Progress, Workers
 from simkit.workflows.destination import Out, destination
@@ -94,7 +94,7 @@ def _summary(
             for point, own in zip(points, verdicts)
         ],
         "seed": base.scenario.seed,
-        "data_hash": base.world.digest,
+        "data_hash": base.simulator.digest,
         "versions": versions(),
         "rerun": shlex.join(["simkit", "sweep", "scenario.yaml", *options]),
     }

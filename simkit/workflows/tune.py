@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from simkit.core import limits
-from simkit.core.errors import InputError
-from simkit.core.metrics import METRICS
-from simkit.core.result import Result
-from simkit.core.roles import Range
+from simkit.config import limits
+from simkit.config.errors import InputError
 from simkit.data.documents import Document
+from simkit.evaluation.metrics import METRICS
+from simkit.evaluation.result import Result
 from simkit.experiment.runner import judged_study
 from simkit.experiment.study import Study
 from simkit.experiment.workers import Progress, Workers
+from simkit.interfaces.roles import Range
 from simkit.workflows.destination import Out, destination
 from simkit.workflows.run import Source, document_of, run_opened, study_of
 from simkit.workflows.variation import varied

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-from simkit.core.errors import InputError, suggest
+from simkit.config.errors import InputError, suggest
 from simkit.data.documents import Document
 
 

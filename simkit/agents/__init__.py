@@ -1,1 +1,0 @@
-"""Forecasters and flow estimators, one kind a file."""

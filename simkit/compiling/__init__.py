@@ -1,0 +1,1 @@
+"""All use of Numba: kernels, blocks behind one pointer, SIMD vectors and the cache."""

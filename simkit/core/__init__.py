@@ -1,1 +1,0 @@
-"""What the other packages share: interfaces, settings, random streams, errors and results."""

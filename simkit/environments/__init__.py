@@ -1,1 +1,0 @@
-"""What agents face: plants, links, logs, queues and networks."""

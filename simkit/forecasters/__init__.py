@@ -1,0 +1,1 @@
+"""Agents that forecast, one kind a file."""

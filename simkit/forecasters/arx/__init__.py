@@ -1,0 +1,1 @@
+"""What all regressions on lags share."""

@@ -1,0 +1,312 @@
+"""From signals to regression rows and back: building rows, iterating a model, and tracing its errors."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simkit.compiling.fields import Floats, Indices, Ints, Scratch, cell, counter, indices
+from simkit.compiling.kernels import generic, inlined, local, outlined
+from simkit.compiling.simd import fma, rare
+from simkit.config.errors import InputError
+from simkit.forecasters.arx.features import Features, learn_seasons, new_features, write_features
+from simkit.forecasters.arx.window import (
+    GAP_DEPTH,
+    TINY,
+    InputModels,
+    Window,
+    bounded,
+    extend_inputs,
+    input_variance,
+    new_input_models,
+    new_window,
+    note_value,
+    store,
+    take_inputs,
+)
+from simkit.interfaces.arx import Term
+from simkit.interfaces.context import Context
+from simkit.interfaces.history import History, read, ring_size, slot
+from simkit.interfaces.ports import least_scale
+
+TRANSFORMS = ("none", "sqrt", "log", "log1p")
+NONE, SQRT, LOG, LOG1P = range(4)
+LEAST_DOF = 3.0  # keeps the variance of the first few forecasts finite
+NEAR, EXPLOSIVE = 0.1, 1.01  # ranges beyond the values seen, and growth in a tick
+SHORT_GAP = 8  # past this many missing ticks, guesses stay near the range that has been seen
+
+
+class Design(NamedTuple):
+    """The regressors, in the estimator's own order."""
+
+    column: Indices  # (n,), in the window
+    lag: Indices  # (n,)
+    power: Indices  # (n,)
+    centred: Indices  # (n,): whether the first row is subtracted, which saves the digits that a large mean would take
+    centre: Floats  # (n,)
+    level: Floats  # (1,): what is subtracted from the target
+    offset: int  # the offset's position, or -1
+    transform: int
+    seasonal: bool  # there are features
+    curved: bool  # some power is above 1
+
+
+class Lags(NamedTuple):
+    design: Design
+    window: Window
+    inputs: InputModels
+    features: Features
+    row: Scratch[Floats]  # (n,)
+    gradient: Scratch[Floats]  # (n,)
+    learned: Ints  # a ring: the tick whose row was last learned in each slot
+    seen: Ints  # a ring: the tick whose target was last seen in each slot
+    latest: Ints  # (1,): the newest tick with a target
+    rows: Ints  # (1,): how many were learned
+    outputs: int  # how many of the history's columns are targets
+    polynomial: Scratch[Floats]  # (the target's longest lag + 1,)
+    tamed: bool  # an explosive estimate may not carry a forecast far from what has been seen
+
+
+@generic
+def uncertainty(estimator: Any, gradient: Floats) -> tuple[float, float]:
+    """Over σ²: the variance of gradient'θ now, and what one more tick of drift adds to it."""
+    raise NotImplementedError
+
+
+def new_lags(context: Context, target: str, terms: list[Term], transform: str, centre: bool = True) -> Lags:
+    """Only terms ordered before the offset are centred: there it changes no forgetting scheme's answer."""
+    for term in terms:
+        declared = context.known_ahead is None or term.source in context.known_ahead
+        if term.kind == "signal" and term.lag == 0 and not declared:
+            raise InputError(f"is 0, which needs {term.source} to be known ahead; declare it, or use 1.", "model", "nk")
+    signals = list(dict.fromkeys([target, *(term.source for term in terms if term.kind == "signal")]))
+    periods = sorted({term.source for term in terms if term.kind == "season"})
+    waves = [term.source for term in terms if term.kind == "wave"]
+    columns = [*signals, *periods, *waves, None]
+    window = new_window(context, signals, len(columns) - len(signals), max(term.lag for term in terms))
+    window.value[:, -1] = 1.0
+    n, offset = len(terms), next((j for j, term in enumerate(terms) if term.kind == "offset"), -1)
+    design = Design(
+        indices([columns.index(term.source) for term in terms]),
+        indices([term.lag for term in terms]),
+        indices([term.power for term in terms]),
+        indices((np.arange(n) < offset) & centre),
+        np.zeros(n),
+        cell(),
+        offset if centre else -1,
+        TRANSFORMS.index(transform),
+        bool(periods or waves),
+        any(term.power > 1 for term in terms),
+    )
+    inputs = new_input_models(context, signals)
+    stamps = np.full(ring_size(context.max_delay + 1), -1)
+    return Lags(
+        design,
+        window,
+        inputs,
+        new_features(context, periods, waves),
+        np.zeros(n),
+        np.zeros(n),
+        stamps,
+        stamps.copy(),
+        counter(-1),
+        counter(),
+        len(context.targets),
+        np.zeros(1 + max(term.lag * (term.source == target) for term in terms)),
+        False,
+    )
+
+
+@outlined
+def _raise_to_powers(design: Design, window: Window, tick: int, row: Floats) -> None:
+    for j in range(row.size):
+        base = window.value[slot(window.value, tick - design.lag[j]), design.column[j]]
+        row[j] = _power(base, design.power[j]) - design.centre[j]
+
+
+@inlined
+def _power(base: float, exponent: int) -> float:
+    value = 1.0
+    while exponent > 0:
+        value, exponent = value * base, exponent - 1
+    return value
+
+
+@inlined
+def gather(design: Design, window: Window, tick: int, row: Floats) -> bool:
+    """Write the regressors of a tick, and say whether all of them are known."""
+    doubt = 0.0
+    for j in range(row.size):
+        at, column = slot(window.value, tick - design.lag[j]), design.column[j]
+        value = window.value[at, column]
+        row[j] = value - design.centre[j]
+        doubt += window.shock[at, column]
+    if rare(design.curved):
+        _raise_to_powers(design, window, tick, row)
+    return doubt == 0.0
+
+
+@inlined
+def respond(design: Design, row: Floats, theta: Floats) -> float:
+    """From the last term to the first, since the newest lag is the last to be ready."""
+    total = design.level[0]
+    for done in range(row.size):
+        total = fma(theta[row.size - 1 - done], row[row.size - 1 - done], total)
+    return total
+
+
+@inlined
+def _transformed(transform: int, value: float) -> float:
+    if transform == NONE:
+        return value
+    return math.sqrt(value) if transform == SQRT else math.log(value + (transform == LOG1P))
+
+
+@outlined
+def restored(transform: int, mean: float, scale: float) -> tuple[float, float]:
+    """A forecast's mean and scale, back in the target's own units."""
+    if transform == SQRT:
+        mean = max(mean, 0.0)
+        return mean * mean + scale * scale, scale * math.sqrt(4.0 * mean * mean + 2.0 * scale * scale)
+    scale = min(scale, 2.0)  # wider than this, a lognormal's moments say nothing about where it lies
+    level = math.exp(min(mean, 300.0) + 0.5 * scale * scale)
+    return level - (transform == LOG1P), level * math.sqrt(math.expm1(scale * scale))
+
+
+@inlined
+def take(lags: Lags, history: History, tick: int, theta: Floats, variance: float) -> float:
+    """Bring one tick into the window. If its row is complete and new, return its target; otherwise NaN.
+
+    The row is left in `lags.row`. A missing target is guessed with `theta`, or held while `variance` is negative.
+    """
+    design, window, at = lags.design, lags.window, slot(lags.learned, tick)
+    take_inputs(window, lags.inputs, history, tick)
+    if design.seasonal and lags.seen[at] != tick:  # after that, the profiles hold this tick's own target
+        write_features(lags.features, window, history, tick)
+    complete = gather(design, window, tick, lags.row)
+    value = _transformed(design.transform, read(history, tick, window.source[0]))
+    if not np.isfinite(value):
+        if not np.isnan(read(history, tick, window.source[0])):
+            raise ValueError("the target is too low for model.transform; use sqrt or log1p for zeros, or none")
+        guess = window.value[slot(window.value, tick - 1), 0] if variance < 0.0 else respond(design, lags.row, theta)
+        ranges = 0.1 if tick - lags.latest[0] > SHORT_GAP else 1e3
+        store(window, tick, 0, bounded(window, 0, guess, ranges), max(variance, TINY))
+        return np.nan
+    note_value(window, tick, 0, value)
+    if lags.seen[at] != tick:
+        lags.seen[at], lags.latest[0] = tick, max(lags.latest[0], tick)
+        if design.seasonal:
+            learn_seasons(lags.features, history, tick, value)
+    if not complete or lags.learned[at] == tick:
+        return np.nan
+    if lags.rows[0] == 0 and design.offset >= 0:
+        design.level[0] = value
+        for j in range(lags.row.size):
+            if design.centred[j]:
+                design.centre[j], lags.row[j] = lags.row[j], 0.0
+    lags.learned[at] = tick
+    lags.rows[0] += 1
+    return value - design.level[0]
+
+
+@outlined
+def _explosive(lags: Lags, theta: Floats) -> bool:
+    """Whether the target's own lags have a root beyond EXPLOSIVE, by the Schur-Cohn recursion."""
+    a, design = lags.polynomial, lags.design
+    for lag in range(a.size):
+        a[lag] = 0.0
+    for j in range(theta.size):
+        if design.column[j] == 0:
+            a[design.lag[j]] = theta[j] * math.pow(EXPLOSIVE, -1.0 * design.lag[j])
+    for order in range(a.size - 1, 0, -1):
+        last = a[order]
+        if abs(last) >= 1.0:
+            return True
+        for i in range(1, order // 2 + 1):
+            low, high = a[i], a[order - i]
+            a[i], a[order - i] = (low + last * high) / (1.0 - last * last), (high + last * low) / (1.0 - last * last)
+    return False
+
+
+@inlined
+def extend(lags: Lags, window: Window, tick: int, theta: Floats, variance: float) -> bool:
+    """Forecast the target at a future tick whose inputs are in place. Says whether every regressor was known."""
+    complete = gather(lags.design, window, tick, lags.row)
+    mean = respond(lags.design, lags.row, theta)
+    if not complete and bounded(window, 0, mean, NEAR) != mean:
+        mean = bounded(window, 0, mean, NEAR if lags.tamed and _explosive(lags, theta) else 1e6)
+    store(window, tick, 0, mean, max(variance, TINY))
+    return complete
+
+
+@inlined
+def look_ahead(lags: Lags, history: History, tick: int, known: Floats, theta: Floats, variance: float) -> bool:
+    """`extend`, after filling in the tick's inputs and features."""
+    extend_inputs(lags.window, lags.inputs, tick, known)
+    if lags.design.seasonal:
+        write_features(lags.features, lags.window, history, tick)
+    return extend(lags, lags.window, tick, theta, variance)
+
+
+@outlined
+def error_variance(
+    lags: Lags, window: Window, origin: int, tick: int, theta: Floats, variance: float, estimator: Any
+) -> tuple[float, float]:
+    """The variance of a forecast already in the window, and the part of it that comes from guessed inputs.
+
+    One sweep back in time finds how far each guessed value moves the forecast. That weighs the noise of future and
+    missing targets, the guessed inputs, the uncertainty of θ, and its drift at each tick to come.
+    """
+    design, gradient = lags.design, local(lags.gradient)
+    for j in range(gradient.size):
+        gradient[j] = 0.0
+    window.influence[slot(window.value, tick), 0] = 1.0
+    noise = drift = 0.0
+    t, last, last_input = tick, tick, tick + 1
+    while t >= last:
+        at = slot(window.value, t)
+        influence = window.influence[at, 0]
+        window.influence[at, 0] = 0.0
+        noise += influence * influence
+        if 1e-4 < abs(influence) < 1e6 and t > origin - GAP_DEPTH:
+            if rare(design.curved):
+                _raise_to_powers(design, window, t, lags.row)
+            for j in range(gradient.size):
+                before, column = slot(window.value, t - design.lag[j]), design.column[j]
+                regressor = lags.row[j] if design.curved else window.value[before, column] - design.centre[j]
+                gradient[j] = fma(influence, regressor, gradient[j])
+                if window.shock[before, column] > 0.0:
+                    slope = theta[j]
+                    if rare(design.curved):
+                        slope *= design.power[j] * _power(window.value[before, column], design.power[j] - 1)
+                    window.influence[before, column] += influence * slope
+                    if column == 0:
+                        last = min(last, t - design.lag[j])
+                    else:
+                        last_input = min(last_input, t - design.lag[j])
+        if t > origin or t == last:
+            estimate, added = uncertainty(estimator, gradient)
+            drift += added * (t > origin) + estimate * (t == last)
+        t -= 1
+    inputs = input_variance(window, lags.inputs, tick, last_input, origin - GAP_DEPTH) if last_input <= tick else 0.0
+    return variance * (noise + drift) + inputs, inputs
+
+
+@inlined
+def usable_scale(window: Window, variance: float, noise: float) -> float:
+    """A finite, positive scale. A direction that was never excited makes it as wide as the range seen so far."""
+    low, high = window.low[0], window.high[0]
+    extent = high - low if high >= low else 1.0
+    scale = math.sqrt(variance) if variance < np.inf else math.sqrt(noise) + extent
+    return max(min(scale, 1e6 * extent), least_scale(low, high))
+
+
+@inlined
+def write_parameters(design: Design, theta: Floats, out: Floats) -> None:
+    """The weights as they stand on the right-hand side, with the centring undone."""
+    shift = design.level[0]
+    for j in range(theta.size):
+        out[j] = theta[j]
+        shift -= theta[j] * design.centre[j]
+    if design.offset >= 0:
+        out[design.offset] += shift

@@ -1,0 +1,1 @@
+"""A regression for each operating mode."""

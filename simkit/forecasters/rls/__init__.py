@@ -1,0 +1,1 @@
+"""Recursive least squares, with each way of forgetting."""

@@ -1,0 +1,1 @@
+"""Filters on a model of the plant."""

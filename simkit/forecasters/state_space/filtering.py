@@ -1,0 +1,101 @@
+"""A Kalman filter that follows a history, going back for values that come late. Forecasters and LQG share it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from simkit.compiling.fields import Floats, Scratch, Setting
+from simkit.compiling.kernels import inlined
+from simkit.interfaces.history import History, read, ring_size, slot
+from simkit.methods.kalman import Propagator, dot, measure, new_propagator, propagate
+from simkit.methods.linear import LinearModel, markov_parameters
+
+DISTURBANCE_SHARE = 0.2  # how far a tick of unmodelled load moves the output, against the modelled noise
+
+
+class Filter(NamedTuple):
+    """The state is the model's, then its measurement noise, then a constant 1."""
+
+    propagator: Propagator
+    B: Setting[Floats]
+    C: Setting[Floats]
+    D: Setting[Floats]
+    means: Floats  # (slots, n), a ring: each tick's state before its outputs are known
+    covariances: Floats  # (slots, n, n)
+    mean: Floats  # the newest tick's, after them
+    covariance: Floats
+    work: Scratch[Floats]
+
+
+def with_load(model: LinearModel) -> LinearModel:
+    """Append to the state a random-walk load on each input. Following it gives a controller integral action."""
+    (p, m), n = model.D.shape, len(model.A)
+    reach = np.abs(markov_parameters(model, n + 10).cumsum(axis=0)).max(axis=0)
+    output_noise = np.diag(model.noise[n:, n:] + model.C @ model.noise[:n, :n] @ model.C.T)
+    if not output_noise.all():  # without any noise, only the ratio between the two matters
+        output_noise = np.maximum(output_noise, 1e-12 * (reach**2).max(axis=1))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        load = np.nan_to_num(np.nanmin(DISTURBANCE_SHARE**2 * output_noise[:, None] / reach**2, axis=0), posinf=0.0)
+    noise = linalg.block_diag(model.noise, np.diag(load))
+    order = [*range(n), *range(n + p, n + p + m), *range(n, n + p)]
+    return LinearModel(
+        np.block([[model.A, model.B], [np.zeros((m, n)), np.eye(m)]]),
+        np.vstack([model.B, np.zeros((m, m))]),
+        np.hstack([model.C, model.D]),
+        model.D,
+        noise[np.ix_(order, order)],
+        np.append(model.state_offset, np.zeros(m)),
+        model.output_offset,
+        np.append(model.initial_mean, np.zeros(m)),
+        linalg.block_diag(model.initial_covariance, np.diag(load)),
+    )
+
+
+def new_filter(model: LinearModel, max_delay: int) -> Filter:
+    (p, m), n = model.D.shape, len(model.A)
+    Q, S, R = model.noise[:n, :n], model.noise[:n, n:], model.noise[n:, n:]
+    size = np.sqrt(np.where(np.diag(R) > 0, np.diag(R), 1.0))
+    explained = S / size @ np.linalg.pinv(R / np.outer(size, size), hermitian=True) / size  # the part of w that v tells
+    A = np.zeros((n + p + 1, n + p + 1))
+    A[:n], A[-1, -1] = np.hstack([model.A, explained, model.state_offset[:, None]]), 1.0
+    slots = ring_size(max_delay + 1)
+    means, covariances = np.zeros((slots, len(A))), np.zeros((slots, *A.shape))
+    means[0] = np.concatenate([model.initial_mean, np.zeros(p), [1.0]])
+    covariances[0] = linalg.block_diag(model.initial_covariance, R, 0.0)
+    return Filter(
+        new_propagator(A, linalg.block_diag(Q - explained @ S.T, R, 0.0)),
+        np.vstack([model.B, np.zeros((p + 1, m))]),
+        np.hstack([model.C, np.eye(p), model.output_offset[:, None]]),
+        np.array(model.D, order="C"),
+        means,
+        covariances,
+        means[0].copy(),
+        covariances[0].copy(),
+        np.zeros(len(A)),
+    )
+
+
+@inlined
+def filter_tick(state: Filter, history: History, tick: int, inputs: Floats, input_variance: Floats) -> None:
+    """Take in one tick's outputs, and predict the next tick's state. An input that was guessed has a variance."""
+    at, following, n = slot(state.means, tick), slot(state.means, tick + 1), state.mean.size
+    for i in range(n):
+        state.mean[i] = state.means[at, i]
+        for j in range(n):
+            state.covariance[i, j] = state.covariances[at, i, j]
+    for output in range(state.C.shape[0]):
+        value = read(history, tick, output) - dot(state.D[output], inputs)
+        for k in range(inputs.size):
+            if input_variance[k] > 0.0 and state.D[output, k] != 0.0:
+                value = np.nan
+        if not np.isnan(value):
+            measure(state.mean, state.covariance, state.C[output], value, state.work)
+    for i in range(n):
+        state.means[following, i] = dot(state.propagator.A[i], state.mean) + dot(state.B[i], inputs)
+    propagate(state.propagator, state.covariance, state.covariances[following])
+    for k in range(inputs.size):
+        if input_variance[k] > 0.0:
+            for i in range(n):
+                for j in range(n):
+                    state.covariances[following, i, j] += input_variance[k] * state.B[i, k] * state.B[j, k]

@@ -1,0 +1,1 @@
+"""What the parts of a simulation know of each other: models, ports, the history and forecasts."""

@@ -1,0 +1,97 @@
+"""The structure of a regression: which lags and terms explain the target."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import Field, PlainValidator
+
+from simkit.config import limits
+from simkit.config.errors import InputError, suggest
+from simkit.config.settings import Settings, one_or_many
+
+Calendar = Literal["day", "week", "year", "weekend"]
+HARMONICS = 2  # of each calendar cycle
+
+
+def _orders(value: Any) -> int | dict[str, int]:
+    for order in value.values() if isinstance(value, dict) else [value]:
+        if type(order) is not int or not 0 <= order <= limits.LAG:
+            raise InputError(f"is {value!r}; give a whole number from 0 to {limits.LAG}, or one for each input.")
+    return {str(name): order for name, order in value.items()} if isinstance(value, dict) else value
+
+
+Orders = Annotated[int | dict[str, int], PlainValidator(_orders, json_schema_input_type=int | dict[str, int])]
+Period = Annotated[int, Field(ge=2, le=limits.SEASON)]
+
+
+class Term(NamedTuple):
+    """One regressor: a power of a lag of a signal, a seasonal profile, a calendar wave or the constant."""
+
+    name: str
+    kind: Literal["signal", "season", "wave", "offset"]
+    source: Any = None  # the signal's name, the season's period, or (cycle, harmonic, phase)
+    lag: int = 0
+    power: int = 1
+
+
+def lag_term(signal: str, lag: int, power: int = 1) -> Term:
+    return Term(f"{signal}_lag{lag}" + f"^{power}" * (power > 1), "signal", signal, lag, power)
+
+
+def season_term(period: int, lag: int) -> Term:
+    return Term(f"season{period}_lag{lag}", "season", period, lag)
+
+
+class ArxModel(Settings):
+    """What a regression agent regresses the target on."""
+
+    na: int = Field(2, ge=0, le=limits.LAG)
+    """Lags of the target."""
+    nb: Orders = 2
+    """Lags of each input, or a number for each by name. Naming another target adds it as an input."""
+    nk: Orders = 1
+    """The first lag of each input, or one for each by name. 0 needs an input that is known ahead."""
+    offset: bool = True
+    """Whether there is a constant term."""
+    seasons: Annotated[list[Period], one_or_many(int)] = Field([], max_length=8)
+    """Periods, in ticks. Each adds the running mean of the target at that point of the cycle, and its `na` lags."""
+    calendar: Annotated[list[Calendar], one_or_many(str)] = []
+    """Two harmonics of the day, week or year, and a weekend indicator. They need a log with dates."""
+    degree: int = Field(1, ge=1, le=10)
+    """Adds powers of each input lag, up to this one."""
+    transform: Literal["none", "sqrt", "log", "log1p"] = "none"
+    """Applied to the target before regressing. Forecasts return in the target's own units."""
+
+    def terms(self, target: str, inputs: Sequence[str], others: Sequence[str] = ()) -> list[Term]:
+        """The regressors. `others` are further signals that `nb` may name."""
+        for key, orders in (("nb", self.nb), ("nk", self.nk)):
+            for name in orders if isinstance(orders, dict) else ():
+                if name not in (*inputs, *others, target):
+                    raise InputError(f"is not an input; {suggest(name, [*inputs, *others])}", "model", key, name)
+        terms = [lag_term(target, lag) for lag in range(1, self.na + 1)]
+        for name in (*inputs, *others):
+            count = self.nb.get(name, 2 * (name in inputs)) if isinstance(self.nb, dict) else self.nb * (name in inputs)
+            first = self.nk.get(name, 1) if isinstance(self.nk, dict) else self.nk
+            terms += [
+                lag_term(name, lag, power + 1) for lag in range(first, first + count) for power in range(self.degree)
+            ]
+        for period in dict.fromkeys(self.seasons):
+            terms += [season_term(period, lag) for lag in range(self.na + 1)]
+        for cycle in dict.fromkeys(self.calendar):
+            terms += _waves(cycle)
+        if self.offset:
+            terms.append(Term("offset", "offset"))
+        if not 0 < len(terms) <= limits.REGRESSORS:
+            raise InputError(f"has {len(terms)} regressors; it needs from 1 to {limits.REGRESSORS}.", "model")
+        return terms
+
+
+def _waves(cycle: str) -> list[Term]:
+    if cycle == "weekend":
+        return [Term("weekend", "wave", (cycle, 1, 0.0))]
+    return [
+        Term(f"{cycle}_{name}{harmonic}", "wave", (cycle, harmonic, phase))
+        for harmonic in range(1, HARMONICS + 1)
+        for name, phase in (("cos", 0.0), ("sin", -math.pi / 2))
+    ]

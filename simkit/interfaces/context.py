@@ -1,0 +1,76 @@
+"""What an agent may know before the first tick."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simkit.compiling.fields import Floats
+from simkit.compiling.kernels import inlined
+from simkit.config.timebase import TimeBase
+from simkit.interfaces.arx import ArxModel
+from simkit.methods.linear import LinearModel
+
+DEFAULT_MAX_DELAY = 63
+
+
+class Actuators(NamedTuple):
+    """What each input can do."""
+
+    low: Floats
+    high: Floats
+    rate: Floats  # the largest change in one tick
+    initial: Floats
+
+
+def unlimited(inputs: int) -> Actuators:
+    return Actuators(np.full(inputs, -np.inf), np.full(inputs, np.inf), np.full(inputs, np.inf), np.zeros(inputs))
+
+
+class Service(NamedTuple):
+    """The terms of a queue, in seconds, that a staffing policy may know."""
+
+    mean: float
+    within: float
+    level: float
+    boot_ticks: int
+
+
+@dataclass(frozen=True)
+class Context:
+    targets: tuple[str, ...]
+    inputs: tuple[str, ...] = ()
+    known_ahead: tuple[str, ...] | None = None  # None when streaming, where each forecast brings its own
+    certain: bool = False  # inputs are never missing and never need forecasting
+    time: TimeBase = TimeBase()  # noqa: RUF009 - it is frozen
+    max_delay: int = DEFAULT_MAX_DELAY  # how many ticks late a value may arrive
+    delayed: bool = False  # values are expected to come late
+    nonnegative: bool = False
+    controlling: bool = False  # the agent is a controller's model
+    integrating: bool = False  # that controller wants a model that follows a constant disturbance
+    model: ArxModel | None = None
+    nominal: LinearModel | None = None
+    actuators: Actuators | None = None
+    service: Service | None = None
+    routing: Floats | None = None  # (links, flows); the flows are the targets
+
+    log: Mapping[str, Any] | None = None  # how the log that it learns from is read: its time columns and options
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Context":
+        return self  # it is frozen
+
+    @property
+    def dt(self) -> float:
+        return self.time.dt
+
+    @property
+    def signals(self) -> tuple[str, ...]:
+        """The columns of a history."""
+        return self.targets + self.inputs
+
+
+@inlined
+def limited(actuators: Actuators, i: int, wanted: float, held: float) -> float:
+    moved = min(max(wanted, held - actuators.rate[i]), held + actuators.rate[i])
+    return min(max(moved, actuators.low[i]), actuators.high[i])

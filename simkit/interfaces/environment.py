@@ -1,0 +1,107 @@
+"""What a study needs of an environment."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import simpy
+
+from simkit.compiling.fields import Ints
+from simkit.config.errors import InputError
+from simkit.config.settings import Typed
+from simkit.interfaces.context import Context
+from simkit.interfaces.ports import Issued
+from simkit.interfaces.streams import Streams
+
+CHUNK_TICKS = 8192  # ticks that one compiled call advances
+MARKED_EVENTS = 200
+
+# Arrays with a row for each tick: `signals`, what is true as `truth/<diagnostic>`, and whatever the oracle needs.
+Truth = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What a scenario tells its environment. For a log, `steps` is 0 unless the user cuts it short."""
+
+    dt: float
+    steps: int
+    folder: Path = Path()
+    closed: bool = False  # a controller chooses the inputs
+    dt_given: bool = False
+
+
+@dataclass
+class Replication:
+    """One run's clock, which counts ticks, its random streams, and the events that the report marks."""
+
+    streams: Streams
+    clock: simpy.Environment = field(default_factory=simpy.Environment)
+    events: list[tuple[int, str]] = field(default_factory=list)
+
+    def mark(self, label: str) -> None:
+        if len(self.events) < MARKED_EVENTS:
+            self.events.append((int(self.clock.now), label))
+
+    def reach(self, tick: int) -> None:
+        """Run every event before this tick."""
+        if self.clock.peek() < tick:
+            self.clock.run(until=tick)
+
+
+class Simulation(ABC):
+    """An environment in motion. Its chunks are asked for in order."""
+
+    @abstractmethod
+    def truth(self, start: int, stop: int) -> Truth:
+        """These ticks in open loop."""
+
+
+class Simulator(ABC):
+    """An environment that has been checked and is ready to run."""
+
+    context: Context
+    steps: int
+    chunk_ticks = CHUNK_TICKS
+    recorded = False
+    controllable = False
+    compiled = True
+    has_oracle = False
+    knows_parameters = False
+    resolved: Mapping[str, Any] = {}  # settings to store in place of those given, so that they work from anywhere
+    quality: tuple[str, ...] = ()  # what was read, skipped and assumed
+    digest: str | None = None  # of the data that was read
+
+    @abstractmethod
+    def start(self, replication: Replication) -> Simulation: ...
+
+    def first_tenth(self) -> int:
+        """The default warm-up."""
+        return self.steps // 10
+
+    def hints(self) -> list[str]:
+        """What the user might change to get more from this environment."""
+        return []
+
+    def oracle(self, truth: Truth, origins: int, horizons: Ints, target: int) -> Issued:
+        """The forecasts of one who knows the truth. The truth runs on to the longest horizon."""
+        raise NotImplementedError
+
+
+class Environment(Typed):
+    @property
+    def sets_length(self) -> bool:
+        """Whether its data decide how long a run is."""
+        return False
+
+    @abstractmethod
+    def open(self, timing: Timing) -> Simulator: ...
+
+
+def check_names(names: list[str], key: str) -> None:
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"uses the name {name} twice; each signal needs its own.", key)

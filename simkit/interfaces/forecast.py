@@ -1,0 +1,99 @@
+"""A predictive distribution."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.polynomial import Chebyshev
+from scipy import special
+
+from simkit.compiling.fields import Floats
+from simkit.compiling.kernels import kernel
+from simkit.config.errors import InputError
+from simkit.interfaces.ports import Issued
+
+MAX_COMPONENTS = 8
+
+
+@dataclass(slots=True)
+class Forecast:
+    """A Student t with this mean, scale and degrees of freedom; with `dof` left out, a Gaussian.
+
+    `Forecast.mixture` makes a Gaussian mixture, whose `scale` is its standard deviation.
+    """
+
+    mean: float
+    scale: float
+    dof: float = math.inf
+    components: tuple[Floats, Floats, Floats] | None = None  # weights, means and deviations
+    floor: float = -math.inf  # no quantile is below this
+
+    @classmethod
+    def mixture(cls, weights: Floats, means: Floats, deviations: Floats) -> "Forecast":
+        weights, means, deviations = (np.array(part, dtype=float) for part in (weights, means, deviations))
+        if not 0 < len(weights) <= MAX_COMPONENTS or not len(weights) == len(means) == len(deviations):
+            raise InputError(f"A mixture needs a weight, mean and deviation for each of 1 to {MAX_COMPONENTS} parts.")
+        weights /= weights.sum()
+        mean = float((weights * means).sum())
+        variance = float(weights @ (deviations**2 + (means - mean) ** 2))
+        return cls(mean, math.sqrt(variance), components=(weights, means, deviations))
+
+    def quantile(self, probability: float) -> float:
+        if not 0 < probability < 1:
+            raise InputError(f"The probability is {probability}; it must be between 0 and 1.")
+        parts = self.components or ([1.0], [self.mean], [self.scale])
+        weight, mean, scale = (np.array([[part]], dtype=float) for part in parts)
+        issued = Issued(weight, mean, scale, np.array([[self.dof]], dtype=float))
+        return max(float(quantiles(issued, probability)[0, 0]), self.floor)
+
+    def interval(self, level: float = 0.9) -> tuple[float, float]:
+        """The central interval that holds the outcome with this probability."""
+        if not 0 < level < 1:
+            raise InputError(f"The level is {level}; it must be between 0 and 1, such as 0.9.")
+        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+
+
+def means(issued: Issued) -> Floats:
+    """The mean of each forecast, (origins, horizons)."""
+    return (issued.weight * issued.mean).sum(axis=-1)
+
+
+def quantiles(issued: Issued, probability: float) -> Floats:
+    """One quantile of each forecast, (origins, horizons)."""
+    if issued.mean.shape[-1] > 1:
+        out = np.empty(issued.dof.shape)
+        _mixture_quantiles(issued, probability, float(special.ndtri(probability)), out)
+        return out
+    if issued.dof.size < 100:
+        standard = special.stdtrit(issued.dof, probability)
+    else:  # the quantile is so smooth in 1/dof that a few exact values give the rest to rounding error
+        curve = Chebyshev.interpolate(lambda inverse: special.stdtrit(1 / inverse, probability), 16, [0, 0.5])
+        standard = curve(1 / issued.dof)
+    return issued.mean[..., 0] + issued.scale[..., 0] * standard
+
+
+@kernel
+def _mixture_quantiles(issued: Issued, probability: float, standard: float, out: Floats) -> None:
+    """Newton's method, kept inside the bracket that the components' own quantiles give."""
+    for row in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            weight, mean, scale = issued.weight[row, j], issued.mean[row, j], issued.scale[row, j]
+            low, high, x = np.inf, -np.inf, 0.0
+            for c in range(weight.size):
+                if weight[c] > 0.0:
+                    own = mean[c] + scale[c] * standard
+                    low, high, x = min(low, own), max(high, own), x + weight[c] * own
+            for _ in range(100):
+                excess, density = -probability, 0.0
+                for c in range(weight.size):
+                    if weight[c] > 0.0:
+                        z = (x - mean[c]) / scale[c]
+                        excess += weight[c] * 0.5 * math.erfc(-z / math.sqrt(2.0))
+                        density += weight[c] * math.exp(-0.5 * z * z) / (scale[c] * math.sqrt(2.0 * math.pi))
+                if not abs(excess) > 1e-13:
+                    break
+                low, high = (low, x) if excess > 0.0 else (x, high)
+                x -= excess / density
+                if not low < x < high:
+                    x = 0.5 * (low + high)
+            out[row, j] = x

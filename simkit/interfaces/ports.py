@@ -1,0 +1,123 @@
+"""The ports: the steps by which blocks call each other. A block implements some of them, with `implements`."""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+from simkit.compiling.fields import Floats, Ints, counter
+from simkit.compiling.kernels import inlined, port
+from simkit.interfaces.history import History, new_history
+
+
+class Issued(NamedTuple):
+    """Forecasts of one signal, by origin and horizon: a Student t, or with several components a Gaussian mixture."""
+
+    weight: Floats  # (origins, horizons, components)
+    mean: Floats  # (origins, horizons, components)
+    scale: Floats  # (origins, horizons, components)
+    dof: Floats  # (origins, horizons)
+
+
+def new_issued(origins: int, horizons: int, components: int) -> Issued:
+    shape = origins, horizons, components
+    return Issued(np.empty(shape), np.empty(shape), np.empty(shape), np.empty(shape[:2]))
+
+
+@inlined
+def issue(out: Issued, row: int, j: int, component: int, weight: float, mean: float, scale: float, dof: float) -> None:
+    out.weight[row, j, component] = weight
+    out.mean[row, j, component] = mean
+    out.scale[row, j, component] = scale
+    out.dof[row, j] = dof
+
+
+@inlined
+def least_scale(low: float, high: float) -> float:
+    """The narrowest forecast allowed for a signal seen in this range. It keeps log scores finite."""
+    if high > low:
+        return 1e-8 * (high - low)
+    return 1e-8 * abs(high) if high == low and high != 0.0 else 1e-8
+
+
+@inlined
+def widening(dof: float) -> float:
+    """How many times wider a Student t's 90% interval is than a Gaussian's, by Fisher's expansion."""
+    return 1.0 + (0.9264 + (0.8634 + (0.5976 + 0.2639 / dof) / dof) / dof) / dof
+
+
+class Places(NamedTuple):
+    """Where each part of a point's vector begins. The state begins at 0."""
+
+    inputs: int
+    one: int  # a constant 1
+    noise: int  # independent draws of unit variance
+    inner: int  # whatever the model works out on the way
+    true: int
+    measured: int
+    following: int
+    end: int
+
+
+class Point(NamedTuple):
+    """The arguments and the results of a model's `f` and `h`."""
+
+    at: Places
+    values: Floats
+    parameters: Floats
+
+
+_HISTORY, _ROW, _TABLE, _INTS = new_history(1, 1), np.empty(0), np.empty((0, 0)), counter()
+_POINT = Point(Places(*range(8)), _ROW, _ROW)
+
+
+@port(_HISTORY, 0)
+def learn(state: Any, history: History, now: int) -> None:
+    """Take in the ticks from `history.changed` to `now`. Some may have been seen before, with fewer values."""
+
+
+@port(_HISTORY, 0, _TABLE, _INTS, new_issued(0, 0, 0), 0)
+def predict(state: Any, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int) -> None:
+    """Forecast the rising `horizons` into `out[row]`. `ahead[i]` is what is known of tick now + 1 + i."""
+
+
+@port(_ROW)
+def diagnose(state: Any, diagnostics: Floats) -> None:
+    """Write what the report should show of the state, such as estimates and weights."""
+
+
+@port(_HISTORY, 0, _ROW, _ROW)
+def free_response(state: Any, history: History, now: int, bias: Floats, response: Floats) -> None:
+    """The target at ticks now, now + 1, … if the inputs stay as they are. `bias` is (level, rate, tick last used):
+    the caller's memory of the model's persistent error, which gives integral action."""
+
+
+@port(_TABLE, _ROW, returns=numba.boolean)
+def step_response(state: Any, response: Floats, gain_variance: Floats) -> bool:
+    """Write response[j, input], the target j ticks after a unit step, and each input's relative variance of gain.
+
+    Returns whether the model is ready for use.
+    """
+    return False
+
+
+@port(_HISTORY, 0, _TABLE, _ROW)
+def act(state: Any, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
+    """Choose the inputs. They arrive holding the last applied values; `setpoints[i]` is for tick now + i."""
+
+
+@port(0, 0, 0.0, 0, returns=numba.int64)
+def staff(policy: Any, i: int, servers: int, busy: float, waiting: int) -> int:
+    """How many servers to have from tick i of the chunk. The tick before ended with so many at work or booting and so
+    many customers waiting, and had so many busy on average; `busy` is NaN before the first."""
+    return servers
+
+
+@port(_POINT)
+def f(model: Any, point: Point) -> None:
+    """Write the state a tick later, from the point's state, inputs, parameters and noise. Nothing else changes."""
+
+
+@port(_POINT)
+def h(model: Any, point: Point) -> None:
+    """Write the true and the measured outputs, from the same."""

@@ -1,0 +1,1 @@
+"""Simulated plants with their schedules and signals, and the replay of logs."""

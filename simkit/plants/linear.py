@@ -1,0 +1,254 @@
+"""What the linear plants share: dead time, a changing gain and load, modes, noise, and where they start."""
+
+import dataclasses
+import itertools
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from simkit.compiling.fields import Floats, Ints
+from simkit.config import limits
+from simkit.config.errors import InputError, under
+from simkit.config.settings import Numbers
+from simkit.config.times import Time, ticks
+from simkit.interfaces.environment import CHUNK_TICKS, Replication, Simulator, Timing, Truth
+from simkit.interfaces.model import Model
+from simkit.interfaces.ports import Issued, Places, new_issued
+from simkit.methods.linear import LinearModel, root
+from simkit.plants.oracle import oracle_forecast
+from simkit.plants.plant import PlantSettings, PlantSimulation
+from simkit.plants.schedule import Schedule, Track, Varyings, for_each, nominal
+from simkit.plants.signals import Noise, NoiseSource
+from simkit.plants.sparse_model import Weights, as_matrices, assemble, schedule_of
+from simkit.plants.switching import Modes, Switching
+
+# Gives a matrix its present values: (rows, columns) if all are constant, and otherwise (ticks, rows, columns).
+Fill = Callable[[list[list[Any]]], Floats]
+
+
+class Matrices(NamedTuple):
+    """y = C x + D v + offset + E e, x⁺ = A x + B v + F y + G w, and the measurement is y + L e."""
+
+    A: Floats
+    B: Floats
+    C: Floats
+    D: Floats
+    G: Floats
+    L: Floats
+    E: Floats | None = None
+    F: Floats | None = None
+    offset: Floats | None = None
+
+
+class LinearSettings(PlantSettings):
+    dead_time: Time = 0.0
+    """How long an input takes to reach the plant."""
+    gain: Varyings = [1.0]
+    """Multiplies the input: one number or schedule, or one for each input."""
+    load: Varyings = [0.0]
+    """A disturbance that is added to the input, after the gain."""
+    noise: Noise = Noise()
+    """The shape of the noise at the output."""
+    process_shape: Noise = Noise()
+    """The shape of the process noise."""
+    switching: Switching | None = None
+    """How the plant moves between the `modes` that its schedules list."""
+    initial_output: Numbers | None = None
+    """Start exactly at rest at this output. By default a stable plant starts from its stationary law."""
+
+    @abstractmethod
+    def signals(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The names of the outputs and of the inputs."""
+
+    @abstractmethod
+    def numbers(self) -> Mapping[str, Any]:
+        """Every number of its own that may be a schedule, by name. Names that agents estimate must match theirs."""
+
+    @abstractmethod
+    def matrices(self, fill: Fill, dt: float) -> Matrices: ...
+
+    def initial_law(self, mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+        """The law of the first state, given the default."""
+        return mean, covariance
+
+    def truth(self, fill: Fill) -> dict[str, Floats]:
+        """The true value of each parameter that a regression would estimate."""
+        return {}
+
+    def open(self, timing: Timing) -> Simulator:
+        return LinearSimulator(self, timing)
+
+
+def _filler(values: Mapping[int, Any]) -> Fill:
+    """`values` is keyed by the identity of each schedule."""
+
+    def fill(entries: list[list[Any]]) -> Floats:
+        cells = [values[id(entry)] if isinstance(entry, Schedule) else entry for row in entries for entry in row]
+        lengths = [cell.shape for cell in cells if isinstance(cell, np.ndarray)]
+        if not lengths:
+            return np.array(cells, dtype=float).reshape(len(entries), -1 if cells else 0)
+        return np.stack(np.broadcast_arrays(*cells), axis=-1).reshape(*lengths[0], len(entries), -1)
+
+    return fill
+
+
+class LinearSimulator(Simulator):
+    controllable = has_oracle = True
+
+    def __init__(self, settings: LinearSettings, timing: Timing) -> None:
+        self.settings, self.timing, self.steps = settings, timing, timing.steps
+        outputs, self.inputs = settings.signals()
+        self.gains, self.loads = (for_each(getattr(settings, key), self.inputs, key) for key in ("gain", "load"))
+        self.delay = ticks(settings.dead_time, timing.dt)
+        if self.delay * len(self.inputs) > limits.DELAY:
+            most = limits.DELAY // len(self.inputs)
+            raise InputError(f"is {self.delay} ticks, and the limit is {most}; use a longer `dt`.", "dead_time")
+        named = dict(settings.numbers())
+        for key, values in (("gain", settings.gain), ("load", settings.load)):
+            named |= {key + f" {i}" * (len(values) > 1): value for i, value in enumerate(values, 1)}
+        if settings.processes:  # which may set the gains and loads, so these must be parameters
+            self.gains, self.loads = (
+                [Schedule(start=own) if isinstance(own, float) else own for own in values]
+                for values in (self.gains, self.loads)
+            )
+            named |= dict(zip(self.settable, itertools.chain(*zip(self.gains, self.loads))))
+        self.schedules = {name: value for name, value in named.items() if isinstance(value, Schedule)}
+        self.modes = self._count_modes()
+        fill = _filler({id(schedule): np.array([nominal(schedule)]) for schedule in self.schedules.values()})
+        with np.errstate(all="ignore"):
+            self.first = settings.matrices(fill, timing.dt)
+        if not all(part is None or np.all(np.abs(part) < 1e100) for part in self.first):
+            raise InputError("overflows within one tick; check its numbers and `dt`.")
+        self.own_changes = any(part is not None and part.ndim == 3 for part in self.first)
+        self.knows_parameters = bool(settings.truth(fill))
+        self.at, blocks = self.blocks(self.first, fill)
+        self.equations = assemble(self.at, blocks)
+        self.chunk_ticks = int(np.clip(2**21 // (1 + self.equations.changing.size + self.at.noise), 16, CHUNK_TICKS))
+        model = as_matrices(self.equations, self.at)
+        if timing.closed and model.D.any():
+            raise InputError("responds within the same tick, which a closed loop cannot; add `dead_time` or a lag.")
+        context = settings.context(outputs, self.inputs, timing, self._resting_input(model, outputs))
+        assert context.actuators
+        self.model = self._started(model, context.actuators.initial)
+        self.initial_root = root(self.model.initial_covariance)
+        self.context = dataclasses.replace(context, nominal=self.model)
+
+    @property
+    def settable(self) -> list[str]:
+        """The last parameters, as a process names them."""
+        return [key + f" {name}" * (len(self.inputs) > 1) for name in self.inputs for key in ("gain", "load")]
+
+    def _count_modes(self) -> int:
+        counts = {len(schedule.modes) for schedule in self.schedules.values() if schedule.modes}
+        if len(counts) > 1:
+            raise InputError("has schedules with different numbers of `modes`; give each the same number.")
+        if bool(counts) != bool(self.settings.switching):
+            raise InputError("and a schedule with `modes` need each other; give both, or neither.", "switching")
+        if self.settings.switching:
+            with under("switching"):
+                self.settings.switching.check(max(counts))
+        return max(counts, default=0)
+
+    def blocks(self, matrices: Matrices, fill: Fill) -> tuple[Places, list[Weights]]:
+        A, B, C, D, G, L, E, F, offset = matrices
+        (p, m), n, waiting = D.shape[-2:], A.shape[-1], self.delay * len(self.inputs)
+        sizes = [n + waiting, m, 1, G.shape[-1] + L.shape[-1], m, p, p, n + waiting]
+        at = Places(*np.cumsum(sizes).tolist())
+        output_noise = at.noise + G.shape[-1]
+        blocks: list[tuple[int, int, Floats | None]] = [
+            (at.true, 0, C),
+            (at.true, at.inner, D),
+            (at.true, at.one, offset),
+            (at.true, output_noise, E),
+            (at.measured, at.true, np.eye(p)),
+            (at.measured, output_noise, L),
+            (at.following, at.noise, G),
+            (at.following, at.inner, B),
+            (at.following, 0, A),
+            (at.following, at.true, F),
+            # Inputs on their way follow the plant's state, oldest first, and the present inputs follow them.
+            (at.following + n, n + m, np.eye(waiting)),
+        ]
+        for k, (gain, load) in enumerate(zip(self.gains, self.loads)):
+            blocks += [(at.inner + k, n + k, fill([[gain]])), (at.inner + k, at.one, fill([[load]]))]
+        return at, [(row, column, block) for row, column, block in blocks if block is not None]
+
+    def _rest(self, model: LinearModel, outputs: Floats) -> Floats:
+        """The state and the inputs that hold these outputs."""
+        system = np.block([[np.eye(len(model.A)) - model.A, -model.B], [model.C, model.D]])
+        wanted = np.append(model.state_offset, outputs - model.output_offset)
+        solution = np.linalg.lstsq(system, wanted)[0]
+        if not np.allclose(system @ solution, wanted, atol=1e-8 * np.abs(wanted).max()):
+            raise InputError("is not an output at which any input holds the plant; leave it out.", "initial_output")
+        return solution
+
+    def _resting_input(self, model: LinearModel, outputs: tuple[str, ...]) -> Floats:
+        if self.settings.initial_output is None:
+            return self.settings.resting_input(self.inputs, self.timing)
+        if self.settings.initial_input:
+            raise InputError("follows from `initial_output`; keep one of them.", "initial_input")
+        self.rest = self._rest(model, np.array(for_each(self.settings.initial_output, outputs, "initial_output")))
+        return self.rest[len(model.A) :]
+
+    def _started(self, model: LinearModel, inputs: Floats) -> LinearModel:
+        n = self.first.A.shape[-1]
+        A, waiting = model.A[:n, :n], np.tile(inputs, self.delay)
+        mean: Floats = np.zeros(n)
+        covariance: Floats = np.zeros((n, n))
+        if self.settings.initial_output is not None:
+            mean = self.rest[:n]
+        elif np.abs(np.linalg.eigvals(A)).max() < 1 - 1e-9:
+            forcing = model.A[:n, n:] @ waiting + model.B[:n] @ inputs + model.state_offset[:n]
+            mean = np.linalg.solve(np.eye(n) - A, forcing)
+            covariance = linalg.solve_discrete_lyapunov(A, model.noise[:n, :n])
+        mean, covariance = self.settings.initial_law(mean, (covariance + covariance.T) / 2)
+        padded = np.pad(covariance, (0, waiting.size))
+        return dataclasses.replace(model, initial_mean=np.append(mean, waiting), initial_covariance=padded)
+
+    def start(self, replication: Replication) -> PlantSimulation:
+        return LinearSimulation(self, replication)
+
+    def new_model(self) -> Model:
+        return Model(self.equations, self.at, self.model.initial_mean, self.equations.weight[self.equations.changing])
+
+    def oracle(self, truth: Truth, origins: int, horizons: Ints, target: int) -> Issued:
+        out, actual = new_issued(origins, len(horizons), 1), truth["signals"][:, target].copy()
+        model, dof = self.new_model(), float(self.settings.noise.dof or np.inf)
+        oracle_forecast(
+            model.state, model.point(), truth["noise"], truth["parameters"], actual, target, horizons, dof, out
+        )
+        return out
+
+
+class LinearSimulation(PlantSimulation):
+    def __init__(self, simulator: LinearSimulator, replication: Replication) -> None:
+        settings, streams = simulator.settings, replication.streams
+        model, mean = simulator.new_model(), simulator.model.initial_mean
+        point = model.point(mean + simulator.initial_root @ streams("initial state").standard_normal(mean.size))
+        settable = dict(zip(reversed(simulator.settable), range(point.parameters.size - 1, -1, -1)))
+        super().__init__(settings, simulator.context, replication, model, point, {}, settable)
+        self.simulator = simulator
+        self.tracks = [
+            Track(schedule, name, simulator.timing, replication) for name, schedule in simulator.schedules.items()
+        ]
+        self.modes = settings.switching and Modes(settings.switching, simulator.modes, simulator.timing.dt, replication)
+        self.noises = (
+            NoiseSource(settings.process_shape, "process noise", simulator.first.G.shape[-1], streams),
+            NoiseSource(settings.noise, "output noise", simulator.first.L.shape[-1], streams),
+        )
+
+    def draws(self, start: int, stop: int) -> Truth:
+        simulator, count = self.simulator, stop - start
+        modes = self.modes.values(start, stop) if self.modes else None
+        fill = _filler({id(track.schedule): track.values(start, stop, modes) for track in self.tracks})
+        matrices = simulator.settings.matrices(fill, simulator.timing.dt) if simulator.own_changes else simulator.first
+        schedule = schedule_of(simulator.blocks(matrices, fill)[1] if self.tracks else [], count)
+        noise = np.hstack([source.values(count) for source in self.noises])
+        truth = {f"truth/parameter/{name}": values for name, values in simulator.settings.truth(fill).items()}
+        truth = {name: np.broadcast_to(values, count) for name, values in truth.items()}
+        if modes is not None:
+            truth["truth/mode/"] = modes + 1.0
+        return {**truth, "noise": noise, "parameters": schedule}

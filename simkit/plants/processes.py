@@ -1,0 +1,77 @@
+"""SimPy processes that read and change a plant as it runs."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import simpy
+from simpy.events import ProcessGenerator
+
+from simkit.compiling.fields import Floats
+from simkit.config.errors import InputError, suggest
+from simkit.simulation.plant import Plant
+
+Process = Callable[[simpy.Environment, "RunningPlant"], ProcessGenerator]
+
+
+class RunningPlant:
+    """What a process is given. `plant[name]` reads or sets a state or a parameter, and reads a true output.
+
+    The clock counts seconds, and events that are due at a tick run before it is sampled.
+    """
+
+    def __init__(self, plant: Plant, values: Mapping[str, int], parameters: Mapping[str, int], dt: float) -> None:
+        self.clock, self._plant, self._dt = simpy.Environment(), plant, dt
+        self._values, self._parameters = values, parameters
+        self._waiting: list[tuple[int, float, float, simpy.Event]] = []
+
+    @property
+    def state(self) -> Floats:
+        """The whole state, which may be changed in place."""
+        return self._plant.point.values[: self._plant.point.at.inputs]
+
+    def _place(self, name: str) -> int:
+        if name not in self._values:
+            raise InputError(f"The plant has no {name}; {suggest(name, [*self._values, *self._parameters])}")
+        return self._values[name]
+
+    def __getitem__(self, name: str) -> float:
+        point = self._plant.point
+        return float(
+            point.parameters[self._parameters[name]] if name in self._parameters else point.values[self._place(name)]
+        )
+
+    def __setitem__(self, name: str, value: float) -> None:
+        """A parameter that is set no longer follows its schedule."""
+        if name in self._parameters:
+            self._plant.overrides[self._parameters[name]] = self._plant.point.parameters[self._parameters[name]] = value
+        elif self._place(name) < self.state.size:
+            self.state[self._place(name)] = value
+        else:
+            raise InputError(f"{name} follows from the state, and cannot be set; set a state or a parameter.")
+
+    def when(self, name: str, above: float = math.inf, below: float = -math.inf) -> simpy.Event:
+        """An event at the next tick at which a state or a true output is `above` or `below` a level."""
+        self._waiting.append((self._place(name), below, above, event := self.clock.event()))
+        return event
+
+    def catch_up(self, tick: int) -> int:
+        """Run the events that are due by this tick. Returns how many ticks can pass before the next."""
+        clock, now, values, bounds = self.clock, tick * self._dt, self._plant.point.values, self._plant.bounds
+        reached = [own for own in self._waiting if values[own[0]] < own[1] or values[own[0]] > own[2]]
+        self._waiting = [own for own in self._waiting if own not in reached]
+        run_until(clock, now, self._dt)
+        for *_, event in reached:
+            event.succeed()
+        run_until(clock, now, self._dt)
+        bounds[:] = -np.inf, np.inf
+        for place, below, above, _ in self._waiting:
+            bounds[place] = max(bounds[place, 0], below), min(bounds[place, 1], above)
+        return max(math.ceil(min((clock.peek() - now) / self._dt - 1e-6, 1e15)), 1)
+
+
+def run_until(clock: simpy.Environment, now: float, dt: float) -> None:
+    while clock.peek() <= now + 1e-6 * dt:  # sums of periods miss a tick by rounding
+        clock.step()
+    if now > clock.now:
+        clock.run(until=now)

@@ -1,0 +1,165 @@
+"""A number that changes as a run goes on: a parameter, a load or a set point."""
+
+import functools
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+from simpy.events import ProcessGenerator
+
+from simkit.compiling.fields import Floats
+from simkit.config.errors import InputError
+from simkit.config.settings import NonNegative, Numbers, Settings, as_list
+from simkit.config.times import Span, Time, seconds, ticks
+from simkit.interfaces.environment import Replication, Timing
+from simkit.interfaces.streams import normals
+
+
+class Jump(Settings):
+    """A sudden change. Give one of `at`, `between` and `every`, and one of `to`, `by`, `times` and `sd`."""
+
+    at: Time | None = None
+    """When it happens."""
+    between: tuple[Time, Time] | None = None
+    """It happens once, at a random time in this range."""
+    every: Span | None = None
+    """It recurs at random, this far apart on average."""
+    to: float | None = None
+    """The new value."""
+    by: float | None = None
+    """What is added."""
+    times: float | None = None
+    """What the value is multiplied by, from then on."""
+    sd: NonNegative | None = None
+    """The deviation of a Gaussian amount that is added."""
+
+    @model_validator(mode="after")
+    def _one_time_and_one_change(self) -> "Jump":
+        for keys in (("at", "between", "every"), ("to", "by", "times", "sd")):
+            if sum(getattr(self, key) is not None for key in keys) != 1:
+                raise InputError(f"needs exactly one of {', '.join(keys)}.")
+        return self
+
+
+def _jumps(given: Any) -> Any:
+    if isinstance(given, Mapping) and not given.keys() & Jump.model_fields.keys():
+        return [{"at": time, "to": value} for time, value in given.items()]
+    return as_list(given)
+
+
+class Schedule(Settings):
+    """A number that changes. Its parts add up, and jumps act on their sum. A plain number is a constant."""
+
+    start: float = 0.0
+    """The value at tick 0."""
+    end: float | None = None
+    """It ramps to this by the last tick."""
+    walk_sd: NonNegative = 0.0
+    """The deviation of a random step at each tick."""
+    amplitude: float = 0.0
+    """Of a sine wave."""
+    period: Span | None = None
+    """Of that wave."""
+    jumps: Annotated[list[Jump], BeforeValidator(_jumps, json_schema_input_type=Jump | list[Jump] | dict)] = Field(
+        [], max_length=10_000
+    )
+    """A list of jumps, or a mapping from times to new values."""
+    modes: Numbers | None = None
+    """A value for each operating mode; see `switching`."""
+
+    @model_validator(mode="after")
+    def _wave_has_period(self) -> "Schedule":
+        if self.amplitude and self.period is None:
+            raise InputError("is missing; a wave needs one.", "period")
+        return self
+
+
+def _varying(given: Any) -> float | Schedule:
+    if isinstance(given, Mapping | Schedule):
+        return Schedule.model_validate(given)
+    if isinstance(given, bool) or not isinstance(given, Real) or not abs(float(given)) < 1e300:
+        raise InputError(f"is {given!r}; give a number, or a schedule such as {{start: 1, end: 2}}.")
+    return float(given)
+
+
+def _written(value: float | Schedule) -> Any:
+    return value.model_dump(mode="json", exclude_defaults=True) if isinstance(value, Schedule) else value
+
+
+Varying = Annotated[Any, PlainValidator(_varying, json_schema_input_type=float | Schedule), PlainSerializer(_written)]
+Varyings = Annotated[list[Varying], BeforeValidator(as_list, json_schema_input_type=Varying | list[Varying])]
+
+
+def nominal(value: float | Schedule) -> float:
+    """The value that a designer would assume."""
+    return value.start + (value.modes or [0.0])[0] if isinstance(value, Schedule) else value
+
+
+def for_each(values: list[Any], names: tuple[str, ...], key: str) -> list[Any]:
+    """One value for each name, from that many or from one for all."""
+    if len(values) not in (1, len(names)):
+        raise InputError(f"has {len(values)} values; give one, or one for each of {', '.join(names) or 'none'}.", key)
+    return values * len(names) if len(values) == 1 else values
+
+
+class Track:
+    """One run of a schedule. Each jump is a process on the clock."""
+
+    def __init__(self, value: float | Schedule, name: str, timing: Timing, replication: Replication) -> None:
+        self.schedule = value if isinstance(value, Schedule) else Schedule(start=value)
+        self.name, self.timing, self.replication = name, timing, replication
+        self.walked, self.scale, self.shift = 0.0, 1.0, 0.0
+        self.due: list[tuple[int, Jump, float]] = []
+        for i, jump in enumerate(self.schedule.jumps):
+            replication.clock.process(self._jump(jump, f"{name}/jump {i}"))
+
+    @functools.cached_property
+    def _walk(self) -> np.random.Generator:
+        return self.replication.streams(f"{self.name}/walk")
+
+    def _jump(self, jump: Jump, stream: str) -> ProcessGenerator:
+        clock, dt = self.replication.clock, self.timing.dt
+        random = functools.cache(lambda: self.replication.streams(stream))
+        while True:
+            if jump.every is not None:
+                wait = random().geometric(min(1.0, dt / seconds(jump.every, dt)))
+            elif jump.between is not None:
+                earliest, latest = sorted(ticks(time, dt) for time in jump.between)
+                wait = int(random().integers(earliest, latest + 1))
+            else:
+                wait = ticks(jump.at or 0.0, dt)
+            yield clock.timeout(int(wait))
+            self.due.append((int(clock.now), jump, random().normal(0, jump.sd) if jump.sd else jump.by or 0.0))
+            self.replication.mark(self.name)
+            if jump.every is None:
+                return
+
+    def values(self, start: int, stop: int, modes: np.ndarray | None = None) -> Floats:
+        self.replication.reach(stop)
+        schedule, values = self.schedule, np.full(stop - start, self.schedule.start)
+        if schedule.end is not None:
+            values += (schedule.end - schedule.start) * np.minimum(
+                np.arange(start, stop) / max(self.timing.steps - 1, 1), 1
+            )
+        if schedule.period is not None:
+            cycles = np.arange(start, stop) * (self.timing.dt / seconds(schedule.period, self.timing.dt))
+            values += schedule.amplitude * np.sin(2 * math.pi * cycles)
+        if schedule.walk_sd:
+            walk = np.cumsum(np.append(self.walked, schedule.walk_sd * normals(self._walk, stop - start)))
+            values, self.walked = values + walk[:-1], walk[-1]
+        if schedule.modes and modes is not None:
+            values += np.array(schedule.modes)[modes]
+        done = 0
+        while self.due and self.due[0][0] < stop:
+            tick, jump, amount = self.due.pop(0)
+            values[done : tick - start] = self.scale * values[done : tick - start] + self.shift
+            done, factor = tick - start, 1.0 if jump.times is None else jump.times
+            self.scale, self.shift = self.scale * factor, self.shift * factor + amount
+            if jump.to is not None:
+                self.shift = jump.to - self.scale * values[done]
+        if schedule.jumps:
+            values[done:] = self.scale * values[done:] + self.shift
+        return values

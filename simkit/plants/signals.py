@@ -1,0 +1,110 @@
+"""Test inputs and noise."""
+
+import functools
+import math
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from simkit.compiling.fields import Floats
+from simkit.config.settings import NonNegative, Numbers, Positive, Probability, Settings
+from simkit.config.times import Span, Time, seconds, ticks
+from simkit.interfaces.streams import Streams, normals
+
+
+class Input(Settings):
+    """A generated test input."""
+
+    type: Literal["white", "prbs", "steps", "sine", "constant"] = "white"
+    """`steps` takes its `levels` in turn, or Gaussian ones if there are none."""
+    mean: float = 0.0
+    """The level that it varies around."""
+    sd: NonNegative = 1.0
+    """Of `white`, and of random `steps`."""
+    amplitude: float = 1.0
+    """Of `prbs` and `sine`."""
+    hold: Span | None = None
+    """How long each value lasts: by default 50 ticks for `steps`, and otherwise one."""
+    levels: Numbers = []
+    """For `steps`."""
+    period: Span = "50 ticks"
+    """Of `sine`."""
+    quiet: list[tuple[Time, Time]] = []
+    """Spells, each `[from, until]`, in which it rests at its mean and so excites nothing."""
+    known_ahead: bool = True
+    """Whether forecasts may use its future values."""
+
+
+@functools.cache
+def _maximal_sequence() -> Floats:
+    """One period of the shift register x¹⁵ + x¹⁴ + 1, as ±1."""
+    bits = [1] * 15
+    for _ in range(2**15 - 16):
+        bits.append(bits[-15] ^ bits[-14])
+    return 2.0 * np.array(bits) - 1.0
+
+
+class InputSource:
+    def __init__(self, settings: Input, name: str, dt: float, streams: Streams) -> None:
+        self.settings, self.dt, self.random = settings, dt, streams(f"input/{name}")
+        self.hold = ticks(settings.hold, dt) if settings.hold else 50 if settings.type == "steps" else 1
+        self.phase = int(self.random.integers(2**15 - 1)) if settings.type == "prbs" else 0
+        self.last = 0.0
+
+    def values(self, start: int, stop: int) -> Floats:
+        settings, first, last = self.settings, start // self.hold, (stop - 1) // self.hold
+        turns = np.arange(first, last + 1)
+        if settings.type == "prbs":
+            values = settings.amplitude * _maximal_sequence().take((turns + self.phase) % (2**15 - 1))
+        elif settings.type == "sine":
+            cycle = seconds(settings.period, self.dt) / (self.dt * self.hold)
+            values = settings.amplitude * np.sin(2 * math.pi * turns / cycle)
+        elif settings.type == "constant":
+            values = np.zeros(turns.size)
+        elif settings.type == "steps" and settings.levels:
+            values = np.array(settings.levels)[turns % len(settings.levels)]
+        else:
+            continued = [self.last] if start % self.hold else []
+            values = np.append(continued, settings.sd * normals(self.random, turns.size - len(continued)))
+            self.last = values[-1]
+        if self.hold > 1:
+            values = values[np.arange(start, stop) // self.hold - first]
+        for begin, end in settings.quiet:
+            values[max(ticks(begin, self.dt) - start, 0) : max(ticks(end, self.dt) - start, 0)] = 0.0
+        return values + settings.mean
+
+
+class Noise(Settings):
+    """The shape of a noise. Its size is set elsewhere, and is its deviation without the outliers."""
+
+    dof: float | None = Field(None, gt=2)
+    """Makes it a Student t with these degrees of freedom. By default it is Gaussian."""
+    outliers: Probability = 0.0
+    """The share of samples that are outliers."""
+    outlier_scale: Positive = 10.0
+    """How many times larger an outlier is: variance inflation."""
+    outlier_shift: float = 0.0
+    """How many deviations an outlier is moved by: a mean shift."""
+
+
+class NoiseSource:
+    """Independent draws of unit variance, a row for each tick."""
+
+    def __init__(self, shape: Noise, name: str, width: int, streams: Streams) -> None:
+        self.shape, self.width = shape, width
+        self.random = streams(name) if width else None
+        self.outliers = streams(f"{name}/outliers") if shape.outliers else None
+
+    def values(self, count: int) -> Floats:
+        shape, size = self.shape, (count, self.width)
+        if self.random is None:
+            return np.empty(size)
+        if shape.dof is None:
+            values = normals(self.random, *size)
+        else:
+            values = self.random.standard_t(shape.dof, size) * math.sqrt(1 - 2 / shape.dof)
+        if self.outliers:
+            hit = self.outliers.random(size) < shape.outliers
+            values[hit] = values[hit] * shape.outlier_scale + shape.outlier_shift
+        return values

@@ -1,0 +1,69 @@
+"""A controller as users hold it. A study runs the same loop, with a plant in it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from simkit.compiling.blocks import Parts
+from simkit.compiling.fields import Floats
+from simkit.config.errors import InputError
+from simkit.interfaces.context import Context, unlimited
+from simkit.interfaces.forecaster import named_estimates
+from simkit.interfaces.ports import act, diagnose, learn
+from simkit.interfaces.python_parts import Numbered, in_order, number_or_mapping
+from simkit.interfaces.roles import ControllerSettings
+from simkit.simulation.loop import Loop
+from simkit.simulation.streaming import Streaming
+
+
+class Controller(Streaming):
+    """Chooses the inputs, one tick at a time. Make one with `simkit.make_agent`."""
+
+    def __init__(self, settings: ControllerSettings, context: Context) -> None:
+        if not context.inputs:
+            raise InputError("is a controller, which needs at least one input to move.")
+        block, self.diagnostic_names = settings.build(context)
+        self.actuators = context.actuators or unlimited(len(context.inputs))
+        loop = Loop(context, Parts([block], learn, act, diagnose), self.actuators)
+        super().__init__(settings, context, loop, setpoints=np.zeros((1, len(context.targets))))
+
+    @property
+    def held(self) -> Floats:
+        return self.loop.state.actuator.held
+
+    def act(self, values: Mapping[str, float | None], setpoint: Numbered = 0.0) -> float | dict[str, float]:
+        """Take the next tick's outputs, by name, and return the limited input: a mapping if there are several.
+
+        `setpoint` is one number for all outputs, or a sequence or a mapping with one for each.
+        """
+        self._chunk.setpoints[0] = in_order(self.context.targets, setpoint)
+        if not np.isfinite(self._chunk.setpoints).all():
+            raise InputError(f"The set point is {setpoint!r}; it must be finite.")
+        self._read(values, self.context.targets)
+        if not self.loop.run(self._chunk):
+            raise FloatingPointError(f"The controller's command at tick {self.tick} is not finite.")
+        return number_or_mapping(self.context.inputs, self.held)
+
+    def applied(self, inputs: Numbered) -> None:
+        """Say which `inputs` were really applied at this tick, or before the first, if not those that `act` gave."""
+        held = in_order(self.context.inputs, inputs)
+        if not np.isfinite(held).all():
+            raise InputError(f"The applied input is {inputs!r}; it must be finite.")
+        self.held[:] = held
+        if self.tick >= 0:
+            self._write(held, self.tick, len(self.context.targets))
+
+    def observe(self, values: Mapping[str, float | None], tick: int) -> None:
+        """Deliver outputs, by name, that came too late for the `act` of their own `tick`."""
+        self._check_tick(tick, self.context.max_delay - 1)
+        if tick > self.tick:
+            raise InputError(f"Tick {tick} has not been acted on yet; give its values to `act`.")
+        self._write(self._read(values, self.context.targets), tick)
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The current estimates of an adaptive controller's model, by name."""
+        return named_estimates(self.loop.state.agents[0], self.diagnostic_names)
+
+    def __repr__(self) -> str:
+        return f"<{self.settings.type} controller of {', '.join(self.context.targets)}, after {self.tick + 1} ticks>"

@@ -1,0 +1,62 @@
+"""Saved agents of format 1, whose arrays were keyed by their places in nested tuples."""
+
+from typing import Any
+
+import numpy as np
+
+from simkit.compiling.blocks import state_arrays
+from simkit.config.timebase import Anchor, TimeBase
+
+_RENAMED = {
+    "posterior": "law",
+    "posteriors": "laws",
+    "filters": "lanes",
+    "noise_variance": "spread",
+    "outlier_rate": "unrest",
+}
+
+
+def upgraded_context(described: dict[str, Any]) -> dict[str, Any]:
+    dated = described["start"] is not None
+    time = TimeBase(described["dt"], (Anchor(0, described["start"]),) if dated else (), dated, dated)
+    return {**described, "max_delay": described["patience"], "time": time.written()}
+
+
+def upgraded_arrays(old: dict[str, np.ndarray], agent: Any) -> dict[str, np.ndarray]:
+    """By their declared names. State that format 1 did not have stays as a new agent's is."""
+    loop, histories = agent.loop.state, []
+    new = dict(state_arrays(loop))
+
+    def carry(state: Any, before: str, after: str) -> None:
+        for name, blank in state_arrays(state):
+            place = ".".join(_RENAMED.get(part, part) for part in name.split("."))
+            new[after + name] = old.get(before + place, blank)
+
+    def forecaster(block: Any, before: str, after: str) -> None:
+        state = block.state
+        if hasattr(block, "structure"):
+            rows = min(old[f"{before}4"].item(), 2**16), state.columns.size
+            for name, place in (("values", 1), ("delays", 2)):
+                new[after + name] = np.resize(old[f"{before}{place}"][:, state.columns], rows)
+            new[f"{after}structure"], new[f"{after}review"] = old[f"{before}0"], old[f"{before}4"]
+            block.prepare(lambda name: new[after + name])
+            forecaster(block.current, f"{before}5.", f"{after}current.0.")
+        elif hasattr(state, "parts"):
+            for name, place in (("value", 1), ("expected", 2), ("reached", 4)):
+                new[after + name] = old[f"{before}{place}"]
+            for i, part in enumerate(state.parts):
+                forecaster(part, f"{before}0.{i}.", f"{after}parts.{i}.")
+        else:
+            carry(state, f"{before}0.", after)
+            histories.append((old[f"{before}1.values"], old[f"{before}1.changed"]))
+
+    if len(loop.counts):
+        for i, block in enumerate(loop.agents):
+            forecaster(block, f"state.0.{i}.", f"agents.{i}.")
+        new["now"], new["counts"] = old["state.1"], np.column_stack([old["state.2"], 2 * (old["state.2"] > 0)])
+        new["history.values"], new["history.changed"] = max(histories, key=lambda history: len(history[0]))
+    else:
+        carry(loop.agents[0].state, "state.0.", "agents.0.")
+        carry(loop.history, "state.1.", "history.")
+        new["actuator.held"], new["now"] = old["state.2"], old["state.3"]
+    return new

@@ -1,0 +1,1 @@
+"""Arrivals, queues, staffing policies, networks and flow estimators."""
