@@ -53,8 +53,12 @@ def rls(n):
 def whole_run():
     assert_allclose(simkit.BayesianRegression(5, 0.98).learn(X[:PEER_ROWS, :5], Y[:PEER_ROWS]).mean, rls(5), atol=1e-6)
     scenario = {"steps": 5000, "replications": 200, "environment": PLANT, "agents": FOUR}
-    own, peer = fastest(lambda: simkit.run(scenario, workers=1), lambda: rls(5))
-    yield row("Whole Monte Carlo run, per agent-step", "padasip's RLS alone", own / 4e6, peer / PEER_ROWS)
+    lossy = {**scenario, "horizons": [1, 5], "sensor": {"loss": 0.05}}
+    *times, peer = fastest(
+        lambda: simkit.run(lossy, workers=1), lambda: simkit.run(scenario, workers=1), lambda: rls(5)
+    )
+    for work, own in zip(("two horizons and 5% loss", "one horizon and no loss"), times):
+        yield row(f"Whole run with {work}, per agent-step", "padasip's RLS alone", own / 4e6, peer / PEER_ROWS)
     scenario |= {"replications": 40, "model": {"na": 3}, "agents": {"auto": "auto"}}
     own, peer = fastest(lambda: simkit.run(scenario, workers=1), lambda: rls(6))
     yield row("Whole run of `auto`, six parameters, per step", "padasip's RLS alone", own / 2e5, peer / PEER_ROWS)

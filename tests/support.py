@@ -53,3 +53,20 @@ def assert_agrees(result, agent, metric, exact):
 def command(*arguments, cwd=None, stdin=None):
     line = [sys.executable, "-m", "simkit", *map(str, arguments)]
     return subprocess.run(line, cwd=cwd, input=stdin, capture_output=True, text=True, check=False)
+
+
+def first_order(rows, seed=0, hold=10, pole=0.9, gain=0.5, noise=0.1, level=50, u=None):
+    """A log of y[k] = pole y[k-1] + gain u[k-1] + noise, around a level."""
+    random = np.random.default_rng(seed)
+    u = random.normal(size=rows // hold + 1).repeat(hold)[:rows] if u is None else u
+    y = lfilter([0, gain], [1, -pole], u) + lfilter([noise], [1, -pole], random.normal(size=rows))
+    return pd.DataFrame({"y": level + y, "u": u})
+
+
+def trace(result, chart, agent="c"):
+    return result.tables["series"].query("chart == @chart and agent == @agent")["y"].to_numpy()
+
+
+def loop(environment, controller, steps=100, **keys):
+    scenario = {"steps": steps, "replications": 1, "environment": environment, "agents": {"c": controller}}
+    return simkit.run({**scenario, **keys})

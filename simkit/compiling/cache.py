@@ -109,8 +109,8 @@ class KernelCache(NullCache):
         self.function: Any = function
 
     def _for(self, signature: Any) -> FunctionCache:
-        (home, machinery), previous = _home(), config.CACHE_LOCATOR_CLASSES  # type: ignore[attr-defined]
-        key = digest(machinery, fingerprint(self.function), self.function.__module__, signature, config.BOUNDSCHECK)  # type: ignore[attr-defined]
+        (home, machinery), previous = _home(), config.CACHE_LOCATOR_CLASSES
+        key = digest(machinery, fingerprint(self.function), self.function.__qualname__, signature, config.BOUNDSCHECK)
         self.function.cache_folder = home / f"{self.function.__name__.strip('_')}-{key}"
         vars(config)["CACHE_LOCATOR_CLASSES"] = f"{__name__}.Locator"
         try:

@@ -9,7 +9,7 @@ import numpy as np
 from numba import config
 from numpy.typing import NDArray
 
-COMPILED = not config.DISABLE_JIT  # type: ignore[attr-defined]
+COMPILED = not config.DISABLE_JIT
 
 _Field = TypeVar("_Field")
 Setting = Annotated[_Field, "setting"]  # built from the settings, and so never read from a file

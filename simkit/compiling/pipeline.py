@@ -6,6 +6,7 @@ function stops at LLVM's text, and only the kernel that uses it is optimised.
 
 import functools
 import gc
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -74,6 +75,8 @@ class Pipeline(compiler.CompilerBase):
     """Only the passes that simkit's code needs."""
 
     def compile_extra(self, function: Any) -> Any:
+        if function.__module__ not in sys.modules:  # Numba imports that module when it loads from the cache
+            function.__module__ = __name__
         collecting = gc.isenabled()
         gc.disable()  # compiling makes millions of small objects, and no cycles worth searching for
         try:
@@ -99,7 +102,7 @@ def _compile_inner(function: Callable[..., Any], arguments: tuple[Any, ...]) -> 
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.forceinline = function not in OUTLINED
-    flags.nrt, flags.error_model, flags.boundscheck = False, "numpy", bool(config.BOUNDSCHECK)  # type: ignore[attr-defined]
+    flags.nrt, flags.error_model, flags.boundscheck = False, "numpy", bool(config.BOUNDSCHECK)
     contexts = cpu_target.typing_context, cpu_target.target_context
     compiled = compiler.compile_extra(*contexts, function, arguments, None, flags, {}, pipeline_class=Pipeline)
     if function in OUTLINED:

@@ -62,7 +62,7 @@ def type_of(shape: Any) -> Any:
     return Struct(name, fields, words)
 
 
-def address_of(array: np.ndarray) -> int:
+def address_of(array: Any) -> int:
     """It refuses an array that is not contiguous, and is many times quicker than `array.ctypes.data`."""
     return ctypes.addressof(ctypes.c_char.from_buffer(array)) if array.size else 0
 

@@ -80,7 +80,8 @@ def _calendar_months(clocks: Floats) -> tuple[Ints, int, int] | None:
 def _on_local_clock(clocks: Floats, elapsed: Floats, dt: float | None) -> bool:
     """Whether rows keep to the local clock through its changes, as daily readings and shifts do."""
     steps, local = np.diff(elapsed), np.diff(clocks)
-    if not (steps > 0).any() or (dt := dt or _usual_step(steps[steps > 0])) < 1.5 * HOUR:
+    dt = dt or (_usual_step(steps[steps > 0]) if (steps > 0).any() else 0.0)
+    if dt < 1.5 * HOUR:
         return False
     if np.array_equal(steps, local):
         return abs(dt / DAY - round(dt / DAY)) < 1e-6 < dt / DAY

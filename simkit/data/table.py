@@ -54,10 +54,10 @@ class Table(ABC):
                 if found:
                     numbers = " and ".join(str(i + 1) for i in found)
                     raise FileError(f"{self.label}: columns {numbers} are both named {column}; choose one by number.")
-            if found := [name for name in self.names if name.casefold().endswith(f".{column.strip().casefold()}")]:
-                if len(found) > 1:
-                    raise FileError(f"{self.label}: {column} could be {' or '.join(found)}; name one of them in full.")
-                return self.names.index(found[0])
+            if dotted := [name for name in self.names if name.casefold().endswith(f".{column.strip().casefold()}")]:
+                if len(dotted) > 1:
+                    raise FileError(f"{self.label}: {column} could be {' or '.join(dotted)}; name one of them in full.")
+                return self.names.index(dotted[0])
             if not re.fullmatch(r"-?\d{1,9}", column.strip()):
                 raise FileError(f"{self.label}: there is no column {column}; {suggest(column, self.names)}")
         if not 1 <= int(column) <= len(self.names):

@@ -19,8 +19,8 @@ OUT_OF_SIGHT = 100.0  # nor does a mean so many times another's upper bound, eve
 
 
 def fewest_samples(agents: int) -> int:
-    """With fewer, one of some equal agents that each go wrong in half their runs would too often seem always worse."""
-    return min(math.ceil(math.log(max(agents * (agents - 1), 2) / RISK, 4)), DOMINATED_RUNS)
+    """With fewer, the worst of so many equal agents would too often be the worst in every run."""
+    return max(math.ceil(math.log(max(agents * (agents - 1), 2) / RISK, 4)) - 1, 3)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.interfaces.environment import Truth
 
 _GROUP = "parameter/"
 
@@ -20,7 +19,7 @@ class TrueParameters(NamedTuple):
     scored: np.ndarray  # a mask over the noted ticks
 
     @classmethod
-    def of(cls, notes: Mapping[str, Floats], scored: np.ndarray) -> "Truth":
+    def of(cls, notes: Mapping[str, Floats], scored: np.ndarray) -> "TrueParameters":
         names = tuple(name for name in notes if name.startswith(_GROUP))
         return cls(names, np.reshape([notes[name] for name in names], (len(names), scored.size)).T[scored], scored)
 

@@ -58,7 +58,7 @@ class Excursions:
         uncontrolled, stepped = functools.cache(uncontrolled), self.highest > self.lowest
         for output, travel in enumerate(self.travel):
             # An output that is only held still may be pushed aside by another's set point.
-            bystander = stepped.any() and not stepped[output]
+            bystander = bool(stepped.any()) and not stepped[output]
             if not self._verdict(output, travel, travel, stable, bystander):
                 continue
             yardstick = travel if stable is False and stepped[output] else max(travel, uncontrolled()[output])

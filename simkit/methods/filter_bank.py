@@ -40,17 +40,10 @@ def new_filter_bank(n: int, bank: int) -> FilterBank:
 
 
 @inlined
-def lane(bank: FilterBank, index: int, work: Floats) -> Regression:
-    """A view of one lane, for `project`."""
+def lane(bank: FilterBank, index: int, precision: Floats, work: Floats) -> Regression:
+    """A view of one lane with these precisions, for `project`."""
     return Regression(
-        bank.factor[:, :, index],
-        bank.precision[:, index],
-        bank.location[:, index],
-        work,
-        work,
-        work,
-        bank.extent[:, index],
-        work,
+        bank.factor[:, :, index], precision, bank.location[:, index], work, work, work, bank.extent[:, index], work
     )
 
 

@@ -29,7 +29,7 @@ class LinearModel:
         n, p = len(self.A), len(self.C)
         for field, shape in zip(dataclasses.fields(self)[4:], [(n + p, n + p), n, p, n, (n, n)]):
             if getattr(self, field.name) is None:
-                object.__setattr__(self, field.name, np.zeros(shape))  # type: ignore[call-overload]
+                object.__setattr__(self, field.name, np.zeros(shape))
 
     @property
     def matrices(self) -> tuple[Floats, Floats, Floats, Floats]:

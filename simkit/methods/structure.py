@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, linalg
+from scipy import fft, linalg, ndimage
 
 from simkit.compiling.fields import Floats
 from simkit.methods.linear import triangle
@@ -26,6 +26,31 @@ class Structure(NamedTuple):
 
 def lagged(values: Floats, lag: int) -> Floats:
     return np.concatenate([np.full(min(lag, values.size), np.nan), values[: max(values.size - lag, 0)]])
+
+
+def despiked(values: Floats) -> Floats:
+    """Without readings that stand far further from their neighbours than nearly all others do, and beyond them too."""
+    cleaned = values.copy()
+    for column in cleaned.T:
+        if (known := np.flatnonzero(~np.isnan(column))).size > 10:
+            own = column[known]
+            apart, (low, high) = np.abs(own - ndimage.median_filter(own, 9)), np.quantile(own, [0.05, 0.95])
+            outside = np.maximum(low - own, own - high) > high - low
+            wild = known[outside & (apart > 10 * np.quantile(apart, 0.95)) & (high > low)]
+            if wild.size <= 3 or (np.ptp(column[wild]) == 0 and np.ptp(np.diff(wild)) > 1):  # or they are a pattern
+                column[wild] = np.nan
+    return cleaned
+
+
+def _bridged(values: Floats) -> Floats:
+    known = np.flatnonzero(~np.isnan(values))
+    return np.interp(np.arange(values.size), known, values[known], left=np.nan, right=np.nan)
+
+
+def is_sparse(values: Floats) -> bool:
+    """Whether a signal is hardly ever read at neighbouring ticks."""
+    known = ~np.isnan(values)
+    return bool(known.sum() > 10 * (known[1:] & known[:-1]).sum())
 
 
 def _standardised(values: Floats) -> Floats:
@@ -121,10 +146,12 @@ def find_structure(
 ) -> Structure:
     """Search one signal's run of lags at a time, until none improves. `known_ahead` has a flag for each input."""
     values = np.column_stack([_standardised(own) for own in values.T])
-    seasons, y = find_seasons(values, suggested, given), values[:, 0]
+    if sparse := is_sparse(values[:, 0]):  # lines between its readings still show which inputs act, and how late
+        values[:, 0] = _bridged(values[:, 0])
+    seasons, y = list(given) if sparse else find_seasons(values, suggested, given), values[:, 0]
     reach = _reach(values, int(np.clip(min(600 // values.shape[1], len(y) // 6), 3, LONGEST_DELAY + LONGEST_ORDER)))
     starts = [1, *(0 if known else 1 for known in known_ahead)]
-    ends = [min(reach, LONGEST_ORDER), *[reach] * len(known_ahead)]
+    ends = [1 if sparse else min(reach, LONGEST_ORDER), *[reach] * len(known_ahead)]
     pool = [(column, lag) for column, (start, end) in enumerate(zip(starts, ends)) for lag in range(start, end + 1)]
     profiles = [lagged(_profile(y, period), lag) for period in seasons for lag in range(min(reach, 3) + 1)]
     fits, place = (
@@ -137,7 +164,7 @@ def find_structure(
         delays = sum(math.log(run.start - start + 1) for run, start in zip(runs, starts) if run)
         return fits.criterion([*subset, *range(len(pool), len(pool) + len(profiles))]) + 2 * delays
 
-    runs = [range(1, 3), *(range(0) for _ in known_ahead)]
+    runs = [range(1, 2 if sparse else 3), *(range(0) for _ in known_ahead)]
     for _ in range(4):
         before = list(runs)
         for column in [*range(1, len(runs)), 0]:
@@ -149,6 +176,8 @@ def find_structure(
         ((column, lag, 1) for column, run in enumerate(runs) for lag in run),
         key=lambda own: own[1] - runs[own[0]].start,
     )
+    if sparse:
+        return Structure(chosen, [], seasons)
     spare = _spare(runs, starts, [min(reach, LONGEST_ORDER + SPARE_LAGS), *ends[1:]], fits.count)
     return Structure(chosen, _curves(values, chosen, profiles) + spare, seasons)
 

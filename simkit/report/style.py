@@ -114,7 +114,7 @@ def name_points(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
                 y = other_y + 0.07
         placed.append((x, y))
         leader = {"arrowstyle": "-", "color": FAINT, "linewidth": 0.5, "relpos": (0, 0.5)}
-        axes.diagnose(short(name, 18), point, (x + 0.04, y), textcoords="axes fraction", va="center", arrowprops=leader)
+        axes.annotate(short(name, 18), point, (x + 0.04, y), textcoords="axes fraction", va="center", arrowprops=leader)
 
 
 class Lines:

@@ -38,7 +38,7 @@ def _label_dates(axes: Axes, time: TimeBase, low: float, high: float, most: int)
         axes.set_xticks(shown, [time.moment_text(int(tick))[:16] for tick in shown])
         return ""
     locator = dates.AutoDateLocator(minticks=2, maxticks=most + 1)
-    marks = dates.num2date(locator.tick_values(as_date(clocks[0]), as_date(clocks[-1])))  # type: ignore[arg-type]
+    marks = dates.num2date(locator.tick_values(as_date(clocks[0]), as_date(clocks[-1])))
     marks = [mark for mark in marks if clocks[0] <= as_clock(mark) <= clocks[-1]]
     formatter = dates.ConciseDateFormatter(locator)
     labels = formatter.format_ticks(dates.date2num(marks))

@@ -1,7 +1,7 @@
 """A forecasting agent as users hold it: fed one tick at a time, or by a study a chunk at a time."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, cast
 
@@ -100,11 +100,12 @@ class Agent(Streaming):
         ticks, targets, first = len(chunk.values), len(self.context.targets), self.forecaster()
         issued = new_issued(targets * ticks, horizons.size, first.components)
         floor, done = np.full(issued.dof.shape, -np.inf), 0
-        chunk, names = chunk._replace(horizons=horizons, issued=issued, floor=floor, noted=noted), []
+        chunk = chunk._replace(horizons=horizons, issued=issued, floor=floor, noted=noted)
+        names: Sequence[str] | None = None
         while done < ticks:
             self.loop.handle_events()
             if names is not first.diagnostic_names:  # it has changed its structure
-                earlier, names = dict(zip(names, chunk.diagnostics.T)), first.diagnostic_names
+                earlier, names = dict(zip(names or (), chunk.diagnostics.T)), first.diagnostic_names
                 columns = [earlier.get(name, np.zeros(noted.size)) for name in names]
                 chunk = chunk._replace(diagnostics=np.reshape(columns, (len(names), noted.size)).T.copy())
             done = self.loop.run(chunk, done)

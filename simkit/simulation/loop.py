@@ -32,6 +32,7 @@ class Chunk(NamedTuple):
     noise: Floats  # (ticks, the plant's sources)
     parameters: Floats  # (ticks, the plant's parameters that change)
     true: Floats  # (ticks, outputs)
+    hidden: Floats  # (ticks, states + parameters), as they really were, if that is wanted
     setpoints: Floats  # (ticks + preview, outputs)
     sensor: Channel
     commands: Channel
@@ -40,9 +41,10 @@ class Chunk(NamedTuple):
 
 
 _TABLE, _INTS = np.empty((0, 0)), np.empty(0, np.int64)
+_FORECASTS, _LINKS = (_INTS, new_issued(0, 0, 0), _TABLE), (PERFECT, PERFECT)
 EMPTY = Chunk(
-    _TABLE, _INTS[:, None], _TABLE, _INTS, new_issued(0, 0, 0), *[_TABLE] * 5, PERFECT, PERFECT, _INTS, _TABLE
-)  # type: ignore[call-arg, arg-type]
+    _TABLE, _INTS[:, None], _TABLE, *_FORECASTS, _TABLE, _TABLE, _TABLE, _TABLE, _TABLE, *_LINKS, _INTS, _TABLE
+)
 
 
 class Actuator(NamedTuple):
@@ -142,6 +144,8 @@ def _run(loop: LoopState, start: int, stop: int, taken: int) -> int:
             chunk.values[i, chunk.setpoints.shape[1] + k] = held[k]
         if len(plant.model):
             sample(plant, chunk.noise[i], chunk.parameters[i], chunk.true[i], chunk.values[i])
+            if len(chunk.hidden):
+                record(plant, chunk.hidden[i])
             for k in range(outputs):
                 if not abs(chunk.true[i, k]) <= loop.bound:
                     return i

@@ -48,6 +48,8 @@ def upgraded_arrays(old: dict[str, np.ndarray], agent: Any) -> dict[str, np.ndar
                 forecaster(part, f"{before}0.{i}.", f"{after}parts.{i}.")
         else:
             carry(state, f"{before}0.", after)
+            if hasattr(state, "lags"):
+                new[f"{after}lags.readings"] = old[f"{before}0.lags.rows"]
             histories.append((old[f"{before}1.values"], old[f"{before}1.changed"]))
 
     if len(loop.counts):

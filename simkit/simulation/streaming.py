@@ -72,5 +72,5 @@ class Streaming:
             )
 
     def _write(self, row: Floats, tick: int, first: int = 0) -> None:
-        for signal in np.flatnonzero(~np.isnan(row)):
+        for signal in np.flatnonzero(~np.isnan(row)).tolist():
             write(self.loop.state.history, tick, first + signal, row[signal])

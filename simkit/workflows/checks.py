@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from simkit.compiling.fields import Floats
+from simkit.simulation.agent import Agent
 from simkit.workflows.deploy import make_agent
 from simkit.workflows.run import run
 
@@ -51,7 +52,7 @@ def no_look_ahead(agent: Any) -> None:
 
 
 def forecasting_changes_nothing(agent: Any) -> None:
-    asked, quiet = (make_agent(copy.copy(agent), "y", ["u"]) for _ in range(2))
+    asked, quiet = (cast(Agent, make_agent(copy.copy(agent), "y", ["u"])) for _ in range(2))
     for y, u in _log()[:120]:
         for twin in (asked, quiet):
             twin.observe({"y": y, "u": u})

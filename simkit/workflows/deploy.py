@@ -43,7 +43,8 @@ def make_agent(
 ) -> Agent | Controller:
     """A forecaster or a controller to feed one tick at a time. `settings` are those of a scenario's agent.
 
-    `limits` bound a controller's inputs, as in a plant. `plant` is a linear environment's settings, whose model
+    `target` and `inputs` name the signals, and `known_ahead` those inputs whose future is known. `dt` is the length of
+    a tick. `limits` bound a controller's inputs, as in a plant. `plant` is a linear environment's settings, whose model
     `kalman`, `q_cover` and `lqg` use. `start` is the datetime of tick 0, for calendar and daily terms. A value may
     come up to `patience` ticks late.
     """

@@ -67,7 +67,7 @@ class Continuation:
         )
         declared = [*(context.known_ahead or ()), *as_list(known_ahead)]
         self.known = [name for name in context.inputs if name in declared]
-        self.planned = np.empty((0, len(context.signals)))
+        self.planned: Floats = np.empty((0, len(context.signals)))
         self._take(simulator.values, self._first_tick(simulator))
         read = np.flatnonzero(~np.isnan(simulator.values).all(axis=1))
         self.longest_gap = int(np.diff(read).max(initial=1))

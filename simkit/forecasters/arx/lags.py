@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simkit.compiling.fields import Floats, Indices, Ints, Scratch, cell, counter, indices
-from simkit.compiling.kernels import generic, inlined, local, outlined
+from simkit.compiling.kernels import generic, implements, inlined, local, outlined
 from simkit.compiling.simd import fma, rare
 from simkit.config.errors import InputError
 from simkit.forecasters.arx.features import Features, learn_seasons, new_features, write_features
@@ -28,11 +28,15 @@ from simkit.interfaces.arx import Term
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, read, ring_size, slot
 from simkit.interfaces.ports import least_scale
+from simkit.simulation.plant import copy_values
 
 TRANSFORMS = ("none", "sqrt", "log", "log1p")
 NONE, SQRT, LOG, LOG1P = range(4)
 LEAST_DOF = 3.0  # keeps the variance of the first few forecasts finite
 NEAR, EXPLOSIVE = 0.1, 1.01  # ranges beyond the values seen, and growth in a tick
+UNLEARNED = 10.0  # the leverage of a forecast whose weights the data barely fix
+BRIDGE_DOUBT, SETTLING = 4.0, 50.0  # times the noise, and readings
+SPARSE = 10  # readings for each complete row
 SHORT_GAP = 8  # past this many missing ticks, guesses stay near the range that has been seen
 
 
@@ -61,7 +65,9 @@ class Lags(NamedTuple):
     learned: Ints  # a ring: the tick whose row was last learned in each slot
     seen: Ints  # a ring: the tick whose target was last seen in each slot
     latest: Ints  # (1,): the newest tick with a target
-    rows: Ints  # (1,): how many were learned
+    rows: Ints  # (1,): how many were complete
+    readings: Ints  # (1,): of the target
+    skill: Floats  # (1,): by how much recent forecasts across gaps have beaten the last reading
     outputs: int  # how many of the history's columns are targets
     polynomial: Scratch[Floats]  # (the target's longest lag + 1,)
     tamed: bool  # an explosive estimate may not carry a forecast far from what has been seen
@@ -71,6 +77,17 @@ class Lags(NamedTuple):
 def uncertainty(estimator: Any, gradient: Floats) -> tuple[float, float]:
     """Over σ²: the variance of gradient'θ now, and what one more tick of drift adds to it."""
     raise NotImplementedError
+
+
+class _Certain(NamedTuple):
+    """An estimator without error."""
+
+    leverage: float
+
+
+@implements(uncertainty, _Certain)
+def _no_uncertainty(estimator: _Certain, gradient: Floats) -> tuple[float, float]:
+    return estimator.leverage, 0.0
 
 
 def new_lags(context: Context, target: str, terms: list[Term], transform: str, centre: bool = True) -> Lags:
@@ -111,6 +128,8 @@ def new_lags(context: Context, target: str, terms: list[Term], transform: str, c
         stamps.copy(),
         counter(-1),
         counter(),
+        counter(),
+        cell(),
         len(context.targets),
         np.zeros(1 + max(term.lag * (term.source == target) for term in terms)),
         False,
@@ -174,6 +193,46 @@ def restored(transform: int, mean: float, scale: float) -> tuple[float, float]:
 
 
 @inlined
+def sparse(lags: Lags) -> bool:
+    """Whether the target is read so seldom that hardly any row is complete."""
+    return (
+        lags.readings[0] > lags.polynomial.size + 2 and SPARSE * lags.rows[0] < lags.readings[0] - lags.polynomial.size
+    )
+
+
+@outlined
+def _across_gap(lags: Lags, tick: int, theta: Floats, value: float, traced: bool) -> float:
+    """A row for a reading whose lags are guesses, left in `lags.row`, and its target. Both have one tick's noise.
+
+    It is the gradient of the forecast across the gap: the recursive prediction error method (Ljung and Söderström,
+    1983). That needs a fair model, so while there is none, the rows are summed along a line between the readings.
+    """
+    window, design, gap = lags.window, lags.design, 1
+    while gap < GAP_DEPTH and window.shock[slot(window.value, tick - gap), 0] > 0.0:
+        gap += 1
+    last, target = window.value[slot(window.value, tick - gap), 0], value - respond(design, lags.row, theta)
+    lags.skill[0] += 0.2 * (abs(value - last) - abs(target) - lags.skill[0])
+    if traced and lags.skill[0] > 0.0 and not _explosive(lags, theta):
+        noise = error_variance(lags, window, tick, tick, theta, 1.0, _Certain(0.0))[2]
+        for j in range(lags.row.size):
+            target += theta[j] * lags.gradient[j]
+    else:
+        noise, target = gap * BRIDGE_DOUBT, 0.0
+        for j in range(lags.row.size):
+            lags.gradient[j] = 0.0
+        for age in range(gap - 1, -1, -1):
+            window.value[slot(window.value, tick - age), 0] = line = value + (last - value) * age / gap
+            gather(design, window, tick - age, lags.row)
+            target += line - design.level[0]
+            for j in range(lags.row.size):
+                lags.gradient[j] += lags.row[j]
+    noise *= max(1.0, (SETTLING / lags.readings[0]) ** 2)  # the first rows rest on the poorest models
+    for j in range(lags.row.size):
+        lags.row[j] = lags.gradient[j] / math.sqrt(noise)
+    return target / math.sqrt(noise)
+
+
+@inlined
 def take(lags: Lags, history: History, tick: int, theta: Floats, variance: float) -> float:
     """Bring one tick into the window. If its row is complete and new, return its target; otherwise NaN.
 
@@ -189,24 +248,24 @@ def take(lags: Lags, history: History, tick: int, theta: Floats, variance: float
         if not np.isnan(read(history, tick, window.source[0])):
             raise ValueError("the target is too low for model.transform; use sqrt or log1p for zeros, or none")
         guess = window.value[slot(window.value, tick - 1), 0] if variance < 0.0 else respond(design, lags.row, theta)
-        ranges = 0.1 if tick - lags.latest[0] > SHORT_GAP else 1e3
+        ranges = 0.1 if tick - lags.latest[0] > SHORT_GAP or sparse(lags) else 1e3
         store(window, tick, 0, bounded(window, 0, guess, ranges), max(variance, TINY))
         return np.nan
     note_value(window, tick, 0, value)
     if lags.seen[at] != tick:
-        lags.seen[at], lags.latest[0] = tick, max(lags.latest[0], tick)
+        lags.seen[at], lags.latest[0], lags.readings[0] = tick, max(lags.latest[0], tick), lags.readings[0] + 1
         if design.seasonal:
             learn_seasons(lags.features, history, tick, value)
-    if not complete or lags.learned[at] == tick:
+    if lags.learned[at] == tick or not (complete or sparse(lags)):
         return np.nan
-    if lags.rows[0] == 0 and design.offset >= 0:
+    if lags.rows[0] == 0 and design.offset >= 0 and design.level[0] == 0.0:
         design.level[0] = value
         for j in range(lags.row.size):
             if design.centred[j]:
                 design.centre[j], lags.row[j] = lags.row[j], 0.0
     lags.learned[at] = tick
-    lags.rows[0] += 1
-    return value - design.level[0]
+    lags.rows[0] += complete
+    return value - design.level[0] if complete else _across_gap(lags, tick, theta, value, variance > 0.0)
 
 
 @outlined
@@ -234,7 +293,7 @@ def extend(lags: Lags, window: Window, tick: int, theta: Floats, variance: float
     complete = gather(lags.design, window, tick, lags.row)
     mean = respond(lags.design, lags.row, theta)
     if not complete and bounded(window, 0, mean, NEAR) != mean:
-        mean = bounded(window, 0, mean, NEAR if lags.tamed and _explosive(lags, theta) else 1e6)
+        mean = bounded(window, 0, mean, NEAR if (lags.tamed or sparse(lags)) and _explosive(lags, theta) else 1e6)
     store(window, tick, 0, mean, max(variance, TINY))
     return complete
 
@@ -251,17 +310,17 @@ def look_ahead(lags: Lags, history: History, tick: int, known: Floats, theta: Fl
 @outlined
 def error_variance(
     lags: Lags, window: Window, origin: int, tick: int, theta: Floats, variance: float, estimator: Any
-) -> tuple[float, float]:
-    """The variance of a forecast already in the window, and the part of it that comes from guessed inputs.
+) -> tuple[float, float, float, float]:
+    """The variance of a forecast in the window, and its part from guessed inputs; then, over σ², from noise and from θ.
 
-    One sweep back in time finds how far each guessed value moves the forecast. That weighs the noise of future and
+    A reverse-mode derivative finds how far each guessed value moves the forecast. That weighs the noise of future and
     missing targets, the guessed inputs, the uncertainty of θ, and its drift at each tick to come.
     """
     design, gradient = lags.design, local(lags.gradient)
     for j in range(gradient.size):
         gradient[j] = 0.0
     window.influence[slot(window.value, tick), 0] = 1.0
-    noise = drift = 0.0
+    noise = drift = leverage = 0.0
     t, last, last_input = tick, tick, tick + 1
     while t >= last:
         at = slot(window.value, t)
@@ -286,10 +345,21 @@ def error_variance(
                         last_input = min(last_input, t - design.lag[j])
         if t > origin or t == last:
             estimate, added = uncertainty(estimator, gradient)
-            drift += added * (t > origin) + estimate * (t == last)
+            drift, leverage = drift + added * (t > origin), estimate
         t -= 1
     inputs = input_variance(window, lags.inputs, tick, last_input, origin - GAP_DEPTH) if last_input <= tick else 0.0
-    return variance * (noise + drift) + inputs, inputs
+    copy_values(gradient, 0, lags.gradient, 0, gradient.size)
+    return variance * (noise + drift + leverage) + inputs, inputs, noise, leverage
+
+
+@inlined
+def restrained(window: Window, mean: float, last: float, variance: float) -> float:
+    """A forecast that hangs on weights which the data barely fix, drawn towards the last value.
+
+    `variance` is what those weights add. The prior is that the target moves by about a quarter of its range.
+    """
+    prior = (window.high[0] - window.low[0]) ** 2 / 16.0
+    return last + (mean - last) * prior / (prior + variance) if 0.1 * prior < variance < np.inf else mean
 
 
 @inlined

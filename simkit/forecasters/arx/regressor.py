@@ -8,14 +8,17 @@ import numpy as np
 
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import generic, implements, inlined
+from simkit.compiling.simd import rare
 from simkit.config.errors import InputError, suggest
 from simkit.forecasters.arx.lags import (
     LEAST_DOF,
+    UNLEARNED,
     Lags,
     error_variance,
     look_ahead,
     new_lags,
     restored,
+    restrained,
     take,
     uncertainty,
     usable_scale,
@@ -88,7 +91,11 @@ def forecast_component(
                 estimate, drift = uncertainty(estimator, lags.row)
                 total, inputs = variance * (1.0 + estimate + drift), 0.0
             else:
-                total, inputs = error_variance(lags, window, now, now + reached, theta, variance, estimator)
+                total, inputs, _, estimate = error_variance(
+                    lags, window, now, now + reached, theta, variance, estimator
+                )
+            if rare(estimate > UNLEARNED):
+                mean = restrained(window, mean, window.value[slot(window.value, now), 0], variance * estimate)
         else:
             mean, total, inputs = window.value[slot(window.value, now), 0], np.inf, 0.0
         share = 1.0 - inputs / total if inputs > 0.0 else 1.0

@@ -83,6 +83,7 @@ class Bank(NamedTuple):
     shares: Floats  # (n, lanes)
     parts: Scratch[Floats]  # (n, lanes)
     gradient: Scratch[Floats]
+    precision: Scratch[Floats]
     work: Scratch[Floats]
     repeats: Repeats
 
@@ -129,6 +130,7 @@ def new_bank(n: int, offset: int, singles: Sequence[int], cuts: Sequence[int] = 
         np.zeros(count),
         np.zeros((n, count)),
         np.zeros((n, count)),
+        np.zeros(n),
         np.zeros(n),
         np.zeros(n),
         new_repeats(n, 0.9),
@@ -202,6 +204,12 @@ def _elect(bank: Bank) -> None:
 
 
 @inlined
+def _ridge(bank: Bank) -> float:
+    reach = PLAUSIBLE * (bank.bounds[1] - bank.bounds[0])
+    return bank.noise_variance.variance[0] / reach**2 if reach > 0.0 else 0.0
+
+
+@inlined
 def _average(bank: Bank) -> None:
     cuts, last, n = bank.hypotheses.cuts, vectors(bank.hypotheses.last), bank.theta.size
     weights, shares, parts = vectors(bank.weights), vectors(bank.shares), vectors(bank.parts)
@@ -211,9 +219,7 @@ def _average(bank: Bank) -> None:
             if model < cuts.size and cuts[model] == k:
                 share, model = share + weights[model, p], model + 1
             shares[k, p] = share
-    reach = PLAUSIBLE * (bank.bounds[1] - bank.bounds[0])
-    ridge = bank.noise_variance.variance[0] / reach**2 if reach > 0.0 else 0.0
-    solve_weighted(bank.filters, bank.shares, ridge, bank.hypotheses.shrinkable, bank.parts)
+    solve_weighted(bank.filters, bank.shares, _ridge(bank), bank.hypotheses.shrinkable, bank.parts)
     for k in range(n):
         total = 0.0 * last[0]
         for p in range(last.size):
@@ -274,7 +280,11 @@ def _uncertainty(bank: Bank, gradient: Floats) -> tuple[float, float]:
     cut, leader = _leader(bank)
     for k in range(gradient.size):
         bank.gradient[k] = gradient[bank.hypotheses.order[k, leader]]
-    project(lane(bank.filters, leader, bank.work), bank.gradient)
+    filters, ridge = bank.filters, _ridge(bank)
+    for k in range(gradient.size):  # where regressors have moved only together, the prior stands in for the data
+        known, width = filters.precision[k, leader], max(filters.high[k, leader] - filters.low[k, leader], 0.0)
+        bank.precision[k] = known if known > 0.0 else ridge * width * width
+    project(lane(filters, leader, bank.precision, bank.work), bank.gradient)
     estimate = drift = 0.0
     for k in range(cut):
         share = 0.0

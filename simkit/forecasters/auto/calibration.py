@@ -14,6 +14,8 @@ from simkit.compiling.kernels import implements, inlined, outlined
 from simkit.forecasters.arx.lags import LEAST_DOF, Lags, error_variance, extend, take, uncertainty
 from simkit.forecasters.arx.regressor import finish, forecast_component, noise, regression, update
 from simkit.forecasters.arx.window import Window, bounded, guess_input
+from simkit.forecasters.auto.noise_variance import in_lull
+from simkit.forecasters.auto.screening import FIRST_READINGS, SUSPECT, Screen, admit, judge, new_screen, screened
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, slot
 from simkit.interfaces.ports import Issued, learn, predict, widening
@@ -39,6 +41,7 @@ class Calibrated(NamedTuple):
     lags: Lags
     estimator: Any
     calibration: Calibration
+    screen: Screen
 
 
 def calibrated(lags: Lags, estimator: Any, context: Context) -> Calibrated:
@@ -52,7 +55,7 @@ def calibrated(lags: Lags, estimator: Any, context: Context) -> Calibrated:
         indices(guessed),
         np.zeros((REACH, 2, len(sources))),
     )
-    return Calibrated(lags._replace(tamed=True), estimator, calibration)
+    return Calibrated(lags._replace(tamed=True), estimator, calibration, new_screen(context, len(sources)))
 
 
 @inlined
@@ -77,7 +80,7 @@ def _hindcast(state: Calibrated, origin: int, inputs: int) -> None:
         calibration.estimates[slot(calibration.estimates, origin), :-1],
         calibration.estimates[slot(calibration.estimates, origin), -1],
     )
-    dof, rung = noise(state.estimator)[1], 1
+    dof, rung, resting = noise(state.estimator)[1], 1, _resting(window, origin + RUNGS[-2])
     reach = RUNGS[-1] if origin % 3 == 0 else RUNGS[-2]  # errors so far apart overlap, and one in three tells as much
     for i in range(reach):
         tick, at = origin + 1 + i, slot(window.value, origin + 1 + i)
@@ -90,9 +93,9 @@ def _hindcast(state: Calibrated, origin: int, inputs: int) -> None:
             guess_input(window, lags.inputs, tick, np.int64(calibration.guessed[k]))  # type: ignore[arg-type]
         extend(lags, window, tick, theta, variance)
         if i + 1 == RUNGS[rung]:
-            if calibration.saved[i, 1, 0] == 0.0:
+            if calibration.saved[i, 1, 0] == 0.0 and not resting:
                 error = calibration.saved[i, 0, 0] - window.value[at, 0]
-                total, _ = error_variance(lags, window, origin, tick, theta, variance, state.estimator)
+                total = error_variance(lags, window, origin, tick, theta, variance, state.estimator)[0]
                 calibration.factors[inputs, rung] = _adjusted(
                     calibration.factors[inputs, rung], error, total, dof, HINDCAST_RATE
                 )
@@ -106,21 +109,44 @@ def _hindcast(state: Calibrated, origin: int, inputs: int) -> None:
             )
 
 
+@inlined
+def _learn_tick(state: Calibrated, history: History, tick: int) -> None:
+    lags, estimator, factors = state.lags, state.estimator, state.calibration.factors
+    variance, dof = noise(estimator)
+    error = target = take(lags, history, tick, estimator.theta, variance if dof > 0.0 else -1.0)
+    if not np.isnan(target):
+        for k in range(lags.row.size):
+            error -= estimator.theta[k] * lags.row[k]
+        estimate, drift = uncertainty(estimator, lags.row)
+        variance *= 1.0 + estimate + drift
+        if error * error > SUSPECT**2 * variance and lags.readings[0] > FIRST_READINGS:
+            state.screen.believed[0], state.screen.believed[1] = tick, error
+        if not (_resting(lags.window, tick) or in_lull(estimator.noise_variance)):
+            factors[GIVEN, 0] = factors[GUESSED, 0] = _adjusted(factors[GIVEN, 0], error, variance, dof, ONE_STEP_RATE)
+        update(estimator, lags.row, target)
+
+
+@inlined
+def _resting(window: Window, tick: int) -> bool:
+    """A target that stands still says nothing of how wide an interval should be when it moves."""
+    now, still = window.value[slot(window.value, tick), 0], True
+    for lag in range(1, 9):
+        still &= abs(window.value[slot(window.value, tick - lag), 0] - now) <= 1e-9 * abs(now)
+        if not still:
+            break
+    return still
+
+
 @implements(learn, Calibrated)
 def _learn(state: Calibrated, history: History, now: int) -> None:
-    lags, estimator, calibration = state.lags, state.estimator, state.calibration
-    for tick in range(history.changed[0], now + 1):
-        variance, dof = noise(estimator)
-        error = target = take(lags, history, tick, estimator.theta, variance if dof > 0.0 else -1.0)
-        if not np.isnan(target):
-            for k in range(lags.row.size):
-                error -= estimator.theta[k] * lags.row[k]
-            estimate, drift = uncertainty(estimator, lags.row)
-            factor = _adjusted(
-                calibration.factors[GIVEN, 0], error, variance * (1.0 + estimate + drift), dof, ONE_STEP_RATE
-            )
-            calibration.factors[GIVEN, 0] = calibration.factors[GUESSED, 0] = factor
-            update(estimator, lags.row, target)
+    lags, estimator, calibration, screen = state.lags, state.estimator, state.calibration, state.screen
+    for judged in range(1 + admit(screen, lags, history, now)):
+        if judged:
+            variance, dof = noise(estimator)
+            total = error_variance(lags, lags.window, now - 1, now, estimator.theta, variance, estimator)[0]
+            judge(screen, lags, now, estimator.theta, variance, total if dof > 0.0 else np.inf)
+        for tick in range(screen.changed[0], now + 1):
+            _learn_tick(state, screened(screen, history), tick)
     if now > calibration.reached[0] and calibration.saved.shape[0]:
         calibration.reached[0] = now
         if _starts_hindcast(now):

@@ -9,6 +9,7 @@ from simkit.compiling.fields import Floats, cell
 from simkit.compiling.kernels import inlined
 
 MEMORIES = (3.0, 12.0, 60.0, 600.0)  # rows
+LULL = 1e-3  # of the slowest variance
 FIRST_ROWS = 8  # until then, no error is taken for an outlier
 
 
@@ -37,10 +38,17 @@ def density(square: float, precision: float) -> float:
 
 
 @inlined
+def in_lull(noise: NoiseVariance) -> bool:
+    return noise.variance[0] < LULL * noise.variances[-1]
+
+
+@inlined
 def credible_variance(noise: NoiseVariance, surprised: bool) -> float:
     """One surprise may be an outlier. Several in a row are a change, and are believed more and more."""
     if noise.rows[0] <= FIRST_ROWS or noise.variance[0] == 0.0:
         return np.inf
+    if noise.run[0] > 0.0 and in_lull(noise):  # the noise is back
+        return noise.variances[-1]
     return noise.variance[0] * (1.0 + 0.1 * noise.run[0] ** 4 * surprised)
 
 

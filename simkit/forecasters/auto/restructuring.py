@@ -15,7 +15,7 @@ from simkit.interfaces.context import Context
 from simkit.interfaces.forecaster import FORECASTING, Forecaster
 from simkit.interfaces.history import History, read
 from simkit.interfaces.ports import Issued, diagnose, learn, predict
-from simkit.methods.structure import Structure, find_structure
+from simkit.methods.structure import Structure, despiked, find_structure
 from simkit.simulation.loop import EMPTY, Loop
 
 FIRST_REVIEW = 24  # ticks
@@ -60,6 +60,16 @@ def _diagnose(archive: Archive, diagnostics: Floats) -> None:
     diagnose(archive.current[0], diagnostics)
 
 
+def _on_local_clock(values: Floats, ticks: Ints, history: History) -> Floats:
+    """With an hour that the clock skips left empty, and one that it repeats kept once."""
+    shifts = np.append(0, history.clock_shifts)[history.clock_ticks.searchsorted(ticks, "right")]
+    steps = np.diff(np.rint(shifts), prepend=np.rint(shifts[0]))
+    places = np.arange(ticks.size) + np.where(np.abs(steps) < ticks.size / 10, steps, 0).cumsum().astype(np.int64)
+    local = np.full((np.ptp(places) + 1, values.shape[1]), np.nan)
+    local[places - places.min()] = values
+    return local
+
+
 class Restructuring(Forecaster):
     """At each review it searches its archive for a structure. If that is new, it builds a new forecaster and plays the
     archive to it, each value at the tick at which it came."""
@@ -95,9 +105,11 @@ class Restructuring(Forecaster):
         self._make_room()
         suggested = context.time.cycles() if context.time.dated or context.service else []
         known = [name in (context.known_ahead or ()) for name in context.inputs]
-        structure = find_structure(values, known, suggested, self.seasons)
-        if structure != self.structure:
-            self._adopt(structure, np.nansum(values, axis=0) / np.maximum((~np.isnan(values)).sum(axis=0), 1))
+        clean = despiked(values)
+        structure = find_structure(_on_local_clock(clean, kept, history), known, suggested, self.seasons)
+        if structure != self.structure or (ticks == FIRST_REVIEW and np.isnan(clean).sum() > np.isnan(values).sum()):
+            self._adopt(structure, np.nansum(clean, axis=0) / np.maximum((~np.isnan(clean)).sum(axis=0), 1))
+            values[:FIRST_REVIEW] = clean[:FIRST_REVIEW]  # the screen cannot judge the first readings
             self._replay(history, int(kept[0]), values, delays)
 
     def _replay(self, history: History, first: int, values: Floats, delays: Ints) -> None:

@@ -27,6 +27,8 @@ class Gradient(NamedTuple):
 def _update(estimator: Gradient, row: Floats, target: float) -> None:
     error, norm = target, 0.0
     for k in range(row.size):
+        if row[k] * row[k] > estimator.squares[k]:  # the weight was learned on a far smaller scale
+            estimator.theta[k] *= estimator.squares[k] / (row[k] * row[k])
         error -= estimator.theta[k] * row[k]
         estimator.squares[k] += row[k] * row[k]
         norm += row[k] * row[k] / estimator.squares[k] if row[k] != 0.0 else 0.0
@@ -44,7 +46,12 @@ def _noise(estimator: Gradient) -> tuple[float, float]:
 
 @implements(uncertainty, Gradient)
 def _uncertainty(estimator: Gradient, gradient: Floats) -> tuple[float, float]:
-    return 0.0, 0.0  # its own errors already hold its weights' error
+    """Its own errors hold its weights' error, but for a regressor that outweighs all its past."""
+    unknown = 0.0
+    for k in range(gradient.size):
+        if gradient[k] * gradient[k] > estimator.squares[k] and estimator.variance[0] > 0.0:
+            unknown += (estimator.theta[k] * gradient[k]) ** 2 / estimator.variance[0]
+    return unknown, 0.0
 
 
 @implements(diagnose, Gradient)

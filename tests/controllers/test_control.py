@@ -7,7 +7,7 @@ import simpy
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import linalg, optimize
-from support import assert_agrees, example, score
+from support import assert_agrees, example, loop, score, trace
 
 import simkit
 from simkit.config.times import ticks
@@ -17,16 +17,6 @@ from simkit.simulation.links import Link, LinkRun
 
 LAG = {"type": "transfer_function", "denominator": [5, 1]}
 ARX = {"type": "arx", "parameters": {"y_lag1": 0.8, "u_lag2": 0.5}, "noise_sd": 0.2}
-
-
-def trace(result, chart, agent="c"):
-    return result.tables["series"].query("chart == @chart and agent == @agent")["y"].to_numpy()
-
-
-def loop(environment, controller, steps=100, **keys):
-    return simkit.run(
-        {"steps": steps, "replications": 1, "environment": environment, "agents": {"c": controller}, **keys}
-    )
 
 
 def test_a_noise_free_loop_matches_python_control():

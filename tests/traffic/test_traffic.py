@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from support import assert_agrees, example, score
 
 import simkit
+from simkit.compiling.blocks import Block, Parts
 from simkit.interfaces.environment import Replication
+from simkit.interfaces.ports import staff
 from simkit.interfaces.streams import Streams
 from simkit.methods.erlang import servers_needed
 from simkit.traffic.arrivals import Arrivals, ArrivalSource
@@ -89,7 +91,7 @@ def test_resizing_one_server_to_one_changes_nothing():
     random = np.random.default_rng(0)
     arrival, service = random.exponential(2, 500).cumsum(), random.exponential(1, 500)
     customers, averages = Pool(1, 3, None, 1.0).advance(
-        Planned(np.ones(2000)), 0, 2000, np.stack([arrival, service, np.full(500, np.inf)])
+        Parts([Block(Planned(np.ones(2000)))], staff), 0, 2000, np.stack([arrival, service, np.full(500, np.inf)])
     )
     lindley = [0.0]
     for gap, own in zip(np.diff(arrival), service):
@@ -155,7 +157,9 @@ def test_the_compiled_pool_matches_a_plain_simpy_twin(seed, boot, buffer):
     plan, servers, found, billed = random.integers(0, 8, 20).repeat(3), Pool(2, boot, buffer, 1.0), {}, 0
     for start in (0, 30):
         fresh = np.ascontiguousarray(drawn[:, drawn[0] // 30 == start // 30])
-        customers, averages = servers.advance(Planned(plan[start : start + 30] * 1.0), start, start + 30, fresh)
+        customers, averages = servers.advance(
+            Parts([Block(Planned(plan[start : start + 30] * 1.0))], staff), start, start + 30, fresh
+        )
         found |= {
             int(np.searchsorted(drawn[0], at)): (fate, wait)
             for at, *_, wait, fate in zip(*customers)
