@@ -164,7 +164,7 @@ class AdaptiveSettings(ControllerSettings):
             for forecaster in built:
                 forecaster.check_controllable()
         rule, ticks = self.rule(context, max(forecaster.order for forecaster in built))
-        p, m = len(context.targets), len(context.inputs)
+        p, m = len(context.targets), len(context.moved)
         limits = context.actuators or unlimited(m)
         responses = Responses(
             np.zeros((p, ticks + 1)), np.zeros((p, ticks + 1, m)), np.zeros((p, m)), np.zeros(m), limits
@@ -181,5 +181,5 @@ class AdaptiveSettings(ControllerSettings):
 
 
 def require_single_loop(context: Context) -> None:
-    if (len(context.targets), len(context.inputs)) != (1, 1):
+    if (len(context.targets), len(context.moved)) != (1, 1):
         raise InputError("needs a plant with one input and one output; for more, use predictive or lqg.")

@@ -25,6 +25,7 @@ class Regulator(NamedTuple):
     filter: Filter
     feedback: Setting[Floats]  # (inputs, the filter's states)
     feedforward: Setting[Floats]  # (inputs, outputs)
+    rejection: Setting[Floats]  # (inputs, measured disturbances)
     exact: Setting[Floats]  # the inputs' variances, which are zero
 
 
@@ -44,6 +45,9 @@ def _learn(state: Regulator, history: History, now: int) -> None:
 def _act(state: Regulator, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
     for k in range(inputs.size):
         inputs[k] = dot(state.feedback[k], state.filter.mean) + dot(state.feedforward[k], setpoints[0])
+        inputs[k] += dot(
+            state.rejection[k], history.values[slot(history.values, now), setpoints.shape[1] + inputs.size :]
+        )
 
 
 class Lqg(ControllerSettings):
@@ -65,10 +69,11 @@ class Lqg(ControllerSettings):
         if context.nominal is None:
             raise InputError("needs a linear plant, whose model it uses; for any other, try predictive.")
         model = reduced_model(context, self.q) if self.q else context.nominal
-        tracker = new_filter(with_load(model) if self.integral else model, context.max_delay)
-        (A, B, C, D), n = model.matrices, len(model.A)
+        tracker = new_filter(with_load(model, len(context.moved)) if self.integral else model, context.max_delay)
+        (A, B, C, D), n, m = model.matrices, len(model.A), len(context.moved)
+        (B, pushing), (D, seen) = np.hsplit(B, [m]), np.hsplit(D, [m])  # the rest are measured disturbances
         Q = np.diag(for_each(self.output_weight, context.targets, "output_weight"))
-        R = np.diag(for_each(self.input_weight, context.inputs, "input_weight"))
+        R = np.diag(for_each(self.input_weight, context.moved, "input_weight"))
         try:
             P = linalg.solve_discrete_are(A, B, C.T @ Q @ C, R)
         except (np.linalg.LinAlgError, ValueError):
@@ -84,4 +89,5 @@ class Lqg(ControllerSettings):
         toward = np.hstack([gain, np.eye(len(R)) - gain @ B]) @ steady
         feedback = toward[:, :n] @ forcing - gain @ coasting
         feedback[:, -1] -= toward[:, n:] @ model.output_offset
-        return Block(Regulator(tracker, feedback, toward[:, n:], np.zeros(len(R)))), []
+        rejection = (toward[:, :n] - gain) @ pushing - toward[:, n:] @ seen
+        return Block(Regulator(tracker, feedback, toward[:, n:], rejection, np.zeros(len(context.inputs)))), []

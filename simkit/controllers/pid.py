@@ -74,7 +74,7 @@ class Tuning(Settings):
 
     def loops(self, context: Context) -> Loops:
         names, dt = context.targets, context.dt
-        if len(context.inputs) < len(names):
+        if len(context.moved) < len(names):
             raise InputError("pairs each output with the input of the same number, and the plant has too few inputs.")
         integral = [seconds(time, dt) for time in self.integral_time] if self.integral_time else [np.inf]
         derivative = [seconds(time, dt) for time in self.derivative_time]
@@ -83,7 +83,7 @@ class Tuning(Settings):
             dt / np.array(for_each(integral, names, "integral_time")),
             np.array(for_each(derivative, names, "derivative_time")) / dt,
             float(self.setpoint_weight),
-            context.actuators or unlimited(len(context.inputs)),
+            context.actuators or unlimited(len(context.moved)),
             np.zeros(len(names)),
             np.zeros(len(names)),
             np.full(len(names), np.nan),

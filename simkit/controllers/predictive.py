@@ -94,7 +94,7 @@ class Predictive(AdaptiveSettings):
     tunable = {"move_penalty": (0.001, 100.0)}
 
     def rule(self, context: Context, order: int) -> tuple[MovePlan, int]:
-        horizon, n = self.horizon or min(order + LOOKS_PAST_DELAY, limits.HORIZON), self.moves * len(context.inputs)
+        horizon, n = self.horizon or min(order + LOOKS_PAST_DELAY, limits.HORIZON), self.moves * len(context.moved)
         if horizon < self.moves:
             raise InputError(f"is {horizon}, which is shorter than the {self.moves} moves; raise it.", "horizon")
         weights = np.array(for_each(self.output_weight, context.targets, "output_weight"))

@@ -19,9 +19,20 @@ METRICS = {
     "log_score": Metric("log score", "Negative log density of the outcome.", relative=False),
     "coverage_90": Metric("90% coverage", "Share of outcomes inside the 90% interval.", False, 0.9, True, False),
     "parameter_rmse": Metric("parameter error", "Root mean squared error of the estimated weights.", rooted=True),
+    "state_rmse": Metric(
+        "state error",
+        "Root mean squared error of the estimate of a state: in the summary, the first that is not an output.",
+        rooted=True,
+    ),
     "tracking_mse": Metric("tracking MSE", "Mean squared distance of the true output from its set point."),
     "peak_error": Metric("peak error", "Largest distance of the true output from its set point, in a run."),
     "tracking_mae": Metric("tracking MAE", "Mean distance of the true output from its set point."),
+    "overshoot": Metric("overshoot", "Furthest that an output passes a step of its set point, as a share of the step."),
+    "settling_time": Metric(
+        "settling time", "Longest time, in seconds, for an output to stay within 2% of such a step."
+    ),
+    "valve_travel": Metric("valve travel", "Total distance that the inputs move in a run."),
+    "reversals": Metric("reversals", "How many times in a run an input changes direction."),
     "effort": Metric("effort", "Mean squared change of the applied inputs from tick to tick."),
     "input_power": Metric("input power", "Mean squared distance of the applied inputs from where they began."),
     "saturation": Metric("saturation", "Share of ticks with an input at a limit.", share=True),

@@ -46,3 +46,22 @@ class ParameterTally:
             errors[:, : len(own)] -= notes[truth.scored][:, own]
             self.total += float(np.vdot(errors, errors)) / width
             self.count += len(errors)
+
+
+class NamedTally:
+    """Squared errors of the diagnostics that have a truth of the same name, such as a plant's own states."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, Floats] = {}
+
+    def add(self, names: Sequence[str], estimates: Floats, truth: Mapping[str, Floats], scored: np.ndarray) -> None:
+        for name, values in zip(names, estimates.T):
+            if name in truth:
+                errors = (values - truth[name])[scored]
+                self.sums[name] = self.sums.get(name, 0.0) + np.array([errors @ errors, errors.size])
+
+    def mean(self, prefix: str, name: str = "") -> float:
+        """Of one name or, without it, of all in a group."""
+        own = [sums for key, sums in self.sums.items() if (key == prefix + name if name else key.startswith(prefix))]
+        total, count = np.sum([np.zeros(2), *own], axis=0)
+        return float(total / count) if count else np.nan

@@ -28,7 +28,7 @@ class Excursions:
     """A run's largest error in each of a few bins of ticks, and how often an input was at a limit there."""
 
     def __init__(self, steps: int, outputs: int) -> None:
-        self.width, self.ticks = -(-steps // BINS), 0
+        self.width, self.ticks, self.fault = -(-steps // BINS), 0, ""
         self.peaks = np.zeros((-(-steps // self.width), outputs))
         self.limited = np.zeros(len(self.peaks))
         self.origin, self.travel = np.full(outputs, np.nan), np.zeros(outputs)

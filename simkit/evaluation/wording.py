@@ -7,8 +7,8 @@ from simkit.config.timebase import TimeBase
 from simkit.evaluation.metrics import METRICS
 
 _HEADLINES = {
-    "forecasting": ("crps", "rmse", "mae", "log_score", "coverage_90", "parameter_rmse"),
-    "control": ("tracking_mse", "peak_error", "effort", "saturation"),
+    "forecasting": ("crps", "rmse", "mae", "log_score", "coverage_90", "parameter_rmse", "state_rmse"),
+    "control": ("tracking_mse", "peak_error", "overshoot", "settling_time", "valve_travel", "saturation"),
     "staffing": ("server_hours", "service_level", "mean_wait", "wait_p90", "worst_hour", "days_met"),
     "tomography": ("flow_error", "flow_forecast_error"),
 }

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from simkit.compiling.fields import Floats, Ints
-from simkit.compiling.kernels import kernel
+from simkit.compiling.fields import Floats
 from simkit.config.errors import InputError
 from simkit.controllers.pid import Hold
+from simkit.evaluation.control import CONTROL_SUMS, OF_OUTPUTS, TOTALS, WORST_OF, ControlTally
 from simkit.evaluation.metrics import Cell
 from simkit.evaluation.runaway import Excursions, Runaway
 from simkit.experiment.records import Details, Outcome
@@ -22,43 +22,6 @@ from simkit.simulation.controller import Controller
 from simkit.simulation.links import LinkRun
 from simkit.simulation.loop import EMPTY, Chunk
 
-SUMS = ("tracking_mse", "peak_error", "tracking_mae", "effort", "input_power", "saturation")
-
-
-@kernel
-def _tally(
-    true: Floats,
-    setpoints: Floats,
-    inputs: Floats,
-    first: int,
-    edges: Ints,
-    actuators: tuple,
-    previous: Floats,
-    sums: Floats,
-) -> None:
-    """`sums` is (segment, signal, SUMS). Signal 0 is the whole loop, and the outputs follow it."""
-    low, high, rate, initial = actuators
-    outputs, segment = true.shape[1], 0
-    for i in range(len(true)):
-        while first + i >= edges[segment + 1]:
-            segment += 1
-        effort = power = saturated = 0.0
-        for k in range(previous.size):
-            value = inputs[i, k]
-            effort, power = effort + (value - previous[k]) ** 2, power + (value - initial[k]) ** 2
-            if value <= low[k] or value >= high[k] or abs(value - previous[k]) >= rate[k] * (1.0 - 1e-9):
-                saturated = 1.0
-            previous[k] = value
-        if first + i >= edges[0]:
-            own = sums[segment]
-            own[0, 3], own[0, 4], own[0, 5] = own[0, 3] + effort, own[0, 4] + power, own[0, 5] + saturated
-            for k in range(outputs):
-                error = abs(true[i, k] - setpoints[i, k])
-                for signal, share in ((0, 1.0 / outputs), (k + 1, 1.0)):
-                    own[signal, 0] += share * error * error
-                    own[signal, 1] = max(own[signal, 1], error)
-                    own[signal, 2] += share * error
-
 
 class Control(Study):
     kind, default_metric, roles, unused_keys = "control", "tracking_mse", ("controller",), ("horizons",)
@@ -68,7 +31,7 @@ class Control(Study):
 
     def prepare(self) -> None:
         scenario, targets = self.scenario, self.context.targets
-        if not self.simulator.controllable or not self.context.inputs:
+        if not self.simulator.controllable or not self.context.moved:
             raise InputError("has no input that a controller can move; use a simulated plant with one.", "environment")
         usual = getattr(scenario.environment, "initial_output", None) or [0.0]
         self.setpoints = for_each(scenario.setpoint or usual, targets, "setpoint")
@@ -77,10 +40,12 @@ class Control(Study):
         bound, model = scenario.diverged_above or OVERFLOW, self.context.nominal
         self.stable = None if model is None else bool(np.abs(np.linalg.eigvals(model.A)).max() < 1 - 1e-9)
         self.context = dataclasses.replace(self.context, known_ahead=())
-        self.bound = float(bound)
-        self.cells = [Cell(metric, window=window) for window in self.segments.windows for metric in SUMS]
+        self.bound, self.first_outputs = float(bound), np.full(len(targets), np.nan)
+        if model:
+            self.first_outputs = model.C @ model.initial_mean + model.D @ self.context.resting + model.output_offset
+        self.cells = [Cell(metric, window=window) for window in self.segments.windows for metric in CONTROL_SUMS]
         if len(targets) > 1:
-            self.cells += [Cell(metric, signal) for signal in targets for metric in SUMS[:3]]
+            self.cells += [Cell(metric, signal) for signal in targets for metric in CONTROL_SUMS[:OF_OUTPUTS]]
         for name, settings in scenario.agents.items():
             self.keep(name, Controller, settings)
         self.compiled &= self.simulator.compiled
@@ -104,19 +69,15 @@ class Control(Study):
         tracks = [Track(value, f"set point {target}", timing, replication) for target, value in pairs]
         simulation: Any = self.simulator.start(replication)
         sensor = LinkRun(scenario.sensor, "sensor", context.targets, context.dt, replication.streams)
-        commands = LinkRun(scenario.actuator, "actuator", context.inputs, context.dt, replication.streams)
+        commands = LinkRun(scenario.actuator, "actuator", context.moved, context.dt, replication.streams)
         simulation.enter(controller.loop, self.bound)
         wanted = np.empty((0, p))
         for start in range(0, self.steps, self.chunk_ticks):
             stop = min(start + self.chunk_ticks, self.steps)
             fresh = [track.values(start + len(wanted), stop + scenario.preview) for track in tracks]
-            wanted, truth = np.vstack([wanted, np.column_stack(fresh)]), simulation.draws(start, stop)
+            wanted, (chunk, truth) = np.vstack([wanted, np.column_stack(fresh)]), simulation.chunk(start, stop)
             noted = np.arange(-start % stride, stop - start, stride) if stride else EMPTY.noted
-            chunk = EMPTY._replace(
-                values=np.empty((stop - start, len(context.signals))),
-                noise=truth["noise"],
-                parameters=truth["parameters"],
-                true=np.empty((stop - start, p)),
+            chunk = chunk._replace(
                 setpoints=wanted,
                 sensor=sensor.channel(start, stop),
                 commands=commands.channel(start, stop),
@@ -126,10 +87,13 @@ class Control(Study):
             done = controller.loop.run(chunk)
             kept = {name: getattr(chunk, name)[:done] for name in ("values", "true", "setpoints")}
             chunk = chunk._replace(**kept, noted=noted[noted < done], diagnostics=chunk.diagnostics[noted < done])
-            limited = ((chunk.values[:, p:] <= limits.low) | (chunk.values[:, p:] >= limits.high)).any(axis=1)
-            excursions.add(start, chunk.true, chunk.setpoints, limited)
+            moved = chunk.values[:, p : p + limits.low.size]
+            excursions.add(
+                start, chunk.true, chunk.setpoints, ((moved <= limits.low) | (moved >= limits.high)).any(axis=1)
+            )
             yield start, chunk, truth
             if done < stop - start:
+                excursions.fault = simulation.fault()
                 break
             wanted = wanted[stop - start :]
         controller.loop.leave_plant()
@@ -145,20 +109,11 @@ class Control(Study):
     def close_loop(self, index: int, number: int, details: Details | None, chart: str = "") -> Floats:
         name, context, replication = self.names[index], self.context, self.replication(number)
         controller = self.fresh(name, Controller, self.scenario.agents[name])
-        previous, excursions = controller.held.copy(), Excursions(self.steps, len(self.setpoints))
-        sums = np.zeros((self.segments.count, 1 + len(self.setpoints), len(SUMS)))
+        excursions = Excursions(self.steps, len(self.setpoints))
+        tally = ControlTally(self.segments, controller.actuators, self.first_outputs, context.dt)
         for start, record, truth in self._chunks(controller, replication, excursions, self.stride * bool(details)):
             inputs = record.values[:, len(context.targets) :]
-            _tally(
-                record.true,
-                record.setpoints,
-                inputs,
-                start,
-                self.segments.edges,
-                tuple(controller.actuators),
-                previous,
-                sums,
-            )
+            tally.add(start, record.true, record.setpoints, inputs)
             if details and chart:
                 details.trace(chart, name, f"{number}", start, np.abs(record.true - record.setpoints).max(axis=1))
             elif details:
@@ -180,19 +135,22 @@ class Control(Study):
                 )
             details.trained[name] = controller
         if excursions.ticks < self.steps:
-            raise Runaway(excursions.ticks, "the loop diverged")
+            raise Runaway(excursions.ticks, excursions.fault or "the loop diverged")
         excursions.check(lambda: self._uncontrolled(number), self.stable)
-        return sums
+        return tally.finish()
 
     def _score(self, outcome: Outcome, index: int, sums: Floats, details: Details | None) -> None:
         counts = np.diff(self.segments.edges).astype(float)
         for cell, (metric, signal, _, window) in enumerate(self.cells):
-            own = sums[:, 1 + self.context.targets.index(signal) if signal else 0, SUMS.index(metric)]
+            own = sums[:, 1 + self.context.targets.index(signal) if signal else 0, CONTROL_SUMS.index(metric)]
             span = self.segments.windows[window]
-            outcome.scores[index, cell] = (
-                own[span].max() if metric == "peak_error" else own[span].sum() / counts[span].sum()
-            )
-            if metric != "peak_error":
+            if metric in WORST_OF:
+                outcome.scores[index, cell] = np.fmax.reduce(own[span])
+            elif metric in TOTALS:
+                outcome.scores[index, cell] = own[span].sum()
+                self.note_batches(details, index, cell, own * counts[span].sum(), counts)
+            else:
+                outcome.scores[index, cell] = own[span].sum() / counts[span].sum()
                 self.note_batches(details, index, cell, own, counts)
         outcome.curves["losses"][index] = sums[:, 0, 0]
 

@@ -1,6 +1,7 @@
 """The study of forecasters: all watch one path, and are scored on the same targets."""
 
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ import numpy as np
 from simkit.compiling.fields import Floats, Ints
 from simkit.config.errors import InputError
 from simkit.evaluation.metrics import Cell
-from simkit.evaluation.parameters import ParameterTally, TrueParameters
+from simkit.evaluation.parameters import NamedTally, ParameterTally, TrueParameters
 from simkit.evaluation.tally import FORECAST_SUMS, PIT_BINS, ForecastTally
 from simkit.experiment.forecast_details import ForecastDetails
 from simkit.experiment.records import Details, Outcome
 from simkit.experiment.study import Study
+from simkit.interfaces.environment import PlantFailure, Replication
 from simkit.interfaces.ports import Issued
 from simkit.simulation.agent import Agent
 from simkit.simulation.open_loop import Observed, open_loop
@@ -40,7 +42,10 @@ class Forecasting(Study):
             for metric in FORECAST_SUMS[1:]
         ]
         self.knows_parameters = self.simulator.knows_parameters
-        if self.knows_parameters:
+        measured = (self.context.plant or {}).get("outputs", {}).values()
+        self.states = sorted(self.context.states, key=lambda name: name in measured)
+        self.cells += [Cell("state_rmse", name) for name in self.states]
+        if self.knows_parameters or self.states:
             self.cells.append(Cell("parameter_rmse", self.context.targets[0]))
         for name, settings in self.scenario.agents.items():
             if name not in self.oracles:
@@ -59,14 +64,11 @@ class Forecasting(Study):
                     None if name in self.oracles else self.fresh(name, Agent, self.scenario.agents[name], not details)
                 )
                 entrants[index] = _Entrant(self, name, agent, watcher)
-        run = self.simulator.start(replication)
-        for observed in open_loop(
-            self.simulator, run, replication, self.scenario.sensor, self.horizons[-1], self.chunk_ticks
-        ):
+        for observed in self._observed(outcome, number, replication):
             stride = self.stride * (1 if details else PARAMETER_STRIDES)
             noted = np.arange(
                 -observed.start % stride,
-                observed.stop - observed.start if details or self.knows_parameters else 0,
+                observed.stop - observed.start if details or self.knows_parameters or self.states else 0,
                 stride,
             )
             actual = observed.truth["signals"][:, : len(self.context.targets)].T.copy()
@@ -78,7 +80,7 @@ class Forecasting(Study):
             for index, entrant in entrants.items():
                 if not outcome.failed[index]:
                     with self.attempt(outcome, index, number):
-                        entrant.advance(observed, actual, noted, truth)
+                        entrant.advance(observed, actual, noted, truth, known)
             if details:
                 details.trace(
                     "signal", "", self.context.targets[0], observed.start, actual[0, : observed.stop - observed.start]
@@ -92,6 +94,14 @@ class Forecasting(Study):
             watcher.finish()
         return outcome
 
+    def _observed(self, outcome: Outcome, number: int, replication: Replication) -> Iterator[Observed]:
+        simulation, sensor = self.simulator.start(replication), self.scenario.sensor
+        try:
+            yield from open_loop(self.simulator, simulation, replication, sensor, self.horizons[-1], self.chunk_ticks)
+        except PlantFailure as error:
+            outcome.failed[:] = True
+            outcome.errors |= dict.fromkeys(self.names, f"Replication {number}: {error}.")
+
     def _score(self, outcome: Outcome, index: int, entrant: "_Entrant", details: Details | None) -> None:
         sums = np.array([tally.sums for tally in entrant.tallies])[:, self.places]
         totals = np.array([np.einsum("shtm->shm", sums[:, :, window]) for window in self.segments.windows.values()])
@@ -102,6 +112,9 @@ class Forecasting(Study):
         with np.errstate(invalid="ignore"):
             scores = (totals[..., 1:] / totals[..., :1]).ravel()
         outcome.scores[index, : scores.size, 0] = scores
+        if self.states:
+            errors = [entrant.named.mean("state/", name) for name in self.states]
+            outcome.scores[index, scores.size :, 0] = [*errors, entrant.named.mean("parameter/")]
         if entrant.parameters.count:
             outcome.scores[index, -1, 0] = entrant.parameters.total / entrant.parameters.count
         outcome.curves["losses"][index], outcome.curves["pit"][index] = (
@@ -138,7 +151,7 @@ class _Entrant:
     def __init__(self, study: Forecasting, name: str, agent: Agent | None, watcher: Any) -> None:
         self.study, self.name, self.agent, self.watcher = study, name, agent, watcher
         self.tallies = [ForecastTally(study.segments, study.horizons) for _ in study.context.targets]
-        self.parameters = ParameterTally()
+        self.parameters, self.named = ParameterTally(), NamedTally()
         self.seconds = 0.0
 
     def _forecasts(self, observed: Observed, noted: Ints) -> tuple[list[tuple[Issued, Floats]], Floats]:
@@ -149,7 +162,9 @@ class _Entrant:
         issued = [study.simulator.oracle(observed.truth, origins, study.horizons, i) for i in range(len(self.tallies))]
         return [(own, floor) for own in issued], np.empty((noted.size, 0))
 
-    def advance(self, observed: Observed, actual: Floats, noted: Ints, truth: TrueParameters) -> None:
+    def advance(
+        self, observed: Observed, actual: Floats, noted: Ints, truth: TrueParameters, known: dict[str, Floats]
+    ) -> None:
         began = time.perf_counter()
         forecasts, notes = self._forecasts(observed, noted)
         self.seconds += time.perf_counter() - began
@@ -163,3 +178,5 @@ class _Entrant:
                 self.watcher.details.notes(self.name, names, observed.start + noted, notes)
             if self.study.knows_parameters:
                 self.parameters.add(names, notes, truth)
+            elif self.study.states:
+                self.named.add(names, notes, known, truth.scored)

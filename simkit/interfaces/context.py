@@ -51,8 +51,12 @@ class Context:
     integrating: bool = False  # that controller wants a model that follows a constant disturbance
     model: ArxModel | None = None
     nominal: LinearModel | None = None
+    plant: Mapping[str, Any] | None = None  # the settings of a plant that is given by equations
+    states: tuple[str, ...] = ()  # the names of the nominal model's first states
+    disturbances: int = 0  # how many of the inputs, at their end, are measured and not a controller's to move
     actuators: Actuators | None = None
     service: Service | None = None
+    resting: tuple[float, ...] = ()  # the inputs before tick 0
     routing: Floats | None = None  # (links, flows); the flows are the targets
 
     log: Mapping[str, Any] | None = None  # how the log that it learns from is read: its time columns and options
@@ -63,6 +67,11 @@ class Context:
     @property
     def dt(self) -> float:
         return self.time.dt
+
+    @property
+    def moved(self) -> tuple[str, ...]:
+        """The inputs that a controller moves."""
+        return self.inputs[: len(self.inputs) - self.disturbances]
 
     @property
     def signals(self) -> tuple[str, ...]:

@@ -42,14 +42,18 @@ class Replication:
     clock: simpy.Environment = field(default_factory=simpy.Environment)
     events: list[tuple[int, str]] = field(default_factory=list)
 
-    def mark(self, label: str) -> None:
+    def mark(self, label: str, tick: int | None = None) -> None:
         if len(self.events) < MARKED_EVENTS:
-            self.events.append((int(self.clock.now), label))
+            self.events.append((int(self.clock.now) if tick is None else tick, label))
 
     def reach(self, tick: int) -> None:
         """Run every event before this tick."""
         if self.clock.peek() < tick:
             self.clock.run(until=tick)
+
+
+class PlantFailure(ArithmeticError):
+    """A plant's state has stopped being finite, so no agent can finish this run."""
 
 
 class Simulation(ABC):
@@ -70,7 +74,7 @@ class Simulator(ABC):
     controllable = False
     compiled = True
     has_oracle = False
-    knows_parameters = False
+    knows_parameters = False  # the true weights of a regression
     resolved: Mapping[str, Any] = {}  # settings to store in place of those given, so that they work from anywhere
     quality: tuple[str, ...] = ()  # what was read, skipped and assumed
     digest: str | None = None  # of the data that was read

@@ -67,6 +67,15 @@ class Point(NamedTuple):
     parameters: Floats
 
 
+class Arguments(NamedTuple):
+    """Of a plant's own expressions: its states, inputs and parameters, and where their values go."""
+
+    x: Floats
+    u: Floats
+    p: Floats
+    out: Floats
+
+
 _HISTORY, _ROW, _TABLE, _INTS = new_history(1, 1), np.empty(0), np.empty((0, 0)), counter()
 _POINT = Point(Places(*range(8)), _ROW, _ROW)
 
@@ -121,3 +130,13 @@ def f(model: Any, point: Point) -> None:
 @port(_POINT)
 def h(model: Any, point: Point) -> None:
     """Write the true and the measured outputs, from the same."""
+
+
+@port(Arguments(_ROW, _ROW, _ROW, _ROW))
+def rates(expressions: Any, given: Arguments) -> None:
+    """The states' derivatives or, in discrete time, their next values."""
+
+
+@port(Arguments(_ROW, _ROW, _ROW, _ROW))
+def readings(expressions: Any, given: Arguments) -> None:
+    """The events' conditions and values, and then the outputs."""

@@ -103,3 +103,55 @@ def to_control(system: LinearModel, dt: Any, inputs: Sequence[str] = (), outputs
     if not system.B.size:  # a series without inputs is described by its response to noise
         system, inputs = LinearModel(system.A, system.A[:, :1], system.C, np.ones((len(system.C), 1))), ["noise"]
     return control.ss(*system.matrices, dt=dt, inputs=labels(inputs), outputs=labels(outputs))
+
+
+def with_input_lag(model: LinearModel, k: int, lag: float, resting: float) -> LinearModel:
+    """A discrete model whose input k first passes a lag of so many ticks. The new state is the last."""
+    n, kept = len(model.A), np.exp(-1 / lag)
+    share, (A, B, C, D) = lag * (1 - kept), model.matrices
+    A, B = np.block([[A, share * B[:, [k]]], [np.zeros((1, n)), kept]]), np.vstack([B, np.zeros(B.shape[1])])
+    B[:n, k], B[n, k] = (1 - share) * B[:n, k], 1 - kept
+    noise = np.insert(np.insert(model.noise, n, 0.0, axis=0), n, 0.0, axis=1)
+    start = np.append(model.initial_mean, resting), np.pad(model.initial_covariance, (0, 1))
+    C, D = np.hstack([C, D[:, [k]]]), D * (np.arange(D.shape[1]) != k)
+    return LinearModel(A, B, C, D, noise, np.append(model.state_offset, 0.0), model.output_offset, *start)
+
+
+def _reachable(A: Floats, B: Floats) -> Floats:
+    """An orthonormal basis of the states that the inputs reach."""
+    basis = fresh = linalg.orth(B)
+    while fresh.size and basis.shape[1] < len(A):
+        block = A @ fresh
+        for _ in range(2):
+            block = block - basis @ (basis.T @ block)
+        directions, sizes, _ = np.linalg.svd(block, full_matrices=False)
+        basis = np.hstack([basis, fresh := directions[:, sizes > 1e-10 * np.linalg.norm(A, 2)]])
+    return np.asarray(basis)
+
+
+def from_control(system: Any) -> LinearModel:
+    """A python-control system's matrices. It realises a transfer matrix only with Slycot, so that is done here."""
+    import control
+
+    if system.issiso() or isinstance(system, control.StateSpace):
+        return LinearModel(*(np.array(getattr(control.ss(system), name), dtype=float) for name in "ABCD"))
+    paths = {(i, j): control.ss(system[i, j]) for i in range(system.noutputs) for j in range(system.ninputs)}
+    A = linalg.block_diag(*(path.A for path in paths.values() if path.nstates))
+    B = np.vstack([path.B * np.eye(system.ninputs)[j] for (_, j), path in paths.items()])
+    C = np.hstack([np.eye(system.noutputs)[:, [i]] * path.C for (i, _), path in paths.items()])
+    for _ in range(2):  # drop the states that no input reaches and then, on the dual, those that no output sees
+        basis = _reachable(A, B)
+        A, B, C = (basis.T @ A @ basis).T, (C @ basis).T, (basis.T @ B).T
+    return LinearModel(A, B, C, np.reshape([path.D.item() for path in paths.values()], (len(C), -1)))
+
+
+def sampled(A: Floats, B: Floats, intensity: Floats, dt: float) -> tuple[Floats, Floats, Floats]:
+    """`discretise` for matrices that may change with the tick. Ticks that repeat the one before cost nothing."""
+    ticks = [len(part) for part in (A, B, intensity) if part.ndim == 3]
+    if not ticks:
+        return discretise(A, B, intensity, dt)
+    stacks = [np.broadcast_to(part, (ticks[0], *part.shape[-2:])) for part in (A, B, intensity)]
+    changed = np.append(True, np.any([(stack[1:] != stack[:-1]).any(axis=(1, 2)) for stack in stacks], axis=0))
+    A, B, noise = discretise(stacks[0][changed], stacks[1][changed], stacks[2][changed], dt)
+    latest = np.cumsum(changed) - 1
+    return A[latest], B[latest], noise[latest]

@@ -11,16 +11,16 @@ from scipy import linalg
 
 from simkit.compiling.fields import Floats, Ints
 from simkit.config import limits
-from simkit.config.errors import InputError, under
+from simkit.config.errors import InputError
 from simkit.config.settings import Numbers
-from simkit.config.times import Time, ticks
 from simkit.interfaces.environment import CHUNK_TICKS, Replication, Simulator, Timing, Truth
 from simkit.interfaces.model import Model
 from simkit.interfaces.ports import Issued, Places, new_issued
 from simkit.methods.linear import LinearModel, root
+from simkit.plants.dead_time import DeadTime, in_ticks, lags_of, resolved, tap_weights
 from simkit.plants.oracle import oracle_forecast
 from simkit.plants.plant import PlantSettings, PlantSimulation
-from simkit.plants.schedule import Schedule, Track, Varyings, for_each, nominal
+from simkit.plants.schedule import Schedule, Track, Varyings, count_modes, for_each, nominal
 from simkit.plants.signals import Noise, NoiseSource
 from simkit.plants.sparse_model import Weights, as_matrices, assemble, schedule_of
 from simkit.plants.switching import Modes, Switching
@@ -41,11 +41,13 @@ class Matrices(NamedTuple):
     E: Floats | None = None
     F: Floats | None = None
     offset: Floats | None = None
+    rates: tuple[Floats, Floats] | None = None  # A and B in continuous time, if the plant is given so
 
 
 class LinearSettings(PlantSettings):
-    dead_time: Time = 0.0
-    """How long an input takes to reach the plant."""
+    dead_time: DeadTime = 0.0
+    """How long an input takes to reach the plant: a time, or a schedule in seconds. It is exact on a continuous plant,
+    and otherwise rounded up to whole ticks."""
     gain: Varyings = [1.0]
     """Multiplies the input: one number or schedule, or one for each input."""
     load: Varyings = [0.0]
@@ -70,8 +72,12 @@ class LinearSettings(PlantSettings):
     @abstractmethod
     def matrices(self, fill: Fill, dt: float) -> Matrices: ...
 
-    def initial_law(self, mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
-        """The law of the first state, given the default."""
+    def channels(self) -> list[tuple[str, Any]]:
+        """For each column of B, the input that it takes and its dead time."""
+        return [(name, self.dead_time) for name in self.signals()[1]]
+
+    def initial_distribution(self, mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+        """The mean and covariance of the first state, given the default."""
         return mean, covariance
 
     def truth(self, fill: Fill) -> dict[str, Floats]:
@@ -100,12 +106,10 @@ class LinearSimulator(Simulator):
 
     def __init__(self, settings: LinearSettings, timing: Timing) -> None:
         self.settings, self.timing, self.steps = settings, timing, timing.steps
-        outputs, self.inputs = settings.signals()
-        self.gains, self.loads = (for_each(getattr(settings, key), self.inputs, key) for key in ("gain", "load"))
-        self.delay = ticks(settings.dead_time, timing.dt)
-        if self.delay * len(self.inputs) > limits.DELAY:
-            most = limits.DELAY // len(self.inputs)
-            raise InputError(f"is {self.delay} ticks, and the limit is {most}; use a longer `dt`.", "dead_time")
+        outputs, inputs = settings.signals()
+        self.moved = settings.moved(inputs)
+        self.inputs, still = (*self.moved, *settings.disturbances), len(settings.disturbances)
+        self.gains, self.loads = (for_each(getattr(settings, key), self.moved, key) for key in ("gain", "load"))
         named = dict(settings.numbers())
         for key, values in (("gain", settings.gain), ("load", settings.load)):
             named |= {key + f" {i}" * (len(values) > 1): value for i, value in enumerate(values, 1)}
@@ -115,71 +119,95 @@ class LinearSimulator(Simulator):
                 for values in (self.gains, self.loads)
             )
             named |= dict(zip(self.settable, itertools.chain(*zip(self.gains, self.loads))))
+        self.gains, self.loads = self.gains + [1.0] * still, self.loads + [0.0] * still
+        continuous = getattr(settings, "time", "") == "continuous"
+        self.channels = [
+            (self.inputs.index(name), own, lags_of(own, timing, continuous))
+            for name, given in settings.channels()
+            for own in [resolved(given, timing.dt)]
+        ]
+        self.delay = max((lags[-1] for *_, lags in self.channels), default=0)
+        if self.delay * len(self.inputs) > limits.DELAY:
+            most = limits.DELAY // len(self.inputs)
+            raise InputError(f"is {self.delay} ticks, and the limit is {most}; use a longer `dt`.", "dead_time")
+        delays = {id(own): own for _, own, _ in self.channels}.values()
+        named |= {"dead_time" + f" {i}" * (len(delays) > 1): own for i, own in enumerate(delays, 1)}
         self.schedules = {name: value for name, value in named.items() if isinstance(value, Schedule)}
-        self.modes = self._count_modes()
+        self.modes = count_modes(self.schedules.values(), settings.switching)
         fill = _filler({id(schedule): np.array([nominal(schedule)]) for schedule in self.schedules.values()})
         with np.errstate(all="ignore"):
             self.first = settings.matrices(fill, timing.dt)
-        if not all(part is None or np.all(np.abs(part) < 1e100) for part in self.first):
+        if not all(part is None or np.all(np.abs(part) < 1e100) for part in self.first[:-1]):
             raise InputError("overflows within one tick; check its numbers and `dt`.")
-        self.own_changes = any(part is not None and part.ndim == 3 for part in self.first)
+        self.own_changes = any(part is not None and part.ndim == 3 for part in self.first[:-1])
         self.knows_parameters = bool(settings.truth(fill))
         self.at, blocks = self.blocks(self.first, fill)
         self.equations = assemble(self.at, blocks)
+        if self.equations.changing.size > 2**17:
+            raise InputError("has too many weights that change; shorten the dead time's range, or use a longer `dt`.")
         self.chunk_ticks = int(np.clip(2**21 // (1 + self.equations.changing.size + self.at.noise), 16, CHUNK_TICKS))
         model = as_matrices(self.equations, self.at)
-        if timing.closed and model.D.any():
+        if timing.closed and model.D[:, : len(self.moved)].any():
             raise InputError("responds within the same tick, which a closed loop cannot; add `dead_time` or a lag.")
-        context = settings.context(outputs, self.inputs, timing, self._resting_input(model, outputs))
-        assert context.actuators
-        self.model = self._started(model, context.actuators.initial)
+        context = settings.context(outputs, self.moved, timing, self._resting_input(model, outputs))
+        self.model = self._started(model, np.array(context.resting))
         self.initial_root = root(self.model.initial_covariance)
-        self.context = dataclasses.replace(context, nominal=self.model)
+        self.context = dataclasses.replace(context, nominal=settings.with_valves(self.model, context))
 
     @property
     def settable(self) -> list[str]:
         """The last parameters, as a process names them."""
-        return [key + f" {name}" * (len(self.inputs) > 1) for name in self.inputs for key in ("gain", "load")]
-
-    def _count_modes(self) -> int:
-        counts = {len(schedule.modes) for schedule in self.schedules.values() if schedule.modes}
-        if len(counts) > 1:
-            raise InputError("has schedules with different numbers of `modes`; give each the same number.")
-        if bool(counts) != bool(self.settings.switching):
-            raise InputError("and a schedule with `modes` need each other; give both, or neither.", "switching")
-        if self.settings.switching:
-            with under("switching"):
-                self.settings.switching.check(max(counts))
-        return max(counts, default=0)
+        return [key + f" {name}" * (len(self.moved) > 1) for name in self.moved for key in ("gain", "load")]
 
     def blocks(self, matrices: Matrices, fill: Fill) -> tuple[Places, list[Weights]]:
-        A, B, C, D, G, L, E, F, offset = matrices
-        (p, m), n, waiting = D.shape[-2:], A.shape[-1], self.delay * len(self.inputs)
-        sizes = [n + waiting, m, 1, G.shape[-1] + L.shape[-1], m, p, p, n + waiting]
-        at = Places(*np.cumsum(sizes).tolist())
-        output_noise = at.noise + G.shape[-1]
-        blocks: list[tuple[int, int, Floats | None]] = [
-            (at.true, 0, C),
-            (at.true, at.inner, D),
+        """The inputs on their way follow the plant's state, oldest first. The inner values are the lags of the
+        inputs that act on the plant, each after its gain and load."""
+        A, B, C, D, G, L, E, F, offset, rates = matrices
+        p, m, n, dt = D.shape[-2], len(self.inputs), A.shape[-1], self.timing.dt
+        waiting, taps = self.delay * m, sum(len(lags) for *_, lags in self.channels)
+        at = Places(*np.cumsum([n + waiting, m, 1, G.shape[-1] + L.shape[-1], taps, p, p, n + waiting]).tolist())
+        output_noise, tap, scaling = at.noise + G.shape[-1], at.inner, []
+        blocks: list[tuple[int, int, Floats | None]] = [(at.true, 0, C), (at.following, at.noise, G)]
+        for column, (k, dead_time, lags) in enumerate(self.channels):
+            own, delay = slice(column, column + 1), in_ticks(fill([[dead_time]])[..., 0, 0], dt, rates is not None)
+            into_state, into_output = tap_weights(
+                B[..., own], D[..., own], rates and (rates[0], rates[1][..., own]), delay, lags, dt
+            )
+            blocks += [
+                (at.following, tap, into_state),
+                (at.true, tap, into_output if D[..., own].any() or D.ndim == 3 else None),
+            ]
+            for lag in lags:
+                scaling += [
+                    (tap, n + (self.delay - lag) * m + k, fill([[self.gains[k]]])),
+                    (tap, at.one, fill([[self.loads[k]]])),
+                ]
+                tap += 1
+        blocks += [
             (at.true, at.one, offset),
             (at.true, output_noise, E),
             (at.measured, at.true, np.eye(p)),
             (at.measured, output_noise, L),
-            (at.following, at.noise, G),
-            (at.following, at.inner, B),
             (at.following, 0, A),
             (at.following, at.true, F),
-            # Inputs on their way follow the plant's state, oldest first, and the present inputs follow them.
             (at.following + n, n + m, np.eye(waiting)),
         ]
-        for k, (gain, load) in enumerate(zip(self.gains, self.loads)):
-            blocks += [(at.inner + k, n + k, fill([[gain]])), (at.inner + k, at.one, fill([[load]]))]
-        return at, [(row, column, block) for row, column, block in blocks if block is not None]
+        return at, [(row, column, block) for row, column, block in [*blocks, *scaling] if block is not None]
+
+    def places_of_settable(self) -> dict[str, list[int]]:
+        """Each gain and load stands among the last parameters, once for each lag of its input."""
+        inputs = [k for k, _, lags in self.channels for _ in lags if k < len(self.moved)]
+        first = self.equations.changing.size - 2 * len(inputs)
+        return {
+            name: [first + 2 * tap + place % 2 for tap, k in enumerate(inputs) if k == place // 2]
+            for place, name in enumerate(self.settable)
+        }
 
     def _rest(self, model: LinearModel, outputs: Floats) -> Floats:
         """The state and the inputs that hold these outputs."""
-        system = np.block([[np.eye(len(model.A)) - model.A, -model.B], [model.C, model.D]])
-        wanted = np.append(model.state_offset, outputs - model.output_offset)
+        (A, B, C, D), m, held = model.matrices, len(self.moved), self.settings.resting_disturbances
+        system = np.block([[np.eye(len(A)) - A, -B[:, :m]], [C, D[:, :m]]])
+        wanted = np.append(model.state_offset + B[:, m:] @ held, outputs - model.output_offset - D[:, m:] @ held)
         solution = np.linalg.lstsq(system, wanted)[0]
         if not np.allclose(system @ solution, wanted, atol=1e-8 * np.abs(wanted).max()):
             raise InputError("is not an output at which any input holds the plant; leave it out.", "initial_output")
@@ -187,7 +215,7 @@ class LinearSimulator(Simulator):
 
     def _resting_input(self, model: LinearModel, outputs: tuple[str, ...]) -> Floats:
         if self.settings.initial_output is None:
-            return self.settings.resting_input(self.inputs, self.timing)
+            return self.settings.resting_input(self.moved, self.timing)
         if self.settings.initial_input:
             raise InputError("follows from `initial_output`; keep one of them.", "initial_input")
         self.rest = self._rest(model, np.array(for_each(self.settings.initial_output, outputs, "initial_output")))
@@ -204,7 +232,7 @@ class LinearSimulator(Simulator):
             forcing = model.A[:n, n:] @ waiting + model.B[:n] @ inputs + model.state_offset[:n]
             mean = np.linalg.solve(np.eye(n) - A, forcing)
             covariance = linalg.solve_discrete_lyapunov(A, model.noise[:n, :n])
-        mean, covariance = self.settings.initial_law(mean, (covariance + covariance.T) / 2)
+        mean, covariance = self.settings.initial_distribution(mean, (covariance + covariance.T) / 2)
         padded = np.pad(covariance, (0, waiting.size))
         return dataclasses.replace(model, initial_mean=np.append(mean, waiting), initial_covariance=padded)
 
@@ -228,8 +256,8 @@ class LinearSimulation(PlantSimulation):
         settings, streams = simulator.settings, replication.streams
         model, mean = simulator.new_model(), simulator.model.initial_mean
         point = model.point(mean + simulator.initial_root @ streams("initial state").standard_normal(mean.size))
-        settable = dict(zip(reversed(simulator.settable), range(point.parameters.size - 1, -1, -1)))
-        super().__init__(settings, simulator.context, replication, model, point, {}, settable)
+        settable = simulator.places_of_settable() if settings.processes else {}
+        super().__init__(settings, simulator.context, simulator.timing, replication, model, point, {}, settable)
         self.simulator = simulator
         self.tracks = [
             Track(schedule, name, simulator.timing, replication) for name, schedule in simulator.schedules.items()

@@ -3,27 +3,29 @@
 import functools
 import threading
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import kernel
-from simkit.config.errors import InputError, under
-from simkit.config.settings import Numbers, Positive, Settings, as_list, one_or_many
+from simkit.config.errors import InputError, suggest, under
+from simkit.config.settings import NonNegative, Numbers, Positive, Settings, as_list, one_or_many
 from simkit.config.timebase import TimeBase
+from simkit.config.times import Time, seconds
 from simkit.interfaces.context import Actuators, Context, limited
-from simkit.interfaces.environment import Environment, Replication, Simulation, Timing, Truth, check_names
+from simkit.interfaces.environment import Environment, PlantFailure, Replication, Simulation, Timing, Truth, check_names
 from simkit.interfaces.model import Model
 from simkit.interfaces.ports import Point, f, h
-from simkit.plants.processes import RunningPlant
-from simkit.plants.schedule import for_each
+from simkit.methods.linear import LinearModel, with_input_lag
+from simkit.plants.processes import Process, RunningPlant
+from simkit.plants.schedule import Schedule, Track, as_varying, for_each, nominal, written_varying
 from simkit.plants.signals import Input, InputSource
-from simkit.simulation.loop import EMPTY, Loop
-from simkit.simulation.plant import Plant
+from simkit.simulation.loop import EMPTY, Chunk, Loop
+from simkit.simulation.plant import VALVE_LAG, Plant
 
 OVERFLOW = 1e100
 
@@ -49,29 +51,101 @@ class Limits(Settings):
         return Actuators(low, high, rate * dt, np.clip(initial, low, high))
 
 
+class Valve(Settings):
+    """What stands between an input and the plant. Agents know only what they asked of it."""
+
+    stiction: NonNegative = 0.0
+    """It sticks until it is asked to move by more than this, and then slips all the way."""
+    backlash: NonNegative = 0.0
+    """The play that is taken up when it reverses."""
+    lag: Time = 0.0
+    """Its time constant."""
+
+
+def _disturbance(given: Any) -> Any:
+    generated = isinstance(given, Input) or (
+        isinstance(given, Mapping)
+        and ("type" in given or not given.keys() <= Schedule.model_fields.keys() or not given)
+    )
+    return Input.model_validate(given) if generated else as_varying(given)
+
+
+Disturbance = Annotated[
+    Any,
+    PlainValidator(_disturbance, json_schema_input_type=Input | Schedule | float),
+    PlainSerializer(
+        lambda own: (
+            {"type": own.type, **own.model_dump(mode="json", exclude_unset=True)}
+            if isinstance(own, Input)
+            else written_varying(own)
+        )
+    ),
+]
+
+
 class PlantSettings(Environment):
     input: Annotated[list[Input], one_or_many(Input)] = [Input()]
-    """The test input in open loop: one for all inputs, or one for each."""
+    """The test input in open loop: one for all inputs, or one for each that is not a disturbance."""
+    disturbances: dict[str, Disturbance] = {}
+    """Inputs that are measured, and not a controller's to move: each a test input or a schedule, by name."""
     limits: Limits = Limits()
     """Saturation and rate limits on the inputs."""
+    valve: Annotated[list[Valve], one_or_many(Valve)] = []
+    """One for all inputs, or one for each."""
     initial_input: Numbers | None = None
     """What the inputs were before tick 0. By default their mean, or 0 in a closed loop."""
-
     processes: Annotated[list[Any], BeforeValidator(as_list)] = Field([], exclude=True)
     """In Python, generator functions of `(env, plant)`: SimPy processes that read and change the plant."""
 
-    def resting_input(self, inputs: tuple[str, ...], timing: Timing) -> Floats:
-        usual = [0.0] if timing.closed else [source.mean for source in for_each(self.input, inputs, "input")]
-        return np.array(for_each(self.initial_input or usual, inputs, "initial_input"), dtype=float)
+    def moved(self, inputs: Sequence[str]) -> tuple[str, ...]:
+        """The inputs that are not disturbances. In a study they come first."""
+        for name in self.disturbances.keys() - set(inputs):
+            raise InputError(f"is not an input of the plant; {suggest(name, inputs)}", "disturbances", name)
+        return tuple(name for name in inputs if name not in self.disturbances)
 
-    def context(self, outputs: tuple[str, ...], inputs: tuple[str, ...], timing: Timing, initial: Floats) -> Context:
+    @property
+    def resting_disturbances(self) -> list[float]:
+        return [own.mean if isinstance(own, Input) else nominal(own) for own in self.disturbances.values()]
+
+    def resting_input(self, moved: tuple[str, ...], timing: Timing) -> Floats:
+        usual = [0.0] if timing.closed else [source.mean for source in for_each(self.input, moved, "input")]
+        return np.array(for_each(self.initial_input or usual or [0.0], moved, "initial_input"), dtype=float)
+
+    def context(self, outputs: tuple[str, ...], moved: tuple[str, ...], timing: Timing, initial: Floats) -> Context:
+        inputs = (*moved, *self.disturbances)
         check_names([*outputs, *inputs], "inputs")
-        sources = for_each(self.input, inputs, "input")
-        known = tuple(name for name, source in zip(inputs, sources) if source.known_ahead and not timing.closed)
-        actuators = self.limits.actuators(inputs, timing.dt, initial)
+        if timing.closed and len(moved) > 1 and any(source != Input() for source in self.input):
+            cure = "list an input that it may not move under `disturbances`"
+            raise InputError(f"has no effect, since the controller moves {', '.join(moved)}; {cure}.", "input")
+        known = [name for name, source in zip(moved, for_each(self.input, moved, "input")) if source.known_ahead]
+        known += [
+            name
+            for name, own in self.disturbances.items()
+            if "known_ahead" in getattr(own, "model_fields_set", ()) and own.known_ahead
+        ]
+        actuators, _ = self.limits.actuators(moved, timing.dt, initial), self.valves(moved, timing.dt, initial)
         return Context(
-            outputs, inputs, known, timing.closed or known == inputs, TimeBase(timing.dt), actuators=actuators
+            outputs,
+            inputs,
+            () if timing.closed else tuple(known),
+            (timing.closed and not self.disturbances) or tuple(known) == inputs,
+            TimeBase(timing.dt),
+            actuators=actuators,
+            disturbances=len(self.disturbances),
+            resting=(*actuators.initial.tolist(), *self.resting_disturbances),
         )
+
+    def valves(self, moved: tuple[str, ...], dt: float, initial: Floats) -> Floats:
+        valves = for_each(self.valve, moved, "valve") if self.valve else []
+        rows = [[own.stiction, own.backlash, seconds(own.lag, dt) / dt, *[at] * 3] for own, at in zip(valves, initial)]
+        return np.reshape(rows, (-1, 6)).astype(float)
+
+    def with_valves(self, model: LinearModel, context: Context) -> LinearModel:
+        """The nominal model, with a state for each valve's lag."""
+        for k, lag in enumerate(self.valves(context.moved, context.dt, np.array(context.resting))[:, VALVE_LAG]):
+            if lag:
+                model = with_input_lag(model, k, lag, context.resting[k])
+        return model
 
 
 @kernel
@@ -88,53 +162,85 @@ class PlantSimulation(Simulation):
         self,
         settings: PlantSettings,
         context: Context,
+        timing: Timing,
         replication: Replication,
         model: Model,
         point: Point,
         values: Mapping[str, int] | None = None,
-        parameters: Mapping[str, int] | None = None,
+        parameters: Mapping[str, list[int]] | None = None,
+        events: Sequence[Process] = (),
     ) -> None:
         assert context.actuators
-        bounds = np.zeros((point.at.measured if settings.processes else 0, 2))
-        self.plant = Plant(Parts([model], f, h), point, np.full(point.parameters.size, np.nan), bounds)
+        processes = [*settings.processes, *events]
+        bounds = np.zeros((point.at.measured if processes else 0, 2))
+        valves, overrides = (
+            settings.valves(context.moved, context.dt, context.actuators.initial),
+            np.full(point.parameters.size, np.nan),
+        )
+        self.plant = Plant(Parts([model], f, h), point, valves, overrides, bounds)
         outputs = {name: point.at.true + k for k, name in enumerate(context.targets)}
         self.running = None
-        if settings.processes:
-            point.values[:] = model.evaluate(h, point)
-            self.running = RunningPlant(self.plant, {**outputs, **(values or {})}, parameters or {}, context.dt)
-            for process in settings.processes:
+        if processes:
+            point.values[point.at.inputs : point.at.one] = context.resting
+            self.running = RunningPlant(self.plant, model, {**outputs, **(values or {})}, parameters or {}, context.dt)
+            for process in processes:
                 self.running.clock.process(process(self.running.clock, self.running))
         self.context, self.actuators, self.held = context, context.actuators, context.actuators.initial.copy()
         self.is_limited = bool(settings.limits.model_fields_set)
         self.sources = [
             InputSource(source, name, context.dt, replication.streams)
-            for name, source in zip(context.inputs, for_each(settings.input, context.inputs, "input"))
+            for name, source in zip(context.moved, for_each(settings.input, context.moved, "input"))
+        ]
+        self.disturbances = [
+            InputSource(own, name, context.dt, replication.streams)
+            if isinstance(own, Input)
+            else Track(own, name, timing, replication)
+            for name, own in settings.disturbances.items()
         ]
 
     @abstractmethod
     def draws(self, start: int, stop: int) -> Truth:
         """The `noise` and the `parameters` of these ticks, and what else is true of them."""
 
+    hidden: Sequence[str] = ()  # the names, as diagnostics, of the states and parameters that are recorded
+
+    def chunk(self, start: int, stop: int) -> tuple[Chunk, Truth]:
+        """Some ticks for a loop to run, with their disturbances in place, and their truth, which the loop completes."""
+        truth, count, context = self.draws(start, stop), stop - start, self.context
+        signals, hidden = (
+            np.empty((count, len(context.signals))),
+            np.empty((count * bool(self.hidden), len(self.hidden))),
+        )
+        for column, source in enumerate(self.disturbances, len(context.signals) - context.disturbances):
+            signals[:, column] = source.values(start, stop)
+        truth |= {f"truth/{name}": values for name, values in zip(self.hidden, hidden.T) if name}
+        drawn = {"noise": truth["noise"], "parameters": truth["parameters"], "hidden": hidden}
+        return EMPTY._replace(values=signals, true=np.empty((count, len(context.targets))), **drawn), truth
+
+    def fault(self) -> str:
+        """What has stopped being finite, if that is known."""
+        return ""
+
     def enter(self, loop: Loop, bound: float) -> None:
         loop.replace(plant=self.plant, bound=bound)
         loop.simulation = self.running
 
     def truth(self, start: int, stop: int) -> Truth:
-        outputs = len(self.context.targets)
-        signals = np.empty((stop - start, len(self.context.signals)))
-        for column, source in enumerate(self.sources, outputs):
-            signals[:, column] = source.values(start, stop)
+        (chunk, truth), loop = self.chunk(start, stop), _open_loop(threading.get_ident())
+        inputs = chunk.values[:, len(self.context.targets) :]
+        for column, source in enumerate(self.sources):
+            inputs[:, column] = source.values(start, stop)
         if self.is_limited:
-            _limit(signals[:, outputs:], self.actuators, self.held)
-        truth, loop = self.draws(start, stop), _open_loop(threading.get_ident())
+            _limit(inputs, self.actuators, self.held)
         self.enter(loop, OVERFLOW)
-        loop.state.now[0], true = start - 1, np.empty((stop - start, outputs))
-        done = loop.run(EMPTY._replace(values=signals, noise=truth["noise"], parameters=truth["parameters"], true=true))
-        if done < stop - start:
+        loop.state.now[0] = start - 1
+        if (done := loop.run(chunk)) < stop - start:
+            if fault := self.fault():
+                raise PlantFailure(f"{fault} at tick {start + done}")
             raise InputError(
                 f"diverges by tick {start + done}; make it stable, shorten the run, or control it.", "environment"
             )
-        return {**truth, "signals": signals}
+        return {**truth, "signals": chunk.values}
 
 
 @functools.lru_cache(maxsize=64)

@@ -9,9 +9,12 @@ from simpy.events import ProcessGenerator
 
 from simkit.compiling.fields import Floats
 from simkit.config.errors import InputError, suggest
+from simkit.interfaces.model import Model
+from simkit.interfaces.ports import h
 from simkit.simulation.plant import Plant
 
 Process = Callable[[simpy.Environment, "RunningPlant"], ProcessGenerator]
+MOST_ROUNDS = 100  # of events that set each other off within one tick
 
 
 class RunningPlant:
@@ -20,9 +23,11 @@ class RunningPlant:
     The clock counts seconds, and events that are due at a tick run before it is sampled.
     """
 
-    def __init__(self, plant: Plant, values: Mapping[str, int], parameters: Mapping[str, int], dt: float) -> None:
+    def __init__(
+        self, plant: Plant, model: Model, values: Mapping[str, int], parameters: Mapping[str, list[int]], dt: float
+    ) -> None:
         self.clock, self._plant, self._dt = simpy.Environment(), plant, dt
-        self._values, self._parameters = values, parameters
+        self._model, self._values, self._parameters = model, values, parameters
         self._waiting: list[tuple[int, float, float, simpy.Event]] = []
 
     @property
@@ -38,7 +43,7 @@ class RunningPlant:
     def __getitem__(self, name: str) -> float:
         point = self._plant.point
         return float(
-            point.parameters[self._parameters[name]] if name in self._parameters else point.values[self._place(name)]
+            point.parameters[self._parameters[name][0]] if name in self._parameters else point.values[self._place(name)]
         )
 
     def __setitem__(self, name: str, value: float) -> None:
@@ -51,19 +56,25 @@ class RunningPlant:
             raise InputError(f"{name} follows from the state, and cannot be set; set a state or a parameter.")
 
     def when(self, name: str, above: float = math.inf, below: float = -math.inf) -> simpy.Event:
-        """An event at the next tick at which a state or a true output is `above` or `below` a level."""
+        """An event at the first tick at which a state or a true output is `above` or `below` a level."""
         self._waiting.append((self._place(name), below, above, event := self.clock.event()))
         return event
 
     def catch_up(self, tick: int) -> int:
         """Run the events that are due by this tick. Returns how many ticks can pass before the next."""
         clock, now, values, bounds = self.clock, tick * self._dt, self._plant.point.values, self._plant.bounds
-        reached = [own for own in self._waiting if values[own[0]] < own[1] or values[own[0]] > own[2]]
-        self._waiting = [own for own in self._waiting if own not in reached]
-        run_until(clock, now, self._dt)
-        for *_, event in reached:
-            event.succeed()
-        run_until(clock, now, self._dt)
+        for _ in range(MOST_ROUNDS):
+            point = self._plant.point
+            values[point.at.noise : point.at.inner] = 0.0
+            values[:] = self._model.evaluate(h, point)
+            reached = [own for own in self._waiting if values[own[0]] < own[1] or values[own[0]] > own[2]]
+            if not reached and clock.now >= now and clock.peek() > now + 1e-6 * self._dt:
+                break
+            if clock.now >= now:
+                self._waiting = [own for own in self._waiting if own not in reached]
+                for *_, event in reached:
+                    event.succeed()
+            run_until(clock, now, self._dt)
         bounds[:] = -np.inf, np.inf
         for place, below, above, _ in self._waiting:
             bounds[place] = max(bounds[place, 0], below), min(bounds[place, 1], above)

@@ -49,7 +49,7 @@ class _PythonSimulator(Simulator):
     def __init__(self, settings: PythonPlant, timing: Timing) -> None:
         plant = settings.create(dt=timing.dt)
         outputs, inputs = tuple(plant.outputs), tuple(getattr(plant, "inputs", ()))
-        self.settings, self.steps = settings, timing.steps
+        self.settings, self.steps, self.timing, inputs = settings, timing.steps, timing, settings.moved(inputs)
         self.deviations = np.array(for_each(settings.measurement_sd, outputs, "measurement_sd"))
         self.context = settings.context(outputs, inputs, timing, settings.resting_input(inputs, timing))
 
@@ -89,7 +89,7 @@ class _PythonSimulation(PlantSimulation):
         p, m = len(context.targets), len(context.inputs)
         proxy = _Proxy(Callback(self, "_sample", "_drive"), np.zeros(p), np.zeros(m), simulator.deviations)
         model = Model(proxy, Places(*np.cumsum([0, m, 1, p, 0, p, p, 0]).tolist()), np.empty(0), np.empty(0))
-        super().__init__(settings, context, replication, model, model.point())
+        super().__init__(settings, context, simulator.timing, replication, model, model.point())
         self.own, self.proxy, self.tick = settings.create(dt=context.dt), model.state, 0
         self.source = NoiseSource(settings.noise, "output noise", p, replication.streams)
         self.clock = simpy.Environment() if hasattr(self.own, "start") else None

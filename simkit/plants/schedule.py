@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Annotated, Any
 
@@ -11,11 +11,12 @@ from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, mo
 from simpy.events import ProcessGenerator
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError
+from simkit.config.errors import InputError, under
 from simkit.config.settings import NonNegative, Numbers, Settings, as_list
 from simkit.config.times import Span, Time, seconds, ticks
 from simkit.interfaces.environment import Replication, Timing
 from simkit.interfaces.streams import normals
+from simkit.plants.switching import Switching
 
 
 class Jump(Settings):
@@ -77,7 +78,7 @@ class Schedule(Settings):
         return self
 
 
-def _varying(given: Any) -> float | Schedule:
+def as_varying(given: Any) -> float | Schedule:
     if isinstance(given, Mapping | Schedule):
         return Schedule.model_validate(given)
     if isinstance(given, bool) or not isinstance(given, Real) or not abs(float(given)) < 1e300:
@@ -85,17 +86,49 @@ def _varying(given: Any) -> float | Schedule:
     return float(given)
 
 
-def _written(value: float | Schedule) -> Any:
+def written_varying(value: float | Schedule) -> Any:
     return value.model_dump(mode="json", exclude_defaults=True) if isinstance(value, Schedule) else value
 
 
-Varying = Annotated[Any, PlainValidator(_varying, json_schema_input_type=float | Schedule), PlainSerializer(_written)]
+Varying = Annotated[
+    Any, PlainValidator(as_varying, json_schema_input_type=float | Schedule), PlainSerializer(written_varying)
+]
 Varyings = Annotated[list[Varying], BeforeValidator(as_list, json_schema_input_type=Varying | list[Varying])]
 
 
 def nominal(value: float | Schedule) -> float:
     """The value that a designer would assume."""
     return value.start + (value.modes or [0.0])[0] if isinstance(value, Schedule) else value
+
+
+def extremes(value: float | Schedule, timing: Timing) -> tuple[float, float]:
+    """Bounds that a schedule keeps, but for chance beyond five deviations."""
+    if not isinstance(value, Schedule):
+        return value, value
+    ends, modes = [value.start, value.start if value.end is None else value.end], value.modes or [0.0]
+    reach = abs(value.amplitude) + 5 * value.walk_sd * math.sqrt(timing.steps)
+    low, high = min(ends) + min(modes) - reach, max(ends) + max(modes) + reach
+    moving = high - low
+    for jump in value.jumps:
+        count = 1 if jump.every is None else 3 + 2 * timing.steps * timing.dt / seconds(jump.every, timing.dt)
+        factor, shift = min(abs(jump.times or 1.0) ** min(count, 50), 1e6), (jump.by or 0.0) * count
+        spread = 5 * (jump.sd or 0.0) * math.sqrt(count)
+        after = [low * factor + shift - spread, high * factor + shift + spread]
+        after += [] if jump.to is None else [jump.to - moving, jump.to + moving]
+        low, high = min(low, *after), max(high, *after)
+    return low, high
+
+
+def count_modes(schedules: Iterable[Schedule], switching: Switching | None) -> int:
+    counts = {len(schedule.modes) for schedule in schedules if schedule.modes}
+    if len(counts) > 1:
+        raise InputError("has schedules with different numbers of `modes`; give each the same number.")
+    if bool(counts) != bool(switching):
+        raise InputError("and a schedule with `modes` need each other; give both, or neither.", "switching")
+    if switching:
+        with under("switching"):
+            switching.check(max(counts))
+    return max(counts, default=0)
 
 
 def for_each(values: list[Any], names: tuple[str, ...], key: str) -> list[Any]:

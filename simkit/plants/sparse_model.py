@@ -6,8 +6,9 @@ import numpy as np
 
 from simkit.compiling.fields import Floats, Indices, Scratch, indices, unsigned
 from simkit.compiling.kernels import implements, inlined
+from simkit.interfaces.model import Model
 from simkit.interfaces.ports import Places, Point, f, h
-from simkit.methods.linear import LinearModel
+from simkit.methods.linear import LinearModel, root
 
 Weights = tuple[int, int, Floats]  # a matrix with its first row and column in the vector; a third axis is the tick
 
@@ -85,3 +86,18 @@ def _h(model: SparseModel, point: Point) -> None:
 def _f(model: SparseModel, point: Point) -> None:
     set_weights(model, point.parameters)
     _evaluate(model, point.values, point.at.inner, point.at.end)
+
+
+def compiled(linear: LinearModel) -> Model:
+    """A model's matrices as a block with `f` and `h`."""
+    (p, m), n, sources = linear.D.shape, len(linear.A), root(linear.noise)
+    sources = sources[:, np.abs(sources).max(axis=0) > 0]
+    at = Places(*np.cumsum([n, m, 1, sources.shape[1], 0, p, p, n]).tolist())
+    rows = {
+        at.true: [linear.C, linear.D, linear.output_offset[:, None]],
+        at.measured: [linear.C, linear.D, linear.output_offset[:, None], sources[n:]],
+        at.following: [linear.A, linear.B, linear.state_offset[:, None], sources[:n]],
+    }
+    return Model(
+        assemble(at, [(row, 0, np.hstack(own)) for row, own in rows.items()]), at, linear.initial_mean, np.empty(0)
+    )

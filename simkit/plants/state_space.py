@@ -11,7 +11,7 @@ from simkit.compiling.fields import Floats
 from simkit.config import limits
 from simkit.config.errors import InputError
 from simkit.config.settings import Matrix, Numbers, Positive, as_rows, one_or_many
-from simkit.methods.linear import discretise, root, transposed
+from simkit.methods.linear import from_control, root, sampled, transposed
 from simkit.plants.linear import Fill, LinearSettings, Matrices
 from simkit.plants.schedule import Varying
 
@@ -24,18 +24,6 @@ VaryingMatrix = Annotated[
 ]
 Names = Annotated[list[str], one_or_many(str)]
 _MATRICES = ("A", "B", "C", "D", "process_noise", "measurement_noise")
-
-
-def sampled(A: Floats, B: Floats, intensity: Floats, dt: float) -> tuple[Floats, Floats, Floats]:
-    """`discretise` for matrices that may change with the tick. Ticks that repeat the one before cost nothing."""
-    ticks = [len(part) for part in (A, B, intensity) if part.ndim == 3]
-    if not ticks:
-        return discretise(A, B, intensity, dt)
-    stacks = [np.broadcast_to(part, (ticks[0], *part.shape[-2:])) for part in (A, B, intensity)]
-    changed = np.append(True, np.any([(stack[1:] != stack[:-1]).any(axis=(1, 2)) for stack in stacks], axis=0))
-    A, B, noise = discretise(stacks[0][changed], stacks[1][changed], stacks[2][changed], dt)
-    latest = np.cumsum(changed) - 1
-    return A[latest], B[latest], noise[latest]
 
 
 def sources(covariance: Floats) -> Floats:
@@ -96,7 +84,7 @@ class StateSpace(LinearSettings):
     @classmethod
     def _unpack_system(cls, given: Any) -> Any:
         if isinstance(given, Mapping) and "system" in given:
-            given = {**_from_control(given["system"]), **{key: given[key] for key in given if key != "system"}}
+            given = {**settings_of(given["system"]), **{key: given[key] for key in given if key != "system"}}
         return given
 
     def signals(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -129,11 +117,12 @@ class StateSpace(LinearSettings):
         D = _shaped(fill(self.D), p, B.shape[-1], "D") if self.D else np.zeros((p, B.shape[-1]))
         Q = _covariance(fill(self.process_noise), n, "process_noise")
         R = _covariance(fill(self.measurement_noise), p, "measurement_noise")
-        if self.time == "continuous":
+        rates = (A, B) if self.time == "continuous" else None
+        if rates:
             A, B, Q = sampled(A, B, Q, dt)
-        return Matrices(A, B, C, D, sources(Q) if np.isfinite(Q).all() else Q, sources(R))
+        return Matrices(A, B, C, D, sources(Q) if np.isfinite(Q).all() else Q, sources(R), rates=rates)
 
-    def initial_law(self, mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+    def initial_distribution(self, mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
         if self.initial_mean is not None:
             mean = _shaped(np.array([self.initial_mean]), mean.size, 1, "initial_mean")[:, 0]
         if self.initial_covariance is not None:
@@ -141,15 +130,14 @@ class StateSpace(LinearSettings):
         return mean, covariance
 
 
-def _from_control(system: Any) -> dict[str, Any]:
+def settings_of(system: Any) -> dict[str, Any]:
     import control
 
     if not isinstance(system, control.LTI):
         raise InputError("must be a python-control system; in a file, give A, B and C instead.", "system")
     if system.dt is None:
         raise InputError("has dt=None, which may be continuous or discrete; give it dt=0, or its period.", "system")
-    system = control.ss(system)
-    settings = {"time": "discrete" if system.dt else "continuous", **{key: getattr(system, key) for key in "ABCD"}}
+    settings = {"time": "discrete" if system.dt else "continuous", **dict(zip("ABCD", from_control(system).matrices))}
     for key, labels in (("outputs", system.output_labels), ("inputs", system.input_labels)):
         if not any("[" in label for label in labels):
             settings[key] = labels

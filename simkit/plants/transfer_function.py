@@ -6,14 +6,16 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
+from simkit.compiling.fields import Floats
 from simkit.config.errors import InputError
+from simkit.methods.linear import sampled
 from simkit.plants.linear import Fill, LinearSettings, Matrices
 from simkit.plants.schedule import Varying, Varyings, nominal
-from simkit.plants.state_space import sampled
 
 
 class TransferFunction(LinearSettings):
-    """y = numerator / denominator × (gain × u + load), after the dead time. Any coefficient may be a schedule."""
+    """y = numerator / denominator × (gain × u + load), after the dead time. Any coefficient may be a schedule.
+    A measured disturbance is added to the input."""
 
     numerator: Varyings = Field([1.0], min_length=1)
     """Coefficients, highest power first."""
@@ -27,14 +29,11 @@ class TransferFunction(LinearSettings):
     """The deviation of the sensor's noise."""
 
     def signals(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        if len(self.numerator) > len(self.denominator):
-            raise InputError("has a higher degree than the denominator; no real plant does.", "numerator")
-        if nominal(self.denominator[0]) == 0:
-            raise InputError("starts with 0; begin at its highest power.", "denominator")
+        check_ratio(self.numerator, self.denominator)
         for key in ("process_sd", "measurement_sd"):
             if nominal(getattr(self, key)) < 0:
                 raise InputError("is negative; a deviation is 0 or more.", key)
-        return ("y",), ("u",)
+        return ("y",), ("u", *self.disturbances)
 
     def numbers(self) -> Mapping[str, Any]:
         polynomials = {"numerator": self.numerator, "denominator": self.denominator}
@@ -42,13 +41,27 @@ class TransferFunction(LinearSettings):
         return {**coefficients, "process_sd": self.process_sd, "measurement_sd": self.measurement_sd}
 
     def matrices(self, fill: Fill, dt: float) -> Matrices:
-        """The observer form, whose first state is the output."""
-        n = len(self.denominator) - 1
-        padded = [0.0] * (n + 1 - len(self.numerator)) + self.numerator
-        a, b = (fill([[value] for value in coefficients]) for coefficients in (self.denominator, padded))
-        a, b = a / a[..., :1, :], b / a[..., :1, :]
-        A, B = np.eye(n, k=1) - a[..., 1:, :] * np.eye(1, n), b[..., 1:, :] - a[..., 1:, :] * b[..., :1, :]
-        if self.time == "continuous":
-            A, B = (np.asarray(part, dtype=float) for part in sampled(A, B, np.zeros((n, n)), dt)[:2])
-        kick = fill([[self.process_sd]]) * np.eye(n, 1)
-        return Matrices(A, B, np.eye(1, n), b[..., :1, :], kick, fill([[self.measurement_sd]]))
+        A, B, C, D = realised(self.numerator, self.denominator, fill)
+        n, copies = A.shape[-1], len(self.signals()[1])
+        rates = (A, B.repeat(copies, axis=-1)) if self.time == "continuous" else None
+        if rates:
+            A, B, _ = sampled(A, B, np.zeros((n, n)), dt)
+        noise = fill([[self.process_sd]]) * np.eye(n, 1), fill([[self.measurement_sd]])
+        return Matrices(A, B.repeat(copies, axis=-1), C, D.repeat(copies, axis=-1), *noise, rates=rates)
+
+
+def check_ratio(numerator: list[Any], denominator: list[Any]) -> None:
+    if len(numerator) > len(denominator):
+        raise InputError("has a higher degree than the denominator; no real plant does.", "numerator")
+    if nominal(denominator[0]) == 0:
+        raise InputError("starts with 0; begin at its highest power.", "denominator")
+
+
+def realised(numerator: list[Any], denominator: list[Any], fill: Fill) -> tuple[Floats, Floats, Floats, Floats]:
+    """The observer form, whose first state is the output."""
+    n = len(denominator) - 1
+    padded = [0.0] * (n + 1 - len(numerator)) + numerator
+    a, b = (fill([[value] for value in coefficients]) for coefficients in (denominator, padded))
+    a, b = a / a[..., :1, :], b / a[..., :1, :]
+    A, B = np.eye(n, k=1) - a[..., 1:, :] * np.eye(1, n), b[..., 1:, :] - a[..., 1:, :] * b[..., :1, :]
+    return A, B, np.eye(1, n), b[..., :1, :]

@@ -71,7 +71,16 @@ def cumulative(lines: Lines) -> list[Axes]:
 
 def estimates(lines: Lines) -> list[Axes]:
     """The leading agents' estimates in the first run, against the truth where it is known."""
-    chart, names = lines.chart("note/parameter"), lines.leading("note/parameter", 3)
+    return _against_truth(lines, "note/parameter")
+
+
+def states(lines: Lines) -> list[Axes]:
+    """The plant's states in the first run, and the leading filters' estimates of them."""
+    return _against_truth(lines, "note/state")
+
+
+def _against_truth(lines: Lines, group: str) -> list[Axes]:
+    chart, names, deviations = lines.chart(group), lines.leading(group, 3), lines.chart("note/deviation")
     labels = list(dict.fromkeys(label for agent in ["", *names] for owner, label in chart if owner == agent))
     labels = [label for label in labels if any((name, label) in chart for name in names)]
     if len(labels) > MOST_PANELS:
@@ -85,6 +94,11 @@ def estimates(lines: Lines) -> list[Axes]:
         shown = [name for name in [*reversed(names), ""] if (name, label) in chart]
         for name in shown:
             axes.plot(*chart[name, label], **(lines.look(name) if name else TRUTH))
+        if (names[0], label) in deviations:  # the leader's 90% interval
+            (ticks, mean), half = chart[names[0], label], 1.645 * deviations[names[0], label][1]
+            axes.fill_between(
+                ticks, mean - half, mean + half, color=lines.look(names[0])["color"], alpha=0.2, linewidth=0
+            )
         frame_bulk(axes, [chart[name, label][1] for name in shown])
         axes.set_title(short(label, 40))
         events = lines.mark_events(axes)

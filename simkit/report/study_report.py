@@ -25,6 +25,7 @@ _FIGURES: dict[str, dict[Draw, str]] = {
     "forecasting": {
         forecast.forecasts: "Forecasts",
         common.estimates: "Estimates",
+        common.states: "Hidden states",
         common.drift: "What changes",
         common.weights: "Weights",
         common.cumulative: "Where the lead was won",
@@ -39,6 +40,7 @@ _FIGURES: dict[str, dict[Draw, str]] = {
         control.worst_runs: "Median and worst runs",
         common.cumulative: "Where the lead was won",
         common.estimates: "Estimates",
+        common.states: "Hidden states",
         common.drift: "What changes",
         common.covariance: "Covariance growth",
     },

@@ -9,6 +9,7 @@ from simkit.compiling.fields import Floats
 from simkit.config.errors import InputError
 from simkit.interfaces.context import Context, unlimited
 from simkit.interfaces.forecaster import named_estimates
+from simkit.interfaces.history import slot
 from simkit.interfaces.ports import act, diagnose, learn
 from simkit.interfaces.python_parts import Numbered, in_order, number_or_mapping
 from simkit.interfaces.roles import ControllerSettings
@@ -20,10 +21,10 @@ class Controller(Streaming):
     """Chooses the inputs, one tick at a time. Make one with `simkit.make_agent`."""
 
     def __init__(self, settings: ControllerSettings, context: Context) -> None:
-        if not context.inputs:
+        if not context.moved:
             raise InputError("is a controller, which needs at least one input to move.")
         block, self.diagnostic_names = settings.build(context)
-        self.actuators = context.actuators or unlimited(len(context.inputs))
+        self.actuators = context.actuators or unlimited(len(context.moved))
         loop = Loop(context, Parts([block], learn, act, diagnose), self.actuators)
         super().__init__(settings, context, loop, setpoints=np.zeros((1, len(context.targets))))
 
@@ -32,21 +33,32 @@ class Controller(Streaming):
         return self.loop.state.actuator.held
 
     def act(self, values: Mapping[str, float | None], setpoint: Numbered = 0.0) -> float | dict[str, float]:
-        """Take the next tick's outputs, by name, and return the limited input: a mapping if there are several.
+        """Take the next tick's outputs and measured disturbances, and return the input: a mapping if there are several.
 
         `setpoint` is one number for all outputs, or a sequence or a mapping with one for each.
         """
         self._chunk.setpoints[0] = in_order(self.context.targets, setpoint)
         if not np.isfinite(self._chunk.setpoints).all():
             raise InputError(f"The set point is {setpoint!r}; it must be finite.")
-        self._read(values, self.context.targets)
+        self._take(values)
         if not self.loop.run(self._chunk):
             raise FloatingPointError(f"The controller's command at tick {self.tick} is not finite.")
-        return number_or_mapping(self.context.inputs, self.held)
+        return number_or_mapping(self.context.moved, self.held)
+
+    def _take(self, values: Mapping[str, float | None]) -> None:
+        """A measured disturbance that is missing is taken to be as it was."""
+        context, first = self.context, len(self.context.signals) - self.context.disturbances
+        row, history = self._read(values, context.targets + context.signals[first:]), self.loop.state.history.values
+        before = (
+            history[slot(history, self.tick), first:]
+            if self.tick >= 0
+            else context.resting[len(context.moved) :] or 0.0
+        )
+        row[first:] = np.where(np.isnan(row[first:]), before, row[first:])
 
     def applied(self, inputs: Numbered) -> None:
         """Say which `inputs` were really applied at this tick, or before the first, if not those that `act` gave."""
-        held = in_order(self.context.inputs, inputs)
+        held = in_order(self.context.moved, inputs)
         if not np.isfinite(held).all():
             raise InputError(f"The applied input is {inputs!r}; it must be finite.")
         self.held[:] = held

@@ -13,7 +13,7 @@ from simkit.interfaces.forecaster import Forecaster
 from simkit.interfaces.history import History, InFlight, deliver, new_history, new_in_flight, post, read, write
 from simkit.interfaces.ports import Issued, act, diagnose, learn, new_issued, predict
 from simkit.simulation.links import PERFECT, Channel, transmit
-from simkit.simulation.plant import NO_PLANT, Plant, drive, sample
+from simkit.simulation.plant import NO_PLANT, Plant, drive, record, sample
 
 COUNT_EVIDENCE = 30  # a target is taken for a count after this many whole numbers, none negative, and nothing else
 NOT_A_COUNT = -(2**62)

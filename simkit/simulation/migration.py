@@ -19,7 +19,8 @@ _RENAMED = {
 def upgraded_context(described: dict[str, Any]) -> dict[str, Any]:
     dated = described["start"] is not None
     time = TimeBase(described["dt"], (Anchor(0, described["start"]),) if dated else (), dated, dated)
-    return {**described, "max_delay": described["patience"], "time": time.written()}
+    added = {"states": [], "disturbances": 0, "resting": [], "plant": None, "log": None}
+    return {**described, **added, "max_delay": described["patience"], "time": time.written()}
 
 
 def upgraded_arrays(old: dict[str, np.ndarray], agent: Any) -> dict[str, np.ndarray]:

@@ -35,7 +35,7 @@ class PythonForecaster(PythonPart, ForecasterSettings):
 
 class PythonController(PythonPart, ControllerSettings):
     def build(self, context: Context) -> tuple[Block, list[str]]:
-        agent = self.create(targets=list(context.targets), inputs=list(context.inputs), dt=context.dt)
+        agent = self.create(targets=list(context.targets), inputs=list(context.moved), dt=context.dt)
         return _ControllerBlock(agent, context), []
 
 
@@ -150,7 +150,7 @@ class PythonForecasterBlock(Forecaster):
 
 class _ControllerProxy(NamedTuple):
     python: Callback
-    values: Floats  # (2, outputs): the readings and the set points
+    values: Floats  # the readings, the set points and the measured disturbances, a row each
     inputs: Floats
     seen: Ints  # the tick of each output's last reading
 
@@ -165,6 +165,8 @@ def _act(proxy: _ControllerProxy, history: History, now: int, setpoints: Floats,
             setpoints[0, k],
         )
         proxy.seen[k] = max(tick, proxy.seen[k])
+    for signal in range(proxy.seen.size + inputs.size, history.values.shape[1]):
+        proxy.values[2, signal - proxy.seen.size - inputs.size] = read(history, now, signal)
     copy_values(inputs, 0, proxy.inputs, 0, inputs.size)
     call_python(proxy.python, 0)
     copy_values(proxy.inputs, 0, inputs, 0, inputs.size)
@@ -172,9 +174,14 @@ def _act(proxy: _ControllerProxy, history: History, now: int, setpoints: Floats,
 
 class _ControllerBlock(Block):
     def __init__(self, agent: Any, context: Context) -> None:
-        outputs, inputs = len(context.targets), len(context.inputs)
+        outputs, inputs = len(context.targets), len(context.moved)
         super().__init__(
-            _ControllerProxy(Callback(self, "_act"), np.zeros((2, outputs)), np.zeros(inputs), np.full(outputs, -1))
+            _ControllerProxy(
+                Callback(self, "_act"),
+                np.zeros((3, max(outputs, context.disturbances))),
+                np.zeros(inputs),
+                np.full(outputs, -1),
+            )
         )
         self.agent, self.context, self.begun = agent, context, False
 
@@ -184,10 +191,11 @@ class _ControllerBlock(Block):
         return twin
 
     def _act(self) -> None:
-        (readings, setpoints), inputs, context = self.state.values, self.state.inputs, self.context
+        (outputs, setpoints, measured), inputs, context = self.state.values, self.state.inputs, self.context
         if self.begun and hasattr(self.agent, "applied"):
-            self.agent.applied(number_or_mapping(context.inputs, inputs))
-        chosen = self.agent.act(
-            dict(zip(context.targets, readings.tolist())), number_or_mapping(context.targets, setpoints)
+            self.agent.applied(number_or_mapping(context.moved, inputs))
+        values = dict(zip(context.targets, outputs.tolist())) | dict(
+            zip(context.inputs[inputs.size :], measured.tolist())
         )
-        inputs[:], self.begun = in_order(context.inputs, chosen), True
+        chosen = self.agent.act(values, number_or_mapping(context.targets, setpoints))
+        inputs[:], self.begun = in_order(context.moved, chosen), True

@@ -24,7 +24,20 @@ from simkit.simulation.migration import upgraded_arrays, upgraded_context
 
 _HEADER = "simkit_agent"
 _ARRAYS = {"nominal": LinearModel, "actuators": Actuators}
-_PLAIN = ("targets", "inputs", "known_ahead", "certain", "max_delay", "delayed", "nonnegative")
+_PLAIN = (
+    "targets",
+    "inputs",
+    "known_ahead",
+    "certain",
+    "max_delay",
+    "delayed",
+    "nonnegative",
+    "states",
+    "disturbances",
+    "resting",
+    "plant",
+    "log",
+)
 AGENT_FORMAT = 2
 
 
@@ -33,7 +46,7 @@ def save_agent(agent: Any, path: Path, overwrite: bool) -> None:
     if not overwrite:
         check_agent_path(path)
     described = {key: getattr(context, key) for key in _PLAIN}
-    described |= {"time": context.time.written(), "log": context.log}
+    described["time"] = context.time.written()
     described["model"] = context.model and context.model.model_dump(mode="json")
     if not agent.compiled:
         raise InputError("An agent written in plain Python cannot be saved by simkit; store its state yourself.")
@@ -100,10 +113,7 @@ def _context(described: dict[str, Any], saved: Any) -> Context:
         key: tuple(value) if isinstance(value := described[key], list) else value for key in _PLAIN
     }
     context = Context(
-        **plain,
-        time=TimeBase.of(described),
-        log=described.get("log"),
-        model=described["model"] and ArxModel.model_validate(described["model"]),
+        **plain, time=TimeBase.of(described), model=described["model"] and ArxModel.model_validate(described["model"])
     )
     if not 0 <= context.max_delay <= limits.DELAY:
         raise ValueError("its patience is out of range")
@@ -111,7 +121,7 @@ def _context(described: dict[str, Any], saved: Any) -> Context:
         if f"{key}.{next(iter(kind.__annotations__))}" in saved:
             parts = kind(*(saved[f"{key}.{name}"].astype(float) for name in kind.__annotations__))
             context = dataclasses.replace(context, **{key: parts})
-    if context.actuators and any(part.shape != (len(context.inputs),) for part in context.actuators):
+    if context.actuators and any(part.shape != (len(context.moved),) for part in context.actuators):
         raise ValueError("its limits do not fit its inputs")
     if context.nominal and context.nominal.D.shape != (len(context.targets), len(context.inputs)):
         raise ValueError("its model does not fit its signals")

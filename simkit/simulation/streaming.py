@@ -51,7 +51,8 @@ class Streaming:
         """The next row, from a mapping. Other keys are ignored, unless they seem to be misspelt signals."""
         row = self._chunk.values[0]
         row.fill(np.nan)
-        for column, name in enumerate(names):
+        for name in names:
+            column = self._columns[name]
             if (value := values.get(name)) is not None:
                 try:
                     row[column] = value if math.isfinite(value) else np.nan

@@ -17,7 +17,7 @@ from simkit.config.errors import InputError
 from simkit.data.files import FORMAT, publishing, versions
 from simkit.methods.cover import Covers, cover_from_moments, fitted_model, output_covariances
 from simkit.methods.gramians import UnusableModel, balanced_realisation, h2_errors, truncated
-from simkit.methods.linear import LinearModel, markov_parameters, root, to_control
+from simkit.methods.linear import LinearModel, from_control, markov_parameters, root, to_control
 
 LARGEST_Q = 100
 CHARTED_Q = 10
@@ -50,13 +50,12 @@ def q_cover(system: Any, q: int, intensity: ArrayLike | None = None) -> Any:
 
     if not isinstance(system, control.LTI):
         raise InputError("The system must be a python-control StateSpace or TransferFunction.")
-    full = control.ss(system)
-    if full.dt is None and full.nstates:
+    full, matrices = system, from_control(system)
+    if full.dt is None and matrices.A.size:
         raise InputError("The system has dt=None, which may be continuous or discrete; give it dt=0, or its period.")
     with _explained("The system", q):
-        if not full.nstates:
-            return full
-        matrices = LinearModel(*(np.array(getattr(full, name), dtype=float) for name in "ABCD"))
+        if not matrices.A.size:
+            return control.ss(*matrices.matrices, dt=full.dt)
         cover = Covers(matrices, bool(full.dt), _shaping(intensity, full.ninputs)).cover(q)
     return to_control(cover, full.dt, full.input_labels, full.output_labels)
 

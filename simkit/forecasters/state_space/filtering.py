@@ -28,10 +28,11 @@ class Filter(NamedTuple):
     work: Scratch[Floats]
 
 
-def with_load(model: LinearModel) -> LinearModel:
-    """Append to the state a random-walk load on each input. Following it gives a controller integral action."""
-    (p, m), n = model.D.shape, len(model.A)
-    reach = np.abs(markov_parameters(model, n + 10).cumsum(axis=0)).max(axis=0)
+def with_load(model: LinearModel, m: int) -> LinearModel:
+    """Append to the state a random-walk load on each of the first m inputs. Following it gives a controller integral
+    action."""
+    p, n = len(model.C), len(model.A)
+    reach = np.abs(markov_parameters(model, n + 10)[..., :m].cumsum(axis=0)).max(axis=0)
     output_noise = np.diag(model.noise[n:, n:] + model.C @ model.noise[:n, :n] @ model.C.T)
     if not output_noise.all():  # without any noise, only the ratio between the two matters
         output_noise = np.maximum(output_noise, 1e-12 * (reach**2).max(axis=1))
@@ -40,9 +41,9 @@ def with_load(model: LinearModel) -> LinearModel:
     noise = linalg.block_diag(model.noise, np.diag(load))
     order = [*range(n), *range(n + p, n + p + m), *range(n, n + p)]
     return LinearModel(
-        np.block([[model.A, model.B], [np.zeros((m, n)), np.eye(m)]]),
-        np.vstack([model.B, np.zeros((m, m))]),
-        np.hstack([model.C, model.D]),
+        np.block([[model.A, model.B[:, :m]], [np.zeros((m, n)), np.eye(m)]]),
+        np.vstack([model.B, np.zeros((m, model.B.shape[1]))]),
+        np.hstack([model.C, model.D[:, :m]]),
         model.D,
         noise[np.ix_(order, order)],
         np.append(model.state_offset, np.zeros(m)),

@@ -24,10 +24,11 @@ from simkit.forecasters.state_space.filtering import Filter, filter_tick, new_fi
 from simkit.interfaces.context import Context
 from simkit.interfaces.forecaster import Forecaster
 from simkit.interfaces.history import History, read, slot
-from simkit.interfaces.ports import Issued, free_response, issue, learn, least_scale, predict, step_response
+from simkit.interfaces.ports import Issued, diagnose, free_response, issue, learn, least_scale, predict, step_response
 from simkit.interfaces.roles import ForecasterSettings
 from simkit.methods.kalman import dot, spread
 from simkit.methods.linear import LinearModel, to_control
+from simkit.simulation.plant import copy_values
 
 
 class Outlook(NamedTuple):
@@ -97,6 +98,11 @@ def _predict(
         issue(out, row, j, 0, 1.0, mean, scale, np.inf)
 
 
+@implements(diagnose, KalmanState)
+def _diagnose(state: KalmanState, diagnostics: Floats) -> None:
+    copy_values(state.filter.mean, 0, diagnostics, 0, diagnostics.size)
+
+
 @implements(free_response, KalmanState)
 def _free_response(state: KalmanState, history: History, now: int, bias: Floats, response: Floats) -> None:
     """The filter follows a load of its own, so `bias` is not needed."""
@@ -121,7 +127,7 @@ def _step_response(state: KalmanState, response: Floats, gain_variance: Floats) 
 class KalmanForecaster(Forecaster):
     def __init__(self, model: LinearModel, context: Context, target: str) -> None:
         self.model, self.context, self.target = model, context, target
-        tracker = new_filter(with_load(model) if context.integrating else model, context.max_delay)
+        tracker = new_filter(with_load(model, len(context.moved)) if context.integrating else model, context.max_delay)
         output, ticks = context.targets.index(target), limits.HORIZON + 1
         outlook = Outlook(
             np.zeros((ticks, tracker.mean.size)), np.zeros((ticks, len(context.inputs))), np.zeros(ticks), counter()
@@ -129,7 +135,7 @@ class KalmanForecaster(Forecaster):
         outlook.rows[0], outlook.impulse[0] = tracker.C[output], tracker.D[output]
         signals = [target, *context.inputs]
         state = KalmanState(tracker, outlook, new_window(context, signals, 0, 0), new_input_models(context, signals))
-        super().__init__(state)
+        super().__init__(state, [f"state/{name}" for name in context.states if model is context.nominal])
         self.order = len(model.A)
 
     def check_controllable(self) -> None:
@@ -145,5 +151,8 @@ class Kalman(ForecasterSettings):
 
     def build(self, context: Context, target: str) -> Forecaster:
         if context.nominal is None:
-            raise InputError("needs a simulated linear plant, whose model it uses; for a log, try q_cover or auto.")
+            raise InputError(
+                "needs a simulated plant with a linear model, or one that can be linearised where it "
+                "starts; for a log, try q_cover or auto."
+            )
         return KalmanForecaster(context.nominal, context, target)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from simkit.config.errors import InputError
-from simkit.interfaces.context import Context
+from simkit.interfaces.context import Context, unlimited
 from simkit.methods.cover import Covers
 from simkit.methods.gramians import UnusableModel
 from simkit.methods.linear import LinearModel, root
@@ -29,7 +29,7 @@ def reduced_model(context: Context, q: int) -> LinearModel:
             )
     except UnusableModel as error:
         raise InputError(f"cannot be used, since the plant, in discrete time, {error}.", "q") from None
-    inputs = context.actuators.initial if context.actuators else np.zeros(m)
+    inputs = np.array(context.resting or (context.actuators or unlimited(m)).initial)
     level = C @ np.linalg.solve(np.eye(n) - A, B @ inputs + state_offset) + D @ inputs + output_offset
     order, sources = len(cover.A), np.vstack([cover.B[:, m:], cover.D[:, m:]])
     rest = np.linalg.solve(np.eye(order) - cover.A, cover.B[:, :m] @ inputs)

@@ -1,0 +1,1 @@
+"""Nonlinear plants that are written in a scenario."""

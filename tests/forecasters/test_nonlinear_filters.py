@@ -1,0 +1,114 @@
+"""`ekf` and `ukf`, against `kalman` and filterpy."""
+
+import numpy as np
+import pytest
+from filterpy import kalman
+from support import loop, score
+
+import simkit
+
+FILTERS = {name: name for name in ("kalman", "ekf", "ukf")}
+LINEAR = [
+    {"type": "arx", "parameters": {"y_lag1": 1.2, "y_lag2": -0.4, "u_lag2": 0.5, "offset": 1}},
+    {
+        "type": "state_space",
+        "time": "continuous",
+        "A": [[-0.1, 1], [0, -0.5]],
+        "B": [0, 1],
+        "C": [[1, 0], [1, 1]],
+        "process_noise": 0.1,
+        "measurement_noise": [[0.2, 0.1], [0.1, 0.3]],
+    },
+    {
+        "type": "equations",
+        "states": {"x": 1, "v": 0},
+        "inputs": "u",
+        "derivatives": {"x": "v", "v": "u - x - v"},
+        "outputs": {"y": "x"},
+        "process_sd": {"v": 0.2},
+        "measurement_sd": 0.1,
+        "dead_time": 1.5,
+    },
+]
+
+
+@pytest.mark.parametrize("plant", LINEAR, ids=lambda plant: plant["type"])
+def test_on_a_linear_plant_they_are_the_kalman_filter_with_lost_and_late_readings(plant):
+    keys = {"steps": 200, "replications": 1, "horizons": [1, 4], "sensor": {"loss": 0.2, "random_delay": 1}}
+    rows = simkit.run({**keys, "environment": plant, "agents": FILTERS}).forecasts.set_index("agent")[
+        ["mean", "high_90"]
+    ]
+    for name in ("ekf", "ukf"):
+        np.testing.assert_allclose(rows.loc[name], rows.loc["kalman"], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["ekf", "ukf"])
+def test_on_a_pendulum_they_agree_with_filterpy(name):
+    def swing(x, dt=None):
+        return np.array([x[0] + 0.1 * x[1], x[1] - 0.5 * np.sin(x[0]) - 0.1 * x[1]])
+
+    plant = {
+        "type": "equations",
+        "states": {"a": 1, "w": 0},
+        "updates": {"a": "a + 0.1*w", "w": "w - 0.5*sin(a) - 0.1*w"},
+    }
+    plant |= {"outputs": {"y": "sin(a)"}, "process_sd": 0.05, "measurement_sd": 0.1}
+    agent, points = (
+        simkit.make_agent(name, plant=plant),
+        kalman.MerweScaledSigmaPoints(2, 1, 2, 0, lambda P: np.linalg.cholesky(P[::-1, ::-1]).T[::-1, ::-1]),
+    )
+    peer = (
+        kalman.UnscentedKalmanFilter(2, 1, 1, lambda x: np.sin(x[:1]), swing, points)
+        if name == "ukf"
+        else kalman.ExtendedKalmanFilter(2, 1)
+    )
+    peer.x, peer.P, peer.Q, peer.R = swing([1, 0]), 0.05**2 * np.eye(2), 0.05**2 * np.eye(2), np.array([[0.01]])
+    agent.observe({"y": np.nan})
+    for y in 0.5 * np.cos(np.arange(50) / 4) + 0.1 * np.random.default_rng(0).normal(size=50):
+        agent.observe({"y": y})
+        if name == "ukf":
+            peer.sigmas_f = points.sigma_points(peer.x, peer.P)
+            peer.update([y])
+            peer.predict()
+            expected = points.Wm @ np.sin(points.sigma_points(peer.x, peer.P)[:, 0])
+        else:
+            peer.update(np.array([y]), lambda x: np.array([[np.cos(x[0]), 0]]), lambda x: np.sin(x[:1]))
+            F = np.array([[1, 0.1], [-0.5 * np.cos(peer.x[0]), 0.9]])
+            peer.x, peer.P = swing(peer.x), F @ peer.P @ F.T + peer.Q
+            expected = np.sin(peer.x[0])
+        assert agent.forecast().mean == pytest.approx(expected, abs=1e-6)
+
+
+TANK = {
+    "type": "equations",
+    "states": {"h": 1.0},
+    "inputs": ["q"],
+    "parameters": {"area": 2, "c": {"start": 0.5, "end": 0.35}},
+    "derivatives": {"h": "(q - c * sqrt(h)) / area"},
+    "outputs": {"level": "h"},
+    "process_sd": 0.001,
+    "measurement_sd": 0.01,
+}
+
+
+def test_they_follow_a_drifting_parameter_with_honest_intervals(tmp_path):
+    agents = {name: {"type": name, "estimate": ["c"]} for name in ("ekf", "ukf")}
+    plant = {**TANK, "input": {"type": "steps", "mean": 0.6, "sd": 0.1, "hold": 20}}
+    result = simkit.run({"replications": 10, "environment": plant, "agents": {**agents, "kalman": "kalman"}})
+    for name in agents:
+        assert 0.86 < score(result, name, "coverage_90") < 0.94 and score(result, name, "parameter_rmse") < 0.004
+        assert score(result, name, "state_rmse") < min(0.01, score(result, "kalman", "state_rmse"))
+        assert result.summary["agents"][name]["parameters"] == {"c": pytest.approx(0.35, abs=0.01)}
+    result.winner.save(tmp_path / "filter")
+    assert simkit.load_agent(tmp_path / "filter").forecast(3) == result.winner.forecast(3)
+
+
+@pytest.mark.parametrize(
+    "controller", ["lqg", *({"type": "predictive", "estimator": own} for own in ("kalman", "ekf"))]
+)
+def test_model_based_controllers_hold_a_nonlinear_tank(controller):
+    plant = {**TANK, "limits": {"low": 0, "high": 2}, "initial_input": 0.5}
+    assert (
+        score(loop(plant, controller, 600, setpoint={"start": 1, "jumps": {100: 2}}, warmup=200), "c", "tracking_mae")
+        < 0.03
+    )
