@@ -5,21 +5,25 @@ import importlib
 import os
 from pathlib import Path
 
-HEADERS = {
-    "peers": ["Work", "simkit", "Peer", "Its time", "simkit's speed"],
-    "scale": ["Work", "Measured"],
-    "calibration": ["Losses", "2 agents", "3", "6", "20", "Ten times worse, and kept"],
-    "drift": ["What changes", "`auto`", "Worst seed", "Oracle"],
-    "logs": ["Log", "`auto`", "Tuned RLS", "Ratio", "Coverage, 1 ahead", "12 ahead"],
+# Each table's function, and its header.
+TABLES = {
+    "peers": ("peers.table", "Work | simkit | Peer | Its time | simkit's speed"),
+    "scale": ("scale.table", "Work | Measured"),
+    "calibration": ("calibration.table", "Losses | 2 agents | 3 | 6 | 20 | Ten times worse, and kept"),
+    "drift": ("drift.table", "What changes | `auto` | Worst seed | Oracle"),
+    "logs": ("logs.table", "Log | `auto` | Tuned RLS | Ratio | Coverage, 1 ahead | 12 ahead"),
+    "identify": ("identification.table", "Log | Gain within 8% | Interval covers it | PI under 1.9"),
+    "identify-logs": ("identification.public_logs", "Log | Model | Error over SIPPY's | Time"),
 }
 
 if __name__ == "__main__":
     os.environ |= dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", default=["peers", "scale"], help=f"any of {', '.join(HEADERS)}")
-    parser.add_argument("--data", type=Path, default=Path("data"), help="the folder of public logs, for `logs`")
+    parser.add_argument("tables", nargs="*", default=["peers", "scale"], help=f"any of {', '.join(TABLES)}")
+    parser.add_argument("--data", type=Path, default=Path("data"), help="the folder of public logs")
     arguments = parser.parse_args()
     for name in arguments.tables:
-        print(f"\n| {' | '.join(HEADERS[name])} |\n|{'---|' * len(HEADERS[name])}")
-        for row in importlib.import_module(name).table(*[arguments.data] * (name == "logs")):
+        (module, function), header = TABLES[name][0].split("."), TABLES[name][1]
+        print(f"\n| {header} |\n|{'---|' * (header.count('|') + 1)}")
+        for row in getattr(importlib.import_module(module), function)(*[arguments.data] * name.endswith("logs")):
             print(f"| {' | '.join(row)} |", flush=True)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from simkit.workflows.deploy import make_agent as make_agent
     from simkit.workflows.flows import flows as flows
     from simkit.workflows.forecast import forecast as forecast
+    from simkit.workflows.identify import identify as identify
     from simkit.workflows.reduce import q_cover as q_cover
     from simkit.workflows.reduce import q_cover_from_data as q_cover_from_data
     from simkit.workflows.reduce import reduce as reduce
@@ -46,6 +47,7 @@ _HOMES = {
     "workflows.checks": ["check_agent"],
     "workflows.compare": ["compare"],
     "workflows.deploy": ["load_agent", "make_agent"],
+    "workflows.identify": ["identify"],
     "workflows.flows": ["flows"],
     "workflows.forecast": ["forecast"],
     "workflows.reduce": ["q_cover", "q_cover_from_data", "reduce"],

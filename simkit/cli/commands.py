@@ -178,6 +178,46 @@ def forecast(
 
 
 @app.command()
+def identify(
+    logs: o.Logs,
+    target: Annotated[str, Option(metavar="COL,…", help="The plant's outputs: names, or numbers from 1.")],
+    inputs: Annotated[str, Option(metavar="COL,…", help="The plant's inputs.")],
+    setpoint: Annotated[str | None, Option(metavar="COL", help="The set point, if a controller was running.")] = None,
+    initial_input: Annotated[
+        str | None, Option(metavar="VALUE,…", help="The inputs at which the plant rested until the log began.")
+    ] = None,
+    time: o.Time = None,
+    missing: o.Missing = None,
+    out: o.Out = None,
+    json: o.Json = False,
+    overwrite: o.Overwrite = False,
+    dt: o.Step = None,
+    encoding: o.Encoding = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+    timezone: o.Timezone = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Fit a model to a log, and tune controllers on it."""
+    from simkit.cli.output import show
+
+    summary = simkit.identify(
+        logs,
+        o.columns(target),
+        o.columns(inputs),
+        o.columns(setpoint),
+        out or True,
+        time=o.columns(time),
+        dt=dt,
+        initial_input=o.numbers(initial_input, "--initial-input") if initial_input else None,
+        overwrite=overwrite,
+        **o.reading(locals()),
+    ).summary
+    show(summary, summary["folder"], json)
+
+
+@app.command()
 def sweep(
     scenario: o.Scenario,
     vary: Annotated[list[str], Option(metavar="KEY=A,B,…", help="A dotted key and its values. Repeat for a grid.")],

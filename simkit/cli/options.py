@@ -57,6 +57,13 @@ def values(text: str, option: str) -> list[Any]:
     return parsed
 
 
+def numbers(text: str, option: str) -> list[float]:
+    found = values(text, option)
+    if not all(isinstance(own, int | float) and abs(own) < float("inf") for own in found):
+        raise InputError(f"{option} is {text}; give numbers between commas.")
+    return found
+
+
 def assignments(texts: list[str] | None, option: str, form: str) -> dict[str, str]:
     for text in texts or []:
         if "=" not in text:

@@ -51,6 +51,7 @@ _ENVIRONMENTS = {
     "transfer_function": "plants.transfer_function:TransferFunction",
     "transfer_matrix": "plants.transfer_matrix:TransferMatrix",
     "equations": "plants.equations.plant:Equations",
+    "identified": "identification.plant:Identified",
     "log": "plants.replay:Log",
     "queue": "traffic.queue:Queue",
     "network": "traffic.network:Network",

@@ -15,7 +15,7 @@ from simkit.compiling.kernels import generic, implements, inlined, is_implemente
 from simkit.config.errors import InputError, under
 from simkit.config.registry import AnyAgent
 from simkit.config.settings import NonNegative
-from simkit.controllers.pid import Hold, Loops, Tuning, regulate
+from simkit.controllers.pid import Loops, Tuning, no_loops, regulate
 from simkit.interfaces.arx import ArxModel
 from simkit.interfaces.context import Actuators, Context, unlimited
 from simkit.interfaces.history import History
@@ -170,7 +170,7 @@ class AdaptiveSettings(ControllerSettings):
             np.zeros((p, ticks + 1)), np.zeros((p, ticks + 1, m)), np.zeros((p, m)), np.zeros(m), limits
         )
         with under("fallback"):
-            fallback = self.fallback.loops(context) if self.fallback else Hold().build(context)[0].state
+            fallback = self.fallback.loops(context) if self.fallback else no_loops(context)
         span = limits.high - limits.low
         usual = np.where(np.isfinite(span), span / 10, np.maximum(np.abs(limits.initial) / 10, 1.0))
         largest = usual if self.probe is None else np.full(m, float(self.probe))

@@ -18,6 +18,7 @@ from simkit.interfaces.history import History, slot
 from simkit.interfaces.ports import act, learn
 from simkit.interfaces.roles import ControllerSettings, Range
 from simkit.methods.kalman import dot
+from simkit.methods.linear import LinearModel
 from simkit.plants.schedule import for_each
 
 
@@ -91,3 +92,23 @@ class Lqg(ControllerSettings):
         feedback[:, -1] -= toward[:, n:] @ model.output_offset
         rejection = (toward[:, :n] - gain) @ pushing - toward[:, n:] @ seen
         return Block(Regulator(tracker, feedback, toward[:, n:], rejection, np.zeros(len(context.inputs)))), []
+
+    def linear(self, state: Regulator, context: Context) -> LinearModel:
+        """With the filter's gain as it settles. The constant, and the noise that the filter carries, are dropped."""
+        tracker, p, m = state.filter, len(context.targets), len(context.moved)
+        n = tracker.mean.size - 1 - p
+        A, C, Q, feedback = (
+            tracker.propagator.A[:n, :-1],
+            tracker.C[:, :-1],
+            tracker.propagator.Q[:-1, :-1],
+            state.feedback[:, :-1],
+        )
+        covariance, power = tracker.covariances[0, :-1, :-1], tracker.propagator.A[:-1, :-1]
+        gain = np.zeros((n + p, p))
+        for tick in range(20_000):
+            before, gain = gain, covariance @ C.T @ np.linalg.pinv(C @ covariance @ C.T, 1e-14, hermitian=True)
+            covariance = power @ (covariance - gain @ C @ covariance) @ power.T + Q
+            if tick > n and np.abs(gain - before).max() <= 1e-10 * np.abs(gain).max():
+                break
+        kept, closed = (np.eye(n + p) - gain @ C)[:, :n], A + tracker.B[:n, :m] @ feedback
+        return LinearModel(closed @ kept, closed @ gain, -feedback @ kept, -feedback @ gain)

@@ -1,30 +1,31 @@
 """PID control, one loop for each output."""
 
-import dataclasses
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from simkit.compiling.blocks import Block
-from simkit.compiling.fields import Floats, Setting
+from simkit.compiling.fields import Floats, Indices, Setting, indices
 from simkit.compiling.kernels import implements, inlined
 from simkit.config.errors import InputError
 from simkit.config.settings import Numbers, Settings, one_or_many
 from simkit.config.times import Span, Time, seconds
+from simkit.controllers.pid_design import Design, designed, in_three_forms, pid_matrices
 from simkit.interfaces.context import Actuators, Context, limited, unlimited
 from simkit.interfaces.history import History, newest, read
 from simkit.interfaces.ports import act
 from simkit.interfaces.roles import ControllerSettings, Range
+from simkit.methods.linear import LinearModel
+from simkit.methods.pid_tuning import DERIVATIVE_FILTER
 from simkit.plants.schedule import for_each
-
-DERIVATIVE_FILTER = 10.0  # the derivative's gain at high frequency
 
 
 class Loops(NamedTuple):
-    gain: Setting[Floats]
-    reset: Setting[Floats]  # dt over the integral time
-    derivative: Setting[Floats]  # the derivative time over dt
+    input: Indices  # of each loop
+    gain: Floats
+    reset: Floats  # dt over the integral time
+    derivative: Floats  # the derivative time over dt
     weight: float
     limits: Setting[Actuators]
     integral: Floats
@@ -40,18 +41,18 @@ def regulate(loops: Loops, history: History, now: int, setpoints: Floats, inputs
         tick = newest(history, now, k, 1)
         if tick < 0:  # the sensor has been silent for long, so hold still
             continue
-        value, gain = read(history, tick, k), loops.gain[k]
+        value, gain, i = read(history, tick, k), loops.gain[k], loops.input[k]
         if np.isnan(loops.reading[k]):  # a bumpless start
-            loops.integral[k] = inputs[k] - gain * (loops.weight - 1.0) * value
+            loops.integral[k] = inputs[i] - gain * (loops.weight - 1.0) * value
         elif tick > loops.age[k]:
             change = (value - loops.reading[k]) / (tick - loops.age[k])
             loops.slope[k] += (change - loops.slope[k]) / (1.0 + loops.derivative[k] / DERIVATIVE_FILTER)
         loops.reading[k], loops.age[k] = value, tick
         wanted = loops.integral[k] + gain * (loops.weight * setpoints[k] - value - loops.derivative[k] * loops.slope[k])
-        inputs[k] = limited(loops.limits, k, wanted, inputs[k])
+        inputs[i] = limited(loops.limits, i, wanted, inputs[i])
         # Back-calculation: what the actuator cannot give is taken out of the integral, so it does not wind up.
         loops.integral[k] += loops.reset[k] * gain * (setpoints[k] - value) + min(loops.reset[k], 1.0) * (
-            inputs[k] - wanted
+            inputs[i] - wanted
         )
 
 
@@ -72,39 +73,72 @@ class Tuning(Settings):
     setpoint_weight: float = Field(1.0, ge=0, le=1)
     """The share of the set point that the proportional term sees."""
 
-    def loops(self, context: Context) -> Loops:
+    def design(self, context: Context) -> Design:
         names, dt = context.targets, context.dt
-        if len(context.moved) < len(names):
-            raise InputError("pairs each output with the input of the same number, and the plant has too few inputs.")
         integral = [seconds(time, dt) for time in self.integral_time] if self.integral_time else [np.inf]
         derivative = [seconds(time, dt) for time in self.derivative_time]
-        return Loops(
-            np.array(for_each(self.gain, names, "gain")),
+        return Design(
+            list(range(len(names))),
+            np.array(for_each(self.gain or [], names, "gain"), dtype=float),
             dt / np.array(for_each(integral, names, "integral_time")),
             np.array(for_each(derivative, names, "derivative_time")) / dt,
-            float(self.setpoint_weight),
-            context.actuators or unlimited(len(context.moved)),
-            np.zeros(len(names)),
-            np.zeros(len(names)),
-            np.full(len(names), np.nan),
-            np.zeros(len(names)),
         )
+
+    def loops(self, context: Context) -> Loops:
+        if len(context.moved) < len(context.targets):
+            raise InputError("needs an input for each output, and the plant has too few.")
+        return new_loops(self.design(context), context, self.setpoint_weight)
+
+
+def new_loops(design: Design, context: Context, weight: float = 1.0) -> Loops:
+    zeros, limits = np.zeros(design.gains.size), context.actuators or unlimited(len(context.moved))
+    return Loops(indices(design.inputs), *design[1:], float(weight), limits, zeros, zeros, zeros + np.nan, zeros)
 
 
 class Pid(Tuning, ControllerSettings):
-    """A PID with anti-windup for each output, acting through the input of the same number."""
+    """A PID with anti-windup for each output. Without `gain`, it is tuned on the plant's nominal model."""
+
+    gain: Numbers | None = Field(None, min_length=1)  # type: ignore[assignment]
+    """Input per unit of error. Each output then acts through the input of the same number."""
+    max_sensitivity: float = Field(1.6, gt=1.05, le=10)
+    """Without `gain`: the bound under which it is tuned for the best rejection of loads. Lower is more robust."""
+    derivative: bool = True
+    """Without `gain`: false makes it a PI."""
 
     def knobs(self) -> dict[str, Range]:
         """Within a factor of four of a single loop's settings."""
+        if self.gain is None:
+            return {"max_sensitivity": (1.2, 2.4)}
         given = {"gain": self.gain, "integral_time": [seconds(time, 1.0) for time in self.integral_time or []]}
         return {key: (values[0] / 4, values[0] * 4) for key, values in given.items() if len(values) == 1}
 
+    def design(self, context: Context) -> Design:
+        if self.gain is not None:
+            return super().design(context)
+        if self.integral_time or any(seconds(time, context.dt) for time in self.derivative_time):
+            raise InputError("is missing; give it with the times, or leave them all out to have it tuned.", "gain")
+        return designed(context, self.max_sensitivity, self.derivative)
+
     def build(self, context: Context) -> tuple[Block, list[str]]:
         return Block(self.loops(context)), []
+
+    def linear(self, state: Loops, context: Context) -> LinearModel:
+        return pid_matrices(design_of(state), len(context.moved))
+
+    def described(self, state: Loops, context: Context) -> dict[str, Any]:
+        return {"tuning": in_three_forms(design_of(state), context)}
+
+
+def design_of(loops: Loops) -> Design:
+    return Design(loops.input.tolist(), loops.gain, loops.reset, loops.derivative)
+
+
+def no_loops(context: Context) -> Loops:
+    return new_loops(Design([], *np.zeros((3, 0))), context)
 
 
 class Hold(ControllerSettings):
     """No control: the inputs stay as they were."""
 
     def build(self, context: Context) -> tuple[Block, list[str]]:
-        return Block(Tuning(gain=[0]).loops(dataclasses.replace(context, targets=()))), []
+        return Block(no_loops(context)), []

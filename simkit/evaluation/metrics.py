@@ -36,6 +36,16 @@ METRICS = {
     "effort": Metric("effort", "Mean squared change of the applied inputs from tick to tick."),
     "input_power": Metric("input power", "Mean squared distance of the applied inputs from where they began."),
     "saturation": Metric("saturation", "Share of ticks with an input at a limit.", share=True),
+    "max_sensitivity": Metric(
+        "peak sensitivity", "The most that a loop amplifies a disturbance, on the nominal model."
+    ),
+    "gain_margin": Metric(
+        "gain margin", "The factor on the gain that makes the loop unstable.", ideal=1e6, relative=False
+    ),
+    "phase_margin": Metric("phase margin", "In degrees.", ideal=1e6, relative=False),
+    "delay_margin": Metric(
+        "delay margin", "The added dead time, in seconds, that makes the loop unstable.", ideal=1e6, relative=False
+    ),
     "mean_wait": Metric("mean wait", "Seconds from arrival until service begins, or the customer gives up."),
     "service_level": Metric("service level", "Share of arrivals served within the target.", False, 1.0, True, False),
     "server_hours": Metric("server-hours", "Billed time of servers, booting and draining included."),

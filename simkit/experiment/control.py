@@ -10,12 +10,15 @@ import numpy as np
 from simkit.compiling.fields import Floats
 from simkit.config.errors import InputError
 from simkit.controllers.pid import Hold
+from simkit.controllers.pid_design import loop_model
 from simkit.evaluation.control import CONTROL_SUMS, OF_OUTPUTS, TOTALS, WORST_OF, ControlTally
 from simkit.evaluation.metrics import Cell
 from simkit.evaluation.runaway import Excursions, Runaway
+from simkit.evaluation.verdict import named
 from simkit.experiment.records import Details, Outcome
 from simkit.experiment.study import Study
 from simkit.interfaces.environment import Replication, Timing, Truth
+from simkit.methods.margins import MARGINS, margins
 from simkit.plants.plant import OVERFLOW
 from simkit.plants.schedule import Schedule, Track, for_each
 from simkit.simulation.controller import Controller
@@ -33,22 +36,37 @@ class Control(Study):
         scenario, targets = self.scenario, self.context.targets
         if not self.simulator.controllable or not self.context.moved:
             raise InputError("has no input that a controller can move; use a simulated plant with one.", "environment")
-        usual = getattr(scenario.environment, "initial_output", None) or [0.0]
+        usual = getattr(scenario.environment, "initial_output", None) or list(self.simulator.usual_outputs) or [0.0]
         self.setpoints = for_each(scenario.setpoint or usual, targets, "setpoint")
         if any(isinstance(schedule, Schedule) and schedule.modes for schedule in self.setpoints):
             raise InputError("cannot have `modes`; use `jumps`.", "setpoint")
         bound, model = scenario.diverged_above or OVERFLOW, self.context.nominal
         self.stable = None if model is None else bool(np.abs(np.linalg.eigvals(model.A)).max() < 1 - 1e-9)
-        self.context = dataclasses.replace(self.context, known_ahead=())
+        delay = sum(link.mean_delay(self.context.dt) for link in (scenario.sensor, scenario.actuator))
+        self.context = dataclasses.replace(self.context, known_ahead=(), link_delay=round(delay))
         self.bound, self.first_outputs = float(bound), np.full(len(targets), np.nan)
         if model:
             self.first_outputs = model.C @ model.initial_mean + model.D @ self.context.resting + model.output_offset
         self.cells = [Cell(metric, window=window) for window in self.segments.windows for metric in CONTROL_SUMS]
         if len(targets) > 1:
             self.cells += [Cell(metric, signal) for signal in targets for metric in CONTROL_SUMS[:OF_OUTPUTS]]
-        for name, settings in scenario.agents.items():
-            self.keep(name, Controller, settings)
+        self.controllers = {name: self.keep(name, Controller, settings) for name, settings in scenario.agents.items()}
+        self.controllers = {name: own for name, own in self.controllers.items() if own.compiled}
+        self.margins: dict[str, dict[str, float] | None] = {}
+        judged = {scenario.rank_by, *(requirement.metric for requirement in scenario.requirements)}
+        self.cells += [Cell(metric) for metric in MARGINS if metric in judged and model]
         self.compiled &= self.simulator.compiled
+
+    def _margins(self, name: str) -> dict[str, float] | None:
+        if name not in self.margins:
+            linear = self.context.nominal and name in self.controllers and self.controllers[name].linear()
+            self.margins[name] = margins(loop_model(self.context), linear, self.context.dt) if linear else None
+        return self.margins[name]
+
+    def described(self, name: str) -> dict[str, Any]:
+        own, found = self.controllers.get(name), self._margins(name)
+        settings = own.settings.described(own.loop.state.agents[0].state, self.context) if own else {}
+        return settings | ({"margins": named(MARGINS, found.values())} if found else {})
 
     def replicate(self, number: int, details: Details | None = None) -> Outcome:
         outcome = self.new_outcome(losses=(self.segments.count,))
@@ -142,6 +160,10 @@ class Control(Study):
     def _score(self, outcome: Outcome, index: int, sums: Floats, details: Details | None) -> None:
         counts = np.diff(self.segments.edges).astype(float)
         for cell, (metric, signal, _, window) in enumerate(self.cells):
+            if metric in MARGINS:  # a controller that has none cannot show that it keeps them
+                found = self._margins(self.names[index]) or dict(zip(MARGINS, (np.inf, 0, 0, 0)))
+                outcome.scores[index, cell] = min(found[metric], 1e6)
+                continue
             own = sums[:, 1 + self.context.targets.index(signal) if signal else 0, CONTROL_SUMS.index(metric)]
             span = self.segments.windows[window]
             if metric in WORST_OF:

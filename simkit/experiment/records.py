@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from simkit.compiling.fields import Floats, Ints
+from simkit.evaluation.thinning import thinned
 from simkit.interfaces.forecast import means, quantiles
 from simkit.interfaces.ports import Issued
 
@@ -28,16 +29,6 @@ class Outcome:
         curves = {name: np.sum([part.curves[name] for part in parts], axis=0) for name in parts[0].curves}
         scores, failed = [part.scores for part in parts], [part.failed for part in parts]
         return cls(np.concatenate(scores, axis=-1), np.concatenate(failed, axis=-1), errors, curves)
-
-
-def thinned(values: Floats, bucket: int) -> Ints:
-    """The positions of the lowest and the highest value in each bucket, so that no peak is lost."""
-    if bucket <= 2:
-        return np.arange(values.size)
-    rows = np.pad(values, (0, -values.size % bucket), constant_values=np.nan).reshape(-1, bucket)
-    starts, missing = np.arange(len(rows)) * bucket, np.isnan(rows)
-    lowest, highest = np.where(missing, np.inf, rows).argmin(axis=1), np.where(missing, -np.inf, rows).argmax(axis=1)
-    return np.unique(np.concatenate([starts + lowest, starts + highest]))
 
 
 class Details:

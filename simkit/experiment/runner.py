@@ -26,7 +26,8 @@ KEPT_RUNS = 100_000  # whose own scores are stored
 def open_study(scenario: Scenario, folder: Path) -> Study:
     """Check a scenario in full, reading any log. The agents' roles choose the kind of study."""
     roles = [agent.role for agent in scenario.agents.values() if agent.role != "oracle"]
-    dt, environment = scenario.period, scenario.environment
+    environment = scenario.environment
+    dt = scenario.period if scenario.dt else environment.usual_dt(folder)
     if environment.sets_length and scenario.duration and not scenario.dt:
         raise InputError("needs `dt` when the data come from a log; give that too, or `steps`.", "duration")
     steps = scenario.length(dt) or (0 if environment.sets_length else DEFAULT_STEPS)
@@ -101,7 +102,7 @@ def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = 
     for name, entry in judged["agents"].items():
         agent = details.trained.get(name)
         estimates = agent.parameters if agent else {}
-        entry |= {
+        entry |= study.described(name) | {
             "type": scenario.agents[name].type,
             "order": study.names.index(name),
             "runaways": int(outcome.curves["runaways"][study.names.index(name)]),

@@ -10,8 +10,9 @@ from simkit.config.errors import InputError, under
 from simkit.config.times import HOUR
 from simkit.evaluation import waits
 from simkit.evaluation.metrics import Cell
+from simkit.evaluation.thinning import thinned
 from simkit.experiment.forecast_details import ForecastDetails
-from simkit.experiment.records import Details, Outcome, thinned
+from simkit.experiment.records import Details, Outcome
 from simkit.experiment.study import Study
 from simkit.interfaces.forecast import means
 from simkit.interfaces.ports import staff

@@ -79,6 +79,10 @@ class Study(ABC):
     @abstractmethod
     def replicate(self, number: int, details: Details | None = None) -> Outcome: ...
 
+    def described(self, name: str) -> dict[str, Any]:
+        """What the summary says of an agent beside its scores."""
+        return {}
+
     def draw_curves(self, outcome: Outcome, details: Details) -> None:  # noqa: B027
         """Add the lines that come from all replications."""
 

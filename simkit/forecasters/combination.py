@@ -136,8 +136,8 @@ class Mixture(Forecaster):
         memory = max(part.memory for part in parts.values())
         super().__init__(state, [f"weight/{name}" for name in parts], min(count, MAX_COMPONENTS), memory)
 
-    def system(self, now: int) -> Any:
-        return self.state.parts[int(self.state.value.argmax())].system(now)
+    def system(self, at: Mapping[str, float]) -> Any:
+        return self.state.parts[int(self.state.value.argmax())].system(at)
 
 
 class Mixing(ForecasterSettings):

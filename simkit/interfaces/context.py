@@ -57,6 +57,7 @@ class Context:
     actuators: Actuators | None = None
     service: Service | None = None
     resting: tuple[float, ...] = ()  # the inputs before tick 0
+    link_delay: int = 0  # the mean ticks that the sensor's and the actuator's links add to a loop
     routing: Floats | None = None  # (links, flows); the flows are the targets
 
     log: Mapping[str, Any] | None = None  # how the log that it learns from is read: its time columns and options

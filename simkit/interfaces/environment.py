@@ -1,7 +1,7 @@
 """What a study needs of an environment."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -76,6 +76,7 @@ class Simulator(ABC):
     has_oracle = False
     knows_parameters = False  # the true weights of a regression
     resolved: Mapping[str, Any] = {}  # settings to store in place of those given, so that they work from anywhere
+    usual_outputs: Sequence[float] = ()  # the set points, if a scenario gives none
     quality: tuple[str, ...] = ()  # what was read, skipped and assumed
     digest: str | None = None  # of the data that was read
 
@@ -100,6 +101,10 @@ class Environment(Typed):
     def sets_length(self) -> bool:
         """Whether its data decide how long a run is."""
         return False
+
+    def usual_dt(self, folder: Path) -> float:
+        """For a scenario that gives none."""
+        return 1.0
 
     @abstractmethod
     def open(self, timing: Timing) -> Simulator: ...

@@ -1,6 +1,6 @@
 """One target's forecaster: a block with the ports `learn`, `predict` and `diagnose`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ class Forecaster(Block):
         """What it has found out, in sentences."""
         return []
 
-    def system(self, now: int) -> Any:
+    def system(self, at: Mapping[str, float]) -> Any:
         """The current model, from the inputs to the target, as a discrete python-control system."""
         raise InputError("This agent has no linear model to convert; use a regression agent, kalman or q_cover.")
 

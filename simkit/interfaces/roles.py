@@ -6,6 +6,7 @@ from simkit.compiling.blocks import Block
 from simkit.compiling.fields import Floats
 from simkit.config.settings import Typed
 from simkit.interfaces.context import Context
+from simkit.methods.linear import LinearModel
 
 if TYPE_CHECKING:
     from simkit.interfaces.forecaster import Forecaster
@@ -36,6 +37,14 @@ class ControllerSettings(AgentSettings):
     def build(self, context: Context) -> tuple[Block, list[str]]:
         """A block with the ports `learn`, `act` and `diagnose`, and the names of its diagnostics."""
         raise NotImplementedError
+
+    def linear(self, state: Any, context: Context) -> LinearModel | None:
+        """If its law is fixed and linear within the limits: the system from the outputs to minus the inputs."""
+        return None
+
+    def described(self, state: Any, context: Context) -> dict[str, Any]:
+        """What the summary should say of its settings."""
+        return {}
 
 
 class StaffingSettings(AgentSettings):

@@ -231,7 +231,8 @@ class LinearSimulator(Simulator):
         elif np.abs(np.linalg.eigvals(A)).max() < 1 - 1e-9:
             forcing = model.A[:n, n:] @ waiting + model.B[:n] @ inputs + model.state_offset[:n]
             mean = np.linalg.solve(np.eye(n) - A, forcing)
-            covariance = linalg.solve_discrete_lyapunov(A, model.noise[:n, :n])
+            if model.noise[:n, :n].any():
+                covariance = linalg.solve_discrete_lyapunov(A, model.noise[:n, :n])
         mean, covariance = self.settings.initial_distribution(mean, (covariance + covariance.T) / 2)
         padded = np.pad(covariance, (0, waiting.size))
         return dataclasses.replace(model, initial_mean=np.append(mean, waiting), initial_covariance=padded)

@@ -38,6 +38,9 @@ class TransferMatrix(LinearSettings):
     measurement_sd: Varyings = [0.0]
     """The deviation of the sensors' noise: one, or one for each output."""
 
+    offset: Varyings = [0.0]
+    """What is added to each output."""
+
     @model_validator(mode="before")
     @classmethod
     def _unpack_system(cls, given: Any) -> Any:
@@ -79,7 +82,9 @@ class TransferMatrix(LinearSettings):
             for output, name, path in self._paths()
             for key in ("numerator", "denominator")
             for i, value in enumerate(getattr(path, key), 1)
-        } | {f"measurement_sd {i}": value for i, value in enumerate(self.measurement_sd, 1)}
+        } | {
+            f"{key} {i}": value for key in ("measurement_sd", "offset") for i, value in enumerate(getattr(self, key), 1)
+        }
 
     def matrices(self, fill: Fill, dt: float) -> Matrices:
         """Each path has states of its own, and a column of B."""
@@ -100,4 +105,5 @@ class TransferMatrix(LinearSettings):
         if rates:
             A, B, _ = sampled(A, B, np.zeros((n, n)), dt)
         deviations = fill([for_each(self.measurement_sd, tuple(self.paths), "measurement_sd")]) * np.eye(p)
-        return Matrices(A, B, C, D, np.zeros((n, 0)), deviations, rates=rates)
+        offset = fill([[own] for own in for_each(self.offset, tuple(self.paths), "offset")])
+        return Matrices(A, B, C, D, np.zeros((n, 0)), deviations, offset=offset, rates=rates)

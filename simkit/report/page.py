@@ -2,14 +2,16 @@
 
 import base64
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 from matplotlib.axes import Axes
 
+from simkit.config.settings import as_list
 from simkit.data.files import inert
+from simkit.evaluation import wording
 from simkit.report.style import styled
 
 
@@ -60,3 +62,29 @@ def write_csv(table: Any, path: Path) -> None:
     for column in table.select_dtypes(exclude=["number", "bool"]):
         table[column] = table[column].map(inert)
     table.to_csv(path, index=False, encoding="utf-8")
+
+
+def pid_listing(tunings: Mapping[str, dict[str, Any]]) -> Listing:
+    keys = ("gain", "integral_time", "derivative_time", "kp", "ki", "kd", "proportional_band")
+    header = [
+        "PID",
+        "moves",
+        "gain",
+        "integral time (s)",
+        "derivative time (s)",
+        "Kp",
+        "Ki (1/s)",
+        "Kd (s)",
+        "band (%)",
+    ]
+    rows = [
+        [name, moved, *map(wording.figure, values)]
+        for name, own in tunings.items()
+        for moved, *values in zip(*(as_list(own[key]) for key in ("input", *keys)))
+    ]
+    caption = (
+        "In the ISA form, then the parallel form, then as a proportional band, which supposes that both "
+        "signals are in per "
+        "cent of their spans. The derivative acts on the output, with a filter at a tenth of its time."
+    )
+    return Listing("PID settings", header, rows, caption)

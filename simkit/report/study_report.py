@@ -17,7 +17,7 @@ from simkit.report import common_figures as common
 from simkit.report import control_figures as control
 from simkit.report import forecast_figures as forecast
 from simkit.report import traffic_figures as traffic
-from simkit.report.page import Listing, Picture, write_page
+from simkit.report.page import Listing, Picture, pid_listing, write_page
 from simkit.report.style import Lines, styled
 
 Draw = Callable[[Lines], list[Axes]]
@@ -92,6 +92,17 @@ def _requirements(summary: dict[str, Any]) -> list[Listing]:
     return [_by_agent(summary, "Requirements", columns, caption)] if first else []
 
 
+def _settings(summary: dict[str, Any]) -> list[Listing]:
+    agents = summary["agents"]
+    rows = [
+        [name, *map(wording.figure, entry["margins"].values())] for name, entry in agents.items() if "margins" in entry
+    ]
+    header = ["agent", "peak sensitivity", "gain margin", "phase margin (°)", "delay margin (s)"]
+    listings = [Listing("Margins", header, rows, "On the nominal model. A dash is an infinite value.")]
+    listings.append(pid_listing({name: entry["tuning"] for name, entry in agents.items() if "tuning" in entry}))
+    return [listing for listing in listings if listing.rows]
+
+
 def _details(result: Result) -> list[Listing]:
     summary, agents, scores = result.summary, result.summary["agents"], result.scores
     metric, label, listings = summary["rank_by"], METRICS[summary["rank_by"]].label, []
@@ -157,6 +168,6 @@ def write_report(result: Result, folder: Path) -> None:
         time=lines.time,
         metrics={metric: METRICS[metric] for metric in wording.headline_metrics(summary)},
         colours={name: lines.look(name)["color"] for name in summary["agents"]},
-        requirements=_requirements(summary),
+        requirements=_requirements(summary) + _settings(summary),
         listings=_details(result),
     )

@@ -131,9 +131,15 @@ class Agent(Streaming):
         """What the agent has found out about a `target`, by default the first, in sentences."""
         return self.forecaster(target).findings()
 
-    def to_control(self, target: str | None = None) -> "control.StateSpace":
-        """The current model from the inputs to a `target`, in discrete time, delays included."""
-        return self.forecaster(target).system(self.tick)
+    def to_control(self, target: str | None = None, at: Mapping[str, float] | None = None) -> "control.StateSpace":
+        """The current model from the inputs to a `target`, in discrete time, delays included.
+
+        A curved model is linearised `at` these inputs, by default the middle of each one's range. The result's
+        `operating_point` states them.
+        """
+        for name in set(at or ()) - set(self.context.signals):
+            raise InputError(f"`at` names {name}, which is not an input; {suggest(name, self.context.inputs)}")
+        return self.forecaster(target).system(at or {})
 
     def __repr__(self) -> str:
         return f"<{self.settings.type} agent for {', '.join(self.context.targets)}, after {self.tick + 1} ticks>"

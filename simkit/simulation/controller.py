@@ -1,6 +1,7 @@
 """A controller as users hold it. A study runs the same loop, with a plant in it."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -13,8 +14,12 @@ from simkit.interfaces.history import slot
 from simkit.interfaces.ports import act, diagnose, learn
 from simkit.interfaces.python_parts import Numbered, in_order, number_or_mapping
 from simkit.interfaces.roles import ControllerSettings
+from simkit.methods.linear import LinearModel, to_control
 from simkit.simulation.loop import Loop
 from simkit.simulation.streaming import Streaming
+
+if TYPE_CHECKING:
+    import control
 
 
 class Controller(Streaming):
@@ -76,6 +81,15 @@ class Controller(Streaming):
     def parameters(self) -> dict[str, float]:
         """The current estimates of an adaptive controller's model, by name."""
         return named_estimates(self.loop.state.agents[0], self.diagnostic_names)
+
+    def linear(self) -> LinearModel | None:
+        return cast(ControllerSettings, self.settings).linear(self.loop.state.agents[0].state, self.context)
+
+    def to_control(self) -> "control.StateSpace":
+        """A `pid` or an `lqg` as a discrete system from the errors, set point less output, to the inputs."""
+        if (system := self.linear()) is None:
+            raise InputError("This controller adapts or plans, so it is no one linear system; use pid or lqg.")
+        return to_control(system, self.context.dt, self.context.targets, self.context.moved)
 
     def __repr__(self) -> str:
         return f"<{self.settings.type} controller of {', '.join(self.context.targets)}, after {self.tick + 1} ticks>"

@@ -66,6 +66,11 @@ class Link(Settings):
         spread = 2 if self.delay_distribution == "uniform" else LONGEST_DELAY
         return ticks(seconds(self.delay, dt) + spread * seconds(self.random_delay, dt), dt)
 
+    def mean_delay(self, dt: float) -> float:
+        """In ticks, with the half period for which a slow sampler's value is held."""
+        random = seconds(self.random_delay, dt) / dt
+        return ticks(self.delay, dt) + random + 0.5 * (random > 0) + (ticks(self.every or dt, dt) - 1) / 2
+
     def check(self, signals: tuple[str, ...], dt: float) -> None:
         if self.longest_delay(dt) > limits.DELAY:
             key = "random_delay" if ticks(self.delay, dt) <= limits.DELAY else "delay"

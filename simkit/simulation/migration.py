@@ -19,7 +19,7 @@ _RENAMED = {
 def upgraded_context(described: dict[str, Any]) -> dict[str, Any]:
     dated = described["start"] is not None
     time = TimeBase(described["dt"], (Anchor(0, described["start"]),) if dated else (), dated, dated)
-    added = {"states": [], "disturbances": 0, "resting": [], "plant": None, "log": None}
+    added = {"states": [], "disturbances": 0, "resting": [], "link_delay": 0, "plant": None, "log": None}
     return {**described, **added, "max_delay": described["patience"], "time": time.written()}
 
 

@@ -35,6 +35,7 @@ _PLAIN = (
     "states",
     "disturbances",
     "resting",
+    "link_delay",
     "plant",
     "log",
 )

@@ -1,6 +1,7 @@
 """Compare a sensible set of agents on a log, with no scenario."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,21 @@ def open_log(
         )
 
 
+def log_label(log: Any) -> str:
+    first = as_list(log)[0]
+    return Path(first).name if isinstance(first, str | os.PathLike) else "DataFrame"
+
+
+def rerun_command(name: str, log: Any, **options: Any) -> str:
+    """The command that does the same again."""
+    words = ["simkit", name, *(os.fspath(own) if isinstance(own, str | os.PathLike) else "LOG" for own in as_list(log))]
+    for key, value in options.items():
+        values = [] if value is None else [*map(str, as_list(value))]
+        for text in values if key == "missing" else [",".join(values)] * bool(values):
+            words += [f"--{key.replace('_', '-')}", text]
+    return shlex.join(words)
+
+
 def compare(
     log: Any,
     target: Columns,
@@ -71,9 +87,13 @@ def compare(
     overwrite: bool = False,
     **reading: Any,
 ) -> Result:
-    """Rank forecasters on a file, a DataFrame, or a list of recordings. `reading` takes the other keys of a `log`."""
-    first = as_list(log)[0]
-    label = Path(first).name if isinstance(first, str | os.PathLike) else "DataFrame"
+    """Rank forecasters on a file, a DataFrame, or a list of recordings.
+
+    `target`, `inputs`, `known_ahead` and `time` name columns, or number them from 1. `period` is the rows in a cycle,
+    and `horizons` the ticks ahead. `dt` is a grid for uneven times. `reading` takes the other keys of a `log`, such as
+    `missing`. Nothing is written without `out`, and an earlier result is replaced only with `overwrite`.
+    """
+    label = log_label(log)
     if out is not True:
         destination(out, label, overwrite)
     if period is not None and period < 2:

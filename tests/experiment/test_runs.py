@@ -5,8 +5,8 @@ import pytest
 from support import PLANT, SMALL, example, recorded
 
 import simkit
+from simkit.evaluation.thinning import thinned
 from simkit.experiment import checkpoints, workers
-from simkit.experiment.records import thinned
 from simkit.experiment.runner import run_study
 from simkit.workflows.run import document_of, study_of
 

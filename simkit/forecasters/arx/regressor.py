@@ -1,7 +1,7 @@
 """What every regression agent shares. An estimator adds only how it updates its weights."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -179,20 +179,24 @@ class RegressionForecaster(Forecaster):
         estimates = super().parameters()
         return {term.name: estimates[term.name] for term in self.terms}
 
-    def system(self, now: int) -> Any:
-        """Powers of an input are linearised about its newest value."""
+    def system(self, at: Mapping[str, float]) -> Any:
+        """Powers of an input are linearised about `at`, or else the middle of the range that it has had."""
         if self.state.lags.design.transform:
             raise InputError("The model is not linear in its target; leave out `transform` to convert it.")
         estimates, window, weights = self.parameters(), self.state.lags.window, defaultdict[Any, float](float)
-        newest = dict(zip(window.source.tolist(), window.value[now % len(window.value)]))
+        middles = (
+            np.where(window.low <= window.high, window.low, 0) / 2
+            + np.where(window.low <= window.high, window.high, 0) / 2
+        )
+        point = {self.context.signals[k]: middle for k, middle in zip(window.source, middles.tolist())} | dict(at)
         for name, kind, source, lag, power in self.terms:
             if kind == "signal":
-                weights[source, lag] += (
-                    estimates[name] * power * newest[self.context.signals.index(source)] ** (power - 1)
-                )
+                weights[source, lag] += estimates[name] * power * point[source] ** (power - 1)
         others = [source for source, _ in weights if source != self.target]
         inputs = list(dict.fromkeys([*self.context.inputs, *others]))
-        return to_control(observer_form(weights, self.target, inputs), self.context.dt, inputs, [self.target])
+        system = to_control(observer_form(weights, self.target, inputs), self.context.dt, inputs, [self.target])
+        system.operating_point = {name: point[name] for name in inputs if name in point}
+        return system
 
 
 class RegressionSettings(ForecasterSettings):

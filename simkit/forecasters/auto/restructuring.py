@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,8 +127,8 @@ class Restructuring(Forecaster):
     def parameters(self) -> dict[str, float]:
         return dict(self.current.parameters())
 
-    def system(self, now: int) -> Any:
-        return self.current.system(now)
+    def system(self, at: Mapping[str, float]) -> Any:
+        return self.current.system(at)
 
     def findings(self) -> list[str]:
         def span(column: int) -> str:

@@ -1,6 +1,7 @@
 """Forecasts from a Kalman filter on a fixed linear model."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,7 +142,7 @@ class KalmanForecaster(Forecaster):
     def check_controllable(self) -> None:
         """The nominal plant has the inputs."""
 
-    def system(self, now: int) -> Any:
+    def system(self, at: Mapping[str, float]) -> Any:
         (A, B, C, D), row = self.model.matrices, [self.context.targets.index(self.target)]
         return to_control(LinearModel(A, B, C[row], D[row]), self.context.dt, self.context.inputs, [self.target])
 

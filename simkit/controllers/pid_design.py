@@ -1,0 +1,122 @@
+"""Tuning PID loops on a plant's nominal model."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, optimize
+
+from simkit.compiling.fields import Floats
+from simkit.config.errors import InputError
+from simkit.interfaces.context import Context, unlimited
+from simkit.methods.linear import LinearModel
+from simkit.methods.margins import FREQUENCIES, delayed, frequency_response, is_stable, peak_sensitivity
+from simkit.methods.pid_tuning import DERIVATIVE, DERIVATIVE_FILTER, GAIN, RESET, tune_pid_now
+
+VALVE_NOISE = 0.02  # of an input's range: the most that sensor noise may move it in a tick
+LOOP_GAIN = 50.0  # where there are no limits, the most that it may move, against its static effect on the output
+
+
+class Design(NamedTuple):
+    """A row for each output."""
+
+    inputs: list[int]
+    gains: Floats
+    resets: Floats  # a tick over the integral time
+    derivatives: Floats  # in ticks
+
+
+def loop_model(context: Context) -> LinearModel:
+    """From the inputs that a controller moves to what it reads, with the links' delay."""
+    assert context.nominal
+    A, B, C, D = context.nominal.matrices
+    return delayed(LinearModel(A, B[:, : len(context.moved)], C, D[:, : len(context.moved)]), context.link_delay)
+
+
+def pid_matrices(design: Design, inputs: int) -> LinearModel:
+    """From the outputs to minus the inputs. Each loop has an integral, its last reading and its filtered slope."""
+    blocks = []
+    for gain, reset, derivative in zip(*design[1:]):
+        share = 1 / (1 + derivative / DERIVATIVE_FILTER)
+        A, B = np.array([[1, 0, 0], [0, 0, 0], [0, -share, 1 - share]]), np.array([[reset], [1], [share]])
+        C, kept = (
+            gain * np.array([[1, -derivative * share, derivative * (1 - share)]]),
+            [reset > 0, *[derivative > 0] * 2],
+        )
+        blocks.append((A[kept][:, kept], B[kept], C[:, kept], [[gain * (1 + derivative * share)]]))
+    A, B, C, D = (linalg.block_diag(*part) for part in zip(*blocks))
+    routing = np.eye(inputs)[:, design.inputs]
+    return LinearModel(A, B, routing @ C, routing @ D)
+
+
+def _paired(static: Floats) -> list[int]:
+    """Each output's input, such that the relative gains are positive and nearest to 1 (Bristol, 1966)."""
+    scaled = static / np.maximum(np.abs(static).max(axis=1, keepdims=True), 1e-300)
+    scaled /= np.maximum(np.abs(scaled).max(axis=0), 1e-300)
+    relative = scaled * np.linalg.pinv(scaled).T
+    return optimize.linear_sum_assignment(np.where(relative > 1e-9, np.abs(np.log(np.abs(relative) + 1e-300)), 1e3))[
+        1
+    ].tolist()  # type: ignore[no-any-return]
+
+
+def _single(response: np.ndarray, unstable: bool, bound: float, noise_gain: float, derivative: bool) -> Floats:
+    """The gain, the reset and the derivative time. A bound that no setting keeps is eased until one does."""
+    low = response[0] / abs(response[0]) if response[0] else 0
+    sign = np.sign(low.real if abs(low.real) > 0.7 else -low.imag) * (-1 if unstable else 1)
+    found = np.zeros(3)
+    for eased, own in itertools.product(
+        bound * 1.15 ** np.arange(15),
+        (sign, -sign) if unstable or abs(low.real) > 0.99 > 1 / abs(response[0] / response[60]) else (sign,),
+    ):
+        plant = np.column_stack([FREQUENCIES, own * response.real, own * response.imag])
+        tune_pid_now(plant, np.empty((len(plant), 2)), float(eased), float(noise_gain), derivative, unstable, found)
+        if found[RESET] > 0:
+            return np.array([own * found[GAIN], found[RESET] / found[GAIN], found[DERIVATIVE]])
+    raise InputError("cannot be tuned: no PID holds this plant; give `gain`, or try lqg.")
+
+
+def designed(context: Context, bound: float, derivative: bool) -> Design:
+    """Each loop is tuned alone, and then all are detuned alike until they keep the bound together (Luyben, 1986)."""
+    if context.nominal is None:
+        raise InputError(
+            "is missing, and there is no model of the plant to tune on; give it, or use adaptive_pid.", "gain"
+        )
+    plant, limits, n = loop_model(context), context.actuators or unlimited(len(context.moved)), len(context.nominal.A)
+    response, unstable = frequency_response(plant), bool(np.abs(np.linalg.eigvals(plant.A)).max() > 1 + 1e-7)
+    inputs, noise, rows = (
+        _paired(np.abs(response[0]) * np.sign(response[0].real - response[0].imag)),
+        np.sqrt(np.diag(context.nominal.noise)[n:]),
+        [],
+    )
+    for output, k in enumerate(inputs):
+        if not (path := response[:, output, k]).any():
+            raise InputError(f"cannot be tuned: no input is left that moves {context.targets[output]}.")
+        allowed = VALVE_NOISE * (limits.high[k] - limits.low[k]) / noise[output] if noise[output] else np.inf
+        if allowed == np.inf and abs(path[0]) < 1.1 * abs(path[60]):
+            allowed = LOOP_GAIN / abs(path[0])
+        rows.append(_single(path, unstable and len(inputs) == 1, bound, allowed, derivative))
+    gains, resets, derivatives = np.transpose(rows)
+    best = np.inf, Design(inputs, gains, resets, derivatives)
+    for factor in 1.07 ** np.arange(50 if len(inputs) > 1 else 1):
+        design = Design(inputs, gains / factor, resets / factor, derivatives)
+        controller = pid_matrices(design, len(context.moved))
+        peak = peak_sensitivity(response @ frequency_response(controller))
+        if peak < best[0] and is_stable(plant, controller):
+            best = peak, design
+        if best[0] <= bound * 1.001:
+            break
+    if best[0] == np.inf:
+        raise InputError("cannot be tuned: separate loops do not hold this plant; try lqg or predictive.")
+    return best[1]
+
+
+def in_three_forms(design: Design, context: Context) -> dict[str, Any]:
+    """The ISA form, the parallel one, and the proportional band. Times are in seconds, and one loop gives numbers."""
+    gains, dt = design.gains, context.dt
+    with np.errstate(divide="ignore"):
+        integral, derivative = dt / design.resets, dt * design.derivatives
+        columns = {"gain": gains, "integral_time": integral, "derivative_time": derivative, "kp": gains}
+        columns |= {"ki": gains / integral, "kd": gains * derivative, "proportional_band": 100 / np.abs(gains)}
+    listed = {key: [float(own) if np.isfinite(own) else None for own in values] for key, values in columns.items()}
+    forms: dict[str, Any] = {**listed, "input": [context.moved[k] for k in design.inputs]}
+    return {key: values[0] if gains.size == 1 else values for key, values in forms.items()}

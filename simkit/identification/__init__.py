@@ -1,0 +1,1 @@
+"""From a log to a model of its plant, with the uncertainty that the log leaves."""

@@ -1,0 +1,83 @@
+"""Frequency responses and stability margins of discrete loops."""
+
+import numpy as np
+from scipy import linalg
+
+from simkit.compiling.fields import Floats
+from simkit.methods.linear import LinearModel
+
+FREQUENCIES = np.unique(np.append(np.geomspace(1e-7, np.pi, 1500), np.linspace(0.01, np.pi, 500)))  # radians a tick
+MARGINS = ("max_sensitivity", "gain_margin", "phase_margin", "delay_margin")
+
+
+def frequency_response(model: LinearModel, frequencies: Floats = FREQUENCIES) -> np.ndarray:
+    """(frequencies, outputs, inputs), by back substitution on the Schur form."""
+    z = np.exp(1j * frequencies)
+    if not model.A.size:
+        return np.broadcast_to(model.D + 0j, (z.size, *model.D.shape))
+    T, U = linalg.schur(model.A, output="complex")
+    forcing, states = U.conj().T @ model.B, np.zeros((len(T), z.size, model.B.shape[1]), complex)
+    for i in reversed(range(len(T))):
+        later = i + 1 + np.flatnonzero(T[i, i + 1 :])
+        states[i] = (forcing[i] + np.tensordot(T[i, later], states[later], 1)) / (z - T[i, i])[:, None]
+    return np.asarray(np.einsum("pn,nfm->fpm", model.C @ U, states) + model.D)
+
+
+def delayed(model: LinearModel, ticks: int) -> LinearModel:
+    """With its outputs so many ticks late."""
+    for _ in range(ticks):
+        (A, B, C, D), p = model.matrices, len(model.C)
+        shifted = np.block([[A, np.zeros((len(A), p))], [C, np.zeros((p, p))]])
+        model = LinearModel(shifted, np.vstack([B, D]), np.eye(p, len(shifted), len(A)), 0 * D)
+    return model
+
+
+def is_stable(plant: LinearModel, controller: LinearModel) -> bool:
+    """Under u = -controller(y), for a plant that does not respond within the tick."""
+    (A, B, C, _), (F, G, H, J) = plant.matrices, controller.matrices
+    return bool(np.abs(np.linalg.eigvals(np.block([[A - B @ J @ C, -B @ H], [G @ C, F]]))).max() < 1 + 1e-8)
+
+
+def peak_sensitivity(loop: np.ndarray) -> float:
+    """With several loops, the largest singular value once the signals are scaled alike, so that units do not matter."""
+    sensitivity = np.linalg.inv(np.eye(loop.shape[1]) + loop)
+    if loop.shape[1] > 1:
+        peaks = np.abs(sensitivity).max(axis=0) * (1 - np.eye(loop.shape[1])) + 1e-9
+        scale = np.ones(len(peaks))
+        for _ in range(30):
+            scale *= (
+                (scale / scale[:, None] * peaks).sum(axis=1) / (scale / scale[:, None] * peaks).sum(axis=0)
+            ) ** 0.25
+        return float(np.linalg.norm(sensitivity * scale / scale[:, None], 2, axis=(1, 2)).max())
+    return float(np.abs(sensitivity).max())
+
+
+def _crossings(level: Floats, *curves: np.ndarray) -> list[np.ndarray]:
+    at = np.flatnonzero(level[:-1] * level[1:] < 0)
+    share = level[at] / (level[at] - level[at + 1])
+    return [curve[at] + share * (curve[at + 1] - curve[at]) for curve in curves]
+
+
+def _single_loop(loop: np.ndarray) -> Floats:
+    """The gain margin nearest to 1, the phase margin in degrees, and the delay margin in ticks."""
+    size, phase = np.log(np.abs(loop) + 1e-300), np.unwrap(np.angle(loop))
+    sizes, real = _crossings(np.sin(phase), size, np.cos(phase))
+    factors = -np.append(sizes[real < 0], size[-1:] if loop[-1].real < 0 else [])
+    factors = factors[np.abs(factors) < 20]
+    frequency, lag = _crossings(size, FREQUENCIES, phase)
+    lag = (lag + np.pi) % (2 * np.pi)
+    gain = np.exp(factors[np.abs(factors).argmin()]) if factors.size else np.inf
+    return np.array(
+        [gain, np.degrees(np.minimum(lag, 2 * np.pi - lag).min(initial=np.inf)), (lag / frequency).min(initial=np.inf)]
+    )
+
+
+def margins(plant: LinearModel, controller: LinearModel, dt: float) -> dict[str, float]:
+    """With several loops, the worst with one input broken at a time. An unstable loop has none."""
+    if not is_stable(plant, controller):
+        return dict(zip(MARGINS, (np.inf, 0.0, 0.0, 0.0)))
+    P, K = frequency_response(plant), frequency_response(controller)
+    at_inputs = np.linalg.inv(np.eye(K.shape[1]) + K @ P)
+    gains, phases, delays = np.transpose([_single_loop(1 / at_inputs[:, k, k] - 1) for k in range(K.shape[1])])
+    worst = gains[np.abs(np.log(gains)).argmin()], phases.min(), delays.min() * dt
+    return dict(zip(MARGINS, map(float, (peak_sensitivity(P @ K), *worst))))
