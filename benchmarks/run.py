@@ -12,6 +12,10 @@ TABLES = {
     "calibration": ("calibration.table", "Losses | 2 agents | 3 | 6 | 20 | Ten times worse, and kept"),
     "drift": ("drift.table", "What changes | `auto` | Worst seed | Oracle"),
     "logs": ("logs.table", "Log | `auto` | Tuned RLS | Ratio | Coverage, 1 ahead | 12 ahead"),
+    "selftuning": (
+        "selftuning.table",
+        "Controller | Plant | Lost | Error | Worst | Largest departure | Largest RMS move",
+    ),
     "identify": ("identification.table", "Log | Gain within 8% | Interval covers it | PI under 1.9"),
     "identify-logs": ("identification.public_logs", "Log | Model | Error over SIPPY's | Time"),
 }

@@ -38,6 +38,7 @@ _AGENTS = {
     "pole_placement": "controllers.pole_placement:PolePlacement",
     "minimum_variance": "controllers.minimum_variance:MinimumVariance",
     "predictive": "controllers.predictive:Predictive",
+    "adaptive_pid": "controllers.adaptive_pid:AdaptivePid",
     "fixed_servers": "traffic.policies:FixedServers",
     "reactive": "traffic.policies:Reactive",
     "erlang_c": "traffic.policies:ErlangC",

@@ -1,103 +1,112 @@
-"""Predictive control with input limits."""
+"""Predictive control within limits: on a model that it learns by itself, or on any agent's."""
 
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
+from simkit.compiling.blocks import Block
 from simkit.compiling.fields import Floats
-from simkit.compiling.kernels import implements, inlined
-from simkit.compiling.simd import PADDING
+from simkit.compiling.kernels import implements
 from simkit.config import limits
 from simkit.config.errors import InputError
-from simkit.config.settings import NonNegative, Positive, one_or_many
+from simkit.config.settings import NonNegative, Numbers, Positive, Settings, one_or_many
 from simkit.controllers.adaptive import AdaptiveSettings, Responses, choose
+from simkit.controllers.planning import MovePlan, aim, factorise, new_plan, plan_within, set_effects
+from simkit.controllers.selftuning.planned import LONGEST, Planned, new_planned
+from simkit.controllers.selftuning.tuner import new_tuner
 from simkit.interfaces.context import Context
 from simkit.methods.kalman import dot
-from simkit.methods.quadratic import BoxQp, minimise, new_box_qp
 from simkit.plants.schedule import for_each
 
-LOOKS_PAST_DELAY = 10  # ticks, by default
+LOOKS_PAST_DELAY = 10  # ticks, at least
+USUAL_PENALTY = 0.05
 
 
-class MovePlan(NamedTuple):
-    """The unknowns are each input's distance from its held value, at each of the next few ticks. The last lasts."""
-
-    problem: BoxQp
+class EveryTick(NamedTuple):
+    plan: MovePlan
     penalty: float
-    roots: Floats  # of the outputs' weights
-    effects: Floats  # of each unknown on each output at each coming tick, weighted, and padded to whole packets
-    errors: Floats  # that would be there without a move, alike
 
 
-@inlined
-def _set_tracking(rule: MovePlan, responses: Responses, setpoints: Floats) -> None:
-    effects, (outputs, ticks, inputs) = rule.effects, responses.steps.shape
-    moves = effects.shape[0] // inputs
-    for output in range(outputs):
-        root, steps, first = rule.roots[output], responses.steps[output], output * (ticks - 1) - 1
-        for j in range(1, ticks):
-            error = setpoints[min(j, setpoints.shape[0] - 1), output] - responses.free[output, j]
-            rule.errors[first + j] = root * error
-        for move in range(moves):
-            for k in range(inputs):
-                ended = 0.0  # the response to the step back, one tick later; the last move has none
-                for j in range(1, ticks - move):
-                    effects[move * inputs + k, first + move + j] = root * (steps[j, k] - ended)
-                    ended = steps[j, k] * (move < moves - 1)
-    for a in range(effects.shape[0]):
-        rule.problem.g[a] = dot(effects[a], rule.errors)
-        for b in range(a + 1):
-            rule.problem.H[a, b] = dot(effects[a], effects[b])
+@implements(choose, EveryTick)
+def _choose(rule: EveryTick, responses: Responses, setpoints: Floats, held: Floats, moves: Floats) -> None:
+    plan, horizon = rule.plan, responses.free.shape[1] - 1
+    set_effects(plan, responses.steps, horizon)
+    for k in range(held.size):
+        last = plan.effects[len(plan.effects) - held.size + k]
+        plan.penalties[k] = (rule.penalty + responses.caution[k]) * dot(last, last) / horizon
+    factorise(plan)
+    aim(plan, responses.free, horizon, setpoints, 1)
+    plan_within(plan, responses.free, horizon, 1, responses.limits, held)
+    for k in range(held.size):
+        moves[k] = plan.problem.x[k]
 
 
-@implements(choose, MovePlan)
-def _choose(rule: MovePlan, responses: Responses, setpoints: Floats, held: Floats, moves: Floats) -> None:
-    problem, actuators, n, inputs = rule.problem, responses.limits, rule.effects.shape[0], held.size
-    _set_tracking(rule, responses, setpoints)
-    for k in range(inputs):
-        penalty = (
-            (rule.penalty + responses.caution[k])
-            * problem.H[n - inputs + k, n - inputs + k]
-            / (responses.free.shape[1] - 1)
-        )
-        for a in range(k, n, inputs):
-            problem.H[a, a] += penalty * (2.0 if a + inputs < n else 1.0)
-            if a >= inputs:
-                problem.H[a, a - inputs] -= penalty
-            reach = actuators.rate[k] * (a // inputs + 1)
-            problem.low[a], problem.high[a] = (
-                max(actuators.low[k] - held[k], -reach),
-                min(actuators.high[k] - held[k], reach),
-            )
-    for a in range(n):
-        for b in range(a):
-            problem.H[b, a] = problem.H[a, b]
-    minimise(problem)
-    for k in range(inputs):
-        moves[k] = problem.x[k]
+def _settling_ticks(context: Context) -> int:
+    """Until the nominal model's step responses have all come within a fifth of their ends, if it is stable."""
+    if context.nominal is None or np.abs(np.linalg.eigvals(context.nominal.A)).max(initial=0) > 1 - 1e-9:
+        return 0
+    A, B, C, _ = context.nominal.matrices
+    left, gaps = np.linalg.solve(np.eye(len(A)) - A, B[:, : len(context.moved)]), []
+    for _ in range(limits.HORIZON):
+        gaps.append(np.abs(C @ left).sum(axis=1))
+        left = A @ left
+    return int(np.flatnonzero((gaps > 0.2 * np.max(gaps, axis=0)).any(axis=1)).max(initial=0))
+
+
+class OutputLimits(Settings):
+    """Each takes one value, or one for each output."""
+
+    low: Numbers | None = None
+    high: Numbers | None = None
 
 
 class Predictive(AdaptiveSettings):
-    """Plans a few moves to minimise the tracking error over a horizon, within the input limits. With its default
-    estimator it is the self-tuner to start from."""
+    """Plans a few moves to minimise the tracking error, within limits. With no `estimator` and no `model` it is the
+    self-tuner: it tests the plant, learns a model of it, and sets its own horizon and speed."""
 
     horizon: int | None = Field(None, ge=1, le=limits.HORIZON)
-    """Ticks that it looks ahead. By default, ten past the model's longest lag."""
-    moves: int = Field(3, ge=1, le=20)
-    """How many moves it plans."""
-    move_penalty: Positive = 0.05
-    """On each move's square, relative to the mean square of its effect over the horizon. Larger is gentler."""
+    """Ticks that it looks ahead. By default, as far as the model takes to settle. The self-tuner never looks less far
+    than that."""
+    moves: int | None = Field(None, ge=1, le=20)
+    """How many moves it plans: by default 3, or 5 for the self-tuner."""
+    move_penalty: Positive = USUAL_PENALTY
+    """On each move's square, relative to the mean square of its effect over the horizon. Larger is gentler. The
+    self-tuner finds its own penalty, and multiplies it by this over 0.05."""
     output_weight: Annotated[list[NonNegative], one_or_many(float)] = [1.0]
-    """One, or one for each output."""
+    """One, or one for each output. Given one, the self-tuner weighs each output by how far the inputs can move it."""
+    output_limits: OutputLimits = OutputLimits()
+    """`low` and `high`, which the plan keeps ahead of the set point, as far as the inputs' limits allow."""
 
     tunable = {"move_penalty": (0.001, 100.0)}
 
-    def rule(self, context: Context, order: int) -> tuple[MovePlan, int]:
-        horizon, n = self.horizon or min(order + LOOKS_PAST_DELAY, limits.HORIZON), self.moves * len(context.moved)
-        if horizon < self.moves:
-            raise InputError(f"is {horizon}, which is shorter than the {self.moves} moves; raise it.", "horizon")
-        weights = np.array(for_each(self.output_weight, context.targets, "output_weight"))
-        width = -(-horizon * weights.size // PADDING) * PADDING
-        effects, errors = np.zeros((n, width)), np.zeros(width)
-        return MovePlan(new_box_qp(n), float(self.move_penalty), np.sqrt(weights), effects, errors), horizon
+    def _plan(self, context: Context, moves: int, horizon: int) -> MovePlan:
+        names, given = context.targets, self.output_limits
+        bounds = np.column_stack(
+            [
+                for_each(given.low or [-np.inf], names, "output_limits"),
+                for_each(given.high or [np.inf], names, "output_limits"),
+            ]
+        ).astype(float)
+        if (bounds[:, 0] > bounds[:, 1]).any():
+            raise InputError("has `low` above `high`; swap them.", "output_limits")
+        weights = np.array(for_each(self.output_weight, names, "output_weight"), dtype=float)
+        return new_plan(moves, len(context.moved), horizon, weights, bounds)
+
+    def rule(self, context: Context, order: int) -> tuple[EveryTick, int]:
+        moves, known = self.moves or 3, self.estimator and self.estimator.type in ("kalman", "ekf", "ukf")
+        usual = max(order + LOOKS_PAST_DELAY, _settling_ticks(context) if known else 0)
+        if (horizon := self.horizon or min(usual, limits.HORIZON)) < moves:
+            raise InputError(f"is {horizon}, which is shorter than the {moves} moves; raise it.", "horizon")
+        return EveryTick(self._plan(context, moves, horizon), float(self.move_penalty)), horizon
+
+    def self_tuning_law(self, context: Context) -> Planned:
+        plan = self._plan(context, self.moves or 5, LONGEST)
+        return new_planned(
+            plan, context, len(self.output_weight) == 1, self.move_penalty / USUAL_PENALTY, self.horizon or 0
+        )
+
+    def build(self, context: Context) -> tuple[Block, list[str]]:
+        if self.estimator or self.model or context.model or not self.safe or not self.integral:
+            return super().build(context)
+        return new_tuner(self, context)

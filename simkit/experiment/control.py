@@ -63,8 +63,8 @@ class Control(Study):
             self.margins[name] = margins(loop_model(self.context), linear, self.context.dt) if linear else None
         return self.margins[name]
 
-    def described(self, name: str) -> dict[str, Any]:
-        own, found = self.controllers.get(name), self._margins(name)
+    def described(self, name: str, trained: Any) -> dict[str, Any]:
+        own, found = trained or self.controllers.get(name), self._margins(name)
         settings = own.settings.described(own.loop.state.agents[0].state, self.context) if own else {}
         return settings | ({"margins": named(MARGINS, found.values())} if found else {})
 

@@ -102,7 +102,7 @@ def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = 
     for name, entry in judged["agents"].items():
         agent = details.trained.get(name)
         estimates = agent.parameters if agent else {}
-        entry |= study.described(name) | {
+        entry |= study.described(name, agent) | {
             "type": scenario.agents[name].type,
             "order": study.names.index(name),
             "runaways": int(outcome.curves["runaways"][study.names.index(name)]),

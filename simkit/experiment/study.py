@@ -79,7 +79,7 @@ class Study(ABC):
     @abstractmethod
     def replicate(self, number: int, details: Details | None = None) -> Outcome: ...
 
-    def described(self, name: str) -> dict[str, Any]:
+    def described(self, name: str, trained: Any) -> dict[str, Any]:
         """What the summary says of an agent beside its scores."""
         return {}
 

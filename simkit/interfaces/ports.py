@@ -110,6 +110,11 @@ def step_response(state: Any, response: Floats, gain_variance: Floats) -> bool:
     return False
 
 
+@port(_TABLE)
+def output_weights(state: Any, weights: Floats) -> None:
+    """If it regresses on outputs, write weights[output, lag]. Its responses hold the other outputs as they are."""
+
+
 @port(_HISTORY, 0, _TABLE, _ROW)
 def act(state: Any, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
     """Choose the inputs. They arrive holding the last applied values; `setpoints[i]` is for tick now + i."""

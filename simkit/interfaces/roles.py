@@ -46,6 +46,10 @@ class ControllerSettings(AgentSettings):
         """What the summary should say of its settings."""
         return {}
 
+    def findings(self, state: Any, context: Context) -> list[str]:
+        """Sentences on what it did in a run."""
+        return []
+
 
 class StaffingSettings(AgentSettings):
     role = "staffing policy"

@@ -1,5 +1,7 @@
 """Small dense linear systems, for compiled code that may not allocate."""
 
+import math
+
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import inlined
 
@@ -30,3 +32,27 @@ def lu_solve(factors: Floats, pivots: Ints, vector: Floats) -> None:
         for j in range(k + 1, pivots.size):
             vector[k] -= factors[k, j] * vector[j]
         vector[k] /= factors[k, k]
+
+
+@inlined
+def cholesky(matrix: Floats, n: int) -> None:
+    """Of the first n rows and columns, in place in the lower triangle."""
+    for i in range(n):
+        for j in range(i + 1):
+            total = matrix[i, j]
+            for k in range(j):
+                total -= matrix[i, k] * matrix[j, k]
+            matrix[i, j] = total / matrix[j, j] if j < i else math.sqrt(max(total, 1e-14 * matrix[i, i], 1e-300))
+
+
+@inlined
+def cholesky_solve(factor: Floats, n: int, vector: Floats) -> None:
+    """In place."""
+    for i in range(n):
+        for j in range(i):
+            vector[i] -= factor[i, j] * vector[j]
+        vector[i] /= factor[i, i]
+    for i in range(n - 1, -1, -1):
+        for j in range(i + 1, n):
+            vector[i] -= factor[j, i] * vector[j]
+        vector[i] /= factor[i, i]

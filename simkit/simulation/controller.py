@@ -82,6 +82,10 @@ class Controller(Streaming):
         """The current estimates of an adaptive controller's model, by name."""
         return named_estimates(self.loop.state.agents[0], self.diagnostic_names)
 
+    def findings(self) -> list[str]:
+        """When an adaptive controller probed, took over and fell back."""
+        return cast(ControllerSettings, self.settings).findings(self.loop.state.agents[0].state, self.context)
+
     def linear(self) -> LinearModel | None:
         return cast(ControllerSettings, self.settings).linear(self.loop.state.agents[0].state, self.context)
 

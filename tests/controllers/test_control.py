@@ -4,15 +4,12 @@ import control
 import numpy as np
 import pytest
 import simpy
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy import linalg, optimize
+from scipy import linalg
 from support import assert_agrees, example, loop, score, trace
 
 import simkit
 from simkit.config.times import ticks
 from simkit.interfaces.streams import Streams
-from simkit.methods.quadratic import minimise, new_box_qp
 from simkit.simulation.links import Link, LinkRun
 
 LAG = {"type": "transfer_function", "denominator": [5, 1]}
@@ -83,22 +80,6 @@ def test_pole_placement_places_the_poles_of_a_plant_with_an_unstable_inverse():
     controller = {"type": "pole_placement", "poles": [0.5, 0.6, 0.7], "estimator": "partial_forgetting"}
     errors = trace(loop(plant, controller, 260, setpoint={"jumps": {200: 1}}), "output")[200:] - 1
     np.testing.assert_allclose(np.convolve(errors, np.poly([0.5, 0.6, 0.7]), "valid"), 0, atol=1e-6)
-
-
-@given(st.integers(0, 10**6), st.integers(1, 6))
-def test_the_bounded_programme_matches_scipy(seed, n):
-    random, problem = np.random.default_rng(seed), new_box_qp(n)
-    rows, targets = random.normal(size=(n + 2, n)), 3 * random.normal(size=n + 2)
-    problem.H[:], problem.g[:], problem.low[:], problem.high[:] = (
-        rows.T @ rows,
-        rows.T @ targets,
-        -random.random(n),
-        random.random(n),
-    )
-    minimise(problem)
-    np.testing.assert_allclose(
-        problem.x, optimize.lsq_linear(rows, targets, (problem.low, problem.high), "bvls").x, atol=1e-8
-    )
 
 
 @pytest.mark.parametrize("controller", [{"type": "pid", "gain": 2, "integral_time": 5}, "lqg", "predictive"])

@@ -29,7 +29,16 @@ from simkit.interfaces.arx import ArxModel, Term
 from simkit.interfaces.context import Context
 from simkit.interfaces.forecaster import Forecaster
 from simkit.interfaces.history import History, slot
-from simkit.interfaces.ports import Issued, diagnose, free_response, issue, learn, predict, step_response
+from simkit.interfaces.ports import (
+    Issued,
+    diagnose,
+    free_response,
+    issue,
+    learn,
+    output_weights,
+    predict,
+    step_response,
+)
 from simkit.interfaces.roles import ForecasterSettings
 from simkit.methods.linear import observer_form, to_control
 
@@ -135,6 +144,13 @@ def _step_response(state: Regressor, response: Floats, gain_variance: Floats) ->
     return dof >= LEAST_DOF
 
 
+def _output_weights(state: Regressor, weights: Floats) -> None:
+    design, source = state.lags.design, state.lags.window.source
+    for i in range(state.estimator.theta.size):
+        if design.column[i] < source.size and source[design.column[i]] < len(weights):
+            weights[source[design.column[i]], design.lag[i]] = state.estimator.theta[i]
+
+
 def regression(state: Any) -> Any:
     """Implement all but `predict` for a state class that has `lags` and an `estimator`."""
     steps: dict[Any, Any] = {
@@ -142,6 +158,7 @@ def regression(state: Any) -> Any:
         diagnose: _diagnose,
         free_response: _free_response,
         step_response: _step_response,
+        output_weights: _output_weights,
     }
     for declared, implementation in steps.items():
         implements(declared, state)(implementation)

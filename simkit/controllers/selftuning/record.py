@@ -1,0 +1,101 @@
+"""The recent past, in rows that each average a few ticks. It fits in a fixed space at any time scale."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simkit.compiling.fields import Floats, Ints, counter
+from simkit.compiling.kernels import inlined, outlined
+
+ROWS = 256
+
+
+class Record(NamedTuple):
+    """A row has the mean outputs of the ticks up to its own, and the mean inputs of those from there on."""
+
+    outputs: Floats  # (rows, outputs)
+    inputs: Floats  # (rows, inputs), with the measured disturbances last
+    count: Ints
+    stride: Ints  # ticks in a row
+    elapsed: Ints  # ticks since the last row
+    output_sums: Floats
+    readings: Floats  # how many are in each sum
+    input_sums: Floats
+
+
+def new_record(outputs: int, inputs: int) -> Record:
+    sums = np.zeros(outputs), np.zeros(outputs), np.zeros(inputs)
+    return Record(np.zeros((ROWS, outputs)), np.zeros((ROWS, inputs)), counter(), counter(1), counter(), *sums)
+
+
+@outlined
+def drop_oldest(record: Record, rows: int) -> None:
+    record.count[0] -= rows
+    for row in range(record.count[0]):
+        for i in range(record.outputs.shape[1]):
+            record.outputs[row, i] = record.outputs[row + rows, i]
+        for k in range(record.inputs.shape[1]):
+            record.inputs[row, k] = record.inputs[row + rows, k]
+
+
+@inlined
+def add_tick(record: Record, outputs: Floats, before: Floats, inputs: Floats) -> bool:
+    """This tick's outputs, and the inputs of the last tick and as they stand. Returns whether a row is complete."""
+    for i in range(outputs.size):
+        if not np.isnan(outputs[i]):
+            record.output_sums[i] += outputs[i]
+            record.readings[i] += 1.0
+    for k in range(inputs.size):
+        record.input_sums[k] += before[k]
+    record.elapsed[0] += 1
+    if record.elapsed[0] < record.stride[0]:
+        return False
+    if record.count[0] >= ROWS:
+        drop_oldest(record, ROWS // 8)
+    row = record.count[0]
+    for i in range(outputs.size):
+        record.outputs[row, i] = record.output_sums[i] / record.readings[i] if record.readings[i] > 0.0 else np.nan
+        record.output_sums[i] = record.readings[i] = 0.0
+    for k in range(inputs.size):
+        record.inputs[max(row - 1, 0), k] = record.input_sums[k] / record.elapsed[0]
+        record.inputs[row, k], record.input_sums[k] = inputs[k], 0.0
+    record.count[0], record.elapsed[0] = row + 1, 0
+    return True
+
+
+@outlined
+def coarsen(record: Record) -> None:
+    """Double the stride. As `refine`, it is for when a row has just been completed."""
+    last, count = record.count[0] - 1, (record.count[0] + 1) // 2
+    for row in range(count):
+        old = 2 * row + last % 2
+        for i in range(record.outputs.shape[1]):
+            a, b = record.outputs[max(old - 1, 0), i], record.outputs[old, i]
+            record.outputs[row, i] = a if np.isnan(b) else b if np.isnan(a) else (a + b) / 2
+        for k in range(record.inputs.shape[1]):
+            record.inputs[row, k] = (record.inputs[old, k] + record.inputs[min(old + 1, last), k]) / 2
+    record.count[0], record.stride[0] = count, 2 * record.stride[0]
+
+
+@outlined
+def refine(record: Record) -> None:
+    """Halve the stride. Every other row then has no outputs."""
+    drop_oldest(record, max(record.count[0] - ROWS // 2, 0))
+    record.count[0], record.stride[0] = 2 * record.count[0] - 1, record.stride[0] // 2
+    for row in range(record.count[0] - 1, -1, -1):
+        for i in range(record.outputs.shape[1]):
+            record.outputs[row, i] = np.nan if row % 2 else record.outputs[row // 2, i]
+        for k in range(record.inputs.shape[1]):
+            record.inputs[row, k] = record.inputs[row // 2, k]
+
+
+@inlined
+def spread_of(table: Floats, column: int, first: int, stop: int) -> float:
+    """The highest value less the lowest."""
+    low, high = np.inf, -np.inf
+    for row in range(max(first, 0), stop):
+        low, high = (
+            table[row, column] if table[row, column] < low else low,
+            table[row, column] if table[row, column] > high else high,
+        )
+    return max(high - low, 0.0)
