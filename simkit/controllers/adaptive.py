@@ -42,7 +42,7 @@ TRUSTED, DISTRUSTED = 1 / 25, 1 / 4  # the relative variance of a gain at which 
 CAUTION = 10.0  # how much that variance adds to the penalty on moves
 PROBE_GROWTH, PROBE_HOLD = 1.1, 3  # a tick, and ticks
 FIRST_PROBE = 0.01  # of the largest
-PATIENCE = 300  # ticks of probing
+PATIENCE = 200  # ticks of probing
 CHATTER = 0.25  # the mean move, as a share of the range
 
 
@@ -146,10 +146,10 @@ def _usable(state: Adaptive) -> bool:
 
 
 @inlined
-def _fall_back(guard: Guard, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
+def _fall_back(guard: Guard, good: Floats, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
     """Hold, or let the fallback act, and add a binary probe that grows until the model can be trusted."""
     for k in range(inputs.size if guard.waited[0] == 0 else 0):  # from then on, the inputs may lag behind the commands
-        guard.base[k] = inputs[k] - guard.added[k]
+        guard.base[k] = good[k] if guard.active[0] and guard.safe else inputs[k] - guard.added[k]
     guard.waited[0] += 1
     regulate(guard.fallback, history, now, setpoints, guard.base)
     for k in range(inputs.size):
@@ -186,6 +186,8 @@ def _act(state: Adaptive, history: History, now: int, setpoints: Floats, inputs:
         diagnose(state.rescue[0], state.shifts[0])
         enter(state.journal, now, int(state.shifts[0, 0]))
         return
+    for k in range(inputs.size if not guard.active[0] and guard.waited[0] else 0):
+        state.watch.good[k] = guard.base[k]
     usable = _usable(state)
     if usable:
         _predict(state, history, now)
@@ -199,7 +201,7 @@ def _act(state: Adaptive, history: History, now: int, setpoints: Floats, inputs:
             guard.fallback.reading[k] = np.nan
         guard.waited[0] = 0
     if not usable:
-        _fall_back(guard, history, now, setpoints[0], inputs)
+        _fall_back(guard, state.watch.good, history, now, setpoints[0], inputs)
     guard.active[0] = usable
     enter(state.journal, now, IN_CHARGE if usable else PROBING)
 

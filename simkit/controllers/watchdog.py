@@ -129,7 +129,9 @@ def is_worse(
     """It oscillates or diverges, or the error has grown while an input was at its limit for `patience` ticks."""
     worse, settled, limited = False, True, False
     for k in range(held.size):
-        limited |= held[k] <= limits.low[k] or held[k] >= limits.high[k]
+        limited |= min(held[k] - limits.low[k], limits.high[k] - held[k]) < 1e-6 * min(
+            limits.high[k] - limits.low[k], 1e6
+        )
         watch.chatter[k] += (abs(held[k] - watch.previous[k]) - watch.chatter[k]) / 50
         watch.previous[k] = held[k]
     watch.stuck[0] = watch.stuck[0] + 1 if limited else 0
@@ -139,12 +141,12 @@ def is_worse(
             continue
         band = BAND * max(sensors.noise[i], 1e-3 * (sensors.high[i] - sensors.low[i]), 3e-3 * watch.step[i])
         if not abs(setpoints[i] - watch.setpoint[i]) < band:
-            watch.step[i] = abs(error)
+            watch.step[i] = abs(error if np.isnan(watch.setpoint[i]) else setpoints[i] - watch.setpoint[i])
             watch.swings[i] = watch.doublings[i] = 0.0
             watch.mark[i] = watch.entry[i] = abs(error)
         watch.setpoint[i], watch.entry[i] = setpoints[i], watch.entry[i] if watch.stuck[0] > 1 else abs(error)
         worse |= _oscillates(watch, i, error, band) or _diverges(watch, i, error, band, now)
-        worse |= watch.stuck[0] > patience and abs(error) > max(2.0 * watch.entry[i] + 3.0 * band, watch.borne[i])
+        worse |= watch.stuck[0] > patience and abs(error) > 2.0 * min(watch.entry[i], watch.step[i]) + 3.0 * band
         settled &= abs(error) < band
     for k in range(held.size if settled else 0):
         watch.good[k] += (held[k] - watch.good[k]) / 20

@@ -49,7 +49,7 @@ def clipping(output: Floats) -> tuple[float, float]:
         if (
             values.size > 30
             and counts[own] > max(5 * counts[near].max(), 0.005 * counts.sum())
-            and (visits[0] > 0 or np.ptp(np.diff(visits)) > 5)
+            and (visits[0] > np.isnan(output).argmin() or np.ptp(np.diff(visits)) > 5)
         ):
             ends[end] = float(values[own])
     return ends[0], ends[1]

@@ -57,3 +57,18 @@ def worst_runs(lines: Lines) -> list[Axes]:
             logarithmic(axes.yaxis)
     lines.label_time(grid, 2)
     return grid
+
+
+def phases(lines: Lines) -> list[Axes]:
+    """An adaptive controller probes until it has a model, and falls back if its watchdog sees the loop get worse."""
+    chart, names = lines.chart("note/phase"), lines.leading("note/phase")
+    if not names:
+        return []
+    (axes,) = panels(height=1.6)
+    for place, name in enumerate(names):
+        times, phase = next(line for (agent, _), line in chart.items() if agent == name)
+        axes.plot(times, phase + 0.06 * place, drawstyle="steps-post", **lines.look(name))
+    axes.set(yticks=[0, 1, 2], yticklabels=["probing", "in charge", "fallen back"], ylim=(-0.3, 2.4))
+    lines.label_time([axes])
+    lines.name_agents(axes, names, *lines.mark_events(axes))
+    return [axes]

@@ -36,6 +36,7 @@ _FIGURES: dict[str, dict[Draw, str]] = {
     },
     "control": {
         control.tracking: "Tracking and effort",
+        control.phases: "When it probed, took over and fell back",
         common.runs: "Run by run",
         control.worst_runs: "Median and worst runs",
         common.cumulative: "Where the lead was won",

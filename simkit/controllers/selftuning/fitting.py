@@ -13,6 +13,7 @@ from simkit.controllers.selftuning.process import (
     ESTIMATE,
     FAST,
     GAIN,
+    JITTER,
     LEAK,
     PATH,
     RECENT,
@@ -100,7 +101,7 @@ def cost(fit: Fit, record: Record, numbers: Floats, errors: Floats) -> float:
     first, stop, stride, estimate = fit.first[0], record.count[0], record.stride[0], fit.estimate
     sample(numbers, stride, math.exp(numbers[DRIFT]), fit.sampled)
     jump, width = 1e4 * denominator(numbers, 1.0 / fit.time[0]) ** 2, _jump_width(fit, record)
-    seen, squares, product, logarithm = 0, 0.0, 1.0, 0.0
+    jitter, seen, squares, product, logarithm = math.exp(2.0 * numbers[JITTER]), 0, 0.0, 1.0, 0.0
     for row in range(first, stop):
         y, errors[row] = record.outputs[row, fit.output[0]], 0.0
         if not np.isnan(y):
@@ -115,7 +116,12 @@ def cost(fit: Fit, record: Record, numbers: Floats, errors: Floats) -> float:
                     logarithm, product = logarithm + math.log(product), 1.0
         if seen:
             filter_ahead(
-                fit.sampled, fit.sampled[WALK] + jump * (0 <= row - fit.jump[0] < width), record.inputs, row, estimate
+                fit.sampled,
+                fit.sampled[WALK] + jump * (0 <= row - fit.jump[0] < width),
+                jitter,
+                record.inputs,
+                row,
+                estimate,
             )
     scale = math.exp((logarithm + math.log(product)) / (2 * max(seen - 3, 1)))
     for row in range(first, stop):
@@ -130,6 +136,8 @@ def _confine(fit: Fit, record: Record, numbers: Floats) -> None:
     numbers[FAST] = min(max(numbers[FAST], math.log(0.1 * stride)), math.log(30.0 * time))
     numbers[LEAK] = min(max(numbers[LEAK], -1.0 / stride), 4.0 / stride, 200.0 * math.exp(-numbers[FAST]))
     numbers[DRIFT] = min(max(numbers[DRIFT], math.log(0.05 / time)), math.log(min(1.5 / stride, fit.fastest[0])))
+    most = denominator(numbers, min(6.0 / stride, fit.fastest[0]))
+    numbers[JITTER] = min(max(numbers[JITTER], math.log(0.01 / time)), math.log(most))
     for at in range(0, numbers.size - GAIN, PATH):
         numbers[ZERO + at] = min(max(numbers[ZERO + at], -10.0 * time), 10.0 * time)
         numbers[DELAY + at] = min(max(numbers[DELAY + at], 0.0), stride * ROWS / 2)
@@ -207,6 +215,7 @@ def free_gains(fit: Fit, record: Record, share: float) -> None:
 @outlined
 def _free_all(fit: Fit, record: Record, zeros: bool) -> None:
     free_gains(fit, record, 0.0)
+    fit.scales[JITTER] = 1.0
     fit.scales[FAST], fit.scales[LEAK], fit.scales[DRIFT] = 1.5, 2.0 / fit.time[0] + abs(fit.numbers[LEAK]), 1.0
     for at in range(0, fit.numbers.size - GAIN, PATH):
         if fit.scales[GAIN + at]:
@@ -260,6 +269,7 @@ def _from_all_starts(fit: Fit, record: Record, known: Floats) -> float:
         if start:
             fit.numbers[FAST] = math.log(time * (0.04 if start == 1 else 0.1 if start == 2 else 0.4))
             fit.numbers[LEAK], fit.numbers[DRIFT] = (4.0 if start == 1 else 0.5) / time, math.log(0.5 / time)
+            fit.numbers[JITTER] = math.log((3.0 if start == 2 else 0.5) / time)
             for k in range(paths):
                 fit.numbers[ZERO + PATH * k] = 0.0 if paths == 1 else math.exp(fit.numbers[FAST]) / 2
             _scan_delays(fit, record, -1)

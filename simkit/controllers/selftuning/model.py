@@ -112,7 +112,7 @@ def size_up(model: Model) -> None:
     for i in range(len(model.numbers)):
         numbers = model.numbers[i]
         pace = pace_of(numbers, model.ranges, model.noise[i])
-        settling = min(3.0 / max(numbers[LEAK], 1e-12), 40.0 / pace) if len(model.numbers) > 1 else 0.0
+        settling = min(4.0 / max(numbers[LEAK], 1e-12), 200.0 / pace) if len(model.numbers) > 1 else 0.0
         span = latency(numbers, model.ranges.size) + max(4.0 / pace, settling)
         model.pace[0], model.span[0] = min(model.pace[0], pace), max(model.span[0], span)
 
@@ -130,7 +130,7 @@ def replay(model: Model, record: Record, first: int) -> None:
         begun = False
         for row in range(max(first, 0), record.count[0]):
             if begun:
-                filter_ahead(model.sampled[i], model.sampled[i, WALK], record.inputs, row - 1, model.estimates[i])
+                filter_ahead(model.sampled[i], model.sampled[i, WALK], 0.0, record.inputs, row - 1, model.estimates[i])
             if not np.isnan(record.outputs[row, i]):
                 if not begun:
                     start_filter(

@@ -10,6 +10,7 @@ from simkit.compiling.kernels import implements, inlined, outlined
 from simkit.controllers.planning import MovePlan, aim, factorise, plan_within, set_effects
 from simkit.controllers.selftuning.model import VALVE_NOISE, Model, design, latency, reach, rescale, sample_all, steer
 from simkit.controllers.selftuning.process import (
+    LEAK,
     WALK,
     ZERO,
     advanced,
@@ -122,7 +123,7 @@ def _pulse(law: Planned, model: Model, stride: int, output: int) -> None:
         start_filter(model.numbers[i], stride, 0.0, law.inputs[0], model.estimates[i])
         for _ in range(TRIAL * law.horizon[0]):  # until the filter's gain has settled
             correct(model.estimates[i], 0.0)
-            filter_ahead(model.sampled[i], model.sampled[i, WALK], law.inputs, 0, model.estimates[i])
+            filter_ahead(model.sampled[i], model.sampled[i, WALK], 0.0, law.inputs, 0, model.estimates[i])
     for row in range(1, TRIAL * law.horizon[0] + 1):
         law.outputs[row] = law.truth[output, 0] + (row == 1)
         for i in range(len(model.numbers)):
@@ -138,7 +139,7 @@ def _pulse(law: Planned, model: Model, stride: int, output: int) -> None:
             law.truth[i, 0], law.truth[i, 1] = advanced(
                 model.sampled[i], law.truth[i, 0], law.truth[i, 1], 0.0, law.inputs, row, row
             )
-            filter_ahead(model.sampled[i], model.sampled[i, WALK], law.inputs, row, model.estimates[i])
+            filter_ahead(model.sampled[i], model.sampled[i, WALK], 0.0, law.inputs, row, model.estimates[i])
 
 
 @inlined
@@ -183,11 +184,14 @@ def _design(law: Planned, model: Model, stride: int, slowing: float) -> None:
     sample_all(model, stride, model.pace[0])
     _set_effects(law, model)
     speed, best, least = min(1.5 * model.pace[0], 1.5 / stride), 0.0, np.inf
+    slowest = 1.0 / max(model.span[0], 12.0 / model.pace[0])
+    for i in range(len(model.numbers)):
+        slowest = max(slowest, -0.5 * model.numbers[i, LEAK])
     for _ in range(10):  # an unstable plant may keep no bound, and then has the speed that comes nearest
         strain = _strain(law, model, stride, speed)
         if strain < least or best == 0.0:
             best, least = speed, strain
-        if strain <= 1.0:
+        if strain <= 1.0 or speed < 1.5 * slowest:
             break
         speed /= 1.5
     for ratio in (1.22, 1.1):

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.compiling.fields import Floats, Ints, Setting, counter
+from simkit.compiling.fields import Floats, Ints, Setting, cell, counter
 from simkit.compiling.kernels import inlined
 from simkit.controllers.watchdog import Sensors
 
 REST = 8  # ticks, to measure the noise
 ANSWER = 8.0  # deviations of the noise
+SWING = 30.0  # deviations, that a doublet aims to move an output by
 LONGER = 1.5  # each round
 
 
@@ -26,6 +27,7 @@ class Probe(NamedTuple):
     origin: Floats  # (outputs,): where this doublet found them
     level: Floats  # (outputs,): smoothed
     swing: Floats  # (1,): their largest departure in this doublet, in deviations
+    earlier: Floats  # (1,): their departure at half this age
     input: Ints
     round: Ints
     age: Ints  # ticks since this doublet began
@@ -33,7 +35,9 @@ class Probe(NamedTuple):
 
 def new_probe(largest: Floats, outputs: int) -> Probe:
     zeros, levels = 0 * largest, np.zeros(outputs)
-    return Probe(largest, zeros, zeros, zeros, zeros, levels, levels, np.zeros(1), counter(), counter(), counter(-REST))
+    return Probe(
+        largest, zeros, zeros, zeros, zeros, levels, levels, cell(), cell(), counter(), counter(), counter(-REST)
+    )
 
 
 @inlined
@@ -63,7 +67,10 @@ def next_step(probe: Probe, sensors: Sensors) -> bool:
     probe.swing[0] = max(probe.swing[0], departure) if age > 0 else 0.0
     if probe.hold[k] == np.inf and age > 0:
         probe.size[k] = min(1.2 * probe.size[k], probe.largest[k] * (0.5 if age < 600 else 1.0))
-        if (age > 1 and departure > ANSWER / (1.0 + age / 1000)) or age > 2000:
+        settled = False
+        if age >= 16 and age & (age - 1) == 0:  # a weak answer counts once it has stopped growing
+            settled, probe.earlier[0] = age > 16 and 2.5 < departure < 1.2 * probe.earlier[0], departure
+        if (age > 1 and departure > ANSWER / (1.0 + age / 1000)) or settled or age > 2000:
             probe.hold[k] = age
     ended = age >= 2 * probe.hold[k]
     sign = 1.0 if (age < probe.hold[k]) == (probe.round[0] % 2 == 0) else -1.0
@@ -71,8 +78,9 @@ def next_step(probe: Probe, sensors: Sensors) -> bool:
     if not ended:
         return False
     probe.hold[k] = np.ceil(LONGER * probe.hold[k])
-    if probe.swing[0] < 15.0 or probe.round[0] > 3:
-        probe.size[k] = min(1.4 * probe.size[k], probe.largest[k])
+    wanted = min(max(SWING * (1.0 + 0.3 * max(probe.round[0] - 3, 0)) / (probe.swing[0] + 1e-9), 0.35), 1.4)
+    if wanted < 1.0 or probe.swing[0] < SWING / 2 or probe.round[0] > 3:
+        probe.size[k] = min(max(wanted * probe.size[k], 0.05 * probe.largest[k]), probe.largest[k])
     probe.input[0] = (k + 1) % probe.size.size
     probe.round[0] += probe.input[0] == 0
     return bool(probe.input[0] == 0)

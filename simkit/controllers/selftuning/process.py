@@ -3,7 +3,7 @@
     (T s² + s + c) y = Σ b (1 + z s) e^(-Ls) u + load
 
 That is one lag or two, ringing, an integrator (c = 0) or an unstable pole (c < 0), with a gain, a zero and a dead time
-for each input. The load is a random walk. The states are y, T y' + y - Σ b z u, and the load.
+for each input. The load is a random walk, plus white noise. The states are y, T y' + y - Σ b z u, and the load.
 """
 
 import math
@@ -13,8 +13,9 @@ import numpy as np
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import inlined, outlined
 
-# A model's numbers: log T, c, the log of the frequency at which the load outweighs the noise, and then each path's.
-FAST, LEAK, DRIFT, GAIN, ZERO, DELAY = range(6)
+# A model's numbers: log T, c, the log of the frequency at which the load's walk outweighs the noise, the log of
+# the deviation of its white part, and then each path's.
+FAST, LEAK, DRIFT, JITTER, GAIN, ZERO, DELAY = range(7)
 PATH = 3
 # Sampled, it is a 2×2 matrix, the load's effect and its variance; then each path's two effects and its whole delay.
 LOAD, WALK, RECENT, OLDER, WHOLE = 4, 6, 7, 9, 11
@@ -105,15 +106,19 @@ def start_filter(numbers: Floats, stride: int, y: float, inputs: Floats, estimat
 
 
 @inlined
-def filter_ahead(sampled: Floats, walk: float, inputs: Floats, row: int, estimate: Floats) -> None:
+def filter_ahead(sampled: Floats, walk: float, jitter: float, inputs: Floats, row: int, estimate: Floats) -> None:
     """From this row to the next."""
     a, b, c, d, e, f = sampled[0], sampled[1], sampled[2], sampled[3], sampled[LOAD], sampled[LOAD + 1]
     p11, p12, p13, p22, p23, p33 = estimate[3], estimate[4], estimate[5], estimate[6], estimate[7], estimate[8] + walk
     estimate[0], estimate[1] = advanced(sampled, estimate[0], estimate[1], estimate[2], inputs, row, row)
     u1, u2, u3 = a * p11 + b * p12 + e * p13, a * p12 + b * p22 + e * p23, a * p13 + b * p23 + e * p33
     v1, v2, v3 = c * p11 + d * p12 + f * p13, c * p12 + d * p22 + f * p23, c * p13 + d * p23 + f * p33
-    estimate[3], estimate[4], estimate[5] = a * u1 + b * u2 + e * u3, c * u1 + d * u2 + f * u3, u3
-    estimate[6], estimate[7], estimate[8] = c * v1 + d * v2 + f * v3, v3, p33
+    estimate[3], estimate[4], estimate[5] = (
+        a * u1 + b * u2 + e * (u3 + e * jitter),
+        c * u1 + d * u2 + f * (u3 + e * jitter),
+        u3,
+    )
+    estimate[6], estimate[7], estimate[8] = c * v1 + d * v2 + f * (v3 + f * jitter), v3, p33
 
 
 @inlined

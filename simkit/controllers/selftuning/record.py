@@ -39,6 +39,13 @@ def drop_oldest(record: Record, rows: int) -> None:
 
 
 @inlined
+def clear(record: Record) -> None:
+    """All but the newest row."""
+    drop_oldest(record, max(record.count[0] - 1, 0))
+    record.stride[0] = 1
+
+
+@inlined
 def add_tick(record: Record, outputs: Floats, before: Floats, inputs: Floats) -> bool:
     """This tick's outputs, and the inputs of the last tick and as they stand. Returns whether a row is complete."""
     for i in range(outputs.size):

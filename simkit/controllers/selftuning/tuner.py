@@ -35,13 +35,14 @@ from simkit.controllers.selftuning.model import (
     size_up,
     steer,
 )
-from simkit.controllers.selftuning.planned import LONGEST
-from simkit.controllers.selftuning.probing import LONGER, Probe, new_probe, next_step, restart
+from simkit.controllers.selftuning.planned import FASTEST, LONGEST
+from simkit.controllers.selftuning.probing import LONGER, REST, Probe, new_probe, next_step, restart
 from simkit.controllers.selftuning.process import (
     DELAY,
     DRIFT,
     FAST,
     GAIN,
+    JITTER,
     LEAK,
     PATH,
     WALK,
@@ -50,7 +51,7 @@ from simkit.controllers.selftuning.process import (
     magnitude,
     phase_lag,
 )
-from simkit.controllers.selftuning.record import Record, add_tick, coarsen, drop_oldest, new_record, refine, spread_of
+from simkit.controllers.selftuning.record import Record, add_tick, clear, coarsen, new_record, refine, spread_of
 from simkit.controllers.watchdog import (
     FALLEN_BACK,
     IN_CHARGE,
@@ -104,6 +105,8 @@ class Tuner(NamedTuple):
     due: Ints  # a round of the test has ended
     alarm: Floats  # the spread of the outputs at which the test is next cut short, in deviations
     strikes: Floats
+    pause: Floats  # before a test that follows a bad spell: the ticks left, their whole number, and the error at first
+    patience: Floats  # spans for which an input may be at its limit in vain
     wanted: Floats  # (moved inputs,)
     before: Floats  # (inputs,): at the last tick
     present: Scratch[Floats]  # (inputs,)
@@ -154,6 +157,7 @@ def _differ(a: Floats, b: Floats, ranges: Floats, frequency: float) -> float:
 def _conclude_test(tuner: Tuner, hurried: bool) -> bool:
     """Whether the plant is known: surely, as the last round foretold it, and over all the times that matter."""
     model, fit, probe, time, ready = tuner.model, tuner.fit, tuner.probe, 2.0, True
+    record, long_enough, too_long = tuner.record, True, True
     for k in range(probe.hold.size):
         time = max(time, probe.hold[k] / LONGER if probe.hold[k] < np.inf else float(probe.age[0]))
     for i in range(len(model.numbers)):
@@ -162,37 +166,67 @@ def _conclude_test(tuner: Tuner, hurried: bool) -> bool:
             return False
         numbers = fit.numbers
         model.noise[i] = max(tuner.sensors.noise[i], least_noise(numbers, model.ranges, time))
-        pace = pace_of(numbers, model.ranges, model.noise[i])
+        pace = min(pace_of(numbers, model.ranges, model.noise[i]), FASTEST)
         slow = min(pace / 3, 1.0 / time) if len(model.numbers) == 1 else 0.3 / time
-        doubt = max(uncertainty(fit, pace, model.ranges), uncertainty(fit, slow, model.ranges))
+        slow_doubt = uncertainty(fit, slow, model.ranges)
+        doubt = slow_doubt if probe.round[0] > 6 else max(uncertainty(fit, pace, model.ranges), slow_doubt)
         change = max(
-            _differ(numbers, model.numbers[i], model.ranges, pace),
+            _differ(numbers, model.numbers[i], model.ranges, pace if probe.round[0] <= 6 else slow),
             _differ(numbers, model.numbers[i], model.ranges, slow),
         )
         lag = min(math.exp(numbers[FAST]), 1.0 / max(numbers[LEAK], 1e-12))
         covered = time > latency(numbers, model.ranges.size) + lag * 0.7 or time * numbers[LEAK] < -1.0
         if (latency(numbers, model.ranges.size) + lag) * numbers[LEAK] < 0.15 and time * numbers[LEAK] > 0.1:
-            covered &= (
-                time * numbers[LEAK] > 4.0 or time * pace > 10.0
+            covered &= time * numbers[LEAK] > 4.0 or time * pace > (
+                10.0 if pace < FASTEST else 5.0
             )  # a lone lag may be how an inverse response begins
         if len(model.numbers) > 1:
             covered &= time * numbers[LEAK] > 0.7 or time * pace > 15.0
         if hurried:  # only a plant that will not come to rest by itself cannot wait
-            ready &= doubt < 2.5 * CERTAIN and numbers[LEAK] * time < 0.1 and (covered or numbers[LEAK] < 0.0)
+            pull = -numbers[LEAK] * spread_of(record.outputs, i, 0, record.count[0]) / (abs(numbers[GAIN]) + 1e-300)
+            unstable = numbers[LEAK] * record.count[0] * record.stride[0] < -2.0 and pull > 0.7 * probe.size[0]
+            drifting = abs(numbers[LEAK]) * time < 0.1 and covered and probe.round[0] > 0
+            ready &= doubt < 2.0 * CERTAIN and change < 4.0 * CERTAIN and (unstable or drifting)
         else:
-            ready &= (
-                doubt < CERTAIN * (1.0 + 0.3 * max(probe.round[0] - 5, 0))
-                and change < 4.0 * CERTAIN
-                and covered
-                and probe.round[0] > 1
-            )
+            leniency = 1.2 + 0.6 * max(probe.round[0] - 2, 0)
+            ready &= doubt < CERTAIN * leniency and change < 4.0 * CERTAIN * leniency and covered and probe.round[0] > 1
+        long_enough &= (
+            covered
+            and slow_doubt < 2.0 * CERTAIN
+            and (time - 2.0 * latency(numbers, model.ranges.size)) * numbers[LEAK] > 4.0
+        )
+        too_long &= time > 12.0 * (latency(numbers, model.ranges.size) + 1.0 / max(numbers[LEAK], 1e-12)) + 24.0
         copy(numbers, model.numbers[i])
+    for k in range(probe.hold.size if long_enough and not hurried else 0):
+        probe.hold[k] = np.ceil(probe.hold[k] / (4.0 * LONGER if too_long else 1.3 * LONGER))
+    if long_enough and too_long and not (ready or hurried):
+        clear(record)
     return ready
+
+
+@inlined
+def _pause(tuner: Tuner, setpoints: Floats) -> None:
+    """What earlier inputs still do would pass for the test's effect. So wait for rest, unless the error only grows."""
+    pause, record, sensors, error, moving = tuner.pause, tuner.record, tuner.sensors, 0.0, False
+    for i in range(setpoints.size):
+        error = max(error, abs(sensors.value[i] - setpoints[i]) / sensors.noise[i])
+    pause[0], pause[2] = pause[0] - 1.0, error if np.isnan(pause[2]) or sensors.seen[0] < REST else pause[2]
+    if pause[0] > 0.0 and error < 2.0 * pause[2] + 50.0:
+        return
+    for i in range(setpoints.size if pause[0] <= 0.0 else 0):
+        spread = spread_of(record.outputs, i, record.count[0] // 2, record.count[0])
+        moving |= spread > 10.0 * sensors.noise[i] + 0.02 * (sensors.high[i] - sensors.low[i])
+    pause[0] = pause[1] = 1.3 * pause[1] * (moving and pause[1] < 2000.0)
+    clear(record)
 
 
 @outlined
 def _test(tuner: Tuner, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
     probe, record, limits = tuner.probe, tuner.record, tuner.model.limits
+    if tuner.pause[0] > 0.0 and tuner.fallback.gain.size == 0:
+        _pause(tuner, setpoints)
+        copy(probe.base, inputs)
+        return
     if record.elapsed[0] == 0:
         spread = 0.0
         for i in range(len(tuner.sensors.noise)):
@@ -207,7 +241,7 @@ def _test(tuner: Tuner, history: History, now: int, setpoints: Floats, inputs: F
             tuner.due[0] = 0
         if tuner.journal.phase[0] != PROBING:
             return
-        if record.count[0] >= TEST_ROWS:
+        if record.count[0] >= TEST_ROWS and probe.hold[0] * probe.hold.size > 16 * record.stride[0]:
             coarsen(record)
     tuner.due[0] |= next_step(probe, tuner.sensors)
     regulate(tuner.fallback, history, now, setpoints, probe.base)
@@ -288,8 +322,8 @@ def _review_all(tuner: Tuner, rows: int, urgent: bool) -> bool:
         copy(fit.numbers, fit.best)
         copy(model.numbers[i], fit.numbers)
         for a in range(fit.scales.size):
-            fit.scales[a] = 1.0 * (a == DRIFT)
-        fit.numbers[DRIFT] = fit.best[DRIFT]
+            fit.scales[a] = 1.0 * (DRIFT <= a <= JITTER)
+        fit.numbers[DRIFT], fit.numbers[JITTER] = fit.best[DRIFT], fit.best[JITTER]
         better = descend(fit, record, 4) - after > 2.0 * DECISIVE and variance < 0.6 * fit.variance[0]
         tuner.evidence.tolerated[i] = min(variance, 30.0 * tuner.evidence.usual[i])
         if better and doubt < CERTAIN and slow_doubt < 3.0 * CERTAIN and _is_plausible(model, i, fit.best):
@@ -314,7 +348,7 @@ def _observe(tuner: Tuner) -> None:
     model, record, evidence, surprised = tuner.model, tuner.record, tuner.evidence, False
     row = record.count[0] - 1
     for i in range(len(model.numbers)):
-        filter_ahead(model.sampled[i], model.sampled[i, WALK], record.inputs, row - 1, model.estimates[i])
+        filter_ahead(model.sampled[i], model.sampled[i, WALK], 0.0, record.inputs, row - 1, model.estimates[i])
         if not np.isnan(record.outputs[row, i]):
             error, variance = correct(model.estimates[i], record.outputs[row, i])
             ratio = error * error / (variance * evidence.usual[i])
@@ -347,10 +381,10 @@ def _review(tuner: Tuner, now: int) -> None:
 
 
 @outlined
-def _begin_test(tuner: Tuner, now: int, base: Floats) -> None:
-    record = tuner.record
-    drop_oldest(record, max(record.count[0] - 1, 0))
-    record.stride[0], tuner.due[0], tuner.alarm[0], tuner.strikes[0] = 1, 0, 50.0, 0.0
+def _begin_test(tuner: Tuner, now: int, base: Floats, pause: float) -> None:
+    clear(tuner.record)
+    tuner.due[0], tuner.alarm[0], tuner.strikes[0] = 0, 50.0, 0.0
+    tuner.pause[0], tuner.pause[1], tuner.pause[2] = pause, pause, np.nan
     restart(tuner.probe, base)
     for i in range(tuner.fallback.reading.size):
         tuner.fallback.reading[i] = np.nan
@@ -369,13 +403,11 @@ def _fall_back(tuner: Tuner, now: int) -> None:
     tuner.strikes[0] = min(tuner.strikes[0] + (0.5 if learned else 1.0), STRIKES)
     for i in range(len(model.numbers)):
         stable &= model.numbers[i, LEAK] * model.span[0] > 0.1
-    if stuck and not stable and tuner.fallback.gain.size == 0:  # the load is too much, and a test would only add to it
-        tuner.strikes[0] = 0.0
-        enter(tuner.journal, now, IN_CHARGE)
-    elif (stuck or tuner.strikes[0] >= STRIKES) and (stable or tuner.fallback.gain.size > 0):
+    if stuck or (tuner.strikes[0] >= STRIKES and (stable or tuner.fallback.gain.size > 0)):
+        tuner.patience[0] *= 4.0 if stuck else 1.0  # the load may simply be too much
         for i in range(len(model.numbers)):
-            watch.borne[i] = 1.5 * max(watch.last_peak[i], abs(watch.peak[i]))
-        _begin_test(tuner, now, watch.good)
+            watch.borne[i] = 1.5 * watch.last_peak[i]
+        _begin_test(tuner, now, watch.good, 2.0 * model.span[0] + 20.0)
     else:
         _redesign(tuner, rows // 2, 1.0 if learned or not stable else 2.0 ** tuner.strikes[0])
     calm(watch)
@@ -393,11 +425,11 @@ def _act(tuner: Tuner, history: History, now: int, setpoints: Floats, inputs: Fl
     if not tuner.started[0]:
         copy(tuner.present, tuner.before)
         copy(inputs, tuner.watch.good)
-        _begin_test(tuner, now, inputs)
+        _begin_test(tuner, now, inputs, min(0.5 * now, 300.0))
         tuner.started[0] = 1
     complete = add_tick(tuner.record, tuner.sensors.fresh, tuner.before, tuner.present)
     if tuner.journal.phase[0] != PROBING:
-        patience = int(model.span[0]) * (1 if tuner.evidence.refuted[0] else 4)
+        patience = int(min(tuner.patience[0] * model.span[0], 1e15))
         tuner.due[0] |= is_worse(tuner.watch, tuner.sensors, now, setpoints[0], inputs, model.limits, patience)
         if complete:
             _observe(tuner)
@@ -444,6 +476,8 @@ def new_tuner(settings: GuardedSettings, context: Context) -> tuple[Block, list[
         counter(),
         cell(),
         cell(),
+        np.zeros(3),
+        cell(1.5),
         np.zeros(m),
         np.zeros(inputs),
         np.zeros(inputs),
