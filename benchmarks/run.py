@@ -16,6 +16,8 @@ TABLES = {
         "selftuning.table",
         "Controller | Plant | Lost | Error | Worst | Largest departure | Largest RMS move",
     ),
+    "changes": ("changes.table", "Change | Named | Delay | ADWIN | Page-Hinkley | Told | Error in place | ruptures"),
+    "false-alarms": ("changes.false_alarms", "Signal | False alarms, over the rate that was set"),
     "identify": ("identification.table", "Log | Gain within 8% | Interval covers it | PI under 1.9"),
     "identify-logs": ("identification.public_logs", "Log | Model | Error over SIPPY's | Time"),
 }

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from simkit.methods.exponomial import exponomial as exponomial
     from simkit.methods.mixture import GaussianMixture as GaussianMixture
     from simkit.report.study_report import plot as plot
+    from simkit.workflows.changes import changes as changes
     from simkit.workflows.checks import check_agent as check_agent
     from simkit.workflows.compare import compare as compare
     from simkit.workflows.deploy import load_agent as load_agent
@@ -44,6 +45,7 @@ _HOMES = {
     "methods.exponomial": ["exponomial"],
     "methods.mixture": ["GaussianMixture"],
     "report.study_report": ["plot"],
+    "workflows.changes": ["changes"],
     "workflows.checks": ["check_agent"],
     "workflows.compare": ["compare"],
     "workflows.deploy": ["load_agent", "make_agent"],

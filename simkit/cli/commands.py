@@ -127,6 +127,9 @@ def forecast(
     follow: Annotated[
         bool, Option("--follow", help="Then take rows from standard input, and forecast after each.")
     ] = False,
+    alarms: Annotated[
+        bool, Option("--alarms", help="With --follow, tell standard error of each change as it is detected.")
+    ] = False,
     save: Annotated[Path | None, Option(help="Where to save the agent, as it goes and at the end.")] = None,
     dt: o.Step = None,
     encoding: o.Encoding = None,
@@ -154,6 +157,7 @@ def forecast(
         o.columns(inputs),
         agent=o.values(agent, "--agent")[0] if agent.startswith("{") else agent,
         horizon=horizon,
+        alarms=alarms,
         known_ahead=o.columns(known_ahead),
         time=o.columns(time),
         dt=dt,
@@ -171,6 +175,8 @@ def forecast(
             stream = open(0, encoding=continuation.reading.encoding, errors="replace", closefd=False)  # noqa: SIM115
             for _ in following.follow(continuation, stream, save):
                 write(continuation.rows())
+                for sentence in continuation.new_alarms():
+                    print(f"Alarm: {sentence}", file=sys.stderr, flush=True)
     finally:
         if save:
             continuation.settle()
@@ -214,6 +220,44 @@ def identify(
         overwrite=overwrite,
         **o.reading(locals()),
     ).summary
+    show(summary, summary["folder"], json)
+
+
+@app.command()
+def changes(
+    logs: o.Logs,
+    target: Annotated[str, Option(metavar="COL", help="The column to watch: a name, or a number from 1.")],
+    inputs: o.Inputs = None,
+    false_alarm_interval: Annotated[
+        str | None, Option(metavar="TIME", help="The least mean time between false alarms. By default, 20000 ticks.")
+    ] = None,
+    time: o.Time = None,
+    missing: o.Missing = None,
+    out: o.Out = None,
+    json: o.Json = False,
+    overwrite: o.Overwrite = False,
+    dt: o.Step = None,
+    encoding: o.Encoding = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+    timezone: o.Timezone = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Say when a log's plant changed, and what changed."""
+    from simkit.cli.output import show
+
+    summary = simkit.changes(
+        logs,
+        o.columns(target),
+        o.columns(inputs),
+        out or True,
+        time=o.columns(time),
+        dt=dt,
+        false_alarm_interval=false_alarm_interval,
+        overwrite=overwrite,
+        **o.reading(locals()),
+    ).attrs["summary"]
     show(summary, summary["folder"], json)
 
 

@@ -82,7 +82,7 @@ def show(summary: dict[str, Any], folder: Path | str | None, as_json: bool) -> N
 def _ranking(summary: dict[str, Any]) -> None:
     first, *others = wording.headline_metrics(summary)[: 6 if Console().width > 110 or not sys.stdout.isatty() else 3]
     say(wording.verdict_sentence(summary), "bold")
-    for sentence in wording.failure_sentences(summary):
+    for sentence in [*wording.failure_sentences(summary), *summary.get("changes", [])]:
         say(sentence, "red")
     say(f"{wording.gain_sentence(summary)} {wording.evidence_sentence(summary)}".strip())
     rows = [

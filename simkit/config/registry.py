@@ -39,6 +39,8 @@ _AGENTS = {
     "minimum_variance": "controllers.minimum_variance:MinimumVariance",
     "predictive": "controllers.predictive:Predictive",
     "adaptive_pid": "controllers.adaptive_pid:AdaptivePid",
+    "change_detector": "detection.detector:ChangeDetector",
+    "cusum": "detection.detector:Cusum",
     "fixed_servers": "traffic.policies:FixedServers",
     "reactive": "traffic.policies:Reactive",
     "erlang_c": "traffic.policies:ErlangC",

@@ -57,6 +57,12 @@ METRICS = {
     "blocked": Metric("blocked", "Share of arrivals turned away by a full buffer.", share=True),
     "abandoned": Metric("abandoned", "Share of arrivals who gave up waiting.", share=True),
     "mean_queue": Metric("mean queue", "Customers waiting, averaged over time."),
+    "ticks_lost": Metric(
+        "ticks lost", "In a run: the delays of the alarms, and 200 ticks for each miss or false alarm."
+    ),
+    "delay": Metric("delay", "Mean ticks from an event to its alarm, and 200 for a miss."),
+    "missed": Metric("missed", "Share of events with no alarm within 200 ticks.", share=True),
+    "false_alarms": Metric("false alarms", "In a run: alarms with no event in the 200 ticks before them."),
     "flow_error": Metric("flow error", "Relative L1 error of the estimated flows."),
     "flow_forecast_error": Metric("flow forecast error", "Relative L1 error of the flows forecast for the next tick."),
 }

@@ -10,6 +10,7 @@ _HEADLINES = {
     "forecasting": ("crps", "rmse", "mae", "log_score", "coverage_90", "parameter_rmse", "state_rmse"),
     "control": ("tracking_mse", "peak_error", "overshoot", "settling_time", "valve_travel", "saturation"),
     "staffing": ("server_hours", "service_level", "mean_wait", "wait_p90", "worst_hour", "days_met"),
+    "detection": ("ticks_lost", "delay", "missed", "false_alarms"),
     "tomography": ("flow_error", "flow_forecast_error"),
 }
 

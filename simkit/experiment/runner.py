@@ -42,6 +42,10 @@ def open_study(scenario: Scenario, folder: Path) -> Study:
 
         if "staffing policy" in roles or scenario.rank_by in SUMS:
             return Staffing(scenario, simulator)
+    if roles[:1] == ["detector"]:
+        from simkit.experiment.detection import Detection
+
+        return Detection(scenario, simulator)
     if roles[:1] == ["controller"]:
         from simkit.experiment.control import Control
 

@@ -1,4 +1,4 @@
-"""The four things that an agent can be. Each is settings that build a fresh learner for one run."""
+"""The things that an agent can be. Each is settings that build a fresh learner for one run."""
 
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -49,6 +49,14 @@ class ControllerSettings(AgentSettings):
     def findings(self, state: Any, context: Context) -> list[str]:
         """Sentences on what it did in a run."""
         return []
+
+
+class DetectorSettings(AgentSettings):
+    role = "detector"
+
+    def build(self, context: Context) -> Block:
+        """A block with the port `learn`, whose state has `alarms`. It watches the first target."""
+        raise NotImplementedError
 
 
 class StaffingSettings(AgentSettings):

@@ -227,3 +227,30 @@ def same_row_gains(values: Floats) -> list[float]:
     return [
         1 - math.sqrt(fits.squares([*usual, len(past) + k]) / fits.squares(usual)) for k in range(values.shape[1] - 1)
     ]
+
+
+def is_season(values: Floats, structure: Structure, period: int) -> bool:
+    """Whether what the lags leave has a profile that is the same from cycle to cycle."""
+    rows = np.column_stack(
+        [
+            values[:, 0],
+            *(lagged(values[:, column], lag) for column, lag, _ in structure.chosen if lag < period or column),
+        ]
+    )
+    known = ~np.isnan(rows).any(axis=1)
+    if known.sum() < 3 * period:
+        return False
+    design = np.column_stack([np.ones(known.sum()), rows[known, 1:]])
+    errors = rows[known, 0] - design @ np.linalg.lstsq(design, rows[known, 0])[0]
+    ticks, signs = np.flatnonzero(known), np.clip(errors / (np.median(np.abs(errors)) + 1e-300), -3, 3)
+    sums = np.zeros((len(values) // period + 1, period))
+    sums[ticks // period, ticks % period] = signs - signs.mean()
+    for width in (1, -(-period // 24)):  # a smooth profile shows in wider bins
+        bins = np.add.reduceat(sums, np.arange(0, period, width), axis=1)
+        agreement = (bins * (bins.sum(axis=0) - bins)).sum(axis=1)
+        sure = agreement.sum() > 6 * math.sqrt(2) * np.linalg.norm((bins**2).sum(axis=0))
+        if sure and (
+            len(bins) > 8 or agreement.sum() > 0.4 * (len(bins) - 1) * (bins**2).sum()
+        ):  # few cycles must be alike
+            return True
+    return False

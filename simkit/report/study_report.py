@@ -13,6 +13,7 @@ from simkit.config.timebase import TimeBase
 from simkit.evaluation import wording
 from simkit.evaluation.metrics import METRICS
 from simkit.evaluation.result import Result
+from simkit.report import change_report as change
 from simkit.report import common_figures as common
 from simkit.report import control_figures as control
 from simkit.report import forecast_figures as forecast
@@ -51,6 +52,7 @@ _FIGURES: dict[str, dict[Draw, str]] = {
         traffic.waits: "Waits",
         common.runs: "Run by run",
     },
+    "detection": {change.alarms: "Alarms", common.runs: "Run by run"},
     "tomography": {traffic.flow_matrix: "Flow matrix", traffic.flows: "Flows"},
 }
 

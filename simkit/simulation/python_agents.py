@@ -19,6 +19,7 @@ from simkit.interfaces.history import History, newest, read
 from simkit.interfaces.ports import Issued, act, issue, learn, least_scale, predict
 from simkit.interfaces.python_parts import PythonPart, in_order, number_or_mapping
 from simkit.interfaces.roles import AgentSettings, ControllerSettings, ForecasterSettings
+from simkit.simulation.detector import PythonDetector
 from simkit.simulation.plant import copy_values
 
 ERROR_MEMORY = 100  # forecasts
@@ -44,7 +45,11 @@ def adapt_agent(name: str, source: Any, options: dict[str, Any]) -> AgentSetting
         return PythonController(type=name, source=source, options=options)
     if hasattr(source, "observe") and hasattr(source, "forecast"):
         return PythonForecaster(type=name, source=source, options=options)
-    raise InputError(f"is {name}, which has neither `observe` and `forecast` nor `act`; give it one or the other.")
+    if hasattr(source, "detect"):
+        return PythonDetector(type=name, source=source, options=options)
+    raise InputError(
+        f"is {name}, which has neither `observe` and `forecast`, nor `act`, nor `detect`; give it one of them."
+    )
 
 
 class _ForecasterProxy(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 from simkit.config.errors import InputError
 from simkit.config.settings import as_list
 from simkit.data.documents import Document
+from simkit.detection.hindsight import changes_of_targets, told
 from simkit.evaluation.result import Result
 from simkit.experiment.forecasting import Forecasting
 from simkit.experiment.scenario import Scenario
@@ -108,4 +109,7 @@ def compare(
     document = Document({"name": name, "horizons": horizons, **content, "agents": _agents(simulator, period)})
     with document.located():
         study = Forecasting(Scenario.model_validate(document.content), simulator)
-    return run_opened(document, study, out, Workers(), overwrite=overwrite)
+    found = [own for _, own in changes_of_targets(simulator.values, simulator.context)]
+    return run_opened(
+        document, study, out, Workers(), overwrite=overwrite, extra={"changes": told(found, study.context.time, 2)}
+    )

@@ -19,15 +19,20 @@ from simkit.interfaces.environment import Timing, check_names
 from simkit.plants.plant import Limits
 from simkit.simulation.agent import Agent
 from simkit.simulation.controller import Controller
+from simkit.simulation.detector import ChangeWatcher
 from simkit.simulation.storage import restore_agent
 
+Streamed = Agent | Controller | ChangeWatcher
+_CLASSES: dict[str, Any] = {"forecaster": Agent, "controller": Controller, "detector": ChangeWatcher}
 
-def _create(settings: Any, context: Context) -> Agent | Controller:
-    if settings.role not in ("forecaster", "controller"):
+
+def _create(settings: Any, context: Context) -> Streamed:
+    if settings.role not in _CLASSES:
         raise InputError(
-            f"is {settings.type}, which runs only inside a scenario; choose a forecaster or a controller.", "type"
+            f"is {settings.type}, which runs only inside a scenario; choose a forecaster, a controller or a detector.",
+            "type",
         )
-    return (Agent if settings.role == "forecaster" else Controller)(settings, context)
+    return _CLASSES[settings.role](settings, context)  # type: ignore[no-any-return]
 
 
 def make_agent(
@@ -42,8 +47,8 @@ def make_agent(
     disturbances: str | Sequence[str] | None = None,
     start: Any = None,
     patience: int = DEFAULT_MAX_DELAY,
-) -> Agent | Controller:
-    """A forecaster or a controller to feed one tick at a time. `settings` are those of a scenario's agent.
+) -> Streamed:
+    """A forecaster, a controller or a detector to feed one tick at a time. `settings` are those of a scenario's agent.
 
     `target` and `inputs` name the signals, and `known_ahead` those inputs whose future is known. `dt` is the length of
     a tick. `limits` bound a controller's inputs, as in a plant. `plant` is an environment's settings, whose model
@@ -99,7 +104,7 @@ def _plant(
     }
 
 
-def load_agent(path: str | os.PathLike[str]) -> Agent | Controller:
+def load_agent(path: str | os.PathLike[str]) -> Streamed:
     """Open an agent that `save` wrote, or the winner in a result folder. Nothing in the file is run."""
     file = Path(path)
     return restore_agent(file / "winner.simkit" if file.is_dir() else file, _create)

@@ -85,7 +85,7 @@ class Follower:
             agent.set_time(agent.context.time.with_offset(tick, row.offset))
         continuation.settle(tick)
         continuation.planned = continuation.planned[1:]
-        agent.learn(row.values[None])
+        continuation.learn(row.values[None])
 
 
 def _read_lines(stream: IO[str], lines: "queue.Queue[str]") -> None:

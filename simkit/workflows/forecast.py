@@ -19,8 +19,10 @@ from simkit.config.times import DAY, seconds
 from simkit.data.documents import Document
 from simkit.data.layout import plain_name
 from simkit.data.options import Reading
+from simkit.detection.detector import ChangeDetector
 from simkit.plants.replay import LogSimulator
 from simkit.simulation.agent import Agent
+from simkit.simulation.detector import ChangeWatcher
 from simkit.workflows.compare import Columns, open_log
 from simkit.workflows.deploy import load_agent
 
@@ -36,6 +38,7 @@ class Continuation:
         *,
         agent: Any = "auto",
         horizon: int = 1,
+        alarms: bool = False,
         known_ahead: Columns = (),
         time: Columns | None = None,
         dt: float | str | None = None,
@@ -47,8 +50,11 @@ class Continuation:
             isinstance(agent, str) and agent not in AGENTS.names() and Path(agent).exists()
         )
         trained = load_agent(agent) if is_saved else agent
-        if hasattr(trained, "act"):
-            raise InputError(f"{agent}: it is a controller; `simkit forecast` needs a forecaster.")
+        if hasattr(trained, "act") or isinstance(trained, ChangeWatcher):
+            raise InputError(
+                f"{agent}: it is a {trained.settings.role if is_saved else 'controller or a detector'}; "
+                "`simkit forecast` needs a forecaster."
+            )
         if isinstance(trained, Agent):
             self.agent = trained
             simulator = _further_log(trained, log, target, inputs, time, dt, reading)
@@ -68,7 +74,9 @@ class Continuation:
         declared = [*(context.known_ahead or ()), *as_list(known_ahead)]
         self.known = [name for name in context.inputs if name in declared]
         self.planned: Floats = np.empty((0, len(context.signals)))
+        self.watcher = ChangeWatcher(ChangeDetector(), context) if alarms else None
         self._take(simulator.values, self._first_tick(simulator))
+        self._told = len(self.watcher.alarms) if self.watcher else 0
         read = np.flatnonzero(~np.isnan(simulator.values).all(axis=1))
         self.longest_gap = int(np.diff(read).max(initial=1))
 
@@ -110,8 +118,20 @@ class Continuation:
         values, gap = values[max(agent.tick + 1 - first, 0) :], max(first - agent.tick - 1, 0)
         values = np.pad(values, ((gap, 0), (0, 0)), constant_values=np.nan)
         end = int(np.flatnonzero(~np.isnan(values[:, :targets]).all(axis=1)).max(initial=-1)) + 1
-        agent.learn(values[:end])
+        self.learn(values[:end])
         self.planned = values[end:]
+
+    def learn(self, rows: Floats) -> None:
+        if self.watcher:
+            self.watcher.loop.state.now[0] = self.agent.tick  # a saved agent has ticks behind it
+            self.watcher.learn(rows)
+        self.agent.learn(rows)
+
+    def new_alarms(self) -> list[str]:
+        """Those since the last call, in words."""
+        fresh = self.watcher.alarms[self._told :] if self.watcher else []
+        self._told += len(fresh)
+        return [own.sentence(self.agent.context.time) for own in fresh]
 
     def settle(self, until: int | None = None) -> None:
         """Learn the waiting rows before a tick: by default, those that hold a measured input, and so are past."""
@@ -121,7 +141,7 @@ class Continuation:
         else:
             count = max(until - self.agent.tick - 1, 0)
         past, self.planned = self.planned[:count], self.planned[count:]
-        self.agent.learn(np.pad(past, ((0, count - len(past)), (0, 0)), constant_values=np.nan))
+        self.learn(np.pad(past, ((0, count - len(past)), (0, 0)), constant_values=np.nan))
 
     def rows(self) -> list[dict[str, Any]]:
         """The forecasts from the newest tick."""

@@ -42,8 +42,10 @@ class _AutoForecaster(RegressionForecaster):
         chances = np.bincount(bank.hypotheses.changing, weights)
         kind = int(chances.argmax())
         sure = f"(probability {chances[kind]:.2f})"
+        if chances[kind] < 0.5:
+            return []
         if kind == NOTHING:
-            return [f"The parameters are constant {sure}."]
+            return [f"Of late the parameters are constant {sure}."]
         if kind == JUMP:
             return [f"The parameters have jumped, and been constant since {sure}."]
         own = bank.hypotheses.changing == kind

@@ -11,11 +11,12 @@ from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats, Indices, Ints, counter, indices
 from simkit.compiling.kernels import implements
 from simkit.config import limits
+from simkit.detection.hindsight import changes_of_targets, told
 from simkit.interfaces.context import Context
 from simkit.interfaces.forecaster import FORECASTING, Forecaster
 from simkit.interfaces.history import History, read
 from simkit.interfaces.ports import Issued, diagnose, learn, predict
-from simkit.methods.structure import Structure, despiked, find_structure
+from simkit.methods.structure import Structure, despiked, find_structure, is_season
 from simkit.simulation.loop import EMPTY, Loop
 
 FIRST_REVIEW = 24  # ticks
@@ -34,6 +35,7 @@ class Archive(NamedTuple):
     delays: Ints
     review: Ints  # (1,): the tick before which the next one is held
     structure: np.ndarray  # as the bytes of its JSON
+    seen: Ints  # (1,): ticks
 
 
 @implements(learn, Archive)
@@ -44,6 +46,7 @@ def _learn(archive: Archive, history: History, now: int) -> None:
             value = read(history, tick, archive.columns[k])
             if tick == now or value != archive.values[at, k]:
                 archive.values[at, k], archive.delays[at, k] = value, now - tick
+    archive.seen[0] = now + 1
     learn(archive.current[0], history, now)
     history.event[0] |= now + 1 >= archive.review[0]
 
@@ -77,7 +80,7 @@ class Restructuring(Forecaster):
     def __init__(self, build: Build, context: Context, target: str, seasons: list[int]) -> None:
         self.build, self.context, self.seasons, self.names = build, context, seasons, (target, *context.inputs)
         columns, shape = indices([*map(context.signals.index, self.names)]), (FIRST_REVIEW, len(self.names))
-        buffers = np.zeros(shape), np.zeros(shape, np.int64), counter(FIRST_REVIEW), np.zeros(0, np.uint8)
+        buffers = np.zeros(shape), np.zeros(shape, np.int64), counter(FIRST_REVIEW), np.zeros(0, np.uint8), counter()
         super().__init__(Archive(Parts(), columns, *buffers))
         lags = [(column, lag, 1) for lag in (1, 2) for column in range(len(self.names))]
         self._adopt(Structure(lags[:1], lags[1:8], seasons), np.zeros(len(self.names)))
@@ -140,8 +143,15 @@ class Restructuring(Forecaster):
             f"{span(column)} of {name}" + " (with squares)" * (column in curved)
             for column, name in enumerate(self.names)
         ]
-        parts += [f"a season of {self.context.time.duration_text(period)}" for period in self.structure.seasons]
-        return [f"It chose {', '.join(parts)}, and an offset.", *self.current.findings()]
+        first, ticks, time = max(self.state.seen.item() - HISTORY, 0), self.state.seen.item(), self.context.time
+        values = self.state.values[np.arange(first, ticks) % len(self.state.values)]
+        seasons = [
+            own for own in self.structure.seasons if own in self.seasons or is_season(values, self.structure, own)
+        ]
+        parts += [f"a season of {time.duration_text(period)}" for period in seasons]
+        found = changes_of_targets(values, dataclasses.replace(self.context, targets=self.names[:1]))
+        changes = told([own._replace(step=own.step + first) for _, own in found], time, 3)
+        return [*changes, f"It chose {', '.join(parts)}, and an offset.", *([] if changes else self.current.findings())]
 
     def prepare(self, fetch: Callable[[str], np.ndarray]) -> None:
         chosen, spare, seasons = json.loads(fetch("structure").tobytes())

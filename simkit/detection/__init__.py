@@ -1,0 +1,1 @@
+"""Saying when a plant changed, and what changed: as the rows come, and with hindsight."""

@@ -1,0 +1,82 @@
+"""Changes: as a compiled detector notes them, as users get them, and in words."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from simkit.compiling.fields import Floats, Ints, counter
+from simkit.compiling.kernels import inlined
+from simkit.config.timebase import TimeBase
+
+OFFSET, NOISE, DYNAMICS, GAIN, STUCK = range(5)
+KINDS = ("offset", "noise", "dynamics", "gain", "stuck")
+KEPT = 32  # alarms in a block
+
+
+class Change(NamedTuple):
+    """In the log's units. `before` and `after` are a steady gain, a level, a lag in seconds, the noise's deviation, or
+    the value at which a sensor froze."""
+
+    step: int  # the tick at which it began
+    detected: int  # the tick of the alarm
+    kind: str
+    signal: str  # the input whose gain changed, or else the target
+    before: float
+    after: float
+    low: float  # of a 95% interval for `after`, given `before`
+    high: float
+    rate: float = math.nan  # in a second, if it is a drift and not a jump
+
+    def sentence(self, time: TimeBase) -> str:
+        when, way = time.moment_text(self.step), "rose" if self.after > self.before else "fell"
+        if self.kind == "stuck":
+            return f"The sensor of {self.signal} froze at {self.after:.6g}, near {when}."
+        digits = min(
+            max(3, math.ceil(math.log10(abs(self.after) / (abs(self.after - self.before) + 1e-300) + 1)) + 2), 7
+        )
+        before, after, low, high = (
+            time.duration_text(float(f"{own:.3g}") / time.dt) if self.kind == "dynamics" else f"{own:.{digits}g}"
+            for own in self[4:8]
+        )
+        subject = f"The {({'offset': 'level', 'dynamics': 'lag'}).get(self.kind, self.kind)} of {self.signal}"
+        if not math.isnan(self.rate):
+            pace = f"{1000 * self.rate * time.dt:+.3g} in {time.duration_text(1000)}"
+            return f"{subject} drifted from {before} to {after} ({low} to {high}), by {pace}, starting near {when}."
+        return f"{subject} {way} from {before} to {after} ({low} to {high}), near {when}."
+
+
+class Alarms(NamedTuple):
+    count: Ints
+    table: (
+        Floats  # a ring of the newest: the step, the detection, the kind, the column, before, after, and its deviation
+    )
+
+
+def new_alarms() -> Alarms:
+    return Alarms(counter(), np.zeros((KEPT, 7)))
+
+
+@inlined
+def describe(alarms: Alarms, step: float, kind: int, column: int, before: float, after: float, spread: float) -> None:
+    """The newest alarm."""
+    row = alarms.table[(alarms.count[0] - 1) % KEPT]
+    row[0], row[2], row[3], row[4], row[5], row[6] = step, kind, column, before, after, spread
+
+
+@inlined
+def raise_alarm(alarms: Alarms, tick: int) -> None:
+    alarms.table[alarms.count[0] % KEPT, 1] = tick
+    alarms.count[0] += 1
+    describe(alarms, tick, OFFSET, 0, np.nan, np.nan, np.nan)
+
+
+def noted(alarms: Alarms, names: Sequence[str]) -> dict[int, Change]:
+    """Those that the ring still holds, by their numbers."""
+    changes = {}
+    for number in range(max(alarms.count[0] - KEPT, 0), alarms.count[0]):
+        step, detected, kind, column, before, after, spread = alarms.table[number % KEPT].tolist()
+        ends = after - 1.96 * spread, after + 1.96 * spread
+        changes[number] = Change(int(step), int(detected), KINDS[int(kind)], names[int(column)], before, after, *ends)
+    return changes

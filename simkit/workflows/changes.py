@@ -1,0 +1,100 @@
+"""When the plant of a log changed, and what changed."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simkit.compiling.fields import Floats
+from simkit.config.errors import InputError, under
+from simkit.config.times import seconds
+from simkit.data.documents import Document, write_yaml
+from simkit.data.files import FORMAT, publishing, versions
+from simkit.detection.detector import USUAL_INTERVAL
+from simkit.detection.hindsight import FEWEST_ROWS, changes_of_targets, step_responses, told
+from simkit.interfaces.alarms import Change
+from simkit.interfaces.context import Context
+from simkit.workflows.compare import Columns, log_label, open_log, rerun_command
+from simkit.workflows.destination import Out, destination
+
+
+def changes(
+    log: Any,
+    target: Columns,
+    inputs: Columns = (),
+    out: Out = None,
+    *,
+    time: Columns | None = None,
+    dt: float | str | None = None,
+    false_alarm_interval: float | str | None = None,
+    overwrite: bool = False,
+    **reading: Any,
+) -> pd.DataFrame:
+    """The changes in how each `target` follows its past and the `inputs`: a row for each, in order.
+
+    The columns are the fields of an alarm, the `target`, and the `time` if the log has one. `attrs["summary"]` is the
+    content of summary.json. `false_alarm_interval` is the least mean time between false alarms, by default 20,000
+    ticks. Nothing is written without `out`. The rest are as in `compare`.
+    """
+    label = log_label(log)
+    folder = destination(out, f"{Path(label).stem}-changes", overwrite)
+    simulator = open_log(log, dt, target=target, inputs=inputs, time=time, **reading)[1]
+    context, values = simulator.context, simulator.values
+    if (rows := int((~np.isnan(values[:, 0])).sum())) < FEWEST_ROWS:
+        raise InputError(
+            f"{label}: {context.targets[0]} has only {rows} rows, too few to see a change in; give at least "
+            f"{FEWEST_ROWS}."
+        )
+    with Document({}).located(), under("--false-alarm-interval"):
+        interval = seconds(false_alarm_interval or f"{USUAL_INTERVAL} ticks", context.dt) / context.dt
+    found = changes_of_targets(values, context, interval)
+    table = pd.DataFrame([own for _, own in found], columns=list(Change._fields)).assign(
+        target=[name for name, _ in found]
+    )
+    if context.time.anchors:
+        table["time"] = [context.time.stamp(own.step) for _, own in found]
+    verdict, *advice = told([own for _, own in found], context.time, 10) or [f"No change was found in {rows:,} rows."]
+    options = {"target": target, "inputs": inputs, "time": time, "dt": dt, "false_alarm_interval": false_alarm_interval}
+    summary = {
+        "format": FORMAT,
+        "kind": "changes",
+        "name": f"Changes of {', '.join(context.targets)} in {label}"[:200],
+        "verdict": verdict,
+        "advice": advice,
+        "changes": table.astype(object).where(table.notna(), None).to_dict("records"),
+        "dt": context.dt,
+        "time": dataclasses.replace(context.time, timed=context.time.timed or dt is not None).written(),
+        "data_quality": list(simulator.quality),
+        "data_hash": simulator.digest,
+        "versions": versions(),
+        "rerun": rerun_command("changes", log, **options, **reading),
+    }
+    if folder:
+        _save(summary, table, found, values, context, folder, overwrite)
+    table.attrs["summary"] = summary
+    return table
+
+
+def _save(
+    summary: dict[str, Any],
+    table: pd.DataFrame,
+    found: list[tuple[str, Change]],
+    values: Floats,
+    context: Context,
+    out: Path,
+    overwrite: bool,
+) -> None:
+    from simkit.report.change_report import write_change_report
+    from simkit.report.page import write_csv, write_json
+
+    first = [own for name, own in found if name == context.targets[0]]
+    with publishing(out, overwrite) as folder:
+        write_json(summary, folder / "summary.json")
+        write_csv(table, folder / "changes.csv")
+        write_yaml({"format": FORMAT, "command": summary["rerun"]}, folder / "scenario.yaml")
+        write_change_report(
+            summary, context.signals, values, [own for _, own in found], step_responses(values, context, first), folder
+        )
+    summary["folder"] = str(out)
