@@ -1,0 +1,1 @@
+"""Trained agents as C99, translated from the kernels that simkit itself runs."""

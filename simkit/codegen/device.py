@@ -1,0 +1,127 @@
+"""An agent as a device runs it: one tick at a time, with no late values, and with no more memory than that needs."""
+
+import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simkit.compiling.blocks import Block, Parts
+from simkit.compiling.fields import Floats, Ints, counter
+from simkit.compiling.kernels import inlined
+from simkit.forecasters.arx.lags import Lags, sparse
+from simkit.forecasters.arx.window import INPUT_ORDER, InputModels, Window
+from simkit.forecasters.auto.restructuring import Archive
+from simkit.interfaces.context import limited
+from simkit.interfaces.history import read, ring_size, write
+from simkit.interfaces.ports import act
+from simkit.simulation.loop import LoopState, forecast_target, learn_all, note_count
+
+LEAST_DEPTH = 8  # ticks of a gap through which errors are traced
+
+
+class Device(NamedTuple):
+    loop: LoopState
+    ahead: Floats  # (1, signals): what is known of the next tick
+    horizons: Ints
+
+
+@inlined
+def _take(loop: LoopState, values: Floats) -> None:
+    loop.now[0] += 1
+    for signal in range(values.size):
+        write(loop.history, loop.now[0], signal, values[signal] if np.isfinite(values[signal]) else np.nan)
+    learn_all(loop, loop.now[0])
+
+
+@inlined
+def forecast_tick(device: Device, values: Floats, results: Floats) -> None:
+    loop, issued, targets = device.loop, device.loop.chunk.issued, len(device.loop.agents)
+    for target in range(targets):
+        note_count(loop.counts, target, values[target])
+    _take(loop, values)
+    for target in range(targets):
+        forecast_target(loop, target, device.ahead, device.horizons, 0)
+        results[target], results[targets + target] = issued.mean[0, 0, 0], issued.scale[0, 0, 0]
+        results[2 * targets + target] = issued.dof[0, 0]
+
+
+@inlined
+def control_tick(device: Device, values: Floats, results: Floats) -> None:
+    """A set point or a disturbance that is missing stays as it was. So does an input whose command is not finite."""
+    loop, actuator, row, setpoints = (
+        device.loop,
+        device.loop.actuator,
+        device.loop.chunk.values[0],
+        device.loop.chunk.setpoints,
+    )
+    outputs, moved = setpoints.shape[1], actuator.held.size
+    for k in range(outputs):
+        row[k] = values[k]
+        setpoints[0, k] = values[outputs + k] if np.isfinite(values[outputs + k]) else setpoints[0, k]
+    for k in range(moved):
+        row[outputs + k] = actuator.command[k] = actuator.held[k]
+        if loop.now[0] >= 0:
+            write(loop.history, loop.now[0], outputs + k, actuator.held[k])
+    for k in range(outputs + moved, row.size):
+        row[k] = values[k + outputs - moved] if np.isfinite(values[k + outputs - moved]) else row[k]
+    _take(loop, row)
+    act(loop.agents[0], loop.history, loop.now[0], setpoints, actuator.command)
+    for k in range(moved):
+        if np.isfinite(actuator.command[k]):
+            actuator.held[k] = limited(actuator.limits, k, actuator.command[k], actuator.held[k])
+        results[k] = actuator.held[k]
+
+
+@inlined
+def detect_tick(device: Device, values: Floats, results: Floats) -> None:
+    alarms = device.loop.agents[0].alarms
+    before = alarms.count[0]
+    _take(device.loop, values)
+    results[0] = alarms.count[0] > before
+    for j in range(1, results.size):
+        results[j] = alarms.table[(alarms.count[0] - 1) % len(alarms.table), j - 1] if alarms.count[0] else np.nan
+
+
+def _shortened(ring: np.ndarray, ticks: int, now: int) -> np.ndarray:
+    """With the newest ticks, each in its slot."""
+    size = min(ring_size(ticks), len(ring))
+    kept, short = np.arange(now - size + 1, now + 1), np.empty_like(ring[:size])
+    short[kept % size] = ring[kept % len(ring)]
+    return short
+
+
+def _compact(state: Any, now: int, lookahead: int, reach: int = 0) -> Any:
+    if isinstance(state, Archive):
+        state = state._replace(values=state.values[:1], delays=state.delays[:1])
+    if isinstance(state, Parts):
+        return Parts(Block(_compact(own.state, now, lookahead)) for own in state)
+    if not isinstance(state, tuple):
+        return state
+    if isinstance(state, Window):
+        ticks = reach + lookahead + INPUT_ORDER + LEAST_DEPTH
+        rings = {name: _shortened(getattr(state, name), ticks, now) for name in ("value", "shock", "influence")}
+        return state._replace(
+            **rings, depth=min(len(rings["value"]) - ticks + LEAST_DEPTH + reach * (reach > state.depth), state.depth)
+        )
+    if isinstance(state, InputModels):
+        return state._replace(learned=_shortened(state.learned, 1, now))
+    if isinstance(state, Lags):
+        reach = int(state.design.lag.max()) + (state.window.depth + 1) * bool(sparse(state))
+        state = state._replace(learned=_shortened(state.learned, 1, now), seen=_shortened(state.seen, 1, now))
+    return type(state)(*(_compact(own, now, lookahead, reach) for own in state))
+
+
+def device_of(agent: Any) -> Device:
+    loop, context = copy.deepcopy(agent.loop).state, agent.context
+    now, responses, history = loop.now.item(), getattr(loop.agents[0].state, "responses", None), loop.history
+    if agent.settings.role == "forecaster" and all(
+        hasattr(getattr(own, "current", own).state, "lags") for own in loop.agents
+    ):
+        history = history._replace(values=_shortened(history.values, 3, now))
+    values = np.append(np.zeros(len(context.signals) - len(context.resting)), context.resting)[None]
+    values[0] = np.where(
+        np.isnan(latest := [read(loop.history, now, k) for k in range(values.size)]), values[0], latest
+    )
+    agents = _compact(loop.agents, now, 1 + (responses.free.shape[1] if responses else 0))
+    loop = loop._replace(history=history, agents=agents, chunk=agent._chunk._replace(values=values))
+    return Device(loop, np.full((1, len(context.signals)), np.nan), counter(1))
