@@ -18,6 +18,9 @@ TABLES = {
     ),
     "changes": ("changes.table", "Change | Named | Delay | ADWIN | Page-Hinkley | Told | Error in place | ruptures"),
     "false-alarms": ("changes.false_alarms", "Signal | False alarms, over the rate that was set"),
+    "load-logs": ("loads.table", "Series | Set aside | Over Chronos-2 | Over MSTL"),
+    "coverage-logs": ("loads.coverage", "Log | Coverage in each three hours"),
+    "staff-logs": ("loads.staffing", "Answered in time | Hours over Erlang C on the true counts"),
     "identify": ("identification.table", "Log | Gain within 8% | Interval covers it | PI under 1.9"),
     "identify-logs": ("identification.public_logs", "Log | Model | Error over SIPPY's | Time"),
 }

@@ -16,9 +16,9 @@ environment:
   boot_time: 5min
   target: {within: 20s, share: 0.9}
 rank_by: server_hours
-requirements: {metric: service_level, at_least: 0.9, chance: 0.25}
+requirements: {metric: service_level, at_least: 0.9, chance: 0.05}
 agents:
-  forecast: {type: erlang_c, forecaster: auto, quantile: 0.64}
+  forecast: {type: erlang_c}
   reactive_84: {type: reactive, low: 0.82, high: 0.86, memory: 10min}
   reactive_88: {type: reactive, low: 0.86, high: 0.9, memory: 10min}
   reactive_90: {type: reactive, low: 0.88, high: 0.92, memory: 10min}

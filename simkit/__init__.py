@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from simkit.workflows.compare import compare as compare
     from simkit.workflows.deploy import load_agent as load_agent
     from simkit.workflows.deploy import make_agent as make_agent
+    from simkit.workflows.export import export as export
     from simkit.workflows.flows import flows as flows
     from simkit.workflows.forecast import forecast as forecast
     from simkit.workflows.identify import identify as identify
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from simkit.workflows.results import save_result as save_result
     from simkit.workflows.run import check as check
     from simkit.workflows.run import run as run
+    from simkit.workflows.staff import staff as staff
     from simkit.workflows.sweep import sweep as sweep
     from simkit.workflows.tune import tune as tune
 
@@ -50,11 +52,13 @@ _HOMES = {
     "workflows.compare": ["compare"],
     "workflows.deploy": ["load_agent", "make_agent"],
     "workflows.identify": ["identify"],
+    "workflows.export": ["export"],
     "workflows.flows": ["flows"],
     "workflows.forecast": ["forecast"],
     "workflows.reduce": ["q_cover", "q_cover_from_data", "reduce"],
     "workflows.results": ["load_result", "redraw", "save_result"],
     "workflows.run": ["check", "run"],
+    "workflows.staff": ["staff"],
     "workflows.sweep": ["sweep"],
     "workflows.tune": ["tune"],
 }

@@ -85,6 +85,7 @@ def compare(
     time: o.Time = None,
     missing: o.Missing = None,
     period: Annotated[int | None, Option(help="Rows in a cycle, if there is one.")] = None,
+    holidays: o.Holidays = None,
     horizons: Annotated[str, Option(help="Ticks ahead, such as 1,12.")] = "1",
     out: o.Out = None,
     json: o.Json = False,
@@ -123,6 +124,10 @@ def forecast(
     time: o.Time = None,
     missing: o.Missing = None,
     horizon: Annotated[int, Option(help="How many ticks to forecast.")] = 1,
+    by: Annotated[str | None, Option(metavar="COL", help="Forecast a series for each value of this column.")] = None,
+    holidays: o.Holidays = None,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
     agent: Annotated[str, Option(help="A type, {settings}, a saved agent or a result folder.")] = "auto",
     follow: Annotated[
         bool, Option("--follow", help="Then take rows from standard input, and forecast after each.")
@@ -141,40 +146,41 @@ def forecast(
     plugins: o.Plugins = None,
 ) -> None:
     """Forecast past the end of a log, as CSV."""
-    import csv
-
-    from simkit.data.files import inert
+    from simkit.cli.output import progress, write_rows
     from simkit.simulation.storage import check_agent_path
     from simkit.workflows import follow as following
     from simkit.workflows.forecast import Continuation
 
     o.load_plugins(plugins)
+    options: dict[str, Any] = o.reading(locals()) | {
+        "target": o.columns(target) or None,
+        "inputs": o.columns(inputs),
+        "agent": o.values(agent, "--agent")[0] if agent.startswith("{") else agent,
+        "horizon": horizon,
+        "known_ahead": o.columns(known_ahead),
+        "time": o.columns(time),
+        "dt": dt,
+    }
+    if by:
+        if follow or save:
+            raise InputError("--follow and --save are for one series; leave them out, or leave out --by.")
+        with progress("series") as report:
+            table = simkit.forecast(
+                logs, by=by, workers=1 if plugins else workers, scheduler=scheduler, progress=report, **options
+            )
+        write_rows(table.to_dict("records"), header=True)
+        return
     if save:
         check_agent_path(save)
-    continuation = Continuation(
-        logs,
-        o.columns(target) or None,
-        o.columns(inputs),
-        agent=o.values(agent, "--agent")[0] if agent.startswith("{") else agent,
-        horizon=horizon,
-        alarms=alarms,
-        known_ahead=o.columns(known_ahead),
-        time=o.columns(time),
-        dt=dt,
-        **o.reading(locals()),
-    )
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-
-    def write(rows: list[dict[str, Any]], header: bool = False) -> None:
-        writer.writerows([list(rows[0])] * header + [list(map(inert, row.values())) for row in rows])
-        sys.stdout.flush()
-
+    continuation = Continuation(logs, alarms=alarms, **options)
+    if follow and any("=" in name for name in continuation.agent.context.inputs):
+        raise InputError("--follow takes only numbers as inputs; give each category a column of ones and zeros.")
     try:
-        write(continuation.rows(), header=True)
+        write_rows(continuation.rows(), header=True)
         if follow:  # not sys.stdin, which Python cannot close while a thread waits on it
             stream = open(0, encoding=continuation.reading.encoding, errors="replace", closefd=False)  # noqa: SIM115
             for _ in following.follow(continuation, stream, save):
-                write(continuation.rows())
+                write_rows(continuation.rows())
                 for sentence in continuation.new_alarms():
                     print(f"Alarm: {sentence}", file=sys.stderr, flush=True)
     finally:
@@ -259,6 +265,78 @@ def changes(
         **o.reading(locals()),
     ).attrs["summary"]
     show(summary, summary["folder"], json)
+
+
+@app.command()
+def export(
+    agent: Annotated[
+        Path, Argument(metavar="SAVED_AGENT_OR_RESULT", help="A saved agent, or a result folder for its winner.")
+    ],
+    out: o.Out = None,
+    json: o.Json = False,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Write a trained agent as C, for a device."""
+    from json import dumps
+
+    from simkit.cli.output import say
+
+    summary = simkit.export(agent, out or True, overwrite)
+    print(dumps(summary, indent=2)) if json else say(summary["verdict"])
+
+
+@app.command()
+def staff(
+    logs: o.Logs,
+    target: Annotated[str, Option(metavar="COL", help="The arrivals in each row's interval.")],
+    time: Annotated[str, Option(metavar="COL", help="The column of times, or DATE,TIME.")],
+    service: Annotated[str, Option(metavar="TIME", help="The mean time to serve one, such as 3min.")],
+    within: Annotated[str, Option(metavar="TIME", help="The longest good wait.")] = "20s",
+    share: Annotated[float, Option(help="Of the arrivals, that must be answered within it.")] = 0.8,
+    interval: Annotated[str | None, Option(metavar="TIME", help="Of the plan. By default, the log's step.")] = None,
+    days: Annotated[int, Option(help="How many open days to plan.")] = 1,
+    patience: Annotated[
+        str | None, Option(metavar="TIME", help="How long, on average, one waits before giving up.")
+    ] = None,
+    shrinkage: Annotated[float, Option(help="The share of paid time that is lost to breaks and absence.")] = 0.0,
+    holidays: o.Holidays = None,
+    missing: o.Missing = None,
+    out: Annotated[Path | None, Option(help="A folder for the plan and its report.")] = None,
+    overwrite: o.Overwrite = False,
+    dt: o.Step = None,
+    encoding: o.Encoding = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+    timezone: o.Timezone = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Plan the servers for the next open days, as CSV."""
+    from simkit.cli.output import write_rows
+
+    plan = simkit.staff(
+        logs,
+        target,
+        o.columns(time),
+        service,
+        within,
+        share,
+        interval=interval,
+        days=days,
+        patience=patience,
+        shrinkage=shrinkage,
+        dt=dt,
+        out=out,
+        overwrite=overwrite,
+        **o.reading(locals()),
+    )
+    write_rows(plan.to_dict("records"), header=True)
+    print(
+        plan.attrs["summary"]["verdict"],
+        *([f"Report: {out / 'report.html'}"] if out else []),
+        sep="\n",
+        file=sys.stderr,
+    )
 
 
 @app.command()

@@ -31,8 +31,9 @@ Separator = Annotated[str | None, Option(help="Between columns, if it is not fou
 Decimal = Annotated[str | None, Option(help="The decimal mark, where 1,234 leaves it open.")]
 DateOrder = Annotated[str | None, Option(help="dmy or mdy, where 01/02/2024 leaves it open.")]
 Timezone = Annotated[str | None, Option(help="Of local times, such as Europe/Paris.")]
+Holidays = Annotated[str | None, Option(metavar="COUNTRY_OR_FILE", help="Such as US or DE-BY, or a file of dates.")]
 Sheet = Annotated[str | None, Option(help="Of a workbook.")]
-_READING = ("missing", "encoding", "separator", "decimal", "date_order", "timezone", "sheet")
+_READING = ("missing", "encoding", "separator", "decimal", "date_order", "timezone", "sheet", "holidays")
 
 
 def reading(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What the commands print. Progress goes to standard error."""
 
+import csv
 import json
 import sys
 import time
@@ -12,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from simkit.data.files import inert
 from simkit.evaluation import wording
 from simkit.evaluation.metrics import METRICS
 
@@ -35,6 +37,13 @@ def table(header: list[str], rows: list[list[str]], numeric_from: int = 99) -> N
     for row in rows:
         shown.add_row(*map(_text, row))
     (console if console.is_terminal else Console(width=200)).print(shown)
+
+
+def write_rows(rows: list[dict[Any, Any]], header: bool = False) -> None:
+    """As CSV, with nothing for NaN."""
+    lines = [list(rows[0])] * header + [["" if own != own else own for own in row.values()] for row in rows]
+    csv.writer(sys.stdout, lineterminator="\n").writerows(map(inert, line) for line in lines)
+    sys.stdout.flush()
 
 
 @contextmanager

@@ -44,6 +44,7 @@ _AGENTS = {
     "fixed_servers": "traffic.policies:FixedServers",
     "reactive": "traffic.policies:Reactive",
     "erlang_c": "traffic.policies:ErlangC",
+    "plan": "traffic.policies:Plan",
     "ems": "traffic.flow_estimators:OnlineEms",
     "em": "traffic.flow_estimators:PlainEm",
     "gravity": "traffic.flow_estimators:Gravity",

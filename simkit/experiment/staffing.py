@@ -19,7 +19,7 @@ from simkit.interfaces.ports import staff
 from simkit.simulation.agent import Agent
 from simkit.simulation.loop import EMPTY
 from simkit.simulation.open_loop import Observed, open_loop
-from simkit.traffic.policies import ErlangC
+from simkit.traffic.policies import ErlangC, Plan
 from simkit.traffic.pool import BILLED, QUEUED, WAITING, Pool
 from simkit.traffic.queue import QueueSimulator
 
@@ -48,6 +48,10 @@ class Staffing(Study):
         self.policies: dict[str, Any] = {}
         for name, settings in self.scenario.agents.items():
             policy = settings if settings.role == "staffing policy" else ErlangC(forecaster=settings)
+            if isinstance(policy, Plan):
+                policy = self.scenario.agents[name] = policy.located(self.simulator.folder)
+                with under("agents", name):
+                    policy.build(self.context, 1)
             forecaster = policy.demand_forecaster()
             if forecaster and forecaster.role == "oracle":  # it knows the rate, so it needs no margin
                 self.oracles.add(name)
@@ -150,6 +154,7 @@ class _Staffed:
         if self.forecaster:
             self._make_plan(observed)
         customers, averages = self.pool.advance(self.state, observed.start, observed.stop, fresh)
+        averages[np.isnan(observed.truth["signals"][: len(averages), 0]), BILLED] = 0.0
         self.tally.add(customers.arrival, customers.wait, customers.fate - (customers.fate == WAITING))
         self.fates += np.bincount(customers.fate, minlength=4)
         segments, starts = self.study.segments.within(observed.start, observed.stop)

@@ -1,10 +1,11 @@
 """Replications on threads, processes or a Dask cluster. Where they run changes no number."""
 
+import itertools
 import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,7 @@ from simkit.experiment.study import Study
 CHUNKS = 64  # at least, so that workers finish together
 CHUNK_STEPS = 5_000_000  # agent-steps at most, so that a break loses little
 PROCESS_START = 10.0  # seconds of work below which threads win, although they share the interpreter
+FEW_CALLS = 60  # that are quicker than starting processes
 
 Progress = Callable[[int, int], None]
 
@@ -105,19 +107,51 @@ def _locally(study: Study, chunks: list[range], workers: Workers) -> Iterator[tu
     yield from pool(joblib.delayed(run_chunk)(study, chunk) for chunk in chunks[1:])
 
 
-def _on_cluster(study: Study, chunks: list[range], workers: Workers) -> Iterator[tuple[int, Outcome]]:
+def _client(scheduler: Any) -> Any:
     try:
         import distributed
     except ImportError:
         raise InputError("--scheduler needs Dask; install simkit-adaptive with its `dask` extra.") from None
-    import cloudpickle
+    try:
+        return (
+            distributed.Client(scheduler, timeout=10, set_as_default=False) if isinstance(scheduler, str) else scheduler
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {scheduler}; check the address.") from error
 
-    client = workers.scheduler
-    if isinstance(client, str):
-        try:
-            client = distributed.Client(client, timeout=10, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise InputError(f"No Dask scheduler answers at {client}; check the address.") from error
+
+def mapped(
+    function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], count: int, workers: Workers
+) -> Iterator[Any]:
+    """The results of `count` independent calls, in order. The first runs here, and compiles what the rest need."""
+    import joblib
+
+    calls, report = iter(calls), workers.progress or (lambda done, total: None)
+    yield from (function(*own) for own in itertools.islice(calls, 1))
+    client = workers.scheduler and _client(workers.scheduler)
+    if client:
+        results = (own.result() for own in [client.submit(function, *own, pure=False) for own in calls])
+    else:
+        options = (
+            {"initializer": _end_with, "initargs": (os.getpid(),)} if count > FEW_CALLS and workers.count != 1 else {}
+        )
+        results = joblib.Parallel((workers.count or -1) if options else 1, return_as="generator", **options)(
+            joblib.delayed(function)(*own) for own in calls
+        )
+    try:
+        for done, result in enumerate(results, 2):
+            report(done, count)
+            yield result
+    finally:
+        if client and client is not workers.scheduler:
+            client.close()
+
+
+def _on_cluster(study: Study, chunks: list[range], workers: Workers) -> Iterator[tuple[int, Outcome]]:
+    client = _client(workers.scheduler)
+    import cloudpickle
+    import distributed
+
     futures: list[Any] = []
     try:
         # A task, not scattered data, so that the scheduler can send it again when a worker is lost.

@@ -79,7 +79,7 @@ def tune_pid(
     gain, derivative, out[RESET] = min(1.0 / size, noise_gain), 1.0 / crossing, 0.0
     for zoom in range(5):
         ratio, steps = math.exp(0.3 / 3.0**zoom), 3 if zoom else 18
-        for j in range(-min(steps, 5), 4) if with_derivative else range(1):
+        for j in range(-min(steps, 5) if with_derivative else 0, 4 if with_derivative else 1):
             for i in range(-steps, 4):
                 trial, time = gain * ratio**i, derivative * ratio**j * (with_derivative and j > -5)
                 reset = (

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from simkit.config import limits
-from simkit.config.errors import InputError, suggest
+from simkit.config.errors import FileError, InputError, suggest
 from simkit.config.settings import as_list
 from simkit.config.timebase import TimeBase
 from simkit.data.options import Reading
@@ -71,6 +72,9 @@ class Log(Reading, Environment):
     """Inputs whose future values a forecast may use."""
     time: Columns = Field([], max_length=2)
     """The column of times, or of dates and of times of day. Without it, rows are taken as evenly spaced."""
+    holidays: str | None = None
+    """A country such as US, a part of one such as DE-BY, or a file whose first column is dates. A holiday is a kind of
+    day."""
 
     @property
     def sets_length(self) -> bool:
@@ -97,30 +101,57 @@ def _joined(time: TimeBase, filled: int, later: TimeBase | None) -> tuple[int, T
     return start, dataclasses.replace(time, anchors=(*time.anchors, *anchors))
 
 
+def _read(table: Any, settings: Log, timing: Timing, partial: bool) -> tuple[Any, list[int]]:
+    """The recording, and the places of its columns that are known ahead."""
+    from simkit.data.log import read_table
+
+    columns = [*settings.target, *settings.inputs]
+    chosen, known = ([table.find(column) for column in own] for own in (columns, settings.known_ahead))
+    for column, index in zip(settings.known_ahead, known):
+        if index in chosen[: len(settings.target)]:
+            raise InputError(f"has {column}, which is a target; only an input can be known ahead.", "known_ahead")
+        if index not in chosen:
+            cure = suggest(column, map(str, settings.inputs)) if settings.inputs else "add it to the inputs."
+            raise InputError(f"has {column}, which is not among the inputs; {cure}", "known_ahead")
+    dt = timing.dt if timing.dt_given else None
+    return read_table(table, columns, settings.time, dt, partial), [chosen.index(index) for index in known]
+
+
+def _recorded(source: Any, settings: Log, timing: Timing, partial: bool) -> tuple[Any, list[int]]:
+    """A table that cannot be read as it stands may have its tags in rows, or categories among its inputs."""
+    from simkit.data.formats import open_table
+    from simkit.data.reshaping import pivoted, with_categories
+
+    columns = [*settings.target, *settings.inputs]
+    try:
+        return _read(open_table(source, [*columns, *settings.time], settings), settings, timing, partial)
+    except FileError:
+        table, found = None, None
+        with suppress(FileError):
+            found = with_categories(source, settings.target, settings.inputs, settings.time, settings)
+        if found:
+            table, expanded = found
+            renamed = {
+                key: [part for own in getattr(settings, key) for part in expanded.get(own, [own])]
+                for key in ("inputs", "known_ahead")
+            }
+            settings = settings.model_copy(update=renamed)
+        elif not (table := pivoted(source, columns, settings.time, settings)):
+            raise
+    return _read(table, settings, timing, partial)
+
+
 class LogSimulator(Simulator):
     recorded = True
 
     def __init__(self, settings: Log, timing: Timing, partial: bool = False) -> None:
-        from simkit.data.formats import open_table
-        from simkit.data.log import read_table
-
-        columns, recordings, known = [*settings.target, *settings.inputs], [], []
+        recordings, known = [], list[int]()
         for source in settings.file:
-            table = open_table(locate(source, timing.folder), [*columns, *settings.time], settings)
-            chosen = [table.find(column) for column in columns]
-            known = [table.find(column) for column in settings.known_ahead]
-            for column, index in zip(settings.known_ahead, known):
-                if index in chosen[: len(settings.target)]:
-                    raise InputError(
-                        f"has {column}, which is a target; only an input can be known ahead.", "known_ahead"
-                    )
-                if index not in chosen:
-                    cure = suggest(column, map(str, settings.inputs)) if settings.inputs else "add it to the inputs."
-                    raise InputError(f"has {column}, which is not among the inputs; {cure}", "known_ahead")
-            known = [chosen.index(index) for index in known]
-            recordings.append(
-                read_table(table, columns, settings.time, timing.dt if timing.dt_given else None, partial)
-            )
+            recording, known = _recorded(locate(source, timing.folder), settings, timing, partial)
+            recordings.append(recording)
+        if any(own.names != recordings[0].names and "=" in "".join(own.names) for own in recordings):
+            raise InputError("holds recordings with different categories; join them into one file.", "file")
+        columns = recordings[0].names
         first, targets = recordings[0], len(settings.target)
         check_names(first.names, "inputs")
         time = first.time or TimeBase(timing.dt, timed=timing.dt_given)
@@ -148,6 +179,15 @@ class LogSimulator(Simulator):
             "found": header.reading,
         }
         log["averaged"] = timing.dt_given
+        if settings.holidays:
+            from simkit.data.calendar import holiday_days
+
+            log["holidays"] = holiday_days(settings.holidays, time, self.steps, timing.folder, settings.date_order)
+            self.resolved |= (
+                {"holidays": absolute(settings.holidays, timing.folder)}
+                if locate(settings.holidays, timing.folder).is_file()
+                else {}
+            )
         self.context = Context(names[:targets], names[targets:], known_ahead, time=time, log=log)
 
     def start(self, replication: Replication) -> Simulation:

@@ -74,16 +74,7 @@ class Agent(Streaming):
 
         `ahead` gives the values of inputs that are known, from the next tick on. Any others are forecast.
         """
-        if not (type(horizon) is int or isinstance(horizon, Integral)) or not 1 <= horizon <= limits.HORIZON:
-            raise InputError(f"The horizon is {horizon!r}; it must be a whole number from 1 to {limits.HORIZON}.")
-        known = self._unknown
-        if ahead or horizon > 1:
-            known = np.full((horizon, known.shape[1]), np.nan)
-            for name, values in (ahead or {}).items():
-                if name not in self.context.inputs:
-                    raise InputError(f"`ahead` has {name}, which is not an input; {suggest(name, self.context.inputs)}")
-                given = np.ravel(np.asarray(values, dtype=float))[:horizon]
-                known[: given.size, self._columns[name]] = np.where(np.isfinite(given), given, np.nan)
+        known = self._known(horizon, ahead)
         if self.loop.state.chunk is not self._chunk:
             self.loop.replace(chunk=self._chunk)
         (weight, mean, scale, dof), floor, self._horizon[0] = self._chunk.issued, self._chunk.floor, horizon
@@ -91,6 +82,30 @@ class Agent(Streaming):
         if weight.size > 1:
             return dataclasses.replace(Forecast.mixture(weight[0, 0], mean[0, 0], scale[0, 0]), floor=floor.item())
         return Forecast(mean.item(), scale.item(), dof.item(), None, floor.item())
+
+    def _known(self, horizon: int, ahead: Mapping[str, ArrayLike] | None) -> Floats:
+        if not (type(horizon) is int or isinstance(horizon, Integral)) or not 1 <= horizon <= limits.HORIZON:
+            raise InputError(f"The horizon is {horizon!r}; it must be a whole number from 1 to {limits.HORIZON}.")
+        if not ahead and horizon == 1:
+            return self._unknown
+        known = np.full((horizon, self._unknown.shape[1]), np.nan)
+        for name, values in (ahead or {}).items():
+            if name not in self.context.inputs:
+                raise InputError(f"`ahead` has {name}, which is not an input; {suggest(name, self.context.inputs)}")
+            given = np.ravel(np.asarray(values, dtype=float))[:horizon]
+            known[: given.size, self._columns[name]] = np.where(np.isfinite(given), given, np.nan)
+        return known
+
+    def forecasts(
+        self, horizon: int, ahead: Mapping[str, ArrayLike] | None = None, target: str | None = None
+    ) -> tuple[Issued, Floats]:
+        """As `forecast`, for every horizon up to this at once: one row of forecasts, and the floors under their
+        quantiles."""
+        known = self._known(horizon, ahead)
+        issued, floor = new_issued(1, horizon, self.forecaster().components), np.full((1, horizon), -np.inf)
+        self.loop.replace(chunk=self._chunk._replace(issued=issued, floor=floor))
+        self.loop.call(forecast_now, self._place(target), known, np.arange(1, horizon + 1))
+        return issued, floor[0]
 
     def advance(self, chunk: Chunk, horizons: Ints, noted: Ints) -> tuple[list[tuple[Issued, Floats]], Floats]:
         """Learn and forecast through a chunk.

@@ -73,6 +73,13 @@ class LoopState(NamedTuple):
 
 
 @inlined
+def note_count(counts: Ints, signal: int, value: float) -> None:
+    if counts[signal, WHOLE] >= 0 and not np.isnan(value):
+        counts[signal, WHOLE] += 1 if value >= 0.0 and value == np.floor(value) else NOT_A_COUNT
+        counts[signal, ZEROS] += value == 0.0
+
+
+@inlined
 def _send(loop: LoopState, i: int, now: int) -> None:
     chunk = loop.chunk
     for signal in range(chunk.values.shape[1]):
@@ -80,14 +87,13 @@ def _send(loop: LoopState, i: int, now: int) -> None:
         if signal < chunk.sensor.sent.size:
             value, delay = transmit(chunk.sensor, i, now, signal, value)
         post(loop.in_flight, loop.history, now, signal, value, delay)
-        if signal < len(loop.counts) and loop.counts[signal, WHOLE] >= 0 and delay == 0 and not np.isnan(value):
-            loop.counts[signal, WHOLE] += 1 if value >= 0.0 and value == np.floor(value) else NOT_A_COUNT
-            loop.counts[signal, ZEROS] += value == 0.0
+        if signal < len(loop.counts) and delay == 0:
+            note_count(loop.counts, signal, value)
     deliver(loop.in_flight, loop.history, now)
 
 
 @inlined
-def _learn(loop: LoopState, now: int) -> None:
+def learn_all(loop: LoopState, now: int) -> None:
     for k in range(len(loop.agents)):
         learn(loop.agents[k], loop.history, now)
     loop.history.changed[0] = now + 1
@@ -120,7 +126,7 @@ def _control(loop: LoopState, i: int, now: int) -> bool:
 
 
 @inlined
-def _forecast(loop: LoopState, target: int, ahead: Floats, horizons: Ints, row: int) -> None:
+def forecast_target(loop: LoopState, target: int, ahead: Floats, horizons: Ints, row: int) -> None:
     """A count is held above zero. But whole numbers that head below it, and have not stopped there, are no count."""
     chunk, out, counts = loop.chunk, loop.chunk.issued, loop.counts
     predict(loop.agents[target], loop.history, loop.now[0], ahead, horizons, out, row)
@@ -152,13 +158,13 @@ def _run(loop: LoopState, start: int, stop: int, taken: int) -> int:
         loop.now[0] = now
         if len(loop.agents):
             _send(loop, i, now)
-            _learn(loop, now)
+            learn_all(loop, now)
         if held.size and not _control(loop, i, now):
             return i
         if len(plant.model) and drive(plant, chunk.values[i, outputs:]):
             loop.history.event[0] = 1
         for target in range(len(loop.counts) if chunk.horizons.size else 0):
-            _forecast(loop, target, chunk.known[i + 1 :], chunk.horizons, target * len(chunk.values) + i)
+            forecast_target(loop, target, chunk.known[i + 1 :], chunk.horizons, target * len(chunk.values) + i)
         if taken < chunk.noted.size and chunk.noted[taken] == i:
             diagnose(loop.agents[0], chunk.diagnostics[taken])
             taken += 1
@@ -170,14 +176,14 @@ def _run(loop: LoopState, start: int, stop: int, taken: int) -> int:
 @kernel
 def revise(loop: LoopState) -> None:
     """Learn values that were written late."""
-    _learn(loop, loop.now[0])
+    learn_all(loop, loop.now[0])
 
 
 @kernel
 def forecast_now(loop: LoopState, target: int, ahead: Floats, horizons: Ints) -> None:
     """Into the chunk's first row."""
     loop.chunk.floor[0, 0] = -np.inf
-    _forecast(loop, target, ahead, horizons, 0)
+    forecast_target(loop, target, ahead, horizons, 0)
 
 
 class Loop(Block):

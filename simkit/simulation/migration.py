@@ -41,6 +41,8 @@ def upgraded_arrays(old: dict[str, np.ndarray], agent: Any) -> dict[str, np.ndar
                 new[after + name] = np.resize(old[f"{before}{place}"][:, state.columns], rows)
             new[f"{after}structure"], new[f"{after}review"] = old[f"{before}0"], old[f"{before}4"]
             block.prepare(lambda name: new[after + name])
+            new.update({after + name: blank for name, blank in state_arrays(block.state) if name.startswith("direct")})
+            new[f"{after}seen"] = old["state.1"] + 1
             forecaster(block.current, f"{before}5.", f"{after}current.0.")
         elif hasattr(state, "parts"):
             for name, place in (("value", 1), ("expected", 2), ("reached", 4)):

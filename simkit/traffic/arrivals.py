@@ -70,7 +70,7 @@ class OnOff(Settings):
 
 
 class Recorded(Reading):
-    """Counts from a log. Each is spread at random over its tick, and a missing one is no arrivals."""
+    """Counts from a log. Each is spread at random over its tick, and a tick without one is closed."""
 
     file: str
     """A path from the scenario's folder."""

@@ -1,22 +1,29 @@
 """Policies that choose how many servers to have."""
 
 import math
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from pydantic import Field, model_validator
 
-from simkit.compiling.fields import Floats, cell
+from simkit.compiling.fields import Floats, Ints, cell, counter
 from simkit.compiling.kernels import implements
 from simkit.config import limits
 from simkit.config.errors import InputError
 from simkit.config.registry import AnyAgent
 from simkit.config.times import Span, seconds
+from simkit.data.log import read_log
 from simkit.interfaces.context import Context
-from simkit.interfaces.forecast import quantiles
+from simkit.interfaces.forecast import means, quantiles
 from simkit.interfaces.ports import Issued, staff
 from simkit.interfaces.roles import AgentSettings, Range, StaffingSettings
 from simkit.methods.erlang import servers_needed
+from simkit.plants.replay import absolute
+
+SAFETY = 0.93  # the share of the allowed lateness that is aimed at, so that chance seldom breaks the target
+DRAIN, RATE = 1.5, 0.0007  # boot times in which a backlog is cleared; and of the margin, in a service time
 
 
 class Planned(NamedTuple):
@@ -95,13 +102,44 @@ class Reactive(StaffingSettings):
         return Threshold(float(self.low), float(self.high), rate, drain, self.fewest, cell(np.nan))
 
 
+class Corrected(NamedTuple):
+    servers: Floats  # that Erlang C asks for, at each tick of the chunk
+    allowed: float  # the share of arrivals that it aims to let wait too long
+    patience: float  # the longest good wait, in service times
+    drain: float  # ticks in which to clear a backlog, over a service time
+    rate: float
+    fewest: int
+    margin: Floats  # (1,): in roots of the servers
+    usual: Floats  # (1,): busy servers
+
+
+@implements(staff, Corrected)
+def _correct(policy: Corrected, i: int, servers: int, busy: float, waiting: int) -> int:
+    """The queue's length says whether one who came now would wait too long. The margin integrates that, less what is
+    allowed."""
+    wanted = policy.servers[i]
+    if np.isnan(wanted) or np.isnan(busy):
+        return servers
+    served = max(busy, 1.0) * policy.patience  # within a good wait
+    late = (
+        0.5 * math.erfc((served - waiting - 0.5) / math.sqrt(2.0 * served + 1e-9))
+        if waiting
+        else math.exp(-served) * (busy / max(servers, 1)) ** 2
+    )
+    policy.usual[0] += 0.002 * (busy - policy.usual[0]) if policy.usual[0] else busy
+    change = policy.rate * (late - policy.allowed) * min(busy / (policy.usual[0] + 1e-9), 3.0)
+    policy.margin[0] = min(max(policy.margin[0] + change, -1.5), 6.0)
+    return max(int(wanted + policy.margin[0] * math.sqrt(wanted) + waiting / policy.drain + 0.5), policy.fewest)
+
+
 class ErlangC(StaffingSettings):
-    """Staffs by Erlang's C formula for a quantile of the forecast arrivals, one boot time ahead."""
+    """Staffs by Erlang's C formula for the forecast arrivals, one boot time ahead. It adds servers for the backlog, and
+    a margin that it adjusts until the service level is met."""
 
     forecaster: AnyAgent = Field("auto", validate_default=True)
     """Any forecaster of the arrivals in a tick, or `oracle`."""
-    quantile: float = Field(0.6, gt=0, lt=1)
-    """Of the forecast. The formula already allows for Poisson noise, so this need be only a little above a half."""
+    quantile: float | None = Field(None, gt=0, lt=1)
+    """Staff for this quantile of the forecast instead, by the formula alone."""
     fewest: int = Field(1, ge=0, le=limits.SERVERS)
     """Servers that it always keeps."""
 
@@ -111,11 +149,53 @@ class ErlangC(StaffingSettings):
         return self.forecaster
 
     def build(self, context: Context, ticks: int) -> Any:
-        return Planned(np.empty(ticks))
+        if self.quantile:
+            return Planned(np.empty(ticks))
+        assert context.service
+        mean, within, level, boot = context.service
+        drain, rate = max(DRAIN * (boot + 1) * context.dt / mean, 1.0), min(context.dt / mean, 3.0) * RATE / (1 - level)
+        return Corrected(np.empty(ticks), SAFETY * (1 - level), within / mean, drain, rate, self.fewest, cell(), cell())
 
     def plan(self, context: Context, issued: Issued) -> Floats:
         assert context.service
         mean, within, level, _ = context.service
-        loads = quantiles(issued, self.quantile).max(axis=1) * mean / context.dt
+        forecast = quantiles(issued, self.quantile).max(axis=1) if self.quantile else means(issued)[:, -1]
+        loads = forecast * mean / context.dt
         servers_needed(loads, within / mean, level, limits.SERVERS, loads)
         return np.maximum(loads, self.fewest)
+
+
+class Timetable(NamedTuple):
+    servers: Floats  # for each tick of the run
+    tick: Ints
+
+
+@implements(staff, Timetable)
+def _keep_to(policy: Timetable, i: int, servers: int, busy: float, waiting: int) -> int:
+    policy.tick[0] += 1
+    return int(policy.servers[min(policy.tick[0], policy.servers.size) - 1])
+
+
+class Plan(StaffingSettings):
+    """Replays a plan, such as `simkit staff` writes. Each row holds until the next."""
+
+    file: str
+    """A path from the scenario's folder, with the columns `time` and `servers`. On recorded arrivals the dates are
+    matched; otherwise its first row is tick 0."""
+
+    def located(self, folder: Path) -> "Plan":
+        return self.model_copy(update={"file": absolute(self.file, folder)})
+
+    def build(self, context: Context, ticks: int) -> Any:
+        recording = read_log(self.file, ["servers"], ["time"])
+        servers, time = pd.Series(recording.values[:, 0]).ffill().bfill().to_numpy(), recording.time
+        assert time
+        if not 0 <= servers.min() <= servers.max() <= limits.SERVERS:
+            raise InputError(f"must have from 0 to {limits.SERVERS:,} servers in each row.", "file")
+        start = context.time.position(*time.reading(0)) if time.dated and context.time.dated else 0.0
+        rows = (
+            (np.arange(np.clip(start + servers.size * time.dt / context.dt, 1, limits.LOG_ROWS)) - start + 1e-6)
+            * context.dt
+            / time.dt
+        )
+        return Timetable(servers[np.clip(rows, 0, servers.size - 1).astype(int)], counter())

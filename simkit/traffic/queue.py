@@ -94,7 +94,7 @@ class QueueSimulator(Simulator):
     has_oracle = True
 
     def __init__(self, settings: Queue, timing: Timing) -> None:
-        self.settings, self.steps, self.counts = settings, timing.steps, None
+        self.settings, self.steps, self.counts, self.folder = settings, timing.steps, None, timing.folder
         dt, time = timing.dt, TimeBase(timing.dt, timed=True)
         with under("arrivals"):
             highest = settings.arrivals.highest(dt)
@@ -102,7 +102,10 @@ class QueueSimulator(Simulator):
             with under("arrivals", "log"):
                 log = settings.arrivals.log.open(timing)
             self.counts, self.steps, dt, time = log.values[:, 0], log.steps, log.context.dt, log.context.time
-            self.quality, self.digest = (*log.quality, "A missing tick has no arrivals."), log.digest
+            self.quality, self.digest = (
+                (*log.quality, "At a missing tick the queue is closed: nobody comes, and nothing is billed."),
+                log.digest,
+            )
             self.resolved = {"arrivals": {"log": settings.written()["arrivals"]["log"] | dict(log.resolved)}}
             highest = float(np.nanmax(self.counts))
         if (boot := ticks(settings.boot_time, dt)) >= limits.HORIZON:
@@ -132,11 +135,16 @@ class QueueSimulation(Simulation):
 
     def truth(self, start: int, stop: int) -> Truth:
         expected, counts = self.source.counts(start, stop)
+        if (recorded := self.source.recorded) is not None:
+            counts = counts.copy()
+            counts[np.flatnonzero(np.isnan(recorded[start:stop]))] = np.nan
         return {"signals": counts[:, None], "expected": expected}
 
     def customers(self, start: int, stop: int, truth: Truth) -> Floats:
         """The arrival time, service time and patience of each customer in these ticks, (3, customers)."""
-        arrival = self.source.times(start, truth["expected"][: stop - start], truth["signals"][: stop - start, 0])
+        arrival = self.source.times(
+            start, truth["expected"][: stop - start], np.nan_to_num(truth["signals"][: stop - start, 0])
+        )
         patience = self.settings.patience
         limit = patience.draw(arrival.size, self.dt, self.waiting) if patience else np.full(arrival.size, np.inf)
         return np.stack([arrival, self.settings.service.draw(arrival.size, self.dt, self.serving), limit])

@@ -1,6 +1,8 @@
 """Forecast past the end of a log."""
 
+import copy
 import dataclasses
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,15 +18,21 @@ from simkit.config.registry import AGENTS
 from simkit.config.settings import as_list
 from simkit.config.timebase import TimeBase
 from simkit.config.times import DAY, seconds
+from simkit.data.calendar import is_open
 from simkit.data.documents import Document
 from simkit.data.layout import plain_name
 from simkit.data.options import Reading
+from simkit.data.reshaping import groups
 from simkit.detection.detector import ChangeDetector
+from simkit.experiment.workers import Progress, Workers, mapped
+from simkit.interfaces.forecast import means, quantiles
 from simkit.plants.replay import LogSimulator
 from simkit.simulation.agent import Agent
 from simkit.simulation.detector import ChangeWatcher
 from simkit.workflows.compare import Columns, open_log
 from simkit.workflows.deploy import load_agent
+
+MOST_RECENT = 100_000  # ticks that the opening hours are learned from
 
 
 class Continuation:
@@ -75,7 +83,10 @@ class Continuation:
         self.known = [name for name in context.inputs if name in declared]
         self.planned: Floats = np.empty((0, len(context.signals)))
         self.watcher = ChangeWatcher(ChangeDetector(), context) if alarms else None
-        self._take(simulator.values, self._first_tick(simulator))
+        self._first = self._first_tick(simulator)
+        self._take(simulator.values, self._first)
+        self._read = ~np.isnan(simulator.values[: max(len(simulator.values) - len(self.planned), 0), : len(self.names)])
+        self._read, self._first = self._read[-MOST_RECENT:], self._first + max(len(self._read) - MOST_RECENT, 0)
         self._told = len(self.watcher.alarms) if self.watcher else 0
         read = np.flatnonzero(~np.isnan(simulator.values).all(axis=1))
         self.longest_gap = int(np.diff(read).max(initial=1))
@@ -144,17 +155,32 @@ class Continuation:
         self.learn(np.pad(past, ((0, count - len(past)), (0, 0)), constant_values=np.nan))
 
     def rows(self) -> list[dict[str, Any]]:
-        """The forecasts from the newest tick."""
+        """The forecasts from the newest tick. They are NaN at hours that the log shows to be closed."""
         agent, context, rows = self.agent, self.agent.context, []
         ahead = {name: self.planned[:, context.signals.index(name)] for name in self.known}
-        for signal, target in zip(self.names, context.targets):
-            for horizon in range(1, self.horizon + 1):
-                forecast, step = agent.forecast(horizon, ahead, target), agent.tick + horizon
-                time = {"time": context.time.stamp(step)} if context.time.anchors else {}
-                bounds = dict(zip(("low_90", "high_90"), forecast.interval()))
-                rows.append(
-                    {"signal": signal, "step": step, **time, "horizon": horizon, "mean": forecast.mean, **bounds}
-                )
+        steps = agent.tick + np.arange(1, self.horizon + 1)
+        times = [{"time": context.time.stamp(step)} if context.time.anchors else {} for step in steps.tolist()]
+        for place, (signal, target) in enumerate(zip(self.names, context.targets)):
+            issued, floor = agent.forecasts(self.horizon, ahead, target)
+            figures = np.vstack([means(issued), *(np.maximum(quantiles(issued, own), floor) for own in (0.05, 0.95))])
+            figures[
+                :,
+                ~is_open(
+                    self._read[:, place], self._first, context.time, (context.log or {}).get("holidays", []), steps
+                ),
+            ] = np.nan
+            rows += [
+                {
+                    "signal": signal,
+                    "step": step,
+                    **time,
+                    "horizon": step - agent.tick,
+                    "mean": mean,
+                    "low_90": low,
+                    "high_90": high,
+                }
+                for step, time, (mean, low, high) in zip(steps.tolist(), times, figures.T.tolist())
+            ]
         return rows
 
 
@@ -208,7 +234,53 @@ def _other_step(own: TimeBase, log: TimeBase) -> InputError:
     )
 
 
-def forecast(log: Any, target: Columns | None = None, inputs: Columns = (), **options: Any) -> pd.DataFrame:
+def _group_rows(key: Any, frame: pd.DataFrame, options: dict[str, Any]) -> tuple[Any, pd.DataFrame | str]:
+    try:
+        return key, pd.DataFrame(
+            Continuation(frame, **{**options, "agent": copy.deepcopy(options.get("agent", "auto"))}).rows()
+        )
+    except (InputError, ArithmeticError, ValueError) as error:
+        return key, str(error).removeprefix("the DataFrame: ")
+
+
+def _by_group(log: Any, by: str | int, workers: Workers, options: dict[str, Any]) -> pd.DataFrame:
+    if len(sources := as_list(log)) > 1 or options["target"] is None:
+        raise InputError("--by needs one log, and --target.")
+    wanted = [own for key in ("target", "inputs", "known_ahead", "time") for own in as_list(options.get(key) or [])]
+    reading = Reading.model_validate({key: options[key] for key in Reading.model_fields if key in options})
+    name, count, parts = groups(sources[0], by, wanted, reading)
+    found = list(mapped(_group_rows, ((*own, options) for own in parts), count, workers))
+    failed = {key: own for key, own in found if isinstance(own, str)}
+    if len(failed) == count:
+        raise InputError(f"No {name} could be forecast. {next(iter(failed.values()), 'The log has no rows.')}")
+    for key, reason in failed.items():
+        logging.getLogger("simkit").warning("Left out %s %r: %s", name, key, reason)
+    table = pd.concat({key: own for key, own in found if key not in failed}, names=[name, None])
+    table = table.reset_index(level=0, allow_duplicates=True).reset_index(drop=True)
+    table.attrs["failed"] = failed
+    return table
+
+
+def forecast(
+    log: Any,
+    target: Columns | None = None,
+    inputs: Columns = (),
+    *,
+    by: str | int | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> pd.DataFrame:
     """Forecast `horizon` ticks past a log's last target. `agent` is a type, settings, a trained agent or a saved one's
-    path; the other options are those of `compare`."""
+    path.
+
+    With `by`, the log holds a series for each value of that column. They run on `workers` cores or a Dask `scheduler`,
+    and call `progress`. One that fails is logged and left out, and `attrs["failed"]` has the reason. The other options
+    are those of `compare`.
+    """
+    if by is not None:
+        return _by_group(
+            log, by, Workers(workers, scheduler, progress), {"target": target, "inputs": inputs, **options}
+        )
     return pd.DataFrame(Continuation(log, target, inputs, **options).rows())

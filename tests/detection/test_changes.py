@@ -113,7 +113,7 @@ def test_detectors_compete(tmp_path):
         def detect(self, values):
             return values["y"] > 1e9
 
-    scenario = example("change_detection", replications=8)
+    scenario = example("change_detection", replications=30)
     result = simkit.run({**scenario, "agents": {**scenario["agents"], "never": Never}}, out=tmp_path / "r")
     assert result.summary["best"] == ["detector"] and score(result, "detector", "missed") < 0.1
     assert (score(result, "never", "missed"), score(result, "never", "ticks_lost")) == (1, 600)

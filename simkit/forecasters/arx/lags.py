@@ -11,7 +11,6 @@ from simkit.compiling.simd import fma, rare
 from simkit.config.errors import InputError
 from simkit.forecasters.arx.features import Features, learn_seasons, new_features, write_features
 from simkit.forecasters.arx.window import (
-    GAP_DEPTH,
     TINY,
     InputModels,
     Window,
@@ -208,7 +207,7 @@ def _across_gap(lags: Lags, tick: int, theta: Floats, value: float, traced: bool
     1983). That needs a fair model, so while there is none, the rows are summed along a line between the readings.
     """
     window, design, gap = lags.window, lags.design, 1
-    while gap < GAP_DEPTH and window.shock[slot(window.value, tick - gap), 0] > 0.0:
+    while gap < window.depth and window.shock[slot(window.value, tick - gap), 0] > 0.0:
         gap += 1
     last, target = window.value[slot(window.value, tick - gap), 0], value - respond(design, lags.row, theta)
     lags.skill[0] += 0.2 * (abs(value - last) - abs(target) - lags.skill[0])
@@ -327,7 +326,7 @@ def error_variance(
         influence = window.influence[at, 0]
         window.influence[at, 0] = 0.0
         noise += influence * influence
-        if 1e-4 < abs(influence) < 1e6 and t > origin - GAP_DEPTH:
+        if 1e-4 < abs(influence) < 1e6 and t > origin - window.depth:
             if rare(design.curved):
                 _raise_to_powers(design, window, t, lags.row)
             for j in range(gradient.size):
@@ -347,7 +346,7 @@ def error_variance(
             estimate, added = uncertainty(estimator, gradient)
             drift, leverage = drift + added * (t > origin), estimate
         t -= 1
-    inputs = input_variance(window, lags.inputs, tick, last_input, origin - GAP_DEPTH) if last_input <= tick else 0.0
+    inputs = input_variance(window, lags.inputs, tick, last_input, origin - window.depth) if last_input <= tick else 0.0
     copy_values(gradient, 0, lags.gradient, 0, gradient.size)
     return variance * (noise + drift + leverage) + inputs, inputs, noise, leverage
 

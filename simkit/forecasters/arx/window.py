@@ -28,6 +28,7 @@ class Window(NamedTuple):
     source: Indices  # (signals,): each signal's column in the history
     low: Floats  # (signals,)
     high: Floats  # (signals,)
+    depth: int = GAP_DEPTH
 
 
 class InputModels(NamedTuple):

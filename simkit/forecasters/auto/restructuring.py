@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simkit.compiling.blocks import Parts
+from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import Floats, Indices, Ints, counter, indices
 from simkit.compiling.kernels import implements
 from simkit.config import limits
 from simkit.detection.hindsight import changes_of_targets, told
+from simkit.forecasters.auto.direct import new_direct, periods_of
 from simkit.interfaces.context import Context
 from simkit.interfaces.forecaster import FORECASTING, Forecaster
 from simkit.interfaces.history import History, read
@@ -30,6 +31,7 @@ class Archive(NamedTuple):
     """What the target and the inputs have been, and how late each value came."""
 
     current: Parts
+    direct: Parts  # one if there is a season, and otherwise none
     columns: Indices
     values: Floats  # (ticks, columns), a ring that grows at each review until it is full
     delays: Ints
@@ -48,6 +50,8 @@ def _learn(archive: Archive, history: History, now: int) -> None:
                 archive.values[at, k], archive.delays[at, k] = value, now - tick
     archive.seen[0] = now + 1
     learn(archive.current[0], history, now)
+    for direct in archive.direct:
+        learn(direct, history, now)
     history.event[0] |= now + 1 >= archive.review[0]
 
 
@@ -56,6 +60,8 @@ def _predict(
     archive: Archive, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int
 ) -> None:
     predict(archive.current[0], history, now, ahead, horizons, out, row)
+    for direct in archive.direct:
+        predict(direct, history, now, ahead, horizons, out, row)
 
 
 @implements(diagnose, Archive)
@@ -81,7 +87,8 @@ class Restructuring(Forecaster):
         self.build, self.context, self.seasons, self.names = build, context, seasons, (target, *context.inputs)
         columns, shape = indices([*map(context.signals.index, self.names)]), (FIRST_REVIEW, len(self.names))
         buffers = np.zeros(shape), np.zeros(shape, np.int64), counter(FIRST_REVIEW), np.zeros(0, np.uint8), counter()
-        super().__init__(Archive(Parts(), columns, *buffers))
+        super().__init__(Archive(Parts(), Parts(), columns, *buffers))
+        self._cycles: tuple[list[int], bool] = [], False
         lags = [(column, lag, 1) for lag in (1, 2) for column in range(len(self.names))]
         self._adopt(Structure(lags[:1], lags[1:8], seasons), np.zeros(len(self.names)))
 
@@ -93,6 +100,11 @@ class Restructuring(Forecaster):
         described = np.frombuffer(json.dumps(structure).encode(), np.uint8).copy()
         self.replace(current=Parts([self.build(structure, centre)], *FORECASTING), structure=described)
         self.structure, self.diagnostic_names = structure, self.current.diagnostic_names
+        periods, dated = periods_of(self.context, structure.seasons)
+        if (periods, dated) != self._cycles:
+            blocks = [Block(new_direct(self.context, self.names[0], periods, dated))] if periods else []
+            self.replace(direct=Parts(blocks, learn, predict))
+            self._cycles = periods, dated
 
     def _make_room(self) -> None:
         shape = min(max(self.state.review.item(), len(self.state.values)), HISTORY), len(self.names)
@@ -117,15 +129,28 @@ class Restructuring(Forecaster):
 
     def _replay(self, history: History, first: int, values: Floats, delays: Ints) -> None:
         """In a loop of its own, whose history has the archive's columns alone."""
-        loop = Loop(dataclasses.replace(self.context, targets=self.names[:1]), self.state.current)
-        loop.replace(
-            history=history._replace(values=loop.state.history.values, changed=counter(first), event=counter())
+        loop = self._own_loop(
+            dataclasses.replace(self.context, targets=self.names[:1]), self.state.current, history, first
         )
-        loop.state.now[0], source = first - 1, self.current.state.lags.window.source
+        source = self.current.state.lags.window.source
         usual = source.copy()
         source[:] = [self.state.columns.tolist().index(column) for column in usual]
         loop.run(EMPTY._replace(values=values, delays=delays))
         source[:] = usual
+        if len(self.state.direct) and self.state.direct[0].state.done[0] < 0:
+            rows = np.full((len(values), len(self.context.signals)), np.nan)
+            rows[:, self.state.columns] = values
+            self._own_loop(self.context, Parts(self.state.direct, learn), history, first).run(
+                EMPTY._replace(values=rows)
+            )
+
+    def _own_loop(self, context: Context, parts: Parts, history: History, first: int) -> Loop:
+        loop = Loop(context, parts)
+        loop.replace(
+            history=history._replace(values=loop.state.history.values, changed=counter(first), event=counter())
+        )
+        loop.state.now[0] = first - 1
+        return loop
 
     def parameters(self) -> dict[str, float]:
         return dict(self.current.parameters())

@@ -11,7 +11,6 @@ from simkit.compiling.kernels import implements, inlined
 from simkit.config import limits
 from simkit.config.errors import InputError
 from simkit.forecasters.arx.window import (
-    GAP_DEPTH,
     InputModels,
     Window,
     extend_inputs,
@@ -94,7 +93,7 @@ def _predict(
             for k in range(outlook.impulse.shape[1]):
                 mean += outlook.impulse[lag, k] * window.value[at, k + 1]
                 window.influence[at, k + 1] = outlook.impulse[lag, k] * (window.shock[at, k + 1] > 0.0)
-        variance += outlook.noise[h - 1] + input_variance(window, state.inputs, now + h, now + 1, now - GAP_DEPTH)
+        variance += outlook.noise[h - 1] + input_variance(window, state.inputs, now + h, now + 1, now - window.depth)
         scale = max(math.sqrt(max(variance, 0.0)), least_scale(window.low[0], window.high[0]))
         issue(out, row, j, 0, 1.0, mean, scale, np.inf)
 

@@ -162,6 +162,7 @@ def _block_class(sources: tuple[str, str]) -> Any:
     for declared, source in zip((rates, readings), sources):
         namespace = {"np": np, "power": power, "__name__": __name__}
         exec(compile(source, "<equations>", "exec"), namespace)  # built above, from array elements and operators alone
+        vars(namespace["equations"])["source"] = source  # for export
         implements(declared, Expressions)(namespace["equations"])  # type: ignore[arg-type]
     return Expressions
 
