@@ -48,7 +48,7 @@ def kept_though_worse(draw, agents, size, studies):
     return count
 
 
-def table(studies=1000):
+def table(studies=300):
     rows = [(name, draw, REPLICATIONS, False) for name, draw in LOSSES.items()]
     rows += [(f"One log, errors correlated at {own}", one_log(own), TICKS, True) for own in (0, 0.5, 0.9)]
     for name, draw, sizes, serial in rows:

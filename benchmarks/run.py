@@ -1,4 +1,4 @@
-"""Print the tables of docs/benchmarks.md and docs/auto.md."""
+"""Print the manual's tables of measurements."""
 
 import argparse
 import importlib
@@ -8,6 +8,8 @@ from pathlib import Path
 # Each table's function, and its header.
 TABLES = {
     "peers": ("peers.table", "Work | simkit | Peer | Its time | simkit's speed"),
+    "equations": ("nonlinear.table", "Work | simkit | Peer | Its time | simkit's speed"),
+    "jobs": ("nonlinear.sizes", "Work | Measured"),
     "scale": ("scale.table", "Work | Measured"),
     "calibration": ("calibration.table", "Losses | 2 agents | 3 | 6 | 20 | Ten times worse, and kept"),
     "drift": ("drift.table", "What changes | `auto` | Worst seed | Oracle"),

@@ -5,12 +5,29 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
+from typer.core import TyperGroup
 
 import simkit
 from simkit.cli import options as o
 from simkit.config.errors import InputError
 
+_JOBS = {
+    "From a log": ("identify", "changes", "compare", "forecast", "staff"),
+    "From a scenario": ("new", "check", "run", "sweep", "tune"),
+    "To hand over": ("export", "report"),
+    "Other": ("reduce", "flows", "list", "schema"),
+}
+
+
+class _ByJob(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for job, names in _JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl([(name, self.commands[name].get_short_help_str(70)) for name in names])
+
+
 app = Typer(
+    cls=_ByJob,
     help="Which adaptive strategy to use, with evidence.",
     add_completion=False,
     no_args_is_help=True,

@@ -93,7 +93,14 @@ def _ranking(summary: dict[str, Any]) -> None:
     say(wording.verdict_sentence(summary), "bold")
     for sentence in [*wording.failure_sentences(summary), *summary.get("changes", [])]:
         say(sentence, "red")
-    say(f"{wording.gain_sentence(summary)} {wording.evidence_sentence(summary)}".strip())
+    say(
+        " ".join(
+            filter(
+                None,
+                (own(summary) for own in (wording.action_sentence, wording.gain_sentence, wording.evidence_sentence)),
+            )
+        )
+    )
     rows = [
         [name, wording.standing(summary, name), wording.with_interval(first, entry["metrics"].get(first))]
         + [wording.figure(entry["metrics"].get(metric, {}).get("mean"), METRICS[metric].share) for metric in others]

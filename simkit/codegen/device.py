@@ -75,11 +75,11 @@ def control_tick(device: Device, values: Floats, results: Floats) -> None:
 @inlined
 def detect_tick(device: Device, values: Floats, results: Floats) -> None:
     alarms = device.loop.agents[0].alarms
-    before = alarms.count[0]
+    before = alarms.length[0]
     _take(device.loop, values)
-    results[0] = alarms.count[0] > before
+    results[0] = alarms.length[0] > before
     for j in range(1, results.size):
-        results[j] = alarms.table[(alarms.count[0] - 1) % len(alarms.table), j - 1] if alarms.count[0] else np.nan
+        results[j] = alarms.table[(alarms.length[0] - 1) % len(alarms.table), j - 1] if alarms.length[0] else np.nan
 
 
 def _shortened(ring: np.ndarray, ticks: int, now: int) -> np.ndarray:

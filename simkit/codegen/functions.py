@@ -112,9 +112,9 @@ class Program:
         source = f"/* {note} */\n" * (bool(note) and note.isascii())
         source += f"static {results[0] if len(results) == 1 else 'void'} @({signature})\n{{\n"
         source += "".join(f"    {line}\n" for line in lines) + text + "\n}"
-        names = (stem + f"_{count}" * (count > 1) for count in itertools.count(1))
+        choices = (stem + f"_{count}" * (count > 1) for count in itertools.count(1))
         name = next(
-            own for own in names if self.sources.setdefault(own, source.replace("@", own)) == source.replace("@", own)
+            own for own in choices if self.sources.setdefault(own, source.replace("@", own)) == source.replace("@", own)
         )
         return Written(name, results, body.writes, not body.lines)
 
@@ -373,7 +373,7 @@ def translated(function: Any, arguments: list[Any], memory: Memory) -> tuple[str
     program = Program(memory)
     caller = Body(function, [], program, {})
     caller.call_kernel(function, arguments)
-    needed, kept = "\n".join(caller.lines), []
+    needed, kept = "\n".join(caller.lines), list[str]()
     for name, source in [*HELPERS.items(), *program.sources.items()][::-1]:
         if re.search(rf"\b{name}\(", needed):
             needed, kept = needed + source, [source, *kept]

@@ -81,7 +81,7 @@ def python_step(agent: Any, row: Floats) -> list[float]:
         alarms = agent.loop.state.agents[0].state.alarms
         return [
             bool(alarm),
-            *(alarms.table[(alarms.count[0] - 1) % len(alarms.table), :6] if alarms.count[0] else [np.nan] * 6),
+            *(alarms.table[(alarms.length[0] - 1) % len(alarms.table), :6] if alarms.length[0] else [np.nan] * 6),
         ]
     forecasts = [agent.forecast(target=name) for name in context.targets]
     return [getattr(own, key) for key in ("mean", "scale", "dof") for own in forecasts]

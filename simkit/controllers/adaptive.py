@@ -236,7 +236,7 @@ class AdaptiveSettings(GuardedSettings):
         modelling = dataclasses.replace(
             context, model=self.model or context.model, integrating=self.integral > 0, controlling=True
         )
-        estimator = self.estimator or AGENTS.parse({"type": "partial_forgetting", "forgetting": {"offset": 0.9}})
+        estimator: Any = self.estimator or AGENTS.parse({"type": "partial_forgetting", "forgetting": {"offset": 0.9}})
         with under("estimator"):
             built = (
                 [estimator.build(modelling, name) for name in context.targets] if estimator.role == "forecaster" else []

@@ -41,7 +41,7 @@ class GuardedSettings(ControllerSettings):
 
     def findings(self, state: Any, context: Context) -> list[str]:
         journal: Journal = state.journal
-        count, kept = int(journal.count[0]), len(journal.entries)
+        count, kept = int(journal.length[0]), len(journal.entries)
         told = [
             f"{_PHASES[phase]} after {context.time.duration_text(tick)}"
             for tick, phase in journal.entries[:count].tolist()

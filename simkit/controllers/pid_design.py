@@ -56,7 +56,7 @@ def _paired(static: Floats) -> list[int]:
     relative = scaled * np.linalg.pinv(scaled).T
     return optimize.linear_sum_assignment(np.where(relative > 1e-9, np.abs(np.log(np.abs(relative) + 1e-300)), 1e3))[
         1
-    ].tolist()  # type: ignore[no-any-return]
+    ].tolist()
 
 
 def _single(response: np.ndarray, unstable: bool, bound: float, noise_gain: float, derivative: bool) -> Floats:

@@ -83,7 +83,7 @@ class Watch(NamedTuple):
 
 def new_watch(outputs: int, limits: Actuators) -> Watch:
     zeros = np.zeros(outputs)
-    return Watch(zeros + np.nan, *[zeros] * 12, limits.initial, 0 * limits.initial, limits.initial, counter())  # type: ignore[call-arg]
+    return Watch(zeros + np.nan, *[zeros] * 12, limits.initial, 0 * limits.initial, limits.initial, counter())  # type: ignore[call-arg, arg-type]
 
 
 @inlined
@@ -158,7 +158,7 @@ class Journal(NamedTuple):
 
     phase: Ints
     entries: Ints  # (some, 2): the tick and the new phase
-    count: Ints
+    length: Ints
 
 
 def new_journal() -> Journal:
@@ -168,6 +168,6 @@ def new_journal() -> Journal:
 @inlined
 def enter(journal: Journal, now: int, phase: int) -> None:
     if phase != journal.phase[0]:
-        at = min(max(journal.count[0], 0), len(journal.entries) - 1)
+        at = min(max(journal.length[0], 0), len(journal.entries) - 1)
         journal.entries[at, 0], journal.entries[at, 1] = now, phase
-        journal.phase[0], journal.count[0] = phase, journal.count[0] + 1
+        journal.phase[0], journal.length[0] = phase, journal.length[0] + 1

@@ -27,7 +27,7 @@ def holiday_days(given: str, time: TimeBase, ticks: int, folder: Path, date_orde
         stamps = read_stamps(table, [0])
         if stamps.origin is None:
             raise InputError(f"is {given}, whose first column holds no dates.", "holidays")
-        return np.unique((stamps.origin + stamps.seconds[~np.isnan(stamps.seconds)]) // DAY).astype(int).tolist()  # type: ignore[no-any-return]
+        return np.unique((stamps.origin + stamps.seconds[~np.isnan(stamps.seconds)]) // DAY).astype(int).tolist()
     import holidays
 
     first, last = (as_date(time.reading(tick)[0]).year for tick in (0, ticks))

@@ -83,7 +83,7 @@ def standard_error(state: Residuals, tick: int, learning: bool) -> float:
     y, suspect, state.suspect[0] = state.values[slot(state.values, tick), 0], state.suspect[0], 0.0
     total, first = y, 0.0
     for i in range(state.lag.size):
-        state.row[i] = state.values[slot(state.values, tick - np.int64(state.lag[i])), state.column[i]]
+        state.row[i] = state.values[slot(state.values, tick - np.int64(state.lag[i])), state.column[i]]  # type: ignore
         total += state.row[i]
     state.row[state.lag.size] = 1.0
     if np.isnan(total):

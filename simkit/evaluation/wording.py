@@ -81,6 +81,22 @@ def verdict_sentence(summary: dict[str, Any]) -> str:
     return f"Cannot tell {listed(best)} apart by {label}{among}; {best[0]} leads."
 
 
+def action_sentence(summary: dict[str, Any]) -> str:
+    """What to do, with the leader's score in the reader's own units."""
+    if not summary["best"] or summary.get("needed"):
+        return ""
+    leader, target = summary["best"][0], summary["targets"][0]
+    scores = {key: own["mean"] for key, own in summary["agents"][leader]["metrics"].items() if own["mean"] is not None}
+    outcomes = {
+        "mae": "its forecasts of {1} are off by {0:.3g} on average",
+        "tracking_mae": "it stays {0:.3g} from the set point on average",
+        "server_hours": "it takes {0:,.0f} server-hours",
+        "delay": "its alarms come {0:.0f} ticks after a change",
+    }
+    outcome = next((": " + text.format(scores[key], target) for key, text in outcomes.items() if key in scores), "")
+    return f"Use {leader}{outcome}."
+
+
 def failure_sentences(summary: dict[str, Any]) -> list[str]:
     """Who failed or ran away, how often, and when it first happened."""
     sentences, runs = [], summary["replications"]

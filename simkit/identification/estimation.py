@@ -86,7 +86,7 @@ def _levelled(model: OutputModel, output: Floats, inputs: Floats, spans: list[sl
 
 def _intervals(model: OutputModel, rivals: list[OutputModel]) -> dict[str, dict[str, Any]]:
     """From draws of the numbers. They are widened by how far richer models, which fit at least as well, disagree."""
-    random, paths = np.random.default_rng(0), {}
+    random, paths = np.random.default_rng(0), dict[str, dict[str, Any]]()
     draws = [
         model.paths(own)
         for vector in (model.draw(random) for _ in range(DRAWS // 2))

@@ -40,7 +40,7 @@ def contest(model: PlantModel, summary: dict[str, Any], inputs: Floats) -> dict[
         for output, own in figures.items()
     }
     hold = int(np.clip(6 * max(times.values()) / model.dt, 150, 20_000))
-    starts, setpoints = itertools.count(hold, hold), []
+    starts, setpoints = itertools.count(hold, hold), list[dict[str, Any]]()
     for output, own in figures.items():
         integrating = summary["paths"][output][next(iter(own))]["integrating"]
         size = max(abs(path["gain"]) * steps[name] for name, path in own.items()) * (

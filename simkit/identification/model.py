@@ -101,7 +101,7 @@ class PlantModel(Settings):
 
     def transfer_paths(self, random: np.random.Generator | None = None) -> dict[str, dict[str, Any]]:
         """Those that the log tells: as fitted, or as drawn from their uncertainty."""
-        drawn = {output: own.paths(random and own.draw(random)) for output, own in self.outputs.items()}
+        drawn = {output: own.paths(own.draw(random) if random else None) for output, own in self.outputs.items()}
         return {
             output: {name: path for name, path in own.items() if (output, name) not in self.undetermined}
             for output, own in drawn.items()

@@ -86,8 +86,10 @@ def _high_pass(record: Record, rough: Solution, closed: bool) -> Filter:
     slow, rows = max(float((np.maximum(delay, 0) + np.exp(lag)).max()), 1.0), record.output.size
     slow = slow if slow < rows / 5 and not rough.candidate.shape.integrates else rows / 40
     drift = noise._replace(white=0.0, coloured=0.0)
-    level = max(noise.white + noise.coloured / (1 - noise.pole) ** 2, drift.spectrum(np.array(1 / slow)) * slow**2)
-    return drift._replace(white=float(level)).whitening()
+    level = max(
+        noise.white + noise.coloured / (1 - noise.pole) ** 2, float(drift.spectrum(np.array(1 / slow))) * slow**2
+    )
+    return drift._replace(white=level).whitening()
 
 
 def _leftover(record: Record, solution: Solution) -> tuple[Leftover, float]:

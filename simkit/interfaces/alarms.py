@@ -48,7 +48,7 @@ class Change(NamedTuple):
 
 
 class Alarms(NamedTuple):
-    count: Ints
+    length: Ints
     table: (
         Floats  # a ring of the newest: the step, the detection, the kind, the column, before, after, and its deviation
     )
@@ -61,21 +61,21 @@ def new_alarms() -> Alarms:
 @inlined
 def describe(alarms: Alarms, step: float, kind: int, column: int, before: float, after: float, spread: float) -> None:
     """The newest alarm."""
-    row = alarms.table[(alarms.count[0] - 1) % KEPT]
+    row = alarms.table[(alarms.length[0] - 1) % KEPT]
     row[0], row[2], row[3], row[4], row[5], row[6] = step, kind, column, before, after, spread
 
 
 @inlined
 def raise_alarm(alarms: Alarms, tick: int) -> None:
-    alarms.table[alarms.count[0] % KEPT, 1] = tick
-    alarms.count[0] += 1
+    alarms.table[alarms.length[0] % KEPT, 1] = tick
+    alarms.length[0] += 1
     describe(alarms, tick, OFFSET, 0, np.nan, np.nan, np.nan)
 
 
 def noted(alarms: Alarms, names: Sequence[str]) -> dict[int, Change]:
     """Those that the ring still holds, by their numbers."""
     changes = {}
-    for number in range(max(alarms.count[0] - KEPT, 0), alarms.count[0]):
+    for number in range(max(alarms.length[0] - KEPT, 0), alarms.length[0]):
         step, detected, kind, column, before, after, spread = alarms.table[number % KEPT].tolist()
         ends = after - 1.96 * spread, after + 1.96 * spread
         changes[number] = Change(int(step), int(detected), KINDS[int(kind)], names[int(column)], before, after, *ends)

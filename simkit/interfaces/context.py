@@ -35,6 +35,7 @@ class Service(NamedTuple):
     within: float
     level: float
     boot_ticks: int
+    patience: float = np.inf  # the mean
 
 
 @dataclass(frozen=True)

@@ -214,7 +214,7 @@ class PlantSimulation(Simulation):
         for column, source in enumerate(self.disturbances, len(context.signals) - context.disturbances):
             signals[:, column] = source.values(start, stop)
         truth |= {f"truth/{name}": values for name, values in zip(self.hidden, hidden.T) if name}
-        drawn = {"noise": truth["noise"], "parameters": truth["parameters"], "hidden": hidden}
+        drawn: dict[str, Any] = {"noise": truth["noise"], "parameters": truth["parameters"], "hidden": hidden}
         return EMPTY._replace(values=signals, true=np.empty((count, len(context.targets))), **drawn), truth
 
     def fault(self) -> str:

@@ -28,7 +28,7 @@ class ChangeWatcher(Streaming):
 
     @property
     def _table(self) -> Alarms:
-        return self.loop.state.agents[0].state.alarms  # type: ignore[no-any-return]
+        return self.loop.state.agents[0].state.alarms
 
     @property
     def alarms(self) -> list[Change]:
@@ -39,19 +39,19 @@ class ChangeWatcher(Streaming):
 
     def observe(self, values: Mapping[str, float | None]) -> Change | None:
         """Take the next tick's `values`, by name. Returns the alarm that they raise, if any."""
-        before = self._table.count[0]
+        before = self._table.length[0]
         self._read(values, self.context.signals)
         self.loop.run(self._chunk)
-        return self.alarms[-1] if self._table.count[0] > before else None
+        return self.alarms[-1] if self._table.length[0] > before else None
 
     def learn(self, rows: Floats) -> list[Change]:
         """Take many ticks at once: a row for each, with the targets and then the inputs. Returns their alarms."""
         before = len(self.alarms)
         size = 5 * KEPT if self.compiled else KEPT  # no more alarms than the block keeps
         for start in range(0, len(rows), size):
-            count = self._table.count[0]
+            count = self._table.length[0]
             self.loop.run(EMPTY._replace(values=np.array(rows[start : start + size], dtype=float, order="C")))
-            if self._table.count[0] > count:
+            if self._table.length[0] > count:
                 self._alarms |= noted(self._table, (self.context.targets[0], *self.context.inputs))
         return self.alarms[before:]
 

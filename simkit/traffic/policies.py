@@ -105,7 +105,8 @@ class Reactive(StaffingSettings):
 class Corrected(NamedTuple):
     servers: Floats  # that Erlang C asks for, at each tick of the chunk
     allowed: float  # the share of arrivals that it aims to let wait too long
-    patience: float  # the longest good wait, in service times
+    within: float  # the longest good wait, in service times
+    patience: float  # the mean, alike
     drain: float  # ticks in which to clear a backlog, over a service time
     rate: float
     fewest: int
@@ -120,12 +121,13 @@ def _correct(policy: Corrected, i: int, servers: int, busy: float, waiting: int)
     wanted = policy.servers[i]
     if np.isnan(wanted) or np.isnan(busy):
         return servers
-    served = max(busy, 1.0) * policy.patience  # within a good wait
+    served = max(busy, 1.0) * policy.within  # within a good wait
     late = (
         0.5 * math.erfc((served - waiting - 0.5) / math.sqrt(2.0 * served + 1e-9))
         if waiting
         else math.exp(-served) * (busy / max(servers, 1)) ** 2
     )
+    late += (1.0 - late) * -math.expm1(-waiting / max(busy, 1.0) / policy.patience)  # or would give up first
     policy.usual[0] += 0.002 * (busy - policy.usual[0]) if policy.usual[0] else busy
     change = policy.rate * (late - policy.allowed) * min(busy / (policy.usual[0] + 1e-9), 3.0)
     policy.margin[0] = min(max(policy.margin[0] + change, -1.5), 6.0)
@@ -152,13 +154,23 @@ class ErlangC(StaffingSettings):
         if self.quantile:
             return Planned(np.empty(ticks))
         assert context.service
-        mean, within, level, boot = context.service
+        mean, within, level, boot, patience = context.service
         drain, rate = max(DRAIN * (boot + 1) * context.dt / mean, 1.0), min(context.dt / mean, 3.0) * RATE / (1 - level)
-        return Corrected(np.empty(ticks), SAFETY * (1 - level), within / mean, drain, rate, self.fewest, cell(), cell())
+        return Corrected(
+            np.empty(ticks),
+            SAFETY * (1 - level),
+            within / mean,
+            patience / mean,
+            drain,
+            rate,
+            self.fewest,
+            cell(),
+            cell(),
+        )
 
     def plan(self, context: Context, issued: Issued) -> Floats:
         assert context.service
-        mean, within, level, _ = context.service
+        mean, within, level, *_ = context.service
         forecast = quantiles(issued, self.quantile).max(axis=1) if self.quantile else means(issued)[:, -1]
         loads = forecast * mean / context.dt
         servers_needed(loads, within / mean, level, limits.SERVERS, loads)

@@ -111,7 +111,11 @@ class QueueSimulator(Simulator):
         if (boot := ticks(settings.boot_time, dt)) >= limits.HORIZON:
             raise InputError(f"is {boot} ticks, and must be under {limits.HORIZON}; use a longer `dt`.", "boot_time")
         service = Service(
-            seconds(settings.service.mean, dt), seconds(settings.target.within, dt), settings.target.share, boot
+            seconds(settings.service.mean, dt),
+            seconds(settings.target.within, dt),
+            settings.target.share,
+            boot,
+            seconds(settings.patience.mean, dt) if settings.patience else np.inf,
         )
         self.context = Context(("arrivals",), (), (), time=time, nonnegative=True, service=service)
         self.chunk_ticks = int(np.clip(CHUNK_CUSTOMERS / max(highest, 1), 1, CHUNK_TICKS))

@@ -32,7 +32,7 @@ def _create(settings: Any, context: Context) -> Streamed:
             f"is {settings.type}, which runs only inside a scenario; choose a forecaster, a controller or a detector.",
             "type",
         )
-    return _CLASSES[settings.role](settings, context)  # type: ignore[no-any-return]
+    return _CLASSES[settings.role](settings, context)
 
 
 def make_agent(

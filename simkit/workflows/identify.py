@@ -184,7 +184,7 @@ def _described(estimated: Estimated, output: Floats, run: Floats) -> dict[str, A
     }
 
 
-def _save(fit: Fit, scenario: Any, signals: tuple[Floats, ...], out: Path, overwrite: bool) -> None:
+def _save(fit: Fit, scenario: Any, signals: Any, out: Path, overwrite: bool) -> None:
     from simkit.report.identification_report import write_identification_report
     from simkit.report.page import write_json
 

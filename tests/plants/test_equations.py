@@ -230,3 +230,19 @@ def test_control_metrics_agree_with_python_control():
     moves = np.diff(trace(short, "input"), prepend=0)[10:]
     assert score(short, "c", "valve_travel") == pytest.approx(np.abs(moves).sum())
     assert score(short, "c", "reversals") == pytest.approx((moves[1:] * moves[:-1] < 0).sum())
+
+
+def test_equations_run_in_a_sweep_and_a_tuning():
+    plant = {
+        "type": "equations",
+        "states": {"x": 0},
+        "inputs": ["u"],
+        "parameters": {"c": 0.1},
+        "derivatives": {"x": "u - c * x - x ^ 3"},
+        "outputs": {"y": "x"},
+        "process_sd": 0.05,
+    }
+    scenario = {"environment": plant, "replications": 3, "steps": 300, "setpoint": 0.5}
+    scenario["agents"] = {"slow": {"type": "pid", "gain": 0.05}, "pi": {"type": "pid", "gain": 0.5, "integral_time": 5}}
+    assert len(simkit.sweep(scenario, {"environment.parameters.c": [0.1, 0.3]})[1]) == 4
+    assert simkit.tune(scenario, budget=4).summary["best"][0] == "pi"

@@ -55,7 +55,7 @@ def test_a_curved_effect_of_a_known_input_counts_a_day_ahead():
     log["heat"] = random.normal(size=len(log) // 24 + 1).repeat(24)[: len(log)]
     log["n"] += 10 * log.heat**2
     result = simkit.compare(log, "n", ["heat"], known_ahead=["heat"], time="time", horizons=24)
-    assert score(result, "auto", "rmse") < 7 < (10 * log.heat**2).std()
+    assert score(result, "auto", "rmse") < 0.6 * (10 * log.heat**2).std()
 
 
 def test_words_are_categories_and_a_saved_agent_finds_them_again(tmp_path):

@@ -92,13 +92,13 @@ def copy(source: Floats, target: Floats) -> None:
 
 @inlined
 def _jump_width(fit: Fit, record: Record) -> int:
-    return (record.count[0] - fit.first[0]) // PLACES + 1
+    return (record.length[0] - fit.first[0]) // PLACES + 1
 
 
 @outlined
 def cost(fit: Fit, record: Record, numbers: Floats, errors: Floats) -> float:
     """Minus the log likelihood. The errors are scaled so that their mean square alone decides it."""
-    first, stop, stride, estimate = fit.first[0], record.count[0], record.stride[0], fit.estimate
+    first, stop, stride, estimate = fit.first[0], record.length[0], record.stride[0], fit.estimate
     sample(numbers, stride, math.exp(numbers[DRIFT]), fit.sampled)
     jump, width = 1e4 * denominator(numbers, 1.0 / fit.time[0]) ** 2, _jump_width(fit, record)
     jitter, seen, squares, product, logarithm = math.exp(2.0 * numbers[JITTER]), 0, 0.0, 1.0, 0.0
@@ -152,7 +152,7 @@ def _linearise(fit: Fit, record: Record, damping: float) -> None:
         for b in range(n + 1):
             total = 0.0
             if fit.scales[a] and (b == n or (b <= a and fit.scales[b] != 0.0)):
-                for row in range(fit.first[0], record.count[0]):
+                for row in range(fit.first[0], record.length[0]):
                     total += errors[a, row] * errors[b, row]
             if b == n:
                 fit.step[a] -= total
@@ -177,9 +177,9 @@ def descend(fit: Fit, record: Record, iterations: int) -> float:
                 copy(fit.numbers, fit.trial)
                 fit.trial[a] += NUDGE * fit.scales[a]
                 cost(fit, record, fit.trial, errors[a])
-                for row in range(fit.first[0], record.count[0]):
+                for row in range(fit.first[0], record.length[0]):
                     errors[a, row] = (errors[a, row] - errors[n, row]) * size / NUDGE
-        for row in range(fit.first[0], record.count[0]):
+        for row in range(fit.first[0], record.length[0]):
             errors[n, row] *= size
         for _ in range(4):
             _linearise(fit, record, damping)
@@ -202,7 +202,7 @@ def descend(fit: Fit, record: Record, iterations: int) -> float:
 @outlined
 def free_gains(fit: Fit, record: Record, share: float) -> None:
     """Hold all but the gains of inputs that moved. Each may change by this share, or if it is 0, by any amount."""
-    first, stop = fit.first[0], record.count[0]
+    first, stop = fit.first[0], record.length[0]
     reach = 3.0 * spread_of(record.outputs, fit.output[0], first, stop) * denominator(fit.numbers, 1.0 / fit.time[0])
     for a in range(fit.scales.size):
         fit.scales[a] = 0.0
@@ -251,7 +251,7 @@ def place_jump(fit: Fit, record: Record) -> bool:
     before, fit.jump[0] = fit.jump[0], NO_JUMP
     least, best = cost(fit, record, fit.numbers, fit.spare) - 1.5 * DECISIVE, NO_JUMP
     fit.numbers[DRIFT] -= 1.0  # what the walk took up, the jump may
-    for row in range(fit.first[0], record.count[0], _jump_width(fit, record)):
+    for row in range(fit.first[0], record.length[0], _jump_width(fit, record)):
         fit.jump[0] = row
         found = cost(fit, record, fit.numbers, fit.spare)
         if found < least:

@@ -45,7 +45,7 @@ class Model(NamedTuple):
 
 def new_model(outputs: int, inputs: int, ranges: Floats, limits: Actuators) -> Model:
     tables = (np.zeros((outputs, width)) for width in (GAIN + PATH * inputs, RECENT + SAMPLED_PATH * inputs, ESTIMATE))
-    return Model(*tables, np.zeros(outputs), cell(1.0), cell(1.0), ranges, limits)  # type: ignore[call-arg]
+    return Model(*tables, np.zeros(outputs), cell(1.0), cell(1.0), ranges, limits)  # type: ignore[call-arg, arg-type]
 
 
 @generic
@@ -128,7 +128,7 @@ def replay(model: Model, record: Record, first: int) -> None:
     """Bring the filters up to the newest row, from this one."""
     for i in range(len(model.numbers)):
         begun = False
-        for row in range(max(first, 0), record.count[0]):
+        for row in range(max(first, 0), record.length[0]):
             if begun:
                 filter_ahead(model.sampled[i], model.sampled[i, WALK], 0.0, record.inputs, row - 1, model.estimates[i])
             if not np.isnan(record.outputs[row, i]):

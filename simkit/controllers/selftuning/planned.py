@@ -213,7 +213,7 @@ def _steer(
     law: Planned, model: Model, record: Record, history: History, now: int, setpoints: Floats, inputs: Floats
 ) -> None:
     if record.elapsed[0] == 0:
-        row = record.count[0] - 1
+        row = record.length[0] - 1
         for k in range(inputs.size):
             inputs[k] = record.inputs[row, k]
         _aim(law, model, record.inputs, row, setpoints, record.stride[0])

@@ -15,7 +15,7 @@ class Record(NamedTuple):
 
     outputs: Floats  # (rows, outputs)
     inputs: Floats  # (rows, inputs), with the measured disturbances last
-    count: Ints
+    length: Ints
     stride: Ints  # ticks in a row
     elapsed: Ints  # ticks since the last row
     output_sums: Floats
@@ -30,8 +30,8 @@ def new_record(outputs: int, inputs: int) -> Record:
 
 @outlined
 def drop_oldest(record: Record, rows: int) -> None:
-    record.count[0] -= rows
-    for row in range(record.count[0]):
+    record.length[0] -= rows
+    for row in range(record.length[0]):
         for i in range(record.outputs.shape[1]):
             record.outputs[row, i] = record.outputs[row + rows, i]
         for k in range(record.inputs.shape[1]):
@@ -41,7 +41,7 @@ def drop_oldest(record: Record, rows: int) -> None:
 @inlined
 def clear(record: Record) -> None:
     """All but the newest row."""
-    drop_oldest(record, max(record.count[0] - 1, 0))
+    drop_oldest(record, max(record.length[0] - 1, 0))
     record.stride[0] = 1
 
 
@@ -57,23 +57,23 @@ def add_tick(record: Record, outputs: Floats, before: Floats, inputs: Floats) ->
     record.elapsed[0] += 1
     if record.elapsed[0] < record.stride[0]:
         return False
-    if record.count[0] >= ROWS:
+    if record.length[0] >= ROWS:
         drop_oldest(record, ROWS // 8)
-    row = record.count[0]
+    row = record.length[0]
     for i in range(outputs.size):
         record.outputs[row, i] = record.output_sums[i] / record.readings[i] if record.readings[i] > 0.0 else np.nan
         record.output_sums[i] = record.readings[i] = 0.0
     for k in range(inputs.size):
         record.inputs[max(row - 1, 0), k] = record.input_sums[k] / record.elapsed[0]
         record.inputs[row, k], record.input_sums[k] = inputs[k], 0.0
-    record.count[0], record.elapsed[0] = row + 1, 0
+    record.length[0], record.elapsed[0] = row + 1, 0
     return True
 
 
 @outlined
 def coarsen(record: Record) -> None:
     """Double the stride. As `refine`, it is for when a row has just been completed."""
-    last, count = record.count[0] - 1, (record.count[0] + 1) // 2
+    last, count = record.length[0] - 1, (record.length[0] + 1) // 2
     for row in range(count):
         old = 2 * row + last % 2
         for i in range(record.outputs.shape[1]):
@@ -81,15 +81,15 @@ def coarsen(record: Record) -> None:
             record.outputs[row, i] = a if np.isnan(b) else b if np.isnan(a) else (a + b) / 2
         for k in range(record.inputs.shape[1]):
             record.inputs[row, k] = (record.inputs[old, k] + record.inputs[min(old + 1, last), k]) / 2
-    record.count[0], record.stride[0] = count, 2 * record.stride[0]
+    record.length[0], record.stride[0] = count, 2 * record.stride[0]
 
 
 @outlined
 def refine(record: Record) -> None:
     """Halve the stride. Every other row then has no outputs."""
-    drop_oldest(record, max(record.count[0] - ROWS // 2, 0))
-    record.count[0], record.stride[0] = 2 * record.count[0] - 1, record.stride[0] // 2
-    for row in range(record.count[0] - 1, -1, -1):
+    drop_oldest(record, max(record.length[0] - ROWS // 2, 0))
+    record.length[0], record.stride[0] = 2 * record.length[0] - 1, record.stride[0] // 2
+    for row in range(record.length[0] - 1, -1, -1):
         for i in range(record.outputs.shape[1]):
             record.outputs[row, i] = np.nan if row % 2 else record.outputs[row // 2, i]
         for k in range(record.inputs.shape[1]):

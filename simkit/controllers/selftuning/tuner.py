@@ -116,8 +116,8 @@ class Tuner(NamedTuple):
 def _aim_fit(tuner: Tuner, i: int, rows: int, time: float, slack: float) -> None:
     """No model is expected to fit better than to `slack`, as a share of the output's spread."""
     fit, record = tuner.fit, tuner.record
-    fit.output[0], fit.first[0], fit.time[0], fit.jump[0] = i, max(record.count[0] - rows, 0), time, NO_JUMP
-    fit.floor[0] = (slack * spread_of(record.outputs, i, fit.first[0], record.count[0])) ** 2 + 1e-200
+    fit.output[0], fit.first[0], fit.time[0], fit.jump[0] = i, max(record.length[0] - rows, 0), time, NO_JUMP
+    fit.floor[0] = (slack * spread_of(record.outputs, i, fit.first[0], record.length[0])) ** 2 + 1e-200
     fit.fastest[0] = np.inf if tuner.journal.phase[0] == PROBING else 0.5 * tuner.model.pace[0]
     copy(tuner.model.numbers[i], fit.numbers)
 
@@ -127,14 +127,14 @@ def _redesign(tuner: Tuner, rows: int, slowing: float) -> None:
     """The filters start again from so many rows back."""
     model, record = tuner.model, tuner.record
     size_up(model)
-    while model.span[0] > LONGEST * record.stride[0] and record.count[0] > 8:
+    while model.span[0] > LONGEST * record.stride[0] and record.length[0] > 8:
         coarsen(record)
         rows //= 2
     while model.span[0] < 0.45 * LONGEST * record.stride[0] and record.stride[0] > 1:
         refine(record)
         rows *= 2
     design(tuner.law, model, record.stride[0], slowing)
-    replay(model, record, record.count[0] - max(rows, 8))
+    replay(model, record, record.length[0] - max(rows, 8))
     for i in range(len(model.numbers)):
         tuner.evidence.usual[i], tuner.evidence.recent[i] = model.noise[i] ** 2 / record.stride[0], 0.0
     tuner.evidence.age[0], tuner.evidence.refuted[0] = -1, 0
@@ -161,7 +161,7 @@ def _conclude_test(tuner: Tuner, hurried: bool) -> bool:
     for k in range(probe.hold.size):
         time = max(time, probe.hold[k] / LONGER if probe.hold[k] < np.inf else float(probe.age[0]))
     for i in range(len(model.numbers)):
-        _aim_fit(tuner, i, tuner.record.count[0], time, 0.002)
+        _aim_fit(tuner, i, tuner.record.length[0], time, 0.002)
         if not search(fit, tuner.record, model.numbers[i]) < np.inf:
             return False
         numbers = fit.numbers
@@ -183,8 +183,8 @@ def _conclude_test(tuner: Tuner, hurried: bool) -> bool:
         if len(model.numbers) > 1:
             covered &= time * numbers[LEAK] > 0.7 or time * pace > 15.0
         if hurried:  # only a plant that will not come to rest by itself cannot wait
-            pull = -numbers[LEAK] * spread_of(record.outputs, i, 0, record.count[0]) / (abs(numbers[GAIN]) + 1e-300)
-            unstable = numbers[LEAK] * record.count[0] * record.stride[0] < -2.0 and pull > 0.7 * probe.size[0]
+            pull = -numbers[LEAK] * spread_of(record.outputs, i, 0, record.length[0]) / (abs(numbers[GAIN]) + 1e-300)
+            unstable = numbers[LEAK] * record.length[0] * record.stride[0] < -2.0 and pull > 0.7 * probe.size[0]
             drifting = abs(numbers[LEAK]) * time < 0.1 and covered and probe.round[0] > 0
             ready &= doubt < 2.0 * CERTAIN and change < 4.0 * CERTAIN and (unstable or drifting)
         else:
@@ -214,7 +214,7 @@ def _pause(tuner: Tuner, setpoints: Floats) -> None:
     if pause[0] > 0.0 and error < 2.0 * pause[2] + 50.0:
         return
     for i in range(setpoints.size if pause[0] <= 0.0 else 0):
-        spread = spread_of(record.outputs, i, record.count[0] // 2, record.count[0])
+        spread = spread_of(record.outputs, i, record.length[0] // 2, record.length[0])
         moving |= spread > 10.0 * sensors.noise[i] + 0.02 * (sensors.high[i] - sensors.low[i])
     pause[0] = pause[1] = 1.3 * pause[1] * (moving and pause[1] < 2000.0)
     clear(record)
@@ -231,17 +231,17 @@ def _test(tuner: Tuner, history: History, now: int, setpoints: Floats, inputs: F
         spread = 0.0
         for i in range(len(tuner.sensors.noise)):
             spread = max(spread, abs(tuner.sensors.value[i] - record.outputs[0, i]) / tuner.sensors.noise[i])
-        hurried = spread > tuner.alarm[0] and record.count[0] > 12
+        hurried = spread > tuner.alarm[0] and record.length[0] > 12
         if hurried or tuner.due[0]:
             tuner.alarm[0] = max(tuner.alarm[0], 1.3 * spread)
             if _conclude_test(tuner, False) if tuner.due[0] else _conclude_test(tuner, True):
-                _redesign(tuner, record.count[0], 1.0)
+                _redesign(tuner, record.length[0], 1.0)
                 calm(tuner.watch)
                 enter(tuner.journal, now, IN_CHARGE)
             tuner.due[0] = 0
         if tuner.journal.phase[0] != PROBING:
             return
-        if record.count[0] >= TEST_ROWS and probe.hold[0] * probe.hold.size > 16 * record.stride[0]:
+        if record.length[0] >= TEST_ROWS and probe.hold[0] * probe.hold.size > 16 * record.stride[0]:
             coarsen(record)
     tuner.due[0] |= next_step(probe, tuner.sensors)
     regulate(tuner.fallback, history, now, setpoints, probe.base)
@@ -256,7 +256,7 @@ def _review_gain(tuner: Tuner, i: int, rows: int) -> None:
     everything."""
     model, fit, record, evidence = tuner.model, tuner.fit, tuner.record, tuner.evidence
     _aim_fit(tuner, i, rows, model.span[0] / 3, 0.02)
-    if spread_of(record.outputs, i, fit.first[0], record.count[0]) < 9.0 * model.noise[i]:
+    if spread_of(record.outputs, i, fit.first[0], record.length[0]) < 9.0 * model.noise[i]:
         return
     fit.numbers[DRIFT] = min(fit.numbers[DRIFT], math.log(0.25 * model.pace[0]))
     for a in range(fit.scales.size):
@@ -311,7 +311,7 @@ def _review_all(tuner: Tuner, rows: int, urgent: bool) -> bool:
     known one must be found twice, unless the matter is `urgent`."""
     model, fit, record, changed = tuner.model, tuner.fit, tuner.record, False
     for k in range(model.ranges.size, record.inputs.shape[1]):  # a disturbance moved before its effect was seen
-        if spread_of(record.inputs, k, record.count[0] - rows - LONGEST // 2, record.count[0] - rows + 1) > 0.0:
+        if spread_of(record.inputs, k, record.length[0] - rows - LONGEST // 2, record.length[0] - rows + 1) > 0.0:
             rows += LONGEST // 2
             break
     for i in range(len(model.numbers)):
@@ -346,7 +346,7 @@ def _review_all(tuner: Tuner, rows: int, urgent: bool) -> bool:
 def _observe(tuner: Tuner) -> None:
     """Filter the new row, and keep track of surprises."""
     model, record, evidence, surprised = tuner.model, tuner.record, tuner.evidence, False
-    row = record.count[0] - 1
+    row = record.length[0] - 1
     for i in range(len(model.numbers)):
         filter_ahead(model.sampled[i], model.sampled[i, WALK], 0.0, record.inputs, row - 1, model.estimates[i])
         if not np.isnan(record.outputs[row, i]):

@@ -217,8 +217,8 @@ class NonlinearForecaster(Forecaster):
         drift = np.column_stack([(FIRST_DRIFT * scales) ** 2, 0 * scales, 0 * scales, scales])
         current = Estimate(np.append(mean, model.initial[states:]), start.factor, start.precision, drift)
         priors = Estimate(*(np.repeat(part[None], ring_size(context.max_delay + 1), axis=0) for part in current))
-        noise = np.zeros((at.inner - at.noise, states)), np.zeros((at.inner - at.noise, p))
-        work = np.zeros(m), diffuse(n + p), np.zeros((2 * n + 2, n + p)), np.zeros(n)
+        noise: Any = np.zeros((at.inner - at.noise, states)), np.zeros((at.inner - at.noise, p))
+        work: Any = np.zeros(m), diffuse(n + p), np.zeros((2 * n + 2, n + p)), np.zeros(n)
         sigma = SigmaFilter(
             Parts([model], f, h),
             model.point(),

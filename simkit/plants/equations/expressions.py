@@ -163,7 +163,7 @@ def _block_class(sources: tuple[str, str]) -> Any:
         namespace = {"np": np, "power": power, "__name__": __name__}
         exec(compile(source, "<equations>", "exec"), namespace)  # built above, from array elements and operators alone
         vars(namespace["equations"])["source"] = source  # for export
-        implements(declared, Expressions)(namespace["equations"])  # type: ignore[arg-type]
+        implements(declared, Expressions)(namespace["equations"])  # type: ignore[type-var]
     return Expressions
 
 
