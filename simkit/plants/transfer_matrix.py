@@ -103,7 +103,7 @@ class TransferMatrix(LinearSettings):
             )
         rates = (A, B) if self.time == "continuous" else None
         if rates:
-            A, B = map(np.array, sampled(A, B, np.zeros((n, n)), dt)[:2])
+            A, B = sampled(A, B, np.zeros((n, n)), dt)[:2]  # type: ignore[assignment]
         deviations = fill([for_each(self.measurement_sd, tuple(self.paths), "measurement_sd")]) * np.eye(p)
         offset = fill([[own] for own in for_each(self.offset, tuple(self.paths), "offset")])
         return Matrices(A, B, C, D, np.zeros((n, 0)), deviations, offset=offset, rates=rates)

@@ -22,8 +22,8 @@ from simkit.interfaces.roles import AgentSettings, Range, StaffingSettings
 from simkit.methods.erlang import servers_needed
 from simkit.plants.replay import absolute
 
-SAFETY = 0.93  # the share of the allowed lateness that is aimed at, so that chance seldom breaks the target
-DRAIN, RATE = 1.5, 0.0007  # boot times in which a backlog is cleared; and of the margin, in a service time
+SAFETY = 0.88  # the share of the allowed lateness that is aimed at, so that chance seldom breaks the target
+DRAIN, RATE = 0.8, 0.00025  # boot times in which a backlog is cleared; and of the margin, in a service time
 
 
 class Planned(NamedTuple):

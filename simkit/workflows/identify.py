@@ -194,7 +194,8 @@ def _save(fit: Fit, scenario: Any, signals: Any, out: Path, overwrite: bool) -> 
         write_yaml({"format": FORMAT, "command": fit.summary["rerun"]}, folder / "scenario.yaml")
         if scenario:
             write_yaml(scenario, folder / "control.yaml")
-        write_identification_report(fit.summary, fit.model, *signals, folder)
+        outputs, inputs, runs = signals
+        write_identification_report(fit.summary, fit.model, outputs, inputs, runs, folder)
     fit.summary["folder"] = str(out)
 
 

@@ -138,7 +138,7 @@ def test_the_programme_matches_daqp(seed, n, soft):
 @given(st.floats(0.1, 30), st.floats(-0.1, 1), st.floats(-20, 20), st.integers(0, 60))
 def test_sampling_is_exact(fast, leak, zero, tenths):
     sampled, response, y, x = np.zeros(12), [], 0.0, 0.0
-    process.sample(np.array([np.log(fast), leak, 0, 2.0, zero, tenths / 10]), 1, 1.0, sampled)
+    process.sample(np.array([np.log(fast), leak, 0, 0, 2.0, zero, tenths / 10]), 1, 1.0, sampled)
     for row in range(1, 21):
         y, x = process.advanced(sampled, y, x, 0.0, np.array([[0.0], [1.0]]), row, 1)
         response.append(y)

@@ -20,7 +20,7 @@ REQUIRED = {
 FORECASTERS = [
     pytest.param({"type": name, **REQUIRED.get(name, {})}, id=name)
     for name in AGENTS.built_in
-    if AGENTS.find(name).role == "forecaster" and name != "kalman"  # which needs a plant, and has its own tests
+    if AGENTS.find(name).role == "forecaster" and name not in ("kalman", "ekf", "ukf")  # these need a plant
 ]
 
 

@@ -16,7 +16,7 @@ HOLIDAYS = pd.to_datetime(["2024-01-15", "2024-02-19", "2024-05-27"])
 def calls(end="2024-04-05 23:00", seed=0, step="h", closed=False):
     """Counts of 30 by day and 0.2 by night, and of a third as many at weekends and on holidays."""
     times = pd.date_range("2024-01-02", end, freq=step)
-    off, day = (times.weekday > 4) | times.normalize().isin(HOLIDAYS), (times.hour >= 8) & (times.hour < 18)
+    off, day = (times.day_of_week > 4) | times.normalize().isin(HOLIDAYS), (times.hour >= 8) & (times.hour < 18)
     log = pd.DataFrame(
         {"time": times, "n": np.random.default_rng(seed).poisson(np.where(day, np.where(off, 10, 30), 0.2))}
     )

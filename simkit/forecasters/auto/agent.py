@@ -45,7 +45,7 @@ class _AutoForecaster(RegressionForecaster):
         if chances[kind] < 0.5:
             return []
         if kind == NOTHING:
-            return [f"Of late the parameters are constant {sure}."]
+            return [f"The parameters are constant of late {sure}."]
         if kind == JUMP:
             return [f"The parameters have jumped, and been constant since {sure}."]
         own = bank.hypotheses.changing == kind

@@ -35,13 +35,14 @@ from simkit.interfaces.history import History, newest, read
 from simkit.interfaces.ports import Issued, learn, predict, widening
 from simkit.methods.dense import cholesky, cholesky_solve
 
-RECENT = 9  # departures that are followed
-OWN = RECENT + 7  # features that do not come from an input
+RECENT = 10  # departures that are followed
+OWN = RECENT + 9  # features that do not come from an input
 PER_INPUT, MOST_INPUTS = 4, 4  # an input and its square, each then and now
 RIDGE, MEMORY = 4.0, 4000.0  # in rows
 PARTS = 8  # of the day, each with its own width
 DOF = 4.0
-FAVOUR, SHARPNESS = 1.15, 8.0  # of the direct forecast's share, which is a half when its interval is so much wider
+MISSED = 0.085  # the share of errors beyond a width; blending narrows it a little
+SHARPNESS = 8.0  # a forecast's weight goes as this power of how narrow it is
 YEARS = (364.0, 365.25)  # to the same weekday, and to the same date
 
 
@@ -53,7 +54,7 @@ class Direct(NamedTuple):
     rungs: Setting[Ints]
     first: Setting[Ints]  # each rung's first row in `pending`
     recent: Floats
-    last: Floats  # the newest reading, and the newest day
+    last: Floats  # the newest reading, the newest day, and the mean of some readings
     yearly: Floats  # (2, days, 4): the mean departure; the sum and the count of this year's; and the years
     input_moments: Floats  # (inputs, 3): the mean, the variance and the count
     input_profiles: Floats  # (2 × inputs, bins)
@@ -97,7 +98,7 @@ def new_direct(context: Context, target: str, periods: Sequence[int], dated: boo
         rungs,
         np.cumsum(rungs) - rungs,
         np.zeros(RECENT),
-        np.zeros(2),
+        np.zeros(3),
         np.zeros((len(YEARS), 366 if dated else 1, 4)),
         np.zeros((m, 3)),
         np.zeros((2 * m, PARTS)),
@@ -142,6 +143,10 @@ def _describe(state: Direct, history: History, tick: int, row: Floats) -> int:
         row[i] = state.recent[i]
     for i in range(len(MEMORIES)):
         row[RECENT + i] = _bounded(((state.last[0] if i == SLOW_WEEK else expected[i]) - base) / scale)
+    row[OWN - 4], row[OWN - 3] = (
+        _bounded((state.profiles.overall[0] - base) / scale),
+        _bounded((state.last[2] - base) / scale),
+    )
     for year in range(len(YEARS)):
         row[OWN - 2 + year] = (
             state.yearly[year, _day_of(state, year, day), 0] * state.profiles.dated * (kind != HOLIDAY)
@@ -183,7 +188,7 @@ def _learn_rung(state: Direct, rung: int, row: Floats, value: float, part: int) 
     state.rows[rung] += 1.0
     rows, width = state.rows[rung], state.widths[rung, part]
     rate = max(0.03, 1.5 / math.sqrt(rows + 20.0)) / (1.0 + min(state.rungs[rung], state.profiles.day / PARTS) / 6)
-    change = math.exp(rate * ((abs(error) > width) - 0.1))
+    change = math.exp(rate * ((abs(error) > width) - MISSED))
     for other in range(PARTS):  # what is learned of one part says a little of all
         state.widths[rung, other] = min(
             max(state.widths[rung, other] * (change if other == part else 1.0 + (change - 1.0) / PARTS), 0.02), 20.0
@@ -224,12 +229,14 @@ def _follow(state: Direct, local: int, kind: int, day: int, value: float) -> Non
         recent[5] += (_bounded((value - expected[KIND]) / scale) - recent[5]) / hours
         recent[6] += (_bounded((value - expected[QUICK_WEEK]) / scale) - recent[6]) / hours
         recent[7] += (_bounded((value - expected[QUICK_DAY]) / scale) - recent[7]) / hours
+        recent[9] += (weekly - recent[9]) / max(profiles.day / 100, 3.0)
         recent[8] = _bounded((value - expected[SLOW_DAY]) / scale)
         for year in range(len(YEARS) if profiles.dated and kind != HOLIDAY else 0):
             entry = state.yearly[year, _day_of(state, year, day)]
             entry[1], entry[2] = entry[1] + weekly - recent[4], entry[2] + 1.0
     learn_profiles(profiles, local, kind, value, expected)
     state.last[0] = value
+    state.last[2] += (value - state.last[2]) / min(profiles.overall[2], 14.0)
 
 
 @inlined
@@ -301,7 +308,7 @@ def _blend(state: Direct, history: History, now: int, ahead: Floats, horizons: I
         if reach < np.inf:
             rival = out.scale[row, j, 0] * 1.6449 * widening(out.dof[row, j])
             rival *= max(horizons[j] / REACH, 1.0) ** 0.3  # it is not checked so far ahead
-            share = 1.0 / (1.0 + (reach / (FAVOUR * rival)) ** SHARPNESS)
+            share = 1.0 / (1.0 + (reach / rival) ** SHARPNESS)
             shape = (width / reach) ** min(4.0 * share, 1.0)
             out.mean[row, j, 0] += share * (mean - out.mean[row, j, 0])
             out.dof[row, j] = DOF if share > 0.25 else out.dof[row, j]
