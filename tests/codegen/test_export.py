@@ -1,5 +1,6 @@
 """The C follows the Python agent, builds strictly, and runs clean under the sanitisers."""
 
+import datetime
 import re
 import shutil
 import subprocess
@@ -127,3 +128,11 @@ def test_other_agents_are_refused_by_name(tmp_path):
     with pytest.raises(simkit.InputError, match="mode_mixture cannot"):
         simkit.export(simkit.make_agent("mode_mixture"), tmp_path / "c")
     assert not (tmp_path / "c").exists()
+
+
+def test_auto_takes_its_seasons_along(tmp_path):
+    agent, ticks = simkit.make_agent("auto", dt="1h", start=datetime.datetime(2024, 1, 1)), np.arange(1500)
+    agent.learn(np.random.default_rng(0).poisson(30 + 20 * np.sin(ticks / 24 * 2 * np.pi))[:, None])
+    built(agent, tmp_path / "c")
+    assert "direct_blend" in (tmp_path / "c" / "agent.c").read_text()
+    assert "search for structure stays behind" in (tmp_path / "c" / "agent.h").read_text()

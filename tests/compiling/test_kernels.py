@@ -94,7 +94,7 @@ STUDIES = [
     }
     for agents in (
         {name: name for name in ("persistence", "auto", "partial_forgetting", "kalman", "oracle")},
-        {name: name for name in ("lqg", "minimum_variance")},
+        {"lqg": "lqg", "minimum_variance": {"type": "minimum_variance", "safe": False}},
     )
 ]
 del STUDIES[1]["horizons"]

@@ -24,7 +24,7 @@ def calls(end="2024-04-05 23:00", seed=0, step="h", closed=False):
 
 
 def test_intervals_follow_the_time_of_day_and_suit_small_counts():
-    ahead = simkit.forecast(calls("2024-04-03 23:00"), "n", time="time", horizon=24)
+    ahead = simkit.forecast(calls("2024-04-03 23:00"), "n", time="time", horizon=24, holidays="US")
     night, day = ahead.iloc[1:6], ahead.iloc[9:17]
     assert night.high_90.max() < 1.6 and night.low_90.min() >= 0
     assert day["mean"].mean() == pytest.approx(30, abs=2) and (day.high_90 - day.low_90).mean() == pytest.approx(

@@ -309,9 +309,12 @@ def _blend(state: Direct, history: History, now: int, ahead: Floats, horizons: I
             rival = out.scale[row, j, 0] * 1.6449 * widening(out.dof[row, j])
             rival *= max(horizons[j] / REACH, 1.0) ** 0.3  # it is not checked so far ahead
             share = 1.0 / (1.0 + (reach / rival) ** SHARPNESS)
+            share = (
+                1.0 if moment_of(state.profiles, history, now + horizons[j])[1] == HOLIDAY else share
+            )  # the other knows none
             shape = (width / reach) ** min(4.0 * share, 1.0)
             out.mean[row, j, 0] += share * (mean - out.mean[row, j, 0])
             out.dof[row, j] = DOF if share > 0.25 else out.dof[row, j]
             out.scale[row, j, 0] = (
-                shape * (share * reach + (1.0 - share) * rival) / (1.6449 * widening(out.dof[row, j]))
+                shape * (share * reach + (1.0 - share) * min(rival, reach)) / (1.6449 * widening(out.dof[row, j]))
             )
