@@ -101,6 +101,8 @@ class Restructuring(Forecaster):
         self.replace(current=Parts([self.build(structure, centre)], *FORECASTING), structure=described)
         self.structure, self.diagnostic_names = structure, self.current.diagnostic_names
         periods, dated = periods_of(self.context, structure.seasons)
+        if not dated and any(column for column, _, _ in structure.chosen):  # a plant, whose inputs say far more
+            periods = []
         if (periods, dated) != self._cycles:
             blocks = [Block(new_direct(self.context, self.names[0], periods, dated))] if periods else []
             self.replace(direct=Parts(blocks, learn, predict))
