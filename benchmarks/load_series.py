@@ -1,4 +1,4 @@
-"""Sixteen public series of loads. The second half was set aside until `auto`'s design was fixed."""
+"""Sixteen public series of loads. The second half is set aside: no choice in `auto`'s design may rest on it."""
 
 import functools
 

@@ -52,7 +52,9 @@ def table():
     ]
     for peer in peers[1:]:
         np.testing.assert_allclose(closed(peer), closed(peers[0]), atol=1e-4)
-    own, scipy, *others = fastest(lambda: simkit.run(scenario, workers=1), *(lambda peer=peer: closed(peer) for peer in peers))
+    own, scipy, *others = fastest(
+        lambda: simkit.run(scenario, workers=1), *(lambda peer=peer: closed(peer) for peer in peers)
+    )
     yield row("A pendulum in closed loop, per tick", "`solve_ivp`", own / TICKS, scipy / PEER_TICKS)
     yield row("A pendulum in closed loop, per tick", "CasADi's best", own / TICKS, min(others) / PEER_TICKS)
     discrete = {

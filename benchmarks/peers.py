@@ -203,7 +203,7 @@ def reduction():
     def peer():
         return BTReductor(LTIModel.from_matrices(A, B, C)).reduce(10)
 
-    assert_allclose(control.ss(*own())(1j), peer().transfer_function.eval_tf(1j), rtol=1e-6)
+    assert_allclose(control.ss(*own().matrices)(1j), peer().transfer_function.eval_tf(1j), rtol=1e-6)
     yield row("Balanced truncation, 200 states", "pyMOR", *fastest(own, peer))
 
 
