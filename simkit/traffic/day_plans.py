@@ -14,6 +14,7 @@ from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import kernel
 from simkit.config import limits
 from simkit.config.errors import InputError
+from simkit.config.times import DAY
 from simkit.data.calendar import is_open, local_ticks
 from simkit.forecasters.auto.direct import Direct, forecast_direct, new_direct
 from simkit.interfaces.context import Context
@@ -61,7 +62,7 @@ def _forecast(loop: Forecasting, ticks: Ints, out: Floats) -> None:
 
 def forecast_days(counts: Floats, context: Context, days: int, terms: Terms) -> tuple[list[Day], list[Day]]:
     """The newest past days, and the next open ones. A day that the log has begun is planned for what is left of it."""
-    time, day = context.time, round(86_400 / context.dt)
+    time, day = context.time, round(DAY / context.dt)
     direct = Block(new_direct(context, context.targets[0], [day, 7 * day], True))
     loop, busy = Loop(context, Parts([direct], learn)), np.flatnonzero(counts > 0)
     last = int(np.flatnonzero(~np.isnan(counts))[-1])

@@ -1,6 +1,5 @@
 """When the plant of a log changed, and what changed."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,12 @@ from simkit.compiling.fields import Floats
 from simkit.config.errors import InputError, under
 from simkit.config.times import seconds
 from simkit.data.documents import Document, write_yaml
-from simkit.data.files import FORMAT, publishing, versions
+from simkit.data.files import FORMAT, publishing
 from simkit.detection.detector import USUAL_INTERVAL
 from simkit.detection.hindsight import FEWEST_ROWS, changes_of_targets, step_responses, told
 from simkit.interfaces.alarms import Change
 from simkit.interfaces.context import Context
-from simkit.workflows.compare import Columns, log_label, open_log, rerun_command
+from simkit.workflows.compare import Columns, log_label, open_log, provenance, rerun_command
 from simkit.workflows.destination import Out, destination
 
 
@@ -64,12 +63,7 @@ def changes(
         "verdict": verdict,
         "advice": advice,
         "changes": table.astype(object).where(table.notna(), None).to_dict("records"),
-        "dt": context.dt,
-        "time": dataclasses.replace(context.time, timed=context.time.timed or dt is not None).written(),
-        "data_quality": list(simulator.quality),
-        "data_hash": simulator.digest,
-        "versions": versions(),
-        "rerun": rerun_command("changes", log, **options, **reading),
+        **provenance(simulator, dt is not None, rerun_command("changes", log, **options, **reading)),
     }
     if folder:
         _save(summary, table, found, values, context, folder, overwrite)

@@ -1,5 +1,6 @@
 """Compare a sensible set of agents on a log, with no scenario."""
 
+import dataclasses
 import os
 import shlex
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from simkit.config.errors import InputError
 from simkit.config.settings import as_list
 from simkit.data.documents import Document
+from simkit.data.files import versions
 from simkit.detection.hindsight import changes_of_targets, told
 from simkit.evaluation.result import Result
 from simkit.experiment.forecasting import Forecasting
@@ -72,6 +74,19 @@ def rerun_command(name: str, log: Any, **options: Any) -> str:
         for text in values if key == "missing" else [",".join(values)] * bool(values):
             words += [f"--{key.replace('_', '-')}", text]
     return shlex.join(words)
+
+
+def provenance(simulator: LogSimulator, dt_given: bool, rerun: str) -> dict[str, Any]:
+    """What the summary of any command on a log says of its source."""
+    context = simulator.context
+    return {
+        "dt": context.dt,
+        "time": dataclasses.replace(context.time, timed=context.time.timed or dt_given).written(),
+        "data_quality": list(simulator.quality),
+        "data_hash": simulator.digest,
+        "versions": versions(),
+        "rerun": rerun,
+    }
 
 
 def compare(

@@ -1,6 +1,5 @@
 """From a log to a model, and to controllers that are tuned on it."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from simkit.config.errors import InputError
 from simkit.config.settings import as_list
 from simkit.controllers.pid_design import designed, in_three_forms, loop_model, pid_matrices
 from simkit.data.documents import Document, write_yaml
-from simkit.data.files import FORMAT, publishing, versions
+from simkit.data.files import FORMAT, publishing
 from simkit.data.log import read_log
 from simkit.data.options import Reading
 from simkit.evaluation.verdict import named
@@ -28,7 +27,7 @@ from simkit.interfaces.environment import Timing
 from simkit.methods.linear import LinearModel, to_control
 from simkit.methods.margins import MARGINS, margins
 from simkit.plants.schedule import for_each
-from simkit.workflows.compare import Columns, log_label, open_log, rerun_command
+from simkit.workflows.compare import Columns, log_label, open_log, provenance, rerun_command
 from simkit.workflows.destination import Out, destination
 
 if TYPE_CHECKING:
@@ -132,28 +131,21 @@ def identify(
             if not path["determined"]
         ],
     )
+    options = {
+        "target": target,
+        "inputs": inputs,
+        "setpoint": setpoint,
+        "time": time,
+        "dt": dt,
+        "initial_input": initial_input,
+    }
     summary = {
         "format": FORMAT,
         "kind": "identify",
         "name": f"{', '.join(context.targets)} in {label}"[:200],
         "paths": {name: own.paths for name, own in estimated.items()},
         "operating_point": model.resting(),
-        "dt": context.dt,
-        "time": dataclasses.replace(context.time, timed=context.time.timed or dt is not None).written(),
-        "data_quality": list(simulator.quality),
-        "data_hash": simulator.digest,
-        "versions": versions(),
-        "rerun": rerun_command(
-            "identify",
-            log,
-            target=target,
-            inputs=inputs,
-            setpoint=setpoint,
-            time=time,
-            dt=dt,
-            initial_input=initial_input,
-            **reading,
-        ),
+        **provenance(simulator, dt is not None, rerun_command("identify", log, **options, **reading)),
     }
     fit = Fit(summary, model, context.targets, (context.log or {})["reading"])
     if before is not None:

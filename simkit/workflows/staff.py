@@ -11,10 +11,10 @@ from simkit.config import limits
 from simkit.config.errors import InputError, under
 from simkit.config.times import DAY, HOUR, seconds
 from simkit.data.documents import Document, write_yaml
-from simkit.data.files import FORMAT, publishing, versions
+from simkit.data.files import FORMAT, publishing
 from simkit.interfaces.context import Context
 from simkit.traffic.day_plans import Day, Terms, Trial, forecast_days, plan_days, servers_for
-from simkit.workflows.compare import Columns, log_label, open_log, rerun_command
+from simkit.workflows.compare import Columns, log_label, open_log, provenance, rerun_command
 from simkit.workflows.destination import Out, destination
 
 MOST_DAYS = 31
@@ -109,12 +109,7 @@ def staff(
         "server_hours": hours,
         "service_level": level,
         "share": share,
-        "dt": context.dt,
-        "time": context.time.written(),
-        "data_quality": list(simulator.quality),
-        "data_hash": simulator.digest,
-        "versions": versions(),
-        "rerun": rerun_command("staff", log, **options, **reading),
+        **provenance(simulator, dt is not None, rerun_command("staff", log, **options, **reading)),
     }
     if folder:
         _save(plan, summary, starts, past, margin, terms, folder, overwrite)
