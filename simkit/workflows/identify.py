@@ -100,8 +100,8 @@ def identify(
         raise InputError(f"--inputs must name from 1 to {MOST_SIGNALS} columns, and --target no more.")
     simulator = open_log(log, dt, target=target, inputs=inputs + setpoints, time=time, **reading)[1]
     context, p = simulator.context, len(simulator.context.targets)
-    outputs, moves, wanted = np.hsplit(simulator.values, [p, p + len(inputs)])
-    names = context.inputs[: len(inputs)]
+    names = context.inputs[: len(context.inputs) - len(setpoints)]  # a column of words has become several
+    outputs, moves, wanted = np.hsplit(simulator.values, [p, p + len(names)])
     with Document({}).located():
         before = (
             None

@@ -155,3 +155,12 @@ def test_the_whitening_filter_flattens_the_spectrum(seed):
     noise, frequencies = Leftover(*np.random.default_rng(seed).uniform(0.01, 0.99, 5)), np.geomspace(1e-3, 3, 20)
     response = np.abs(signal.freqz(*noise.whitening(), frequencies)[1] / (1 - np.exp(1j * frequencies))) ** 2
     assert np.ptp(np.log(response * noise.spectrum(frequencies))) < 1e-6
+
+
+def test_each_category_of_an_input_is_a_path():
+    grade = np.array([*"abacabcaabca"]).repeat(100)
+    y = lag(1.0 * (grade == "b")) + lag(1.0 * (grade == "c"), -1) + np.random.default_rng(0).normal(0, 0.02, 1200)
+    paths = simkit.identify(pd.DataFrame({"y": y, "grade": grade}), "y", ["grade"]).summary["paths"]["y"]
+    assert {name: path["gain"]["mean"] for name, path in paths.items()} == pytest.approx(
+        {"grade=b": 2, "grade=c": -1}, rel=0.05
+    )
