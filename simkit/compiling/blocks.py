@@ -43,13 +43,15 @@ def _cloned(state: Any, memo: dict[int, Any]) -> Any:
     return twin
 
 
-def _rewrite(kind: Any, words: np.ndarray, first: int, old: Any, new: Any) -> None:
+def _rewrite(kind: Any, words: Any, first: int, old: Any, new: Any) -> None:
     for (place, own, _), before, after in zip(kind.fields.values(), old, new):
-        if after is not before and isinstance(after, tuple):
+        if after is before:
+            continue
+        if isinstance(after, tuple):
             _rewrite(own, words, first + place, before, after)
-        elif after is not before:
-            changed = words_of(after)
-            words[first + place : first + place + len(changed)] = changed
+        else:
+            for at, word in enumerate(words_of(after), first + place):
+                words[at] = word
 
 
 class Block:
@@ -71,7 +73,7 @@ class Block:
         """Point fields at other values of the same type."""
         before, self.state = self.state, self.state._replace(**fields)
         if "_bound" in vars(self):
-            _rewrite(*self._bound[:2], 0, before, self.state)
+            _rewrite(self._bound[0], self._bound[1].data, 0, before, self.state)
 
     def call(self, function: Any, *arguments: Any) -> Any:
         """Run a kernel on the block. The types of the other arguments must not vary from call to call."""

@@ -3,6 +3,7 @@
 An array is state, which is saved by its name, unless it is marked as a `Setting` or as `Scratch`. Numbers are settings.
 """
 
+from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from numba import config
 from numpy.typing import NDArray
 
 COMPILED = not config.DISABLE_JIT
+SAME_SHAPE: dict[Any, tuple[str, ...]] = {}
 
 _Field = TypeVar("_Field")
 Setting = Annotated[_Field, "setting"]  # built from the settings, and so never read from a file
@@ -34,6 +36,16 @@ def counter(value: int = 0) -> Ints:
 
 def indices(values: Any) -> Indices:
     return np.array(values, dtype=np.uint32 if COMPILED else np.int64, order="C")
+
+
+def same_shape(*names: str) -> Callable[[_Field], _Field]:
+    """Declare that these arrays of a class have one shape. Compiled code then works out a place in them once."""
+
+    def declare(owner: _Field) -> _Field:
+        SAME_SHAPE[owner] = names
+        return owner
+
+    return declare
 
 
 def is_state(owner: type, name: str) -> bool:

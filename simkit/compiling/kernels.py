@@ -15,6 +15,7 @@ from numba.core import cgutils
 
 from simkit.compiling.cache import IMPLEMENTATIONS, INLINED, OUTLINED, KernelCache
 from simkit.compiling.fields import COMPILED, Floats
+from simkit.compiling.lowering import emit_call
 from simkit.compiling.pipeline import Pipeline, define, emit_inner, inner_signature
 from simkit.compiling.structs import CLASSES, outline, type_of
 
@@ -108,10 +109,7 @@ def _emit_indirect(place: int, context: Any, builder: Any, signature: Any, value
         function, context.call_conv.get_function_type(signature.return_type, kinds).as_pointer()
     )
     arguments = builder.inttoptr(state, cgutils.voidptr_t), *values[1:]
-    status, result = context.call_conv.call_function(builder, function, signature.return_type, kinds, arguments)
-    with cgutils.if_unlikely(builder, status.is_error):
-        context.call_conv.return_status_propagate(builder, status)
-    return result
+    return emit_call(context, builder, function, signature.return_type(*kinds), arguments)
 
 
 def implements(declared: Callable[..., Any], *states: type) -> Callable[[Function], Function]:

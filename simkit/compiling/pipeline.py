@@ -13,7 +13,7 @@ from typing import Any
 
 from llvmlite import binding as llvm
 from numba import config, types
-from numba.core import compiler, typed_passes, untyped_passes
+from numba.core import cgutils, compiler, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
@@ -22,7 +22,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
 from simkit.compiling.cache import OUTLINED
-from simkit.compiling.lowering import DirectLowering
+from simkit.compiling.lowering import DirectLowering, emit_call, is_extreme
 
 _PASSES = (
     untyped_passes.TranslateByteCode,
@@ -35,18 +35,24 @@ _PASSES = (
     DirectLowering,
     typed_passes.NoPythonBackend,
 )
+_SWITCHES = {  # simkit's value, and LLVM's own
+    "unroll-runtime": ("false", "true"),  # it readies a loop for thousands of turns, which costs more than simkit's few
+    "unroll-threshold-aggressive": (10_000, 300),
+    "memdep-block-scan-limit": (50, 100),  # these two halve the search for loads to reuse, a third of optimising
+    "memdep-block-number-limit": (20, 200),
+}
 
 
 class _Library(JITCodeLibrary):
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
+    def add_ir_module(self, module: Any) -> None:
+        self._final_module.link_in(llvm.parse_assembly(cgutils.normalize_ir_text(str(module))))
 
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
             if not function.is_declaration and function.linkage == llvm.Linkage.linkonce_odr:
                 function.linkage = "internal"
         manager, builder = self._codegen._module_pass_manager(loop_vectorize=False, slp_vectorize=False)
-        with _short_loops():
+        with _switched():
             manager.run(self._final_module, builder)
 
     def add_linking_library(self, library: Any) -> None:
@@ -60,15 +66,42 @@ class _InnerLibrary(_Library):
 
 
 @contextmanager
-def _short_loops() -> Iterator[None]:
-    """LLVM readies each loop for thousands of turns, which costs more than simkit's few. Its switches are global."""
-    for switch in ("-unroll-runtime=false", "-unroll-threshold-aggressive=10000"):
-        llvm.set_option("", switch)
+def _switched() -> Iterator[None]:
+    """LLVM's switches are global, so each is put back."""
+    for name, (own, _) in _SWITCHES.items():
+        llvm.set_option("", f"-{name}={own}")
     try:
         yield
     finally:
-        for switch in ("-unroll-runtime=true", "-unroll-threshold-aggressive=300"):
-            llvm.set_option("", switch)
+        for name, (_, usual) in _SWITCHES.items():
+            llvm.set_option("", f"-{name}={usual}")
+
+
+class _Typing:
+    """Numba's typing context, with a memory. Inference asks for the type of each sum and index many times over."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self._call_type = functools.cache(self._resolve)
+        for name in ("resolve_getattr", "resolve_setitem", "resolve_static_setitem", "unify_pairs"):
+            setattr(self, name, functools.cache(getattr(context, name)))
+
+    def _resolve(self, function: Any, arguments: tuple[Any, ...]) -> Any:
+        if is_extreme(function, arguments):
+            kinds = [types.unliteral(own) for own in arguments]
+            return self._context.unify_types(*kinds)(*kinds)
+        return self._context.resolve_function_type(function, arguments, {})
+
+    def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        if keywords:
+            return self._context.resolve_function_type(function, arguments, keywords)
+        return self._call_type(function, tuple(arguments))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+
+_typing = functools.cache(_Typing)
 
 
 class Pipeline(compiler.CompilerBase):
@@ -90,6 +123,7 @@ class Pipeline(compiler.CompilerBase):
         kind = _InnerLibrary if state.flags.no_compile else _Library
         state.library, state.type_annotation = kind(state.targetctx.codegen(), state.func_id.func_qualname), ""
         state.library.enable_object_caching()
+        state.typingctx = _typing(state.typingctx)
         for stage in _PASSES:
             manager.add_pass(stage)
         manager.finalize()
@@ -130,4 +164,4 @@ def inner_signature(function: Callable[..., Any], arguments: tuple[Any, ...]) ->
 def emit_inner(function: Callable[..., Any], context: Any, builder: Any, signature: Any, values: Any) -> Any:
     compiled = _compile_inner(function, signature.args)
     context.add_linking_libs([compiled.library])
-    return context.call_internal(builder, compiled.fndesc, signature, values)
+    return emit_call(context, builder, context.declare_function(builder.module, compiled.fndesc), signature, values)

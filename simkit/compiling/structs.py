@@ -14,6 +14,7 @@ from numba.core.typing.templates import AttributeTemplate
 from numba.extending import NativeValue, infer_getattr, lower_getattr_generic, models, register_model, unbox
 
 from simkit.compiling.cache import digest, fingerprint
+from simkit.compiling.fields import SAME_SHAPE
 from simkit.compiling.lowering import array_value
 
 _WORD = ir.IntType(64)
@@ -24,9 +25,11 @@ CLASSES: dict[str, type] = {}  # by a struct's name; a cached kernel must not ne
 class Struct(types.Type):
     """`fields` gives each name's first word, its type and, for an array, those of its sizes that are constants."""
 
-    def __init__(self, name: str, fields: dict[str, tuple[int, Any, tuple[int, ...]]], words: int) -> None:
+    def __init__(
+        self, name: str, fields: dict[str, tuple[int, Any, tuple[int, ...]]], words: int, alike: tuple[str, ...]
+    ) -> None:
         super().__init__(name)
-        self.fields, self.words = fields, words
+        self.fields, self.words, self.alike = fields, words, alike
 
 
 register_model(Struct)(lambda manager, kind: models.PrimitiveModel(manager, kind, _WORD.as_pointer()))
@@ -40,6 +43,7 @@ def _stored(value: Any) -> Any:
 def outline(value: Any, unrolled: int = 0) -> Any:
     """All that the type of a value depends on. An axis whose length is `unrolled` has that length in its type."""
     if isinstance(value, tuple):
+        assert len({getattr(value, name).shape for name in SAME_SHAPE.get(type(value), ())}) <= 1
         return type(value), *(outline(part, unrolled) for part in value)
     if (array := _stored(value)) is value and not isinstance(value, np.ndarray):
         return next(kind for kind in _SCALARS if isinstance(np.asarray(value).item(), kind))
@@ -58,8 +62,9 @@ def type_of(shape: Any) -> Any:
         kind = type_of(own)
         fields[name] = words, kind, own[1] if isinstance(kind, types.Array) else ()
         words += kind.words if isinstance(kind, Struct) else 1 + len(fields[name][2])
-    CLASSES[name := f"{shape[0].__name__}_{digest(fields, fingerprint(shape[0]))}"] = shape[0]
-    return Struct(name, fields, words)
+    alike = SAME_SHAPE.get(shape[0], ())
+    CLASSES[name := f"{shape[0].__name__}_{digest(fields, alike, fingerprint(shape[0]))}"] = shape[0]
+    return Struct(name, fields, words, alike)
 
 
 def address_of(array: Any) -> int:
@@ -98,7 +103,8 @@ def _field(context: Any, builder: Any, owner: Struct, pointer: Any, name: str) -
         return builder.gep(pointer, [_WORD(first)])
     if not isinstance(kind, types.Array):
         return cgutils.is_not_null(builder, word(0)) if kind == types.boolean else word(0, context.get_value_type(kind))
-    shape = [_WORD(size) if size else word(1 + axis) for axis, size in enumerate(sizes)]
+    shared = owner.fields[owner.alike[0]][0] - first if name in owner.alike else 0
+    shape = [_WORD(size) if size else word(shared + 1 + axis) for axis, size in enumerate(sizes)]
     return array_value(context, builder, kind, word(0, context.get_data_type(kind.dtype).as_pointer()), shape)
 
 
