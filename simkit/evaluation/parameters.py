@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.compiling.fields import Floats
+from simkit.compiling.fields import Floats, Ints
 
 _GROUP = "parameter/"
 
@@ -15,21 +15,21 @@ class TrueParameters(NamedTuple):
     """The true parameters at those noted ticks of a block that are scored."""
 
     names: tuple[str, ...]
-    values: Floats  # (scored ticks, names)
+    values: Floats  # (names and then a row of zeros, scored ticks)
     scored: np.ndarray  # a mask over the noted ticks
 
     @classmethod
     def of(cls, notes: Mapping[str, Floats], scored: np.ndarray) -> "TrueParameters":
         names = tuple(name for name in notes if name.startswith(_GROUP))
-        return cls(names, np.reshape([notes[name] for name in names], (len(names), scored.size)).T[scored], scored)
+        return cls(names, np.array([*map(notes.get, names), np.zeros(scored.size)]).compress(scored, 1), scored)
 
 
 @functools.lru_cache(maxsize=256)
-def _aligned(estimated: tuple[str, ...], true: tuple[str, ...]) -> tuple[list[int], list[int], int]:
-    """The notes that are parameters, each true one's place in a list of all that starts with those, and its length."""
-    own = [column for column, name in enumerate(estimated) if name.startswith(_GROUP)]
-    names = list(dict.fromkeys([*(estimated[column] for column in own), *true]))
-    return own, [names.index(name) for name in true], len(names)
+def _aligned(estimated: tuple[str, ...], true: tuple[str, ...]) -> tuple[Ints, Ints]:
+    """The notes that are parameters; then the true row of each of those, and the true rows that are left."""
+    own = {name: column for column, name in enumerate(estimated) if name.startswith(_GROUP)}
+    rows = [true.index(name) if name in true else -1 for name in dict.fromkeys([*own, *true])]
+    return np.array([*own.values()], np.int64), np.array(rows, np.int64)
 
 
 class ParameterTally:
@@ -39,13 +39,12 @@ class ParameterTally:
         self.total, self.count = 0.0, 0
 
     def add(self, names: Sequence[str], notes: Floats, truth: TrueParameters) -> None:
-        own, places, width = _aligned(tuple(names), truth.names)
-        if own:
-            errors = np.zeros((len(truth.values), width))
-            errors[:, places] = truth.values
-            errors[:, : len(own)] -= notes[truth.scored][:, own]
-            self.total += float(np.vdot(errors, errors)) / width
-            self.count += len(errors)
+        own, rows = _aligned(tuple(names), truth.names)
+        if own.size:
+            errors = truth.values.take(rows, 0)
+            errors[: own.size] -= notes.compress(truth.scored, 0).take(own, 1).T
+            self.total += float(np.vdot(errors, errors)) / rows.size
+            self.count += errors.shape[1]
 
 
 class NamedTally:

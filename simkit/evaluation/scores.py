@@ -11,41 +11,46 @@ import numpy as np
 from scipy import special
 
 from simkit.compiling.fields import Floats, unsigned
-from simkit.compiling.kernels import inlined
-from simkit.interfaces.ports import Issued
+from simkit.compiling.kernels import inlined, outlined
+from simkit.compiling.simd import fma, rare, where
 
 ROWS_PER_UNIT, NODES_PER_UNIT, REACH = 512, 16, 8
-CRPS, CDF, DENSITY, SLOPE = range(4)
+NODES = NODES_PER_UNIT * REACH + 2
+CRPS, CDF, DENSITY, SLOPE, QUANTITIES = range(5)
+NORMALISER, HALF_SPREAD = range(2)
+SERIES_REACH = 0.2  # up to which five terms give artanh to one part in 10⁸
+GAUSSIAN = 1e12  # degrees of freedom
 
 
 @functools.cache
 def t_table() -> Floats:
-    """(1/dof, z, quantity). The node after the last holds the log normaliser, and half the mean of |X - X'|."""
+    """By 1/dof and z, each quantity and then its change to the next row. The node after the last holds the log
+    normaliser, and half the mean of |X - X'|."""
     inverse = np.arange(ROWS_PER_UNIT // 2 + 2)[:, None] / ROWS_PER_UNIT
-    dof, z = 1 / np.maximum(inverse, 1e-7), np.arange(NODES_PER_UNIT * REACH + 2) / NODES_PER_UNIT
+    dof, z = 1 / np.maximum(inverse, 1e-7), np.arange(NODES) / NODES_PER_UNIT
     normaliser = 0.5 * np.log(dof) + special.betaln(0.5, dof / 2)
     half_spread = 2 * dof**1.5 / (dof - 1) * np.exp(special.betaln(0.5, dof - 0.5) - 2 * normaliser)
     cdf, density = special.stdtr(dof, z), np.exp(-normaliser - (dof + 1) / 2 * np.log1p(z * z / dof))
     crps = z * (2 * cdf - 1) + 2 * density * (dof + z * z) / (dof - 1) - half_spread
     table = np.stack([crps, cdf, density, -density * (dof + 1) * z / (dof + z * z)], axis=-1)
     table[:, -1, :2] = np.hstack([normaliser, half_spread])
-    return table
+    return np.concatenate([table[:-1], np.diff(table, axis=0)], axis=-1).ravel()
 
 
 @inlined
 def _between(table: Floats, row: int, share: float, node: int, quantity: int) -> float:
-    low = table[unsigned(row), unsigned(node), quantity]
-    return low + share * (table[unsigned(row + 1), unsigned(node), quantity] - low)
+    at = (row * NODES + node) * 2 * QUANTITIES + quantity
+    return fma(share, table[unsigned(at + QUANTITIES)], table[unsigned(at)])
 
 
 @inlined
 def _near(table: Floats, row: int, share: float, z: float) -> tuple[float, float]:
     """The CRPS and the distribution function at 0 ≤ z < REACH."""
-    node = int(z * NODES_PER_UNIT + 0.5)
+    node = int(fma(z, 1.0 * NODES_PER_UNIT, 0.5))
     gap = z - node / NODES_PER_UNIT
     cdf, density = _between(table, row, share, node, CDF), _between(table, row, share, node, DENSITY)
-    crps = _between(table, row, share, node, CRPS) + gap * (2.0 * cdf - 1.0 + gap * density)
-    return crps, cdf + gap * (density + 0.5 * gap * _between(table, row, share, node, SLOPE))
+    crps = fma(gap, fma(gap, density, 2.0 * cdf - 1.0), _between(table, row, share, node, CRPS))
+    return crps, fma(gap, fma(0.5 * gap, _between(table, row, share, node, SLOPE), density), cdf)
 
 
 @inlined
@@ -60,22 +65,34 @@ def _tail(z: float, dof: float, density: float) -> float:
 
 
 @inlined
-def score_t(table: Floats, error: float, scale: float, dof: float) -> tuple[float, float, float]:
-    """The CRPS, the negative log density and the distribution function, for dof ≥ 2."""
-    z, inverse = abs(error) / scale, min(1.0 / dof, 0.5)
-    row = int(inverse * ROWS_PER_UNIT)
-    share, last = inverse * ROWS_PER_UNIT - row, table.shape[1] - 1
-    # 1 + x keeps enough digits of x, and log is quicker than log1p.
-    decay = 0.5 * (dof + 1.0) * math.log(1.0 + z * z * inverse) if inverse > 1e-9 else 0.5 * z * z
-    surprise = _between(table, row, share, last, 0) + decay
-    if z < REACH:
-        crps, cdf = _near(table, row, share, z)
-    else:
-        density = math.exp(-surprise)
-        cdf = 1.0 - _tail(z, dof, density)
-        crps = z * (2.0 * cdf - 1.0) + 2.0 * density * (1.0 + z * z * inverse) / (1.0 - inverse)
-        crps -= _between(table, row, share, last, 1)
-    return scale * crps, surprise + math.log(scale), cdf if error >= 0.0 else 1.0 - cdf
+def _decay(z: float, dof: float) -> float:
+    """(dof + 1) / 2 · log(1 + z² / dof). As an artanh it has a series, which is quicker than a logarithm."""
+    x = z * z / fma(z, z, 2.0 * dof)
+    if rare(not x < SERIES_REACH):
+        return 0.5 * (dof + 1.0) * math.log1p(z * z / dof)
+    square = x * x
+    series = fma(square * square, fma(square, fma(square, 1 / 9, 1 / 7), 1 / 5), fma(square, 1 / 3, 1.0))
+    return (dof + 1.0) * x * series
+
+
+@outlined
+def _far(table: Floats, row: int, share: float, z: float, dof: float, surprise: float) -> tuple[float, float]:
+    """As `_near`, beyond the table."""
+    density = math.exp(-surprise)
+    cdf = 1.0 - _tail(z, dof, density)
+    crps = z * (2.0 * cdf - 1.0) + 2.0 * density * (dof + z * z) / (dof - 1.0)
+    return crps - _between(table, row, share, NODES - 1, HALF_SPREAD), cdf
+
+
+@inlined
+def score_t(table: Floats, z: float, dof: float) -> tuple[float, float, float]:
+    """The CRPS, the negative log density and the distribution function of a standard t, for dof ≥ 2."""
+    size, dof = abs(z), min(max(dof, 2.0), GAUSSIAN)
+    row = int(ROWS_PER_UNIT / dof)
+    share = ROWS_PER_UNIT / dof - row
+    surprise = _between(table, row, share, NODES - 1, NORMALISER) + _decay(size, dof)
+    crps, cdf = _far(table, row, share, size, dof, surprise) if rare(size >= REACH) else _near(table, row, share, size)
+    return crps, surprise, where(z >= 0.0, cdf, 1.0 - cdf)
 
 
 @inlined
@@ -89,9 +106,10 @@ def _gaussian(table: Floats, mean: float, deviation: float) -> tuple[float, floa
 
 
 @inlined
-def score_mixture(table: Floats, issued: Issued, row: int, j: int, actual: float) -> tuple[float, float, float]:
-    """As `score_t`. The CRPS is E|X - y| - E|X - X'| / 2."""
-    weight, mean, scale = issued.weight[row, j], issued.mean[row, j], issued.scale[row, j]
+def score_mixture(
+    table: Floats, weight: Floats, mean: Floats, scale: Floats, actual: float
+) -> tuple[float, float, float]:
+    """As `score_t`, of a Gaussian mixture. The CRPS is E|X - y| - E|X - X'| / 2."""
     crps, cdf, density, nearest = 0.0, 0.0, 0.0, np.inf
     for c in range(weight.size):
         if weight[c] > 0.0:

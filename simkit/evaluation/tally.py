@@ -1,17 +1,20 @@
 """Running sums of losses by segment of the run, so that memory does not grow with its length."""
 
+import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from simkit.compiling.fields import Floats, Ints, unsigned
-from simkit.compiling.kernels import kernel
+from simkit.compiling.kernels import generic, implements, kernel
+from simkit.compiling.simd import fma, rare
 from simkit.evaluation.scores import score_mixture, score_t, t_table
 from simkit.interfaces.ports import Issued
 
 BINS = 128
 PIT_BINS = 20
+OVERFLOW = 1e150  # a square of anything less is finite
 WHOLE = ""  # the window of all scored ticks
 FORECAST_SUMS = ("count", "rmse", "mae", "crps", "log_score", "coverage_90")
 
@@ -39,10 +42,55 @@ class Segments(NamedTuple):
         return slice(first, last), np.maximum(self.edges[first:last] - start, 0)
 
 
+class _Students(NamedTuple):
+    """Forecasts, by origin and then horizon."""
+
+    mean: Floats
+    scale: Floats
+    dof: Floats
+
+
+class _Mixtures(NamedTuple):
+    weight: Floats  # (forecasts, components)
+    mean: Floats
+    scale: Floats
+
+
+@generic
+def _scored(forecasts: Any, table: Floats, k: int, outcome: float) -> tuple[float, float, float, float, float]:
+    """A forecast's error, a unit, its CRPS and negative log density in that unit, and its distribution function.
+
+    The unit is 0 if the forecast is not finite.
+    """
+    raise NotImplementedError
+
+
+@implements(_scored, _Students)
+def _scored_t(forecasts: _Students, table: Floats, k: int, outcome: float) -> tuple[float, float, float, float, float]:
+    error, scale, dof = outcome - forecasts.mean[k], forecasts.scale[k], forecasts.dof[k]
+    if rare(not (abs(error) + scale < OVERFLOW and scale > 0.0 and dof > 0.0)):
+        return error, 0.0, 0.0, 0.0, 0.0
+    crps, surprise, cdf = score_t(table, error / scale, dof)
+    return error, scale, crps, surprise, cdf
+
+
+@implements(_scored, _Mixtures)
+def _scored_mixture(
+    forecasts: _Mixtures, table: Floats, k: int, outcome: float
+) -> tuple[float, float, float, float, float]:
+    weight, mean, scale, error, size = forecasts.weight[k], forecasts.mean[k], forecasts.scale[k], outcome, 0.0
+    for c in range(weight.size):
+        error, size = error - weight[c] * mean[c], size + scale[c]
+    if not (abs(error) + size < OVERFLOW and size > 0.0):
+        return error, 0.0, 0.0, 0.0, 0.0
+    crps, surprise, cdf = score_mixture(table, weight, mean, scale, outcome)
+    return error, 1.0, crps, surprise, cdf
+
+
 @kernel
 def _add_forecasts(
     table: Floats,
-    issued: Issued,
+    forecasts: Any,
     first: int,
     horizons: Ints,
     actual: Floats,
@@ -52,51 +100,57 @@ def _add_forecasts(
     pit: Floats,
 ) -> int:
     """Returns the first origin whose forecast is not finite, or -1."""
-    origins, _, components = issued.mean.shape
     for j in range(horizons.size):
+        horizon, bins = horizons[j], pit[j]
         for segment in range(edges.size - 1):
-            begin, end = edges[segment] - horizons[j] - first, edges[segment + 1] - horizons[j] - first
-            count, square, absolute, crps, surprise, covered = (
-                sums[j, segment, 0],
-                sums[j, segment, 1],
-                sums[j, segment, 2],
-                sums[j, segment, 3],
-                sums[j, segment, 4],
-                sums[j, segment, 5],
-            )
-            for i in range(unsigned(max(begin, 0)), unsigned(max(min(end, origins), 0))):
-                outcome = actual[i + unsigned(horizons[j])]
+            begin, end = edges[segment] - horizon - first, edges[segment + 1] - horizon - first
+            count = covered = 0
+            square = absolute = crps = surprise = 0.0
+            units = 1.0  # their product, since a logarithm of each would cost as much as all the rest
+            for i in range(max(begin, 0), min(end, floor.size // horizons.size)):
+                k, outcome = unsigned(i * horizons.size + j), actual[unsigned(i + horizon)]
                 if np.isnan(outcome):
                     continue
-                error, size = outcome, 0.0
-                for c in range(components):
-                    error -= issued.weight[i, j, c] * issued.mean[i, j, c]
-                    size += issued.scale[i, j, c]
-                if not (abs(error) + size < 1e150 and size > 0.0 and issued.dof[i, j] > 0.0):
-                    return first + np.int64(i)  # type: ignore[return-value]
-                if components == 1:
-                    own_crps, own_surprise, cdf = score_t(table, error, issued.scale[i, j, 0], issued.dof[i, j])
-                else:
-                    own_crps, own_surprise, cdf = score_mixture(table, issued, i, j, outcome)
-                count, square, absolute = count + 1.0, square + error * error, absolute + abs(error)
-                crps, surprise = crps + own_crps, surprise + own_surprise
-                covered += (cdf >= 0.05) & (cdf <= 0.95) & (outcome >= floor[i, j])
-                pit[j, min(max(int(cdf * PIT_BINS), 0), PIT_BINS - 1)] += 1.0
-            sums[j, segment, 0], sums[j, segment, 1], sums[j, segment, 2] = count, square, absolute
-            sums[j, segment, 3], sums[j, segment, 4], sums[j, segment, 5] = crps, surprise, covered
+                error, unit, own_crps, own_surprise, cdf = _scored(forecasts, table, k, outcome)
+                count, square, absolute = count + 1, fma(error, error, square), absolute + abs(error)
+                crps, surprise = fma(unit, own_crps, crps), surprise + own_surprise
+                covered += (cdf >= 0.05) & (cdf <= 0.95) & (outcome >= floor[k])
+                bins[unsigned(min(max(int(cdf * PIT_BINS), 0), PIT_BINS - 1))] += 1.0
+                if rare(not 1.0 / OVERFLOW < units * unit < OVERFLOW):
+                    if unit == 0.0:
+                        return first + i
+                    surprise, units, unit = surprise + math.log(units) + math.log(unit), 1.0, 1.0
+                units *= unit
+            added = float(count), square, absolute, crps, surprise + math.log(units), float(covered)
+            for metric in range(len(added)):
+                sums[j, segment, metric] += added[metric]
     return -1
 
 
 class ForecastTally:
-    """One agent's losses on one signal: `sums` is (horizon, segment, FORECAST_SUMS)."""
+    """The losses of some series of forecasts, laid out in `shape`: `sums` goes on (horizon, segment, FORECAST_SUMS)."""
 
-    def __init__(self, segments: Segments, horizons: Ints) -> None:
+    def __init__(self, segments: Segments, horizons: Ints, *shape: int) -> None:
         self.edges, self.horizons = segments.edges, horizons
-        self.sums = np.zeros((horizons.size, segments.count, len(FORECAST_SUMS)))
-        self.pit = np.zeros((horizons.size, PIT_BINS))
+        self.sums = np.zeros((*shape, horizons.size, segments.count, len(FORECAST_SUMS)))
+        self.pit = np.zeros((*shape, horizons.size, PIT_BINS))
 
-    def add(self, issued: Issued, first: int, actual: Floats, floor: Floats) -> None:
+    def add(self, issued: Issued, first: int, actual: Floats, floor: Floats, *series: int) -> None:
         """`actual` starts at the first origin, and runs on to the longest horizon."""
-        bad = _add_forecasts(t_table(), issued, first, self.horizons, actual, floor, self.edges, self.sums, self.pit)
+        if (components := issued.mean.shape[-1]) > 1:
+            forecasts: Any = _Mixtures(*(part.reshape(-1, components) for part in issued[:3]))
+        else:
+            forecasts = _Students(issued.mean.ravel(), issued.scale.ravel(), issued.dof.ravel())
+        bad = _add_forecasts(
+            t_table(),
+            forecasts,
+            first,
+            self.horizons,
+            actual,
+            floor.ravel(),
+            self.edges,
+            self.sums[series],
+            self.pit[series],
+        )
         if bad >= 0:
             raise FloatingPointError(f"the forecast made at tick {bad} is not finite")

@@ -57,13 +57,14 @@ class Forecasting(Study):
     def replicate(self, number: int, details: Details | None = None) -> Outcome:
         outcome = self.new_outcome(losses=(self.segments.count, len(FORECAST_SUMS)), pit=(PIT_BINS,), cost=())
         replication, entrants = self.replication(number), {}
+        tally = ForecastTally(self.segments, self.horizons, len(self.names), len(self.context.targets))
         watcher = details and ForecastDetails(details, self.warmup, self.steps, self.horizons, int(self.places[0]))
         for index, name in enumerate(self.names):
             with self.attempt(outcome, index, number):
                 agent = (
                     None if name in self.oracles else self.fresh(name, Agent, self.scenario.agents[name], not details)
                 )
-                entrants[index] = _Entrant(self, name, agent, watcher)
+                entrants[index] = _Entrant(self, index, agent, tally, watcher)
         for observed in self._observed(outcome, number, replication):
             stride = self.stride * (1 if details else PARAMETER_STRIDES)
             noted = np.arange(
@@ -78,7 +79,7 @@ class Forecasting(Study):
             }
             truth = TrueParameters.of(known, (ticks >= self.warmup) & (ticks % (PARAMETER_STRIDES * self.stride) == 0))
             for index, entrant in entrants.items():
-                if not outcome.failed[index]:
+                if not outcome.failed[index, 0]:
                     with self.attempt(outcome, index, number):
                         entrant.advance(observed, actual, noted, truth, known)
             if details:
@@ -86,9 +87,7 @@ class Forecasting(Study):
                     "signal", "", self.context.targets[0], observed.start, actual[0, : observed.stop - observed.start]
                 )
                 details.notes("", known, ticks, np.array(list(known.values())).T)
-        for index, entrant in entrants.items():
-            if not outcome.failed[index]:
-                self._score(outcome, index, entrant, details)
+        self._score(outcome, tally, [own for own in entrants.values() if not outcome.failed[own.index, 0]], details)
         if details and watcher:
             self.mark_events(details, replication.events)
             watcher.finish()
@@ -102,31 +101,33 @@ class Forecasting(Study):
             outcome.failed[:] = True
             outcome.errors |= dict.fromkeys(self.names, f"Replication {number}: {error}.")
 
-    def _score(self, outcome: Outcome, index: int, entrant: "_Entrant", details: Details | None) -> None:
-        sums = np.array([tally.sums for tally in entrant.tallies])[:, self.places]
-        totals = np.array([np.einsum("shtm->shm", sums[:, :, window]) for window in self.segments.windows.values()])
-        if not totals[0, 0, 0, 0]:
-            raise InputError(
-                f"leaves no value of {self.context.targets[0]} to score; lower it, or check the log.", "warmup"
-            )
+    def _score(
+        self, outcome: Outcome, tally: ForecastTally, finished: list["_Entrant"], details: Details | None
+    ) -> None:
+        sums = tally.sums.take(self.places, 2)  # (agents, targets, horizons, segments, FORECAST_SUMS)
+        totals = np.stack([np.einsum("ashtm->ashm", sums[..., own, :]) for own in self.segments.windows.values()], 1)
         with np.errstate(invalid="ignore"):
-            scores = (totals[..., 1:] / totals[..., :1]).ravel()
-        outcome.scores[index, : scores.size, 0] = scores
-        if self.states:
-            errors = [entrant.named.mean("state/", name) for name in self.states]
-            outcome.scores[index, scores.size :, 0] = [*errors, entrant.named.mean("parameter/")]
-        if entrant.parameters.count:
-            outcome.scores[index, -1, 0] = entrant.parameters.total / entrant.parameters.count
-        outcome.curves["losses"][index], outcome.curves["pit"][index] = (
-            sums[0, 0],
-            entrant.tallies[0].pit[self.places[0]],
-        )
-        outcome.curves["cost"][index] = 0.0 if details else entrant.seconds / self.steps  # the first run loads code
-        if details:
-            details.facts["scored"] = int(totals[0, 0, 0, 0])
-            details.trained[entrant.name] = entrant.agent
-            for cell, (_, signal, place, metric) in enumerate(np.ndindex(totals[..., 1:].shape)):
-                self.note_batches(details, index, cell, sums[signal, place, :, 1 + metric], sums[signal, place, :, 0])
+            scores = (totals[..., 1:] / totals[..., :1]).reshape(len(sums), -1)
+        for entrant in finished:
+            index, own = entrant.index, outcome.scores[entrant.index, :, 0]
+            if not (count := totals.item(index, 0, 0, 0, 0)):
+                raise InputError(
+                    f"leaves no value of {self.context.targets[0]} to score; lower it, or check the log.", "warmup"
+                )
+            own[: scores.shape[1]] = scores[index]
+            if self.states:
+                errors = [entrant.named.mean("state/", name) for name in self.states]
+                own[scores.shape[1] :] = [*errors, entrant.named.mean("parameter/")]
+            if entrant.parameters.count:
+                own[-1] = entrant.parameters.total / entrant.parameters.count
+            outcome.curves["losses"][index] = sums[index, 0, 0]
+            outcome.curves["pit"][index] = tally.pit[index, 0, self.places[0]]
+            outcome.curves["cost"][index] = 0.0 if details else entrant.seconds / self.steps  # the first run loads code
+            if details:
+                details.facts["scored"], details.trained[entrant.name] = int(count), entrant.agent
+                for cell, (_, signal, place, metric) in enumerate(np.ndindex(totals[index, ..., 1:].shape)):
+                    series = sums[index, signal, place]
+                    self.note_batches(details, index, cell, series[:, 1 + metric], series[:, 0])
 
     def draw_curves(self, outcome: Outcome, details: Details) -> None:
         column = (
@@ -148,9 +149,9 @@ class Forecasting(Study):
 class _Entrant:
     """One agent in one replication. The oracle is the entrant without an agent."""
 
-    def __init__(self, study: Forecasting, name: str, agent: Agent | None, watcher: Any) -> None:
-        self.study, self.name, self.agent, self.watcher = study, name, agent, watcher
-        self.tallies = [ForecastTally(study.segments, study.horizons) for _ in study.context.targets]
+    def __init__(self, study: Forecasting, index: int, agent: Agent | None, tally: ForecastTally, watcher: Any) -> None:
+        self.study, self.index, self.name = study, index, study.names[index]
+        self.agent, self.tally, self.watcher = agent, tally, watcher
         self.parameters, self.named = ParameterTally(), NamedTally()
         self.seconds = 0.0
 
@@ -159,7 +160,10 @@ class _Entrant:
         if self.agent:
             return self.agent.advance(observed.chunk, study.horizons, noted)
         floor = np.full((origins, study.horizons.size), 0.0 if study.context.nonnegative else -np.inf)
-        issued = [study.simulator.oracle(observed.truth, origins, study.horizons, i) for i in range(len(self.tallies))]
+        issued = [
+            study.simulator.oracle(observed.truth, origins, study.horizons, i)
+            for i in range(len(study.context.targets))
+        ]
         return [(own, floor) for own in issued], np.empty((noted.size, 0))
 
     def advance(
@@ -168,11 +172,12 @@ class _Entrant:
         began = time.perf_counter()
         forecasts, notes = self._forecasts(observed, noted)
         self.seconds += time.perf_counter() - began
-        for signal, tally, own, (issued, floor) in zip(self.study.context.targets, self.tallies, actual, forecasts):
+        for target, (issued, floor) in enumerate(forecasts):
+            signal, own = self.study.context.targets[target], actual[target]
             if turn := (self.study.context.angles or {}).get(signal):
                 outcomes = own[np.arange(len(floor))[:, None] + self.study.horizons]
                 issued.mean[:] -= turn * np.rint((issued.mean - outcomes[..., None]) / turn)
-            tally.add(issued, observed.start, own, floor)
+            self.tally.add(issued, observed.start, own, floor, self.index, target)
             if self.watcher:
                 self.watcher.add(self.name, signal, issued, observed.start, own, floor)
         if self.agent and noted.size:

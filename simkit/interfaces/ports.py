@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from simkit.compiling.fields import Floats, Ints, counter
+from simkit.compiling.fields import Floats, Ints, counter, same_shape, unsigned
 from simkit.compiling.kernels import inlined, port
 from simkit.interfaces.history import History, new_history
 
 
+@same_shape("weight", "mean", "scale")
 class Issued(NamedTuple):
     """Forecasts of one signal, by origin and horizon: a Student t, or with several components a Gaussian mixture."""
 
@@ -26,10 +27,11 @@ def new_issued(origins: int, horizons: int, components: int) -> Issued:
 
 @inlined
 def issue(out: Issued, row: int, j: int, component: int, weight: float, mean: float, scale: float, dof: float) -> None:
-    out.weight[row, j, component] = weight
-    out.mean[row, j, component] = mean
-    out.scale[row, j, component] = scale
-    out.dof[row, j] = dof
+    at = unsigned(row)
+    out.weight[at, j, component] = weight
+    out.mean[at, j, component] = mean
+    out.scale[at, j, component] = scale
+    out.dof[at, j] = dof
 
 
 @inlined

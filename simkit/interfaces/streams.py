@@ -5,9 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simkit.compiling.fields import Floats
-from simkit.compiling.kernels import kernel
-
 
 @dataclass(frozen=True)
 class Streams:
@@ -22,16 +19,3 @@ class Streams:
     def __call__(self, name: str) -> np.random.Generator:
         key = hashlib.blake2b(f"{self.seed}/{self.replication}/{name}".encode(), digest_size=16).digest()
         return np.random.Generator(np.random.SFC64(np.frombuffer(key, dtype="<u4")))
-
-
-@kernel
-def _draw(random: np.random.Generator, out: Floats) -> None:
-    for i in range(out.size):
-        out[i] = random.standard_normal()
-
-
-def normals(random: np.random.Generator, *shape: int) -> Floats:
-    """The numbers of `random.standard_normal(shape)`, three times as fast."""
-    out = np.empty(shape)
-    _draw(random, out.reshape(-1))
-    return out

@@ -128,11 +128,14 @@ def project(posterior: Regression, row: Floats) -> tuple[float, float]:
         work[k] = row[k]
     mean = leverage = 0.0
     for k in range(work.size - 1, -1, -1):
-        pivot = significant(work[k], posterior.precision[k], posterior.extent[k])
+        pivot, precision = work[k], posterior.precision[k]
+        if rare(precision == 0.0):
+            pivot = significant(pivot, precision, posterior.extent[k])
+            precision = where(pivot == 0.0, 1.0, precision)
         for i in range(k):
             work[i] = fma(-pivot, posterior.factor[k, i], work[i])
         mean += pivot * posterior.location[k]
-        posterior.work[k] = part = pivot * pivot / where(pivot == 0.0, 1.0, posterior.precision[k])
+        posterior.work[k] = part = pivot * pivot / precision
         leverage += part
     return mean, leverage
 

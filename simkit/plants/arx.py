@@ -15,6 +15,16 @@ from simkit.plants.linear import Fill, LinearSettings, Matrices
 from simkit.plants.schedule import Varying, nominal
 
 
+@functools.lru_cache(maxsize=16)
+def _shift_register(depths: tuple[int, ...]) -> tuple[Floats, Floats]:
+    """How so many lags of each signal move on, and where each signal enters them."""
+    A, entry = np.eye(sum(depths), k=-1), np.zeros((sum(depths), len(depths)))
+    for signal, first in enumerate(np.cumsum(depths) - depths):
+        if depths[signal]:
+            A[first], entry[first, signal] = 0.0, 1.0
+    return A, entry
+
+
 class Arx(LinearSettings):
     """y[k] is a weighted sum of its own lags and the inputs' lags, an offset and noise."""
 
@@ -50,13 +60,9 @@ class Arx(LinearSettings):
 
     def matrices(self, fill: Fill, dt: float) -> Matrices:
         """The state is the lags themselves, so a weight may change at any tick."""
-        depths = [max([*own, int(name == self.target)]) for name, own in self._lags.items()]
+        depths = tuple(max([*own, int(name == self.target)]) for name, own in self._lags.items())
         weights = [own.get(lag + 1, 0.0) for own, depth in zip(self._lags.values(), depths) for lag in range(depth)]
-        A, entry = np.eye(len(weights), k=-1), np.zeros((len(weights), len(depths)))
-        for signal, first in enumerate(np.cumsum(depths) - depths):
-            if depths[signal]:
-                A[first], entry[first, signal] = 0.0, 1.0
-        direct = [own.get(0, 0.0) for own in self._lags.values()][1:]
+        (A, entry), direct = _shift_register(depths), [own.get(0, 0.0) for own in self._lags.values()][1:]
         return Matrices(
             A,
             entry[:, 1:],
@@ -72,4 +78,4 @@ class Arx(LinearSettings):
     def truth(self, fill: Fill) -> dict[str, Floats]:
         if any(gain != 1 for gain in self.gain) or any(self.load) or self.dead_time:
             return {}  # the weights then differ from what a regression finds
-        return {name: fill([[value]])[..., 0, 0] for name, value in self.parameters.items()}
+        return dict(zip(self.parameters, fill([[*self.parameters.values()]])[..., 0, :].T))

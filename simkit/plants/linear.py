@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import threading
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -107,7 +108,10 @@ def _filler(values: Mapping[int, Any]) -> Fill:
         lengths = [cell.shape for cell in cells if isinstance(cell, np.ndarray)]
         if not lengths:
             return np.array(cells, dtype=float).reshape(len(entries), -1 if cells else 0)
-        return np.stack(np.broadcast_arrays(*cells), axis=-1).reshape(*lengths[0], len(entries), -1)
+        table = np.empty((*lengths[0], len(cells)))
+        for place, cell in enumerate(cells):
+            table[..., place] = cell
+        return table.reshape(*lengths[0], len(entries), -1)
 
     return fill
 
@@ -117,6 +121,7 @@ class LinearSimulator(Simulator):
 
     def __init__(self, settings: LinearSettings, timing: Timing) -> None:
         self.settings, self.timing, self.steps = settings, timing, timing.steps
+        self._models: dict[int, Model] = {}
         outputs, inputs = settings.signals()
         self.moved = settings.moved(inputs)
         self.inputs, still = (*self.moved, *settings.disturbances), len(settings.disturbances)
@@ -152,8 +157,8 @@ class LinearSimulator(Simulator):
             raise InputError("overflows within one tick; check its numbers and `dt`.")
         self.own_changes = any(part is not None and part.ndim == 3 for part in self.first[:-1])
         self.knows_parameters = bool(settings.truth(fill))
-        self.at, blocks = self.blocks(self.first, fill)
-        self.equations = assemble(self.at, blocks)
+        self.at = self._places()
+        self.equations = assemble(self.at, self.blocks(self.first, fill))
         if self.equations.changing.size > 2**17:
             raise InputError("has too many weights that change; shorten the dead time's range, or use a longer `dt`.")
         self.chunk_ticks = int(np.clip(2**21 // (1 + self.equations.changing.size + self.at.noise), 16, CHUNK_TICKS))
@@ -170,24 +175,30 @@ class LinearSimulator(Simulator):
         """The last parameters, as a process names them."""
         return [key + f" {name}" * (len(self.moved) > 1) for name in self.moved for key in ("gain", "load")]
 
-    def blocks(self, matrices: Matrices, fill: Fill) -> tuple[Places, list[Weights]]:
+    def _places(self) -> Places:
         """The inputs on their way follow the plant's state, oldest first. The inner values are the lags of the
         inputs that act on the plant, each after its gain and load."""
+        first, m, taps = self.first, len(self.inputs), sum(len(lags) for *_, lags in self.channels)
+        p, states = first.D.shape[-2], first.A.shape[-1] + self.delay * m
+        sizes = [states, m, 1, first.G.shape[-1] + first.L.shape[-1], taps, p, p, states]
+        return Places(*itertools.accumulate(sizes))
+
+    def blocks(self, matrices: Matrices, fill: Fill, constants: bool = True) -> list[Weights]:
+        """Without `constants`, some weights that never change are left out."""
         A, B, C, D, G, L, E, F, offset, rates = matrices
-        p, m, n, dt = D.shape[-2], len(self.inputs), A.shape[-1], self.timing.dt
-        waiting, taps = self.delay * m, sum(len(lags) for *_, lags in self.channels)
-        at = Places(*np.cumsum([n + waiting, m, 1, G.shape[-1] + L.shape[-1], taps, p, p, n + waiting]).tolist())
+        at, m, n, dt = self.at, len(self.inputs), A.shape[-1], self.timing.dt
         output_noise, tap, scaling = at.noise + G.shape[-1], at.inner, []
         blocks: list[tuple[int, int, Floats | None]] = [(at.true, 0, C), (at.following, at.noise, G)]
         for column, (k, dead_time, lags) in enumerate(self.channels):
-            own, delay = slice(column, column + 1), in_ticks(fill([[dead_time]])[..., 0, 0], dt, rates is not None)
-            into_state, into_output = tap_weights(
-                B[..., own], D[..., own], rates and (rates[0], rates[1][..., own]), delay, lags, dt
-            )
-            blocks += [
-                (at.following, tap, into_state),
-                (at.true, tap, into_output if D[..., own].any() or D.ndim == 3 else None),
-            ]
+            if constants or isinstance(dead_time, Schedule) or 3 in (A.ndim, B.ndim, D.ndim):
+                own, delay = slice(column, column + 1), in_ticks(fill([[dead_time]])[..., 0, 0], dt, rates is not None)
+                into_state, into_output = tap_weights(
+                    B[..., own], D[..., own], rates and (rates[0], rates[1][..., own]), delay, lags, dt
+                )
+                blocks += [
+                    (at.following, tap, into_state),
+                    (at.true, tap, into_output if D[..., own].any() or D.ndim == 3 else None),
+                ]
             for lag in lags:
                 scaling += [
                     (tap, n + (self.delay - lag) * m + k, fill([[self.gains[k]]])),
@@ -197,13 +208,13 @@ class LinearSimulator(Simulator):
         blocks += [
             (at.true, at.one, offset),
             (at.true, output_noise, E),
-            (at.measured, at.true, np.eye(p)),
+            (at.measured, at.true, np.eye(D.shape[-2]) if constants else None),
             (at.measured, output_noise, L),
             (at.following, 0, A),
             (at.following, at.true, F),
-            (at.following + n, n + m, np.eye(waiting)),
+            (at.following + n, n + m, np.eye(self.delay * m) if constants else None),
         ]
-        return at, [(row, column, block) for row, column, block in [*blocks, *scaling] if block is not None]
+        return [(row, column, block) for row, column, block in [*blocks, *scaling] if block is not None]
 
     def places_of_settable(self) -> dict[str, list[int]]:
         """Each gain and load stands among the last parameters, once for each lag of its input."""
@@ -252,12 +263,16 @@ class LinearSimulator(Simulator):
     def start(self, replication: Replication) -> PlantSimulation:
         return LinearSimulation(self, replication)
 
-    def new_model(self) -> Model:
-        return Model(self.equations, self.at, self.model.initial_mean, self.equations.weight[self.equations.changing])
+    def compiled_model(self) -> Model:
+        """A model holds nothing from one call to the next, so a thread's runs share one."""
+        if (thread := threading.get_ident()) not in self._models:
+            nominal = self.equations.weight[self.equations.changing]
+            self._models[thread] = Model(self.equations, self.at, self.model.initial_mean, nominal)
+        return self._models[thread]
 
     def oracle(self, truth: Truth, origins: int, horizons: Ints, target: int) -> Issued:
         out, actual = new_issued(origins, len(horizons), 1), truth["signals"][:, target].copy()
-        model, dof = self.new_model(), float(self.settings.noise.dof or np.inf)
+        model, dof = self.compiled_model(), float(self.settings.noise.dof or np.inf)
         oracle_forecast(
             model.state, model.point(), truth["noise"], truth["parameters"], actual, target, horizons, dof, out
         )
@@ -267,7 +282,7 @@ class LinearSimulator(Simulator):
 class LinearSimulation(PlantSimulation):
     def __init__(self, simulator: LinearSimulator, replication: Replication) -> None:
         settings, streams = simulator.settings, replication.streams
-        model, mean = simulator.new_model(), simulator.model.initial_mean
+        model, mean = simulator.compiled_model(), simulator.model.initial_mean
         point = model.point(mean + simulator.initial_root @ streams("initial state").standard_normal(mean.size))
         settable = simulator.places_of_settable() if settings.processes else {}
         super().__init__(settings, simulator.context, simulator.timing, replication, model, point, {}, settable)
@@ -286,10 +301,12 @@ class LinearSimulation(PlantSimulation):
         modes = self.modes.values(start, stop) if self.modes else None
         fill = _filler({id(track.schedule): track.values(start, stop, modes) for track in self.tracks})
         matrices = simulator.settings.matrices(fill, simulator.timing.dt) if simulator.own_changes else simulator.first
-        schedule = schedule_of(simulator.blocks(matrices, fill)[1] if self.tracks else [], count)
+        schedule = schedule_of(simulator.blocks(matrices, fill, constants=False) if self.tracks else [], count)
         noise = np.hstack([source.values(count) for source in self.noises])
-        truth = {f"truth/parameter/{name}": values for name, values in simulator.settings.truth(fill).items()}
-        truth = {name: np.broadcast_to(values, count) for name, values in truth.items()}
+        truth = {
+            f"truth/parameter/{name}": values if values.ndim else np.broadcast_to(values, count)
+            for name, values in simulator.settings.truth(fill).items()
+        }
         if modes is not None:
             truth["truth/mode/"] = modes + 1.0
         return {**truth, "noise": noise, "parameters": schedule}

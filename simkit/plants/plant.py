@@ -187,7 +187,9 @@ class PlantSettings(Environment):
         )
 
     def valves(self, moved: tuple[str, ...], dt: float, actuators: Actuators) -> Valves:
-        valves = for_each(self.valve, moved, "valve") if self.valve else []
+        if not self.valve:
+            return NO_PLANT.valves
+        valves = for_each(self.valve, moved, "valve")
         settings = np.reshape([[own.stiction, own.backlash, seconds(own.lag, dt) / dt] for own in valves], (-1, 3))
         times = np.reshape([own.relay(dt) for own in valves], (-1, 3)).T.astype(float)
         low, high, initial = (part[: len(valves)] for part in (actuators.low, actuators.high, actuators.initial))

@@ -16,7 +16,6 @@ from simkit.config.settings import NonNegative, Numbers, Settings, as_list
 from simkit.config.times import Span, Time, seconds, ticks
 from simkit.interfaces.context import Context
 from simkit.interfaces.environment import Replication, Timing
-from simkit.interfaces.streams import normals
 from simkit.plants.switching import Switching
 
 
@@ -182,7 +181,7 @@ class Track:
             cycles = np.arange(start, stop) * (self.timing.dt / seconds(schedule.period, self.timing.dt))
             values += schedule.amplitude * np.sin(2 * math.pi * cycles)
         if schedule.walk_sd:
-            walk = np.cumsum(np.append(self.walked, schedule.walk_sd * normals(self._walk, stop - start)))
+            walk = np.cumsum(np.append(self.walked, schedule.walk_sd * self._walk.standard_normal(stop - start)))
             values, self.walked = values + walk[:-1], walk[-1]
         if schedule.modes and modes is not None:
             values += np.array(schedule.modes)[modes]

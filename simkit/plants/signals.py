@@ -10,7 +10,7 @@ from pydantic import Field
 from simkit.compiling.fields import Floats
 from simkit.config.settings import NonNegative, Numbers, Positive, Probability, Settings
 from simkit.config.times import Span, Time, seconds, ticks
-from simkit.interfaces.streams import Streams, normals
+from simkit.interfaces.streams import Streams
 
 
 class Input(Settings):
@@ -66,7 +66,7 @@ class InputSource:
             values = np.array(settings.levels)[turns % len(settings.levels)]
         else:
             continued = [self.last] if start % self.hold else []
-            values = np.append(continued, settings.sd * normals(self.random, turns.size - len(continued)))
+            values = np.append(continued, settings.sd * self.random.standard_normal(turns.size - len(continued)))
             self.last = values[-1]
         if self.hold > 1:
             values = values[np.arange(start, stop) // self.hold - first]
@@ -101,7 +101,7 @@ class NoiseSource:
         if self.random is None:
             return np.empty(size)
         if shape.dof is None:
-            values = normals(self.random, *size)
+            values = self.random.standard_normal(size)
         else:
             values = self.random.standard_t(shape.dof, size) * math.sqrt(1 - 2 / shape.dof)
         if self.outliers:

@@ -1,7 +1,7 @@
 """A forecasting agent as users hold it: fed one tick at a time, or by a study a chunk at a time."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, cast
 
@@ -103,7 +103,7 @@ class Agent(Streaming):
         """As `forecast`, for every horizon up to this at once: one row of forecasts, and the floors under their
         quantiles."""
         known = self._known(horizon, ahead)
-        issued, floor = new_issued(1, horizon, self.forecaster().components), np.full((1, horizon), -np.inf)
+        issued, floor = new_issued(1, horizon, self.forecaster().components), np.empty((1, horizon))
         self.loop.replace(chunk=self._chunk._replace(issued=issued, floor=floor))
         self.loop.call(forecast_now, self._place(target), known, np.arange(1, horizon + 1))
         return issued, floor[0]
@@ -115,13 +115,13 @@ class Agent(Streaming):
         """
         ticks, targets, first = len(chunk.values), len(self.context.targets), self.forecaster()
         issued = new_issued(targets * ticks, horizons.size, first.components)
-        floor, done = np.full(issued.dof.shape, -np.inf), 0
-        chunk = chunk._replace(horizons=horizons, issued=issued, floor=floor, noted=noted)
-        names: Sequence[str] | None = None
+        floor, names, done = np.empty(issued.dof.shape), first.diagnostic_names, 0
+        notes = np.zeros((noted.size, len(names)))
+        chunk = chunk._replace(horizons=horizons, issued=issued, floor=floor, noted=noted, diagnostics=notes)
         while done < ticks:
             self.loop.handle_events()
             if names is not first.diagnostic_names:  # it has changed its structure
-                earlier, names = dict(zip(names or (), chunk.diagnostics.T)), first.diagnostic_names
+                earlier, names = dict(zip(names, chunk.diagnostics.T)), first.diagnostic_names
                 columns = [earlier.get(name, np.zeros(noted.size)) for name in names]
                 chunk = chunk._replace(diagnostics=np.reshape(columns, (len(names), noted.size)).T.copy())
             done = self.loop.run(chunk, done)

@@ -137,8 +137,10 @@ def forecast_target(loop: LoopState, target: int, ahead: Floats, horizons: Ints,
     """A count is held above zero. But whole numbers that head below it, and have not stopped there, are no count."""
     chunk, out, counts = loop.chunk, loop.chunk.issued, loop.counts
     predict(loop.agents[target], loop.history, loop.now[0], ahead, horizons, out, row)
-    for j in range(horizons.size if loop.nonnegative or counts[target, WHOLE] >= COUNT_EVIDENCE else 0):
-        doubtful = 0.0
+    for j in range(horizons.size):
+        chunk.floor[row, j], doubtful = -np.inf, 0.0
+        if not loop.nonnegative and counts[target, WHOLE] < COUNT_EVIDENCE:
+            continue
         for c in range(out.mean.shape[2]):
             doubtful += out.weight[row, j, c] * (out.mean[row, j, c] + out.scale[row, j, c])
         if loop.nonnegative or counts[target, ZEROS] > 1 or doubtful > 0.0:
@@ -190,7 +192,6 @@ def revise(loop: LoopState) -> None:
 @kernel
 def forecast_now(loop: LoopState, target: int, ahead: Floats, horizons: Ints) -> None:
     """Into the chunk's first row."""
-    loop.chunk.floor[0, 0] = -np.inf
     forecast_target(loop, target, ahead, horizons, 0)
 
 

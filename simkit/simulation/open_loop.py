@@ -43,9 +43,10 @@ def open_loop(
             truth = {name: np.concatenate([carried[name], values]) for name, values in truth.items()}
         carried = {name: values[stop - start :] for name, values in truth.items()}
         values, known = truth["signals"][: stop - start].copy(), truth["signals"].copy()
-        known[:, hidden] = np.nan
+        for column in hidden:
+            known[:, column] = np.nan
         chunk = EMPTY._replace(values=values, known=known)
         if not link.perfect:
-            chunk = chunk._replace(delays=np.zeros(values.shape, dtype=np.int64))
-            _transmit(link.channel(start, stop), start, values, chunk.delays)
+            _transmit(link.channel(start, stop), start, values, delays := np.zeros(values.shape, dtype=np.int64))
+            chunk = chunk._replace(delays=delays) if sensor.longest_delay(context.dt) else chunk
         yield Observed(start, stop, chunk, truth)

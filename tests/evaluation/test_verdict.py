@@ -10,16 +10,25 @@ from support import SMALL, score
 
 import simkit
 from simkit.evaluation.scores import score_mixture, score_t, t_table
+from simkit.evaluation.tally import FORECAST_SUMS, ForecastTally, Segments
 from simkit.interfaces.ports import Issued
 
 
-@given(st.floats(-40, 40), st.floats(2, 1e4), st.floats(0.01, 100))
-def test_t_scores_match_scoringrules(z, dof, scale):
-    crps, surprise, cdf = score_t(t_table(), z * scale, scale, dof)
-    assert crps == pytest.approx(float(scoringrules.crps_t(z * scale, dof, 0.0, scale)), abs=1e-5 * scale)
-    assert (surprise, cdf) == pytest.approx(
-        (-stats.t.logpdf(z * scale, dof, scale=scale), stats.t.cdf(z, dof)), abs=1e-5
-    )
+@given(st.floats(-40, 40), st.floats(2, 1e4))
+def test_t_scores_match_scoringrules(z, dof):
+    crps, surprise, cdf = score_t(t_table(), z, dof)
+    assert crps == pytest.approx(float(scoringrules.crps_t(z, dof, 0.0, 1.0)), abs=1e-5)
+    assert (surprise, cdf) == pytest.approx((-stats.t.logpdf(z, dof), stats.t.cdf(z, dof)), abs=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1e-140, 1e-9, 1.0, 1e140])
+def test_a_tally_sums_the_log_score_in_any_units(unit):
+    random = np.random.default_rng(0)
+    scales, actual = unit * random.lognormal(size=(5000, 1, 1)), unit * random.normal(size=5001)
+    tally = ForecastTally(Segments.cut(0, 5001, {}), np.array([1]))
+    tally.add(Issued(scales / scales, 0 * scales, scales, np.full((5000, 1), 7.0)), 0, actual, np.zeros((5000, 1)))
+    expected = -stats.t.logpdf(actual[1:], 7, scale=scales.ravel()).sum()
+    assert tally.sums[0, :, FORECAST_SUMS.index("log_score")].sum() == pytest.approx(expected, abs=0.05)
 
 
 @given(st.integers(0, 10**6))
@@ -31,8 +40,7 @@ def test_mixture_scores_and_quantiles_match_peers(seed):
         random.uniform(0.1, 1, 4),
         random.normal(0, 4),
     )
-    issued = Issued(*(part[None, None] for part in (weights, means, scales)), np.full((1, 1), np.inf))
-    crps, surprise, cdf = score_mixture(t_table(), issued, 0, 0, y)
+    crps, surprise, cdf = score_mixture(t_table(), weights, means, scales, y)
     assert crps == pytest.approx(float(scoringrules.crps_mixnorm(y, means, scales, weights)), abs=1e-5)
     assert surprise == pytest.approx(-np.logaddexp.reduce(np.log(weights) + stats.norm.logpdf(y, means, scales)))
     assert cdf == pytest.approx(weights @ stats.norm.cdf(y, means, scales), abs=1e-5)

@@ -10,7 +10,7 @@ from support import PLANT, SMALL, score
 import simkit
 from simkit.config.registry import ENVIRONMENTS
 from simkit.interfaces.environment import Replication, Timing
-from simkit.interfaces.streams import Streams, normals
+from simkit.interfaces.streams import Streams
 from simkit.methods.linear import discretise
 
 TANKS = {
@@ -122,8 +122,3 @@ def test_on_a_constant_arx_plant_kalman_equals_the_oracle():
         {**SMALL, "environment": plant, "horizons": [4], "agents": {"kalman": "kalman", "oracle": "oracle"}}
     )
     assert score(result, "kalman", "crps") == pytest.approx(score(result, "oracle", "crps"), rel=1e-9)
-
-
-def test_the_compiled_normals_are_those_of_numpy():
-    streams = Streams(3, 1)
-    np.testing.assert_allclose(normals(streams("a"), 20_000, 3), streams("a").standard_normal((20_000, 3)), rtol=1e-14)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simkit.compiling.fields import Floats, Indices, Ints, Scratch, cell, counter, indices
-from simkit.compiling.kernels import generic, implements, inlined, local, outlined
+from simkit.compiling.kernels import copy, generic, implements, inlined, local, outlined
 from simkit.compiling.simd import fma, rare
 from simkit.config.errors import InputError
 from simkit.forecasters.arx.features import Features, learn_seasons, new_features, write_features
@@ -27,7 +27,6 @@ from simkit.interfaces.arx import Term
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, read, ring_size, slot
 from simkit.interfaces.ports import least_scale
-from simkit.simulation.plant import copy_values
 
 TRANSFORMS = ("none", "sqrt", "log", "log1p")
 NONE, SQRT, LOG, LOG1P = range(4)
@@ -35,6 +34,7 @@ LEAST_DOF = 3.0  # keeps the variance of the first few forecasts finite
 NEAR, EXPLOSIVE = 0.1, 1.01  # ranges beyond the values seen, and growth in a tick
 UNLEARNED = 10.0  # the leverage of a forecast whose weights the data barely fix
 BRIDGE_DOUBT, SETTLING = 4.0, 50.0  # times the noise, and readings
+NEGLIGIBLE, OVERWHELMING = 1e-4, 1e6  # influences of a guess that are traced no further back
 SPARSE = 10  # readings for each complete row
 SHORT_GAP = 8  # past this many missing ticks, guesses stay near the range that has been seen
 
@@ -173,10 +173,8 @@ def respond(design: Design, row: Floats, theta: Floats) -> float:
     return total
 
 
-@inlined
+@outlined
 def _transformed(transform: int, value: float) -> float:
-    if transform == NONE:
-        return value
     return math.sqrt(value) if transform == SQRT else math.log(value + (transform == LOG1P))
 
 
@@ -242,9 +240,10 @@ def take(lags: Lags, history: History, tick: int, theta: Floats, variance: float
     if design.seasonal and lags.seen[at] != tick:  # after that, the profiles hold this tick's own target
         write_features(lags.features, window, history, tick)
     complete = gather(design, window, tick, lags.row)
-    value = _transformed(design.transform, read(history, tick, window.source[0]))
-    if not np.isfinite(value):
-        if not np.isnan(read(history, tick, window.source[0])):
+    reading = read(history, tick, window.source[0])
+    value = reading if design.transform == NONE else _transformed(design.transform, reading)
+    if not abs(value) < np.inf:
+        if not np.isnan(reading):
             raise ValueError("the target is too low for model.transform; use sqrt or log1p for zeros, or none")
         guess = window.value[slot(window.value, tick - 1), 0] if variance < 0.0 else respond(design, lags.row, theta)
         ranges = 0.1 if tick - lags.latest[0] > SHORT_GAP or sparse(lags) else 1e3
@@ -291,7 +290,7 @@ def extend(lags: Lags, window: Window, tick: int, theta: Floats, variance: float
     """Forecast the target at a future tick whose inputs are in place. Says whether every regressor was known."""
     complete = gather(lags.design, window, tick, lags.row)
     mean = respond(lags.design, lags.row, theta)
-    if not complete and bounded(window, 0, mean, NEAR) != mean:
+    if rare(not window.low[0] <= mean <= window.high[0]) and not complete and bounded(window, 0, mean, NEAR) != mean:
         mean = bounded(window, 0, mean, NEAR if (lags.tamed or sparse(lags)) and _explosive(lags, theta) else 1e6)
     store(window, tick, 0, mean, max(variance, TINY))
     return complete
@@ -320,34 +319,29 @@ def error_variance(
         gradient[j] = 0.0
     window.influence[slot(window.value, tick), 0] = 1.0
     noise = drift = leverage = 0.0
-    t, last, last_input = tick, tick, tick + 1
-    while t >= last:
+    t, oldest, guessed_inputs = tick, tick, False
+    while t >= oldest:
         at = slot(window.value, t)
         influence = window.influence[at, 0]
         window.influence[at, 0] = 0.0
         noise += influence * influence
-        if 1e-4 < abs(influence) < 1e6 and t > origin - window.depth:
-            if rare(design.curved):
-                _raise_to_powers(design, window, t, lags.row)
+        if NEGLIGIBLE < abs(influence) < OVERWHELMING and t > origin - window.depth:
             for j in range(gradient.size):
                 before, column = slot(window.value, t - design.lag[j]), design.column[j]
-                regressor = lags.row[j] if design.curved else window.value[before, column] - design.centre[j]
-                gradient[j] = fma(influence, regressor, gradient[j])
+                regressor, slope = window.value[before, column], theta[j]
+                if rare(design.curved):
+                    slope *= design.power[j] * _power(regressor, design.power[j] - 1)
+                    regressor = _power(regressor, design.power[j])
+                gradient[j] = fma(influence, regressor - design.centre[j], gradient[j])
                 if window.shock[before, column] > 0.0:
-                    slope = theta[j]
-                    if rare(design.curved):
-                        slope *= design.power[j] * _power(window.value[before, column], design.power[j] - 1)
                     window.influence[before, column] += influence * slope
-                    if column == 0:
-                        last = min(last, t - design.lag[j])
-                    else:
-                        last_input = min(last_input, t - design.lag[j])
-        if t > origin or t == last:
-            estimate, added = uncertainty(estimator, gradient)
-            drift, leverage = drift + added * (t > origin), estimate
+                    oldest, guessed_inputs = min(oldest, t - design.lag[j]), guessed_inputs | (column > 0)
+        if t > origin or t == oldest:
+            leverage, added = uncertainty(estimator, gradient)
+            drift += added if t > origin else 0.0
         t -= 1
-    inputs = input_variance(window, lags.inputs, tick, last_input, origin - window.depth) if last_input <= tick else 0.0
-    copy_values(gradient, 0, lags.gradient, 0, gradient.size)
+    inputs = input_variance(window, lags.inputs, tick, oldest, origin - window.depth) if guessed_inputs else 0.0
+    copy(gradient, lags.gradient)
     return variance * (noise + drift + leverage) + inputs, inputs, noise, leverage
 
 
@@ -366,7 +360,8 @@ def usable_scale(window: Window, variance: float, noise: float) -> float:
     """A finite, positive scale. A direction that was never excited makes it as wide as the range seen so far."""
     low, high = window.low[0], window.high[0]
     extent = high - low if high >= low else 1.0
-    scale = math.sqrt(variance) if variance < np.inf else math.sqrt(noise) + extent
+    known = variance < np.inf
+    scale = math.sqrt(variance if known else noise) + (0.0 if known else extent)
     return max(min(scale, 1e6 * extent), least_scale(low, high))
 
 

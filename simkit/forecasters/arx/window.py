@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.compiling.fields import Floats, Indices, Ints, Scratch, Setting, indices
+from simkit.compiling.fields import Floats, Indices, Ints, Scratch, Setting, indices, same_shape
 from simkit.compiling.kernels import inlined, outlined
 from simkit.config import limits
 from simkit.interfaces.context import Context
@@ -19,6 +19,7 @@ GAP_DEPTH = 256  # how far back into a gap errors are traced
 TINY = 1e-300  # marks a guess whose variance is not yet known
 
 
+@same_shape("value", "shock", "influence")
 class Window(NamedTuple):
     """Column 0 is the target, then come the inputs, then any features."""
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from simkit.compiling.fields import Floats, cell
 from simkit.compiling.kernels import implements, inlined
-from simkit.compiling.simd import where
+from simkit.compiling.simd import fma, rare, where
 from simkit.forecasters.arx.lags import uncertainty
 from simkit.forecasters.arx.regressor import noise
 from simkit.interfaces.ports import diagnose
@@ -47,8 +47,11 @@ def forgetting_uncertainty(posterior: Regression, gradient: Floats, inflation: F
     """`uncertainty`, where each time update multiplies factor k's variance by 1 + inflation[k]."""
     _, leverage = project(posterior, gradient)
     drift = 0.0
-    for k in range(posterior.work.size):
-        drift += where(inflation[k] > 0.0, posterior.work[k] * inflation[k], 0.0)
+    for k in range(posterior.work.size - 1, -1, -1):
+        part = posterior.work[k]
+        if rare(leverage == np.inf):  # an unknown weight that never drifts adds nothing
+            part = where(inflation[k] > 0.0, part, 0.0)
+        drift = fma(part, inflation[k], drift)
     return leverage, drift
 
 
