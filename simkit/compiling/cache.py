@@ -114,7 +114,7 @@ class KernelCache(NullCache):
     """A Numba cache for each signature of a kernel."""
 
     compiled, announced = 0, -np.inf
-    on_miss: Callable[[], None] | None = None
+    on_miss: Callable[[str], None] | None = None  # it is given the entry's name, and may fill it
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function: Any = function
@@ -136,22 +136,28 @@ class KernelCache(NullCache):
         cache._index_key = lambda *_: (kinds, (system, SHIPPED_CPU, ""), code)
         return cache.load_overload(signature, target)
 
-    def load_overload(self, signature: Any, target: Any) -> Any:
-        with suppress(Exception):
-            if _runs_shipped_code() and (loaded := self._shipped(signature, target)):
-                return loaded
+    def _cached(self, signature: Any, target: Any) -> Any:
         with suppress(Exception):  # a damaged entry is compiled again
             if loaded := (cache := self._for(signature)).load_overload(signature, target):
                 with suppress(OSError):
                     os.utime(cache.cache_path)
                 return loaded
+        return None
+
+    def load_overload(self, signature: Any, target: Any) -> Any:
+        with suppress(Exception):
+            if _runs_shipped_code() and (loaded := self._shipped(signature, target)):
+                return loaded
+        if loaded := self._cached(signature, target):
+            return loaded
         if time.monotonic() - KernelCache.announced > 3:
             KernelCache.announced, done = time.monotonic(), KernelCache.compiled
             _log.info(f"Compiling: {done} kernels so far." if done else "Compiling. Later runs start at once.")
         KernelCache.compiled += 1
-        if KernelCache.on_miss:
-            KernelCache.on_miss()
-        return None
+        if not KernelCache.on_miss:
+            return None
+        KernelCache.on_miss(self.function.cache_folder.name)
+        return self._cached(signature, target)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         prune(_home()[0])

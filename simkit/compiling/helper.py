@@ -5,37 +5,65 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
-from simkit.compiling.blocks import Parts
+from simkit.compiling.blocks import Parts, parts_of
 from simkit.compiling.cache import KernelCache
+
+POLL = 0.05  # seconds
+
+
+class _Helper:
+    """It starts at the first kernel that is not in the cache, and names each that it takes up on a line of `log`."""
+
+    def __init__(self, parts: Sequence[Parts], log: Path) -> None:
+        self.parts, self.log = parts, log
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def __call__(self, kernel: str) -> None:
+        """Wait, if the helper is at work on this very kernel."""
+        if self.parts:
+            self._start()
+        while self.process and self.process.poll() is None and self.log.read_text().split()[-1:] == [kernel]:
+            time.sleep(POLL)
+
+    def _start(self) -> None:
+        parts, self.parts = self.parts, ()
+        with suppress(Exception), tempfile.TemporaryFile() as file, self.log.open("w") as log:  # it only saves time
+            pickle.dump(parts, file)
+            file.seek(0)
+            line = [sys.executable, "-P", "-u", "-m", __name__]
+            self.process = subprocess.Popen(line, stdin=file, stdout=log, stderr=subprocess.DEVNULL)
 
 
 @contextmanager
 def compiling_ahead(parts: Sequence[Parts]) -> Iterator[None]:
     """Within this, a kernel that is not in the cache starts the helper on these blocks, the last first."""
-    started: list[subprocess.Popen[bytes]] = []
-
-    def start() -> None:
-        KernelCache.on_miss = None
-        with suppress(Exception), tempfile.TemporaryFile() as file:  # it only saves time
-            pickle.dump(list(reversed(parts)), file)
-            file.seek(0)
-            quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            started.append(subprocess.Popen([sys.executable, "-P", "-m", __name__], stdin=file, **quiet))
-
-    KernelCache.on_miss = start if parts and (os.cpu_count() or 1) > 1 else None
-    try:
+    if KernelCache.on_miss or not parts or (os.cpu_count() or 1) < 2:
         yield
-    finally:
-        KernelCache.on_miss = None
-        for process in started:
-            process.kill()
-            process.wait()
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        KernelCache.on_miss = helper = _Helper(parts, Path(folder) / "log")
+        try:
+            yield
+        finally:
+            KernelCache.on_miss = None
+            if helper.process:
+                helper.process.kill()
+                helper.process.wait()
+
+
+def _compile_backwards(parts: Iterable[Any]) -> None:
+    for own in reversed([own for own in parts if isinstance(own, Parts)]):
+        for block in reversed(own):
+            _compile_backwards(parts_of(block.state))
+        own.table  # noqa: B018 - asking for it compiles it
 
 
 if __name__ == "__main__":
-    for own in pickle.load(sys.stdin.buffer):  # from the parent process, never from a user's file
-        own.table  # noqa: B018 - asking for it compiles it
+    KernelCache.on_miss = print
+    _compile_backwards(pickle.load(sys.stdin.buffer))  # from the parent process, never from a user's file

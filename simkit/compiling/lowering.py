@@ -10,6 +10,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, lowering, typed_passes
+from numba.core import ir as numba_ir
 from numba.core.compiler_machinery import register_pass
 from numba.cpython.builtins import do_minmax
 
@@ -74,6 +75,14 @@ class _Lower(lowering.Lower):
     def incref(self, kind: Any, value: Any) -> None: ...
 
     def decref(self, kind: Any, value: Any) -> None: ...
+
+    def lower_inst(self, statement: Any) -> None:
+        """Numba would also print each statement, for a debugger."""
+        if isinstance(statement, numba_ir.Assign):
+            name = statement.target.name
+            self.storevar(self.lower_assign(self.typeof(name), statement), name)
+        else:
+            super().lower_inst(statement)
 
     def storevar(self, value: Any, name: str, argidx: int | None = None) -> None:
         if name in self._singly_assigned_vars:

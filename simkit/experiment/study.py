@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from simkit.compiling.blocks import nested, state_arrays
+from simkit.compiling.blocks import Parts, nested, state_arrays
 from simkit.compiling.fields import Floats
 from simkit.config import limits
 from simkit.config.errors import InputError, suggest, under
@@ -144,6 +144,11 @@ class Study(ABC):
         self.compiled &= agent.compiled
         self.check_memory(3 * self._agent_bytes, "agents", name)
         return agent
+
+    @property
+    def parts(self) -> list[Parts]:
+        """The compiled agents' blocks, in the order in which they run."""
+        return [agent.loop.state.agents for agent in self.templates.values()]
 
     def fresh(self, name: str, build: Callable[[Any, Any], Any], settings: Any, reuse: bool = False) -> Any:
         """An agent that has learned nothing. With `reuse`, it may be this thread's last one, wiped in place."""

@@ -53,7 +53,7 @@ def replicate_all(study: Study, workers: Workers, details: Details | None, check
     """Replication 0 runs here first. It compiles what the rest need, and leaves the details."""
     report = workers.progress or (lambda done, total: None)
     report(0, study.replications)
-    with compiling_ahead([agent.loop.state.agents for agent in study.templates.values()] * (workers.count != 1)):
+    with compiling_ahead(study.parts * (workers.count != 1)):
         done, chunks = {0: study.replicate(0, details)}, chunks_of(study)
     if checkpoints:
         done |= checkpoints.start(chunk.start for chunk in chunks)

@@ -53,6 +53,14 @@ def forget(posterior: Regression, factors: Floats, noise_factor: float) -> None:
 
 
 @outlined
+def _add_factor(posterior: Regression, alternative: Regression, k: int, weight: float) -> None:
+    for i in range(posterior.work.size):
+        posterior.work[i] = 1.0 if i == k else alternative.factor[k, i]
+    error, left = givens_update(posterior, posterior.work, alternative.location[k], weight)
+    posterior.squares[0] += left * error * error
+
+
+@outlined
 def blend(posterior: Regression, alternative: Regression, factors: Floats, noise_factor: float) -> None:
     """Complete (6) for a proper alternative, after `forget`: its factors enter with the weight that was lost."""
     posterior.dof[0] += (1.0 - noise_factor) * alternative.dof[0]
@@ -60,10 +68,7 @@ def blend(posterior: Regression, alternative: Regression, factors: Floats, noise
     for k in range(factors.size):
         weight = (1.0 - factors[k]) * alternative.precision[k]
         if weight > 0.0:
-            for i in range(factors.size):
-                posterior.work[i] = 1.0 if i == k else alternative.factor[k, i]
-            error, left = givens_update(posterior, posterior.work, alternative.location[k], weight)
-            posterior.squares[0] += left * error * error
+            _add_factor(posterior, alternative, k, weight)
 
 
 @inlined

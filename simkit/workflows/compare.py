@@ -5,27 +5,33 @@ from typing import Any
 
 import numpy as np
 
+from simkit.compiling.helper import compiling_ahead
 from simkit.config.errors import InputError
 from simkit.config.settings import as_list
 from simkit.data.documents import Document
+from simkit.detection.detector import ChangeDetector
 from simkit.detection.hindsight import changes_of_targets, told
 from simkit.experiment.forecasting import Forecasting
 from simkit.experiment.scenario import Scenario
 from simkit.experiment.workers import Workers
 from simkit.plants.replay import LogSimulator
+from simkit.simulation.detector import ChangeWatcher
 from simkit.workflows.destination import Out, destination
 from simkit.workflows.logs import Columns, log_label, open_log
 from simkit.workflows.run import run_opened
 from simkit.workflows.study_result import Result
 
 FEWEST_ROWS = 30
+LONGEST_CYCLE = 10_000  # rows; a day of ten-second rows is within it
 
 
 def _agents(simulator: LogSimulator, period: int | None) -> dict[str, Any]:
     """The competitors. Nothing here looks at the log's values."""
     context = simulator.context
     if period is None and context.time.dated:
-        period = next((cycle for cycle in context.time.cycles() if cycle <= 10_000), None)
+        period = next(
+            (cycle for cycle in context.time.cycles() if cycle <= min(LONGEST_CYCLE, simulator.steps - 1)), None
+        )
     model: dict[str, Any] = {"seasons": [period] if period else []}
     if context.known_ahead:
         model |= {"nk": dict.fromkeys(context.known_ahead, 0), "nb": dict.fromkeys(context.known_ahead, 3)}
@@ -77,7 +83,10 @@ def compare(
     document = Document({"name": name, "horizons": horizons, **content, "agents": _agents(simulator, period)})
     with document.located():
         study = Forecasting(Scenario.model_validate(document.content), simulator)
-    found = [own for _, own in changes_of_targets(simulator.values, simulator.context, most=3)]
-    return run_opened(
-        document, study, out, Workers(), overwrite=overwrite, extra={"changes": told(found, study.context.time, 2)}
-    )
+
+    def changes() -> dict[str, Any]:
+        found = [own for _, own in changes_of_targets(simulator.values, simulator.context, most=3)]
+        return {"changes": told(found, study.context.time, 2)}
+
+    with compiling_ahead([*study.parts, ChangeWatcher(ChangeDetector(), study.context).loop.state.agents]):
+        return run_opened(document, study, out, Workers(), overwrite=overwrite, extra=changes)

@@ -1,7 +1,7 @@
 """Run or check a scenario."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -79,10 +79,8 @@ def run(
     `progress` is called with the replications done and their total. `rerun` is added to the recorded command.
     """
     document = document_of(scenario, seed=seed, replications=replications)
-    extra = {"rerun": f"simkit run scenario.yaml{rerun}"}
-    return run_opened(
-        document, study_of(document), out, Workers(workers, scheduler, progress), resume, overwrite, extra
-    )
+    study, extra = study_of(document), {"rerun": f"simkit run scenario.yaml{rerun}"}
+    return run_opened(document, study, out, Workers(workers, scheduler, progress), resume, overwrite, lambda: extra)
 
 
 def run_opened(
@@ -92,16 +90,16 @@ def run_opened(
     workers: Workers,
     resume: bool = False,
     overwrite: bool = False,
-    extra: Mapping[str, Any] | None = None,
+    extra: Callable[[], Mapping[str, Any]] = dict,
 ) -> Result:
-    """`extra` is added to the summary."""
+    """`extra` is called after the study, and adds to its summary."""
     folder = destination(out, study.scenario.name, overwrite, sources_of(document, study))
     if resume and not folder:
         raise InputError("A run can be resumed only with the `out` that it was started with.")
     checkpoints = Checkpoints(folder, fingerprint(study), resume) if folder else None
     with document.located():
         result = Result(run_study(study, workers, checkpoints))
-    result.summary |= extra or {}
+    result.summary |= extra()
     result.sources = sources_of(document, study)
     if folder and checkpoints:
         result.save(folder, overwrite)

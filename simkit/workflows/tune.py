@@ -145,7 +145,7 @@ def tune(
         out,
         pool,
         overwrite=overwrite,
-        extra={"tuned": chosen, "budget": budget, "advice": [advice]},
+        extra=lambda: {"tuned": chosen, "budget": budget, "advice": [advice]},
     )
 
 
