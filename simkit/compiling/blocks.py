@@ -206,6 +206,17 @@ def state_arrays(
             yield from state_arrays(block.state, f"{path}{name}.{place}.", each)
 
 
+def all_arrays(state: Any) -> Iterator[np.ndarray]:
+    """State, scratch and settings alike."""
+    for field in state:
+        if isinstance(field, np.ndarray):
+            yield field
+        elif isinstance(field, tuple):
+            yield from all_arrays(field)
+        for block in getattr(field, "blocks", ()):
+            yield from all_arrays(block.state)
+
+
 def copy_state(source: Any, target: Any) -> None:
     """Every array that has the same name and shape in both."""
     known = dict(state_arrays(source))

@@ -1,5 +1,6 @@
 """A second process that fills the cache from the other end of the work, while the first compiles from the start."""
 
+import gc
 import os
 import pickle
 import subprocess
@@ -65,5 +66,6 @@ def _compile_backwards(parts: Iterable[Any]) -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()  # it lives only as long as the first run
     KernelCache.on_miss = print
     _compile_backwards(pickle.load(sys.stdin.buffer))  # from the parent process, never from a user's file

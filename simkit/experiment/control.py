@@ -184,7 +184,7 @@ class Control(Study):
         name, context, replication = self.names[index], self.context, self.replication(number)
         if name in self.refusals:
             raise InputError(str(self.refusals[name]))
-        controller = self.fresh(name, Controller, self.scenario.agents[name])
+        controller = self.fresh(name, Controller, self.scenario.agents[name], reuse=not details)
         excursions = Excursions(self.steps, len(self.setpoints))
         tally = ControlTally(self.segments, controller.actuators, self.first_outputs, context.dt)
         for start, record, truth in self._chunks(controller, replication, excursions, self.stride * bool(details)):

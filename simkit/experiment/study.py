@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from simkit.compiling.blocks import Parts, nested, state_arrays
+from simkit.compiling.blocks import Parts, all_arrays, nested, state_arrays
 from simkit.compiling.fields import Floats
 from simkit.config import limits
 from simkit.config.errors import InputError, suggest, under
@@ -209,4 +209,7 @@ class Study(ABC):
 
 
 def _changing(agent: Any) -> list[np.ndarray]:
-    return [array for _, array in state_arrays(agent.loop.state) if array.size] + list(agent.loop.state.in_flight)
+    """A controller keeps commands on their way, and more, in arrays that are not saved."""
+    loop = agent.loop.state
+    saved = [array for _, array in state_arrays(loop)] + list(loop.in_flight)
+    return [array for array in (all_arrays(loop) if agent.settings.role == "controller" else saved) if array.size]

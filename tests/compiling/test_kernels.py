@@ -110,3 +110,27 @@ def test_uncompiled_and_bounds_checked_runs_give_the_same_scores(switch):
     assert done.returncode == 0, done.stderr
     for study, scores in zip(STUDIES, json.loads(done.stdout)):
         assert scores == pytest.approx(list(simkit.run(study).scores["mean"].fillna(0)), rel=1e-5)
+
+
+AHEAD = """
+import os, time, simkit
+from simkit.compiling.cache import KernelCache
+from simkit.compiling.helper import compiling_ahead
+from simkit.compiling.kernels import kernel
+
+os.cpu_count = lambda: 2
+parts = simkit.make_agent("persistence").loop.state.agents
+with compiling_ahead([parts]):
+    kernel(lambda: 1)()
+    while KernelCache.on_miss.process.poll() is None:
+        time.sleep(0.1)
+    before = KernelCache.compiled
+    parts.table
+print(before, KernelCache.compiled)
+"""
+
+
+def test_the_first_miss_starts_a_helper_that_fills_the_cache(tmp_path):
+    environment = os.environ | {"SIMKIT_CACHE": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", AHEAD], env=environment, capture_output=True, text=True, timeout=120)
+    assert done.stdout.split() == ["1", "1"], done.stderr
