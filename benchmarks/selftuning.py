@@ -21,6 +21,7 @@ ROUGH = (
     "spikes",
     "quantised",
     "very noisy",
+    "noiseless",
     "load during the test",
 )
 CASES = (*CHANGES, *ROUGH)
@@ -61,6 +62,7 @@ def plant_of(drawn, case, starts, change):
         "backlash": {"valve": {"backlash": 0.2 * unit}},
         "quantised": {"measurement_sd": family.NOISE / 2},
         "very noisy": {"measurement_sd": 5 * family.NOISE},
+        "noiseless": {"measurement_sd": 0},
     }.get(case, {})
 
 

@@ -21,6 +21,7 @@ ANSWER, WEAKEST = 8.0, 2.0  # deviations of the noise that count for an answer: 
 FADING = 50.0  # ticks until it is half way between those, since a longer mean has less noise
 PATIENCE = 200  # ticks without an answer, before the first step grows beyond half the largest probe
 ALARM, ALARM_GROWTH = 35.0, 1.3  # deviations, and the factor by which it rises each time
+QUICK_CUT, CLEAN = 2 * REST, 2.0  # ticks; and the least noise that a model is given, over a clean sensor's own
 SWING = 25.0  # deviations, by which a doublet aims to move an output
 LONGER = 1.5  # from each round to the next
 SMOOTHING = 12.0  # the outputs are smoothed over the step's age divided by this
@@ -60,8 +61,8 @@ def restart(test: Experiment, base: Floats, limits: Actuators, pause: int) -> No
 
 
 @inlined
-def _departure(test: Experiment, sensors: Sensors) -> float:
-    """The largest of any output from where the round began, in deviations."""
+def _departure(test: Experiment, sensors: Sensors, least_noise: Floats) -> float:
+    """The largest of any output from where the round began, in deviations of its noise or of `least_noise`."""
     age, departure = test.age[0], 0.0
     for i in range(test.level.size):
         if not np.isnan(sensors.value[i]):
@@ -69,7 +70,7 @@ def _departure(test: Experiment, sensors: Sensors) -> float:
             share = 1.0 / (1.0 + age / SMOOTHING) if age > 0 else 1.0 / min(max(age + REST, 1), count, REST / 2)
             test.level[i] += (sensors.value[i] - test.level[i]) * share
             test.origin[i] = test.origin[i] if age > 0 and count > 1.0 else test.level[i]
-            departure = max(departure, abs(test.level[i] - test.origin[i]) / sensors.noise[i])
+            departure = max(departure, abs(test.level[i] - test.origin[i]) / max(sensors.noise[i], least_noise[i]))
     return departure
 
 
@@ -88,10 +89,16 @@ def _end_round(test: Experiment, k: int) -> bool:
 
 @inlined
 def next_step(
-    test: Experiment, sensors: Sensors, setpoint: float, base: Floats, limits: Actuators, inputs: Floats
+    test: Experiment,
+    sensors: Sensors,
+    least_noise: Floats,
+    setpoint: float,
+    base: Floats,
+    limits: Actuators,
+    inputs: Floats,
 ) -> bool:
     """Write the inputs, and return whether a round has ended. With a `setpoint` that is not NaN, it may move `base`."""
-    k, age, departure = test.input[0], test.age[0], _departure(test, sensors)
+    k, age, departure = test.input[0], test.age[0], _departure(test, sensors, least_noise)
     error, moved = setpoint - test.origin[0], test.level[0] - test.origin[0]
     test.swing[0] = max(test.swing[0], departure) if age > 0 else 0.0
     if test.hold[k] == np.inf and age > 0:
@@ -112,7 +119,10 @@ def next_step(
             or (alarmed and not error * moved > 0.0)
         )
     ):
-        ended, test.hold[k] = True, max(float(age), test.hold[k] / LONGER) if test.hold[k] < np.inf else age
+        # Cuts come again and again under a load, and longer steps would give it time to carry the output off. But a
+        # quick cut, or one behind a clean sensor, is the test's own doing.
+        loaded = test.alarm[0] > ALARM and age >= QUICK_CUT and least_noise[0] <= CLEAN * sensors.noise[0]
+        ended, test.hold[k] = True, age if loaded or test.hold[k] == np.inf else max(float(age), test.hold[k] / LONGER)
         test.alarm[0] = ALARM_GROWTH * (test.alarm[0] if error * moved > moved * moved else departure)
     probe = 0.0 if age < 0 or ended or test.stride[0] else test.size[k] if age < test.hold[k] else -test.size[k]
     for j in range(inputs.size):

@@ -8,7 +8,7 @@ import numpy as np
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import copy, inlined, outlined
 from simkit.controllers.adaptive import process_filter as pf
-from simkit.controllers.adaptive.experiment import ANSWER, FAR, LONGER, REST, SWING, next_step, restart
+from simkit.controllers.adaptive.experiment import ALARM, ANSWER, FAR, LONGER, REST, SWING, next_step, restart
 from simkit.controllers.adaptive.fitting import NO_JUMP, search, uncertainty
 from simkit.controllers.adaptive.model import CLEANEST, SETTLING, crossover_of, distance, input_for, latency, reach
 from simkit.controllers.adaptive.process_filter import DECAY, LOG_DRIFT, LOG_INERTIA, RATE
@@ -30,6 +30,7 @@ APPROACH_SHARE, BOLDER = 0.6, 4.0  # of the error that a step is to remove, and 
 ONE_LAG = 0.12  # of the lag: a model whose other delays are less has only one
 BENDS = 0.1  # of the lag: over a shorter step it is an integrator
 PAST_CROSSOVER = 10.0  # radians at the crossover: a step that lasts so long shows all that feedback will meet
+PRESSED = 2.0 * ALARM  # an alarm so high has cut about three rounds short
 OPERATORS_STEP = 0.01  # of an input's range
 
 
@@ -63,7 +64,7 @@ def _is_covered(tuner: SelfTuner, time: float, crossover: float) -> bool:
 def _conclude(tuner: SelfTuner, sensors: Sensors, time: float) -> bool:
     """Fit the record. The plant is known if the fit is sure, was foretold by the last, and has covered its response.
 
-    A plant that is running away cannot wait for the last of those.
+    A plant that is running away, or that a load is carrying off, cannot wait for all of those.
     """
     model, fit, test, record, ready, settled = tuner.model, tuner.fit, tuner.test, tuner.record, True, True
     ticks = record.length[0] * record.stride[0]
@@ -77,6 +78,8 @@ def _conclude(tuner: SelfTuner, sensors: Sensors, time: float) -> bool:
         paths, decay = fit.model, fit.model[DECAY]
         model.noise[i] = max(sensors.noise[i], CLEANEST * reach(paths, model.ranges, 0.2 / time))
         crossover = min(crossover_of(paths, model.ranges, model.noise[i]), FASTEST)
+        if crossover < -decay:  # no law could hold it. A clean sensor has shown only the first stirring of several lags
+            model.noise[i] = max(model.noise[i], spread_of(record.outputs, i, 0, record.length[0]) / 2.0)
         slow = min(crossover / 3, 1.0 / time) if len(model.paths) == 1 else 0.3 / time
         slow_doubt, covered = uncertainty(fit, slow, model.ranges), _is_covered(tuner, time, crossover)
         doubt = max(uncertainty(fit, crossover, model.ranges), slow_doubt)
@@ -89,13 +92,15 @@ def _conclude(tuner: SelfTuner, sensors: Sensors, time: float) -> bool:
         rests = (
             covered
             and slow_doubt < 2.0 * CERTAIN
-            and (time - 2.0 * latency(paths, model.ranges.size)) * decay > SETTLING
+            and max(time - 2.0 * latency(paths, model.ranges.size), 0.0) * decay > SETTLING
         )
         foretold = doubt < CERTAIN * leniency and change < AGREEMENT * leniency and covered and test.round[0] > 1
         swung = spread_of(record.outputs, i, 0, record.length[0]) > 0.75 * SWING * sensors.noise[i]
+        carried_off = test.alarm[0] > PRESSED and fit.jump[0] != NO_JUMP
         ready &= (
             foretold
             or (rests and swung and doubt < CERTAIN)
+            or (carried_off and covered and doubt < CERTAIN)
             or (unstable and doubt < 2.0 * CERTAIN and change < AGREEMENT)
         )
         settled &= rests
@@ -161,7 +166,7 @@ def run_test(tuner: SelfTuner, sensors: Sensors, setpoint: float, base: Floats, 
     if tuner.due[0]:
         copy(base, inputs)
     else:
-        tuner.due[0] = next_step(test, sensors, setpoint, base, tuner.model.input_limits, inputs)
+        tuner.due[0] = next_step(test, sensors, tuner.model.noise, setpoint, base, tuner.model.input_limits, inputs)
     return UNFINISHED
 
 
