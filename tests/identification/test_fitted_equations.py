@@ -121,3 +121,19 @@ def test_a_random_family_is_fitted_from_rough_guesses():
     found = [fitting.trial(seed) for seed in range(2000, 2060)]
     assert np.mean([own[1] for own in found]) >= 0.95
     assert 0.88 <= np.mean([one for own in found for one in own[2]]) <= 0.99
+
+
+def test_an_interval_reaches_a_rival_optimum_that_fits_as_well():
+    random = np.random.default_rng(0)
+    u = np.repeat(random.normal(size=20), 40)
+    y = signal.lsim(([1], np.polymul([4, 1], [20, 1])), u, np.arange(800), interp=False)[1]
+    lags = {
+        "states": {"a": 0, "b": 0},
+        "inputs": ["u"],
+        "parameters": {"first": 8, "second": 10},
+        "derivatives": {"a": "(u - a) / first", "b": "(a - b) / second"},
+        "outputs": {"y": "b"},
+    }
+    log = pd.DataFrame({"u": u, "y": y + 0.01 * random.normal(size=800)})
+    found = simkit.identify(log, "y", "u", equations=lags, estimate=["first", "second"]).summary["parameters"]
+    assert all(not own["determined"] or own["low"] < 4.1 < 19.9 < own["high"] for own in found.values())

@@ -158,5 +158,9 @@ def best_fit(runner: Runner, unknowns: Unknowns, data: Data) -> Found:
         if exact or ((ratios <= SAME).sum() >= CONFIRMED and count >= DOUBTFUL_STARTS * doubtful):
             break
     assert best
-    rivals = [(own.trial.coordinates, ratio) for own, ratio in zip(found, ratios) if own.problem is best.problem]
+    # Starts that agree may share a side. A twin optimum, as of two lags in series, is likeliest on the guesses' other.
+    mirrored = np.clip(2 * unknowns.coordinates(unknowns.guesses) - best.trial.coordinates, *short.ends)
+    found.append(_from(mirrored, short, whole, True, best))
+    best = min(best, found[-1], key=lambda own: own.cost * (1.0 if own is best else SAME))
+    rivals = [(own.trial.coordinates, own.cost / (best.cost + 1e-300)) for own in found if own.problem is best.problem]
     return _in_whole_ticks(polished(best, data.outputs))._replace(rivals=tuple(rivals))
