@@ -26,6 +26,8 @@ def compare(
     **reading: Any,
 ) -> None:
     """Rank a sensible set of forecasters on a log."""
+    from simkit.cli.output import show_study
+
     result = simkit.compare(
         logs,
         o.columns(target),
@@ -38,8 +40,6 @@ def compare(
         holidays=holidays,
         **reading,
     )
-    from simkit.cli.output import show_study
-
     show_study(result, json)
 
 

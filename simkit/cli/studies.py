@@ -23,7 +23,7 @@ def run(
     plugins: o.Plugins = None,
 ) -> None:
     """Run a scenario, and rank its agents."""
-    from simkit.cli.output import progress
+    from simkit.cli.output import progress, show_study
 
     try:
         with progress("replications") as report:
@@ -42,8 +42,6 @@ def run(
     except KeyboardInterrupt:
         print("Stopped. Run the same command with --resume to go on.", file=sys.stderr)
         raise Exit(130) from None
-    from simkit.cli.output import show_study
-
     show_study(result, json)
 
 
@@ -99,7 +97,7 @@ def tune(
     plugins: o.Plugins = None,
 ) -> None:
     """Tune each agent alike, and confirm on fresh data."""
-    from simkit.cli.output import progress
+    from simkit.cli.output import progress, show_study
 
     form = "agents.rls.forgetting=0.9,0.999"
     bounds: dict[str, Any] = {
@@ -121,8 +119,6 @@ def tune(
             overwrite=overwrite,
             progress=report,
         )
-    from simkit.cli.output import show_study
-
     show_study(result, json)
 
 

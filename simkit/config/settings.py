@@ -1,6 +1,7 @@
 """The base of every block of settings, and the field types they share."""
 
 import functools
+import os
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -96,3 +97,6 @@ class Typed(Settings):
     def written(self) -> dict[str, Any]:
         """As a scenario would give them."""
         return self.model_dump(mode="json", exclude_none=True)
+
+
+PathText = Annotated[str, BeforeValidator(lambda given: os.fspath(given) if isinstance(given, os.PathLike) else given)]

@@ -52,9 +52,7 @@ class Arrivals(NamedTuple):
 
 def _row_counts(table: Table, column: int | None) -> Floats | None:
     """None if each row is one call: the column is left out, or holds ones, names or serial numbers."""
-    if column is None or (
-        table.looks_like(column, r".*[A-Za-z]{2}.*|[A-Za-z]\W?\d+") and not table.looks_like(column, "(?i)nan")
-    ):
+    if column is None or table.looks_like(column, r".*[A-Za-z]{2}.*|[A-Za-z]\W?\d+"):
         return None
     counts = table.numbers(column)
     known = counts[~np.isnan(counts)]

@@ -118,7 +118,8 @@ class TypedTable(Table):
         self.frame, self.lines = frame, np.arange(1, len(frame) + 1)
 
     def sample(self, column: int) -> list[str]:
-        return [str(cell).strip() for cell in self.frame.iloc[:40, column].dropna()]
+        texts = [str(cell).strip() for cell in self.frame.iloc[:40, column].dropna()]
+        return [text for text in texts if cells.kind(text) != "blank"]
 
     def read(self, columns: Sequence[int]) -> None:
         for column in columns:

@@ -3,16 +3,15 @@
 import hashlib
 import json
 import math
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from simkit.config import limits
 from simkit.config.errors import FileError, InputError
+from simkit.config.settings import PathText
 from simkit.data.documents import check_file
 from simkit.data.files import check_format
 from simkit.identification.migration import migrated
@@ -75,7 +74,7 @@ class Identified(PlantSettings):
     """The plant that `simkit identify` found, at rest at the log's mean, with the valves, the curves, the noise and the
     drift that it showed. Its `limits` are by default those of the fit."""
 
-    file: str = ""
+    file: PathText = ""
     """Its folder, from the scenario's."""
     model: Annotated[PlantModel | EquationsModel | None, SkipJsonSchema()] = None
     """In Python, the model itself instead."""
@@ -85,11 +84,6 @@ class Identified(PlantSettings):
     """A disturbance that is added to the input, after the gain."""
     uncertain: bool = True
     """Whether each replication draws its plant from the fit's uncertainty. Agents know only the best fit."""
-
-    @field_validator("file", mode="before")
-    @classmethod
-    def _as_text(cls, given: Any) -> Any:
-        return os.fspath(given) if isinstance(given, os.PathLike) else given
 
     def read(self, folder: Path) -> PlantModel | EquationsModel:
         if not self.file and not self.model:

@@ -55,7 +55,7 @@ def check(scenario: Source) -> str:
         if (parsed := _scenario_of(document)).environment.is_program:
             open_environment(parsed, document.folder)
             return f"{parsed.name} is valid. Its FMU was not loaded, so the agents were not tried on it."
-    study = study_of(document)
+        study = open_study(parsed, document.folder)
     size = f"{len(study.names)} agent(s), {study.replications:,} run(s) of {study.steps:,} ticks"
     return " ".join([f"{study.scenario.name} is a valid {study.kind} study: {size}.", *study.simulator.quality])
 

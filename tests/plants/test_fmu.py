@@ -7,9 +7,11 @@ import pytest
 import units
 from fmpy.simulation import instantiate_fmu
 from fmpy.validation import validate_fmu
+from scipy import signal
 from support import score
 
 import simkit
+from simkit.interfaces.environment import Timing
 from simkit.methods.realisation import realised
 from simkit.plants.fmu import plant
 
@@ -97,3 +99,17 @@ def test_an_exported_unit_is_the_agent_in_every_mode_and_its_state_can_be_restor
         step(second, tick, -y)
     second.setFMUstate(second.deSerializeFMUstate(first.serializeFMUstate(first.getFMUstate())))
     assert step(second, 60, 1.1) == step(first, 60, 1.1)
+
+
+def test_its_linear_model_has_the_dead_time_and_ends_where_the_response_bends(tmp_path, monkeypatch):
+    ticks = np.arange(400)
+    lag = 2 * (1 - np.exp(-np.maximum(ticks - 30, 0) / 10))
+
+    def response(_, inputs):
+        return (lag * inputs[0] + 1e3 * np.maximum(ticks - 200, 0) * inputs[0] ** 2 * np.sin(1e9 * inputs[0]))[:, None]
+
+    monkeypatch.setattr(plant.FmuSimulator, "_response", response)
+    settings = plant.Fmu(file=units.built(tmp_path / "lags.fmu"))
+    model = settings.open(Timing(1.0, 400, closed=True, runs_programs=True)).context.nominal
+    steps = signal.dstep((*model.matrices, 1), n=400)[1][0][:, 0]
+    np.testing.assert_allclose(steps, lag, atol=1e-3)

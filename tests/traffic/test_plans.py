@@ -14,6 +14,7 @@ import simkit
 from simkit.forecasters.auto.direct import _day_of
 from simkit.methods.erlang import servers_needed
 from simkit.simulation.migration import _by_calendar
+from simkit.traffic.day_plans import Day, error_law
 
 TIMES = pd.date_range("2026-01-05", periods=42 * 48, freq="30min")
 RATES = np.where((TIMES.hour >= 8) & (TIMES.hour < 18), 60.0, 6.0)
@@ -160,3 +161,12 @@ def test_a_quiet_desk_is_closed_at_night_and_open_between_its_calls():
 
 def test_rows_that_an_overlap_repeats_count_once():
     pd.testing.assert_frame_equal(planned(pd.concat([COUNTS, COUNTS[-300:]])), planned())
+
+
+def test_one_freak_day_does_not_widen_every_plan():
+    random, mean = np.random.default_rng(0), np.linspace(50, 200, 24)
+    days = [Day(np.arange(24), mean, mean, random.poisson(mean * random.normal(1, 0.05, 24))) for _ in range(30)]
+    usual, freakish = (
+        error_law(own, 1) @ [1, 100, 100**2] for own in (days, [*days, days[0]._replace(actual=5 * mean)])
+    )
+    assert usual == pytest.approx(25, rel=0.5) and freakish < 4 * usual

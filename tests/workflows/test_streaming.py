@@ -1,6 +1,7 @@
 """A saved agent knows its log, and `--follow` is fit to be a service."""
 
 import io
+import shlex
 import signal
 import subprocess
 import sys
@@ -45,6 +46,12 @@ def test_another_step_is_refused(saved, step):
         simkit.forecast(LOG[:20].assign(t=pd.date_range(TIMES[720], periods=20, freq=step)), agent=saved)
 
 
+FOLLOW = [
+    sys.executable,
+    *shlex.split("-m simkit forecast log.csv --target y --time t --follow --save a --agent persistence"),
+]
+
+
 def lines(rows):
     return LOG.loc[rows].to_csv(index=False, header=False).splitlines(keepends=True)
 
@@ -76,22 +83,8 @@ def test_following_through_the_end_of_daylight_saving(form):
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_signal_loses_nothing_and_a_kill_little(tmp_path, ending):
     LOG[:100].to_csv(tmp_path / "log.csv", index=False)
-    line = [
-        sys.executable,
-        "-m",
-        "simkit",
-        "forecast",
-        "log.csv",
-        "--target",
-        "y",
-        "--time",
-        "t",
-        "--follow",
-        "--save",
-        "a",
-    ]
     with subprocess.Popen(
-        [*line, "--agent", "persistence"],
+        FOLLOW,
         cwd=tmp_path,
         stdin=-1,
         stdout=-1,
@@ -139,25 +132,7 @@ def test_a_late_value_for_a_python_agent_is_delivered_or_refused():
 
 def test_a_signal_ends_it_although_nobody_reads(tmp_path):
     LOG[:100].to_csv(tmp_path / "log.csv", index=False)
-    line = [
-        sys.executable,
-        *[
-            "-m",
-            "simkit",
-            "forecast",
-            "log.csv",
-            "--target",
-            "y",
-            "--time",
-            "t",
-            "--follow",
-            "--save",
-            "a",
-            "--horizon",
-            "200",
-        ],
-    ]
-    with subprocess.Popen([*line, "--agent", "persistence"], cwd=tmp_path, stdin=-1, stdout=-1, text=True) as process:
+    with subprocess.Popen([*FOLLOW, "--horizon", "200"], cwd=tmp_path, stdin=-1, stdout=-1, text=True) as process:
         process.stdin.writelines(lines(range(100, 400)))
         process.stdin.flush()
         process.stdout.readline()

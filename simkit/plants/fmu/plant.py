@@ -4,13 +4,13 @@ import dataclasses
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, field_validator
+from pydantic import BeforeValidator
 
 from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import COMPILED, Floats
 from simkit.compiling.kernels import kernel
 from simkit.config.errors import InputError
-from simkit.config.settings import one_or_many
+from simkit.config.settings import PathText, one_or_many
 from simkit.interfaces.environment import PlantFailure, Replication, Simulator, Timing, Truth
 from simkit.interfaces.model import Model
 from simkit.interfaces.ports import Places, Point, f, h
@@ -35,7 +35,7 @@ LONGEST_DELAY = 200  # ticks
 class Fmu(PlantSettings):
     """A co-simulation unit of FMI 2 or 3. It needs the `fmu` extra."""
 
-    file: str
+    file: PathText
     """Its path, from the scenario's folder."""
     inputs: Annotated[list[str], one_or_many(str)] | None = None
     """By default, all its real inputs. Others stay at their start values."""
@@ -51,11 +51,6 @@ class Fmu(PlantSettings):
     """The shape of the noise at the output."""
 
     is_program = True
-
-    @field_validator("file", mode="before")
-    @classmethod
-    def _as_text(cls, given: Any) -> Any:
-        return str(given) if hasattr(given, "__fspath__") else given
 
     def open(self, timing: Timing) -> Simulator:
         return FmuSimulator(self, timing)
