@@ -15,9 +15,13 @@ from timing import fastest
 
 import simkit
 from simkit.data.documents import write_yaml
-from simkit.workflows.catalogue import examples
 
 SIMKIT = str(Path(sys.executable).with_name("simkit"))
+FIRST_RUNS = (
+    "run example:drifting_offset",
+    "compare example:tank --target level --inputs valve --time time",
+    "run example:heat_exchanger",
+)
 
 
 def measured(*line, **environment):
@@ -42,18 +46,19 @@ def table():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
 
-        def run(scenario, *options, **environment):
-            if isinstance(scenario, dict):
-                write_yaml(scenario, scenario := folder / "scenario.yaml")
-            return measured(SIMKIT, "run", scenario, "--out", folder / "out", "--overwrite", *options, **environment)
+        def run(scenario, *options):
+            write_yaml(scenario, path := folder / "scenario.yaml")
+            return measured(SIMKIT, "run", path, "--out", folder / "out", "--overwrite", *options)
 
         lines = [SIMKIT, "--help"], [sys.executable, "-c", "import numpy"]
         own, bare = fastest(
             *(lambda line=line: subprocess.run(line, capture_output=True, check=True) for line in lines)
         )
         yield "`simkit --help`", f"{own / bare:.1f}× `import numpy`"
-        cold, *warm = (run(examples()["drifting_offset"], SIMKIT_CACHE=str(folder / "cache"))[0] for _ in range(4))
-        yield "The README's example, report included", f"{min(warm):.1f} s warm, {cold:.0f} s cold"
+        for place, line in enumerate(FIRST_RUNS):
+            command = SIMKIT, *line.split(), "--out", folder / "out", "--overwrite"
+            cold, *warm = (measured(*command, SIMKIT_CACHE=str(folder / f"cache{place}"))[0] for _ in range(3))
+            yield f"`{' '.join(line.split()[:2])}`, report included", f"{min(warm):.1f} s warm, {cold:.0f} s cold"
         for work, size in (("2×10⁸", (50_000, 1000)), ("2×10⁷", (5000, 1000))):
             jobs = (functools.partial(simkit.run, study(*size), workers=count) for count in (1, 2))
             one, two = fastest(*jobs, repeats=2)

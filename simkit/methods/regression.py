@@ -135,7 +135,7 @@ def project(posterior: Regression, row: Floats) -> tuple[float, float]:
         for i in range(k):
             work[i] = fma(-pivot, posterior.factor[k, i], work[i])
         mean += pivot * posterior.location[k]
-        posterior.work[k] = part = pivot * pivot / precision
+        posterior.work[k] = part = pivot * pivot * (1.0 / precision)  # the division need not wait
         leverage += part
     return mean, leverage
 

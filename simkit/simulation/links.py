@@ -1,6 +1,5 @@
 """Imperfect paths from sensors and to actuators. What is random is drawn ahead; the kernel only consumes it."""
 
-import functools
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -140,10 +139,15 @@ def _gilbert(draws: Floats, enter: float, stay: float, losing: np.ndarray, lost:
 
 class LinkRun:
     def __init__(self, link: Link, name: str, signals: tuple[str, ...], dt: float, streams: Streams) -> None:
-        self.link, self.signals, self.dt, self.perfect = link, signals, dt, link == _perfect()
-        self.random = functools.cache(lambda part: streams(f"{name}/{part}"))
+        self.link, self.signals, self.dt, self.perfect = link, signals, dt, not link.model_fields_set
+        self.name, self.streams, self.begun = name, streams, dict[str, np.random.Generator]()
         self.losing = self.random("first loss").random(len(signals)) < link.loss if link.burst else None
         self.memory = np.full(len(signals), np.nan), np.full(len(signals), np.nan), np.zeros(len(signals), np.int64)
+
+    def random(self, part: str) -> np.random.Generator:
+        if part not in self.begun:
+            self.begun[part] = self.streams(f"{self.name}/{part}")
+        return self.begun[part]
 
     def channel(self, start: int, stop: int) -> Channel:
         if self.perfect:
@@ -183,8 +187,3 @@ class LinkRun:
         random = self.random("delay")
         draws = 2 * random.random(shape) if link.delay_distribution == "uniform" else random.standard_exponential(shape)
         return np.ceil((seconds(link.delay, dt) + mean * draws) / dt).astype(np.int64)
-
-
-@functools.cache
-def _perfect() -> Link:
-    return Link()

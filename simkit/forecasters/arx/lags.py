@@ -305,7 +305,7 @@ def look_ahead(lags: Lags, history: History, tick: int, known: Floats, theta: Fl
     return extend(lags, lags.window, tick, theta, variance)
 
 
-@outlined
+@inlined
 def error_variance(
     lags: Lags, window: Window, origin: int, tick: int, theta: Floats, variance: float, estimator: Any
 ) -> tuple[float, float, float, float]:
