@@ -4,6 +4,7 @@ A block whose first line is a comment with a file's name is saved as that file. 
 are the lines of `sh` blocks. `console` blocks need something that the reader supplies.
 """
 
+import pkgutil
 import re
 import runpy
 import shlex
@@ -31,8 +32,18 @@ def test_the_examples_run_and_the_links_hold(page, tmp_path, monkeypatch):
             for line in block.splitlines():
                 done = command(*shlex.split(line, comments=True)[1:])
                 assert done.returncode == 0, (line, done.stderr)
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", text):
+        assert (linked := page.parent / target if target else page).exists(), target
+        headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings], (target, anchor)
+
+
+@pytest.mark.parametrize("page", sorted((ROOT / "docs" / "methods").glob("*.md")), ids=lambda page: page.name)
+def test_each_equation_leads_to_code_that_exists(page):
+    table = re.search(r"^\| Equation .*?\|\n(?!\|)", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)[0]
+    home, *rows = re.findall(r"\| (?:In )?`([\w.]+)`", table)
+    for name in rows:
+        assert pkgutil.resolve_name(f"{home}.{name}")
 
 
 def test_the_reference_matches_the_schema(monkeypatch):
