@@ -33,7 +33,8 @@ def test_the_examples_run_and_the_links_hold(page, tmp_path, monkeypatch):
                 done = command(*shlex.split(line, comments=True)[1:])
                 assert done.returncode == 0, (line, done.stderr)
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", text):
-        assert (linked := page.parent / target if target else page).exists(), target
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
         headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings], (target, anchor)
 

@@ -123,6 +123,5 @@ def _ranking(summary: dict[str, Any]) -> None:
         2,
     )
     print()
-    for name, entry in summary["agents"].items():
-        if entry["findings"]:
-            say(f"{name}: {' '.join(entry['findings'])}")
+    for name, found in wording.findings(summary).items():
+        say(f"{name}: {found}")

@@ -151,6 +151,13 @@ def structure_sentences(summary: dict[str, Any]) -> list[str]:
     ]
 
 
+def findings(summary: dict[str, Any]) -> dict[str, str]:
+    """What each agent found, beyond the changes that head the report."""
+    told = summary.get("changes", [])
+    found = {name: [own for own in entry["findings"] if own not in told] for name, entry in summary["agents"].items()}
+    return {name: " ".join(own) for name, own in found.items() if own}
+
+
 def evidence_sentence(summary: dict[str, Any]) -> str:
     runs, scored = summary["replications"], summary.get("scored", summary["steps"] - summary["warmup"])
     source = f"{runs:,} replications of {scored:,} scored ticks" if runs > 1 else f"one run of {scored:,} scored ticks"

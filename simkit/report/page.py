@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+from markupsafe import Markup, escape
 from matplotlib.axes import Axes
 
 from simkit.config.settings import as_list
@@ -39,6 +40,13 @@ class Page(NamedTuple):
     content: Mapping[str, Any] = {}  # whatever else its template needs
 
 
+def _with_code(sentence: str) -> Markup:
+    parts = sentence.split("`")
+    if not len(parts) % 2:
+        return escape(sentence)
+    return Markup().join(Markup("<code>{}</code>").format(own) if k % 2 else own for k, own in enumerate(parts))
+
+
 def write_page(folder: Path, page: Page, summary: dict[str, Any]) -> None:
     """Write report.html, and each figure that has anything to show as PNG and SVG."""
     (folder / "figures").mkdir(exist_ok=True)
@@ -57,6 +65,7 @@ def write_page(folder: Path, page: Page, summary: dict[str, Any]) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters["with_code"] = _with_code
     tables = {"requirements": page.leading, "listings": page.listings}
     text = templates.get_template(page.template).render(pictures=shown, summary=summary, **tables, **page.content)
     (folder / "report.html").write_text(text, encoding="utf-8", errors="replace")

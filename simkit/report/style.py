@@ -72,6 +72,13 @@ def agent_look(order: int, oracle: bool) -> dict[str, Any]:
     return {"color": COLOURS[order % len(COLOURS)], "linestyle": DASHES[order // len(COLOURS) % len(DASHES)]}
 
 
+def _tick_label(value: float, in_millions: bool = False) -> str:
+    """In full, since a shared power of ten would be printed over the title."""
+    if in_millions and 1e6 <= abs(value) < 1e10:
+        return f"{value / 1e6:.7g}M"
+    return f"{value:.0f}" if 1e5 <= abs(value) < 1e7 else f"{value:.6g}"
+
+
 def panels(
     rows: int = 1, columns: int = 1, height: float = 2.6, left: float = 0.85, top: float = 0.7, **options: Any
 ) -> list[Axes]:
@@ -88,8 +95,8 @@ def panels(
     grid = Figure(figsize=(WIDTH, total)).subplots(rows, columns, squeeze=False, gridspec_kw=margins, **options)
     for axes in grid.flat:
         axes.locator_params(nbins=4 if columns > 1 or height < 2 else 6)
-        for axis in (axes.xaxis, axes.yaxis):  # a shared power of ten would be printed over the title
-            axis.set_major_formatter(lambda value, _: f"{value:.0f}" if 1e5 <= abs(value) < 1e7 else f"{value:.6g}")
+        axes.xaxis.set_major_formatter(lambda value, _: _tick_label(value))
+        axes.yaxis.set_major_formatter(lambda value, _: _tick_label(value, in_millions=True))
     return list(grid.flat)
 
 

@@ -318,12 +318,14 @@ def forecast(
             "failed": {str(key): own for key, own in table.attrs["failed"].items()},
         }
     named = {key: own for key, own in options.items() if key != "agent" or isinstance(own, str | os.PathLike)}
-    horizon = int(table["horizon"].max())
+    horizon, closed = int(table["horizon"].max()), int(table["mean"].isna().sum())
     summary = {
         "format": FORMAT,
         "kind": "forecast",
         "name": f"Forecasts from {label}"[:200],
         "verdict": f"{len(table) // horizon:,} series forecast {horizon:,} tick(s) ahead, with 90% intervals.",
+        "advice": [f"{closed:,} of the {len(table):,} fall in hours that the log shows to be closed, and are empty."]
+        * bool(closed),
         **source,
         "rerun": rerun_command("forecast", log, by=by, **named),
     }

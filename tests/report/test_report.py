@@ -9,6 +9,7 @@ from playwright.sync_api import sync_playwright
 from support import SMALL, example
 
 import simkit
+from simkit.report.page import _with_code
 
 NAMES = ["<script>document.title='run'</script>", "=1+1", r"$\frac{ cost$", "_hidden", "../../up"]
 
@@ -87,3 +88,7 @@ def test_each_kind_of_study_has_its_figures(tmp_path, scenario, figures):
     for kind in ("png", "svg"):
         assert figures <= {path.stem for path in (tmp_path / "out" / "figures").glob(f"*.{kind}")}
     assert 'class="verdict"' in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_sentence_stays_text_when_its_code_is_marked_up():
+    assert _with_code("<i> `<u>` x") == "&lt;i&gt; <code>&lt;u&gt;</code> x" and _with_code("<i> `") == "&lt;i&gt; `"
