@@ -15,7 +15,7 @@ from simkit.compiling.fields import COMPILED, is_state
 from simkit.compiling.kernels import PORTS, implementation, inlined, kernel
 from simkit.compiling.pipeline import define
 from simkit.compiling.simd import ALIGNMENT, PADDING
-from simkit.compiling.structs import CLASSES, address_of, outline, type_of, words_of
+from simkit.compiling.structs import CLASSES, Indirect, address_of, outline, type_of, words_of
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 _raised = threading.local()
@@ -100,18 +100,25 @@ class Block:
         return twin
 
 
-class Parts(Sequence[Any]):
+class Parts(Indirect, Sequence[Any]):
     """Blocks that another calls through pointers, at these ports. In compiled code it is a table, a row for each."""
+
+    axes = 2
 
     def __init__(self, blocks: Iterable[Block] = (), *ports: Any) -> None:
         self.blocks, self.slots = list(blocks), [port.slot for port in ports]
+
+    def addresses(self, block: Block) -> list[int]:
+        """Of a block's ports. That compiles them, but not the blocks within it."""
+        kind = type_of(outline(block.state, block.unrolled))
+        return [_port_address(PORTS[slot - 1], kind) for slot in self.slots]
 
     @functools.cached_property
     def table(self) -> np.ndarray:
         table = np.zeros((len(self.blocks), 1 + len(PORTS)), np.int64)
         for row, block in zip(table, self.blocks):
-            kind, _, row[0], _ = block._bound
-            row[self.slots] = [_port_address(PORTS[slot - 1], kind) for slot in self.slots]
+            row[0] = block._bound[2]
+            row[self.slots] = self.addresses(block)
         return table
 
     def __len__(self) -> int:
@@ -124,8 +131,10 @@ class Parts(Sequence[Any]):
         return {"blocks": self.blocks, "slots": self.slots}
 
 
-class Callback:
+class Callback(Indirect):
     """A field by which compiled code calls a Python object: `call_python(field, i)` calls the method `methods[i]`."""
+
+    axes = 1
 
     def __init__(self, owner: Any, *methods: str) -> None:
         self.owner, self.methods = owner, methods
@@ -175,7 +184,7 @@ def call_python(callback: Callback, method: int) -> None:
 def parts_of(state: Any) -> Iterator[Any]:
     """The fields that lead to other blocks or to Python."""
     for field in state:
-        if isinstance(field, Parts | Callback):
+        if isinstance(field, Indirect):
             yield field
         elif isinstance(field, tuple):
             yield from parts_of(field)

@@ -15,7 +15,8 @@ from typing import Any
 from simkit.compiling.blocks import Parts, parts_of
 from simkit.compiling.cache import KernelCache
 
-POLL = 0.05  # seconds
+POLL = 0.02  # seconds
+IDLE = "-"  # in the log, after the kernels that are done
 
 
 class _Helper:
@@ -59,10 +60,12 @@ def compiling_ahead(parts: Sequence[Parts]) -> Iterator[None]:
 
 
 def _compile_backwards(parts: Iterable[Any]) -> None:
+    """A block comes before those within it, since the run itself compiles it after them."""
     for own in reversed([own for own in parts if isinstance(own, Parts)]):
         for block in reversed(own):
+            own.addresses(block)
+            print(IDLE)
             _compile_backwards(parts_of(block.state))
-        own.table  # noqa: B018 - asking for it compiles it
 
 
 if __name__ == "__main__":

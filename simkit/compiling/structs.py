@@ -35,9 +35,11 @@ class Struct(types.Type):
 register_model(Struct)(lambda manager, kind: models.PrimitiveModel(manager, kind, _WORD.as_pointer()))
 
 
-def _stored(value: Any) -> Any:
-    """A field that leads to other blocks, or to Python, is stored as its table of addresses."""
-    return value.table if hasattr(type(value), "table") else value
+class Indirect:
+    """A field that leads to other blocks, or to Python. It is stored as its `table` of addresses."""
+
+    axes: int  # of the table, so that its type is known before what it leads to is compiled
+    table: Any
 
 
 def outline(value: Any, unrolled: int = 0) -> Any:
@@ -45,9 +47,11 @@ def outline(value: Any, unrolled: int = 0) -> Any:
     if isinstance(value, tuple):
         assert len({getattr(value, name).shape for name in SAME_SHAPE.get(type(value), ())}) <= 1
         return type(value), *(outline(part, unrolled) for part in value)
-    if (array := _stored(value)) is value and not isinstance(value, np.ndarray):
-        return next(kind for kind in _SCALARS if isinstance(np.asarray(value).item(), kind))
-    return array.dtype, tuple(size * (size == unrolled and array is value) for size in array.shape)
+    if isinstance(value, np.ndarray):
+        return value.dtype, tuple(size * (size == unrolled) for size in value.shape)
+    if isinstance(value, Indirect):
+        return np.dtype(np.int64), (0,) * value.axes
+    return next(kind for kind in _SCALARS if isinstance(np.asarray(value).item(), kind))
 
 
 @functools.cache
@@ -77,8 +81,8 @@ def words_of(value: Any) -> list[int]:
         return [address_of(value), *value.shape]
     if isinstance(value, tuple):
         return [word for part in value for word in words_of(part)]
-    if (table := _stored(value)) is not value:
-        return words_of(table)
+    if isinstance(value, Indirect):
+        return words_of(value.table)
     return list(struct.unpack("q", struct.pack("d", value))) if isinstance(value, float) else [int(value)]
 
 

@@ -10,7 +10,6 @@ from simkit.config.errors import InputError
 from simkit.config.settings import as_list
 from simkit.data.documents import Document
 from simkit.detection.detector import ChangeDetector
-from simkit.detection.hindsight import changes_of_targets, told
 from simkit.experiment.forecasting import Forecasting
 from simkit.experiment.scenario import Scenario
 from simkit.experiment.workers import Workers
@@ -85,6 +84,8 @@ def compare(
         study = Forecasting(Scenario.model_validate(document.content), simulator)
 
     def changes() -> dict[str, Any]:
+        from simkit.detection.hindsight import changes_of_targets, told  # slow, and the compiling need not wait
+
         found = [own for _, own in changes_of_targets(simulator.values, simulator.context, most=3)]
         return {"changes": told(found, study.context.time, 2)}
 

@@ -1,5 +1,6 @@
 """The cache follows what a kernel uses, blocks compile once, and all runs uncompiled or with bounds checks."""
 
+import copy
 import json
 import os
 import subprocess
@@ -115,7 +116,7 @@ def test_uncompiled_and_bounds_checked_runs_give_the_same_scores(switch):
 AHEAD = """
 import os, time, simkit
 from simkit.compiling.cache import KernelCache
-from simkit.compiling.helper import compiling_ahead
+from simkit.compiling.helper import IDLE, compiling_ahead
 from simkit.compiling.kernels import kernel
 
 os.cpu_count = lambda: 2
@@ -124,13 +125,19 @@ with compiling_ahead([parts]):
     kernel(lambda: 1)()
     while KernelCache.on_miss.process.poll() is None:
         time.sleep(0.1)
-    before = KernelCache.compiled
+    before, last = KernelCache.compiled, KernelCache.on_miss.log.read_text().split()[-1]
     parts.table
-print(before, KernelCache.compiled)
+print(before, KernelCache.compiled, last == IDLE)
 """
 
 
 def test_the_first_miss_starts_a_helper_that_fills_the_cache(tmp_path):
     environment = os.environ | {"SIMKIT_CACHE": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", AHEAD], env=environment, capture_output=True, text=True, timeout=120)
-    assert done.stdout.split() == ["1", "1"], done.stderr
+    assert done.stdout.split() == ["1", "1", "True"], done.stderr
+
+
+def test_a_block_compiles_without_those_within_it():
+    loop = simkit.make_agent({"type": "combination", "agents": {"a": "persistence", "b": "nlms"}}).loop
+    (outer,) = parts = copy.deepcopy(loop.state.agents)
+    assert all(parts.addresses(outer)) and "table" not in vars(outer.state.parts)

@@ -237,3 +237,12 @@ def test_a_reduced_model_controls_two_outputs_as_well_as_the_full_one():
     result = simkit.run(example("reduced_order_control", replications=4))
     assert score(result, "lqg_q2", "tracking_mse") == pytest.approx(score(result, "lqg_full", "tracking_mse"), rel=0.02)
     assert score(result, "lqg_q2", "tracking_mse") < 0.7 * score(result, "two_pi_loops", "tracking_mse")
+
+
+def test_an_unguarded_controller_carries_no_self_tuner(tmp_path):
+    def saved_names(safe):
+        simkit.make_agent({"type": "pole_placement", "safe": safe}, plant=ARX).save(tmp_path / "agent.npz")
+        with np.load(tmp_path / "agent.npz") as saved:
+            return " ".join(saved)
+
+    assert ".tuner." in saved_names(True) and ".tuner." not in saved_names(False)

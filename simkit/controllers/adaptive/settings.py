@@ -8,7 +8,7 @@ from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats, cell, counter
 from simkit.config.errors import InputError, under
 from simkit.config.settings import NonNegative
-from simkit.controllers.adaptive.supervisor import Supervisor
+from simkit.controllers.adaptive.supervisor import NoTuner, Supervisor
 from simkit.controllers.adaptive.tuner import new_tuner
 from simkit.controllers.laws.pid import Tuning, no_pid
 from simkit.interfaces.context import Context, unlimited
@@ -43,17 +43,16 @@ class AdaptiveSettings(ControllerSettings):
         largest = ranges / PROBES_IN_RANGE if self.probe is None else np.full(ranges.size, float(self.probe))
         with under("fallback"):
             fallback = self.fallback.law(context) if self.fallback else no_pid(context)
-        tuner, watchdog = (
-            new_tuner(self.tuned_law(context), context, ranges, largest),
-            new_watchdog(len(context.targets), limits.initial),
-        )
+        tuner = new_tuner(self.tuned_law(context), context, ranges, largest) if guarded else NoTuner()
+        watchdog = new_watchdog(len(context.targets), limits.initial)
         flags = new_journal(TESTING), limits.initial, counter(), counter(), counter(), cell(), counter()
         return Supervisor(
             agent, tuner, guarded, float(horizon), largest, counter(len(agent)), fallback, watchdog, *flags
         )
 
     def retune(self, law: Supervisor, context: Context) -> None:
-        law.tuner.outdated[0] = 1
+        if law.guarded:
+            law.tuner.outdated[0] = 1
         if self.fallback:
             self.fallback.retune(law.fallback, context)
 

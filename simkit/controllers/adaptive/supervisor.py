@@ -11,13 +11,13 @@ import numpy as np
 
 from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats, Ints, Setting
-from simkit.compiling.kernels import copy, implements, inlined, outlined
+from simkit.compiling.kernels import copy, generic, implements, inlined, outlined
 from simkit.controllers.adaptive.model import flow_at, input_for, replay, steer_flows
 from simkit.controllers.adaptive.process_filter import DEAD_TIME, DECAY, RATE
 from simkit.controllers.adaptive.record import add_tick, fill
 from simkit.controllers.adaptive.reviewing import HIGHER, bend, filter_row, review, review_shape, span_rows
 from simkit.controllers.adaptive.testing import HOPELESS, KNOWN, begin_test, run_test, watch_operator
-from simkit.controllers.adaptive.tuner import redesign
+from simkit.controllers.adaptive.tuner import SelfTuner, redesign
 from simkit.controllers.laws.pid import PidLaw, regulate
 from simkit.interfaces.history import History, read
 from simkit.interfaces.modes import (
@@ -51,9 +51,13 @@ MOST_REVISION = 5.0  # of `revised`: more than a tenfold change of the plant wou
 FORGIVEN = 20.0  # spans in charge without a strike, after which earlier tests no longer count
 
 
+class NoTuner(NamedTuple):
+    """For a law that is not guarded, so that none of the self-tuner is compiled or exported with it."""
+
+
 class Supervisor(NamedTuple):
     agent: Parts  # the law on an agent's model, if there is one
-    tuner: Any  # the self-tuner, if it is guarded
+    tuner: Any  # a SelfTuner, or NoTuner
     guarded: bool
     horizon: float  # ticks, of the law on an agent's model
     largest_probe: Setting[Floats]
@@ -76,6 +80,31 @@ def _learn(state: Supervisor, history: History, now: int) -> None:
             learn(agent, history, now)
 
 
+@generic
+def _start_test(tuner: Any, state: Supervisor, again: bool) -> None:
+    """From the base. A test that comes `again` first lets the plant settle."""
+
+
+@generic
+def _follow_process(
+    tuner: Any, state: Supervisor, status: LoopStatus, history: History, now: int, in_control: bool
+) -> None:
+    """The self-tuner's record, and its filters and reviews, go on in every mode."""
+
+
+@generic
+def _steer_on_process(
+    tuner: Any, state: Supervisor, status: LoopStatus, now: int, setpoints: Floats, inputs: Floats
+) -> None:
+    """Test the plant, or control it on the self-tuner's model."""
+
+
+@implements(_start_test, SelfTuner)
+def _start(tuner: SelfTuner, state: Supervisor, again: bool) -> None:
+    pause = 1.0 + PAUSE * max(tuner.model.span[0], state.horizon) * (tuner.model.paths[0, DECAY] >= 0.0)
+    begin_test(tuner, state.base, pause if again else 0.0)
+
+
 @inlined
 def _test_again(state: Supervisor, status: LoopStatus, now: int, phase: int, reason: int) -> None:
     """Go back to the inputs that last held the loop steady, to test from there or to stop there."""
@@ -84,12 +113,7 @@ def _test_again(state: Supervisor, status: LoopStatus, now: int, phase: int, rea
         state.fallback.integral[k] = np.nan
     enter(state.journal, now, BACKED_OFF if phase == TESTING and reason != DOUBTED else phase, reason)
     enter(state.journal, now, phase, NO_REASON)
-    if state.guarded:
-        begin_test(
-            state.tuner,
-            state.base,
-            1.0 + PAUSE * max(state.tuner.model.span[0], state.horizon) * (state.tuner.model.paths[0, DECAY] >= 0.0),
-        )
+    _start_test(state.tuner, state, True)
 
 
 @outlined
@@ -142,13 +166,18 @@ def _review(state: Supervisor, status: LoopStatus, now: int) -> None:
 
 @implements(observe, Supervisor)
 def _observe(state: Supervisor, status: LoopStatus, history: History, now: int, in_control: bool) -> None:
-    """The self-tuner's record, and its filters and reviews, go on in every mode."""
     status.condition[0] = LEARNING * (state.journal.current[0] == TESTING and state.fallback.gain.size == 0)
     if not in_control:
         calm(state.watchdog)
-    if not state.guarded or state.on_agent[0]:
-        return
-    tuner, model, moved, phase = state.tuner, state.tuner.model, status.applied.size, state.journal.current[0]
+    if not state.on_agent[0]:
+        _follow_process(state.tuner, state, status, history, now, in_control)
+
+
+@implements(_follow_process, SelfTuner)
+def _follow(
+    tuner: SelfTuner, state: Supervisor, status: LoopStatus, history: History, now: int, in_control: bool
+) -> None:
+    model, moved, phase = tuner.model, status.applied.size, state.journal.current[0]
     for k in range(tuner.present.size):
         value = flow_at(model, status.applied[k]) if k < moved else read(history, now, len(model.paths) + k)
         tuner.present[k] = tuner.before[k] if np.isnan(value) else value
@@ -207,9 +236,11 @@ def _steer_on_agent(
             _probe(state, now, inputs)
 
 
-@inlined
-def _steer_on_process(state: Supervisor, status: LoopStatus, now: int, setpoints: Floats, inputs: Floats) -> None:
-    tuner, model, journal, taking_over = state.tuner, state.tuner.model, state.journal, False
+@implements(_steer_on_process, SelfTuner)
+def _test_or_control(
+    tuner: SelfTuner, state: Supervisor, status: LoopStatus, now: int, setpoints: Floats, inputs: Floats
+) -> None:
+    model, journal, taking_over = tuner.model, state.journal, False
     if not has_model(journal):
         regulate(state.fallback, status, model.input_limits, setpoints[0], state.base)
         copy(state.base, inputs)
@@ -244,14 +275,14 @@ def _steer(
         copy(inputs, state.base)
         enter(state.journal, now, TESTING, NO_REASON)  # after a stop, an operator's hand lets it try again
         state.journal.since[0], state.retests[0], state.begun[0] = now, 0, not resumed
-        if state.guarded and not resumed:
-            begin_test(state.tuner, inputs, 0.0)
+        if not resumed:
+            _start_test(state.tuner, state, False)
         if resumed and not state.on_agent[0]:
             return
     if state.on_agent[0]:
         _steer_on_agent(state, status, history, now, setpoints, inputs)
-    elif state.guarded:
-        _steer_on_process(state, status, now, setpoints, inputs)
+    else:
+        _steer_on_process(state.tuner, state, status, now, setpoints, inputs)
 
 
 @implements(diagnose, Supervisor)
@@ -260,11 +291,12 @@ def _diagnose(state: Supervisor, diagnostics: Floats) -> None:
     for agent in state.agent:
         diagnose(agent, diagnostics)
     if len(state.agent) == 0:
-        paths = state.tuner.model.paths[0]
-        known = 1.0 if paths[RATE] else np.nan
-        diagnostics[0], diagnostics[1], diagnostics[2] = (
-            known * paths[RATE],
-            known * paths[DECAY],
-            known * paths[DEAD_TIME],
-        )
+        diagnose(state.tuner, diagnostics)
     diagnostics[diagnostics.size - 1] = state.journal.current[0]
+
+
+@implements(diagnose, SelfTuner)
+def _diagnose_process(tuner: SelfTuner, diagnostics: Floats) -> None:
+    paths = tuner.model.paths[0]
+    known = 1.0 if paths[RATE] else np.nan
+    diagnostics[0], diagnostics[1], diagnostics[2] = known * paths[RATE], known * paths[DECAY], known * paths[DEAD_TIME]

@@ -11,7 +11,6 @@ from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import Floats, Indices, Ints, counter, indices
 from simkit.compiling.kernels import implements
 from simkit.config import limits
-from simkit.detection.hindsight import changes_of_targets, told
 from simkit.forecasters.auto.direct import new_direct, periods_of
 from simkit.interfaces.context import Context
 from simkit.interfaces.forecaster import FORECASTING, Forecaster
@@ -161,6 +160,8 @@ class Restructuring(Forecaster):
         return self.current.system(at)
 
     def findings(self) -> list[str]:
+        from simkit.detection.hindsight import changes_of_targets, told  # half a second, which a stream is spared
+
         def span(column: int) -> str:
             lags = [lag for own, lag, _ in self.structure.chosen if own == column]
             return f"lag {lags[0]}" if len(lags) == 1 else f"lags {min(lags)} to {max(lags)}" if lags else "no lag"
