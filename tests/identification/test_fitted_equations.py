@@ -6,6 +6,7 @@ from scipy import signal
 
 import simkit
 from simkit.config.errors import InputError
+from simkit.identification.equations.search import searched_enough
 
 LAG = {
     "type": "equations",
@@ -137,3 +138,19 @@ def test_an_interval_reaches_a_rival_optimum_that_fits_as_well():
     log = pd.DataFrame({"u": u, "y": y + 0.01 * random.normal(size=800)})
     found = simkit.identify(log, "y", "u", equations=lags, estimate=["first", "second"]).summary["parameters"]
     assert all(not own["determined"] or own["low"] < 4.1 < 19.9 < own["high"] for own in found.values())
+
+
+@pytest.mark.parametrize(
+    ("errors", "enough"),
+    [
+        pytest.param([0.05, 0.05], False, id="two starts may share a false optimum"),
+        pytest.param([0.05, 0.0501, 0.05], True, id="three agree"),
+        pytest.param([0.05, 0.3, 0.05, 0.05], True, id="one was lost far away"),
+        pytest.param([0.05, 0.055, 0.05, 0.05], False, id="a rival is near"),
+        pytest.param([0.2] * 7, False, id="a poor fit"),
+        pytest.param([0.2] * 8, True, id="a poor fit that more starts confirm"),
+        pytest.param([1e-5], True, id="an exact fit"),
+    ],
+)
+def test_the_search_goes_on_while_there_is_doubt(errors, enough):
+    assert searched_enough(np.square(errors)) is enough

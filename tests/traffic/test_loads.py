@@ -50,6 +50,17 @@ def test_nothing_is_forecast_while_closed():
     assert ahead["mean"].to_numpy() == pytest.approx(30, abs=6)
 
 
+def test_the_page_says_why_closed_hours_are_empty(tmp_path):
+    simkit.forecast(calls(closed=True), "n", time="time", horizon=72, out=tmp_path / "r")
+    assert "62 of the 72 fall in hours that the log shows to be closed" in (tmp_path / "r" / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("rows", "period"), [(60, None), (200, 96)])
+def test_compare_takes_no_season_that_is_longer_than_its_log(rows, period):
+    agents = simkit.compare(calls(step="15min")[:rows], "n", time="time").scenario["agents"]
+    assert agents.get("seasonal_naive", {}).get("period") == period
+
+
 def test_a_curved_effect_of_a_known_input_counts_a_day_ahead():
     log, random = calls("2024-06-01"), np.random.default_rng(1)
     log["heat"] = random.normal(size=len(log) // 24 + 1).repeat(24)[: len(log)]

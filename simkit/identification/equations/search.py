@@ -144,6 +144,14 @@ def _in_whole_ticks(found: Found) -> Found:
     return found
 
 
+def searched_enough(costs: Floats) -> bool:
+    """From the mean square error at which each start ended, over the outputs' variance."""
+    ratios = costs / (costs.min() + 1e-300)
+    doubtful = costs.min() > CLOSE_FIT**2 or ((ratios > SAME) & (ratios < RIVAL)).any()
+    confirmed = (ratios <= SAME).sum() >= CONFIRMED and costs.size >= DOUBTFUL_STARTS * doubtful
+    return bool(confirmed or costs.min() < FINEST**2)
+
+
 def best_fit(runner: Runner, unknowns: Unknowns, data: Data) -> Found:
     flagged, found, best = wild(data.outputs), list[Found](), None
     flagged[[span.start for span in data.spans]] = False  # a first state may be far from where a fast one settles
@@ -152,10 +160,7 @@ def best_fit(runner: Runner, unknowns: Unknowns, data: Data) -> Found:
     for count, start in enumerate(itertools.islice(_starts(short), MOST_STARTS), 1):
         found.append(_from(start, short, whole, count % 4 != 2, best))
         best = min(found, key=lambda own: own.cost)
-        ratios = np.array([own.cost for own in found]) / (best.cost + 1e-300)
-        doubtful = best.cost > CLOSE_FIT**2 * short.seen.sum() or ((ratios > SAME) & (ratios < RIVAL)).any()
-        exact = best.cost < FINEST**2 * short.seen.sum()
-        if exact or ((ratios <= SAME).sum() >= CONFIRMED and count >= DOUBTFUL_STARTS * doubtful):
+        if searched_enough(np.array([own.cost for own in found]) / short.seen.sum()):
             break
     assert best
     # Starts that agree may share a side. A twin optimum, as of two lags in series, is likeliest on the guesses' other.
