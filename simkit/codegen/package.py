@@ -13,7 +13,7 @@ from simkit.codegen.device import control_tick, detect_tick, device_of, forecast
 from simkit.codegen.fmu import write_fmu
 from simkit.codegen.functions import translated
 from simkit.codegen.values import FLOAT, INT, STORED, Memory, Number, View, constant, literal
-from simkit.codegen.vectors import VECTORS, vectors_of, with_fixed_structure
+from simkit.codegen.vectors import TOLERANCE, vectors_of, with_fixed_structure
 from simkit.compiling.blocks import nested
 from simkit.config.errors import InputError
 from simkit.forecasters.auto.restructuring import Restructuring
@@ -146,7 +146,8 @@ def write_package(agent: Any, folder: Path, version: str, prefix: str = "agent",
         "modes": [mode.upper() for mode in MODES],
         "mode": next((name for name in memory.arrays if name.endswith("journal_current") and "law" not in name), ""),
         "ram": ram,
-        "vectors": VECTORS,
+        "vectors": len(rows),
+        "tolerance": TOLERANCE,
         "rows": _listed(rows, 4),
         "expected": _listed(expected, 4),
     }

@@ -10,7 +10,11 @@ from simkit.compiling.fields import Floats
 from simkit.forecasters.auto.restructuring import Restructuring
 from simkit.simulation.station import Station
 
-VECTORS = 200  # ticks
+VECTORS = 200  # ticks, at most
+TOLERANCE = 1e-5  # of the self-test
+NUDGE = 1e-14  # of the readings: more than another compiler's rounding
+MARGIN = 100.0  # by which the nudge's effect must stay within the tolerance
+DRAWS = 4  # of readings, of which the longest that can be repeated is kept
 
 
 def python_step(agent: Any, row: Floats) -> list[float]:
@@ -44,18 +48,34 @@ def with_fixed_structure(agent: Any) -> Any:
     return twin
 
 
-def vectors_of(agent: Any) -> tuple[Floats, Floats]:
-    """Readings like the newest, a few of them lost, and what the Python agent makes of them."""
-    random, recent, context = (
-        np.random.default_rng(0),
-        np.ma.masked_invalid(agent.loop.state.history.values),
-        agent.context,
-    )
-    centre, spread, p = recent.mean(axis=0).filled(0.0), recent.std(axis=0).filled(0.0), len(context.targets)
-    rows = centre + np.where(spread > 0, spread, 0.1) * random.normal(size=(VECTORS, centre.size))
-    rows[1:][random.random((VECTORS - 1, centre.size)) < 0.03] = np.nan
+def _replayed(agent: Any, readings: Floats, setpoints: Floats) -> tuple[Floats, Floats]:
+    """What `agent_step` takes and gives at each tick."""
+    context, twin, rows, p = agent.context, copy.deepcopy(agent), readings, len(agent.context.targets)
     if agent.settings.role == "controller":
-        setpoints = centre[[*map(context.targets.index, agent.controlled)]]
-        rows = np.hstack([rows[:, :p], np.tile(setpoints, (VECTORS, 1)), rows[:, p + len(context.moved) :]])
-    twin = copy.deepcopy(agent)
+        rows = np.hstack([rows[:, :p], np.tile(setpoints, (len(rows), 1)), rows[:, p + len(context.moved) :]])
     return rows, np.array([python_step(twin, row) for row in rows], dtype=float)
+
+
+def _drawn(agent: Any, seed: int) -> tuple[Floats, Floats]:
+    """From readings like the newest, a few of them lost, for as long as rounding cannot matter."""
+    random, recent = np.random.default_rng(seed), np.ma.masked_invalid(agent.loop.state.history.values)
+    centre, spread = recent.mean(axis=0).filled(0.0), recent.std(axis=0).filled(0.0)
+    readings = centre + np.where(spread > 0, spread, 0.1) * random.normal(size=(VECTORS, centre.size))
+    readings[1:][random.random((VECTORS - 1, centre.size)) < 0.03] = np.nan
+    setpoints = centre[[*map(agent.context.targets.index, getattr(agent, "controlled", ()))]]
+    rows, results = _replayed(agent, readings, setpoints)
+    nudged = _replayed(agent, readings * (1 + NUDGE * random.normal(size=readings.shape)), setpoints)[1]
+    close = np.isclose(nudged, results, TOLERANCE / MARGIN, TOLERANCE / MARGIN, equal_nan=True).all(axis=1)
+    ticks = max(int(close.cumprod().sum()), 1)
+    return rows[:ticks], results[:ticks]
+
+
+def vectors_of(agent: Any) -> tuple[Floats, Floats]:
+    """The readings do not answer a controller's moves. One that learns from them can then amplify rounding without
+    bound, and right C would seem wrong."""
+    drawn = []
+    for seed in range(DRAWS):
+        drawn.append(_drawn(agent, seed))
+        if len(drawn[-1][0]) == VECTORS:
+            break
+    return max(drawn, key=lambda own: len(own[0]))

@@ -11,7 +11,7 @@ from support import command, first_order
 
 import simkit
 from simkit.codegen.arithmetic import HELPERS
-from simkit.codegen.vectors import python_step, with_fixed_structure
+from simkit.codegen.vectors import python_step, vectors_of, with_fixed_structure
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 LAG = {
@@ -169,6 +169,12 @@ def test_the_c_refuses_to_compile_where_it_would_be_wrong(option, reason, tmp_pa
     simkit.export(simkit.make_agent({"type": "pid", "gain": 1}), tmp_path)
     done = subprocess.run(["gcc", "-w", option, "-c", "agent.c"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode and reason in done.stderr
+
+
+def test_right_c_passes_although_its_law_amplifies_rounding(tmp_path):
+    agent = simkit.make_agent({"type": "pole_placement", "safe": False}, plant=LAG)
+    assert simkit.export(agent, tmp_path / "c")["self_tested"]
+    assert len(vectors_of(with_fixed_structure(agent))[0]) > 100  # the first readings that are drawn last for under 80
 
 
 def test_c_that_fails_its_self_test_is_not_handed_over(tmp_path, monkeypatch):
