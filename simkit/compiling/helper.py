@@ -1,6 +1,7 @@
 """A second process that fills the cache from the other end of the work, while the first compiles from the start."""
 
 import gc
+import importlib
 import os
 import pickle
 import subprocess
@@ -22,8 +23,8 @@ IDLE = "-"  # in the log, after the kernels that are done
 class _Helper:
     """It starts at the first kernel that is not in the cache, and names each that it takes up on a line of `log`."""
 
-    def __init__(self, parts: Sequence[Parts], log: Path) -> None:
-        self.parts, self.log = parts, log
+    def __init__(self, parts: Sequence[Parts], log: Path, modules: Sequence[str]) -> None:
+        self.parts, self.log, self.modules = parts, log, list(modules)
         self.process: subprocess.Popen[bytes] | None = None
 
     def __call__(self, kernel: str) -> None:
@@ -31,7 +32,10 @@ class _Helper:
         if self.parts:
             self._start()
         while self.process and self.process.poll() is None and self.log.read_text().split()[-1:] == [kernel]:
-            time.sleep(POLL)
+            if self.modules:
+                importlib.import_module(self.modules.pop(0))
+            else:
+                time.sleep(POLL)
 
     def _start(self) -> None:
         parts, self.parts = self.parts, ()
@@ -43,13 +47,16 @@ class _Helper:
 
 
 @contextmanager
-def compiling_ahead(parts: Sequence[Parts]) -> Iterator[None]:
-    """Within this, a kernel that is not in the cache starts the helper on these blocks, the last first."""
+def compiling_ahead(parts: Sequence[Parts], modules: Sequence[str] = ()) -> Iterator[None]:
+    """Within this, a kernel that is not in the cache starts the helper on these blocks, the last first.
+
+    `modules` will be needed later, and are imported in any time that would go on waiting for the helper.
+    """
     if KernelCache.on_miss or not parts or (os.cpu_count() or 1) < 2:
         yield
         return
     with tempfile.TemporaryDirectory() as folder:
-        KernelCache.on_miss = helper = _Helper(parts, Path(folder) / "log")
+        KernelCache.on_miss = helper = _Helper(parts, Path(folder) / "log", modules)
         try:
             yield
         finally:

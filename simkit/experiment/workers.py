@@ -22,6 +22,7 @@ CHUNKS = 64  # at least, so that workers finish together
 CHUNK_STEPS = 5_000_000  # agent-steps at most, so that a break loses little
 PROCESS_START = 10.0  # seconds of work below which threads win, although they share the interpreter
 FEW_CALLS = 60  # that are quicker than starting processes
+FOR_THE_REPORT = ("pandas", "jinja2", "matplotlib", "matplotlib.figure")  # slow to import
 
 Progress = Callable[[int, int], None]
 
@@ -53,7 +54,7 @@ def replicate_all(study: Study, workers: Workers, details: Details | None, check
     """Replication 0 runs here first. It compiles what the rest need, and leaves the details."""
     report = workers.progress or (lambda done, total: None)
     report(0, study.replications)
-    with compiling_ahead(study.parts * (workers.count != 1)):
+    with compiling_ahead(study.parts * (workers.count != 1), FOR_THE_REPORT if checkpoints else ()):
         done, chunks = {0: study.replicate(0, details)}, chunks_of(study)
     if checkpoints:
         done |= checkpoints.start(chunk.start for chunk in chunks)
