@@ -10,10 +10,10 @@ from simkit.compiling.fields import Floats
 from simkit.forecasters.auto.restructuring import Restructuring
 from simkit.simulation.station import Station
 
-VECTORS = 200  # ticks, at most
+VECTORS = 200  # ticks
+FEWEST = 50  # ticks, for a controller; fewer would hardly test it
 TOLERANCE = 1e-5  # of the self-test
-NUDGE = 1e-14  # of the readings: more than another compiler's rounding
-MARGIN = 100.0  # by which the nudge's effect must stay within the tolerance
+NUDGE = 1e-12  # of the readings: far more than another compiler's rounding
 DRAWS = 4  # of readings, of which the longest that can be repeated is kept
 
 
@@ -48,34 +48,38 @@ def with_fixed_structure(agent: Any) -> Any:
     return twin
 
 
-def _replayed(agent: Any, readings: Floats, setpoints: Floats) -> tuple[Floats, Floats]:
-    """What `agent_step` takes and gives at each tick."""
-    context, twin, rows, p = agent.context, copy.deepcopy(agent), readings, len(agent.context.targets)
-    if agent.settings.role == "controller":
-        rows = np.hstack([rows[:, :p], np.tile(setpoints, (len(rows), 1)), rows[:, p + len(context.moved) :]])
-    return rows, np.array([python_step(twin, row) for row in rows], dtype=float)
-
-
-def _drawn(agent: Any, seed: int) -> tuple[Floats, Floats]:
-    """From readings like the newest, a few of them lost, for as long as rounding cannot matter."""
+def _drawn(agent: Any, seed: int) -> Floats:
+    """What `agent_step` takes at each tick: readings like the newest, a few of them lost."""
     random, recent = np.random.default_rng(seed), np.ma.masked_invalid(agent.loop.state.history.values)
+    context, p = agent.context, len(agent.context.targets)
     centre, spread = recent.mean(axis=0).filled(0.0), recent.std(axis=0).filled(0.0)
-    readings = centre + np.where(spread > 0, spread, 0.1) * random.normal(size=(VECTORS, centre.size))
-    readings[1:][random.random((VECTORS - 1, centre.size)) < 0.03] = np.nan
-    setpoints = centre[[*map(agent.context.targets.index, getattr(agent, "controlled", ()))]]
-    rows, results = _replayed(agent, readings, setpoints)
-    nudged = _replayed(agent, readings * (1 + NUDGE * random.normal(size=readings.shape)), setpoints)[1]
-    close = np.isclose(nudged, results, TOLERANCE / MARGIN, TOLERANCE / MARGIN, equal_nan=True).all(axis=1)
-    ticks = max(int(close.cumprod().sum()), 1)
-    return rows[:ticks], results[:ticks]
+    rows = centre + np.where(spread > 0, spread, 0.1) * random.normal(size=(VECTORS, centre.size))
+    rows[1:][random.random((VECTORS - 1, centre.size)) < 0.03] = np.nan
+    if agent.settings.role == "controller":
+        setpoints = centre[[*map(context.targets.index, agent.controlled)]]
+        rows = np.hstack([rows[:, :p], np.tile(setpoints, (VECTORS, 1)), rows[:, p + len(context.moved) :]])
+    return rows
+
+
+def _replayed(agent: Any, rows: Floats) -> Floats:
+    twin = copy.deepcopy(agent)
+    return np.array([python_step(twin, row) for row in rows], dtype=float)
+
+
+def _repeatable_ticks(controller: Any, rows: Floats) -> int:
+    """For how long rounding cannot matter. The readings do not answer the controller's moves, and one that learns from
+    them can then amplify rounding without bound, so that right C would seem wrong."""
+    nudged, p = rows.copy(), len(controller.context.targets)
+    nudged[:, :p] *= 1 + NUDGE * np.random.default_rng(0).normal(size=(len(rows), p))
+    close = np.isclose(_replayed(controller, nudged), _replayed(controller, rows), TOLERANCE, TOLERANCE)
+    return int(close.all(axis=1).cumprod().sum())
 
 
 def vectors_of(agent: Any) -> tuple[Floats, Floats]:
-    """The readings do not answer a controller's moves. One that learns from them can then amplify rounding without
-    bound, and right C would seem wrong."""
-    drawn = []
-    for seed in range(DRAWS):
-        drawn.append(_drawn(agent, seed))
-        if len(drawn[-1][0]) == VECTORS:
-            break
-    return max(drawn, key=lambda own: len(own[0]))
+    """What a self-test takes, and what the Python agent makes of it."""
+    if agent.settings.role == "controller":
+        draws = [_drawn(agent, seed) for seed in range(DRAWS)]
+        rows = max((own[: max(_repeatable_ticks(agent, own), FEWEST)] for own in draws), key=len)
+    else:
+        rows = _drawn(agent, 0)
+    return rows, _replayed(agent, rows)

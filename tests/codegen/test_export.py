@@ -177,6 +177,24 @@ def test_right_c_passes_although_its_law_amplifies_rounding(tmp_path):
     assert len(vectors_of(with_fixed_structure(agent))[0]) > 100  # the first readings that are drawn last for under 80
 
 
+def test_a_self_test_leaves_room_for_another_compiler_to_round_otherwise(monkeypatch):
+    monkeypatch.setattr("simkit.codegen.vectors.DRAWS", 1)  # so that the readings are cut short
+    agent = with_fixed_structure(simkit.make_agent({"type": "pole_placement", "safe": False}, plant=LAG))
+    rows, expected = vectors_of(agent)
+    rows[:, 0] *= 1 + 1e-13 * np.random.default_rng(1).normal(size=len(rows))
+    np.testing.assert_allclose([python_step(agent, row) for row in rows], expected, rtol=1e-5, atol=1e-5)
+
+
+def test_a_large_offset_does_not_cut_a_self_test_to_nothing():
+    log = first_order(300)
+    log["y"] += 1e9
+    (forecaster := simkit.make_agent("auto", inputs=["u"])).learn(log)
+    controller = simkit.make_agent({"type": "pid", "gain": 2, "integral_time": 10}, plant=LAG)
+    for tick in range(50):
+        controller.act({"y": 1e9 + np.sin(tick)}, 1e9)
+    assert [len(vectors_of(with_fixed_structure(own))[0]) for own in (forecaster, controller)] == [200, 50]
+
+
 def test_c_that_fails_its_self_test_is_not_handed_over(tmp_path, monkeypatch):
     agent = simkit.make_agent("auto", inputs=["u"])
     agent.learn(first_order(60))
