@@ -63,11 +63,14 @@ class Block:
     def __init__(self, state: Any, unrolled: int = 0) -> None:
         self.state, self.unrolled = _cloned(state, {id(part): part for part in parts_of(state)}), unrolled
 
+    def struct_type(self) -> Any:
+        return type_of(outline(self.state, self.unrolled))
+
     @functools.cached_property
     def _bound(self) -> tuple[Any, np.ndarray, int, dict[Any, Any]]:
         """The struct's type, its words and their address, and the entry points of kernels that take it."""
         words = np.array(words_of(self.state), np.int64)
-        return type_of(outline(self.state, self.unrolled)), words, address_of(words), {}
+        return self.struct_type(), words, address_of(words), {}
 
     def replace(self, **fields: Any) -> None:
         """Point fields at other values of the same type."""
@@ -108,17 +111,16 @@ class Parts(Indirect, Sequence[Any]):
     def __init__(self, blocks: Iterable[Block] = (), *ports: Any) -> None:
         self.blocks, self.slots = list(blocks), [port.slot for port in ports]
 
-    def addresses(self, block: Block) -> list[int]:
-        """Of a block's ports. That compiles them, but not the blocks within it."""
-        kind = type_of(outline(block.state, block.unrolled))
+    def addresses(self, kind: Any) -> list[int]:
+        """Of the ports of a block of this type. That compiles them, but not the blocks within it."""
         return [_port_address(PORTS[slot - 1], kind) for slot in self.slots]
 
     @functools.cached_property
     def table(self) -> np.ndarray:
         table = np.zeros((len(self.blocks), 1 + len(PORTS)), np.int64)
         for row, block in zip(table, self.blocks):
-            row[0] = block._bound[2]
-            row[self.slots] = self.addresses(block)
+            kind, _, row[0], _ = block._bound
+            row[self.slots] = self.addresses(kind)
         return table
 
     def __len__(self) -> int:

@@ -16,7 +16,7 @@ from typing import Any
 from simkit.compiling.blocks import Parts, parts_of
 from simkit.compiling.cache import KernelCache
 
-POLL = 0.02  # seconds
+POLL = 0.05  # seconds
 IDLE = "-"  # in the log, after the kernels that are done
 
 
@@ -70,7 +70,7 @@ def _compile_backwards(parts: Iterable[Any]) -> None:
     """A block comes before those within it, since the run itself compiles it after them."""
     for own in reversed([own for own in parts if isinstance(own, Parts)]):
         for block in reversed(own):
-            own.addresses(block)
+            own.addresses(block.struct_type())
             print(IDLE)
             _compile_backwards(parts_of(block.state))
 

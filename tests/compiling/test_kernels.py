@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from support import SMALL, command, recorded
 import simkit
 from simkit.compiling.blocks import Parts
 from simkit.compiling.cache import prune
+from simkit.compiling.helper import _Helper
 from simkit.interfaces.ports import learn
 
 PLUGIN = """
@@ -140,4 +142,20 @@ def test_the_first_miss_starts_a_helper_that_fills_the_cache(tmp_path):
 def test_a_block_compiles_without_those_within_it():
     loop = simkit.make_agent({"type": "combination", "agents": {"a": "persistence", "b": "nlms"}}).loop
     (outer,) = parts = copy.deepcopy(loop.state.agents)
-    assert all(parts.addresses(outer)) and "table" not in vars(outer.state.parts)
+    assert all(parts.addresses(outer.struct_type())) and "table" not in vars(outer.state.parts)
+
+
+def test_the_wait_for_the_helper_goes_on_imports(tmp_path, monkeypatch):
+    (log := tmp_path / "log").write_text("slow")
+    (tmp_path / "needed_later.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    helper = _Helper((), log, ["needed_later"])
+    helper.process = SimpleNamespace(poll=iter([None, None, 0]).__next__)
+    helper("slow")
+    assert sys.modules.pop("needed_later", None)
+
+
+def test_starting_auto_or_compare_does_not_import_the_search_for_changes():
+    script = "import sys, simkit.forecasters.auto.agent, simkit.workflows.compare; print('scipy.signal' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert done.stdout.split() == ["False"], done.stderr

@@ -246,3 +246,8 @@ def test_an_unguarded_controller_carries_no_self_tuner(tmp_path):
             return " ".join(saved)
 
     assert ".tuner." in saved_names(True) and ".tuner." not in saved_names(False)
+
+
+def test_an_unguarded_controller_can_be_retuned():
+    controller = simkit.make_agent({"type": "pole_placement", "safe": False}, plant=ARX)
+    assert controller.retuned(integral=0.05).settings.integral == 0.05
