@@ -140,6 +140,23 @@ def test_an_interval_reaches_a_rival_optimum_that_fits_as_well():
     assert all(not own["determined"] or own["low"] < 4.1 < 19.9 < own["high"] for own in found.values())
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_twin_optimum_is_found_although_a_guess_has_the_wrong_sign(seed):
+    random = np.random.default_rng(seed)
+    u, v = 100 * random.random((2, 6)).repeat(100, axis=1)
+    y = 29 + signal.lsim(([1], np.polymul([165, 1], [11, 1])), 0.5 * u - 0.04 * v - 8, np.arange(600), interp=False)[1]
+    heater = {
+        "states": {"h": 21, "s": 21},
+        "inputs": ["u", "v"],
+        "parameters": {"k": 1, "cross": 0.3, "slow": 60, "fast": 30, "room": 21},
+        "derivatives": {"h": "(room + k * u + cross * v - h) / slow", "s": "(h - s) / fast"},
+        "outputs": {"y": "s"},
+    }
+    log = pd.DataFrame({"u": u, "v": v, "y": y + 0.1 * random.normal(size=600)})
+    found = simkit.identify(log, "y", ["u", "v"], equations=heater, estimate=[*heater["parameters"]]).summary
+    assert [found["parameters"][name]["determined"] for name in ("k", "slow", "fast")] == [True, False, False]
+
+
 @pytest.mark.parametrize(
     ("errors", "enough"),
     [

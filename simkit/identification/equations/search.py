@@ -164,7 +164,9 @@ def best_fit(runner: Runner, unknowns: Unknowns, data: Data) -> Found:
             break
     assert best
     # Starts that agree may share a side. A twin optimum, as of two lags in series, is likeliest on the guesses' other.
-    mirrored = np.clip(2 * unknowns.coordinates(unknowns.guesses) - best.trial.coordinates, *short.ends)
+    # A value that has crossed zero stays, since its mirror image would be many times too large.
+    guessed, fitted = unknowns.coordinates(unknowns.guesses), best.trial.coordinates
+    mirrored = np.clip(np.where(guessed * fitted < 0, fitted, 2 * guessed - fitted), *short.ends)
     found.append(_from(mirrored, short, whole, True, best))
     best = min(best, found[-1], key=lambda own: own.cost * (1.0 if own is best else SAME))
     rivals = [(own.trial.coordinates, own.cost / (best.cost + 1e-300)) for own in found if own.problem is best.problem]
