@@ -129,6 +129,20 @@ def test_a_missing_lag_and_an_unknown_input_widen_the_interval():
     assert one < known < unknown / 2 and agent.forecast(1).scale > 1.1 * one
 
 
+@pytest.mark.parametrize("na", [0, 1])
+@pytest.mark.parametrize(
+    ("kind", "rate"), [("random_walk", {"drift": 0.1}), ("partial_forgetting", {"forgetting": 0.905})]
+)
+def test_a_drifting_level_widens_the_interval_as_the_kalman_filter_does(kind, rate, na):
+    random, horizons = np.random.default_rng(0), np.array([1, 10, 100, 400])
+    settings = {"type": kind, "model": {"na": na, "nb": 0}} | {key: {"offset": own} for key, own in rate.items()}
+    (agent := simkit.make_agent(settings)).learn(
+        0.1 * random.normal(size=(20_000, 1)).cumsum(0) + random.normal(size=(20_000, 1))
+    )
+    settled = (np.sqrt(0.01**2 + 4 * 0.01) - 0.01) / 2  # the level's variance after a reading, by the Riccati equation
+    assert [agent.forecast(own).scale ** 2 for own in horizons] == pytest.approx(1 + settled + 0.01 * horizons, rel=0.1)
+
+
 def test_the_delay_survives_export():
     import control
 

@@ -338,7 +338,8 @@ def error_variance(
                     oldest, guessed_inputs = min(oldest, t - design.lag[j]), guessed_inputs | (column > 0)
         if t > origin or t == oldest:
             leverage, added = uncertainty(estimator, gradient)
-            drift += added if t > origin else 0.0
+            if t > origin:  # where the trace ends early, the nearer ticks drift just as this one does
+                drift += added * (t - origin) if t == oldest else added
         t -= 1
     inputs = input_variance(window, lags.inputs, tick, oldest, origin - window.depth) if guessed_inputs else 0.0
     copy(gradient, lags.gradient)
