@@ -8,6 +8,7 @@ from pydantic import Field
 
 from simkit.compiling.fields import Floats, Ints, unsigned
 from simkit.compiling.kernels import implements, inlined
+from simkit.compiling.simd import where
 from simkit.config import limits
 from simkit.interfaces.context import Context
 from simkit.interfaces.forecaster import Forecaster
@@ -41,12 +42,12 @@ def _learn(state: Repeater, history: History, now: int) -> None:
 def _change(state: Repeater, history: History, now: int, lag: int) -> tuple[float, float]:
     """The sum of the recent squared changes over `lag` ticks, and how many of them are known."""
     values, signal = history.values, unsigned(state.signal)
-    total = count = 0.0
+    total, count = 0.0, 0
     for tick in range(max(now - ERRORS + 1, lag), now + 1):
         change = values[slot(values, tick), signal] - values[slot(values, tick - lag), signal]
-        if not np.isnan(change):
-            total, count = total + change * change, count + 1.0
-    return total, count
+        known = not np.isnan(change)
+        total, count = total + where(known, change * change, 0.0), count + known  # so the sum waits for no choice
+    return total, float(count)
 
 
 @implements(predict, Repeater)

@@ -1,5 +1,6 @@
 """Choosing orders, delays and seasons from a stretch of data. Column 0 is the target, and NaN is missing."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -164,17 +165,18 @@ def find_structure(
         {key: i for i, key in enumerate(pool)},
     )
 
-    def cost(runs: list[range]) -> float:
+    @functools.cache  # each round tries most of the last one's runs again
+    def cost(runs: tuple[range, ...]) -> float:
         subset = [place[column, lag] for column, run in enumerate(runs) for lag in run]
         delays = sum(math.log(run.start - start + 1) for run, start in zip(runs, starts) if run)
         return fits.criterion([*subset, *range(len(pool), len(pool) + len(profiles))]) + 2 * delays
 
-    runs = [range(1, 2 if sparse else 3), *(range(0) for _ in known_ahead)]
+    runs = (range(1, 2 if sparse else 3), *(range(0) for _ in known_ahead))
     for _ in range(4):
-        before = list(runs)
+        before = runs
         for column in [*range(1, len(runs)), 0]:
             options = _runs(runs[column], starts[column], ends[column], movable=column > 0)
-            runs = min(([*runs[:column], run, *runs[column + 1 :]] for run in options), key=cost)
+            runs = min(((*runs[:column], run, *runs[column + 1 :]) for run in options), key=cost)
         if runs == before:
             break
     chosen = sorted(
@@ -197,7 +199,7 @@ def _runs(present: range, start: int, end: int, movable: bool) -> Iterator[range
                 yield range(first, first + count)
 
 
-def _spare(runs: list[range], starts: list[int], ends: list[int], rows: int) -> list[Lag]:
+def _spare(runs: Sequence[range], starts: list[int], ends: list[int], rows: int) -> list[Lag]:
     spare = []
     for further in range(SPARE_LAGS):
         for column, run in enumerate(runs):
