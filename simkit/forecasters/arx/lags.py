@@ -318,7 +318,7 @@ def error_variance(
     for j in range(gradient.size):
         gradient[j] = 0.0
     window.influence[slot(window.value, tick), 0] = 1.0
-    noise = drift = leverage = 0.0
+    noise = drift = added = leverage = 0.0
     t, oldest, guessed_inputs = tick, tick, False
     while t >= oldest:
         at = slot(window.value, t)
@@ -338,9 +338,10 @@ def error_variance(
                     oldest, guessed_inputs = min(oldest, t - design.lag[j]), guessed_inputs | (column > 0)
         if t > origin or t == oldest:
             leverage, added = uncertainty(estimator, gradient)
-            if t > origin:  # where the trace ends early, the nearer ticks drift just as this one does
-                drift += added * (t - origin) if t == oldest else added
+            drift += added if t > origin else 0.0
         t -= 1
+    if rare(t > origin):  # the trace has died out, and the nearer ticks drift just as its last did
+        drift += added * (t - origin)
     inputs = input_variance(window, lags.inputs, tick, oldest, origin - window.depth) if guessed_inputs else 0.0
     copy(gradient, lags.gradient)
     return variance * (noise + drift + leverage) + inputs, inputs, noise, leverage
