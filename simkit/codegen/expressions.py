@@ -30,7 +30,11 @@ from simkit.codegen.values import (
     widest,
 )
 from simkit.compiling import simd
-from simkit.compiling.kernels import local
+from simkit.compiling.kernels import flat, local
+
+
+def _size(view: View) -> Number:
+    return functools.reduce(functools.partial(binary, ast.Mult()), view.shape)
 
 
 class Expressions:
@@ -121,8 +125,7 @@ class Expressions:
         if isinstance(owner, Bundle):
             return owner.parts[owner.kind._fields.index(node.attr)]
         if isinstance(owner, View):
-            size = functools.reduce(functools.partial(binary, ast.Mult()), owner.shape)
-            return {"shape": Bundle(tuple, owner.shape), "size": size}[node.attr]
+            return {"shape": Bundle(tuple, owner.shape), "size": _size(owner)}[node.attr]
         return self._known(getattr(owner, node.attr))
 
     def _index(self, node: ast.expr, size: Number) -> Number:
@@ -232,6 +235,8 @@ class Expressions:
             return arguments[0].shape[0] if isinstance(arguments[0], View) else constant(len(arguments[0].parts))
         if function in (simd.vectors, local):
             return arguments[0]
+        if function is flat:
+            return dataclasses.replace(arguments[0], shape=(_size(arguments[0]),), strides=(1,))
         if isinstance(function, type) and issubclass(function, tuple):
             return Bundle(function, tuple(arguments))
         if arguments and isinstance(arguments[0], Number) and (result := built_in(function, arguments)):

@@ -15,7 +15,7 @@ from numba.core import cgutils
 
 from simkit.compiling.cache import IMPLEMENTATIONS, INLINED, OUTLINED, KernelCache
 from simkit.compiling.fields import COMPILED, Floats
-from simkit.compiling.lowering import emit_call
+from simkit.compiling.lowering import array_value, emit_call
 from simkit.compiling.pipeline import Pipeline, define, emit_inner, inner_signature
 from simkit.compiling.structs import CLASSES, outline, type_of
 
@@ -141,3 +141,16 @@ def _emit_local(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 define(local, lambda arguments: arguments[0](*arguments), _emit_local)
+
+
+def flat(array: Floats) -> Floats:
+    """A view of a contiguous array, with one axis."""
+    return array.reshape(-1)
+
+
+def _emit_flat(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    return array_value(context, builder, signature.return_type, array.data, [array.nitems])
+
+
+define(flat, lambda arguments: arguments[0].copy(ndim=1)(*arguments), _emit_flat)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simkit.compiling.fields import Floats, Indices, Ints, Scratch, cell, counter, indices
-from simkit.compiling.kernels import copy, generic, implements, inlined, local, outlined
+from simkit.compiling.fields import Floats, Indices, Ints, Scratch, Setting, cell, counter, indices, unsigned
+from simkit.compiling.kernels import copy, flat, generic, implements, inlined, local, outlined
 from simkit.compiling.simd import fma, rare
 from simkit.config.errors import InputError
 from simkit.forecasters.arx.features import Features, learn_seasons, new_features, write_features
@@ -44,6 +44,7 @@ class Design(NamedTuple):
 
     column: Indices  # (n,), in the window
     lag: Indices  # (n,)
+    back: Setting[Ints]  # (n,): those two as one distance in the flat window, from the tick's own target
     power: Indices  # (n,)
     centred: Indices  # (n,): whether the first row is subtracted, which saves the digits that a large mean would take
     centre: Floats  # (n,)
@@ -105,6 +106,7 @@ def new_lags(context: Context, target: str, terms: list[Term], transform: str, c
     design = Design(
         indices([columns.index(term.source) for term in terms]),
         indices([term.lag for term in terms]),
+        np.array([term.lag * len(columns) - columns.index(term.source) for term in terms], np.int64),
         indices([term.power for term in terms]),
         indices((np.arange(n) < offset) & centre),
         np.zeros(n),
@@ -135,10 +137,17 @@ def new_lags(context: Context, target: str, terms: list[Term], transform: str, c
     )
 
 
+@inlined
+def _place(design: Design, window: Window, tick: int, j: int) -> int:
+    """Where a tick's regressor j is in the flat window. That takes half the work of finding its slot."""
+    place = (tick & (len(window.value) - 1)) * window.value.shape[1] - design.back[j]
+    return unsigned(place + window.value.size if rare(place < 0) else place)
+
+
 @outlined
 def _raise_to_powers(design: Design, window: Window, tick: int, row: Floats) -> None:
     for j in range(row.size):
-        base = window.value[slot(window.value, tick - design.lag[j]), design.column[j]]
+        base = flat(window.value)[_place(design, window, tick, j)]
         row[j] = _power(base, design.power[j]) - design.centre[j]
 
 
@@ -155,10 +164,9 @@ def gather(design: Design, window: Window, tick: int, row: Floats) -> bool:
     """Write the regressors of a tick, and say whether all of them are known."""
     doubt = 0.0
     for j in range(row.size):
-        at, column = slot(window.value, tick - design.lag[j]), design.column[j]
-        value = window.value[at, column]
-        row[j] = value - design.centre[j]
-        doubt += window.shock[at, column]
+        at = _place(design, window, tick, j)
+        row[j] = flat(window.value)[at] - design.centre[j]
+        doubt += flat(window.shock)[at]
     if rare(design.curved):
         _raise_to_powers(design, window, tick, row)
     return doubt == 0.0
@@ -327,15 +335,17 @@ def error_variance(
         noise += influence * influence
         if NEGLIGIBLE < abs(influence) < OVERWHELMING and t > origin - window.depth:
             for j in range(gradient.size):
-                before, column = slot(window.value, t - design.lag[j]), design.column[j]
-                regressor, slope = window.value[before, column], theta[j]
+                before = _place(design, window, t, j)
+                base = regressor = flat(window.value)[before]
                 if rare(design.curved):
-                    slope *= design.power[j] * _power(regressor, design.power[j] - 1)
-                    regressor = _power(regressor, design.power[j])
+                    regressor = _power(base, design.power[j])
                 gradient[j] = fma(influence, regressor - design.centre[j], gradient[j])
-                if window.shock[before, column] > 0.0:
-                    window.influence[before, column] += influence * slope
-                    oldest, guessed_inputs = min(oldest, t - design.lag[j]), guessed_inputs | (column > 0)
+                if flat(window.shock)[before] > 0.0:
+                    slope = theta[j]
+                    if rare(design.curved):
+                        slope *= design.power[j] * _power(base, design.power[j] - 1)
+                    flat(window.influence)[before] += influence * slope
+                    oldest, guessed_inputs = min(oldest, t - design.lag[j]), guessed_inputs | (design.column[j] > 0)
         if t > origin or t == oldest:
             leverage, added = uncertainty(estimator, gradient)
             drift += added if t > origin else 0.0
