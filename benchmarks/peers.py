@@ -54,14 +54,19 @@ def whole_run():
     assert_allclose(simkit.BayesianRegression(5, 0.98).learn(X[:PEER_ROWS, :5], Y[:PEER_ROWS]).mean, rls(5), atol=1e-6)
     scenario = {"steps": 5000, "replications": 200, "environment": PLANT, "agents": FOUR}
     lossy = {**scenario, "horizons": [1, 5], "sensor": {"loss": 0.05}}
-    *times, peer = fastest(
-        lambda: simkit.run(lossy, workers=1), lambda: simkit.run(scenario, workers=1), lambda: rls(5)
-    )
-    for work, own in zip(("two horizons and 5% loss", "one horizon and no loss"), times):
+    studies = {
+        "two horizons and 5% loss": lossy,
+        "one horizon and no loss": scenario,
+        "horizons 1 to 12 and 5% loss": {**lossy, "horizons": [*range(1, 13)]},
+    }
+    *times, peer = fastest(*(functools.partial(simkit.run, own, workers=1) for own in studies.values()), lambda: rls(5))
+    for work, own in zip(studies, times):
         yield row(f"Whole run with {work}, per agent-step", "padasip's RLS alone", own / 4e6, peer / PEER_ROWS)
-    scenario |= {"replications": 40, "model": {"na": 3}, "agents": {"auto": "auto"}}
-    own, peer = fastest(lambda: simkit.run(scenario, workers=1), lambda: rls(6))
-    yield row("Whole run of `auto`, six parameters, per step", "padasip's RLS alone", own / 2e5, peer / PEER_ROWS)
+    given = {**scenario, "replications": 40, "model": {"na": 3}, "agents": {"auto": "auto"}}
+    found = {**scenario, "replications": 4, "agents": {"auto": "auto"}}
+    *times, peer = fastest(lambda: simkit.run(given, workers=1), lambda: simkit.run(found, workers=1), lambda: rls(6))
+    for work, own in zip(("six parameters", "finding its own structure"), (times[0] / 2e5, times[1] / 2e4)):
+        yield row(f"Whole run of `auto`, {work}, per step", "padasip's RLS alone", own, peer / PEER_ROWS)
 
 
 def update_kernel():
