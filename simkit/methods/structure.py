@@ -15,6 +15,7 @@ LONGEST_ORDER, LONGEST_DELAY = 12, 60
 MOST_ROWS = 12_000  # that a search looks at
 SPARE_LAGS = 4  # kept beyond the chosen ones, for the online evidence to take up or not
 SEASON_GAIN, CURVE_GAIN = 0.01, 0.05  # the share of the squared error that each must remove
+LEVEL_TICKS = 64  # enough to average the noise away, and few enough to follow a slow drift
 FEEDBACK_EVIDENCE = 10.0  # in Schwarz's criterion
 UNEXPLAINED_MOVES = 1e-3  # the share of a controller's squared moves that rounding may leave
 
@@ -92,6 +93,14 @@ def _profiles(values: Floats, period: int, lags: int) -> list[Floats]:
     return [lagged(profile, lag) for lag in range(lags + 1)]
 
 
+def _recent_level(values: Floats) -> Floats:
+    """The mean of the values before each tick, over the last few dozen."""
+    last = lagged(values, 1)
+    totals, counts = (own.cumsum() for own in (np.nan_to_num(last), 1.0 * ~np.isnan(last)))
+    totals, counts = (own - np.nan_to_num(lagged(own, LEVEL_TICKS)) for own in (totals, counts))
+    return totals / np.maximum(counts, 1)
+
+
 def _peaks(values: Floats) -> list[int]:
     """The lags at which the autocorrelation has its highest peaks."""
     known, size = ~np.isnan(values), fft.next_fast_len(2 * values.size)
@@ -118,12 +127,13 @@ def find_seasons(values: Floats, suggested: Sequence[int], given: Sequence[int])
     candidates = [lag for lag in dict.fromkeys([*suggested, *found]) if 2 * lag <= y.size and lag not in seasons]
     lags = range(1, 3 if np.isnan(y).mean() > 0.5 else 4)
     columns = [lagged(own, lag) for own in values.T for lag in lags]
-    places = {}
+    columns.append(_recent_level(y))  # without it, a level that wanders makes any period seem to help
+    used, places = [*range(len(columns))], {}
     for period in [*seasons, *candidates]:
         places[period] = range(len(columns), len(columns) + 1 + len(lags))
         columns += _profiles(y, period, len(lags))
     fits = _Fits(y, columns)
-    used = [*range(len(lags) * values.shape[1]), *(place for period in seasons for place in places[period])]
+    used += [place for period in seasons for place in places[period]]
     while candidates and len(seasons) < len(given) + 2:
         best = min(
             candidates, key=lambda period: fits.squares([*used, *places[period]]) * (0.98 if period in suggested else 1)
