@@ -7,6 +7,7 @@ from scipy.signal import lfilter
 from support import PLANT, example, replay, score
 
 import simkit
+from simkit.methods.structure import find_structure
 
 
 def excess(result, agent):
@@ -97,3 +98,30 @@ def test_auto_stays_sober_in_a_step_test(seed):
     result = replay(pd.DataFrame({"y": y, "a": a + 5.4321, "b": b - 0.7}), {"auto": "auto", "last": "persistence"})
     for metric in ("rmse", "crps"):
         assert score(result, "auto", metric) < 1.5 * score(result, "last", metric)
+
+
+def wandering(seed, step=0.2, rows=3000):
+    random = np.random.default_rng(seed)
+    return 50 + step * random.normal(size=rows).cumsum() + random.normal(size=rows)
+
+
+def test_a_wandering_level_is_not_taken_for_a_season():
+    assert sum(bool(find_structure(wandering(seed, 0.05)[:, None], []).seasons) for seed in range(30)) == 0
+
+
+def test_a_seasonal_interval_goes_on_widening_beyond_the_ladder():
+    inside = []
+    for seed in range(10):
+        agent, values = simkit.make_agent("auto"), wandering(seed) + 5 * (np.arange(3000) % 8 < 3)
+        for start in range(1000, 2800, 50):
+            agent.learn(values[agent.tick + 1 : start, None])
+            forecast = agent.forecast(200)
+            inside.append(forecast.quantile(0.05) < values[start + 199] < forecast.quantile(0.95))
+    assert 0.72 < np.mean(inside) < 0.95
+
+
+def test_beyond_the_ladder_an_interval_widens_no_faster_than_a_random_walk():
+    (agent := simkit.make_agent("auto")).learn(wandering(0)[:, None] + 5 * (np.arange(3000)[:, None] % 8 < 3))
+    (direct,) = agent.forecaster().state.direct
+    direct.state.reach[:] = 1e-3 * direct.state.rungs**2  # so narrow that it outweighs the iterated model
+    assert agent.forecast(400).scale / agent.forecast(96).scale == pytest.approx((400 / 96) ** 0.5, rel=0.02)

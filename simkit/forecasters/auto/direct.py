@@ -45,6 +45,8 @@ PARTS = 8  # of the day, each with its own width
 DOF = 4.0
 MISSED = 0.085  # the share of errors beyond a width; blending narrows it a little
 SHARPNESS = 8.0  # a forecast's weight goes as this power of how narrow it is
+TREND_RUNGS = 2  # steps of the ladder, over which its widths' growth is measured
+WALK_POWER = 0.5  # a random walk's error grows as this power of the horizon, and no interval is widened faster
 CALENDARS = 2  # of the year: by weekday, and by date
 FROM_MARCH_1900 = 25_505  # days to the Monday that days are counted from
 
@@ -279,6 +281,16 @@ def learn_direct(state: Direct, history: History, tick: int) -> None:
     state.done[0] = tick
 
 
+@inlined
+def _growth(state: Direct, horizon: int) -> float:
+    """How much wider an interval is beyond the ladder. It goes on as a power of the horizon, as over the last rungs."""
+    top, lower = state.rungs.size - 1, state.rungs.size - 1 - TREND_RUNGS
+    if horizon <= state.rungs[top] or not state.reach[top] > state.reach[lower] > 0.0:
+        return 1.0
+    power = math.log(state.reach[top] / state.reach[lower]) / math.log(state.rungs[top] / state.rungs[lower])
+    return math.pow(horizon / state.rungs[top], min(power, WALK_POWER))
+
+
 @outlined
 def forecast_direct(state: Direct, history: History, tick: int, known: Floats) -> tuple[float, float, float]:
     """The centre, the half-width of the 90% interval, and the same over all times of day: infinite until it is
@@ -295,10 +307,11 @@ def forecast_direct(state: Direct, history: History, tick: int, known: Floats) -
         departure += row[i] * (share * state.weights[rung, i] + (1.0 - share) * state.weights[rung - 1, i])
     width = share * state.widths[rung, part] + (1.0 - share) * state.widths[rung - 1, part]
     reach = share * state.reach[rung] + (1.0 - share) * state.reach[rung - 1]
+    growth = _growth(state, horizon)
     return (
         row[n] + row[n + 1] * departure,
-        row[n + 1] * width,
-        reach if state.rows[rung] > 30.0 and reach > 0.0 else np.inf,
+        row[n + 1] * width * growth,
+        reach * growth if state.rows[rung] > 30.0 and reach > 0.0 else np.inf,
     )
 
 
