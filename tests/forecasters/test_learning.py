@@ -125,3 +125,32 @@ def test_beyond_the_ladder_an_interval_widens_no_faster_than_a_random_walk():
     (direct,) = agent.forecaster().state.direct
     direct.state.reach[:] = 1e-3 * direct.state.rungs**2  # so narrow that it outweighs the iterated model
     assert agent.forecast(400).scale / agent.forecast(96).scale == pytest.approx((400 / 96) ** 0.5, rel=0.02)
+
+
+def scales_on_a_ladder(reach, horizons, bounds=(0.0, 100.0)):
+    """At one point of a cycle of 7, whose ladder is 1, 2, 4, 7, 12 and 21."""
+    (agent := simkit.make_agent("auto")).learn(wandering(0)[:, None] + 5 * (np.arange(3000)[:, None] % 7 < 3))
+    state = agent.forecaster().state.direct[0].state
+    state.reach[:], state.bounds[:] = 1e-3 * np.array(reach), bounds  # so narrow that it outweighs the iterated model
+    return np.array([agent.forecast(own).scale for own in horizons])
+
+
+@pytest.mark.parametrize(
+    ("reach", "growth"), [([1, 1, 1, 1, 3, 3**0.25], 16**0.25), ([1, 1, 1, 2, 2, 1], 1)], ids=["rising", "falling"]
+)
+def test_beyond_the_ladder_the_trend_of_its_last_two_steps_goes_on_but_never_narrows(reach, growth):
+    top, beyond = scales_on_a_ladder(reach, [21, 16 * 21])
+    assert beyond / top == pytest.approx(growth, rel=0.01)
+
+
+def test_an_interval_that_is_already_as_wide_as_the_readings_stays_as_it_is():
+    top, beyond = scales_on_a_ladder([1, 1, 1, 1, 1, 2], [21, 16 * 21], (50.0, 50.1))
+    assert beyond == pytest.approx(top, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_far_ahead_the_interval_of_a_limit_cycle_stays_near_its_range(seed):
+    random = np.random.default_rng(seed)
+    level = 48 + np.sin((2 * np.pi / 15.1 + 0.02 * random.normal(size=450)).cumsum()) + 0.03 * random.normal(size=450)
+    (agent := simkit.make_agent("auto")).learn(level[:, None])
+    assert max(agent.forecast(own).quantile(0.95) for own in range(970, 1000)) < level.max() + 1.1 * np.ptp(level)

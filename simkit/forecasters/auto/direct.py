@@ -60,6 +60,7 @@ class Direct(NamedTuple):
     first: Setting[Ints]  # each rung's first row in `pending`
     recent: Floats
     last: Floats  # the newest reading, the newest day, and the mean of some readings
+    bounds: Floats  # the lowest and the highest reading
     yearly: Floats  # (2, days, 4): the mean departure; the sum and the count of this year's; and the years
     input_moments: Floats  # (inputs, 3): the mean, the variance and the count
     input_profiles: Floats  # (2 × inputs, bins)
@@ -104,6 +105,7 @@ def new_direct(context: Context, target: str, periods: Sequence[int], dated: boo
         np.cumsum(rungs) - rungs,
         np.zeros(RECENT),
         np.zeros(3),
+        np.array([np.inf, -np.inf]),
         np.zeros((CALENDARS, 366 if dated else 1, 4)),
         np.zeros((m, 3)),
         np.zeros((2 * m, PARTS)),
@@ -246,6 +248,7 @@ def _follow(state: Direct, local: int, kind: int, day: int, value: float) -> Non
             entry[1], entry[2] = entry[1] + weekly - recent[4], entry[2] + 1.0
     learn_profiles(profiles, local, kind, value, expected)
     state.last[0] = value
+    state.bounds[0], state.bounds[1] = min(state.bounds[0], value), max(state.bounds[1], value)
     state.last[2] += (value - state.last[2]) / min(profiles.overall[2], 14.0)
 
 
@@ -282,13 +285,17 @@ def learn_direct(state: Direct, history: History, tick: int) -> None:
 
 
 @inlined
-def _growth(state: Direct, horizon: int) -> float:
-    """How much wider an interval is beyond the ladder. It goes on as a power of the horizon, as over the last rungs."""
+def _growth(state: Direct, horizon: int, width: float) -> float:
+    """How much wider an interval is beyond the ladder. It goes on as a power of the horizon, as over the last rungs.
+
+    It stops where its half-`width` is the range of the readings, since a cycle that slips errs by no more than that.
+    """
     top, lower = state.rungs.size - 1, state.rungs.size - 1 - TREND_RUNGS
     if horizon <= state.rungs[top] or not state.reach[top] > state.reach[lower] > 0.0:
         return 1.0
     power = math.log(state.reach[top] / state.reach[lower]) / math.log(state.rungs[top] / state.rungs[lower])
-    return math.pow(horizon / state.rungs[top], min(power, WALK_POWER))
+    growth = math.pow(horizon / state.rungs[top], min(power, WALK_POWER))
+    return max(min(growth, (state.bounds[1] - state.bounds[0]) / width), 1.0)
 
 
 @outlined
@@ -305,12 +312,12 @@ def forecast_direct(state: Direct, history: History, tick: int, known: Floats) -
             row[OWN + 2 * i] = _input_departure(state, i, part, known[state.inputs[i // 2]])
     for i in range(n):
         departure += row[i] * (share * state.weights[rung, i] + (1.0 - share) * state.weights[rung - 1, i])
-    width = share * state.widths[rung, part] + (1.0 - share) * state.widths[rung - 1, part]
+    width = row[n + 1] * (share * state.widths[rung, part] + (1.0 - share) * state.widths[rung - 1, part])
     reach = share * state.reach[rung] + (1.0 - share) * state.reach[rung - 1]
-    growth = _growth(state, horizon)
+    growth = _growth(state, horizon, width)
     return (
         row[n] + row[n + 1] * departure,
-        row[n + 1] * width * growth,
+        width * growth,
         reach * growth if state.rows[rung] > 30.0 and reach > 0.0 else np.inf,
     )
 
