@@ -75,11 +75,17 @@ def _repeatable_ticks(controller: Any, rows: Floats) -> int:
     return int(close.all(axis=1).cumprod().sum())
 
 
+def _longest_repeatable(controller: Any) -> Floats:
+    kept = []
+    for seed in range(DRAWS):
+        rows = _drawn(controller, seed)
+        if (ticks := _repeatable_ticks(controller, rows)) == VECTORS:
+            return rows
+        kept.append(rows[: max(ticks, FEWEST)])
+    return max(kept, key=len)
+
+
 def vectors_of(agent: Any) -> tuple[Floats, Floats]:
     """What a self-test takes, and what the Python agent makes of it."""
-    if agent.settings.role == "controller":
-        draws = [_drawn(agent, seed) for seed in range(DRAWS)]
-        rows = max((own[: max(_repeatable_ticks(agent, own), FEWEST)] for own in draws), key=len)
-    else:
-        rows = _drawn(agent, 0)
+    rows = _longest_repeatable(agent) if agent.settings.role == "controller" else _drawn(agent, 0)
     return rows, _replayed(agent, rows)
