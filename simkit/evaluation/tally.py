@@ -115,7 +115,7 @@ def _add_forecasts(
                 count, square, absolute = count + 1, fma(error, error, square), absolute + abs(error)
                 crps, surprise = fma(unit, own_crps, crps), surprise + own_surprise
                 covered += (cdf >= 0.05) & (cdf <= 0.95) & (outcome >= floor[k])
-                bins[unsigned(int(min(max(cdf * PIT_BINS, 0.0), PIT_BINS - 1.0)))] += 1.0
+                bins[unsigned(int(min(max(0.0, cdf * PIT_BINS), PIT_BINS - 1.0)))] += 1.0
                 if rare(not 1.0 / OVERFLOW < units * unit < OVERFLOW):
                     if unit == 0.0:
                         return first + i

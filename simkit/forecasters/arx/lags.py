@@ -140,7 +140,7 @@ def new_lags(context: Context, target: str, terms: list[Term], transform: str, c
 @inlined
 def _place(design: Design, window: Window, tick: int, j: int) -> int:
     """Where a tick's regressor j is in the flat window. That takes half the work of finding its slot."""
-    place = (tick & (len(window.value) - 1)) * window.value.shape[1] - design.back[j]
+    place = np.int64(slot(window.value, tick)) * window.value.shape[1] - design.back[j]
     return unsigned(place + window.value.size if rare(place < 0) else place)
 
 
