@@ -7,6 +7,8 @@ from scipy.signal import lfilter
 from support import PLANT, example, replay, score
 
 import simkit
+from simkit.forecasters.auto.direct import DOF
+from simkit.interfaces.ports import widening
 from simkit.methods.structure import find_structure
 
 
@@ -136,7 +138,9 @@ def scales_on_a_ladder(reach, horizons, bounds=(0.0, 100.0)):
 
 
 @pytest.mark.parametrize(
-    ("reach", "growth"), [([1, 1, 1, 1, 3, 3**0.25], 16**0.25), ([1, 1, 1, 2, 2, 1], 1)], ids=["rising", "falling"]
+    ("reach", "growth"),
+    [([1, 1, 1, 1, 3, 3**0.25], 16**0.25), ([1, 1, 1, 2, 2, 1], 1), ([1, 1, 1, 0, 1, 1], 1)],
+    ids=["rising", "falling", "no errors yet"],
 )
 def test_beyond_the_ladder_the_trend_of_its_last_two_steps_goes_on_but_never_narrows(reach, growth):
     top, beyond = scales_on_a_ladder(reach, [21, 16 * 21])
@@ -148,9 +152,15 @@ def test_an_interval_that_is_already_as_wide_as_the_readings_stays_as_it_is():
     assert beyond == pytest.approx(top, rel=0.01)
 
 
-@pytest.mark.parametrize("seed", range(3))
+def test_the_widening_stops_at_the_range_of_the_readings():
+    beyond = scales_on_a_ladder([1, 1, 1, 1, 1, 2], [21, 16 * 21])
+    seen = 2 * beyond[0] * 1.6449 * widening(DOF)  # twice the half-width at the top, where four times would follow
+    assert scales_on_a_ladder([1, 1, 1, 1, 1, 2], [16 * 21], (0.0, seen)) == pytest.approx(2 * beyond[0], rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(5))
 def test_far_ahead_the_interval_of_a_limit_cycle_stays_near_its_range(seed):
     random = np.random.default_rng(seed)
-    level = 48 + np.sin((2 * np.pi / 15.1 + 0.02 * random.normal(size=450)).cumsum()) + 0.03 * random.normal(size=450)
+    level = 48 + np.sin((2 * np.pi / 30.4 + 0.03 * random.normal(size=450)).cumsum()) + 0.03 * random.normal(size=450)
     (agent := simkit.make_agent("auto")).learn(level[:, None])
     assert max(agent.forecast(own).quantile(0.95) for own in range(970, 1000)) < level.max() + 1.1 * np.ptp(level)
