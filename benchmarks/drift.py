@@ -3,7 +3,7 @@
 import numpy as np
 
 import simkit
-from simkit.simulation.loop import EMPTY
+from simkit.core.simulation.loop import EMPTY
 
 KINDS = ["offset", "gain", "all", "jumps", "quiet spells", "outliers", "bad scaling", "changing noise", "nothing"]
 FACTORS = [0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.998, 0.999, 1.0]

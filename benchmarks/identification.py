@@ -8,10 +8,10 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 import simkit
-from simkit.config.registry import ENVIRONMENTS
-from simkit.data.log import read_log
+from simkit.core.config.registry import ENVIRONMENTS
 from simkit.interfaces.environment import Replication, Timing
 from simkit.interfaces.streams import Streams
+from simkit.logs.log import read_log
 
 # The columns, the rows that are fitted, and SIPPY's free-run error: the best of 24 subspace models, in hindsight.
 LOGS = {

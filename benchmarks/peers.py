@@ -20,11 +20,11 @@ from statsmodels.regression.recursive_ls import RecursiveLS
 from timing import fastest, row
 
 import simkit
-from simkit.config.registry import ENVIRONMENTS
-from simkit.data.documents import read_document
+from simkit.core.config.documents import read_document
+from simkit.core.config.registry import ENVIRONMENTS
+from simkit.core.simulation.loop import EMPTY
 from simkit.interfaces.environment import Replication, Timing
 from simkit.interfaces.streams import Streams
-from simkit.simulation.loop import EMPTY
 from simkit.workflows.catalogue import examples
 
 RANDOM = np.random.default_rng(0)

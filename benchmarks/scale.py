@@ -14,7 +14,7 @@ from peers import FOUR, PLANT
 from timing import fastest
 
 import simkit
-from simkit.data.documents import write_yaml
+from simkit.core.config.documents import write_yaml
 
 SIMKIT = str(Path(sys.executable).with_name("simkit"))
 FIRST_RUNS = (

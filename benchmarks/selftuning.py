@@ -5,11 +5,11 @@ import functools
 import family
 import numpy as np
 
-from simkit.config.registry import AGENTS, ENVIRONMENTS
+from simkit.core.config.registry import AGENTS, ENVIRONMENTS
+from simkit.core.simulation.controller import Controller
+from simkit.core.simulation.links import Link, LinkRun
 from simkit.interfaces.environment import Replication, Timing
 from simkit.interfaces.streams import Streams
-from simkit.simulation.controller import Controller
-from simkit.simulation.links import Link, LinkRun
 
 QUIET, HOLD, EVENTS, SCORED_FROM = 15, 10, 16, 8  # time scales before the first step and between steps; and steps
 CHANGES = ("steady", "gain × 2.5", "gain × 0.4", "dead time × 2", "10% lost", "sticky valve", "long rest")

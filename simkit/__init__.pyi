@@ -1,16 +1,16 @@
 """The public names. `__init__.py` reads this file, and imports each when it is first used."""
 
-from .config.errors import InputError as InputError
-from .config.registry import register as register
+from .core.config.errors import InputError as InputError
+from .core.config.registry import register as register
+from .core.simulation.agent import Agent as Agent
+from .core.simulation.controller import Controller as Controller
+from .core.simulation.detector import ChangeWatcher as ChangeWatcher
 from .interfaces.alarms import Change as Change
 from .interfaces.forecast import Forecast as Forecast
 from .methods.bayesian_regression import BayesianRegression as BayesianRegression
 from .methods.ems import ems as ems
 from .methods.exponomial import exponomial as exponomial
 from .methods.mixture import GaussianMixture as GaussianMixture
-from .simulation.agent import Agent as Agent
-from .simulation.controller import Controller as Controller
-from .simulation.detector import ChangeWatcher as ChangeWatcher
 from .workflows.audit import Audit as Audit
 from .workflows.audit import audit as audit
 from .workflows.changes import Changes as Changes

@@ -11,7 +11,7 @@ import pytest
 from scipy.signal import lfilter
 
 import simkit
-from simkit.data.documents import read_document
+from simkit.core.config.documents import read_document
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"

@@ -12,7 +12,7 @@ import shlex
 import pytest
 from support import ROOT, command
 
-from simkit.config.registry import AGENTS, ENVIRONMENTS
+from simkit.core.config.registry import AGENTS, ENVIRONMENTS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), ROOT / "reports" / "gallery" / "README.md"]
 

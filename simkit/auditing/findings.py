@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from simkit.auditing.measures import INTEGRAL_TIMES, SAME_PERIOD, STEADY, Measured
-from simkit.config.timebase import TimeBase
-from simkit.config.times import DAY
+from simkit.core.config.timebase import TimeBase
+from simkit.core.config.times import DAY
 from simkit.identification.sentences import span, test_text
 
 WORST_FIRST = ("stiction", "sensor", "oscillating", "saturated", "manual", "sluggish", "unknown", "good")

@@ -9,14 +9,14 @@ from simkit.auditing.groups import Signature, signature
 from simkit.auditing.measures import FEWEST_ROWS, Measured, Record
 from simkit.auditing.stiction import liveliest
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError
-from simkit.config.timebase import TimeBase
+from simkit.core.config.errors import InputError
+from simkit.core.config.timebase import TimeBase
 from simkit.evaluation.thinning import thinned
 from simkit.identification.forms import USUAL_FORMS
 from simkit.identification.handover import Handover, handed_over
 from simkit.identification.identified_log import Columns, IdentifiedLog, ReadLog
 from simkit.identification.sentences import pid_text, typed_text
-from simkit.monitors.oscillation import power_spectrum
+from simkit.signals.oscillation import power_spectrum
 
 TREND_POINTS, SCATTER_POINTS, SPECTRUM_POINTS = 360, 300, 90
 CYCLES_SHOWN = 8  # in the plot of the output against the measurement

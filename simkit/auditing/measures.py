@@ -8,15 +8,15 @@ import numpy as np
 from simkit.auditing.performance import harris_index, recovery
 from simkit.auditing.stiction import SUSPECT, WINDOW, examine_valve
 from simkit.compiling.fields import Floats
-from simkit.config.times import HOUR
-from simkit.data.cells import OUT_OF_SERVICE
+from simkit.core.config.times import HOUR
 from simkit.identification.description import running_settings, step_test
 from simkit.identification.feedback import FEWEST_MOVES, deviation, recover_controller
 from simkit.identification.records import bridged
 from simkit.identification.samples import runs_of
 from simkit.identification.stretches import NEAR_ZERO, PERCENT, Kind, Loop, Signal, row_kinds
+from simkit.logs.cells import OUT_OF_SERVICE
 from simkit.methods.structure import despiked
-from simkit.monitors.oscillation import Oscillation, find_oscillation
+from simkit.signals.oscillation import Oscillation, find_oscillation
 
 FEWEST_ROWS = 60  # on end in automatic, to judge the control by
 SHORT_GAP = 10  # rows without values, or at a limit, that do not break such a stretch

@@ -11,15 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simkit.auditing.measures import Record
-from simkit.config.errors import FileError
-from simkit.config.settings import Settings
-from simkit.data.cells import CLOCK, DATE
-from simkit.data.formats import open_table
-from simkit.data.grid import on_grid
-from simkit.data.options import Reading
-from simkit.data.reshaping import WIDEST_LONG_FORM, pivoted
-from simkit.data.stamps import read_stamps, time_columns
-from simkit.data.table import Table
+from simkit.core.config.errors import FileError
+from simkit.core.config.settings import Settings
+from simkit.logs.cells import CLOCK, DATE
+from simkit.logs.formats import open_table
+from simkit.logs.grid import on_grid
+from simkit.logs.options import Reading
+from simkit.logs.reshaping import WIDEST_LONG_FORM, pivoted
+from simkit.logs.stamps import read_stamps, time_columns
+from simkit.logs.table import Table
 
 ENDINGS = {"pv": "pv|meas|measurement", "sp": "sp|sv|spt|set ?point", "op": "op|mv|out|output|co", "mode": "mode|md"}
 _SUFFIX = r"(?:\.(?:f_|a_)?cv|\.value|\.actual)?\s*(?:[(\[][^()\[\]]*[)\]])?"  # a field of the tag, or a unit

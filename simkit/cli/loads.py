@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import simkit
 from simkit.cli import options as o
-from simkit.config.errors import InputError
+from simkit.core.config.errors import InputError
 
 
 @o.reads_logs()
@@ -67,7 +67,7 @@ def forecast(
 ) -> None:
     """Forecast past the end of a log, as CSV."""
     from simkit.cli.output import progress, write_rows
-    from simkit.simulation.storage import check_agent_path
+    from simkit.core.simulation.storage import check_agent_path
     from simkit.workflows import follow as following
     from simkit.workflows.forecast import Continuation
 

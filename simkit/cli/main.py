@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 
-from simkit.config.errors import InputError
+from simkit.core.config.errors import InputError
 
 BAD_INPUT, FAILURE = 2, 1
 _USERS_PATHS = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from simkit.config.errors import InputError, suggest
+from simkit.core.config.errors import InputError, suggest
 
 EXAMPLE = "example:"
 
@@ -103,7 +103,7 @@ def columns(text: str | None) -> list[str]:
 
 def values(text: str, option: str) -> list[Any]:
     """Values between commas, read as YAML."""
-    from simkit.data.documents import parse_yaml
+    from simkit.core.config.documents import parse_yaml
 
     parsed = parse_yaml(f"[{text}]", Path(option))
     if not isinstance(parsed, list):
@@ -131,7 +131,7 @@ def load_plugins(paths: list[Path] | None) -> str:
     """Returns the same options as text, for the command that reruns a result."""
     if not paths:
         return ""
-    from simkit.config.registry import load_plugin
+    from simkit.core.config.registry import load_plugin
 
     for path in paths:
         load_plugin(path)

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from simkit.data.files import inert
+from simkit.core.files import inert
 from simkit.evaluation import wording
 from simkit.evaluation.metrics import METRICS
 

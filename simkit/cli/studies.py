@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 
 import simkit
 from simkit.cli import options as o
-from simkit.config.errors import InputError
+from simkit.core.config.errors import InputError
 
 
 def run(

@@ -8,6 +8,8 @@ import numpy as np
 from simkit.compiling.blocks import Block, Parts, nested
 from simkit.compiling.fields import Floats, Ints, counter
 from simkit.compiling.kernels import inlined
+from simkit.core.simulation.loop import LoopState, forecast_target, learn_all, note_count
+from simkit.core.simulation.wiring import Wired
 from simkit.forecasters.arx.lags import Lags, sparse
 from simkit.forecasters.arx.window import INPUT_ORDER, InputModels, Window
 from simkit.forecasters.auto.calibration import REACH, Calibrated
@@ -20,9 +22,7 @@ from simkit.forecasters.state_space.sigma_points import Estimate
 from simkit.interfaces.context import limited
 from simkit.interfaces.history import read, ring_size, write
 from simkit.interfaces.ports import act, operate
-from simkit.monitors.wild_readings import RevisedGate
-from simkit.simulation.loop import LoopState, forecast_target, learn_all, note_count
-from simkit.simulation.wiring import Wired
+from simkit.signals.wild_readings import RevisedGate
 
 LEAST_DEPTH = 8  # ticks of a gap through which errors are traced
 

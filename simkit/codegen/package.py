@@ -15,7 +15,7 @@ from simkit.codegen.functions import translated
 from simkit.codegen.values import FLOAT, INT, STORED, Memory, Number, View, constant, literal
 from simkit.codegen.vectors import TOLERANCE, vectors_of, with_fixed_structure
 from simkit.compiling.blocks import nested
-from simkit.config.errors import InputError
+from simkit.core.config.errors import InputError
 from simkit.forecasters.auto.restructuring import Restructuring
 from simkit.interfaces.modes import MODES
 

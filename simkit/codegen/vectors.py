@@ -7,8 +7,8 @@ import numpy as np
 
 from simkit.compiling.blocks import nested
 from simkit.compiling.fields import Floats
+from simkit.core.simulation.station import Station
 from simkit.forecasters.auto.restructuring import Restructuring
-from simkit.simulation.station import Station
 
 VECTORS = 200  # ticks
 FEWEST = 50  # ticks, for a controller; fewer would hardly test it

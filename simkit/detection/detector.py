@@ -14,8 +14,8 @@ import numpy as np
 from simkit.compiling.blocks import Block
 from simkit.compiling.fields import Floats, Ints, Scratch, cell, counter
 from simkit.compiling.kernels import implements, inlined, outlined
-from simkit.config.settings import Positive
-from simkit.config.times import Span, seconds
+from simkit.core.config.settings import Positive
+from simkit.core.config.times import Span, seconds
 from simkit.detection.residuals import (
     HUBER,
     MEMORY,

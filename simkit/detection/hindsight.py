@@ -9,7 +9,8 @@ import numpy as np
 from scipy import signal
 
 from simkit.compiling.fields import Floats
-from simkit.config.timebase import TimeBase
+from simkit.core.config.timebase import TimeBase
+from simkit.core.simulation.detector import ChangeWatcher
 from simkit.detection.description import Event, events_of
 from simkit.detection.detector import USUAL_INTERVAL, ChangeDetector, new_detector, threshold_for
 from simkit.detection.ramps import EDGE, evident_levels
@@ -19,7 +20,6 @@ from simkit.detection.search import find_shifts, with_another
 from simkit.detection.shifts import Shift, Stretch, fitted
 from simkit.interfaces.alarms import Change
 from simkit.interfaces.context import Context
-from simkit.simulation.detector import ChangeWatcher
 
 REACH = 1500  # rows on each side of an alarm
 LONGEST_STRETCH = 100_000  # rows, over which a drift is followed

@@ -7,9 +7,9 @@ from scipy import signal
 
 from simkit.compiling.fields import Floats
 from simkit.detection.residuals import Lag
-from simkit.detection.seasons import closed_rows, seasonal_part
 from simkit.interfaces.context import Context
 from simkit.methods.structure import Structure, despiked, find_structure, is_fed_back, is_season, lagged
+from simkit.signals.seasons import closed_rows, seasonal_part
 
 SEARCHED_ROWS = 20_000
 ROWS_A_LAG = 30

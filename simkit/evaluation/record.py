@@ -5,7 +5,7 @@ import html
 from pathlib import Path
 from typing import IO, Any
 
-from simkit.config.errors import InputError, suggest
+from simkit.core.config.errors import InputError, suggest
 from simkit.evaluation.metrics import METRICS
 from simkit.evaluation.wording import headline_metrics, standing, verdict_sentence, with_interval
 

@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import model_validator
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError
-from simkit.config.settings import Probability, Settings
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import Probability, Settings
 from simkit.evaluation.comparison import Comparison, confidence_set, fewest_samples
 from simkit.evaluation.intervals import SHORTEST_BATCH, mean_interval, share_interval
 from simkit.evaluation.metrics import METRICS, Cell

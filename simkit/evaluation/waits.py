@@ -6,7 +6,7 @@ import numpy as np
 
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import kernel
-from simkit.config.times import DAY, HOUR
+from simkit.core.config.times import DAY, HOUR
 from simkit.evaluation.tally import Segments
 
 ARRIVED, JUDGED, ON_TIME, QUEUED, WAITED, ABANDONED, BLOCKED = range(7)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from simkit.config.timebase import TimeBase
+from simkit.core.config.timebase import TimeBase
 from simkit.evaluation.metrics import METRICS
 
 _HEADLINES = {

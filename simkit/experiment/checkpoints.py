@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from simkit.config.errors import InputError
-from simkit.data.files import SCRATCH, replacing
+from simkit.core.config.errors import InputError
+from simkit.core.files import SCRATCH, replacing
 from simkit.experiment.records import Outcome
 
 QUIET = 1.0  # seconds; a run shorter than this is not worth saving

@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError, suggest
 from simkit.controllers.laws.pid import Hold
+from simkit.core.config.errors import InputError, suggest
+from simkit.core.simulation.controller import Controller
+from simkit.core.simulation.links import Link, LinkRun
+from simkit.core.simulation.loop import EMPTY, Chunk
 from simkit.evaluation.control import CONTROL_SUMS, OF_OUTPUTS, TOTALS, WORST_OF, ControlTally
 from simkit.evaluation.metrics import Cell
 from simkit.evaluation.runaway import Excursions, Runaway
@@ -22,9 +25,6 @@ from simkit.methods.linear import first_outputs
 from simkit.methods.margins import MARGINS
 from simkit.plants.plant import OVERFLOW
 from simkit.plants.schedule import Schedule, Track, extremes, for_each
-from simkit.simulation.controller import Controller
-from simkit.simulation.links import Link, LinkRun
-from simkit.simulation.loop import EMPTY, Chunk
 
 
 class Control(Study):

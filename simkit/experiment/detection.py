@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from simkit.config.errors import InputError
-from simkit.config.times import ticks
+from simkit.core.config.errors import InputError
+from simkit.core.config.times import ticks
+from simkit.core.simulation.detector import ChangeWatcher
+from simkit.core.simulation.open_loop import open_loop
 from simkit.evaluation.alarms import DETECTION, score_alarms
 from simkit.evaluation.metrics import Cell
 from simkit.experiment.records import Details, Outcome
 from simkit.experiment.study import Study
-from simkit.simulation.detector import ChangeWatcher
-from simkit.simulation.open_loop import open_loop
 
 
 class Detection(Study):

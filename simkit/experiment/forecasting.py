@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from simkit.compiling.fields import Floats, Ints
-from simkit.config.errors import InputError
+from simkit.core.config.errors import InputError
+from simkit.core.simulation.agent import Agent
+from simkit.core.simulation.open_loop import Observed, open_loop
 from simkit.evaluation.metrics import Cell
 from simkit.evaluation.parameters import NamedTally, ParameterTally, TrueParameters
 from simkit.evaluation.tally import FORECAST_SUMS, PIT_BINS, ForecastTally
@@ -16,8 +18,6 @@ from simkit.experiment.records import Details, Outcome
 from simkit.experiment.study import Study
 from simkit.interfaces.environment import PlantFailure, Replication
 from simkit.interfaces.ports import Issued
-from simkit.simulation.agent import Agent
-from simkit.simulation.open_loop import Observed, open_loop
 
 PARAMETER_STRIDES = 8  # estimates are compared with the truth at every eighth note
 _TRUTH = "truth/"

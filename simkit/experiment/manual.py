@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError, under
-from simkit.config.settings import Settings
-from simkit.config.times import Time, ticks
+from simkit.core.config.errors import InputError, under
+from simkit.core.config.settings import Settings
+from simkit.core.config.times import Time, ticks
 from simkit.interfaces.environment import Replication, Timing
 from simkit.plants.schedule import Track, Varyings, for_each
 

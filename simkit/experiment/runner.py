@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from simkit.config.errors import InputError, under
-from simkit.data.files import FORMAT, versions
+from simkit.core.config.errors import InputError, under
+from simkit.core.files import FORMAT, versions
 from simkit.evaluation.record import StudyRecord
 from simkit.evaluation.verdict import Scores, named, verdict
 from simkit.experiment.checkpoints import Checkpoints

@@ -5,18 +5,18 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, model_validator
 
-from simkit.config import limits
-from simkit.config.errors import InputError
-from simkit.config.registry import AnyAgent, AnyEnvironment
-from simkit.config.settings import Positive, Settings, one_or_many
-from simkit.config.times import Span, Time, seconds, ticks
-from simkit.data.files import FORMAT
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
+from simkit.core.config.registry import AnyAgent, AnyEnvironment
+from simkit.core.config.settings import Positive, Settings, one_or_many
+from simkit.core.config.times import Span, Time, seconds, ticks
+from simkit.core.files import FORMAT
+from simkit.core.simulation.links import Link
 from simkit.evaluation.verdict import Requirement
 from simkit.experiment.manual import ManualSpell
 from simkit.interfaces.arx import ArxModel
 from simkit.interfaces.python_parts import PythonPart
 from simkit.plants.schedule import Schedule, Varying, Varyings, written_varying
-from simkit.simulation.links import Link
 
 DEFAULT_STEPS = 2000
 DEFAULT_REPLICATIONS = 50

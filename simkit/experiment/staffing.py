@@ -6,8 +6,11 @@ import numpy as np
 
 from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError, under
-from simkit.config.times import HOUR
+from simkit.core.config.errors import InputError, under
+from simkit.core.config.times import HOUR
+from simkit.core.simulation.agent import Agent
+from simkit.core.simulation.loop import EMPTY
+from simkit.core.simulation.open_loop import Observed, open_loop
 from simkit.evaluation import waits
 from simkit.evaluation.metrics import Cell
 from simkit.evaluation.thinning import thinned
@@ -16,9 +19,6 @@ from simkit.experiment.records import Details, Outcome
 from simkit.experiment.study import Study
 from simkit.interfaces.forecast import means
 from simkit.interfaces.ports import staff
-from simkit.simulation.agent import Agent
-from simkit.simulation.loop import EMPTY
-from simkit.simulation.open_loop import Observed, open_loop
 from simkit.traffic.policies import ErlangC, Plan
 from simkit.traffic.pool import BILLED, QUEUED, WAITING, Pool
 from simkit.traffic.queue import QueueSimulator

@@ -12,10 +12,10 @@ import numpy as np
 
 from simkit.compiling.blocks import Parts, all_arrays, nested, state_arrays
 from simkit.compiling.fields import Floats
-from simkit.config import limits
-from simkit.config.errors import InputError, suggest, under
-from simkit.config.timebase import TimeBase
-from simkit.config.times import ticks
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError, suggest, under
+from simkit.core.config.timebase import TimeBase
+from simkit.core.config.times import ticks
 from simkit.evaluation.intervals import SHORTEST_BATCH, batch_samples
 from simkit.evaluation.metrics import Cell
 from simkit.evaluation.runaway import Runaway

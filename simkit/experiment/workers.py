@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from simkit.compiling.helper import compiling_ahead
-from simkit.config.errors import InputError
+from simkit.core.config.errors import InputError
 from simkit.experiment.checkpoints import Checkpoints
 from simkit.experiment.records import Details, Outcome
 from simkit.experiment.study import Study

@@ -9,7 +9,7 @@ from pydantic import Field
 from simkit.compiling.fields import Floats, Ints, unsigned
 from simkit.compiling.kernels import implements, inlined
 from simkit.compiling.simd import where
-from simkit.config import limits
+from simkit.core.config import limits
 from simkit.interfaces.context import Context
 from simkit.interfaces.forecaster import Forecaster
 from simkit.interfaces.history import History, read, season_point, slot

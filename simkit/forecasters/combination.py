@@ -10,16 +10,16 @@ from pydantic import Field
 from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats, Indices, Ints, Scratch, Setting, counter, indices
 from simkit.compiling.kernels import implements, inlined
-from simkit.config import limits
-from simkit.config.errors import InputError, under
-from simkit.config.registry import AnyAgent
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError, under
+from simkit.core.config.registry import AnyAgent
+from simkit.core.simulation.plant import copy_values
 from simkit.interfaces.context import Context
 from simkit.interfaces.forecast import MAX_COMPONENTS
 from simkit.interfaces.forecaster import Forecaster
 from simkit.interfaces.history import History, read, ring_size, slot
 from simkit.interfaces.ports import Issued, diagnose, issue, learn, new_issued, predict, widening
 from simkit.interfaces.roles import ForecasterSettings
-from simkit.simulation.plant import copy_values
 
 LEAK = 1e-4  # of the weight, at each step, so that no part can die
 

@@ -9,9 +9,9 @@ from pydantic import Field
 
 from simkit.compiling.fields import Floats, Ints, Scratch, Setting
 from simkit.compiling.kernels import implements
-from simkit.config import limits
-from simkit.config.errors import InputError
-from simkit.config.settings import Numbers, one_or_many
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import Numbers, one_or_many
 from simkit.interfaces.context import Context
 from simkit.interfaces.forecaster import Forecaster
 from simkit.interfaces.history import History, newest, read

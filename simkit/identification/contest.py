@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from simkit.config.errors import InputError
 from simkit.controllers.design.pid import Design, detuned, in_three_forms, pid_feedback
 from simkit.controllers.design.robust_pid import Responses, robust_pid
+from simkit.core.config.errors import InputError
 from simkit.evaluation.verdict import named
 from simkit.identification.description import rounded
 from simkit.identification.identified_log import IdentifiedLog

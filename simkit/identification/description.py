@@ -13,7 +13,7 @@ from simkit.identification.identified_log import IdentifiedLog
 from simkit.identification.model import OutputModel
 from simkit.identification.samples import runs_of
 from simkit.identification.stretches import Kind, Loop
-from simkit.monitors.oscillation import find_oscillation, power_spectrum
+from simkit.signals.oscillation import find_oscillation, power_spectrum
 
 OPERATING_POINTS = 5  # at which a curved path's gain is given
 ABOVE_NOISE = 10.0  # deviations of the output at rest, by which a test should move it

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simkit.config.errors import InputError
 from simkit.controllers.design.systems import System, system_named, tuned_for, typed_in
+from simkit.core.config.errors import InputError
 from simkit.identification.contest import tunings
 from simkit.identification.identified_log import IdentifiedLog
 from simkit.identification.stretches import PERCENT

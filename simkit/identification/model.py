@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from simkit.compiling.fields import Floats
-from simkit.config.settings import NonNegative, Positive, Settings
+from simkit.core.config.settings import NonNegative, Positive, Settings
 from simkit.methods.process import Curve, Process
 
 MODEL_FORMAT = 3

@@ -9,11 +9,12 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic.json_schema import SkipJsonSchema
 
-from simkit.config import limits
-from simkit.config.errors import FileError, InputError
-from simkit.config.settings import PathText
-from simkit.data.documents import check_file
-from simkit.data.files import check_format
+from simkit.core.config import limits
+from simkit.core.config.documents import check_file
+from simkit.core.config.errors import FileError, InputError
+from simkit.core.config.settings import PathText
+from simkit.core.files import check_format
+from simkit.core.simulation.valves import new_curves
 from simkit.identification.migration import migrated
 from simkit.identification.model import MODEL_FORMAT, EquationsModel, Paths, PlantModel, with_values
 from simkit.interfaces.environment import Replication, Simulation, Simulator, Timing
@@ -23,7 +24,6 @@ from simkit.plants.plant import Limits, PlantSettings, PlantSimulation, Valve
 from simkit.plants.replay import absolute, locate
 from simkit.plants.schedule import Schedule, Varyings, for_each
 from simkit.plants.transfer_matrix import TransferMatrix
-from simkit.simulation.valves import new_curves
 
 MODEL_FILE = "model.json"
 

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import fft, signal, stats
 
 from simkit.compiling.fields import Floats, Ints
-from simkit.config import limits
+from simkit.core.config import limits
 
 LONG_GAP = 50  # empty rows, after which the plant's state is unknown
 GAPPY = 0.05  # a log with a gap after this share of its rows was written on a change, and its gaps are no breaks

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from simkit.config.settings import as_list
-from simkit.config.timebase import TimeBase
+from simkit.core.config.settings import as_list
+from simkit.core.config.timebase import TimeBase
 
 RINGS_BELOW = 0.7  # a damping
 _LEFT_OUT = {

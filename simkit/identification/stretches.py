@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.data import cells
 from simkit.identification.feedback import (
     BARELY_EXPLAINED,
     FEWEST_MOVES,
@@ -18,6 +17,7 @@ from simkit.identification.feedback import (
 )
 from simkit.identification.records import bridged
 from simkit.identification.samples import FROZEN_ROWS, Samples, real_samples, runs_of, sensor_range
+from simkit.logs import cells
 from simkit.methods.structure import despiked
 
 SATURATED_ROWS = 3  # on end, at a limit

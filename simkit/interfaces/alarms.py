@@ -8,7 +8,7 @@ import numpy as np
 
 from simkit.compiling.fields import Floats, Ints, counter
 from simkit.compiling.kernels import inlined
-from simkit.config.timebase import TimeBase
+from simkit.core.config.timebase import TimeBase
 
 OFFSET, NOISE, DYNAMICS, GAIN, STUCK = range(5)
 KINDS = ("offset", "noise", "dynamics", "gain", "stuck")

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, PlainValidator
 
-from simkit.config import limits
-from simkit.config.errors import InputError, suggest
-from simkit.config.settings import Settings, one_or_many
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError, suggest
+from simkit.core.config.settings import Settings, one_or_many
 
 Calendar = Literal["day", "week", "year", "weekend"]
 HARMONICS = 2  # of each calendar cycle

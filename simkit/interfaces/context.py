@@ -8,7 +8,7 @@ import numpy as np
 
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import inlined
-from simkit.config.timebase import TimeBase
+from simkit.core.config.timebase import TimeBase
 from simkit.interfaces.arx import ArxModel
 from simkit.methods.linear import LinearModel, restricted
 from simkit.methods.margins import delayed

@@ -10,8 +10,8 @@ import numpy as np
 import simpy
 
 from simkit.compiling.fields import Ints
-from simkit.config.errors import InputError
-from simkit.config.settings import Typed
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import Typed
 from simkit.interfaces.context import Context
 from simkit.interfaces.ports import Issued
 from simkit.interfaces.streams import Streams

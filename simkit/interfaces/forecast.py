@@ -9,7 +9,7 @@ from scipy import special
 
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import kernel
-from simkit.config.errors import InputError
+from simkit.core.config.errors import InputError
 from simkit.interfaces.ports import Issued
 
 MAX_COMPONENTS = 8

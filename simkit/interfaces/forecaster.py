@@ -7,7 +7,7 @@ import numpy as np
 
 from simkit.compiling.blocks import Block
 from simkit.compiling.kernels import UNROLLED
-from simkit.config.errors import InputError
+from simkit.core.config.errors import InputError
 from simkit.interfaces.history import History
 from simkit.interfaces.ports import diagnose, learn, predict
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from simkit.compiling.fields import Floats, Ints, Scratch, Setting, counter, unsigned
 from simkit.compiling.kernels import inlined, outlined
-from simkit.config.timebase import TimeBase
+from simkit.core.config.timebase import TimeBase
 
 
 class History(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError, suggest
-from simkit.config.settings import Typed
+from simkit.core.config.errors import InputError, suggest
+from simkit.core.config.settings import Typed
 
 Numbered = float | Sequence[float] | Mapping[str, float]
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from simkit.compiling.blocks import Block
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError
-from simkit.config.settings import Numbers, Typed
-from simkit.config.times import Span
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import Numbers, Typed
+from simkit.core.config.times import Span
 from simkit.interfaces.context import Context
 from simkit.methods.linear import LinearModel
 from simkit.methods.margins import feedback_part, margins

@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from simkit.compiling.fields import Floats
-from simkit.config import limits
-from simkit.config.errors import InputError
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
 from simkit.plants.linear import Fill, LinearSettings, Matrices
 from simkit.plants.schedule import Varying, nominal
 

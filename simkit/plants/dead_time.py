@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
 from simkit.compiling.fields import Floats
-from simkit.config import limits
-from simkit.config.errors import InputError
-from simkit.config.times import seconds
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
+from simkit.core.config.times import seconds
 from simkit.interfaces.environment import Timing
 from simkit.methods.linear import sampled
 from simkit.plants.schedule import Schedule, as_varying, extremes, written_varying

@@ -13,9 +13,9 @@ import numpy as np
 from scipy import linalg
 
 from simkit.compiling.fields import Floats, Ints
-from simkit.config import limits
-from simkit.config.errors import InputError
-from simkit.config.settings import Numbers, Positive
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import Numbers, Positive
 from simkit.interfaces.environment import CHUNK_TICKS, Replication, Simulator, Timing, Truth
 from simkit.interfaces.model import Model
 from simkit.interfaces.ports import Issued, Places, new_issued

@@ -4,9 +4,9 @@ import math
 
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import inlined, kernel
+from simkit.core.simulation.plant import copy_values
 from simkit.interfaces.ports import Issued, Point, issue
 from simkit.plants.sparse_model import SparseModel, set_weights
-from simkit.simulation.plant import copy_values
 
 
 @inlined

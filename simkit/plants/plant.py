@@ -13,10 +13,13 @@ from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, mo
 from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import kernel
-from simkit.config.errors import InputError, suggest, under
-from simkit.config.settings import NonNegative, Numbers, Positive, Settings, as_list, one_or_many
-from simkit.config.timebase import TimeBase
-from simkit.config.times import Time, seconds, ticks
+from simkit.core.config.errors import InputError, suggest, under
+from simkit.core.config.settings import NonNegative, Numbers, Positive, Settings, as_list, one_or_many
+from simkit.core.config.timebase import TimeBase
+from simkit.core.config.times import Time, seconds, ticks
+from simkit.core.simulation.loop import EMPTY, Chunk, Loop
+from simkit.core.simulation.plant import NO_PLANT, Plant
+from simkit.core.simulation.valves import Relays, Valves, new_curves
 from simkit.interfaces.context import Actuators, Context, limited
 from simkit.interfaces.environment import Environment, PlantFailure, Replication, Simulation, Timing, Truth, check_names
 from simkit.interfaces.model import Model
@@ -26,9 +29,6 @@ from simkit.methods.process import Curve
 from simkit.plants.processes import Process, RunningPlant
 from simkit.plants.schedule import Schedule, Track, as_varying, extremes, for_each, nominal, written_varying
 from simkit.plants.signals import Input, InputSource
-from simkit.simulation.loop import EMPTY, Chunk, Loop
-from simkit.simulation.plant import NO_PLANT, Plant
-from simkit.simulation.valves import Relays, Valves, new_curves
 
 OVERFLOW = 1e100
 

@@ -8,10 +8,10 @@ import simpy
 from simpy.events import ProcessGenerator
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError, suggest
+from simkit.core.config.errors import InputError, suggest
+from simkit.core.simulation.plant import Plant
 from simkit.interfaces.model import Model
 from simkit.interfaces.ports import h
-from simkit.simulation.plant import Plant
 
 Process = Callable[[simpy.Environment, "RunningPlant"], ProcessGenerator]
 MOST_ROUNDS = 100  # of events that set each other off within one tick

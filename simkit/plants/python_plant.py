@@ -8,8 +8,9 @@ import simpy
 from simkit.compiling.blocks import Callback, call_python
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import implements
-from simkit.config.errors import InputError
-from simkit.config.settings import Numbers
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import Numbers
+from simkit.core.simulation.plant import copy_values
 from simkit.interfaces.environment import Replication, Simulator, Timing, Truth
 from simkit.interfaces.model import Model
 from simkit.interfaces.ports import Places, Point, f, h
@@ -18,7 +19,6 @@ from simkit.plants.plant import PlantSettings, PlantSimulation
 from simkit.plants.processes import run_until
 from simkit.plants.schedule import for_each
 from simkit.plants.signals import Noise, NoiseSource
-from simkit.simulation.plant import copy_values
 
 
 class PythonPlant(PythonPart, PlantSettings):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simkit.config.errors import InputError
+from simkit.core.config.errors import InputError
 from simkit.interfaces.context import Actuators, Context
 from simkit.methods.linear import restricted
 

@@ -10,13 +10,13 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
-from simkit.config import limits
-from simkit.config.errors import FileError, InputError, suggest
-from simkit.config.settings import as_list
-from simkit.config.timebase import TimeBase
-from simkit.data.options import Reading
+from simkit.core.config import limits
+from simkit.core.config.errors import FileError, InputError, suggest
+from simkit.core.config.settings import as_list
+from simkit.core.config.timebase import TimeBase
 from simkit.interfaces.context import Context
 from simkit.interfaces.environment import Environment, Replication, Simulation, Simulator, Timing, Truth, check_names
+from simkit.logs.options import Reading
 
 WORTH_MENTIONING = 0.1
 SEPARATION = limits.LAG + 1  # missing ticks between two recordings, so that no row spans both
@@ -109,7 +109,7 @@ def _joined(time: TimeBase, filled: int, later: TimeBase | None) -> tuple[int, T
 
 def _read(table: Any, settings: Log, timing: Timing, partial: bool) -> tuple[Any, list[int]]:
     """The recording, and the places of its columns that are known ahead."""
-    from simkit.data.log import read_table
+    from simkit.logs.log import read_table
 
     columns = [*settings.target, *settings.inputs]
     chosen, known = ([table.find(column) for column in own] for own in (columns, settings.known_ahead))
@@ -125,8 +125,8 @@ def _read(table: Any, settings: Log, timing: Timing, partial: bool) -> tuple[Any
 
 def _recorded(source: Any, settings: Log, timing: Timing, partial: bool) -> tuple[Any, list[int]]:
     """A table that cannot be read as it stands may have its tags in rows, or categories among its inputs."""
-    from simkit.data.formats import open_table
-    from simkit.data.reshaping import pivoted, with_categories
+    from simkit.logs.formats import open_table
+    from simkit.logs.reshaping import pivoted, with_categories
 
     columns = [*settings.target, *settings.inputs]
     try:
@@ -186,7 +186,7 @@ class LogSimulator(Simulator):
         }
         log["averaged"] = timing.dt_given
         if settings.holidays:
-            from simkit.data.calendar import holiday_days
+            from simkit.logs.calendar import holiday_days
 
             log["holidays"] = holiday_days(settings.holidays, time, self.steps, timing.folder, settings.date_order)
             self.resolved |= (

@@ -11,9 +11,9 @@ from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, mo
 from simpy.events import ProcessGenerator
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError, under
-from simkit.config.settings import NonNegative, Numbers, Settings, as_list
-from simkit.config.times import Span, Time, seconds, ticks
+from simkit.core.config.errors import InputError, under
+from simkit.core.config.settings import NonNegative, Numbers, Settings, as_list
+from simkit.core.config.times import Span, Time, seconds, ticks
 from simkit.interfaces.context import Context
 from simkit.interfaces.environment import Replication, Timing
 from simkit.plants.switching import Switching

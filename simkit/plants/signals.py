@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from simkit.compiling.fields import Floats
-from simkit.config.settings import NonNegative, Numbers, Positive, Probability, Settings
-from simkit.config.times import Span, Time, seconds, ticks
+from simkit.core.config.settings import NonNegative, Numbers, Positive, Probability, Settings
+from simkit.core.config.times import Span, Time, seconds, ticks
 from simkit.interfaces.streams import Streams
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import BeforeValidator, model_validator
 
 from simkit.compiling.fields import Floats
-from simkit.config import limits
-from simkit.config.errors import InputError
-from simkit.config.settings import Matrix, Numbers, as_rows, one_or_many
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import Matrix, Numbers, as_rows, one_or_many
 from simkit.methods.linear import from_control, root, sampled, transposed
 from simkit.plants.linear import Fill, LinearSettings, Matrices
 from simkit.plants.schedule import Varying

@@ -8,9 +8,9 @@ from pydantic import model_validator
 from simpy.events import ProcessGenerator
 
 from simkit.compiling.fields import Ints
-from simkit.config.errors import InputError
-from simkit.config.settings import Matrix, Settings
-from simkit.config.times import Span, Time, seconds, ticks
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import Matrix, Settings
+from simkit.core.config.times import Span, Time, seconds, ticks
 from simkit.interfaces.environment import Replication
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError
+from simkit.core.config.errors import InputError
 from simkit.methods.linear import sampled
 from simkit.plants.linear import Fill, LinearSettings, Matrices
 from simkit.plants.schedule import Varying, Varyings, nominal

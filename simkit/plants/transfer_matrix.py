@@ -6,9 +6,9 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, model_validator
 
-from simkit.config import limits
-from simkit.config.errors import InputError, under
-from simkit.config.settings import Settings
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError, under
+from simkit.core.config.settings import Settings
 from simkit.methods.linear import sampled
 from simkit.plants.dead_time import DeadTime
 from simkit.plants.linear import Fill, LinearSettings, Matrices

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from simkit.compiling.fields import Floats
-from simkit.config.timebase import TimeBase
+from simkit.core.config.timebase import TimeBase
 from simkit.evaluation import wording
 from simkit.identification.sentences import pid_text, span
 from simkit.report.page import Page, Picture

@@ -4,7 +4,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from simkit.config.timebase import TimeBase
+from simkit.core.config.timebase import TimeBase
 from simkit.evaluation import wording
 from simkit.identification.equations.fitted import FITTED_SHARE, FittedEquations
 from simkit.report.page import Listing, Page, Picture

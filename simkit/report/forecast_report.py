@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from simkit.config.timebase import TimeBase
+from simkit.core.config.timebase import TimeBase
 from simkit.report.page import Page, Picture
 from simkit.report.style import COLOURS, FAINT, panels, short
 from simkit.report.time_axis import label_time

@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup, escape
 from matplotlib.axes import Axes
 
-from simkit.config.settings import as_list
+from simkit.core.config.settings import as_list
 from simkit.evaluation import wording
 from simkit.report.style import styled
 

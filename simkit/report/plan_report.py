@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from simkit.compiling.fields import Floats, Ints
-from simkit.config.timebase import TimeBase
+from simkit.core.config.timebase import TimeBase
 from simkit.report.page import Listing, Page, Picture
 from simkit.report.style import COLOURS, FAINT, panels
 from simkit.report.time_axis import label_time

@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from simkit.config.timebase import TimeBase
+from simkit.core.config.timebase import TimeBase
 from simkit.evaluation import wording
 from simkit.evaluation.metrics import METRICS
 from simkit.evaluation.record import StudyRecord

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from simkit.compiling.fields import Floats
-from simkit.config.timebase import TimeBase
+from simkit.core.config.timebase import TimeBase
 from simkit.evaluation.record import StudyRecord
 from simkit.evaluation.thinning import thinned
 from simkit.report.time_axis import label_time

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 
-from simkit.config.timebase import TimeBase, as_clock, as_date
-from simkit.config.times import DAY, HOUR
+from simkit.core.config.timebase import TimeBase, as_clock, as_date
+from simkit.core.config.times import DAY, HOUR
 
 _UNITS = {"days": DAY, "h": HOUR, "min": 60.0, "s": 1.0, "ms": 1e-3, "µs": 1e-6}
 

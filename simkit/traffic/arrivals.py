@@ -10,12 +10,12 @@ from pydantic import Field, model_validator
 from simpy.events import ProcessGenerator
 
 from simkit.compiling.fields import Floats
-from simkit.config import limits
-from simkit.config.errors import InputError
-from simkit.config.settings import NonNegative, Probability, Settings, one_or_many
-from simkit.config.times import DAY, Rate, Span, Time, seconds
-from simkit.data.options import Reading
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import NonNegative, Probability, Settings, one_or_many
+from simkit.core.config.times import DAY, Rate, Span, Time, seconds
 from simkit.interfaces.environment import Replication, Timing
+from simkit.logs.options import Reading
 from simkit.plants.replay import Column, Columns, Log, LogSimulator
 
 

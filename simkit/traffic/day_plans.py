@@ -11,15 +11,15 @@ from scipy import optimize
 from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import kernel
-from simkit.config.errors import InputError
-from simkit.config.times import DAY, HOUR, WEEK
-from simkit.data.calendar import is_open, local_ticks
-from simkit.data.counts import Arrivals
+from simkit.core.config.errors import InputError
+from simkit.core.config.times import DAY, HOUR, WEEK
+from simkit.core.simulation.loop import EMPTY, Loop
 from simkit.forecasters.auto.direct import Direct, forecast_direct, new_direct
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History
 from simkit.interfaces.ports import learn, staff
-from simkit.simulation.loop import EMPTY, Loop
+from simkit.logs.calendar import is_open, local_ticks
+from simkit.logs.counts import Arrivals
 from simkit.traffic.planning import Interval, Terms
 from simkit.traffic.policies import Planned
 from simkit.traffic.pool import SERVED, Pool

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from simkit.compiling.fields import Floats
-from simkit.config.settings import Factor
+from simkit.core.config.settings import Factor
 from simkit.interfaces.context import Context
 from simkit.interfaces.roles import FlowEstimator, FlowSettings
 from simkit.methods.tomography import SMOOTHING, Tomography

@@ -9,11 +9,11 @@ from pydantic import Field
 from scipy.sparse import csgraph
 from simpy.events import ProcessGenerator
 
-from simkit.config import limits
-from simkit.config.errors import InputError, suggest, under
-from simkit.config.settings import Positive, Settings
-from simkit.config.timebase import TimeBase
-from simkit.config.times import Rate, Span, Time, seconds
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError, suggest, under
+from simkit.core.config.settings import Positive, Settings
+from simkit.core.config.timebase import TimeBase
+from simkit.core.config.times import Rate, Span, Time, seconds
 from simkit.interfaces.context import Context
 from simkit.interfaces.environment import Environment, Replication, Simulation, Simulator, Timing, Truth
 from simkit.methods.tomography import ends_of

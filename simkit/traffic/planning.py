@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from simkit.compiling.fields import Floats
-from simkit.config import limits
+from simkit.core.config import limits
 from simkit.methods.birth_death import evolve, prospects
 
 ERRORS = special.ndtri((np.arange(12) + 0.5) / 12)  # equally likely errors of the forecast, in deviations

@@ -10,15 +10,15 @@ from pydantic import Field, model_validator
 
 from simkit.compiling.fields import Floats, Ints, cell, counter
 from simkit.compiling.kernels import implements
-from simkit.config import limits
-from simkit.config.errors import InputError
-from simkit.config.registry import AnyAgent
-from simkit.config.times import Span, seconds
-from simkit.data.log import read_log
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
+from simkit.core.config.registry import AnyAgent
+from simkit.core.config.times import Span, seconds
 from simkit.interfaces.context import Context
 from simkit.interfaces.forecast import means, quantiles
 from simkit.interfaces.ports import Issued, staff
 from simkit.interfaces.roles import AgentSettings, Range, StaffingSettings
+from simkit.logs.log import read_log
 from simkit.methods.erlang import fractional_servers, servers_needed
 from simkit.plants.replay import absolute
 

@@ -11,7 +11,7 @@ import numpy as np
 from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import COMPILED, Floats, Ints
 from simkit.compiling.kernels import inlined, kernel
-from simkit.config import limits
+from simkit.core.config import limits
 from simkit.interfaces.ports import staff
 
 WAITING, SERVED, ABANDONED, BLOCKED = range(4)

@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import Field
 
 from simkit.compiling.fields import Floats, Ints
-from simkit.config import limits
-from simkit.config.errors import InputError, under
-from simkit.config.settings import Positive, Settings
-from simkit.config.timebase import TimeBase
-from simkit.config.times import Span, Time, seconds, ticks
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError, under
+from simkit.core.config.settings import Positive, Settings
+from simkit.core.config.timebase import TimeBase
+from simkit.core.config.times import Span, Time, seconds, ticks
 from simkit.interfaces.context import Context, Service
 from simkit.interfaces.environment import CHUNK_TICKS, Environment, Replication, Simulation, Simulator, Timing, Truth
 from simkit.interfaces.ports import Issued

@@ -15,12 +15,12 @@ from simkit.auditing.groups import cycling_together, likely_source
 from simkit.auditing.loop import Audited, audit_loop, retuned
 from simkit.auditing.measures import Record
 from simkit.auditing.tags import Export, HistorianReading, Tags
-from simkit.config.errors import InputError
-from simkit.config.settings import as_list
-from simkit.config.timebase import TimeBase
-from simkit.config.times import seconds
-from simkit.data.documents import Document, read_document
-from simkit.data.files import FORMAT, versions, write_csv
+from simkit.core.config.documents import Document, read_document
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import as_list
+from simkit.core.config.timebase import TimeBase
+from simkit.core.config.times import seconds
+from simkit.core.files import FORMAT, versions, write_csv
 from simkit.evaluation import wording
 from simkit.experiment.workers import Progress, Workers, mapped
 from simkit.identification.handover import Handover

@@ -4,8 +4,8 @@ import inspect
 from pathlib import Path
 from typing import Any
 
-from simkit.config.errors import InputError, suggest
-from simkit.data.files import replacing
+from simkit.core.config.errors import InputError, suggest
+from simkit.core.files import replacing
 
 
 def examples() -> dict[str, Path]:
@@ -35,8 +35,8 @@ def new(name: str | None = None, example: str | None = None) -> Path:
 
 def catalogue() -> list[tuple[str, str, str]]:
     """The kind, name and first sentence of every type and example."""
-    from simkit.config.registry import AGENTS, ENVIRONMENTS
-    from simkit.data.documents import read_document
+    from simkit.core.config.documents import read_document
+    from simkit.core.config.registry import AGENTS, ENVIRONMENTS
 
     def first_sentence(text: str | None) -> str:
         return " ".join((text or "").split()).split(". ")[0].rstrip(".").replace("`", "")
@@ -54,8 +54,8 @@ def schema() -> dict[str, Any]:
     """The JSON Schema of a scenario, with every installed type."""
     from pydantic.json_schema import models_json_schema
 
-    from simkit.config.registry import AGENTS, ENVIRONMENTS, Registry
-    from simkit.config.settings import Typed
+    from simkit.core.config.registry import AGENTS, ENVIRONMENTS, Registry
+    from simkit.core.config.settings import Typed
     from simkit.experiment.scenario import Scenario
 
     def typed(registry: Registry) -> dict[str, Any]:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from simkit.config.errors import InputError, under
-from simkit.config.settings import as_list
-from simkit.config.times import seconds
-from simkit.data.documents import Document
-from simkit.data.files import FORMAT
+from simkit.core.config.documents import Document
+from simkit.core.config.errors import InputError, under
+from simkit.core.config.settings import as_list
+from simkit.core.config.times import seconds
+from simkit.core.files import FORMAT
 from simkit.detection.detector import USUAL_INTERVAL
 from simkit.detection.hindsight import FEWEST_ROWS, changes_of_targets, step_responses, told
 from simkit.interfaces.alarms import Change

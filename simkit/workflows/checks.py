@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from simkit.compiling.fields import Floats
-from simkit.config.registry import AGENTS
-from simkit.simulation.agent import Agent
+from simkit.core.config.registry import AGENTS
+from simkit.core.simulation.agent import Agent
 from simkit.workflows.controller_checks import CONTROLLER_CHECKS, HEATER, Heater, require
 from simkit.workflows.deploy import make_agent
 from simkit.workflows.run import run

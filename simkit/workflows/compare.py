@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from simkit.compiling.helper import compiling_ahead
-from simkit.config.errors import InputError
-from simkit.config.settings import as_list
-from simkit.data.documents import Document
+from simkit.core.config.documents import Document
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import as_list
+from simkit.core.simulation.detector import ChangeWatcher
 from simkit.detection.detector import ChangeDetector
 from simkit.experiment.forecasting import Forecasting
 from simkit.experiment.scenario import Scenario
 from simkit.experiment.workers import Workers
 from simkit.plants.replay import LogSimulator
-from simkit.simulation.detector import ChangeWatcher
 from simkit.workflows.destination import Out, destination
 from simkit.workflows.logs import Columns, log_label, open_log
 from simkit.workflows.run import run_opened

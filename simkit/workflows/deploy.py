@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from simkit.config import limits
-from simkit.config.errors import InputError, suggest, under
-from simkit.config.registry import AGENTS, ENVIRONMENTS
-from simkit.config.settings import as_list
-from simkit.config.timebase import TimeBase
-from simkit.config.times import seconds
-from simkit.data.documents import Document
+from simkit.core.config import limits
+from simkit.core.config.documents import Document
+from simkit.core.config.errors import InputError, suggest, under
+from simkit.core.config.registry import AGENTS, ENVIRONMENTS
+from simkit.core.config.settings import as_list
+from simkit.core.config.timebase import TimeBase
+from simkit.core.config.times import seconds
+from simkit.core.simulation.agent import Agent
+from simkit.core.simulation.controller import Controller
+from simkit.core.simulation.detector import ChangeWatcher
+from simkit.core.simulation.storage import restore_agent
 from simkit.interfaces.context import DEFAULT_MAX_DELAY, Context
 from simkit.interfaces.environment import Timing, check_names
 from simkit.plants.plant import Limits
 from simkit.plants.renaming import with_plant
-from simkit.simulation.agent import Agent
-from simkit.simulation.controller import Controller
-from simkit.simulation.detector import ChangeWatcher
-from simkit.simulation.storage import restore_agent
 
 Streamed = Agent | Controller | ChangeWatcher
 _CLASSES: dict[str, Any] = {"forecaster": Agent, "controller": Controller, "detector": ChangeWatcher}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from simkit.data.files import check_destination, check_sources, unused_folder
+from simkit.core.files import check_destination, check_sources, unused_folder
 
 Out = str | os.PathLike[str] | bool | None  # True is a new folder under reports/
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from simkit.codegen.building import host_compiler
 from simkit.codegen.package import check_exportable, write_package
-from simkit.config.errors import InputError
-from simkit.data.files import FORMAT, versions
+from simkit.core.config.errors import InputError
+from simkit.core.files import FORMAT, versions
 from simkit.workflows.deploy import load_agent
 from simkit.workflows.destination import Out, destination
 from simkit.workflows.result import SummaryResult

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError
-from simkit.data.documents import write_yaml
-from simkit.data.files import write_json
-from simkit.data.log import read_log
-from simkit.data.options import Reading
+from simkit.core.config.documents import write_yaml
+from simkit.core.config.errors import InputError
+from simkit.core.files import write_json
 from simkit.identification.contest import contest, plant_context
 from simkit.identification.identified_log import IdentifiedLog
 from simkit.identification.model import EquationsModel, PlantModel
 from simkit.identification.plant import MODEL_FILE, Identified
 from simkit.identification.records import bridged
+from simkit.logs.log import read_log
+from simkit.logs.options import Reading
 from simkit.methods.linear import LinearModel, to_control
 from simkit.workflows.result import WorkflowResult
 

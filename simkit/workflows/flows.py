@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from simkit.compiling.fields import Floats
-from simkit.config import limits
-from simkit.config.errors import InputError
-from simkit.data.documents import Document
-from simkit.data.files import FORMAT, versions, write_csv
-from simkit.data.options import Reading
-from simkit.data.routing import read_routing, read_series
+from simkit.core.config import limits
+from simkit.core.config.documents import Document
+from simkit.core.config.errors import InputError
+from simkit.core.files import FORMAT, versions, write_csv
+from simkit.logs.options import Reading
+from simkit.logs.routing import read_routing, read_series
 from simkit.methods.tomography import Tomography, relative_error
 from simkit.workflows.destination import Out, destination
 from simkit.workflows.result import PartsResult

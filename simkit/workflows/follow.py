@@ -14,10 +14,10 @@ from typing import IO
 
 import numpy as np
 
-from simkit.config import limits
-from simkit.config.errors import InputError
-from simkit.config.times import DAY, HOUR
-from simkit.data.following import Row, read_row
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
+from simkit.core.config.times import DAY, HOUR
+from simkit.logs.following import Row, read_row
 from simkit.workflows.forecast import Continuation
 
 CONFIRMING = 3  # rows that must agree on a leap in time, which a wrong date would also make

@@ -12,24 +12,24 @@ import numpy as np
 import pandas as pd
 
 from simkit.compiling.fields import Floats
-from simkit.config import limits
-from simkit.config.errors import InputError, under
-from simkit.config.registry import AGENTS
-from simkit.config.settings import as_list
-from simkit.config.timebase import TimeBase
-from simkit.config.times import DAY, seconds
-from simkit.data.calendar import is_open
-from simkit.data.documents import Document
-from simkit.data.files import FORMAT, versions
-from simkit.data.layout import plain_name
-from simkit.data.options import Reading
-from simkit.data.reshaping import groups
+from simkit.core.config import limits
+from simkit.core.config.documents import Document
+from simkit.core.config.errors import InputError, under
+from simkit.core.config.registry import AGENTS
+from simkit.core.config.settings import as_list
+from simkit.core.config.timebase import TimeBase
+from simkit.core.config.times import DAY, seconds
+from simkit.core.files import FORMAT, versions
+from simkit.core.simulation.agent import Agent
+from simkit.core.simulation.detector import ChangeWatcher
 from simkit.detection.detector import ChangeDetector
 from simkit.experiment.workers import Progress, Workers, mapped
 from simkit.interfaces.forecast import means, quantiles
+from simkit.logs.calendar import is_open
+from simkit.logs.layout import plain_name
+from simkit.logs.options import Reading
+from simkit.logs.reshaping import groups
 from simkit.plants.replay import LogSimulator
-from simkit.simulation.agent import Agent
-from simkit.simulation.detector import ChangeWatcher
 from simkit.workflows.deploy import load_agent
 from simkit.workflows.destination import Out, destination
 from simkit.workflows.logs import Columns, log_label, open_log, provenance, rerun_command

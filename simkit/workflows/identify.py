@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from simkit.config.errors import InputError, suggest
-from simkit.config.settings import as_list
-from simkit.config.times import seconds
-from simkit.data.files import FORMAT
+from simkit.core.config.errors import InputError, suggest
+from simkit.core.config.settings import as_list
+from simkit.core.config.times import seconds
+from simkit.core.files import FORMAT
 from simkit.identification.description import described
 from simkit.identification.equations.unknowns import Estimate
 from simkit.identification.estimation import FEWEST_SAMPLES

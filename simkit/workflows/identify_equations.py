@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError
-from simkit.config.times import seconds
-from simkit.data.documents import Document, read_document, write_yaml
+from simkit.core.config.documents import Document, read_document, write_yaml
+from simkit.core.config.errors import InputError
+from simkit.core.config.times import seconds
 from simkit.evaluation import wording
 from simkit.identification.equations.contest import equations_contest
 from simkit.identification.equations.fitted import FITTED_SHARE, MOST_ROWS, FittedEquations

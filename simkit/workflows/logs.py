@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from simkit.config.settings import as_list
-from simkit.data.documents import Document
-from simkit.data.files import versions
+from simkit.core.config.documents import Document
+from simkit.core.config.settings import as_list
+from simkit.core.files import versions
 from simkit.experiment.scenario import Scenario
 from simkit.interfaces.environment import Timing
 from simkit.plants.replay import Log, LogSimulator

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simkit.config.errors import FileError, InputError
-from simkit.config.settings import as_list
-from simkit.config.timebase import TimeBase, as_clock
-from simkit.data.documents import Document
-from simkit.data.formats import open_table
-from simkit.data.options import Reading
+from simkit.core.config.documents import Document
+from simkit.core.config.errors import FileError, InputError
+from simkit.core.config.settings import as_list
+from simkit.core.config.timebase import TimeBase, as_clock
 from simkit.identification.identified_log import Columns as LogColumns
+from simkit.logs.formats import open_table
+from simkit.logs.options import Reading
 from simkit.plants.replay import HistorianLog, LogSimulator, locate
 from simkit.plants.schedule import for_each
 from simkit.workflows.logs import Columns, open_log

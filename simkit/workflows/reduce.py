@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError
-from simkit.data.files import FORMAT, versions
+from simkit.core.config.errors import InputError
+from simkit.core.files import FORMAT, versions
 from simkit.methods.cover import Covers, cover_from_moments, fitted_model, output_covariances
 from simkit.methods.gramians import UnusableModel, balanced_realisation, h2_errors, truncated
 from simkit.methods.linear import LinearModel, from_control, markov_parameters, root, to_control
@@ -103,7 +103,7 @@ class Reduction(SummaryResult):
 
 def reduce(model: str | os.PathLike[str], q: int, out: Any = None, overwrite: bool = False) -> Reduction:
     """Reduce a model in a file, beside balanced truncation. Nothing is written without `out`."""
-    from simkit.data.models import read_model
+    from simkit.logs.models import read_model
     from simkit.workflows.destination import destination
 
     path = Path(model)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from simkit.config.errors import InputError, suggest
-from simkit.data.documents import write_yaml
-from simkit.data.files import FORMAT, check_sources, publishing, write_json
+from simkit.core.config.documents import write_yaml
+from simkit.core.config.errors import InputError, suggest
+from simkit.core.files import FORMAT, check_sources, publishing, write_json
 
 if TYPE_CHECKING:
     from simkit.report.page import Page

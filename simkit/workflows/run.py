@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from simkit.config.errors import InputError
-from simkit.config.settings import as_list
-from simkit.data.documents import Document, read_document
+from simkit.core.config.documents import Document, read_document
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import as_list
 from simkit.experiment.checkpoints import Checkpoints
 from simkit.experiment.runner import fingerprint, open_environment, open_study, run_study
 from simkit.experiment.scenario import Scenario

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from simkit.config.errors import InputError
-from simkit.data.documents import read_document, write_yaml
-from simkit.data.files import check_format, write_csv
+from simkit.core.config.documents import read_document, write_yaml
+from simkit.core.config.errors import InputError
+from simkit.core.files import check_format, write_csv
 from simkit.evaluation.record import StudyRecord
 from simkit.workflows.result import WorkflowResult
 

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from simkit.config import limits
-from simkit.config.errors import InputError
-from simkit.config.settings import as_list
-from simkit.data.documents import write_yaml
-from simkit.data.files import FORMAT, versions, write_csv
+from simkit.core.config import limits
+from simkit.core.config.documents import write_yaml
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import as_list
+from simkit.core.files import FORMAT, versions, write_csv
 from simkit.experiment.runner import judged_study, resolved_scenario
 from simkit.experiment.workers import Progress, Workers
 from simkit.workflows.destination import Out, destination

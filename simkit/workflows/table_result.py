@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from simkit.data.files import write_csv
+from simkit.core.files import write_csv
 from simkit.workflows.result import WorkflowResult
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from simkit.config import limits
-from simkit.config.errors import InputError
-from simkit.data.documents import Document
+from simkit.core.config import limits
+from simkit.core.config.documents import Document
+from simkit.core.config.errors import InputError
 from simkit.evaluation.metrics import METRICS
 from simkit.experiment.runner import judged_study
 from simkit.experiment.study import Study

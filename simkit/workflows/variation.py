@@ -4,8 +4,8 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-from simkit.config.errors import InputError, suggest
-from simkit.data.documents import Document
+from simkit.core.config.documents import Document
+from simkit.core.config.errors import InputError, suggest
 
 
 def varied(document: Document, changes: Mapping[str, Any]) -> Document:

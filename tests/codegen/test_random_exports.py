@@ -10,7 +10,7 @@ from scipy import signal
 import simkit
 from simkit.codegen.package import EXPORTED
 from simkit.codegen.vectors import python_step, with_fixed_structure
-from simkit.config.registry import AGENTS
+from simkit.core.config.registry import AGENTS
 
 REGRESSIONS = [name for name in EXPORTED if "forgetting" in name] + ["random_walk", "nlms"]
 

@@ -21,7 +21,7 @@ from simkit.interfaces.ports import learn
 PLUGIN = """
 from typing import NamedTuple
 import numpy as np
-import simkit, simkit.config.limits as limits
+import simkit, simkit.core.config.limits as limits
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import implements, inlined
 from simkit.interfaces.forecaster import Forecaster

@@ -8,9 +8,9 @@ from scipy import linalg
 from support import assert_agrees, example, loop, score, trace
 
 import simkit
-from simkit.config.times import ticks
+from simkit.core.config.times import ticks
+from simkit.core.simulation.links import Link, LinkRun
 from simkit.interfaces.streams import Streams
-from simkit.simulation.links import Link, LinkRun
 
 LAG = {"type": "transfer_function", "denominator": [5, 1]}
 ARX = {"type": "arx", "parameters": {"y_lag1": 0.8, "u_lag2": 0.5}, "noise_sd": 0.2}

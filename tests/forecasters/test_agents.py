@@ -8,7 +8,7 @@ import pytest
 from support import AR1, recorded, replay
 
 import simkit
-from simkit.config.registry import AGENTS
+from simkit.core.config.registry import AGENTS
 
 REQUIRED = {
     "seasonal_naive": {"period": 7},

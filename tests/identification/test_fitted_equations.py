@@ -5,7 +5,7 @@ import pytest
 from scipy import signal
 
 import simkit
-from simkit.config.errors import InputError
+from simkit.core.config.errors import InputError
 from simkit.identification.equations.search import searched_enough
 
 LAG = {

@@ -11,7 +11,7 @@ from scipy import linalg, signal
 from support import FIXTURES, command
 
 import simkit
-from simkit.data.documents import read_document
+from simkit.core.config.documents import read_document
 from simkit.identification.noise import Noise, Whitening
 from simkit.identification.plant import read_plant_model
 from simkit.methods.process import Process, Section

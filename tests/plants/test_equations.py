@@ -11,10 +11,10 @@ from support import example, loop, score, trace
 
 import simkit
 from simkit.compiling.cache import KernelCache
-from simkit.config.registry import ENVIRONMENTS
-from simkit.config.settings import as_list
-from simkit.config.times import seconds
-from simkit.data.documents import write_yaml
+from simkit.core.config.documents import write_yaml
+from simkit.core.config.registry import ENVIRONMENTS
+from simkit.core.config.settings import as_list
+from simkit.core.config.times import seconds
 from simkit.interfaces.environment import Replication, Timing
 from simkit.interfaces.streams import Streams
 from simkit.plants.schedule import as_varying, nominal

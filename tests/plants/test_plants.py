@@ -8,7 +8,7 @@ from scipy import stats
 from support import PLANT, SMALL, score
 
 import simkit
-from simkit.config.registry import ENVIRONMENTS
+from simkit.core.config.registry import ENVIRONMENTS
 from simkit.interfaces.environment import Replication, Timing
 from simkit.interfaces.streams import Streams
 from simkit.methods.linear import discretise

@@ -11,9 +11,9 @@ import pytest
 from support import command, mostly_slow
 
 import simkit
+from simkit.core.simulation.migration import _by_calendar
 from simkit.forecasters.auto.direct import _day_of
 from simkit.methods.erlang import servers_needed
-from simkit.simulation.migration import _by_calendar
 from simkit.traffic.day_plans import Day, error_law
 
 TIMES = pd.date_range("2026-01-05", periods=42 * 48, freq="30min")

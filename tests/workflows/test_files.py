@@ -13,7 +13,7 @@ import pytest
 from support import FIXTURES, SMALL, command
 
 import simkit
-from simkit.data.files import publishing
+from simkit.core.files import publishing
 
 
 @pytest.mark.parametrize("manifest", [True, False])

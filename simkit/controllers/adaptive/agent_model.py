@@ -10,13 +10,13 @@ from pydantic import Field
 from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import Floats, Scratch
 from simkit.compiling.kernels import generic, implements, inlined, is_implemented
-from simkit.config.errors import InputError, under
-from simkit.config.registry import AGENTS, AnyAgent
 from simkit.controllers.adaptive.settings import AdaptiveSettings
 from simkit.controllers.adaptive.supervisor import Supervisor
 from simkit.controllers.adaptive.tuned_plan import MOVES, TunedPlan, new_tuned_plan
 from simkit.controllers.adaptive.tuner import HORIZON_ROWS
 from simkit.controllers.laws.planning import new_plan
+from simkit.core.config.errors import InputError, under
+from simkit.core.config.registry import AGENTS, AnyAgent
 from simkit.interfaces.arx import ArxModel
 from simkit.interfaces.context import Actuators, Context, unlimited
 from simkit.interfaces.history import History

@@ -13,7 +13,7 @@ import numpy as np
 from simkit.compiling.fields import Floats, Ints, Setting, cell, counter
 from simkit.compiling.kernels import inlined
 from simkit.interfaces.context import Actuators
-from simkit.monitors.sensors import Sensors
+from simkit.signals.sensors import Sensors
 
 REST = 8  # ticks before the first step, to measure the noise
 FIRST_SIZE, GROWTH = 0.1, 1.2  # of the largest probe, and its factor in each tick until there is an answer

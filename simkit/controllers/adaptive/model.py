@@ -10,8 +10,8 @@ from simkit.compiling.kernels import generic, inlined, outlined
 from simkit.controllers.adaptive import process_filter as pf
 from simkit.controllers.adaptive.process_filter import DEAD_TIME, DECAY, LOG_INERTIA, PATH, RATE, ZERO
 from simkit.controllers.adaptive.record import Record
+from simkit.core.simulation.laws import LoopStatus
 from simkit.interfaces.context import Actuators, Context
-from simkit.simulation.laws import LoopStatus
 
 VALVE_NOISE = 0.025  # of an input's range: the most that sensor noise may move it at a time
 CLEANEST = 4e-4  # of what the inputs can do: no model is taken to be better, however clean its sensor is

@@ -6,15 +6,15 @@ import numpy as np
 
 from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats, cell, counter
-from simkit.config.errors import InputError, under
-from simkit.config.settings import NonNegative
 from simkit.controllers.adaptive.supervisor import NoTuner, Supervisor
 from simkit.controllers.adaptive.tuner import new_tuner
 from simkit.controllers.laws.pid import Tuning, no_pid
+from simkit.core.config.errors import InputError, under
+from simkit.core.config.settings import NonNegative
 from simkit.interfaces.context import Context, unlimited
 from simkit.interfaces.modes import KEPT, TESTING, new_journal
 from simkit.interfaces.roles import ControllerSettings
-from simkit.monitors.watchdog import new_watchdog
+from simkit.signals.watchdog import new_watchdog
 
 PROBES_IN_RANGE = 10.0
 PROCESS_DIAGNOSTICS = ["parameter/gain_per_tick", "parameter/decay_per_tick", "parameter/dead_ticks"]

@@ -19,6 +19,7 @@ from simkit.controllers.adaptive.reviewing import HIGHER, bend, filter_row, revi
 from simkit.controllers.adaptive.testing import HOPELESS, KNOWN, begin_test, run_test, watch_operator
 from simkit.controllers.adaptive.tuner import SelfTuner, redesign
 from simkit.controllers.laws.pid import PidLaw, regulate
+from simkit.core.simulation.laws import LoopStatus, observe, steer
 from simkit.interfaces.history import History, read
 from simkit.interfaces.modes import (
     BACKED_OFF,
@@ -36,8 +37,7 @@ from simkit.interfaces.modes import (
     has_model,
 )
 from simkit.interfaces.ports import diagnose, learn, propose
-from simkit.monitors.watchdog import Watchdog, calm, watch
-from simkit.simulation.laws import LoopStatus, observe, steer
+from simkit.signals.watchdog import Watchdog, calm, watch
 
 # The relative variance of a gain at which an agent's model is taken up, and at which it is dropped.
 TRUSTED, DISTRUSTED = 1 / 25, 1 / 4

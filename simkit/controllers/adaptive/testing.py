@@ -14,7 +14,7 @@ from simkit.controllers.adaptive.model import CLEANEST, SETTLING, crossover_of, 
 from simkit.controllers.adaptive.process_filter import DECAY, LOG_DRIFT, LOG_INERTIA, RATE
 from simkit.controllers.adaptive.record import ROWS, clear, coarsen, spread_of
 from simkit.controllers.adaptive.tuner import CERTAIN, SelfTuner, aim_fit, redesign
-from simkit.monitors.sensors import Sensors
+from simkit.signals.sensors import Sensors
 
 UNFINISHED, KNOWN, HOPELESS = range(3)
 TEST_ROWS = 160  # the record is coarsened when it has more

@@ -25,10 +25,10 @@ from simkit.controllers.adaptive.settings import PROCESS_DIAGNOSTICS, AdaptiveSe
 from simkit.controllers.adaptive.supervisor import Supervisor
 from simkit.controllers.design.pid import Design, in_three_forms
 from simkit.controllers.laws.pid import PidLaw, design_of, new_pid, regulate
+from simkit.core.simulation.laws import LoopStatus
 from simkit.interfaces.context import Context
 from simkit.methods.margins import FREQUENCIES, single_loop_margins
 from simkit.methods.pid_tuning import DERIVATIVE, GAIN, RESET, SPREAD, pid_response, tune_pid
-from simkit.simulation.laws import LoopStatus
 
 POINTS, LOWEST, HIGHEST = 70, 1 / 60, 15.0  # of the frequency response, and its ends over the crossover
 EASINGS, EASING = 12, 1.2  # how often, and by what factor, a bound that an unstable plant cannot keep is eased

@@ -35,10 +35,10 @@ from simkit.controllers.adaptive.record import Record
 from simkit.controllers.adaptive.testing import FASTEST
 from simkit.controllers.adaptive.tuner import HORIZON_ROWS, SelfTuner
 from simkit.controllers.laws.planning import MovePlan, aim, factorise, plan_within, set_effects
+from simkit.core.simulation.laws import LoopStatus
 from simkit.interfaces.context import Context
 from simkit.methods.margins import pulse_margins
 from simkit.methods.quadratic import minimise
-from simkit.simulation.laws import LoopStatus
 
 MOVES, FEWEST_ROWS = 5, 12  # in a plan
 MOVING_SHARE = 0.6  # of the horizon after the dead time, over which the moves are spread

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import optimize
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError
-from simkit.config.registry import ENVIRONMENTS
+from simkit.core.config.errors import InputError
+from simkit.core.config.registry import ENVIRONMENTS
 from simkit.interfaces.context import Context, unlimited
 from simkit.interfaces.environment import Timing
 from simkit.interfaces.model import linearised

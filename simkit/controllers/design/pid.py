@@ -8,8 +8,8 @@ import numpy as np
 from scipy import linalg, optimize
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError
 from simkit.controllers.design.most_robust import most_robust_pid
+from simkit.core.config.errors import InputError
 from simkit.interfaces.context import Context, unlimited
 from simkit.methods.linear import LinearModel
 from simkit.methods.margins import FREQUENCIES, feedback_part, frequency_response, is_stable, peak_sensitivity

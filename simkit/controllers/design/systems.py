@@ -7,8 +7,8 @@ import numpy as np
 from scipy import optimize
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError, suggest
 from simkit.controllers.design.robust_pid import Plants, Responses
+from simkit.core.config.errors import InputError, suggest
 from simkit.methods.margins import peak_sensitivities
 from simkit.methods.pid_tuning import SPREAD
 

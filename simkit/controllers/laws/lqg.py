@@ -8,8 +8,9 @@ from scipy import linalg
 
 from simkit.compiling.fields import Floats, Setting
 from simkit.compiling.kernels import implements
-from simkit.config.errors import InputError
-from simkit.config.settings import NonNegative, Positive, one_or_many
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import NonNegative, Positive, one_or_many
+from simkit.core.simulation.laws import LoopStatus, steer
 from simkit.forecasters.state_space.filtering import Filter, filter_tick, new_filter, settled_gain, with_load
 from simkit.forecasters.state_space.reduction import reduced_model
 from simkit.interfaces.context import Context
@@ -19,7 +20,6 @@ from simkit.interfaces.roles import ControllerSettings, Range
 from simkit.methods.kalman import dot
 from simkit.methods.linear import LinearModel
 from simkit.plants.schedule import for_controlled, for_each
-from simkit.simulation.laws import LoopStatus, steer
 
 
 class Regulator(NamedTuple):

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import implements
-from simkit.config.settings import NonNegative
 from simkit.controllers.adaptive.agent_model import EstimatorSettings, Responses, choose
 from simkit.controllers.adaptive.settings import require_single_loop
+from simkit.core.config.settings import NonNegative
 from simkit.interfaces.context import Context
 
 FIRST_EFFECT = 0.05  # of the largest; a smaller response is taken for part of the delay

@@ -7,16 +7,16 @@ from pydantic import Field
 
 from simkit.compiling.fields import Floats, Indices, Setting, indices
 from simkit.compiling.kernels import implements, inlined
-from simkit.config.errors import InputError, suggest
-from simkit.config.settings import Numbers, Settings, one_or_many
-from simkit.config.times import Span, Time, seconds
 from simkit.controllers.design.pid import Design
+from simkit.core.config.errors import InputError, suggest
+from simkit.core.config.settings import Numbers, Settings, one_or_many
+from simkit.core.config.times import Span, Time, seconds
+from simkit.core.simulation.laws import LoopStatus, steer
 from simkit.interfaces.context import Actuators, Context, limited, unlimited
 from simkit.interfaces.history import History
 from simkit.interfaces.roles import ControllerSettings
 from simkit.methods.pid_tuning import DERIVATIVE_FILTER
 from simkit.plants.schedule import for_each
-from simkit.simulation.laws import LoopStatus, steer
 
 CATCH_UP = 3.0  # of a sensor's usual gaps: a reading stands for the ticks since the last, up to so many
 

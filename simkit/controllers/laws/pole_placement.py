@@ -7,10 +7,10 @@ from pydantic import Field
 
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import implements
-from simkit.config.errors import InputError
-from simkit.config.settings import one_or_many
 from simkit.controllers.adaptive.agent_model import EstimatorSettings, Responses, choose
 from simkit.controllers.adaptive.settings import require_single_loop
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import one_or_many
 from simkit.interfaces.context import Context
 from simkit.methods.regression import Regression, clear, diffuse, measurement_update, solve
 

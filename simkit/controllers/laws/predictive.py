@@ -8,10 +8,6 @@ from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
 from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import implements
-from simkit.config import limits
-from simkit.config.errors import InputError
-from simkit.config.registry import AGENTS
-from simkit.config.settings import NonNegative, Numbers, Positive, Settings, one_or_many
 from simkit.controllers.adaptive.agent_model import EstimatorSettings, Responses, choose
 from simkit.controllers.adaptive.settings import PROCESS_DIAGNOSTICS
 from simkit.controllers.adaptive.supervisor import Supervisor
@@ -19,6 +15,10 @@ from simkit.controllers.adaptive.tuned_plan import MOVES, TunedPlan, new_tuned_p
 from simkit.controllers.adaptive.tuner import HORIZON_ROWS
 from simkit.controllers.design.pulse_test import measured_margins
 from simkit.controllers.laws.planning import MovePlan, aim, factorise, new_plan, plan_within, set_effects
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
+from simkit.core.config.registry import AGENTS
+from simkit.core.config.settings import NonNegative, Numbers, Positive, Settings, one_or_many
 from simkit.interfaces.context import Context, unlimited
 from simkit.interfaces.modes import has_model
 from simkit.methods.kalman import dot

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import linalg
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError, under
 from simkit.controllers.design.operating_points import operating_points
 from simkit.controllers.structures.single_loop import Pid
 from simkit.controllers.structures.wiring import Junction, Loop, inner_of, outermost_first
+from simkit.core.config.errors import InputError, under
 from simkit.interfaces.context import Actuators, Context, unlimited
 from simkit.methods.linear import LinearModel, first_outputs, restricted
 from simkit.methods.margins import FREQUENCIES, delayed, frequency_response

@@ -9,11 +9,11 @@ from scipy import optimize
 
 from simkit.compiling.fields import Floats, Indices, Setting, indices
 from simkit.compiling.kernels import inlined
-from simkit.config import limits
-from simkit.config.errors import InputError
-from simkit.config.settings import Settings
-from simkit.config.times import Time, seconds
 from simkit.controllers.design.pid import LOW
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import Settings
+from simkit.core.config.times import Time, seconds
 from simkit.interfaces.context import Context, unlimited
 from simkit.interfaces.history import History, read, ring_size, slot
 from simkit.methods.linear import LinearModel

@@ -6,17 +6,17 @@ import numpy as np
 from pydantic import Field
 
 from simkit.compiling.blocks import Block, Parts, copy_state
-from simkit.config.errors import under
 from simkit.controllers.structures import network
 from simkit.controllers.structures.design import Structure
 from simkit.controllers.structures.network import NONE, Junctions, Network, Valves
 from simkit.controllers.structures.wiring import Loop, inner_of
+from simkit.core.config.errors import under
+from simkit.core.simulation.controller import Controller
+from simkit.core.simulation.station import new_station
+from simkit.core.simulation.wiring import CONTROLLING, station_of, wired
 from simkit.interfaces.context import Actuators, Context
 from simkit.interfaces.roles import ControllerSettings
 from simkit.methods.margins import worst_of
-from simkit.simulation.controller import Controller
-from simkit.simulation.station import new_station
-from simkit.simulation.wiring import CONTROLLING, station_of, wired
 
 MOST_LOOPS = 30
 

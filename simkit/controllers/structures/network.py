@@ -12,11 +12,11 @@ import numpy as np
 from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats, Ints, Scratch, Setting
 from simkit.compiling.kernels import implements, inlined
+from simkit.core.simulation.laws import LoopStatus, observe, steer
 from simkit.interfaces.context import Actuators
 from simkit.interfaces.history import History, read
 from simkit.interfaces.modes import RESUMING, TRACKING
 from simkit.interfaces.ports import act, operate, tell
-from simkit.simulation.laws import LoopStatus, observe, steer
 
 NONE = -1
 FREE, BLOCKED, RETURNED, WAITING = range(

@@ -7,9 +7,9 @@ from pydantic import Field
 
 from simkit.compiling.fields import Floats, Setting
 from simkit.compiling.kernels import inlined
-from simkit.config.settings import Numbers, Settings, one_or_many
-from simkit.config.times import Span, Time
 from simkit.controllers.laws.pid import PidLaw
+from simkit.core.config.settings import Numbers, Settings, one_or_many
+from simkit.core.config.times import Span, Time
 from simkit.methods.process import along_curve
 
 SETPOINT = -1  # in place of a signal's column

@@ -10,9 +10,6 @@ from scipy import linalg
 
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import implements
-from simkit.config.errors import InputError, suggest, under
-from simkit.config.settings import Numbers, as_list
-from simkit.config.times import seconds
 from simkit.controllers.design.operating_points import operating_points
 from simkit.controllers.design.pid import Design, designed, in_three_forms, pid_feedback, pid_matrices
 from simkit.controllers.laws.pid import PidLaw, Tuning, design_of, new_pid, regulate, take_settings
@@ -26,6 +23,10 @@ from simkit.controllers.structures.feedforward import (
     settings_of,
 )
 from simkit.controllers.structures.schedule import NO_TABLE, SETPOINT, GainSchedule, Table, follow_schedule
+from simkit.core.config.errors import InputError, suggest, under
+from simkit.core.config.settings import Numbers, as_list
+from simkit.core.config.times import seconds
+from simkit.core.simulation.laws import LoopStatus, observe, steer
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, read
 from simkit.interfaces.roles import ControllerSettings, Range
@@ -33,7 +34,6 @@ from simkit.methods.linear import LinearModel
 from simkit.methods.margins import FREQUENCIES, margins, worst_of
 from simkit.methods.pid_tuning import pid_response
 from simkit.plants.schedule import for_each
-from simkit.simulation.laws import LoopStatus, observe, steer
 
 SCHEDULED_WEIGHT = 0.8  # a step towards a higher gain overshoots with more
 

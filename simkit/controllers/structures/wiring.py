@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_serializer, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from simkit.config.errors import InputError, suggest, under
-from simkit.config.registry import AGENTS
-from simkit.config.settings import Numbers, Settings, one_or_many
+from simkit.core.config.errors import InputError, suggest, under
+from simkit.core.config.registry import AGENTS
+from simkit.core.config.settings import Numbers, Settings, one_or_many
 from simkit.interfaces.context import Context
 from simkit.plants.plant import Limits
 

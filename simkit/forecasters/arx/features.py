@@ -7,8 +7,8 @@ import numpy as np
 
 from simkit.compiling.fields import Floats, Indices, Setting, indices
 from simkit.compiling.kernels import outlined
-from simkit.config.errors import InputError
-from simkit.config.times import DAY, WEEK
+from simkit.core.config.errors import InputError
+from simkit.core.config.times import DAY, WEEK
 from simkit.forecasters.arx.window import Window
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, clock_shift, season_point, slot

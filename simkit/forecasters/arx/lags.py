@@ -8,7 +8,7 @@ import numpy as np
 from simkit.compiling.fields import Floats, Indices, Ints, Scratch, Setting, cell, counter, indices, unsigned
 from simkit.compiling.kernels import copy, flat, generic, implements, inlined, local, outlined
 from simkit.compiling.simd import fma, rare
-from simkit.config.errors import InputError
+from simkit.core.config.errors import InputError
 from simkit.forecasters.arx.features import Features, learn_seasons, new_features, write_features
 from simkit.forecasters.arx.window import (
     TINY,

@@ -9,7 +9,7 @@ import numpy as np
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import generic, implements, inlined
 from simkit.compiling.simd import rare
-from simkit.config.errors import InputError, suggest
+from simkit.core.config.errors import InputError, suggest
 from simkit.forecasters.arx.lags import (
     LEAST_DOF,
     UNLEARNED,

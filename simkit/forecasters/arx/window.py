@@ -6,7 +6,7 @@ import numpy as np
 
 from simkit.compiling.fields import Floats, Indices, Ints, Scratch, Setting, indices, same_shape
 from simkit.compiling.kernels import inlined, outlined
-from simkit.config import limits
+from simkit.core.config import limits
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, read, ring_size, slot
 from simkit.methods.forgetting import forget

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError
-from simkit.config.settings import one_or_many
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import one_or_many
 from simkit.forecasters.arx.lags import Lags, new_lags
 from simkit.forecasters.arx.regressor import RegressionForecaster, RegressionSettings
 from simkit.forecasters.auto.bank import EVERYTHING, JUMP, MOST_SINGLES, NOTHING, Bank, new_bank

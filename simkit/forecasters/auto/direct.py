@@ -12,8 +12,8 @@ import numpy as np
 
 from simkit.compiling.fields import Floats, Indices, Ints, Scratch, Setting, counter, indices
 from simkit.compiling.kernels import implements, inlined, outlined
-from simkit.config import limits
-from simkit.config.times import DAY
+from simkit.core.config import limits
+from simkit.core.config.times import DAY
 from simkit.forecasters.auto.calibration import REACH
 from simkit.forecasters.auto.profiles import (
     HOLIDAY,

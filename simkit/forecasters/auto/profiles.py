@@ -8,7 +8,7 @@ import numpy as np
 
 from simkit.compiling.fields import Floats, Ints, Scratch, Setting
 from simkit.compiling.kernels import inlined, outlined
-from simkit.config.times import DAY
+from simkit.core.config.times import DAY
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, clock_shift
 

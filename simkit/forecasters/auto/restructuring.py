@@ -10,14 +10,14 @@ import numpy as np
 from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import Floats, Indices, Ints, counter, indices
 from simkit.compiling.kernels import implements
-from simkit.config import limits
+from simkit.core.config import limits
+from simkit.core.simulation.loop import EMPTY, Loop
 from simkit.forecasters.auto.direct import new_direct, periods_of
 from simkit.interfaces.context import Context
 from simkit.interfaces.forecaster import FORECASTING, Forecaster
 from simkit.interfaces.history import History, read
 from simkit.interfaces.ports import Issued, diagnose, learn, predict
 from simkit.methods.structure import Structure, despiked, find_structure, is_season
-from simkit.simulation.loop import EMPTY, Loop
 
 FIRST_REVIEW = 24  # ticks
 GROWTH = 1.5  # from one review to the next, so that all replays together cost a few passes

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from simkit.compiling.fields import Floats, Ints, Scratch
 from simkit.compiling.kernels import implements
-from simkit.config.settings import Factor
+from simkit.core.config.settings import Factor
 from simkit.forecasters.arx.lags import Lags, new_lags, uncertainty
 from simkit.forecasters.arx.regressor import (
     RegressionForecaster,

@@ -6,8 +6,16 @@ import numpy as np
 from pydantic import Field
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError, under
-from simkit.config.settings import Factor, NonNegative, Positive, Probability, Settings, number_or_named, one_or_many
+from simkit.core.config.errors import InputError, under
+from simkit.core.config.settings import (
+    Factor,
+    NonNegative,
+    Positive,
+    Probability,
+    Settings,
+    number_or_named,
+    one_or_many,
+)
 from simkit.forecasters.arx.lags import new_lags
 from simkit.forecasters.arx.regressor import RegressionForecaster, RegressionSettings, Regressor, by_parameter
 from simkit.forecasters.rls.forgetting import Forgetting, new_forgetting

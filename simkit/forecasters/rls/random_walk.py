@@ -6,7 +6,7 @@ import numpy as np
 
 from simkit.compiling.fields import Floats, Setting, cell
 from simkit.compiling.kernels import implements
-from simkit.config.settings import NonNegative, number_or_named
+from simkit.core.config.settings import NonNegative, number_or_named
 from simkit.forecasters.arx.lags import new_lags, uncertainty
 from simkit.forecasters.arx.regressor import RegressionForecaster, RegressionSettings, Regressor, by_parameter, update
 from simkit.forecasters.rls.posterior import with_posterior

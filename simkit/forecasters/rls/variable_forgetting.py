@@ -7,7 +7,7 @@ from pydantic import Field
 
 from simkit.compiling.fields import Floats, Setting
 from simkit.compiling.kernels import implements
-from simkit.config.settings import Factor
+from simkit.core.config.settings import Factor
 from simkit.forecasters.arx.regressor import RegressionSettings, update
 from simkit.forecasters.rls.posterior import Repeats, new_repeats, stuck, with_posterior
 from simkit.interfaces.arx import Term

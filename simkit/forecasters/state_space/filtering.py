@@ -12,7 +12,7 @@ from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, read, ring_size, slot
 from simkit.methods.kalman import Propagator, dot, measure, new_propagator, propagate, spread
 from simkit.methods.linear import LinearModel, markov_parameters
-from simkit.monitors.wild_readings import RevisedGate, admits_at, nearest_turn, new_revised_gate
+from simkit.signals.wild_readings import RevisedGate, admits_at, nearest_turn, new_revised_gate
 
 SETTLING_TICKS = 20_000  # at most, for a gain
 DISTURBANCE_SHARE = 0.2  # how far a tick of unmodelled load moves the output, against the modelled noise

@@ -8,8 +8,9 @@ import numpy as np
 
 from simkit.compiling.fields import Floats, Ints, Scratch, counter
 from simkit.compiling.kernels import implements, inlined
-from simkit.config import limits
-from simkit.config.errors import InputError
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
+from simkit.core.simulation.plant import copy_values
 from simkit.forecasters.arx.window import (
     InputModels,
     Window,
@@ -28,7 +29,6 @@ from simkit.interfaces.ports import Issued, diagnose, free_response, issue, lear
 from simkit.interfaces.roles import ForecasterSettings
 from simkit.methods.kalman import dot, spread
 from simkit.methods.linear import LinearModel, to_control
-from simkit.simulation.plant import copy_values
 
 
 class Outlook(NamedTuple):

@@ -10,10 +10,11 @@ from scipy import linalg
 from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats, Ints, Scratch, Setting, indices
 from simkit.compiling.kernels import implements, inlined
-from simkit.config import limits
-from simkit.config.errors import InputError, suggest
-from simkit.config.registry import ENVIRONMENTS
-from simkit.config.settings import one_or_many
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError, suggest
+from simkit.core.config.registry import ENVIRONMENTS
+from simkit.core.config.settings import one_or_many
+from simkit.core.simulation.plant import copy_values
 from simkit.forecasters.arx.window import (
     InputModels,
     Window,
@@ -56,9 +57,8 @@ from simkit.interfaces.ports import (
 from simkit.interfaces.roles import ForecasterSettings
 from simkit.methods.linear import root
 from simkit.methods.regression import diffuse
-from simkit.monitors.wild_readings import RevisedGate, new_revised_gate
 from simkit.plants.sparse_model import compiled
-from simkit.simulation.plant import copy_values
+from simkit.signals.wild_readings import RevisedGate, new_revised_gate
 
 FIRST_DOUBT, FIRST_DRIFT = 0.2, 2e-3  # of a parameter's size: its deviation at the start, and its drift in a tick
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from simkit.config.settings import Factor
+from simkit.core.config.settings import Factor
 from simkit.forecasters.combination import LEAK, Mixing, Mixture
 from simkit.forecasters.rls.partial_forgetting import ExponentialForgetting
 from simkit.forecasters.state_space.kalman import KalmanForecaster

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 
-from simkit.config.errors import InputError
+from simkit.core.config.errors import InputError
 from simkit.interfaces.context import Context, unlimited
 from simkit.methods.cover import Covers
 from simkit.methods.gramians import UnusableModel

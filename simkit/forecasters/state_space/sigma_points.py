@@ -16,11 +16,11 @@ import numpy as np
 from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats, Indices, Scratch, Setting
 from simkit.compiling.kernels import inlined, outlined
+from simkit.core.simulation.plant import copy_values
 from simkit.interfaces.ports import Point, f, h
 from simkit.methods.kalman import dot
 from simkit.methods.regression import Regression, clear, givens_update
-from simkit.monitors.wild_readings import RevisedGate, admits_at, nearest_turn
-from simkit.simulation.plant import copy_values
+from simkit.signals.wild_readings import RevisedGate, admits_at, nearest_turn
 
 CLOSE = 0.01  # deviations
 NOISE_REFRESH = 16  # ticks between two linearisations of how the noise enters

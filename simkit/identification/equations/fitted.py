@@ -9,8 +9,8 @@ import numpy as np
 from scipy import optimize
 
 from simkit.compiling.fields import Floats
-from simkit.config import limits
-from simkit.config.errors import InputError
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
 from simkit.identification.equations.problem import Data
 from simkit.identification.equations.search import Found, best_fit, persistence, polished
 from simkit.identification.equations.shooting import Runner

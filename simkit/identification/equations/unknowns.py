@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.config.errors import InputError, suggest
-from simkit.config.settings import as_list
+from simkit.core.config.errors import InputError, suggest
+from simkit.core.config.settings import as_list
 
 DEAD_TIME = "dead_time"
 OFF_BY = 10.0  # the factor by which a guess may be wrong

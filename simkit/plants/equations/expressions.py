@@ -19,8 +19,8 @@ import numpy as np
 from simkit.compiling.blocks import Block
 from simkit.compiling.fields import Floats, Setting
 from simkit.compiling.kernels import implements, inlined
-from simkit.config import limits
-from simkit.config.errors import InputError, suggest, under
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError, suggest, under
 from simkit.interfaces.ports import rates, readings
 
 _OPERATORS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Mod: "%"}

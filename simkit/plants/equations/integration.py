@@ -12,9 +12,9 @@ import numpy as np
 from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import inlined, outlined
+from simkit.core.simulation.plant import copy_values
 from simkit.interfaces.ports import Arguments, rates, readings
 from simkit.methods.dense import lu_factorise, lu_solve
-from simkit.simulation.plant import copy_values
 
 TOLERANCE = 1e-8
 SHORTEST, MOST_STEPS = 1e-12, 5_000  # of a tick; after so many steps, as at a chattering switch, none is shorter

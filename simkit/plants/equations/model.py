@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from simkit.compiling.fields import Floats, Indices, Scratch, Setting
 from simkit.compiling.kernels import implements, inlined
+from simkit.core.simulation.plant import copy_values
 from simkit.interfaces.ports import Point, f, h, rates, readings
 from simkit.plants.equations.integration import NOISE_TERMS, Integrator, integrate
-from simkit.simulation.plant import copy_values
 
 
 class EquationModel(NamedTuple):

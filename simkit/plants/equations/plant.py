@@ -12,10 +12,10 @@ from pydantic import BeforeValidator, Field, PlainValidator
 from simpy.events import ProcessGenerator
 
 from simkit.compiling.fields import Floats, indices
-from simkit.config import limits
-from simkit.config.errors import InputError, suggest
-from simkit.config.settings import NonNegative, Settings, as_list, number_or_named, one_or_many
-from simkit.config.times import Time, seconds
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError, suggest
+from simkit.core.config.settings import NonNegative, Settings, as_list, number_or_named, one_or_many
+from simkit.core.config.times import Time, seconds
 from simkit.interfaces.context import Context
 from simkit.interfaces.environment import Replication, Simulator, Timing, Truth
 from simkit.interfaces.model import Model, linearised

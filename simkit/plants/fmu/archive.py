@@ -5,9 +5,9 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from simkit.config import limits
-from simkit.config.errors import FileError, InputError, suggest
-from simkit.data.documents import check_file
+from simkit.core.config import limits
+from simkit.core.config.documents import check_file
+from simkit.core.config.errors import FileError, InputError, suggest
 
 REAL = ("Real", "Float64")
 

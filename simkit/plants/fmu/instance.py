@@ -18,10 +18,10 @@ from numba import types
 from simkit.compiling.fields import Floats, Ints, counter
 from simkit.compiling.kernels import implements, inlined
 from simkit.compiling.pipeline import define
+from simkit.core.simulation.plant import copy_values
 from simkit.interfaces.environment import PlantFailure
 from simkit.interfaces.ports import Point, f, h
 from simkit.plants.fmu.archive import REAL, Archive
-from simkit.simulation.plant import copy_values
 
 WARNING = 1  # the worst status after which a unit goes on
 

@@ -9,8 +9,9 @@ from pydantic import BeforeValidator
 from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import COMPILED, Floats
 from simkit.compiling.kernels import kernel
-from simkit.config.errors import InputError
-from simkit.config.settings import PathText, one_or_many
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import PathText, one_or_many
+from simkit.core.simulation.plant import copy_values
 from simkit.interfaces.environment import PlantFailure, Replication, Simulator, Timing, Truth
 from simkit.interfaces.model import Model
 from simkit.interfaces.ports import Places, Point, f, h
@@ -24,7 +25,6 @@ from simkit.plants.plant import PlantSettings, PlantSimulation
 from simkit.plants.replay import absolute, locate
 from simkit.plants.schedule import Schedule, Track, Varying, nominal
 from simkit.plants.signals import Noise, NoiseSource
-from simkit.simulation.plant import copy_values
 
 NUDGE = 2e-3  # of an input's range or size: small enough to be linear, and well above a solver's tolerance
 SHORTEST_TEST, LONGEST_TEST, FEWEST_TICKS = 400, 4000, 8

@@ -1,0 +1,145 @@
+"""From a `type` in a scenario to its class. Only installed code, or a file that the user names, can add a type."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
+
+from simkit.core.config.errors import InputError, suggest
+from simkit.core.config.settings import Typed
+
+_AGENTS = {
+    "persistence": "forecasters.baselines:Persistence",
+    "seasonal_naive": "forecasters.baselines:SeasonalNaive",
+    "exponential_forgetting": "forecasters.rls.partial_forgetting:ExponentialForgetting",
+    "partial_forgetting": "forecasters.rls.partial_forgetting:PartialForgetting",
+    "directional_forgetting": "forecasters.rls.directional_forgetting:DirectionalForgetting",
+    "variable_forgetting": "forecasters.rls.variable_forgetting:VariableForgetting",
+    "random_walk": "forecasters.rls.random_walk:RandomWalk",
+    "nlms": "forecasters.rls.nlms:Nlms",
+    "kalman": "forecasters.state_space.kalman:Kalman",
+    "ekf": "forecasters.state_space.nonlinear:Ekf",
+    "ukf": "forecasters.state_space.nonlinear:Ukf",
+    "q_cover": "forecasters.state_space.q_cover:QCover",
+    "mean_learner": "forecasters.state_space.q_cover:MeanLearner",
+    "mode_mixture": "forecasters.modes.mixture:ModeMixture",
+    "exponomial": "forecasters.exponomial:Exponomial",
+    "auto": "forecasters.auto.agent:Auto",
+    "combination": "forecasters.combination:Combination",
+    "oracle": "interfaces.roles:Oracle",
+    "pid": "controllers.structures.single_loop:Pid",
+    "loops": "controllers.structures.loops:Loops",
+    "lqg": "controllers.laws.lqg:Lqg",
+    "pole_placement": "controllers.laws.pole_placement:PolePlacement",
+    "minimum_variance": "controllers.laws.minimum_variance:MinimumVariance",
+    "predictive": "controllers.laws.predictive:Predictive",
+    "adaptive_pid": "controllers.adaptive.tuned_pid:AdaptivePid",
+    "change_detector": "detection.detector:ChangeDetector",
+    "cusum": "detection.detector:Cusum",
+    "fixed_servers": "traffic.policies:FixedServers",
+    "reactive": "traffic.policies:Reactive",
+    "erlang_c": "traffic.policies:ErlangC",
+    "plan": "traffic.policies:Plan",
+    "ems": "traffic.flow_estimators:OnlineEms",
+    "em": "traffic.flow_estimators:PlainEm",
+    "gravity": "traffic.flow_estimators:Gravity",
+}
+_ENVIRONMENTS = {
+    "arx": "plants.arx:Arx",
+    "state_space": "plants.state_space:StateSpace",
+    "transfer_function": "plants.transfer_function:TransferFunction",
+    "transfer_matrix": "plants.transfer_matrix:TransferMatrix",
+    "equations": "plants.equations.plant:Equations",
+    "fmu": "plants.fmu.plant:Fmu",
+    "identified": "identification.plant:Identified",
+    "log": "plants.replay:Log",
+    "queue": "traffic.queue:Queue",
+    "network": "traffic.network:Network",
+}
+
+
+class Registry:
+    def __init__(self, built_in: dict[str, str], group: str, adapter: str) -> None:
+        self.built_in, self.group, self.adapter = built_in, group, adapter
+        self.added: dict[str, Any] = {}
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.built_in, *self.added, *entry_points(group=self.group).names]))
+
+    def find(self, name: Any) -> Any:
+        if isinstance(name, str):
+            if name in self.built_in:
+                return resolve_name(f"simkit.{self.built_in[name]}")
+            if name in self.added:
+                return self.added[name]
+            for entry in entry_points(group=self.group, name=name):
+                return entry.load()
+        raise InputError(f"is {name!r}, which is not a known type; {suggest(name, self.names())}", "type")
+
+    def parse(self, given: Any) -> Typed:
+        """Settings from a mapping, a type's name, a user's own class or object, a fit or a python-control system."""
+        if isinstance(given, Typed):
+            return given
+        if given is None or isinstance(given, int | float | list):
+            raise InputError(f"must be a mapping with a type, such as {{type: {next(iter(self.built_in))}}}.")
+        options = dict(given) if isinstance(given, Mapping) else {"type": given}
+        if "type" not in options:
+            raise InputError(f"is missing; {suggest('', self.names())}", "type")
+        name = options.pop("type")
+        if self is ENVIRONMENTS and hasattr(name, "as_plant"):
+            return name.as_plant(**options)
+        if self is ENVIRONMENTS and isinstance(name, getattr(sys.modules.get("control"), "LTI", ())):
+            name, options["system"] = "state_space" if hasattr(name, "A") else "transfer_matrix", name
+        found = self.find(name) if name is None or isinstance(name, str | int | float | list | dict) else name
+        if not isinstance(name, str):
+            name = getattr(found, "__name__", type(found).__name__)
+        if isinstance(found, type) and issubclass(found, Typed):
+            return found.model_validate({**options, "type": name})
+        return resolve_name(f"simkit.{self.adapter}")(name, found, options)
+
+
+AGENTS = Registry(_AGENTS, "simkit.agents", "core.simulation.python_agents:adapt_agent")
+ENVIRONMENTS = Registry(_ENVIRONMENTS, "simkit.environments", "plants.python_plant:adapt_plant")
+
+# The schema's `format` marks where the installed types are to be filled in.
+_written = PlainSerializer(lambda settings: settings.written())
+AnyAgent = Annotated[
+    Any, PlainValidator(lambda given: AGENTS.parse(given)), _written, WithJsonSchema({"format": "Agent"})
+]
+AnyEnvironment = Annotated[
+    Any, PlainValidator(lambda given: ENVIRONMENTS.parse(given)), _written, WithJsonSchema({"format": "Environment"})
+]
+
+
+def register(name: str) -> Any:
+    """A class decorator that lets scenarios name your own agent, controller or plant as a `type`."""
+
+    def add(cls: type) -> type:
+        registry = ENVIRONMENTS if hasattr(cls, "outputs") else AGENTS
+        if name in registry.built_in:
+            raise InputError(f"The type {name} is built in; register your own under another name.")
+        registry.added[name] = cls
+        return cls
+
+    return add
+
+
+def load_plugin(path: Path) -> None:
+    """Run a Python file that the user has named. It is left out of `sys.modules`, so its classes travel to workers
+    by value and need not be installed there."""
+    spec = importlib.util.spec_from_file_location(f"simkit_plugin_{path.stem}", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise InputError(f"{path}: there is no such Python file; check the path given to --plugin.")
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise InputError(f"{path}: running it raised {type(error).__name__}: {error}") from error
+    finally:
+        del sys.modules[spec.name]

@@ -1,0 +1,102 @@
+"""The base of every block of settings, and the field types they share."""
+
+import functools
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter, model_validator
+
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError, suggest
+
+
+class Settings(BaseModel):
+    """Declared once, for validation, the JSON Schema and the manual. A docstring under a field documents it."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+        coerce_numbers_to_str=True,
+    )
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Any:
+        return self  # it is frozen
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            for key, value in given.items():
+                if key not in cls.model_fields:
+                    raise InputError(f"is not a known key; {suggest(key, cls.model_fields)}", str(key))
+                if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
+                    raise InputError(f"is {str(value).lower()}; this key is not a switch.", key)
+        return given
+
+
+def _factor(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float | np.number) or not 0 < value <= 1:
+        raise InputError(f"is {value!r}; it must be in (0, 1].")
+    return float(value)
+
+
+def as_list(value: Any) -> Any:
+    """Let one item stand for a list of one."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def as_rows(value: Any, most: int = limits.MODEL_STATES) -> Any:
+    """Let a number or one row stand for a matrix."""
+    if max(value.shape if isinstance(value, np.ndarray) else [len(as_list(value))], default=0) > most:
+        raise InputError(f"is past the limit of {most:,} states; reduce the model first.")
+    rows = as_list(value)
+    if not rows or not all(isinstance(row, list | tuple | np.ndarray) for row in rows):
+        rows = [rows]
+    if not len(rows[0]) or any(len(row) != len(rows[0]) for row in rows):
+        raise InputError("must be a matrix: a list of rows, all of one length.")
+    return [as_list(row) for row in rows]
+
+
+def one_or_many(item: Any) -> BeforeValidator:
+    """Annotates a list field that also takes a single item."""
+    return BeforeValidator(as_list, json_schema_input_type=item | list[item])
+
+
+def number_or_named(item: Any) -> PlainValidator:
+    """Annotates a field that takes one number for all, or a mapping from names to numbers."""
+    one = functools.cache(lambda: TypeAdapter(item, config=ConfigDict(allow_inf_nan=False)))
+    named = functools.cache(lambda: TypeAdapter(dict[str, item], config=ConfigDict(allow_inf_nan=False)))
+    return PlainValidator(
+        lambda given: (named if isinstance(given, Mapping) else one)().validate_python(given),
+        json_schema_input_type=item | dict[str, item],
+    )
+
+
+Factor = Annotated[float, PlainValidator(_factor, json_schema_input_type=Annotated[float, Field(gt=0, le=1)])]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Numbers = Annotated[list[float], one_or_many(float)]
+Matrix = Annotated[
+    list[list[float]], BeforeValidator(as_rows, json_schema_input_type=float | list[float] | list[list[float]])
+]
+
+
+class Typed(Settings):
+    """Settings that are chosen by their `type` key."""
+
+    type: str = ""
+
+    def written(self) -> dict[str, Any]:
+        """As a scenario would give them."""
+        return self.model_dump(mode="json", exclude_none=True)
+
+
+PathText = Annotated[str, BeforeValidator(lambda given: os.fspath(given) if isinstance(given, os.PathLike) else given)]

@@ -1,0 +1,179 @@
+"""What time a tick is: an origin, a step that may be a calendar one, and a local clock."""
+
+import bisect
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta, timezone
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from simkit.core.config import limits
+from simkit.core.config.times import DAY, HOUR, WEEK
+
+YEAR = 365.2425 * DAY
+MONTH = YEAR / 12
+_EPOCH = datetime(1970, 1, 1)
+_UNITS = {"week": WEEK, "day": DAY, "h": HOUR, "min": 60.0, "s": 1.0, "ms": 1e-3, "µs": 1e-6}
+_FORESEEN_YEARS = 60  # of a zone's changes of clock, past the last that was seen
+
+
+class Anchor(NamedTuple):
+    """From this tick on, the clock runs evenly. A new one follows a change of the clock or a new recording."""
+
+    tick: int
+    clock: float  # what the local clock read, in seconds since 1970; for a log without dates, its own number
+    offset: float = 0.0  # of that clock from UTC
+
+
+def as_date(clock: float) -> datetime:
+    """A float holds a microsecond of our era only roughly, so fractions are kept to ten."""
+    return _EPOCH + timedelta(seconds=math.floor(clock), microseconds=round(clock % 1 * 1e6, -1))
+
+
+def as_clock(date: datetime) -> float:
+    return (date.replace(tzinfo=None) - _EPOCH).total_seconds()
+
+
+def is_autumn(clock: float) -> bool:
+    """Whether it is early on a Sunday in the autumn of either hemisphere, when clocks go back."""
+    return clock // DAY % 7 == 3 and clock % DAY < 4 * HOUR and as_date(clock).month in (3, 4, 9, 10, 11)
+
+
+def _month(clock: float) -> int:
+    return 12 * as_date(clock).year + as_date(clock).month - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class TimeBase:
+    """Without anchors, time counts from zero at tick 0."""
+
+    dt: float = 1.0  # in seconds, or a log's own units; of a calendar step, its mean
+    anchors: tuple[Anchor, ...] = ()
+    timed: bool = False  # `dt` is known to be in seconds
+    dated: bool = False
+    aware: bool = False  # the offsets from UTC are known
+    zone: str | None = None
+    local_steps: bool = False  # ticks are even on the local clock, as days are, and not in elapsed time
+    months: int = 0  # in a step, if it is a number of those
+    day: int = 0  # of the month, for such steps; 31 is the last
+
+    @classmethod
+    def starting(cls, start: Any, dt: float) -> "TimeBase":
+        """From the date of tick 0, which may have a zone."""
+        date = start if isinstance(start, datetime) else np.datetime64(start, "us").item()
+        offset = date.utcoffset()
+        anchor = Anchor(0, as_clock(date), offset.total_seconds() if offset else 0.0)
+        zone = getattr(date.tzinfo, "key", None) or getattr(date.tzinfo, "zone", None)
+        return cls(dt, (anchor,), True, True, offset is not None, zone, dt % DAY == 0)
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> "TimeBase":
+        """From a summary or a saved agent. A summary without `time` counts ticks."""
+        fields = stored.get("time") or {"dt": stored["dt"]}
+        anchors = tuple(Anchor(int(tick), float(a), float(b)) for tick, a, b in fields.get("anchors", ()))
+        return cls(**{**fields, "anchors": anchors})
+
+    def written(self) -> dict[str, Any]:
+        return {**vars(self), "anchors": [list(anchor) for anchor in self.anchors]}
+
+    @property
+    def origin(self) -> float | None:
+        """What the clock read at tick 0."""
+        return self.anchors[0].clock if self.anchors else None
+
+    def reading(self, tick: int) -> tuple[float, float]:
+        """The local clock at a tick, and its offset from UTC."""
+        place = bisect.bisect_right(self.anchors, tick, key=lambda anchor: anchor.tick)
+        first, clock, offset = self.anchors[max(place - 1, 0)] if self.anchors else Anchor(0, 0.0)
+        if self.months:
+            month = np.datetime64(_month(clock) + (tick - first) * self.months - 12 * 1970, "M")
+            day = min(month.astype("M8[D]") + (self.day - 1), (month + 1).astype("M8[D]") - 1)
+            clock = float(day.astype(np.int64)) * DAY + clock % DAY
+        else:
+            clock += (tick - first) * self.dt
+        if not self.zone:
+            return clock, offset
+        if self.local_steps:
+            date = as_date(clock).replace(tzinfo=ZoneInfo(self.zone))
+        else:
+            date = as_date(clock - offset).replace(tzinfo=UTC).astimezone(ZoneInfo(self.zone))
+        return as_clock(date), (date.utcoffset() or timedelta()).total_seconds()
+
+    def position(self, clock: float, offset: float | None = None) -> float:
+        """The tick, with its fraction, at which the newest clock reads so. Without an offset, it has not changed."""
+        first, began, usual = self.anchors[-1]
+        if self.months:
+            return first + (_month(clock) - _month(began)) / self.months
+        return first + (clock - began - (0.0 if self.local_steps or offset is None else offset - usual)) / self.dt
+
+    def repeats_hour(self, clock: float, newest: int) -> bool:
+        """Whether a clock whose zone is not known has gone back an hour since the newest tick, as it does in autumn."""
+        back = self.reading(newest)[0] + self.dt - clock
+        return self.dated and not self.aware and self.dt <= HOUR and abs(back - HOUR) < self.dt / 2 and is_autumn(clock)
+
+    def with_offset(self, tick: int, offset: float) -> "TimeBase":
+        """With the clock changed, from this tick on."""
+        clock, usual = self.reading(tick)
+        if offset == usual or self.zone or tick <= self.anchors[-1].tick:
+            return self
+        anchor = Anchor(tick, clock + (0.0 if self.local_steps else offset - usual), offset)
+        return dataclasses.replace(self, anchors=(*self.anchors, anchor))
+
+    def stamp(self, tick: int) -> str | float:
+        """A tick's time as its log would give it: an ISO date, or a number."""
+        clock, offset = self.reading(tick)
+        if not self.dated:
+            return float(f"{clock:.12g}")
+        date = as_date(clock).replace(tzinfo=timezone(timedelta(seconds=offset)) if self.aware else None)
+        return date.date().isoformat() if self.months and not self.aware and clock % DAY == 0 else date.isoformat()
+
+    def moment_text(self, tick: int) -> str:
+        if self.dated:
+            return str(self.stamp(tick)).replace("T00:00:00", "" if self.dt >= DAY else " 00:00:00").replace("T", " ")
+        if self.anchors and not self.timed:
+            return f"time {self.stamp(tick):g}"
+        return f"{self.duration_text(tick)} (tick {tick:,})" if self.timed and tick else f"tick {tick:,}"
+
+    def duration_text(self, ticks: float) -> str:
+        """In the largest unit that gives a round number, or else one of at least two."""
+        count, unit = ticks, "tick"
+        if self.months:
+            count = ticks * self.months
+            count, unit = (count / 12, "year") if count % 12 == 0 else (count, "month")
+        elif self.timed:
+            counts = {name: round(ticks * self.dt / size, 6) for name, size in {"year": YEAR, **_UNITS}.items()}
+            fitting = (name for name, own in counts.items() if own >= 2 + 8 * (name == "week") or own % 1 == 0 < own)
+            count = counts[unit := next(fitting, "s")]
+        return f"{float(f'{count:.3g}') if count < 1000 else round(count):,.10g} {unit}" + "s" * (
+            count != 1 and len(unit) > 2 and unit != "min"
+        )
+
+    def cycles(self) -> list[int]:
+        """The ticks in a day, a week or, for calendar months, a year, where those are whole numbers."""
+        lengths = [12 / self.months] if self.months else [DAY / self.dt, WEEK / self.dt]
+        return [round(own) for own in lengths if 2 <= own <= limits.SEASON and abs(own - round(own)) < 1e-6]
+
+    def follows_clock(self, period: int) -> bool:
+        """Whether a cycle of so many ticks is one of days, or a simple part of a day."""
+        days = period * self.dt / DAY
+        return self.dated and min(abs(days - round(days)), abs(days - 0.5), abs(days - 1 / 3)) < 1e-6 < days
+
+    def clock_changes(self) -> list[tuple[int, float]]:
+        """Each tick from which the local clock is further ahead of an even one than it was, and by how many seconds."""
+        return _clock_changes(self) if self.dated and not self.months else []
+
+
+@functools.lru_cache(maxsize=16)
+def _clock_changes(time: TimeBase) -> list[tuple[int, float]]:
+    ticks = [anchor.tick for anchor in time.anchors[1:]]
+    if time.zone and not time.local_steps:
+        stride, first = max(int(MONTH / time.dt), 1), time.anchors[-1].tick
+        for low in range(first, first + int(_FORESEEN_YEARS * YEAR / time.dt), stride):
+            if (offset := time.reading(low)[1]) != time.reading(low + stride)[1]:
+                span = range(low, low + stride + 1)
+                ticks.append(low + bisect.bisect(span, False, key=lambda tick: time.reading(tick)[1] != offset))
+    return [(tick, time.reading(tick)[0] - time.anchors[0].clock - tick * time.dt) for tick in ticks]

@@ -1,0 +1,155 @@
+"""A controller as users hold it. A study runs the same loop, with a plant in it."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from simkit.compiling.blocks import Block, Parts, copy_state
+from simkit.compiling.fields import Floats
+from simkit.core.config.documents import Document
+from simkit.core.config.errors import InputError
+from simkit.core.config.registry import AGENTS
+from simkit.core.simulation.loop import Loop
+from simkit.core.simulation.station import Station, faults_told, new_station
+from simkit.core.simulation.streaming import Streaming
+from simkit.core.simulation.wiring import CONTROLLING, station_of, wired
+from simkit.interfaces.context import Context, unlimited
+from simkit.interfaces.forecaster import named_estimates
+from simkit.interfaces.history import slot
+from simkit.interfaces.modes import AUTOMATIC, MANUAL, MODES, TRACKING
+from simkit.interfaces.ports import operate
+from simkit.interfaces.python_parts import Numbered, in_order, number_or_mapping
+from simkit.interfaces.roles import ControllerSettings
+from simkit.methods.linear import LinearModel, to_control
+
+if TYPE_CHECKING:
+    import control
+
+
+class Controller(Streaming):
+    """Chooses the inputs, one tick at a time. Make one with `simkit.make_agent`."""
+
+    def __init__(self, settings: ControllerSettings, context: Context) -> None:
+        if not context.moved:
+            raise InputError("is a controller, which needs at least one input to move.")
+        self.view, self.controlled = settings.view(context), settings.controlled(context)
+        law, self.diagnostic_names = settings.build(self.view)
+        state: Any = new_station(law, settings, self.view)
+        if self.view.signals != context.signals:
+            state = wired(state, self.view, context, [*map(context.targets.index, self.view.targets)])
+        self.actuators = context.actuators or unlimited(len(context.moved))
+        self._setpoint_columns = [*map(context.targets.index, self.controlled)]
+        loop = Loop(context, Parts([Block(state)], *CONTROLLING), self.actuators)
+        super().__init__(settings, context, loop, setpoints=np.zeros((1, len(context.targets))))
+
+    @property
+    def held(self) -> Floats:
+        return self.loop.state.actuator.held
+
+    @property
+    def station(self) -> Station:
+        return station_of(self.loop.state.agents[0])
+
+    @property
+    def mode(self) -> str:
+        """At the last `act`: automatic, manual, tracking, or safe after a sensor has failed."""
+        return MODES[self.station.journal.current.item()]
+
+    def manual(self, inputs: Numbered | None = None) -> None:
+        """Make `act` give these `inputs`, or by default hold them, until `automatic`. It still watches, and learns."""
+        self._operate(MANUAL, inputs)
+
+    def track(self, inputs: Numbered) -> None:
+        """Make the next `act` give these `inputs`, which something else has chosen."""
+        self._operate(TRACKING, inputs)
+
+    def automatic(self) -> None:
+        """Let the law take the inputs back, from where they are."""
+        self._operate(AUTOMATIC, None)
+
+    def _operate(self, mode: int, inputs: Numbered | None) -> None:
+        self.loop.state.agents[0].step(operate, mode, self.held + np.nan if inputs is None else self._finite(inputs))
+
+    def _finite(self, inputs: Numbered) -> Floats:
+        if not np.isfinite(values := in_order(self.context.moved, inputs)).all():
+            raise InputError(f"The input is {inputs!r}; it must be finite.")
+        return values
+
+    def retuned(self, **changes: Any) -> "Controller":
+        """A controller with these settings changed, which takes the loop over from this one without a bump."""
+        with Document({}).located():
+            other = Controller(cast(ControllerSettings, AGENTS.parse(self.settings.written() | changes)), self.context)
+        copy_state(self.loop.state, other.loop.state)
+        cast(ControllerSettings, other.settings).retune(other.station.law, other.view)
+        other.station.status.resumed[:] = self.tick >= 0
+        return other
+
+    def act(self, values: Mapping[str, float | None], setpoint: Numbered = 0.0) -> float | dict[str, float]:
+        """Take the next tick's outputs and measured disturbances, and return the input: a mapping if there are several.
+
+        `setpoint` is one number for all the outputs that have one, or a sequence or a mapping with one for each.
+        """
+        self._chunk.setpoints[0, self._setpoint_columns] = in_order(self.controlled, setpoint)
+        if not np.isfinite(self._chunk.setpoints).all():
+            raise InputError(f"The set point is {setpoint!r}; it must be finite.")
+        self._take(values)
+        if not self.loop.run(self._chunk):
+            raise FloatingPointError(f"The controller's command at tick {self.tick} is not finite.")
+        return number_or_mapping(self.context.moved, self.held)
+
+    def _take(self, values: Mapping[str, float | None]) -> None:
+        """A measured disturbance that is missing is taken to be as it was."""
+        context, first = self.context, len(self.context.signals) - self.context.disturbances
+        row, history = self._read(values, context.targets + context.signals[first:]), self.loop.state.history.values
+        before = (
+            history[slot(history, self.tick), first:]
+            if self.tick >= 0
+            else context.resting[len(context.moved) :] or 0.0
+        )
+        row[first:] = np.where(np.isnan(row[first:]), before, row[first:])
+
+    def applied(self, inputs: Numbered) -> None:
+        """Say which `inputs` were really applied at this tick, or before the first, if not those that `act` gave."""
+        self.held[:] = held = self._finite(inputs)
+        if self.tick >= 0:
+            self._write(held, self.tick, len(self.context.targets))
+
+    def observe(self, values: Mapping[str, float | None], tick: int) -> None:
+        """Deliver outputs, by name, that came too late for the `act` of their own `tick`."""
+        self._check_tick(tick, self.context.max_delay - 1)
+        if tick > self.tick:
+            raise InputError(f"Tick {tick} has not been acted on yet; give its values to `act`.")
+        self._write(self._read(values, self.context.targets), tick)
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The current estimates of an adaptive controller's model, by name."""
+        return named_estimates(self.loop.state.agents[0], self.diagnostic_names)
+
+    def findings(self) -> list[str]:
+        """When an adaptive controller tested, took over and backed off, and when a sensor failed."""
+        told = cast(ControllerSettings, self.settings).findings(self.station.law, self.view)
+        return told + faults_told(self.station, self.context.time)
+
+    def described(self) -> dict[str, Any]:
+        """Its `tuning` and its `margins`, where it has them."""
+        settings = cast(ControllerSettings, self.settings)
+        found = settings.margins(self)
+        return settings.described(self.station.law, self.view) | ({"margins": found} if found else {})
+
+    def linear(self) -> LinearModel | None:
+        return cast(ControllerSettings, self.settings).linear(self.station.law, self.view)
+
+    def to_control(self) -> "control.StateSpace":
+        """A `pid` or an `lqg` as a discrete system, from the outputs, each `<output>_setpoint` and any disturbances."""
+        if (system := self.linear()) is None:
+            raise InputError(
+                "This controller adapts, plans or has several loops, so it is no one linear system; use pid or lqg."
+            )
+        targets, moved = self.view.targets, self.view.moved
+        names = [*targets, *(f"{name}_setpoint" for name in targets), *self.view.inputs[len(moved) :]]
+        return to_control(system, self.context.dt, names, moved)
+
+    def __repr__(self) -> str:
+        return f"<{self.settings.type} controller of {', '.join(self.context.targets)}, after {self.tick + 1} ticks>"

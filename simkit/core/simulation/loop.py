@@ -1,0 +1,244 @@
+"""The one loop. It serves simulated plants, replayed logs, closed loops and streaming, which is a chunk of one tick."""
+
+import copy
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from simkit.compiling.blocks import Block, Parts, nested
+from simkit.compiling.fields import Floats, Ints, Scratch, Setting, counter
+from simkit.compiling.kernels import inlined, kernel, outlined
+from simkit.core.simulation.links import PERFECT, Channel, transmit
+from simkit.core.simulation.plant import NO_PLANT, Plant, drive, record, sample
+from simkit.interfaces.context import Actuators, Context, limited, unlimited
+from simkit.interfaces.forecaster import Forecaster
+from simkit.interfaces.history import History, InFlight, deliver, new_history, new_in_flight, post, read, write
+from simkit.interfaces.modes import AUTOMATIC, MANUAL
+from simkit.interfaces.ports import Issued, act, diagnose, learn, new_issued, operate, predict
+
+COUNT_EVIDENCE = 30  # a target is taken for a count after this many whole numbers, none negative, and nothing else
+NOT_A_COUNT = -(2**62)
+WHOLE, ZEROS = range(2)
+
+
+class Chunk(NamedTuple):
+    """A run of ticks, with a row for each. What a loop does not use is empty."""
+
+    values: Floats  # (ticks, signals) as they are sent; NaN is lost. A plant writes its outputs and what it was given
+    delays: Ints  # (ticks, signals); without rows, all are 0
+    known: Floats  # (ticks + longest horizon, signals); NaN unless the signal is known ahead
+    horizons: Ints
+    issued: Issued  # the forecasts of one target after another
+    floor: Floats  # under the quantiles of each of those
+    noise: Floats  # (ticks, the plant's sources)
+    parameters: Floats  # (ticks, the plant's parameters that change)
+    true: Floats  # (ticks, outputs)
+    hidden: Floats  # (ticks, states + parameters), as they really were, if that is wanted
+    setpoints: Floats  # (ticks + preview, outputs)
+    manual: Floats  # (ticks, inputs), if it is ever so: NaN in automatic, and infinite where an input is held
+    sensor: Channel
+    commands: Channel
+    noted: Ints  # the rising rows at which the first agent's diagnostics are taken
+    diagnostics: Floats  # (noted, names)
+
+
+_TABLE, _INTS = np.empty((0, 0)), np.empty(0, np.int64)
+_FORECASTS, _LINKS = (_INTS, new_issued(0, 0, 0), _TABLE), (PERFECT, PERFECT)
+EMPTY = Chunk(
+    _TABLE, _INTS[:, None], _TABLE, *_FORECASTS, _TABLE, _TABLE, _TABLE, _TABLE, _TABLE, _TABLE, *_LINKS, _INTS, _TABLE
+)
+
+
+class Actuator(NamedTuple):
+    """The way from a controller to the inputs."""
+
+    limits: Setting[Actuators]
+    held: Floats
+    command: Scratch[Floats]
+    in_flight: Scratch[InFlight]
+    arrived: Scratch[History]
+    wanted: Scratch[Floats]  # the newest command that has arrived
+    stamp: Scratch[Ints]  # the tick at which that was sent
+
+
+class LoopState(NamedTuple):
+    now: Ints  # (1,): the newest tick
+    history: History
+    in_flight: Scratch[InFlight]
+    agents: Parts  # a forecaster for each target, or a controller
+    counts: Ints  # (forecasters, WHOLE and ZEROS): the evidence that each target is a count
+    nonnegative: bool
+    actuator: Actuator
+    plant: Scratch[Plant]
+    bound: float  # on the outputs of a closed loop
+    chunk: Scratch[Chunk]
+
+
+@inlined
+def note_count(counts: Ints, signal: int, value: float) -> None:
+    if counts[signal, WHOLE] >= 0 and not np.isnan(value):
+        counts[signal, WHOLE] += 1 if value >= 0.0 and value == np.floor(value) else NOT_A_COUNT
+        counts[signal, ZEROS] += value == 0.0
+
+
+@inlined
+def _send(loop: LoopState, i: int, now: int) -> None:
+    chunk = loop.chunk
+    for signal in range(chunk.values.shape[1]):
+        value, delay = chunk.values[i, signal], chunk.delays[i, signal] if chunk.delays.shape[0] else 0
+        if signal < chunk.sensor.sent.size:
+            value, delay = transmit(chunk.sensor, i, now, signal, value)
+        post(loop.in_flight, loop.history, now, signal, value, delay)
+        if signal < len(loop.counts) and delay == 0:
+            note_count(loop.counts, signal, value)
+    deliver(loop.in_flight, loop.history, now)
+
+
+@inlined
+def learn_all(loop: LoopState, now: int) -> None:
+    for k in range(len(loop.agents)):
+        learn(loop.agents[k], loop.history, now)
+    loop.history.changed[0] = now + 1
+
+
+@outlined
+def _control(loop: LoopState, i: int, now: int) -> bool:
+    """Follow the newest command that has arrived; one that was overtaken is ignored. False if it is not finite."""
+    chunk, actuator, arrived = loop.chunk, loop.actuator, loop.actuator.arrived
+    first, preview = chunk.setpoints.shape[1], len(chunk.setpoints) - len(chunk.values)
+    if len(chunk.manual):
+        for k in range(actuator.held.size):
+            actuator.command[k] = chunk.manual[i, k] if np.isfinite(chunk.manual[i, k]) else np.nan
+        operate(loop.agents[0], AUTOMATIC if np.isnan(chunk.manual[i, 0]) else MANUAL, actuator.command)
+    for k in range(actuator.held.size):
+        actuator.command[k] = actuator.held[k]
+    act(loop.agents[0], loop.history, now, chunk.setpoints[i : i + 1 + preview], actuator.command)
+    loop.history.changed[0] = now + 1
+    for k in range(actuator.held.size):
+        if not np.isfinite(actuator.command[k]):
+            return False
+        value, delay = transmit(chunk.commands, i, now, k, actuator.command[k])
+        post(actuator.in_flight, arrived, now, k, value, delay)
+    deliver(actuator.in_flight, arrived, now)
+    for k in range(actuator.held.size):
+        for tick in range(max(arrived.changed[0], actuator.stamp[k] + 1), now + 1):
+            if not np.isnan(read(arrived, tick, k)):
+                actuator.wanted[k], actuator.stamp[k] = read(arrived, tick, k), tick
+        actuator.held[k] = chunk.values[i, first + k] = limited(
+            actuator.limits, k, actuator.wanted[k], actuator.held[k]
+        )
+        write(loop.history, now, first + k, actuator.held[k])
+    arrived.changed[0] = now + 1
+    return True
+
+
+@inlined
+def forecast_target(loop: LoopState, target: int, ahead: Floats, horizons: Ints, row: int) -> None:
+    """A count is held above zero. But whole numbers that head below it, and have not stopped there, are no count."""
+    chunk, out, counts = loop.chunk, loop.chunk.issued, loop.counts
+    predict(loop.agents[target], loop.history, loop.now[0], ahead, horizons, out, row)
+    for j in range(horizons.size):
+        chunk.floor[row, j], doubtful = -np.inf, 0.0
+        if not loop.nonnegative and counts[target, WHOLE] < COUNT_EVIDENCE:
+            continue
+        for c in range(out.mean.shape[2]):
+            doubtful += out.weight[row, j, c] * (out.mean[row, j, c] + out.scale[row, j, c])
+        if loop.nonnegative or counts[target, ZEROS] > 1 or doubtful > 0.0:
+            chunk.floor[row, j] = 0.0
+            for c in range(out.mean.shape[2]):
+                out.mean[row, j, c] = max(out.mean[row, j, c], 0.0)
+
+
+@kernel
+def _run(loop: LoopState, start: int, stop: int, taken: int) -> int:
+    """Returns the row that it stopped before: after an event, or because a closed loop has diverged."""
+    chunk, plant, held, outputs = loop.chunk, loop.plant, loop.actuator.held, loop.chunk.true.shape[1]
+    for i in range(start, stop):
+        now = loop.now[0] + 1
+        for k in range(held.size):
+            chunk.values[i, chunk.setpoints.shape[1] + k] = held[k]
+        if len(plant.model):
+            sample(plant, chunk.noise[i], chunk.parameters[i], chunk.true[i], chunk.values[i])
+            if len(chunk.hidden):
+                record(plant, chunk.hidden[i])
+            for k in range(outputs):
+                if not abs(chunk.true[i, k]) <= loop.bound:
+                    return i
+        loop.now[0] = now
+        if len(loop.agents):
+            _send(loop, i, now)
+            if not held.size:  # a controller screens its readings before it learns from them
+                learn_all(loop, now)
+        if held.size and not _control(loop, i, now):
+            return i
+        if len(plant.model) and drive(plant, chunk.values[i, outputs:]):
+            loop.history.event[0] = 1
+        for target in range(len(loop.counts) if chunk.horizons.size else 0):
+            forecast_target(loop, target, chunk.known[i + 1 :], chunk.horizons, target * len(chunk.values) + i)
+        if taken < chunk.noted.size and chunk.noted[taken] == i:
+            diagnose(loop.agents[0], chunk.diagnostics[taken])
+            taken += 1
+        if loop.history.event[0]:
+            return i + 1
+    return stop
+
+
+@kernel
+def revise(loop: LoopState) -> None:
+    """Learn values that were written late."""
+    learn_all(loop, loop.now[0])
+
+
+@kernel
+def forecast_now(loop: LoopState, target: int, ahead: Floats, horizons: Ints) -> None:
+    """Into the chunk's first row."""
+    forecast_target(loop, target, ahead, horizons, 0)
+
+
+class Loop(Block):
+    """Agents and a plant over one history. Either may be left out, and a controller comes with its actuators."""
+
+    def __init__(self, context: Context, agents: Parts, actuators: Actuators | None = None) -> None:
+        signals, delay, limits = len(context.signals), context.max_delay, actuators or unlimited(0)
+        inputs, memory = limits.initial.size, max((getattr(agent, "memory", 0) for agent in agents), default=0)
+        links = new_in_flight(inputs, delay), new_history(inputs, delay)
+        actuator = Actuator(limits, limits.initial, limits.initial, *links, limits.initial, np.full(inputs, -1))
+        history, in_flight = new_history(signals, delay + memory, context.time), new_in_flight(signals, delay)
+        counts = np.zeros((0 if actuators else len(agents), 2), np.int64)
+        super().__init__(
+            LoopState(
+                counter(-1), history, in_flight, agents, counts, context.nonnegative, actuator, NO_PLANT, np.inf, EMPTY
+            )
+        )
+        self.simulation: Any = None  # of the plant, which may have processes of its own
+
+    def handle_events(self) -> None:
+        if self.state.history.event[0]:
+            self.state.history.event[0] = 0
+            for block in nested(self):
+                if isinstance(block, Forecaster):
+                    block.handle_event(self.state.history, self.state.now.item())
+
+    def leave_plant(self) -> None:
+        """From here on the loop is fed by hand, and commands take effect at once."""
+        self.replace(plant=NO_PLANT, chunk=EMPTY)
+        self.simulation, self.state.actuator.in_flight.pending[0] = None, 0
+
+    def run(self, chunk: Chunk, start: int = 0) -> int:
+        """Run a chunk from a row on, as far as an event for an agent. Returns the first row that was not run."""
+        if chunk is not self.state.chunk:
+            self.replace(chunk=chunk)
+        event, now, ticks = self.state.history.event, self.state.now, len(chunk.values)
+        while True:
+            if event[0]:
+                self.handle_events()
+            stop = ticks if self.simulation is None else min(start + self.simulation.catch_up(now.item() + 1), ticks)
+            start = self.call(_run, start, stop, int(chunk.noted.searchsorted(start)) if start else 0)
+            if start == ticks or self.simulation is None or (start < stop and not event[0]):
+                return start
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "state": self.state._replace(chunk=EMPTY, plant=NO_PLANT), "simulation": None}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return Block.__deepcopy__(copy.copy(self), memo)

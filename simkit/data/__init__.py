@@ -1,1 +1,0 @@
-"""Reading logs, models and YAML, and writing files safely."""

@@ -1,0 +1,1 @@
+"""Reading logs and other tables from files."""

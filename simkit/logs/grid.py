@@ -1,0 +1,233 @@
+"""Rows onto a regular grid of ticks. A gap stays a gap."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from simkit.compiling.fields import Floats, Ints
+from simkit.core.config import limits
+from simkit.core.config.errors import FileError
+from simkit.core.config.timebase import MONTH, Anchor, TimeBase, is_autumn
+from simkit.core.config.times import DAY, HOUR
+from simkit.logs.cells import Where
+from simkit.logs.stamps import Stamps
+
+JITTER = 0.35  # of a step
+MANY_REPEATS = 0.3  # of the rows: more are several series, and not an overlap
+SPARSEST = 1000  # ticks for each row
+QUIETEST = 100  # the same, where rows are written only on a change
+
+
+class Grid(NamedTuple):
+    values: Floats  # (ticks, columns)
+    time: TimeBase
+    notes: list[str]
+    step: float  # the rows' own, where enough of them show one
+
+
+def _usual_step(steps: Floats) -> float:
+    """The commonest step, or the short one if half the rows are missing."""
+    short, usual = np.quantile(steps, [0.2, 0.5], method="nearest")
+    if usual > 1.8 * short and np.mean(np.abs(steps / short - 1) < 0.05) > 0.15:
+        usual = short
+    return float(steps[np.abs(steps / usual - 1) < 0.5].mean())
+
+
+def _ticks(times: Floats) -> tuple[Ints, float] | None:
+    """The tick of each distinct, sorted time, and the step; None if they follow no grid."""
+    steps = np.diff(times)
+    dt = _usual_step(steps)
+    counts = np.rint(steps / dt)
+    if np.mean((np.abs(steps / dt - counts) < JITTER) & (counts > 0)) > 0.9:  # step by step, so a clock may wander
+        ticks = np.append(0, np.cumsum(counts))
+        whole = counts <= 3
+        dt = float(steps[whole].sum() / counts[whole].sum())
+        counts[~whole] = np.rint(steps[~whole] / dt)
+        return np.append(0, np.cumsum(np.minimum(counts, 1e12))).astype(np.int64), dt
+    ticks = np.arange(times.size)
+    dt, start = np.polyfit(ticks, times, 1)  # heavy jitter about a steady clock
+    return (ticks, float(dt)) if np.abs(times - start - dt * ticks).max() < 0.6 * dt else None
+
+
+def _lattice(times: Floats) -> tuple[Ints, float]:
+    """As `_ticks`, for rows that are written only on a change: the scan that they all fall on, or else a short step."""
+    steps = np.diff(times)
+    dt = float(np.gcd.reduce(np.rint(steps * 1e3).astype(np.int64))) / 1e3
+    if times[-1] - times[0] > QUIETEST * times.size * dt:
+        dt = float(f"{max(np.quantile(steps, 0.1), steps.mean() / QUIETEST):.1g}")
+    return np.rint((times - times[0]) / dt).astype(np.int64), dt
+
+
+def _unfolding(times: Floats, origin: float, notes: list[str]) -> Floats:
+    """Offsets that undo the hour that a local clock repeats, early on a Sunday in the autumn of either hemisphere.
+
+    The rows may run either way. Of two with the same stamp, the first in that order is the earlier.
+    """
+    order = slice(None, None, -1 if times[0] > times[-1] else 1)
+    times, hours = times[order], (times[order] + origin) // HOUR
+    behind = np.append(-np.inf, np.maximum.accumulate(times)[:-1]) - times
+    again, folded = behind >= 0, []
+    if not 0 < again.sum() < 0.1 * times.size + (again & (hours == hours[again.argmax()])).sum():
+        return np.zeros(times.size)
+    for hour in filter(lambda own: is_autumn(own * HOUR), np.unique(hours[again])):
+        first, second = ((hours == hour) & own for own in (~again, again))
+        if second.sum() > first.sum() / 2 > 0 or HOUR / 2 < behind[second].max() < HOUR:
+            folded.append(hour)
+    repeated = again & np.isin(hours, folded)
+    if not folded or (repeated.sum() == len(folded) < again.sum()):  # hourly repeats may be mere duplicates
+        return np.zeros(times.size)
+    if np.diff(times[~again]).min(initial=np.inf) > 1.01 * HOUR:
+        return np.zeros(times.size)
+    notes.append(f"The clock goes back an hour {len(folded)} time(s), which was taken for the end of daylight saving.")
+    return np.asarray(-HOUR * (np.searchsorted(folded, hours) + repeated))[order]
+
+
+def _calendar_months(clocks: Floats) -> tuple[Ints, int, int] | None:
+    """If the dates are whole months apart: each one's tick, the months in a step, and their day of the month."""
+    if not 28 * DAY <= np.diff(np.unique(clocks)).min(initial=1e99) < 1e99:
+        return None
+    days = (clocks // DAY).astype("M8[D]")
+    months = days.astype("M8[M]")
+    day, left = (days - months).astype(int) + 1, ((months + 1) - days).astype(int) - 1
+    usual = 31 if (left == 0).all() else int(np.median(day)) if np.ptp(day) > 3 else int(day.max())
+    if np.abs(day - np.minimum(usual, day + left)).max() > 4 or not np.ptp(counts := (months - months[0]).astype(int)):
+        return None
+    if np.ptp(np.diff(np.unique(days))) == 0 and np.ptp(day) > 0 and usual != 31:  # every four weeks, say
+        return None
+    step = int(np.gcd.reduce(counts))
+    return counts // step, step, usual
+
+
+def _on_local_clock(clocks: Floats, elapsed: Floats, dt: float | None) -> bool:
+    """Whether rows keep to the local clock through its changes, as daily readings and shifts do."""
+    steps, local = np.diff(elapsed), np.diff(clocks)
+    dt = dt or (_usual_step(steps[steps > 0]) if (steps > 0).any() else 0.0)
+    if dt < 1.5 * HOUR:
+        return False
+    if np.array_equal(steps, local):
+        return abs(dt / DAY - round(dt / DAY)) < 1e-6 < dt / DAY
+    return bool(np.abs(local / dt - np.rint(local / dt)).sum() < np.abs(steps / dt - np.rint(steps / dt)).sum())
+
+
+def _refuse_stray(ticks: Ints, rows: Ints, dt: float, where: Where) -> None:
+    """A gap is too long, or cuts off a lone row that is far from the rest. The smaller side is blamed."""
+    after = int(np.diff(ticks).argmax()) + 1
+    gap, stray = int(ticks[after] - ticks[after - 1]), after if 2 * after > ticks.size else after - 1
+    lone, misplaced = stray in (0, ticks.size - 1) and ticks.size > 10, rows.min() < rows[stray] < rows.max()
+    if ticks[-1] >= min(limits.LOG_ROWS, max(SPARSEST * rows.size, 10**5)) or (
+        lone and gap > (50 if misplaced else max(ticks[-1] - gap, 1000))
+    ):
+        raise FileError(
+            f"{where(rows[stray])} leaves a gap of {gap:,} steps of {dt:g}, which "
+            f"makes {ticks[-1] + 1:,} in all; correct that time, split the log, or give a longer --dt."
+        )
+
+
+def on_grid(
+    stamps: Stamps, values: Floats, dt: float | None, where: Where, on_change: bool = False, counts: bool = False
+) -> Grid:
+    """Rows that share a tick are averaged. With `dt` given, each row goes to the nearest tick of that length.
+
+    With `on_change`, times that are not evenly spaced are taken for rows that were written only on a change. With
+    `counts`, rows that share a tick are added up, unless they are a few repeats of the same values.
+    """
+    rows, notes, dated = np.flatnonzero(~np.isnan(stamps.seconds)), [], stamps.origin is not None
+    given = dt is not None
+    if lacking := int((~np.isnan(values).all(axis=1) & np.isnan(stamps.seconds)).sum()):
+        notes.append(f"Left out {lacking} row(s) that have no time.")
+    clocks, origin = stamps.seconds[rows], stamps.origin or 0.0
+    if not rows.size or (np.ptp(stamps.elapsed[rows]) == 0 and not (dt and rows.size < 3)):
+        problem = "holds no times" if not rows.size else "is the same in every row"
+        raise FileError(f"{where(0)} {problem}; choose another time column, or leave it out.")
+    if stamps.offsets is not None:
+        offsets = stamps.offsets[rows]
+    else:
+        offsets = _unfolding(clocks, origin, notes) if dated else np.zeros(rows.size)
+    if (np.diff(clocks - offsets) < 0).any():
+        notes.append("The rows were not in order of time, and were sorted.")
+        order = np.argsort(clocks - offsets, kind="stable")
+        rows, clocks, offsets = rows[order], clocks[order], offsets[order]
+    monthly = _calendar_months(clocks + origin) if dated and abs((dt or MONTH) / MONTH % 1) < 1e-9 else None
+    local = dated and (bool(monthly) or _on_local_clock(clocks, clocks - offsets, dt))
+    times, months, day = clocks if local else clocks - offsets, 0, 0
+    fresh = np.append(True, np.diff(times) > 0)
+    if monthly:
+        ticks, months, day = monthly
+        dt, times = months * MONTH, ticks * months * MONTH
+    elif dt is not None:
+        ticks = np.rint(np.minimum((times - times[0]) / dt, 1e15)).astype(np.int64)
+    elif (found := _ticks(times[fresh]) or (_lattice(times[fresh]) if on_change else None)) is None:
+        raise FileError(
+            f"{where(rows[0])} begins times that are not evenly spaced; give --dt (`dt` in a scenario) to average the "
+            "rows onto a grid of that step."
+        )
+    else:
+        ticks, dt = found[0][np.cumsum(fresh) - 1], _rounded(found[1], times, found[0][-1], dated)
+        if not counts:
+            _refuse_shared_stamps(fresh, values, rows, where)
+    steps = np.diff(times[fresh])
+    step = _usual_step(steps) if steps.size > 2 or (steps < 0.65 * dt).any() else dt
+    if rows.size > 1:
+        _refuse_stray(ticks, rows, dt, where)
+    anchors = [Anchor(0, origin + float(clocks[0]), float(offsets[0]))]
+    time = TimeBase(dt, tuple(anchors), stamps.timed, dated, stamps.offsets is not None, None, local, months, day)
+    for row in np.flatnonzero(np.diff(offsets))[: limits.CLOCK_CHANGES] + 1:
+        time = time.with_offset(int(ticks[row]), float(offsets[row]))
+    time = _with_drift(time, int(ticks[-1]), origin + float(clocks[-1]), float(offsets[-1]))
+    time = dataclasses.replace(time, zone=stamps.zone)
+    shared = np.flatnonzero(np.diff(ticks) == 0)
+    differing = (np.abs(values[rows[shared]] - values[rows[shared + 1]]) > 0).any(axis=1) if counts else shared[:0]
+    added = counts and (given or shared.size > MANY_REPEATS * rows.size or 2 * differing.sum() > shared.size)
+    return Grid(
+        _combined(ticks, values, rows, bool(added)), time, notes + _findings(ticks, times, time, bool(added)), step
+    )
+
+
+def _rounded(dt: float, times: Floats, ticks: int, dated: bool) -> float:
+    """A logger's step is a round number, if one fits its stamps to a fraction of a tick over the whole log."""
+    for step in (round(dt / 60) * 60.0, float(round(dt)), float(f"{dt:.2g}")) if dated else ():
+        if step and abs(times[-1] - times[0] - ticks * step) < JITTER * step and abs(step / dt - 1) < 0.01:
+            return step
+    return float(f"{dt:.9g}")
+
+
+def _with_drift(time: TimeBase, tick: int, clock: float, offset: float) -> TimeBase:
+    """If the log's clock has wandered off the grid, the last row sets it right for what comes next."""
+    if time.months or abs(time.position(clock, offset) - tick) < JITTER or tick <= time.anchors[-1].tick:
+        return time
+    return dataclasses.replace(time, anchors=(*time.anchors, Anchor(tick, clock, offset)))
+
+
+def _refuse_shared_stamps(fresh: np.ndarray, values: Floats, rows: Ints, where: Where) -> None:
+    repeats = np.flatnonzero(~fresh)
+    differing = repeats[(np.abs(values[rows[repeats]] - values[rows[repeats - 1]]) > 0).any(axis=1)]
+    if differing.size > max(MANY_REPEATS * rows.size, 2):
+        raise FileError(
+            f"{where(rows[differing[0]])} repeats a time with other values, as many rows do; leave out the time column "
+            "if its stamps are too coarse, split the file if it holds several series, or give --dt to average them."
+        )
+
+
+def _combined(ticks: Ints, values: Floats, rows: Ints, added: bool) -> Floats:
+    grid = np.empty((ticks[-1] + 1, values.shape[1]))
+    for column in range(values.shape[1]):
+        own = values[rows, column]
+        known = ~np.isnan(own)
+        count = np.bincount(ticks[known], None, len(grid))
+        with np.errstate(invalid="ignore"):
+            grid[:, column] = np.bincount(ticks[known], own[known], len(grid)) / (count > 0 if added else count)
+    return grid
+
+
+def _findings(ticks: Ints, times: Floats, time: TimeBase, added: bool) -> list[str]:
+    dt = time.dt
+    apart = time.duration_text(1) if time.timed else f"{dt:g}"
+    steps, notes = np.diff(ticks), [f"The rows lie on a grid of {ticks[-1] + 1:,} ticks, {apart} apart."]
+    if shared := int((steps == 0).sum()):
+        notes.append(f"{shared:,} row(s) share a tick with another, and were {'added up' if added else 'averaged'}.")
+    if (gaps := steps[steps > 1] - 1).size:
+        notes.append(f"{gaps.size:,} gap(s) leave {gaps.sum():,} ticks missing; the longest is {gaps.max():,} ticks.")
+    if (jitter := np.abs(np.diff(times) / dt - steps).max(initial=0)) > 1e-3:
+        notes.append(f"Steps differ from the grid's by up to {jitter:.1%} of a tick.")
+    return notes

@@ -1,0 +1,168 @@
+"""Where the table is in the first rows of a file: its separator, its header, and its first row of data."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from simkit.logs.cells import kind
+
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|.*[°%/^²³].*|-|[mkµunMG]?(?:s|m|g|l|L|V|A|W|N|K|C|F|Hz|Pa|bar|ohm)"
+    r"|sec|min|h|deg ?[CF]?|rpm|ppm|psi|units?"
+)
+_HEADER_LINES = 100  # that quoted line breaks may spread a header over
+_SURE_RUN = 3  # rows of pure data in a row, after which the table has certainly begun
+
+
+class Layout(NamedTuple):
+    names: list[str]
+    header: int | None  # the index of its row
+    first: int  # the index of the first row of data
+    width: int
+
+
+def plain_name(name: str) -> str:
+    """A name without letter case, spacing, or a unit in brackets."""
+    return re.sub(r"[\s_]+", " ", re.sub(r"\s*[(\[][^()\[\]]*[)\]]$", "", name.strip()) or name).casefold()
+
+
+def split(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def split_each(lines: Iterable[str], separator: str) -> list[list[str]]:
+    """Line by line, so that a stray quote in a title swallows nothing."""
+    return [[cell.strip() for cell in next(split([line], separator), [])] for line in lines]
+
+
+def split_head(lines: list[str], separator: str) -> list[list[str]]:
+    """A row for each line. A quoted name may run over several; those that it takes in are left as empty rows."""
+    rows = split_each(lines, separator)
+    for first, line in enumerate(lines):
+        if rows[first] and line.count('"') % 2:
+            reader: Any = split(lines[first : first + _HEADER_LINES], separator, strict=True)
+            with suppress(csv.Error):
+                names = [" ".join(cell.split()) for cell in next(reader)]
+                rows[first : first + reader.line_num] = [*[[]] * (reader.line_num - 1), names]
+                if reader.line_num > 1:
+                    break
+    return rows
+
+
+def _body(rows: list[list[str]]) -> list[list[str]]:
+    """Rows that are very likely data: the later ones of those that hold a value."""
+    valued = [row for row in rows if any(kind(cell) == "value" for cell in row)]
+    return valued[len(valued) // 2 :][-40:]
+
+
+def find_separator(lines: list[str]) -> str:
+    numeric = [line for line in lines if re.search(r"\d", line)]
+    numeric = numeric[len(numeric) // 2 :][-40:]
+    shares = {}
+    for separator in "\t;|, ":
+        rows = split_each(numeric, separator)
+        kinds = Counter(kind(cell) for row in rows for cell in row)
+        if sum(len(row) > 1 for row in rows) > len(rows) / 2 and kinds["value"]:
+            shares[separator] = kinds["value"] / (kinds["value"] + kinds["text"])
+    for separator in "\t;|":
+        if separator in shares and not shares[separator] < 0.9 < shares.get(" ", 0):
+            return separator
+    above = [line for line in lines if line.strip() and not re.fullmatch(r'\s*"?[-+]?\d+(,\d+)?"?\s*', line)]
+    if len(above) == 1 and lines.index(above[0]) < 2 and "," not in above[0]:
+        return ";"  # one name over numbers such as 1,5: a single column, with decimal commas
+    if shares.get(",", 0) >= shares.get(" ", 0) or any(re.search(r"[^\d\s],|,[^\d]|\.\d+,", line) for line in numeric):
+        return ","
+    return " "
+
+
+def find_layout(rows: list[list[str]], wanted: Sequence[str]) -> Layout | None:
+    """None if no row holds a value. `wanted` are names that the user expects in the header."""
+    if not (body := _body(rows)):
+        return None
+    tallies = [Counter(kind(row[i]) for row in body if i < len(row)) for i in range(max(map(len, body)))]
+    valued = {i for i, tally in enumerate(tallies) if tally["value"] > tally["text"]}
+    usual = {i for i in valued if tallies[i]["value"] > len(body) / 2} or valued
+
+    def count(row: list[str], which: str, columns: Iterable[int]) -> int:
+        return sum(kind(row[i]) == which for i in columns if i < len(row))
+
+    unworded = {i for i, tally in enumerate(tallies) if not tally["text"] and i <= max(valued, default=0)} | valued
+    pure = [count(row, "value", usual) > len(usual) / 2 and not count(row, "text", unworded) for row in rows]
+    begun = _start_of_run([index for index, row in enumerate(rows) if any(row)], pure)
+    header = _header(rows[:begun], wanted, usual)
+    if header is None:
+        first = next((i for i, is_pure in enumerate(pure) if is_pure), begun)
+        while (
+            first
+            and any(rows[first - 1])
+            and len(rows[first - 1]) == len(rows[first])
+            and not count(rows[first - 1], "text", unworded)
+        ):
+            first -= 1
+        width = Counter(max(i + 1 for i, cell in enumerate(row) if cell) for row in body).most_common(1)[0][0]
+        width = max(width, max(valued, default=0) + 1)
+        return Layout([f"c{i + 1}" for i in range(width)], None, first, width)
+    names, first = _names(rows[header], len(tallies)), header + 1
+    while first < begun and (not any(rows[first]) or _is_remark(rows[first])):
+        first += 1
+    return Layout([name or f"c{i + 1}" for i, name in enumerate(names)], header, first, len(names))
+
+
+def _start_of_run(filled: list[int], pure: list[bool]) -> int:
+    """The first row of the first sure run of pure data, or of the longest run if none is sure."""
+    best, longest, run = filled[-1], 0, 0
+    for place, index in enumerate(filled):
+        run = run + 1 if pure[index] else 0
+        if longest < run <= _SURE_RUN:
+            best, longest = filled[place - run + 1], run
+    return best
+
+
+def _is_remark(row: list[str]) -> bool:
+    kinds = [kind(cell) for cell in row]
+    return ("text" in kinds and ("value" not in kinds or kinds.count("text") > kinds.count("value"))) or set(row) <= {
+        "",
+        "-",
+        "--",
+        "---",
+    }
+
+
+def _header(above: list[list[str]], wanted: Sequence[str], usual: set[int]) -> int | None:
+    names = {plain_name(name) for name in wanted}
+    matches = [
+        len(names & {own for name in map(plain_name, _names(row, 0)) for own in (name, name.rpartition(".")[2])})
+        for row in above
+    ]
+    filled = [[row[k] for k in usual if k < len(row) and row[k]] for row in above]
+    wide = [i for i, cells in enumerate(filled) if len(cells) > len(usual) / 2]
+    if named := [i for i in wide if matches[i]]:
+        return max(named, key=lambda i: (matches[i], i))
+    worded = [i for i in wide if _is_remark(above[i]) and any(re.search(r"\w", cell) for cell in above[i])]
+    if not worded:
+        return None
+    header = worded[-1]
+    while header - 1 in worded:  # the names come first, and descriptions, units and notes follow them
+        units = [bool(_UNIT.fullmatch(cell)) for cell in above[header] if cell]
+        names_all = len(set(filled[header - 1])) == len(usual) > 1 and len(above[header - 1]) >= len(above[header])
+        if not names_all and sum(units) < len(units) / 2:
+            break
+        header -= 1
+    return header
+
+
+def _names(row: list[str], width: int) -> list[str]:
+    """A header without its comment mark, and with units that a space split off put back."""
+    names = [re.sub(r"^[#%]\s+|^#", "", row[0]), *row[1:]] if row else []
+    if row and row[0] in "#%" and row[0] and len(row) > width:
+        names = row[1:]
+    if len(names) > width > 0:
+        for i in range(len(names) - 1, 0, -1):
+            if re.fullmatch(r"[(\[].*[)\]]", names[i]):
+                names[i - 1 : i + 1] = [f"{names[i - 1]} {names[i]}"]
+    return names

@@ -1,0 +1,1 @@
+"""Judging a signal: outliers, frozen sensors, seasons and oscillation."""
