@@ -5,20 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simkit.agents.forecasters.arx.lags import Lags, sparse
+from simkit.agents.forecasters.arx.window import INPUT_ORDER, InputModels, Window
+from simkit.agents.forecasters.auto.calibration import REACH, Calibrated
+from simkit.agents.forecasters.auto.restructuring import Archive
+from simkit.agents.forecasters.auto.screening import LONGEST_CODE
+from simkit.agents.forecasters.state_space.filtering import Filter
+from simkit.agents.forecasters.state_space.kalman import Outlook
+from simkit.agents.forecasters.state_space.nonlinear import Tracking
+from simkit.agents.forecasters.state_space.sigma_points import Estimate
 from simkit.compiling.blocks import Block, Parts, nested
 from simkit.compiling.fields import Floats, Ints, counter
 from simkit.compiling.kernels import inlined
 from simkit.core.simulation.loop import LoopState, forecast_target, learn_all, note_count
 from simkit.core.simulation.wiring import Wired
-from simkit.forecasters.arx.lags import Lags, sparse
-from simkit.forecasters.arx.window import INPUT_ORDER, InputModels, Window
-from simkit.forecasters.auto.calibration import REACH, Calibrated
-from simkit.forecasters.auto.restructuring import Archive
-from simkit.forecasters.auto.screening import LONGEST_CODE
-from simkit.forecasters.state_space.filtering import Filter
-from simkit.forecasters.state_space.kalman import Outlook
-from simkit.forecasters.state_space.nonlinear import Tracking
-from simkit.forecasters.state_space.sigma_points import Estimate
 from simkit.interfaces.context import limited
 from simkit.interfaces.history import read, ring_size, write
 from simkit.interfaces.ports import act, operate

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from simkit.agents.forecasters.auto.restructuring import Restructuring
 from simkit.codegen.building import try_out
 from simkit.codegen.device import control_tick, detect_tick, device_of, forecast_tick, set_mode, trace_gaps_alike
 from simkit.codegen.fmu import write_fmu
@@ -16,7 +17,6 @@ from simkit.codegen.values import FLOAT, INT, STORED, Memory, Number, View, cons
 from simkit.codegen.vectors import TOLERANCE, vectors_of, with_fixed_structure
 from simkit.compiling.blocks import nested
 from simkit.core.config.errors import InputError
-from simkit.forecasters.auto.restructuring import Restructuring
 from simkit.interfaces.modes import MODES
 
 _FORGETTING = ("exponential_forgetting", "partial_forgetting", "directional_forgetting", "variable_forgetting")

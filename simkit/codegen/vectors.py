@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from simkit.agents.forecasters.auto.restructuring import Restructuring
 from simkit.compiling.blocks import nested
 from simkit.compiling.fields import Floats
 from simkit.core.simulation.station import Station
-from simkit.forecasters.auto.restructuring import Restructuring
 
 VECTORS = 200  # ticks
 FEWEST = 50  # ticks, for a controller; fewer would hardly test it

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from simkit.agents.controllers.laws.pid import Hold
 from simkit.compiling.fields import Floats
-from simkit.controllers.laws.pid import Hold
 from simkit.core.config.errors import InputError, suggest
 from simkit.core.simulation.controller import Controller
 from simkit.core.simulation.links import Link, LinkRun
 from simkit.core.simulation.loop import EMPTY, Chunk
+from simkit.environments.plants.plant import OVERFLOW
+from simkit.environments.plants.schedule import Schedule, Track, extremes, for_each
 from simkit.evaluation.control import CONTROL_SUMS, OF_OUTPUTS, TOTALS, WORST_OF, ControlTally
 from simkit.evaluation.metrics import Cell
 from simkit.evaluation.runaway import Excursions, Runaway
@@ -23,8 +25,6 @@ from simkit.experiment.study import Study
 from simkit.interfaces.environment import Replication, Timing, Truth
 from simkit.methods.linear import first_outputs
 from simkit.methods.margins import MARGINS
-from simkit.plants.plant import OVERFLOW
-from simkit.plants.schedule import Schedule, Track, extremes, for_each
 
 
 class Control(Study):

@@ -8,8 +8,8 @@ from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError, under
 from simkit.core.config.settings import Settings
 from simkit.core.config.times import Time, ticks
+from simkit.environments.plants.schedule import Track, Varyings, for_each
 from simkit.interfaces.environment import Replication, Timing
-from simkit.plants.schedule import Track, Varyings, for_each
 
 
 class ManualSpell(Settings):

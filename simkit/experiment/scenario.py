@@ -12,11 +12,11 @@ from simkit.core.config.settings import Positive, Settings, one_or_many
 from simkit.core.config.times import Span, Time, seconds, ticks
 from simkit.core.files import FORMAT
 from simkit.core.simulation.links import Link
+from simkit.environments.plants.schedule import Schedule, Varying, Varyings, written_varying
 from simkit.evaluation.verdict import Requirement
 from simkit.experiment.manual import ManualSpell
 from simkit.interfaces.arx import ArxModel
 from simkit.interfaces.python_parts import PythonPart
-from simkit.plants.schedule import Schedule, Varying, Varyings, written_varying
 
 DEFAULT_STEPS = 2000
 DEFAULT_REPLICATIONS = 50

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from simkit.agents.controllers.staffing.policies import ErlangC, Plan
 from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError, under
@@ -11,6 +12,8 @@ from simkit.core.config.times import HOUR
 from simkit.core.simulation.agent import Agent
 from simkit.core.simulation.loop import EMPTY
 from simkit.core.simulation.open_loop import Observed, open_loop
+from simkit.environments.traffic.pool import BILLED, QUEUED, WAITING, Pool
+from simkit.environments.traffic.queue import QueueSimulator
 from simkit.evaluation import waits
 from simkit.evaluation.metrics import Cell
 from simkit.evaluation.thinning import thinned
@@ -19,9 +22,6 @@ from simkit.experiment.records import Details, Outcome
 from simkit.experiment.study import Study
 from simkit.interfaces.forecast import means
 from simkit.interfaces.ports import staff
-from simkit.traffic.policies import ErlangC, Plan
-from simkit.traffic.pool import BILLED, QUEUED, WAITING, Pool
-from simkit.traffic.queue import QueueSimulator
 
 _RATIOS = {
     "mean_wait": (waits.WAITED, waits.QUEUED),

@@ -3,10 +3,10 @@
 import numpy as np
 
 from simkit.compiling.fields import Floats
+from simkit.environments.traffic.network import NetworkSimulator
 from simkit.evaluation.metrics import Cell
 from simkit.experiment.records import Details, Outcome
 from simkit.experiment.study import Study
-from simkit.traffic.network import NetworkSimulator
 
 METRICS = ("flow_error", "flow_forecast_error")
 DRAWN_FLOWS = 40

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from simkit.controllers.design.pid import Design, detuned, in_three_forms, pid_feedback
-from simkit.controllers.design.robust_pid import Responses, robust_pid
+from simkit.agents.controllers.design.pid import Design, detuned, in_three_forms, pid_feedback
+from simkit.agents.controllers.design.robust_pid import Responses, robust_pid
 from simkit.core.config.errors import InputError
 from simkit.evaluation.verdict import named
 from simkit.identification.description import rounded

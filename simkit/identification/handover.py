@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simkit.controllers.design.systems import System, system_named, tuned_for, typed_in
+from simkit.agents.controllers.design.systems import System, system_named, tuned_for, typed_in
 from simkit.core.config.errors import InputError
 from simkit.identification.contest import tunings
 from simkit.identification.identified_log import IdentifiedLog

@@ -15,15 +15,15 @@ from simkit.core.config.errors import FileError, InputError
 from simkit.core.config.settings import PathText
 from simkit.core.files import check_format
 from simkit.core.simulation.valves import new_curves
+from simkit.environments.plants.equations.plant import Equations
+from simkit.environments.plants.plant import Limits, PlantSettings, PlantSimulation, Valve
+from simkit.environments.plants.schedule import Schedule, Varyings, for_each
+from simkit.environments.plants.transfer_matrix import TransferMatrix
+from simkit.environments.replay import absolute, locate
 from simkit.identification.migration import migrated
 from simkit.identification.model import MODEL_FORMAT, EquationsModel, Paths, PlantModel, with_values
 from simkit.interfaces.environment import Replication, Simulation, Simulator, Timing
 from simkit.methods.process import Curve, Process
-from simkit.plants.equations.plant import Equations
-from simkit.plants.plant import Limits, PlantSettings, PlantSimulation, Valve
-from simkit.plants.replay import absolute, locate
-from simkit.plants.schedule import Schedule, Varyings, for_each
-from simkit.plants.transfer_matrix import TransferMatrix
 
 MODEL_FILE = "model.json"
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simkit.agents.controllers.design.pid import VALVE_NOISE, paired
+from simkit.agents.controllers.design.robust_pid import Plants
 from simkit.compiling.fields import Floats
-from simkit.controllers.design.pid import VALVE_NOISE, paired
-from simkit.controllers.design.robust_pid import Plants
 from simkit.identification.feedback import RunningController
 from simkit.identification.grading import Finding
 from simkit.identification.model import OutputModel, PlantModel

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import signal
 
+from simkit.agents.controllers.design.pid import Design, in_three_forms
 from simkit.compiling.fields import Floats
-from simkit.controllers.design.pid import Design, in_three_forms
 from simkit.evaluation import wording
 from simkit.identification.tuning import LoopModel
 from simkit.methods.pid_tuning import DERIVATIVE_FILTER

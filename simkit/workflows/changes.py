@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from simkit.agents.detectors.detector import USUAL_INTERVAL
+from simkit.agents.detectors.hindsight import FEWEST_ROWS, changes_of_targets, step_responses, told
 from simkit.core.config.documents import Document
 from simkit.core.config.errors import InputError, under
 from simkit.core.config.settings import as_list
 from simkit.core.config.times import seconds
 from simkit.core.files import FORMAT
-from simkit.detection.detector import USUAL_INTERVAL
-from simkit.detection.hindsight import FEWEST_ROWS, changes_of_targets, step_responses, told
 from simkit.interfaces.alarms import Change
 from simkit.workflows.destination import Out, destination
 from simkit.workflows.logs import Columns, log_label, open_log, provenance, rerun_command

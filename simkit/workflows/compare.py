@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from simkit.agents.detectors.detector import ChangeDetector
 from simkit.compiling.helper import compiling_ahead
 from simkit.core.config.documents import Document
 from simkit.core.config.errors import InputError
 from simkit.core.config.settings import as_list
 from simkit.core.simulation.detector import ChangeWatcher
-from simkit.detection.detector import ChangeDetector
+from simkit.environments.replay import LogSimulator
 from simkit.experiment.forecasting import Forecasting
 from simkit.experiment.scenario import Scenario
 from simkit.experiment.workers import Workers
-from simkit.plants.replay import LogSimulator
 from simkit.workflows.destination import Out, destination
 from simkit.workflows.logs import Columns, log_label, open_log
 from simkit.workflows.run import run_opened
@@ -84,7 +84,7 @@ def compare(
         study = Forecasting(Scenario.model_validate(document.content), simulator)
 
     def changes() -> dict[str, Any]:
-        from simkit.detection.hindsight import changes_of_targets, told  # slow, and the compiling need not wait
+        from simkit.agents.detectors.hindsight import changes_of_targets, told  # slow, and the compiling need not wait
 
         found = [own for _, own in changes_of_targets(simulator.values, simulator.context, most=3)]
         return {"changes": told(found, study.context.time, 2)}

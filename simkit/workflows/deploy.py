@@ -19,10 +19,10 @@ from simkit.core.simulation.agent import Agent
 from simkit.core.simulation.controller import Controller
 from simkit.core.simulation.detector import ChangeWatcher
 from simkit.core.simulation.storage import restore_agent
+from simkit.environments.plants.plant import Limits
+from simkit.environments.plants.renaming import with_plant
 from simkit.interfaces.context import DEFAULT_MAX_DELAY, Context
 from simkit.interfaces.environment import Timing, check_names
-from simkit.plants.plant import Limits
-from simkit.plants.renaming import with_plant
 
 Streamed = Agent | Controller | ChangeWatcher
 _CLASSES: dict[str, Any] = {"forecaster": Agent, "controller": Controller, "detector": ChangeWatcher}

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from simkit.agents.detectors.detector import ChangeDetector
 from simkit.compiling.fields import Floats
 from simkit.core.config import limits
 from simkit.core.config.documents import Document
@@ -22,14 +23,13 @@ from simkit.core.config.times import DAY, seconds
 from simkit.core.files import FORMAT, versions
 from simkit.core.simulation.agent import Agent
 from simkit.core.simulation.detector import ChangeWatcher
-from simkit.detection.detector import ChangeDetector
+from simkit.environments.replay import LogSimulator
 from simkit.experiment.workers import Progress, Workers, mapped
 from simkit.interfaces.forecast import means, quantiles
 from simkit.logs.calendar import is_open
 from simkit.logs.layout import plain_name
 from simkit.logs.options import Reading
 from simkit.logs.reshaping import groups
-from simkit.plants.replay import LogSimulator
 from simkit.workflows.deploy import load_agent
 from simkit.workflows.destination import Out, destination
 from simkit.workflows.logs import Columns, log_label, open_log, provenance, rerun_command

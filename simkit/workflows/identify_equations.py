@@ -13,6 +13,7 @@ from simkit.compiling.fields import Floats
 from simkit.core.config.documents import Document, read_document, write_yaml
 from simkit.core.config.errors import InputError
 from simkit.core.config.times import seconds
+from simkit.environments.plants.equations.plant import Equations
 from simkit.evaluation import wording
 from simkit.identification.equations.contest import equations_contest
 from simkit.identification.equations.fitted import FITTED_SHARE, MOST_ROWS, FittedEquations
@@ -21,7 +22,6 @@ from simkit.identification.equations.unknowns import Estimate
 from simkit.identification.identified_log import Columns
 from simkit.identification.model import EquationsModel
 from simkit.identification.sentences import ranged
-from simkit.plants.equations.plant import Equations
 from simkit.workflows.fit import Fit
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from typing import Any
 from simkit.core.config.documents import Document
 from simkit.core.config.settings import as_list
 from simkit.core.files import versions
+from simkit.environments.replay import Log, LogSimulator
 from simkit.experiment.scenario import Scenario
 from simkit.interfaces.environment import Timing
-from simkit.plants.replay import Log, LogSimulator
 
 Columns = str | int | Sequence[str | int]
 

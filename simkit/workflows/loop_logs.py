@@ -13,11 +13,11 @@ from simkit.core.config.documents import Document
 from simkit.core.config.errors import FileError, InputError
 from simkit.core.config.settings import as_list
 from simkit.core.config.timebase import TimeBase, as_clock
+from simkit.environments.plants.schedule import for_each
+from simkit.environments.replay import HistorianLog, LogSimulator, locate
 from simkit.identification.identified_log import Columns as LogColumns
 from simkit.logs.formats import open_table
 from simkit.logs.options import Reading
-from simkit.plants.replay import HistorianLog, LogSimulator, locate
-from simkit.plants.schedule import for_each
 from simkit.workflows.logs import Columns, open_log
 
 

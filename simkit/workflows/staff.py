@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from simkit.agents.controllers.staffing.planning import Terms, plan_intervals, pooled_terms
 from simkit.core.config import limits
 from simkit.core.config.documents import Document
 from simkit.core.config.errors import InputError, under
 from simkit.core.config.settings import as_list
 from simkit.core.config.times import DAY, HOUR, seconds
 from simkit.core.files import FORMAT, versions
+from simkit.environments.replay import locate
 from simkit.logs.calendar import holiday_days
 from simkit.logs.counts import Arrivals, read_arrivals, without_outages
 from simkit.logs.options import Reading
-from simkit.plants.replay import locate
-from simkit.traffic.day_plans import Day, forecast_days, intervals_of, tried_on
-from simkit.traffic.planning import Terms, plan_intervals, pooled_terms
+from simkit.tools.staff.day_plans import Day, forecast_days, intervals_of, tried_on
 from simkit.workflows.destination import Out, destination
 from simkit.workflows.logs import Columns, log_label, rerun_command
 from simkit.workflows.table_result import TableResult

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from simkit.environments.replay import HistorianLog
 from simkit.logs import cells
 from simkit.logs.log import read_log, read_table
 from simkit.logs.options import Reading
 from simkit.logs.reshaping import pivoted
-from simkit.plants.replay import HistorianLog
 
 HISTORIAN = HistorianLog(file="", target="y")
 

@@ -11,6 +11,7 @@ from scipy import optimize
 from simkit.compiling.fields import Floats
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError
+from simkit.environments.plants.equations.plant import Equations
 from simkit.identification.equations.problem import Data
 from simkit.identification.equations.search import Found, best_fit, persistence, polished
 from simkit.identification.equations.shooting import Runner
@@ -21,7 +22,6 @@ from simkit.identification.grading import FAIR, GOOD, NARROW, POOR
 from simkit.identification.identified_log import Columns, IdentifiedLog, ReadLog
 from simkit.identification.model import EquationsModel, with_values
 from simkit.identification.records import bridged, segments_of
-from simkit.plants.equations.plant import Equations
 
 MOST_ROWS = 50_000  # that are fitted
 LONGEST_DELAY = 0.25  # of the longest recording

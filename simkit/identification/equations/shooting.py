@@ -11,12 +11,12 @@ from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import kernel
 from simkit.core.simulation.plant import copy_values
 from simkit.core.simulation.valves import Valves, through_valve
+from simkit.environments.plants.dead_time import in_ticks, resolved
+from simkit.environments.plants.equations.plant import Equations, EquationSimulator
+from simkit.environments.plants.schedule import nominal
 from simkit.identification.equations.unknowns import DEAD_TIME
 from simkit.interfaces.environment import Timing
 from simkit.interfaces.ports import Point, f, h
-from simkit.plants.dead_time import in_ticks, resolved
-from simkit.plants.equations.plant import Equations, EquationSimulator
-from simkit.plants.schedule import nominal
 
 TOLERANCE = 1e-6  # of the integrator, which is far below any sensor's noise
 PATIENCE = 3  # a log's inputs seldom start a fast transient, so a stiff plant is known early

@@ -1,0 +1,1 @@
+"""Forecasters, controllers, change detectors and flow estimators."""

@@ -1,0 +1,164 @@
+"""A law on an agent's model. It sees only where each output is heading and how a step would move it, so any model
+serves."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from simkit.agents.controllers.adaptive.settings import AdaptiveSettings
+from simkit.agents.controllers.adaptive.supervisor import Supervisor
+from simkit.agents.controllers.adaptive.tuned_plan import MOVES, TunedPlan, new_tuned_plan
+from simkit.agents.controllers.adaptive.tuner import HORIZON_ROWS
+from simkit.agents.controllers.laws.planning import new_plan
+from simkit.compiling.blocks import Block, Parts
+from simkit.compiling.fields import Floats, Scratch
+from simkit.compiling.kernels import generic, implements, inlined, is_implemented
+from simkit.core.config.errors import InputError, under
+from simkit.core.config.registry import AGENTS, AnyAgent
+from simkit.interfaces.arx import ArxModel
+from simkit.interfaces.context import Actuators, Context, unlimited
+from simkit.interfaces.history import History
+from simkit.interfaces.ports import diagnose, free_response, learn, output_weights, propose, step_response
+
+CAUTION = 10.0  # how much the relative variance of a gain adds to the penalty on moves
+# It follows the load and never forgets the dynamics, which a loop at rest cannot teach.
+USUAL_REGRESSION = {"type": "partial_forgetting", "forgetting": {"offset": 0.9}}
+
+
+class Responses(NamedTuple):
+    """What the models say now."""
+
+    free: Floats  # (outputs, ticks)
+    steps: Floats  # (outputs, ticks, inputs)
+    gain_variances: Floats  # (outputs, inputs)
+    caution: Floats  # (inputs,): an extra penalty on moves, relative to their effect
+    limits: Actuators
+
+
+class OnAgent(NamedTuple):
+    models: Parts  # one for each output
+    rule: Scratch[Any]
+    responses: Scratch[Responses]
+    bias: Floats  # (outputs, 3), as `free_response` takes it
+    coupling: Scratch[Floats]  # (outputs, outputs, lags), or empty for one output
+    shifts: Scratch[Floats]  # (outputs, ticks)
+    moves: Scratch[Floats]
+
+
+@generic
+def choose(rule: Any, responses: Responses, setpoints: Floats, held: Floats, moves: Floats) -> None:
+    """Write how far to move each input."""
+
+
+@implements(learn, OnAgent)
+def _learn(state: OnAgent, history: History, now: int) -> None:
+    for model in state.models:
+        learn(model, history, now)
+
+
+@implements(diagnose, OnAgent)
+def _diagnose(state: OnAgent, diagnostics: Floats) -> None:
+    diagnose(state.models[0], diagnostics)
+
+
+@inlined
+def _couple(state: OnAgent, responses: Floats) -> None:
+    """Add to responses[output, tick] what each output does through the others' models."""
+    coupling, shifts = state.coupling, state.shifts
+    for j in range(responses.shape[1]):
+        for i in range(len(coupling)):
+            shifts[i, j] = 0.0
+            for other in range(len(coupling)):
+                for lag in range(1, min(coupling.shape[2], j)):
+                    moved = shifts[i, j - lag] if other == i else responses[other, j - lag] - responses[other, 0]
+                    shifts[i, j] += coupling[i, other, lag] * moved
+            responses[i, j] += shifts[i, j]
+
+
+@inlined
+def _predict(state: OnAgent, history: History, now: int) -> None:
+    for output, model in enumerate(state.models):
+        free_response(model, history, now, state.bias[output], state.responses.free[output])
+    if len(state.coupling):
+        for output, model in enumerate(state.models):
+            output_weights(model, state.coupling[output])
+        _couple(state, state.responses.free)
+        for k in range(state.responses.caution.size):
+            _couple(state, state.responses.steps[:, :, k])
+
+
+@implements(propose, OnAgent)
+def _propose(state: OnAgent, history: History, now: int, setpoints: Floats, inputs: Floats, doubt: float) -> bool:
+    """Each input's effect on some output must be known well enough."""
+    responses, ready = state.responses, True
+    for output, model in enumerate(state.models):
+        ready &= step_response(model, responses.steps[output], responses.gain_variances[output])
+    for k in range(inputs.size):
+        least = np.inf
+        for output in range(len(state.models)):
+            least = responses.gain_variances[output, k] if responses.gain_variances[output, k] < least else least
+        responses.caution[k] = CAUTION * least if doubt < np.inf else 0.0
+        ready &= least < doubt
+    if ready:
+        _predict(state, history, now)
+        choose(state.rule, responses, setpoints, inputs, state.moves)
+    for k in range(inputs.size):
+        ready &= np.isfinite(state.moves[k])
+    for k in range(inputs.size if ready else 0):
+        inputs[k] += state.moves[k]
+    return ready
+
+
+class EstimatorSettings(AdaptiveSettings):
+    estimator: AnyAgent | None = None
+    """Where its model comes from: a regression agent, `mode_mixture`, `kalman`, `ekf`, `ukf` or `q_cover`. By default
+    it is partial forgetting of the offset alone, or for `predictive` without a `model`, the self-tuner's `process`
+    fit."""
+    model: ArxModel | None = None
+    """For an estimator that has none of its own. By default, the scenario's `model`."""
+    integral: float = Field(0.02, ge=0, le=1)
+    """How fast a steady error in an estimator's model is cancelled, as a share at each tick. 0 turns that off."""
+    safe: bool = True
+    """Move gently while the estimate is uncertain, probe when it is unusable, and hand over to the self-tuner if the
+    loop gets worse. With `false`, the estimate is taken for the truth as soon as there is one."""
+
+    def tuned_law(self, context: Context) -> TunedPlan:
+        p = len(context.targets)
+        plan = new_plan(MOVES, len(context.moved), HORIZON_ROWS, np.ones(p), np.tile([-np.inf, np.inf], (p, 1)))
+        return new_tuned_plan(plan, context, True, 1.0, 0)
+
+    def rule(self, context: Context, order: int) -> tuple[Any, int]:
+        """A state that implements `choose`, and how many ticks ahead it looks. `order` is the model's."""
+        raise NotImplementedError
+
+    def build(self, context: Context) -> tuple[Supervisor, list[str]]:
+        modelling = dataclasses.replace(
+            context, model=self.model or context.model, integrating=self.integral > 0, controlling=True
+        )
+        estimator: Any = self.estimator or AGENTS.parse(USUAL_REGRESSION)
+        with under("estimator"):
+            built = [estimator.build(modelling, name) for name in context.targets if estimator.role == "forecaster"]
+            if not built or not is_implemented(step_response, built[0].state):
+                raise InputError(
+                    "has no model to control with; use a regression agent, mode_mixture, kalman or q_cover."
+                )
+            for forecaster in built:
+                forecaster.check_controllable()
+        rule, ticks = self.rule(context, order := max(forecaster.order for forecaster in built))
+        p, m = len(context.targets), len(context.moved)
+        tables = np.zeros((p, ticks + 1)), np.zeros((p, ticks + 1, m)), np.zeros((p, m)), np.zeros(m)
+        responses, bias = (
+            Responses(*tables, context.actuators or unlimited(m)),
+            np.tile([0.0, self.integral, -1.0], (p, 1)),
+        )
+        models, work = (
+            Parts(built, learn, diagnose, free_response, step_response, output_weights),
+            np.zeros((p * (p > 1), p, order + 1)),
+        )
+        law = Block(OnAgent(models, rule, responses, bias, work, np.zeros((p, ticks + 1)), np.zeros(m)))
+        return self.supervised(context, Parts([law], learn, propose, diagnose), ticks + 1, self.safe), [
+            *built[0].diagnostic_names,
+            "phase/",
+        ]

@@ -1,0 +1,73 @@
+"""The settings that all adaptive controllers share, and what they tell of a run."""
+
+from typing import Any
+
+import numpy as np
+
+from simkit.agents.controllers.adaptive.supervisor import NoTuner, Supervisor
+from simkit.agents.controllers.adaptive.tuner import new_tuner
+from simkit.agents.controllers.laws.pid import Tuning, no_pid
+from simkit.compiling.blocks import Parts
+from simkit.compiling.fields import Floats, cell, counter
+from simkit.core.config.errors import InputError, under
+from simkit.core.config.settings import NonNegative
+from simkit.interfaces.context import Context, unlimited
+from simkit.interfaces.modes import KEPT, TESTING, new_journal
+from simkit.interfaces.roles import ControllerSettings
+from simkit.signals.watchdog import new_watchdog
+
+PROBES_IN_RANGE = 10.0
+PROCESS_DIAGNOSTICS = ["parameter/gain_per_tick", "parameter/decay_per_tick", "parameter/dead_ticks"]
+_PHASES = ("probed again", "took over", "fell back", "stopped at its steady input")
+
+
+class AdaptiveSettings(ControllerSettings):
+    fallback: Tuning | None = None
+    """A PID that acts while there is no model to trust. By default the inputs are held."""
+    probe: NonNegative | None = None
+    """The largest test signal that is added meanwhile. By default a tenth of an input's range; without limits, 1 or a
+    tenth of the first input."""
+
+    def tuned_law(self, context: Context) -> Any:
+        """For the self-tuner: a state that implements `design`, `rescale` and `steer_flows`."""
+        raise NotImplementedError
+
+    def supervised(self, context: Context, agent: Parts, horizon: int = 0, guarded: bool = True) -> Supervisor:
+        """An input without limits is taken to have as much room as one whose probe is the same."""
+        limits = context.actuators or unlimited(len(context.moved))
+        span, guess = (
+            limits.high - limits.low,
+            np.maximum(np.abs(limits.initial), PROBES_IN_RANGE * (self.probe or 1.0)),
+        )
+        ranges: Floats = np.where(np.isfinite(span), span, guess)
+        largest = ranges / PROBES_IN_RANGE if self.probe is None else np.full(ranges.size, float(self.probe))
+        with under("fallback"):
+            fallback = self.fallback.law(context) if self.fallback else no_pid(context)
+        tuner = new_tuner(self.tuned_law(context), context, ranges, largest) if guarded else NoTuner()
+        watchdog = new_watchdog(len(context.targets), limits.initial)
+        flags = new_journal(TESTING), limits.initial, counter(), counter(), counter(), cell(), counter()
+        return Supervisor(
+            agent, tuner, guarded, float(horizon), largest, counter(len(agent)), fallback, watchdog, *flags
+        )
+
+    def retune(self, law: Supervisor, context: Context) -> None:
+        if law.guarded:
+            law.tuner.outdated[0] = 1
+        if self.fallback:
+            self.fallback.retune(law.fallback, context)
+
+    def findings(self, law: Supervisor, context: Context) -> list[str]:
+        told = [
+            f"{_PHASES[phase]} after {context.time.duration_text(tick)}{why}"
+            for tick, phase, why in law.journal.entries()
+        ]
+        if (count := int(law.journal.length[0])) > KEPT:
+            told.insert(-1, f"changed {count - KEPT:,} more times")
+        story = f"It probed, then {', then '.join(told)}." if told else "It was still probing at the end."
+        rescued = ["Its watchdog handed the loop to the self-tuner."] * (len(law.agent) > law.on_agent.item())
+        return [story, *rescued] if law.guarded else []
+
+
+def require_single_loop(context: Context) -> None:
+    if (len(context.targets), len(context.moved)) != (1, 1):
+        raise InputError("needs a plant with one input and one output; for more, use predictive or lqg.")

@@ -1,0 +1,302 @@
+"""The supervisor that makes a law adaptive. docs/control.md draws its four phases.
+
+It learns the plant in one of two ways. An agent's model, such as a regression, comes first if there is one. The
+self-tuner's process fit is the default, and takes over for good if the other fails.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simkit.agents.controllers.adaptive.model import flow_at, input_for, replay, steer_flows
+from simkit.agents.controllers.adaptive.process_filter import DEAD_TIME, DECAY, RATE
+from simkit.agents.controllers.adaptive.record import add_tick, fill
+from simkit.agents.controllers.adaptive.reviewing import HIGHER, bend, filter_row, review, review_shape, span_rows
+from simkit.agents.controllers.adaptive.testing import HOPELESS, KNOWN, begin_test, run_test, watch_operator
+from simkit.agents.controllers.adaptive.tuner import SelfTuner, redesign
+from simkit.agents.controllers.laws.pid import PidLaw, regulate
+from simkit.compiling.blocks import Parts
+from simkit.compiling.fields import Floats, Ints, Setting
+from simkit.compiling.kernels import copy, generic, implements, inlined, outlined
+from simkit.core.simulation.laws import LoopStatus, observe, steer
+from simkit.interfaces.history import History, read
+from simkit.interfaces.modes import (
+    BACKED_OFF,
+    DOUBTED,
+    IN_CHARGE,
+    LEARNING,
+    NO_MODEL,
+    NO_REASON,
+    SATURATES,
+    STOPPED,
+    TESTING,
+    UNSETTLED,
+    Journal,
+    enter,
+    has_model,
+)
+from simkit.interfaces.ports import diagnose, learn, propose
+from simkit.signals.watchdog import Watchdog, calm, watch
+
+# The relative variance of a gain at which an agent's model is taken up, and at which it is dropped.
+TRUSTED, DISTRUSTED = 1 / 25, 1 / 4
+FIRST_PROBE, PROBE_GROWTH, PROBE_HOLD = 0.01, 1.1, 3  # of the largest probe; its factor in a tick; ticks at one sign
+PROBE_PATIENCE = 200  # ticks, in which probing must give an agent a model
+STRIKES = 3.0  # of the watchdog, before the plant is tested again
+RETESTS = 2  # in turn, before it gives up
+SPANS_AT_LIMIT = 1.5  # for which an input may be at its limit in vain
+PAUSE = 2.0  # spans, before a plant that rests is tested again
+MOST_REVISION = 5.0  # of `revised`: more than a tenfold change of the plant would need
+FORGIVEN = 20.0  # spans in charge without a strike, after which earlier tests no longer count
+
+
+class NoTuner(NamedTuple):
+    """For a law that is not guarded, so that none of the self-tuner is compiled or exported with it."""
+
+
+class Supervisor(NamedTuple):
+    agent: Parts  # the law on an agent's model, if there is one
+    tuner: Any  # a SelfTuner, or NoTuner
+    guarded: bool
+    horizon: float  # ticks, of the law on an agent's model
+    largest_probe: Setting[Floats]
+    on_agent: Ints
+    fallback: PidLaw  # it may have no loops
+    watchdog: Watchdog
+    journal: Journal
+    base: Floats  # the inputs to which a test adds its steps
+    begun: Ints  # whether the test, or the stop, has its base
+    retests: Ints
+    trouble: Ints  # what the watchdog has seen, until the self-tuner's row is complete
+    revised: Floats  # the sum of the recent changes of the logarithms of the model's gain and span
+    revised_at: Ints
+
+
+@implements(learn, Supervisor)
+def _learn(state: Supervisor, history: History, now: int) -> None:
+    for agent in state.agent:
+        if state.on_agent[0]:
+            learn(agent, history, now)
+
+
+@generic
+def _start_test(tuner: Any, state: Supervisor, again: bool) -> None:
+    """From the base. A test that comes `again` first lets the plant settle."""
+
+
+@generic
+def _follow_process(
+    tuner: Any, state: Supervisor, status: LoopStatus, history: History, now: int, in_control: bool
+) -> None:
+    """The self-tuner's record, and its filters and reviews, go on in every mode."""
+
+
+@generic
+def _steer_on_process(
+    tuner: Any, state: Supervisor, status: LoopStatus, now: int, setpoints: Floats, inputs: Floats
+) -> None:
+    """Test the plant, or control it on the self-tuner's model."""
+
+
+@implements(_start_test, SelfTuner)
+def _start(tuner: SelfTuner, state: Supervisor, again: bool) -> None:
+    pause = 1.0 + PAUSE * max(tuner.model.span[0], state.horizon) * (tuner.model.paths[0, DECAY] >= 0.0)
+    begin_test(tuner, state.base, pause if again else 0.0)
+
+
+@inlined
+def _test_again(state: Supervisor, status: LoopStatus, now: int, phase: int, reason: int) -> None:
+    """Go back to the inputs that last held the loop steady, to test from there or to stop there."""
+    copy(status.steady, state.base)
+    for k in range(state.fallback.integral.size):
+        state.fallback.integral[k] = np.nan
+    enter(state.journal, now, BACKED_OFF if phase == TESTING and reason != DOUBTED else phase, reason)
+    enter(state.journal, now, phase, NO_REASON)
+    _start_test(state.tuner, state, True)
+
+
+@outlined
+def _retest(state: Supervisor, status: LoopStatus, now: int, reason: int) -> None:
+    state.retests[0], state.revised[0] = state.retests[0] + 1, 0.0
+    if state.tuner.model.curvature[0]:
+        bend(state.tuner, 0)
+    _test_again(state, status, now, TESTING if state.retests[0] <= RETESTS else STOPPED, reason)
+
+
+@outlined
+def _back_off(state: Supervisor, status: LoopStatus, now: int, reason: int) -> None:
+    """An oscillation is a good test. If it teaches nothing, the law is slowed, and at last the plant is tested
+    again."""
+    tuner, model, rows, rests = state.tuner, state.tuner.model, span_rows(state.tuner), True
+    learned = review_shape(tuner, 2 * rows, True)
+    tuner.strikes[0] = min(tuner.strikes[0] + (0.5 if learned else 1.0), STRIKES)
+    for i in range(len(model.paths)):
+        rests &= model.paths[i, DECAY] * model.span[0] > 0.1
+    if (reason == SATURATES and not learned) or (
+        tuner.strikes[0] >= STRIKES and (rests or state.fallback.gain.size > 0)
+    ):
+        for i in range(len(model.paths)):
+            state.watchdog.tolerated[i] = 1.5 * state.watchdog.last_peak[i]
+        _retest(state, status, now, reason)
+    else:
+        redesign(tuner, rows, 2.0 ** tuner.strikes[0] if rests and not learned else 1.0, status.steady[0])
+        enter(state.journal, now, BACKED_OFF, reason)
+    calm(state.watchdog)
+
+
+@outlined
+def _review(state: Supervisor, status: LoopStatus, now: int) -> None:
+    """A model that is revised again and again, and by much, is no model, and the plant is tested anew."""
+    tuner, model = state.tuner, state.tuner.model
+    rate, span = abs(model.paths[0, RATE]) + 1e-300, model.span[0]
+    review(tuner, status.steady)
+    rise = (abs(model.paths[0, RATE]) + 1e-300) / rate
+    revision = abs(math.log(rise)) * (len(model.paths) == 1) + abs(math.log(model.span[0] / span))
+    if revision:
+        state.revised[0] = state.revised[0] * math.exp((state.revised_at[0] - now) / (FORGIVEN * span)) + revision
+        state.revised_at[0] = now
+    if rise > HIGHER:  # the cause of any trouble has been found
+        calm(state.watchdog)
+    if state.revised[0] > MOST_REVISION:
+        _retest(state, status, now, UNSETTLED)
+    else:
+        enter(state.journal, now, BACKED_OFF if tuner.strikes[0] else IN_CHARGE, NO_REASON)
+
+
+@implements(observe, Supervisor)
+def _observe(state: Supervisor, status: LoopStatus, history: History, now: int, in_control: bool) -> None:
+    status.condition[0] = LEARNING * (state.journal.current[0] == TESTING and state.fallback.gain.size == 0)
+    if not in_control:
+        calm(state.watchdog)
+    if not state.on_agent[0]:
+        _follow_process(state.tuner, state, status, history, now, in_control)
+
+
+@implements(_follow_process, SelfTuner)
+def _follow(
+    tuner: SelfTuner, state: Supervisor, status: LoopStatus, history: History, now: int, in_control: bool
+) -> None:
+    model, moved, phase = tuner.model, status.applied.size, state.journal.current[0]
+    for k in range(tuner.present.size):
+        value = flow_at(model, status.applied[k]) if k < moved else read(history, now, len(model.paths) + k)
+        tuner.present[k] = tuner.before[k] if np.isnan(value) else value
+        tuner.before[k] = tuner.present[k] if k < moved or np.isnan(tuner.before[k]) else tuner.before[k]
+    if status.interrupted[0] and has_model(state.journal):
+        fill(tuner.record, status.sensors.value, tuner.present)
+        replay(model, tuner.record, 0)
+        calm(state.watchdog)
+    complete = add_tick(tuner.record, status.sensors.fresh, tuner.before, tuner.present)
+    copy(tuner.present, tuner.before)
+    if phase == TESTING and not in_control:
+        tuner.test.age[0], state.begun[0] = -1 if state.begun[0] else tuner.test.age[0], 0
+        if complete and watch_operator(tuner, status.sensors):
+            enter(state.journal, now, IN_CHARGE, NO_REASON)
+    elif complete and has_model(state.journal):
+        filter_row(tuner)
+        if state.trouble[0]:
+            _back_off(state, status, now, state.trouble[0])
+        elif tuner.surprises.age[0] >= 0 or tuner.outdated[0] or model.curvature[0]:
+            _review(state, status, now)
+        state.trouble[0] = NO_REASON
+        state.retests[0] *= phase != IN_CHARGE or now - state.journal.since[0] < FORGIVEN * model.span[0]
+
+
+@inlined
+def _probe(state: Supervisor, now: int, inputs: Floats) -> None:
+    """Add a binary signal that grows. Squares times the golden ratio give signs that are as good as random."""
+    share = FIRST_PROBE * PROBE_GROWTH ** float(min(now - state.journal.since[0], PROBE_PATIENCE))
+    for k in range(inputs.size):
+        turn = (now // PROBE_HOLD + 1000 * k) % 10007
+        sign = 1.0 if (turn * turn * 0.6180339887498949) % 1.0 < 0.5 else -1.0
+        inputs[k] = state.base[k] + sign * min(share, 1.0) * state.largest_probe[k]
+
+
+@inlined
+def _steer_on_agent(
+    state: Supervisor, status: LoopStatus, history: History, now: int, setpoints: Floats, inputs: Floats
+) -> None:
+    journal, limits, reason = state.journal, state.fallback.limits, NO_REASON
+    if state.guarded and journal.current[0] == IN_CHARGE:
+        reason = watch(state.watchdog, status.sensors, now, setpoints[0], inputs, limits, state.horizon)
+    elif state.guarded and now - journal.since[0] > PROBE_PATIENCE and state.fallback.gain.size == 0:
+        reason = NO_MODEL
+    doubt = np.inf if not state.guarded else DISTRUSTED if journal.current[0] == IN_CHARGE else TRUSTED
+    for agent in state.agent:
+        if reason:
+            state.on_agent[0] = 0
+            _test_again(state, status, now, TESTING, reason)
+            copy(state.base, inputs)
+        elif propose(agent, history, now, setpoints, inputs, doubt):
+            enter(journal, now, IN_CHARGE, NO_REASON)
+        else:
+            if journal.current[0] == IN_CHARGE:
+                _test_again(state, status, now, TESTING, DOUBTED)
+            regulate(state.fallback, status, limits, setpoints[0], state.base)
+            _probe(state, now, inputs)
+
+
+@implements(_steer_on_process, SelfTuner)
+def _test_or_control(
+    tuner: SelfTuner, state: Supervisor, status: LoopStatus, now: int, setpoints: Floats, inputs: Floats
+) -> None:
+    model, journal, taking_over = tuner.model, state.journal, False
+    if not has_model(journal):
+        regulate(state.fallback, status, model.input_limits, setpoints[0], state.base)
+        copy(state.base, inputs)
+    if journal.current[0] == TESTING:
+        approaches = inputs.size * len(model.paths) == 1 and state.fallback.gain.size == 0
+        outcome = run_test(tuner, status.sensors, setpoints[0, 0] if approaches else np.nan, state.base, inputs)
+        if outcome == HOPELESS:
+            _test_again(state, status, now, STOPPED, NO_MODEL)
+        elif outcome == KNOWN:
+            calm(state.watchdog)
+            enter(journal, now, IN_CHARGE, NO_REASON)
+            taking_over = True
+    if has_model(journal):
+        patience = SPANS_AT_LIMIT * model.span[0] * 4.0 ** state.retests[0]  # the load may simply be too much
+        seen = watch(state.watchdog, status.sensors, now, setpoints[0], status.applied, model.input_limits, patience)
+        state.trouble[0] = max(state.trouble[0], seen)
+        for k in range(inputs.size):
+            tuner.wanted[k] = tuner.before[k] if status.resumed[k] or taking_over else tuner.wanted[k]
+        steer_flows(tuner.law, model, tuner.record, status, setpoints, tuner.wanted)
+        for k in range(inputs.size):
+            inputs[k] = input_for(model, tuner.wanted[k])
+
+
+@implements(steer, Supervisor)
+def _steer(
+    state: Supervisor, status: LoopStatus, history: History, now: int, setpoints: Floats, inputs: Floats
+) -> None:
+    resumed = False
+    for k in range(inputs.size):
+        resumed |= status.resumed[k] != 0
+    if (resumed or not state.begun[0]) and not has_model(state.journal):
+        copy(inputs, state.base)
+        enter(state.journal, now, TESTING, NO_REASON)  # after a stop, an operator's hand lets it try again
+        state.journal.since[0], state.retests[0], state.begun[0] = now, 0, not resumed
+        if not resumed:
+            _start_test(state.tuner, state, False)
+        if resumed and not state.on_agent[0]:
+            return
+    if state.on_agent[0]:
+        _steer_on_agent(state, status, history, now, setpoints, inputs)
+    else:
+        _steer_on_process(state.tuner, state, status, now, setpoints, inputs)
+
+
+@implements(diagnose, Supervisor)
+def _diagnose(state: Supervisor, diagnostics: Floats) -> None:
+    """The model's numbers, and last the phase."""
+    for agent in state.agent:
+        diagnose(agent, diagnostics)
+    if len(state.agent) == 0:
+        diagnose(state.tuner, diagnostics)
+    diagnostics[diagnostics.size - 1] = state.journal.current[0]
+
+
+@implements(diagnose, SelfTuner)
+def _diagnose_process(tuner: SelfTuner, diagnostics: Floats) -> None:
+    paths = tuner.model.paths[0]
+    known = 1.0 if paths[RATE] else np.nan
+    diagnostics[0], diagnostics[1], diagnostics[2] = known * paths[RATE], known * paths[DECAY], known * paths[DEAD_TIME]

@@ -1,0 +1,137 @@
+"""The self-tuner with a PID as its law."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from simkit.agents.controllers.adaptive.model import (
+    VALVE_NOISE,
+    Model,
+    design,
+    input_for,
+    rescale,
+    sample_all,
+    slope_at,
+    steer_flows,
+)
+from simkit.agents.controllers.adaptive.process_filter import DECAY, LOAD, PATH, RATE, magnitude, phase_lag
+from simkit.agents.controllers.adaptive.record import Record
+from simkit.agents.controllers.adaptive.settings import PROCESS_DIAGNOSTICS, AdaptiveSettings, require_single_loop
+from simkit.agents.controllers.adaptive.supervisor import Supervisor
+from simkit.agents.controllers.design.pid import Design, in_three_forms
+from simkit.agents.controllers.laws.pid import PidLaw, design_of, new_pid, regulate
+from simkit.compiling.blocks import Parts
+from simkit.compiling.fields import Floats, Scratch, cell
+from simkit.compiling.kernels import implements
+from simkit.core.simulation.laws import LoopStatus
+from simkit.interfaces.context import Context
+from simkit.methods.margins import FREQUENCIES, single_loop_margins
+from simkit.methods.pid_tuning import DERIVATIVE, GAIN, RESET, SPREAD, pid_response, tune_pid
+
+POINTS, LOWEST, HIGHEST = 70, 1 / 60, 15.0  # of the frequency response, and its ends over the crossover
+EASINGS, EASING = 12, 1.2  # how often, and by what factor, a bound that an unstable plant cannot keep is eased
+CLOSING = 1.3  # of the gain, with which a far set point is approached
+ARRIVED = 0.05  # of the error at which an approach began
+
+
+class TunedPid(NamedTuple):
+    pid: PidLaw
+    bound: float
+    with_derivative: bool
+    approach: Floats  # the error at which it began, or 0 if there is none
+    plant: Scratch[Floats]
+    circle: Scratch[Floats]
+    found: Scratch[Floats]
+    eased: Scratch[Floats]
+
+
+@implements(design, TunedPid)
+def _design(law: TunedPid, model: Model, stride: int, slowing: float) -> None:
+    paths, pid, found, plant = model.paths[0], law.pid, law.found, law.plant[0]
+    lowest, highest = LOWEST * model.crossover[0], min(HIGHEST * model.crossover[0], math.pi)
+    for i in range(POINTS):
+        frequency = lowest * (highest / lowest) ** (i / (POINTS - 1))
+        size, lag = magnitude(paths, 0, frequency), phase_lag(paths, 0, frequency)
+        plant[i, 0], plant[i, 1], plant[i, 2] = frequency, size * math.cos(lag), -size * math.sin(lag)
+    noise_gain, unstable = VALVE_NOISE * model.ranges[0] / model.noise[0], paths[DECAY] < -lowest
+    for eased in range(EASINGS):
+        law.eased[0] = law.bound * EASING**eased
+        tune_pid(
+            law.plant, law.circle, law.eased, noise_gain * EASING**eased, SPREAD * law.with_derivative, unstable, found
+        )
+        if found[RESET] > 0.0:
+            pid.gain[0] = math.copysign(found[GAIN], paths[RATE]) / slowing
+            pid.reset[0], pid.derivative[0] = found[RESET] / found[GAIN], found[DERIVATIVE]
+            break
+    pid.integral[0] = np.nan
+    sample_all(model, stride, model.crossover[0])
+
+
+@implements(rescale, TunedPid)
+def _rescale(law: TunedPid, model: Model, stride: int, factor: float) -> None:
+    law.pid.gain[0], law.pid.integral[0] = law.pid.gain[0] / factor, np.nan
+    sample_all(model, stride, model.crossover[0])
+
+
+@implements(steer_flows, TunedPid)
+def _steer(law: TunedPid, model: Model, record: Record, status: LoopStatus, setpoints: Floats, flows: Floats) -> None:
+    """After a new design or a spell at a limit, the integral is the model's, until the set point has been reached.
+
+    An integral that summed the error all that way would have to give it back as overshoot.
+    """
+    pid, paths, setpoint = law.pid, model.paths[0], setpoints[0, 0]
+    error = setpoint - status.sensors.value[0]
+    begins = np.isnan(pid.integral[0]) or not model.limits.low[0] < flows[0] < model.limits.high[0]
+    law.approach[0] = error if begins and abs(error) >= abs(law.approach[0]) else law.approach[0]
+    if status.resumed[0] or not (begins or (error / law.approach[0] > ARRIVED and law.approach[0])):
+        law.approach[0] = 0.0
+    else:
+        needed = (paths[DECAY] * setpoint - model.filters[0, LOAD]) / paths[RATE]
+        for k in range(1, record.inputs.shape[1]):
+            needed -= paths[RATE + PATH * k] * record.inputs[record.length[0] - 1, k] / paths[RATE]
+        needed = min(max(needed, model.limits.low[0]), model.limits.high[0])
+        closing = max(CLOSING - paths[DECAY] / paths[RATE] / pid.gain[0], 0.0)
+        pid.integral[0] = needed - (1.0 - closing) * pid.gain[0] * error
+    regulate(pid, status, model.limits, setpoints[0], flows)
+
+
+class AdaptivePid(AdaptiveSettings):
+    """A PID for one loop that tunes itself, and goes on doing so. It learns as the self-tuning `predictive` does."""
+
+    max_sensitivity: float = Field(1.6, gt=1.05, le=10)
+    """The bound under which it is tuned for the best rejection of loads. Lower is more robust."""
+    derivative: bool = True
+    """False makes it a PI."""
+
+    tunable = {"max_sensitivity": (1.2, 2.4)}
+    bumpless = True
+
+    def tuned_law(self, context: Context) -> TunedPid:
+        require_single_loop(context)
+        pid, tables = (
+            new_pid(Design([0], *np.zeros((3, 1))), context),
+            (np.zeros((1, POINTS, 3)), np.zeros((POINTS, 2))),
+        )
+        return TunedPid(pid, float(self.max_sensitivity), self.derivative, cell(), *tables, np.zeros(3), cell())
+
+    def build(self, context: Context) -> tuple[Supervisor, list[str]]:
+        return self.supervised(context, Parts()), [*PROCESS_DIAGNOSTICS, "phase/"]
+
+    def margins(self, controller: Any) -> dict[str, float] | None:
+        """On its own model, if that rests or integrates."""
+        pid, paths = controller.station.law.tuner.law.pid, controller.station.law.tuner.model.paths[0]
+        if not pid.gain[0] or paths[DECAY] < -LOWEST * controller.station.law.tuner.model.crossover[0]:
+            return None
+        paths = np.where(np.arange(paths.size) == DECAY, np.maximum(paths, 0.0), paths)
+        plant = np.array([magnitude(paths, 0, own) * np.exp(-1j * phase_lag(paths, 0, own)) for own in FREQUENCIES])
+        return single_loop_margins(
+            plant * pid_response(FREQUENCIES, abs(pid.gain[0]), pid.reset[0], pid.derivative[0]), controller.context.dt
+        )
+
+    def described(self, law: Supervisor, context: Context) -> dict[str, Any]:
+        """With the gain that it has at the input that it last chose."""
+        model, found = law.tuner.model, design_of(law.tuner.law.pid)
+        slope = slope_at(model, input_for(model, law.tuner.wanted[0]))
+        return {"tuning": in_three_forms(found._replace(gains=found.gains / slope), context.moved, context.dt)}

@@ -1,0 +1,108 @@
+"""Linear-quadratic control on a Kalman filter's estimate."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field
+from scipy import linalg
+
+from simkit.agents.forecasters.state_space.filtering import Filter, filter_tick, new_filter, settled_gain, with_load
+from simkit.agents.forecasters.state_space.reduction import reduced_model
+from simkit.compiling.fields import Floats, Setting
+from simkit.compiling.kernels import implements
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import NonNegative, Positive, one_or_many
+from simkit.core.simulation.laws import LoopStatus, steer
+from simkit.environments.plants.schedule import for_controlled, for_each
+from simkit.interfaces.context import Context
+from simkit.interfaces.history import History, slot
+from simkit.interfaces.ports import learn
+from simkit.interfaces.roles import ControllerSettings, Range
+from simkit.methods.kalman import dot
+from simkit.methods.linear import LinearModel
+
+
+class Regulator(NamedTuple):
+    filter: Filter
+    feedback: Setting[Floats]  # (inputs, the filter's states)
+    feedforward: Setting[Floats]  # (inputs, outputs)
+    rejection: Setting[Floats]  # (inputs, measured disturbances)
+    exact: Setting[Floats]  # the inputs' variances, which are zero
+
+
+@implements(learn, Regulator)
+def _learn(state: Regulator, history: History, now: int) -> None:
+    for tick in range(history.changed[0], now + 1):
+        filter_tick(
+            state.filter,
+            history,
+            tick,
+            history.values[slot(history.values, tick), state.feedforward.shape[1] :],
+            state.exact,
+        )
+
+
+@implements(steer, Regulator)
+def _steer(state: Regulator, status: LoopStatus, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
+    for k in range(inputs.size):
+        inputs[k] = dot(state.feedback[k], state.filter.mean) + dot(state.feedforward[k], setpoints[0])
+        inputs[k] += dot(
+            state.rejection[k], history.values[slot(history.values, now), setpoints.shape[1] + inputs.size :]
+        )
+
+
+class Lqg(ControllerSettings):
+    """Minimises the weighted squares of the tracking error and of the inputs' distance from their steady values."""
+
+    q: int | None = Field(None, ge=1, le=30)
+    """Design on the plant's q-COVER. By default, on its whole nominal model."""
+    output_weight: Annotated[list[NonNegative], one_or_many(float)] = [1.0]
+    """One, or one for each output."""
+    input_weight: Annotated[list[Positive], one_or_many(float)] = [0.1]
+    """One, or one for each input."""
+    integral: bool = True
+    """Whether the filter also follows a load on each input, which removes steady errors."""
+
+    def knobs(self) -> dict[str, Range]:
+        return {"input_weight": (self.input_weight[0] / 100, self.input_weight[0] * 100)}
+
+    def view(self, context: Context) -> Context:
+        return context  # its filter uses every output
+
+    def build(self, context: Context) -> tuple[Regulator, list[str]]:
+        if context.nominal is None:
+            raise InputError("needs a linear plant, whose model it uses; for any other, try predictive.")
+        model = reduced_model(context, self.q) if self.q else context.nominal
+        tracker = new_filter(with_load(model, len(context.moved)) if self.integral else model, context)
+        (A, B, C, D), n, m = model.matrices, len(model.A), len(context.moved)
+        (B, pushing), (D, seen) = np.hsplit(B, [m]), np.hsplit(D, [m])  # the rest are measured disturbances
+        held = np.array([name not in context.measured for name in context.targets])[:, None]
+        Q = np.diag(for_controlled(self.output_weight, context, "output_weight", 0.0))
+        R = np.diag(for_each(self.input_weight, context.moved, "input_weight"))
+        try:
+            P = linalg.solve_discrete_are(A, B, C.T @ Q @ C, R)
+        except (np.linalg.LinAlgError, ValueError):
+            raise InputError(
+                "cannot stabilise this plant: it has a mode that the inputs or outputs do not reach."
+            ) from None
+        gain = np.linalg.solve(R + B.T @ P @ B, B.T @ P)
+        # Everything below is a linear map of the filter's mean, whose last entry is 1.
+        coasting = tracker.propagator.A[:n]
+        forcing = coasting.copy()
+        forcing[:, :n] = forcing[:, -1 - len(C) : -1] = 0.0
+        steady = np.linalg.pinv(np.block([[np.eye(n) - A, -B], [held * C, held * D]]))
+        toward = np.hstack([gain, np.eye(len(R)) - gain @ B]) @ steady
+        feedback = toward[:, :n] @ forcing - gain @ coasting
+        feedback[:, -1] -= toward[:, n:] @ model.output_offset
+        rejection = (toward[:, :n] - gain) @ pushing - toward[:, n:] @ seen
+        return Regulator(tracker, feedback, toward[:, n:], rejection, np.zeros(len(context.inputs))), []
+
+    def linear(self, law: Regulator, context: Context) -> LinearModel:
+        """With the filter's gain as it settles. The constant, and the noise that the filter carries, are dropped."""
+        tracker, p, m = law.filter, len(context.targets), len(context.moved)
+        n, gain, feedback = tracker.mean.size - 1 - p, settled_gain(tracker), law.feedback[:, :-1]
+        kept = (np.eye(n + p) - gain @ tracker.C[:, :-1])[:, :n]
+        taken = np.hstack([gain, np.zeros((n + p, p)), -gain @ tracker.D[:, m:]])
+        C, D = feedback @ kept, feedback @ taken + np.hstack([np.zeros((m, p)), law.feedforward, law.rejection])
+        A, (B, pushing) = tracker.propagator.A[:n, :-1], np.hsplit(tracker.B[:n], [m])
+        return LinearModel(A @ kept + B @ C, A @ taken + B @ D + np.pad(pushing, ((0, 0), (2 * p, 0))), C, D)

@@ -1,0 +1,150 @@
+"""Predictive control within limits: on a model that it learns by itself, or on any agent's."""
+
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
+
+from simkit.agents.controllers.adaptive.agent_model import EstimatorSettings, Responses, choose
+from simkit.agents.controllers.adaptive.settings import PROCESS_DIAGNOSTICS
+from simkit.agents.controllers.adaptive.supervisor import Supervisor
+from simkit.agents.controllers.adaptive.tuned_plan import MOVES, TunedPlan, new_tuned_plan, plan_margins
+from simkit.agents.controllers.adaptive.tuner import HORIZON_ROWS
+from simkit.agents.controllers.design.pulse_test import measured_margins
+from simkit.agents.controllers.laws.planning import MovePlan, aim, factorise, new_plan, plan_within, set_effects
+from simkit.compiling.blocks import Parts
+from simkit.compiling.fields import Floats
+from simkit.compiling.kernels import implements
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
+from simkit.core.config.registry import AGENTS
+from simkit.core.config.settings import NonNegative, Numbers, Positive, Settings, one_or_many
+from simkit.environments.plants.schedule import for_controlled, for_each
+from simkit.interfaces.context import Context, unlimited
+from simkit.interfaces.modes import has_model
+from simkit.methods.kalman import dot
+
+LOOKS_PAST_DELAY = 10  # ticks, at least
+USUAL_PENALTY = 0.05
+SETTLED = 0.2  # of a step response, that may be left beyond the horizon
+PROCESS = "process"
+
+
+class EveryTick(NamedTuple):
+    plan: MovePlan
+    penalty: float
+
+
+@implements(choose, EveryTick)
+def _choose(rule: EveryTick, responses: Responses, setpoints: Floats, held: Floats, moves: Floats) -> None:
+    plan, horizon = rule.plan, responses.free.shape[1] - 1
+    set_effects(plan, responses.steps, horizon)
+    for k in range(held.size):
+        last = plan.effects[len(plan.effects) - held.size + k]
+        plan.penalties[k] = (rule.penalty + responses.caution[k]) * dot(last, last) / horizon
+    factorise(plan)
+    aim(plan, responses.free, horizon, setpoints, 1)
+    plan_within(plan, responses.free, horizon, 1, responses.limits, held)
+    for k in range(held.size):
+        moves[k] = plan.problem.x[k]
+
+
+def _settling_ticks(context: Context) -> int:
+    """Until the nominal model's step responses have all come near their ends, if it is stable."""
+    if context.nominal is None or np.abs(np.linalg.eigvals(context.nominal.A)).max(initial=0) > 1 - 1e-9:
+        return 0
+    A, B, C, _ = context.nominal.matrices
+    left, gaps = np.linalg.solve(np.eye(len(A)) - A, B[:, : len(context.moved)]), []
+    for _ in range(limits.HORIZON):
+        gaps.append(np.abs(C @ left).sum(axis=1))
+        left = A @ left
+    return int(np.flatnonzero((gaps > SETTLED * np.max(gaps, axis=0)).any(axis=1)).max(initial=0))
+
+
+Estimator = Annotated[
+    Any,
+    PlainValidator(lambda given: given if given in (None, PROCESS) else AGENTS.parse(given)),
+    PlainSerializer(lambda own: own if own in (None, PROCESS) else own.written()),
+    WithJsonSchema({"anyOf": [{"const": PROCESS}, {"format": "Agent"}]}),
+]
+
+
+class OutputLimits(Settings):
+    """Each takes one value, or one for each output."""
+
+    low: Numbers | None = None
+    high: Numbers | None = None
+
+
+class Predictive(EstimatorSettings):
+    """Plans a few moves to minimise the tracking error, within limits. Its `estimator` says where its model comes
+    from."""
+
+    estimator: Estimator = None
+    """`process` makes it the self-tuner, which tests the plant, fits a process model, and sets its own horizon and
+    speed. Otherwise a regression agent, `mode_mixture`, `kalman`, `ekf`, `ukf` or `q_cover`. The default is `process`,
+    unless `model`, `safe` or `integral` is set for a regression."""
+    horizon: int | None = Field(None, ge=1, le=limits.HORIZON)
+    """Ticks that it looks ahead. By default, as far as the model takes to settle. The self-tuner never looks less far
+    than that."""
+    moves: int | None = Field(None, ge=1, le=20)
+    """How many moves it plans: by default 3, or 5 for the self-tuner."""
+    move_penalty: Positive = USUAL_PENALTY
+    """On each move's square, relative to the mean square of its effect over the horizon. Larger is gentler. The
+    self-tuner finds its own penalty, and multiplies it by this over 0.05."""
+    output_weight: Annotated[list[NonNegative], one_or_many(float)] = [1.0]
+    """One, or one for each output. Given one, the self-tuner weighs each output by how far the inputs can move it."""
+    output_limits: OutputLimits = OutputLimits()
+    """`low` and `high`, which the plan keeps ahead of the set point, as far as the inputs' limits allow."""
+    input_cost: Annotated[list[NonNegative], one_or_many(float)] | None = None
+    """The price of a unit of each input. With more inputs than set points, it holds those in the cheapest way, and so
+    does not heat and cool at once. By default, inputs that run from 0 cost the same at full power. 0 turns it off."""
+
+    tunable = {"move_penalty": (0.001, 100.0)}
+
+    def _plan(self, context: Context, moves: int, horizon: int) -> MovePlan:
+        ends = (self.output_limits.low, -np.inf), (self.output_limits.high, np.inf)
+        bounds = np.column_stack([for_controlled(given or [end], context, "output_limits", end) for given, end in ends])
+        if (bounds[:, 0] > bounds[:, 1]).any():
+            raise InputError("has `low` above `high`; swap them.", "output_limits")
+        weights = for_controlled(self.output_weight, context, "output_weight", 0.0)
+        return new_plan(moves, len(context.moved), horizon, weights, bounds, self._prices(context))
+
+    def _prices(self, context: Context) -> Floats:
+        bounds = context.actuators or unlimited(len(context.moved))
+        spare, span = len(context.moved) > len(context.controlled), bounds.high - bounds.low
+        if self.input_cost is None:
+            return 1 / span if spare and not bounds.low.any() and np.isfinite(span).all() else np.zeros(0)
+        if any(self.input_cost) and not (spare and np.isfinite(span).all()):
+            raise InputError("needs more inputs than set points, each with both limits; remove it.", "input_cost")
+        return np.array(for_each(self.input_cost, context.moved, "input_cost") * any(self.input_cost), dtype=float)
+
+    def _tunes_itself(self, context: Context) -> bool:
+        for_regression = self.model or context.model or not self.safe or not self.integral
+        return self.estimator == PROCESS or not (self.estimator or for_regression)
+
+    def view(self, context: Context) -> Context:
+        return super().view(context) if self._tunes_itself(context) else context
+
+    def rule(self, context: Context, order: int) -> tuple[EveryTick, int]:
+        moves, known = self.moves or 3, self.estimator and self.estimator.type in ("kalman", "ekf", "ukf")
+        usual = max(order + LOOKS_PAST_DELAY, _settling_ticks(context) if known else 0)
+        if (horizon := self.horizon or min(usual, limits.HORIZON)) < moves:
+            raise InputError(f"is {horizon}, which is shorter than the {moves} moves; raise it.", "horizon")
+        return EveryTick(self._plan(context, moves, horizon), float(self.move_penalty)), horizon
+
+    def tuned_law(self, context: Context) -> TunedPlan:
+        plan, gentleness = self._plan(context, self.moves or MOVES, HORIZON_ROWS), self.move_penalty / USUAL_PENALTY
+        return new_tuned_plan(plan, context, len(self.output_weight) == 1, gentleness, self.horizon or 0)
+
+    def build(self, context: Context) -> tuple[Supervisor, list[str]]:
+        if self._tunes_itself(context):
+            return self.supervised(context, Parts()), [*PROCESS_DIAGNOSTICS, "phase/"]
+        return super().build(context)
+
+    def margins(self, controller: Any) -> dict[str, float] | None:
+        """The self-tuner's are on its own model, and any other's on the nominal one."""
+        law: Supervisor = controller.station.law
+        if law.on_agent[0]:
+            return measured_margins(controller, int(law.horizon))
+        return plan_margins(law.tuner, controller.context.dt) if has_model(law.journal) else None

@@ -1,0 +1,130 @@
+"""What a log's target is regressed on, so that an unchanged plant leaves nothing to find."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import signal
+
+from simkit.agents.detectors.residuals import Lag
+from simkit.compiling.fields import Floats
+from simkit.interfaces.context import Context
+from simkit.methods.structure import Structure, despiked, find_structure, is_fed_back, is_season, lagged
+from simkit.signals.seasons import closed_rows, seasonal_part
+
+SEARCHED_ROWS = 20_000
+ROWS_A_LAG = 30
+FEWEST_FOR_LAGS = 400  # rows, from which lags can be chosen
+POWERS = (2, 3, 4, 5)  # of an input, in its curve
+FORGOTTEN = 0.999  # a free run leaks by this factor a tick, so that an integrator's stays in range
+
+
+def _structure(values: Floats, context: Context) -> Structure:
+    """An input's present value counts unless a controller made it from the present output."""
+    first = values[:SEARCHED_ROWS]
+    present = [not is_fed_back(first[:, [0, column]]) for column in range(1, values.shape[1])]
+    structure = find_structure(first, present, context.time.cycles() if context.time.dated else [])
+    if not present or len(first) < 3 * FEWEST_FOR_LAGS:
+        return structure
+    # A change makes the whole log ask for lags that no part of it has, or cancels an input's effect.
+    thirds = sorted((find_structure(part, present).chosen for part in np.array_split(first, 3)), key=len)
+    chosen = thirds[1]
+    for other in (thirds[0], thirds[2], structure.chosen):
+        chosen = chosen + [own for own in other if own[0] not in {column for column, *_ in chosen}]
+    return structure._replace(chosen=chosen)
+
+
+def _lags(structure: Structure, rows: int, inputs: int) -> list[Lag]:
+    """No more than a short log can bear."""
+    chosen = [(column, lag) for column, lag, _ in structure.chosen][: max(rows // ROWS_A_LAG, 2 + inputs)]
+    return list(dict.fromkeys([(0, 1), *chosen]))
+
+
+def lag_table(values: Floats, lags: Sequence[Lag]) -> Floats:
+    return np.column_stack([lagged(values[:, column], lag) for column, lag in lags]).reshape(len(values), len(lags))
+
+
+def denominator(lags: Sequence[Lag], weights: Floats) -> Floats:
+    """The polynomial in the target's own lags, as `lfilter` takes it."""
+    orders, own = np.array([lag * (column == 0) for column, lag in lags]), [column == 0 for column, _ in lags]
+    return np.eye(1, orders.max() + 1)[0] - np.bincount(orders, weights[: len(lags)] * own)
+
+
+def _solution(values: Floats, lags: Sequence[Lag], *others: Floats) -> Floats:
+    table = np.column_stack([values[:, 0], lag_table(values, lags), *others])
+    table = table[~np.isnan(table).any(axis=1)]
+    table -= table.sum(axis=0) / max(len(table), 1)
+    sizes = np.linalg.norm(table[:, 1:], axis=0) + 1e-150
+    return np.asarray(np.linalg.lstsq(table[:, 1:] / sizes, table[:, 0], rcond=1e-8)[0] / sizes)
+
+
+def plain_weights(values: Floats, lags: Sequence[Lag], *others: Floats) -> Floats:
+    """Of the lags, by least squares, with a constant and any `others` beside them."""
+    return _solution(values, lags, *others)[: len(lags)]
+
+
+def _effect(values: Floats, lags: Sequence[Lag], weights: Floats) -> Floats:
+    """What the inputs add to the equation, about its mean."""
+    inputs = np.array([column > 0 for column, _ in lags])
+    effect = lag_table(values, lags)[:, inputs] @ weights[inputs]
+    return np.nan_to_num(effect - np.nansum(effect) / max(np.isfinite(effect).sum(), 1))
+
+
+def free_run(values: Floats, lags: Sequence[Lag], weights: Floats) -> Floats:
+    """The target as the inputs alone would move it, from rest and about its mean."""
+    own = denominator(lags, weights)
+    shrinking = min(FORGOTTEN / max(np.abs(np.roots(own)).max(initial=0.0), 1e-9), 1.0)
+    own, effect = own * shrinking ** np.arange(own.size), _effect(values, lags, weights)
+    reach = max(lag for _, lag in lags)
+    effect[:reach] = effect[min(reach, effect.size - 1)]
+    return np.asarray(signal.lfilter([1], own, effect, zi=signal.lfilter_zi([1], own) * effect[0])[0])
+
+
+def _standard(column: Floats) -> Floats:
+    return np.asarray((column - np.nanmean(column)) / (np.nanstd(column) + 1e-150))
+
+
+def curve_terms(values: Floats, lags: Sequence[Lag]) -> Floats:
+    """Curves before and after the dynamics, and products of the state with each input.
+
+    All are made from the inputs alone, so that none can stand in for a change of the level.
+    """
+
+    inputs, straight = sorted({column for column, _ in lags} - {0}), values.copy()
+
+    def effect(column: int, series: Floats) -> Floats:
+        own = [(weight, lag) for weight, (other, lag) in zip(weights, lags) if other == column]
+        return np.sum([weight * lagged(series, lag) for weight, lag in own], axis=0)
+
+    for _ in range(3):  # the dynamics are seen better once the inputs have been put through their curves
+        weights, powers = (
+            plain_weights(straight, lags),
+            [(k, _standard(values[:, k]) ** power) for k in inputs for power in POWERS],
+        )
+        terms = [effect(column, series) for column, series in powers]
+        run, sizes = _standard(free_run(straight, lags, weights)), _solution(straight, lags, *terms)[len(lags) :]
+        for (column, series), size in zip(powers, sizes):
+            straight[:, column] += size * series
+    level = lagged(run, 1)
+    move = level - lagged(level, 1)
+    for pushed in (effect(column, _standard(values[:, column])) for column in inputs):
+        terms += [level * pushed, level**2 * pushed, move * pushed, level * lagged(pushed, 1)]
+    terms += [lagged(run**power, lag) for power in (2, 3) for lag in range(3)]
+    return np.column_stack([*terms, level * move, level**2 * move, move**2, level * lagged(move, 1)])
+
+
+def without_seasons(values: Floats, context: Context) -> tuple[Floats, np.ndarray, list[Lag]]:
+    """The log with no spikes and no season in its target, its closed rows, and the lags that it then calls for."""
+    clean = np.column_stack([despiked(values[:, :1]), values[:, 1:]])
+    structure, closed = _structure(clean, context), np.zeros(len(values), bool)
+    lags = _lags(structure, len(values), len(context.inputs))
+    seasons = [period for period in structure.seasons if is_season(clean[:SEARCHED_ROWS], structure, period)]
+    for period in {days * own for own in structure.seasons for days in (1, 7) if 2 * days * own <= len(values)}:
+        closed |= closed_rows(values[:, 0], period, context.time)
+    clean[closed, 0] = np.nan
+    for period in reversed(seasons):
+        rough = seasonal_part(clean[:, 0], period, context.time)
+        weights = plain_weights(clean, lags, lag_table(rough[:, None], [(0, lag) for lag in range(4)]))
+        clean[:, 0] -= seasonal_part(clean[:, 0] - free_run(clean, lags, weights), period, context.time)
+    if seasons:
+        lags = _lags(_structure(clean, context), len(values), len(context.inputs))
+    return clean, closed, lags

@@ -1,0 +1,388 @@
+"""From signals to regression rows and back: building rows, iterating a model, and tracing its errors."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simkit.agents.forecasters.arx.features import Features, learn_seasons, new_features, write_features
+from simkit.agents.forecasters.arx.window import (
+    TINY,
+    InputModels,
+    Window,
+    bounded,
+    extend_inputs,
+    input_variance,
+    new_input_models,
+    new_window,
+    note_value,
+    store,
+    take_inputs,
+)
+from simkit.compiling.fields import Floats, Indices, Ints, Scratch, Setting, cell, counter, indices, unsigned
+from simkit.compiling.kernels import copy, flat, generic, implements, inlined, local, outlined
+from simkit.compiling.simd import fma, rare
+from simkit.core.config.errors import InputError
+from simkit.interfaces.arx import Term
+from simkit.interfaces.context import Context
+from simkit.interfaces.history import History, read, ring_size, slot
+from simkit.interfaces.ports import least_scale
+
+TRANSFORMS = ("none", "sqrt", "log", "log1p")
+NONE, SQRT, LOG, LOG1P = range(4)
+LEAST_DOF = 3.0  # keeps the variance of the first few forecasts finite
+NEAR, EXPLOSIVE = 0.1, 1.01  # ranges beyond the values seen, and growth in a tick
+UNLEARNED = 10.0  # the leverage of a forecast whose weights the data barely fix
+BRIDGE_DOUBT, SETTLING = 4.0, 50.0  # times the noise, and readings
+NEGLIGIBLE, OVERWHELMING = 1e-4, 1e6  # influences of a guess that are traced no further back
+SPARSE = 10  # readings for each complete row
+SHORT_GAP = 8  # past this many missing ticks, guesses stay near the range that has been seen
+
+
+class Design(NamedTuple):
+    """The regressors, in the estimator's own order."""
+
+    column: Indices  # (n,), in the window
+    lag: Indices  # (n,)
+    back: Setting[Ints]  # (n,): those two as one distance in the flat window, from the tick's own target
+    power: Indices  # (n,)
+    centred: Indices  # (n,): whether the first row is subtracted, which saves the digits that a large mean would take
+    centre: Floats  # (n,)
+    level: Floats  # (1,): what is subtracted from the target
+    offset: int  # the offset's position, or -1
+    transform: int
+    seasonal: bool  # there are features
+    curved: bool  # some power is above 1
+
+
+class Lags(NamedTuple):
+    design: Design
+    window: Window
+    inputs: InputModels
+    features: Features
+    row: Scratch[Floats]  # (n,)
+    gradient: Scratch[Floats]  # (n,)
+    learned: Ints  # a ring: the tick whose row was last learned in each slot
+    seen: Ints  # a ring: the tick whose target was last seen in each slot
+    latest: Ints  # (1,): the newest tick with a target
+    rows: Ints  # (1,): how many were complete
+    readings: Ints  # (1,): of the target
+    skill: Floats  # (1,): by how much recent forecasts across gaps have beaten the last reading
+    outputs: int  # how many of the history's columns are targets
+    polynomial: Scratch[Floats]  # (the target's longest lag + 1,)
+    tamed: bool  # an explosive estimate may not carry a forecast far from what has been seen
+
+
+@generic
+def uncertainty(estimator: Any, gradient: Floats) -> tuple[float, float]:
+    """Over σ²: the variance of gradient'θ now, and what one more tick of drift adds to it."""
+    raise NotImplementedError
+
+
+class _Certain(NamedTuple):
+    """An estimator without error."""
+
+    leverage: float
+
+
+@implements(uncertainty, _Certain)
+def _no_uncertainty(estimator: _Certain, gradient: Floats) -> tuple[float, float]:
+    return estimator.leverage, 0.0
+
+
+def new_lags(context: Context, target: str, terms: list[Term], transform: str, centre: bool = True) -> Lags:
+    """Only terms ordered before the offset are centred: there it changes no forgetting scheme's answer."""
+    for term in terms:
+        declared = context.known_ahead is None or term.source in context.known_ahead
+        if term.kind == "signal" and term.lag == 0 and not declared:
+            raise InputError(f"is 0, which needs {term.source} to be known ahead; declare it, or use 1.", "model", "nk")
+    signals = list(dict.fromkeys([target, *(term.source for term in terms if term.kind == "signal")]))
+    periods = sorted({term.source for term in terms if term.kind == "season"})
+    waves = [term.source for term in terms if term.kind == "wave"]
+    columns = [*signals, *periods, *waves, None]
+    window = new_window(context, signals, len(columns) - len(signals), max(term.lag for term in terms))
+    window.value[:, -1] = 1.0
+    n, offset = len(terms), next((j for j, term in enumerate(terms) if term.kind == "offset"), -1)
+    design = Design(
+        indices([columns.index(term.source) for term in terms]),
+        indices([term.lag for term in terms]),
+        np.array([term.lag * len(columns) - columns.index(term.source) for term in terms], np.int64),
+        indices([term.power for term in terms]),
+        indices((np.arange(n) < offset) & centre),
+        np.zeros(n),
+        cell(),
+        offset if centre else -1,
+        TRANSFORMS.index(transform),
+        bool(periods or waves),
+        any(term.power > 1 for term in terms),
+    )
+    inputs = new_input_models(context, signals)
+    stamps = np.full(ring_size(context.max_delay + 1), -1)
+    return Lags(
+        design,
+        window,
+        inputs,
+        new_features(context, periods, waves),
+        np.zeros(n),
+        np.zeros(n),
+        stamps,
+        stamps.copy(),
+        counter(-1),
+        counter(),
+        counter(),
+        cell(),
+        len(context.targets),
+        np.zeros(1 + max(term.lag * (term.source == target) for term in terms)),
+        False,
+    )
+
+
+@inlined
+def _place(design: Design, window: Window, tick: int, j: int) -> int:
+    """Where a tick's regressor j is in the flat window. That takes half the work of finding its slot."""
+    place = np.int64(slot(window.value, tick)) * window.value.shape[1] - design.back[j]
+    return unsigned(place + window.value.size if rare(place < 0) else place)
+
+
+@outlined
+def _raise_to_powers(design: Design, window: Window, tick: int, row: Floats) -> None:
+    for j in range(row.size):
+        base = flat(window.value)[_place(design, window, tick, j)]
+        row[j] = _power(base, design.power[j]) - design.centre[j]
+
+
+@inlined
+def _power(base: float, exponent: int) -> float:
+    value = 1.0
+    while exponent > 0:
+        value, exponent = value * base, exponent - 1
+    return value
+
+
+@inlined
+def gather(design: Design, window: Window, tick: int, row: Floats) -> bool:
+    """Write the regressors of a tick, and say whether all of them are known."""
+    doubt = 0.0
+    for j in range(row.size):
+        at = _place(design, window, tick, j)
+        row[j] = flat(window.value)[at] - design.centre[j]
+        doubt += flat(window.shock)[at]
+    if rare(design.curved):
+        _raise_to_powers(design, window, tick, row)
+    return doubt == 0.0
+
+
+@inlined
+def respond(design: Design, row: Floats, theta: Floats) -> float:
+    """From the last term to the first, since the newest lag is the last to be ready."""
+    total = design.level[0]
+    for done in range(row.size):
+        total = fma(theta[row.size - 1 - done], row[row.size - 1 - done], total)
+    return total
+
+
+@outlined
+def _transformed(transform: int, value: float) -> float:
+    return math.sqrt(value) if transform == SQRT else math.log(value + (transform == LOG1P))
+
+
+@outlined
+def restored(transform: int, mean: float, scale: float) -> tuple[float, float]:
+    """A forecast's mean and scale, back in the target's own units."""
+    if transform == SQRT:
+        mean = max(mean, 0.0)
+        return mean * mean + scale * scale, scale * math.sqrt(4.0 * mean * mean + 2.0 * scale * scale)
+    scale = min(scale, 2.0)  # wider than this, a lognormal's moments say nothing about where it lies
+    level = math.exp(min(mean, 300.0) + 0.5 * scale * scale)
+    return level - (transform == LOG1P), level * math.sqrt(math.expm1(scale * scale))
+
+
+@inlined
+def sparse(lags: Lags) -> bool:
+    """Whether the target is read so seldom that hardly any row is complete."""
+    return (
+        lags.readings[0] > lags.polynomial.size + 2 and SPARSE * lags.rows[0] < lags.readings[0] - lags.polynomial.size
+    )
+
+
+@outlined
+def _across_gap(lags: Lags, tick: int, theta: Floats, value: float, traced: bool) -> float:
+    """A row for a reading whose lags are guesses, left in `lags.row`, and its target. Both have one tick's noise.
+
+    It is the gradient of the forecast across the gap: the recursive prediction error method (Ljung and Söderström,
+    1983). That needs a fair model, so while there is none, the rows are summed along a line between the readings.
+    """
+    window, design, gap = lags.window, lags.design, 1
+    while gap < window.depth and window.shock[slot(window.value, tick - gap), 0] > 0.0:
+        gap += 1
+    last, target = window.value[slot(window.value, tick - gap), 0], value - respond(design, lags.row, theta)
+    lags.skill[0] += 0.2 * (abs(value - last) - abs(target) - lags.skill[0])
+    if traced and lags.skill[0] > 0.0 and not _explosive(lags, theta):
+        noise = error_variance(lags, window, tick, tick, theta, 1.0, _Certain(0.0))[2]
+        for j in range(lags.row.size):
+            target += theta[j] * lags.gradient[j]
+    else:
+        noise, target = gap * BRIDGE_DOUBT, 0.0
+        for j in range(lags.row.size):
+            lags.gradient[j] = 0.0
+        for age in range(gap - 1, -1, -1):
+            window.value[slot(window.value, tick - age), 0] = line = value + (last - value) * age / gap
+            gather(design, window, tick - age, lags.row)
+            target += line - design.level[0]
+            for j in range(lags.row.size):
+                lags.gradient[j] += lags.row[j]
+    noise *= max(1.0, (SETTLING / lags.readings[0]) ** 2)  # the first rows rest on the poorest models
+    for j in range(lags.row.size):
+        lags.row[j] = lags.gradient[j] / math.sqrt(noise)
+    return target / math.sqrt(noise)
+
+
+@inlined
+def take(lags: Lags, history: History, tick: int, theta: Floats, variance: float) -> float:
+    """Bring one tick into the window. If its row is complete and new, return its target; otherwise NaN.
+
+    The row is left in `lags.row`. A missing target is guessed with `theta`, or held while `variance` is negative.
+    """
+    design, window, at = lags.design, lags.window, slot(lags.learned, tick)
+    take_inputs(window, lags.inputs, history, tick)
+    if design.seasonal and lags.seen[at] != tick:  # after that, the profiles hold this tick's own target
+        write_features(lags.features, window, history, tick)
+    complete = gather(design, window, tick, lags.row)
+    reading = read(history, tick, window.source[0])
+    value = reading if design.transform == NONE else _transformed(design.transform, reading)
+    if not abs(value) < np.inf:
+        if not np.isnan(reading):
+            raise ValueError("the target is too low for model.transform; use sqrt or log1p for zeros, or none")
+        guess = window.value[slot(window.value, tick - 1), 0] if variance < 0.0 else respond(design, lags.row, theta)
+        ranges = 0.1 if tick - lags.latest[0] > SHORT_GAP or sparse(lags) else 1e3
+        store(window, tick, 0, bounded(window, 0, guess, ranges), max(variance, TINY))
+        return np.nan
+    note_value(window, tick, 0, value)
+    if lags.seen[at] != tick:
+        lags.seen[at], lags.latest[0], lags.readings[0] = tick, max(lags.latest[0], tick), lags.readings[0] + 1
+        if design.seasonal:
+            learn_seasons(lags.features, history, tick, value)
+    if lags.learned[at] == tick or not (complete or sparse(lags)):
+        return np.nan
+    if lags.rows[0] == 0 and design.offset >= 0 and design.level[0] == 0.0:
+        design.level[0] = value
+        for j in range(lags.row.size):
+            if design.centred[j]:
+                design.centre[j], lags.row[j] = lags.row[j], 0.0
+    lags.learned[at] = tick
+    lags.rows[0] += complete
+    return value - design.level[0] if complete else _across_gap(lags, tick, theta, value, variance > 0.0)
+
+
+@outlined
+def _explosive(lags: Lags, theta: Floats) -> bool:
+    """Whether the target's own lags have a root beyond EXPLOSIVE, by the Schur-Cohn recursion."""
+    a, design = lags.polynomial, lags.design
+    for lag in range(a.size):
+        a[lag] = 0.0
+    for j in range(theta.size):
+        if design.column[j] == 0:
+            a[design.lag[j]] = theta[j] * math.pow(EXPLOSIVE, -1.0 * design.lag[j])
+    for order in range(a.size - 1, 0, -1):
+        last = a[order]
+        if abs(last) >= 1.0:
+            return True
+        for i in range(1, order // 2 + 1):
+            low, high = a[i], a[order - i]
+            a[i], a[order - i] = (low + last * high) / (1.0 - last * last), (high + last * low) / (1.0 - last * last)
+    return False
+
+
+@inlined
+def extend(lags: Lags, window: Window, tick: int, theta: Floats, variance: float) -> bool:
+    """Forecast the target at a future tick whose inputs are in place. Says whether every regressor was known."""
+    complete = gather(lags.design, window, tick, lags.row)
+    mean = respond(lags.design, lags.row, theta)
+    if rare(not window.low[0] <= mean <= window.high[0]) and not complete and bounded(window, 0, mean, NEAR) != mean:
+        mean = bounded(window, 0, mean, NEAR if (lags.tamed or sparse(lags)) and _explosive(lags, theta) else 1e6)
+    store(window, tick, 0, mean, max(variance, TINY))
+    return complete
+
+
+@inlined
+def look_ahead(lags: Lags, history: History, tick: int, known: Floats, theta: Floats, variance: float) -> bool:
+    """`extend`, after filling in the tick's inputs and features."""
+    extend_inputs(lags.window, lags.inputs, tick, known)
+    if lags.design.seasonal:
+        write_features(lags.features, lags.window, history, tick)
+    return extend(lags, lags.window, tick, theta, variance)
+
+
+@inlined
+def error_variance(
+    lags: Lags, window: Window, origin: int, tick: int, theta: Floats, variance: float, estimator: Any
+) -> tuple[float, float, float, float]:
+    """The variance of a forecast in the window, and its part from guessed inputs; then, over σ², from noise and from θ.
+
+    A reverse-mode derivative finds how far each guessed value moves the forecast. That weighs the noise of future and
+    missing targets, the guessed inputs, the uncertainty of θ, and its drift at each tick to come.
+    """
+    design, gradient = lags.design, local(lags.gradient)
+    for j in range(gradient.size):
+        gradient[j] = 0.0
+    window.influence[slot(window.value, tick), 0] = 1.0
+    noise = drift = added = leverage = 0.0
+    t, oldest, guessed_inputs = tick, tick, False
+    while t >= oldest:
+        at = slot(window.value, t)
+        influence = window.influence[at, 0]
+        window.influence[at, 0] = 0.0
+        noise += influence * influence
+        if NEGLIGIBLE < abs(influence) < OVERWHELMING and t > origin - window.depth:
+            for j in range(gradient.size):
+                before = _place(design, window, t, j)
+                base = regressor = flat(window.value)[before]
+                if rare(design.curved):
+                    regressor = _power(base, design.power[j])
+                gradient[j] = fma(influence, regressor - design.centre[j], gradient[j])
+                if flat(window.shock)[before] > 0.0:
+                    slope = theta[j]
+                    if rare(design.curved):
+                        slope *= design.power[j] * _power(base, design.power[j] - 1)
+                    flat(window.influence)[before] += influence * slope
+                    oldest, guessed_inputs = min(oldest, t - design.lag[j]), guessed_inputs | (design.column[j] > 0)
+        if t > origin or t == oldest:
+            leverage, added = uncertainty(estimator, gradient)
+            drift += added if t > origin else 0.0
+        t -= 1
+    if rare(t > origin):  # the trace has died out, and the nearer ticks drift just as its last did
+        drift += added * (t - origin)
+    inputs = input_variance(window, lags.inputs, tick, oldest, origin - window.depth) if guessed_inputs else 0.0
+    copy(gradient, lags.gradient)
+    return variance * (noise + drift + leverage) + inputs, inputs, noise, leverage
+
+
+@inlined
+def restrained(window: Window, mean: float, last: float, variance: float) -> float:
+    """A forecast that hangs on weights which the data barely fix, drawn towards the last value.
+
+    `variance` is what those weights add. The prior is that the target moves by about a quarter of its range.
+    """
+    prior = (window.high[0] - window.low[0]) ** 2 / 16.0
+    return last + (mean - last) * prior / (prior + variance) if 0.1 * prior < variance < np.inf else mean
+
+
+@inlined
+def usable_scale(window: Window, variance: float, noise: float) -> float:
+    """A finite, positive scale. A direction that was never excited makes it as wide as the range seen so far."""
+    low, high = window.low[0], window.high[0]
+    extent = high - low if high >= low else 1.0
+    known = variance < np.inf
+    scale = math.sqrt(variance if known else noise) + (0.0 if known else extent)
+    return max(min(scale, 1e6 * extent), least_scale(low, high))
+
+
+@inlined
+def write_parameters(design: Design, theta: Floats, out: Floats) -> None:
+    """The weights as they stand on the right-hand side, with the centring undone."""
+    shift = design.level[0]
+    for j in range(theta.size):
+        out[j] = theta[j]
+        shift -= theta[j] * design.centre[j]
+    if design.offset >= 0:
+        out[design.offset] += shift

@@ -1,0 +1,243 @@
+"""What every regression agent shares. An estimator adds only how it updates its weights."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simkit.agents.forecasters.arx.lags import (
+    LEAST_DOF,
+    UNLEARNED,
+    Lags,
+    error_variance,
+    look_ahead,
+    new_lags,
+    restored,
+    restrained,
+    take,
+    uncertainty,
+    usable_scale,
+    write_parameters,
+)
+from simkit.agents.forecasters.arx.responses import arx_free_response, respond_to_steps
+from simkit.compiling.fields import Floats, Ints
+from simkit.compiling.kernels import generic, implements, inlined
+from simkit.compiling.simd import rare
+from simkit.core.config.errors import InputError, suggest
+from simkit.interfaces.arx import ArxModel, Term
+from simkit.interfaces.context import Context
+from simkit.interfaces.forecaster import Forecaster
+from simkit.interfaces.history import History, slot
+from simkit.interfaces.ports import (
+    Issued,
+    diagnose,
+    free_response,
+    issue,
+    learn,
+    output_weights,
+    predict,
+    step_response,
+)
+from simkit.interfaces.roles import ForecasterSettings
+from simkit.methods.linear import observer_form, to_control
+
+
+class Regressor(NamedTuple):
+    lags: Lags
+    estimator: Any  # has `theta`, and implements `update`, `noise`, `uncertainty` and `diagnose`
+
+
+@generic
+def update(estimator: Any, row: Floats, target: float) -> None:
+    """Learn one complete row, and bring `estimator.theta` up to date."""
+
+
+@generic
+def noise(estimator: Any) -> tuple[float, float]:
+    """The squared scale of the noise and its degrees of freedom, which are 0 until the estimate can be used."""
+    raise NotImplementedError
+
+
+@inlined
+def learn_tick(state: Regressor, history: History, tick: int) -> None:
+    variance, dof = noise(state.estimator)
+    target = take(state.lags, history, tick, state.estimator.theta, variance if dof > 0.0 else -1.0)
+    if not np.isnan(target):
+        update(state.estimator, state.lags.row, target)
+
+
+def _learn(state: Regressor, history: History, now: int) -> None:
+    for tick in range(history.changed[0], now + 1):
+        learn_tick(state, history, tick)
+
+
+@inlined
+def forecast_component(
+    lags: Lags,
+    estimator: Any,
+    history: History,
+    now: int,
+    ahead: Floats,
+    horizons: Ints,
+    out: Issued,
+    row: int,
+    component: int,
+) -> None:
+    """Iterate the estimator's model into `out`, in the transformed units. Its weight is set to the share of the
+    variance that does not come from guessed inputs, for the caller to use and replace."""
+    window, theta = lags.window, estimator.theta
+    variance, dof = noise(estimator)
+    reached = 0
+    for j in range(horizons.size):
+        if dof > 0.0:
+            complete = False
+            while reached < horizons[j]:
+                reached += 1
+                complete = look_ahead(lags, history, now + reached, ahead[reached - 1], theta, variance)
+            mean = window.value[slot(window.value, now + reached), 0]
+            if complete and reached == 1:
+                estimate, drift = uncertainty(estimator, lags.row)
+                total, inputs = variance * (1.0 + estimate + drift), 0.0
+            else:
+                total, inputs, _, estimate = error_variance(
+                    lags, window, now, now + reached, theta, variance, estimator
+                )
+            if rare(estimate > UNLEARNED):
+                mean = restrained(window, mean, window.value[slot(window.value, now), 0], variance * estimate)
+        else:
+            mean, total, inputs = window.value[slot(window.value, now), 0], np.inf, 0.0
+        share = 1.0 - inputs / total if inputs > 0.0 else 1.0
+        issue(out, row, j, component, share, mean, usable_scale(window, total, variance), max(dof, LEAST_DOF))
+
+
+@inlined
+def finish(transform: int, out: Issued, row: int, j: int, component: int, weight: float) -> None:
+    """Give a component its weight, and the target's own units."""
+    out.weight[row, j, component] = weight
+    if transform:
+        mean, scale = restored(transform, out.mean[row, j, component], out.scale[row, j, component])
+        out.mean[row, j, component], out.scale[row, j, component] = mean, scale
+
+
+@implements(predict, Regressor)
+def _predict(
+    state: Regressor, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int
+) -> None:
+    forecast_component(state.lags, state.estimator, history, now, ahead, horizons, out, row, 0)
+    for j in range(horizons.size):
+        finish(state.lags.design.transform, out, row, j, 0, 1.0)
+
+
+def _diagnose(state: Regressor, diagnostics: Floats) -> None:
+    write_parameters(state.lags.design, state.estimator.theta, diagnostics)
+    diagnose(state.estimator, diagnostics[state.estimator.theta.size :])
+
+
+def _free_response(state: Regressor, history: History, now: int, bias: Floats, response: Floats) -> None:
+    arx_free_response(state.lags, state.estimator.theta, history, now, bias, response)
+
+
+def _step_response(state: Regressor, response: Floats, gain_variance: Floats) -> bool:
+    variance, dof = noise(state.estimator)
+    respond_to_steps(state.lags, state.estimator, variance, response, gain_variance)
+    return dof >= LEAST_DOF
+
+
+def _output_weights(state: Regressor, weights: Floats) -> None:
+    design, source = state.lags.design, state.lags.window.source
+    for i in range(state.estimator.theta.size):
+        if design.column[i] < source.size and source[design.column[i]] < len(weights):
+            weights[source[design.column[i]], design.lag[i]] = state.estimator.theta[i]
+
+
+def regression(state: Any) -> Any:
+    """Implement all but `predict` for a state class that has `lags` and an `estimator`."""
+    steps: dict[Any, Any] = {
+        learn: _learn,
+        diagnose: _diagnose,
+        free_response: _free_response,
+        step_response: _step_response,
+        output_weights: _output_weights,
+    }
+    for declared, implementation in steps.items():
+        implements(declared, state)(implementation)
+    return state
+
+
+regression(Regressor)
+
+
+class RegressionForecaster(Forecaster):
+    """Its first diagnostics are the parameters, in the estimator's order; `terms` has them in the user's."""
+
+    def __init__(
+        self,
+        state: Any,
+        context: Context,
+        target: str,
+        terms: list[Term],
+        order: list[Term],
+        diagnostics: Sequence[str] = (),
+        components: int = 1,
+    ) -> None:
+        names = [*(f"parameter/{term.name}" for term in order), *diagnostics]
+        super().__init__(state, names, components, unrolled=len(terms) * isinstance(state, Regressor))
+        self.context, self.target, self.terms = context, target, terms
+        self.order = max(term.lag for term in terms)
+
+    def check_controllable(self) -> None:
+        if self.state.lags.design.transform or any(term.power > 1 for term in self.terms):
+            raise InputError("must be linear for a controller; leave out `transform` and `degree`.", "model")
+        if not {term.source for term in self.terms} & set(self.context.inputs):
+            raise InputError("has no input, so a controller cannot act on it; raise `nb`.", "model")
+
+    def parameters(self) -> dict[str, float]:
+        estimates = super().parameters()
+        return {term.name: estimates[term.name] for term in self.terms}
+
+    def system(self, at: Mapping[str, float]) -> Any:
+        """Powers of an input are linearised about `at`, or else the middle of the range that it has had."""
+        if self.state.lags.design.transform:
+            raise InputError("The model is not linear in its target; leave out `transform` to convert it.")
+        estimates, window, weights = self.parameters(), self.state.lags.window, defaultdict[Any, float](float)
+        middles = (
+            np.where(window.low <= window.high, window.low, 0) / 2
+            + np.where(window.low <= window.high, window.high, 0) / 2
+        )
+        point = {self.context.signals[k]: middle for k, middle in zip(window.source, middles.tolist())} | dict(at)
+        for name, kind, source, lag, power in self.terms:
+            if kind == "signal":
+                weights[source, lag] += estimates[name] * power * point[source] ** (power - 1)
+        others = [source for source, _ in weights if source != self.target]
+        inputs = list(dict.fromkeys([*self.context.inputs, *others]))
+        system = to_control(observer_form(weights, self.target, inputs), self.context.dt, inputs, [self.target])
+        system.operating_point = {name: point[name] for name in inputs if name in point}
+        return system
+
+
+class RegressionSettings(ForecasterSettings):
+    model: ArxModel | None = None
+    """What to regress on. By default, the scenario's `model`."""
+
+    def structure(self, context: Context, target: str) -> tuple[ArxModel, list[Term]]:
+        model = self.model or context.model or ArxModel()
+        return model, model.terms(target, context.inputs, [name for name in context.targets if name != target])
+
+    def estimator(self, terms: list[Term]) -> Any:
+        raise NotImplementedError
+
+    def build(self, context: Context, target: str) -> Forecaster:
+        model, terms = self.structure(context, target)
+        state = Regressor(new_lags(context, target, terms, model.transform), self.estimator(terms))
+        return RegressionForecaster(state, context, target, terms, terms, ["covariance growth/"])
+
+
+def by_parameter(given: Any, terms: list[Term], default: float, key: str) -> Floats:
+    """A value for each term, from one number or from a mapping of parameters' and signals' names."""
+    if not isinstance(given, dict):
+        return np.full(len(terms), given, dtype=float)
+    names = [term.name for term in terms] + [term.source for term in terms if term.kind == "signal"]
+    for name in given.keys() - set(names):
+        raise InputError(f"is not a parameter of the model; {suggest(name, names)}", key, name)
+    return np.array([given.get(term.name, given.get(term.source, default)) for term in terms], dtype=float)

@@ -1,0 +1,51 @@
+"""What a controller asks of a regression: where the output is heading, and how a step would move it."""
+
+from typing import Any
+
+from simkit.agents.forecasters.arx.features import write_features
+from simkit.agents.forecasters.arx.lags import SHORT_GAP, Lags, gather, respond, uncertainty
+from simkit.agents.forecasters.arx.window import TINY, store
+from simkit.compiling.fields import Floats
+from simkit.compiling.kernels import inlined
+from simkit.interfaces.history import History, slot
+
+
+@inlined
+def arx_free_response(lags: Lags, theta: Floats, history: History, now: int, bias: Floats, response: Floats) -> None:
+    """`free_response`. The model's recent mean error is added to its equation, from the newest reading on."""
+    window, latest, held = lags.window, lags.latest[0], slot(lags.window.value, now)
+    if latest > bias[2] and now - latest <= SHORT_GAP and lags.rows[0] > theta.size:
+        gather(lags.design, window, latest, lags.row)
+        error = window.value[slot(window.value, latest), 0] - respond(lags.design, lags.row, theta)
+        bias[0], bias[2] = bias[0] + bias[1] * (error - bias[0]), latest
+    response[0] = window.value[held, 0]
+    for tick in range(latest + 1 if 0 <= now - latest <= SHORT_GAP else now + 1, now + response.size):
+        if tick > now:
+            write_features(lags.features, window, history, tick)
+            for column in range(1, window.source.size):
+                store(window, tick, column, window.value[held, column], 0.0)
+        gather(lags.design, window, tick, lags.row)
+        value = respond(lags.design, lags.row, theta) + bias[0]
+        store(window, tick, 0, value, max(window.shock[slot(window.value, tick), 0], TINY))
+        if tick >= now:
+            response[tick - now] = value
+
+
+@inlined
+def respond_to_steps(lags: Lags, estimator: Any, variance: float, response: Floats, gain_variance: Floats) -> None:
+    """`step_response`. An input's doubt is the variance of the sum of its weights, over the square of their size."""
+    design, theta, source = lags.design, estimator.theta, lags.window.source
+    for k in range(gain_variance.size):
+        size = 0.0
+        for i in range(theta.size):
+            own = design.column[i] < source.size and source[design.column[i]] == lags.outputs + k
+            lags.gradient[i] = 1.0 * own
+            size += abs(theta[i]) * own
+        estimate, drift = uncertainty(estimator, lags.gradient)
+        gain_variance[k] = variance * (estimate + drift) / (size * size)
+        for j in range(response.shape[0]):
+            total = 0.0
+            for i in range(theta.size):
+                if j >= design.lag[i]:
+                    total += theta[i] * (response[j - design.lag[i], k] if design.column[i] == 0 else lags.gradient[i])
+            response[j, k] = total

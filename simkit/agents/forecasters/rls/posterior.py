@@ -1,0 +1,74 @@
+"""What the estimators built on the factorised regression have in common."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simkit.agents.forecasters.arx.lags import uncertainty
+from simkit.agents.forecasters.arx.regressor import noise
+from simkit.compiling.fields import Floats, cell
+from simkit.compiling.kernels import implements, inlined
+from simkit.compiling.simd import fma, rare, where
+from simkit.interfaces.ports import diagnose
+from simkit.methods.forgetting import growth
+from simkit.methods.regression import Regression, noise_variance, project
+
+FROZEN_AFTER = 10  # memories
+
+
+class Repeats(NamedTuple):
+    """A stuck signal repeats one row. Forgetting through that only throws away what the other directions knew."""
+
+    last: Floats  # (n + 1,): the row and its target
+    run: Floats  # (1,)
+    limit: float
+
+
+def new_repeats(n: int, factor: float) -> Repeats:
+    return Repeats(np.full(n + 1, np.nan), cell(), FROZEN_AFTER / max(1.0 - factor, 1e-9))
+
+
+@inlined
+def stuck(repeats: Repeats, row: Floats, target: float) -> bool:
+    same = target == repeats.last[row.size]
+    repeats.last[row.size] = target
+    if not same:  # the usual case, which needs no look at the row
+        repeats.run[0] = 0.0
+        return False
+    for k in range(row.size):
+        same &= row[k] == repeats.last[k]
+        repeats.last[k] = row[k]
+    repeats.run[0] = repeats.run[0] + 1.0 if same else 0.0
+    return repeats.run[0] > repeats.limit
+
+
+@inlined
+def forgetting_uncertainty(posterior: Regression, gradient: Floats, inflation: Floats) -> tuple[float, float]:
+    """`uncertainty`, where each time update multiplies factor k's variance by 1 + inflation[k]."""
+    _, leverage = project(posterior, gradient)
+    drift = 0.0
+    for k in range(posterior.work.size - 1, -1, -1):
+        part = posterior.work[k]
+        if rare(leverage == np.inf):  # an unknown weight that never drifts adds nothing
+            part = where(inflation[k] > 0.0, part, 0.0)
+        drift = fma(part, inflation[k], drift)
+    return leverage, drift
+
+
+def _noise(estimator: Any) -> tuple[float, float]:
+    return noise_variance(estimator.posterior), estimator.posterior.dof[0]
+
+
+def _uncertainty(estimator: Any, gradient: Floats) -> tuple[float, float]:
+    return forgetting_uncertainty(estimator.posterior, gradient, estimator.inflation)
+
+
+def _diagnose(estimator: Any, diagnostics: Floats) -> None:
+    diagnostics[0] = growth(estimator.posterior)
+
+
+def with_posterior(state: Any) -> Any:
+    """Implement all but `update` for a state class that has a `posterior` and its `inflation`."""
+    for declared, implementation in ((noise, _noise), (uncertainty, _uncertainty), (diagnose, _diagnose)):
+        implements(declared, state)(implementation)
+    return state

@@ -1,0 +1,1 @@
+"""What agents observe and control: plants, traffic, FMUs and replayed logs."""

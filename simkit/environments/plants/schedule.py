@@ -1,0 +1,204 @@
+"""A number that changes as a run goes on: a parameter, a load or a set point."""
+
+import functools
+import math
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+from simpy.events import ProcessGenerator
+
+from simkit.compiling.fields import Floats
+from simkit.core.config.errors import InputError, under
+from simkit.core.config.settings import NonNegative, Numbers, Settings, as_list
+from simkit.core.config.times import Span, Time, seconds, ticks
+from simkit.environments.plants.switching import Switching
+from simkit.interfaces.context import Context
+from simkit.interfaces.environment import Replication, Timing
+
+
+class Jump(Settings):
+    """A sudden change. Give one of `at`, `between` and `every`, and one of `to`, `by`, `times` and `sd`."""
+
+    at: Time | None = None
+    """When it happens."""
+    between: tuple[Time, Time] | None = None
+    """It happens once, at a random time in this range."""
+    every: Span | None = None
+    """It recurs at random, this far apart on average."""
+    to: float | None = None
+    """The new value."""
+    by: float | None = None
+    """What is added."""
+    times: float | None = None
+    """What the value is multiplied by, from then on."""
+    sd: NonNegative | None = None
+    """The deviation of a Gaussian amount that is added."""
+
+    @model_validator(mode="after")
+    def _one_time_and_one_change(self) -> "Jump":
+        for keys in (("at", "between", "every"), ("to", "by", "times", "sd")):
+            if sum(getattr(self, key) is not None for key in keys) != 1:
+                raise InputError(f"needs exactly one of {', '.join(keys)}.")
+        return self
+
+
+def _jumps(given: Any) -> Any:
+    if isinstance(given, Mapping) and not given.keys() & Jump.model_fields.keys():
+        return [{"at": time, "to": value} for time, value in given.items()]
+    return as_list(given)
+
+
+class Schedule(Settings):
+    """A number that changes. Its parts add up, and jumps act on their sum. A plain number is a constant."""
+
+    start: float = 0.0
+    """The value at tick 0."""
+    end: float | None = None
+    """It ramps to this by the last tick."""
+    walk_sd: NonNegative = 0.0
+    """The deviation of a random step at each tick."""
+    amplitude: float = 0.0
+    """Of a sine wave."""
+    period: Span | None = None
+    """Of that wave."""
+    jumps: Annotated[list[Jump], BeforeValidator(_jumps, json_schema_input_type=Jump | list[Jump] | dict)] = Field(
+        [], max_length=10_000
+    )
+    """A list of jumps, or a mapping from times to new values."""
+    modes: Numbers | None = None
+    """A value for each operating mode; see `switching`."""
+
+    @model_validator(mode="after")
+    def _wave_has_period(self) -> "Schedule":
+        if self.amplitude and self.period is None:
+            raise InputError("is missing; a wave needs one.", "period")
+        return self
+
+
+def as_varying(given: Any) -> float | Schedule:
+    if isinstance(given, Mapping | Schedule):
+        return Schedule.model_validate(given)
+    if isinstance(given, bool) or not isinstance(given, Real) or not abs(float(given)) < 1e300:
+        raise InputError(f"is {given!r}; give a number, or a schedule such as {{start: 1, end: 2}}.")
+    return float(given)
+
+
+def written_varying(value: float | Schedule) -> Any:
+    return value.model_dump(mode="json", exclude_defaults=True) if isinstance(value, Schedule) else value
+
+
+Varying = Annotated[
+    Any, PlainValidator(as_varying, json_schema_input_type=float | Schedule), PlainSerializer(written_varying)
+]
+Varyings = Annotated[list[Varying], BeforeValidator(as_list, json_schema_input_type=Varying | list[Varying])]
+
+
+def nominal(value: float | Schedule) -> float:
+    """The value that a designer would assume."""
+    return value.start + (value.modes or [0.0])[0] if isinstance(value, Schedule) else value
+
+
+def extremes(value: float | Schedule, timing: Timing) -> tuple[float, float]:
+    """Bounds that a schedule keeps, but for chance beyond five deviations."""
+    if not isinstance(value, Schedule):
+        return value, value
+    ends, modes = [value.start, value.start if value.end is None else value.end], value.modes or [0.0]
+    reach = abs(value.amplitude) + 5 * value.walk_sd * math.sqrt(timing.steps)
+    low, high = min(ends) + min(modes) - reach, max(ends) + max(modes) + reach
+    moving = high - low
+    for jump in value.jumps:
+        count = 1 if jump.every is None else 3 + 2 * timing.steps * timing.dt / seconds(jump.every, timing.dt)
+        factor, shift = min(abs(jump.times or 1.0) ** min(count, 50), 1e6), (jump.by or 0.0) * count
+        spread = 5 * (jump.sd or 0.0) * math.sqrt(count)
+        after = [low * factor + shift - spread, high * factor + shift + spread]
+        after += [] if jump.to is None else [jump.to - moving, jump.to + moving]
+        low, high = min(low, *after), max(high, *after)
+    return low, high
+
+
+def count_modes(schedules: Iterable[Schedule], switching: Switching | None) -> int:
+    counts = {len(schedule.modes) for schedule in schedules if schedule.modes}
+    if len(counts) > 1:
+        raise InputError("has schedules with different numbers of `modes`; give each the same number.")
+    if bool(counts) != bool(switching):
+        raise InputError("and a schedule with `modes` need each other; give both, or neither.", "switching")
+    if switching:
+        with under("switching"):
+            switching.check(max(counts))
+    return max(counts, default=0)
+
+
+def for_each(values: list[Any], names: tuple[str, ...], key: str) -> list[Any]:
+    """One value for each name, from that many or from one for all."""
+    if len(values) not in (1, len(names)):
+        raise InputError(f"has {len(values)} values; give one, or one for each of {', '.join(names) or 'none'}.", key)
+    return values * len(names) if len(values) == 1 else values
+
+
+class Track:
+    """One run of a schedule. Each jump is a process on the clock."""
+
+    def __init__(self, value: float | Schedule, name: str, timing: Timing, replication: Replication) -> None:
+        self.schedule = value if isinstance(value, Schedule) else Schedule(start=value)
+        self.name, self.timing, self.replication = name, timing, replication
+        self.walked, self.scale, self.shift = 0.0, 1.0, 0.0
+        self.due: list[tuple[int, Jump, float]] = []
+        for i, jump in enumerate(self.schedule.jumps):
+            replication.clock.process(self._jump(jump, f"{name}/jump {i}"))
+
+    @functools.cached_property
+    def _walk(self) -> np.random.Generator:
+        return self.replication.streams(f"{self.name}/walk")
+
+    def _jump(self, jump: Jump, stream: str) -> ProcessGenerator:
+        clock, dt = self.replication.clock, self.timing.dt
+        random = functools.cache(lambda: self.replication.streams(stream))
+        while True:
+            if jump.every is not None:
+                wait = random().geometric(min(1.0, dt / seconds(jump.every, dt)))
+            elif jump.between is not None:
+                earliest, latest = sorted(ticks(time, dt) for time in jump.between)
+                wait = int(random().integers(earliest, latest + 1))
+            else:
+                wait = ticks(jump.at or 0.0, dt)
+            yield clock.timeout(int(wait))
+            self.due.append((int(clock.now), jump, random().normal(0, jump.sd) if jump.sd else jump.by or 0.0))
+            self.replication.mark(self.name)
+            if jump.every is None:
+                return
+
+    def values(self, start: int, stop: int, modes: np.ndarray | None = None) -> Floats:
+        self.replication.reach(stop)
+        schedule, values = self.schedule, np.full(stop - start, self.schedule.start)
+        if schedule.end is not None:
+            values += (schedule.end - schedule.start) * np.minimum(
+                np.arange(start, stop) / max(self.timing.steps - 1, 1), 1
+            )
+        if schedule.period is not None:
+            cycles = np.arange(start, stop) * (self.timing.dt / seconds(schedule.period, self.timing.dt))
+            values += schedule.amplitude * np.sin(2 * math.pi * cycles)
+        if schedule.walk_sd:
+            walk = np.cumsum(np.append(self.walked, schedule.walk_sd * self._walk.standard_normal(stop - start)))
+            values, self.walked = values + walk[:-1], walk[-1]
+        if schedule.modes and modes is not None:
+            values += np.array(schedule.modes)[modes]
+        done = 0
+        while self.due and self.due[0][0] < stop:
+            tick, jump, amount = self.due.pop(0)
+            values[done : tick - start] = self.scale * values[done : tick - start] + self.shift
+            done, factor = tick - start, 1.0 if jump.times is None else jump.times
+            self.scale, self.shift = self.scale * factor, self.shift * factor + amount
+            if jump.to is not None:
+                self.shift = jump.to - self.scale * values[done]
+        if schedule.jumps:
+            values[done:] = self.scale * values[done:] + self.shift
+        return values
+
+
+def for_controlled(values: list[float], context: Context, key: str, otherwise: float) -> Floats:
+    """A value for each target, from one for all of those that have a set point, or one for each of them."""
+    given = dict(zip(context.controlled, for_each(values, context.controlled, key)))
+    return np.array([given.get(name, otherwise) for name in context.targets], dtype=float)

@@ -1,0 +1,137 @@
+"""A plant given by its matrices, in continuous or discrete time."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, model_validator
+
+from simkit.compiling.fields import Floats
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import Matrix, Numbers, as_rows, one_or_many
+from simkit.environments.plants.linear import Fill, LinearSettings, Matrices
+from simkit.environments.plants.schedule import Varying
+from simkit.methods.linear import from_control, root, sampled, transposed
+
+VaryingMatrix = Annotated[
+    list[list[Varying]],
+    BeforeValidator(
+        lambda given: as_rows(given, limits.STATES),
+        json_schema_input_type=Varying | list[Varying] | list[list[Varying]],
+    ),
+]
+Names = Annotated[list[str], one_or_many(str)]
+_MATRICES = ("A", "B", "C", "D", "process_noise", "measurement_noise")
+
+
+def sources(covariance: Floats) -> Floats:
+    """A factor of the covariance, without columns that are always zero."""
+    factor = root(covariance)
+    return factor if factor.ndim == 3 else factor[:, factor.any(axis=0)]
+
+
+def _shaped(matrix: Floats, rows: int, columns: int | None, key: str) -> Floats:
+    if matrix.shape[-2] == 1 < rows and columns in (None, 1):  # a flat list is a column where only that fits
+        matrix = transposed(matrix)
+    if matrix.shape[-2] != rows or columns not in (None, matrix.shape[-1]):
+        wanted = f"{rows} rows" if columns is None else f"to be {rows}×{columns}"
+        raise InputError(f"is {matrix.shape[-2]}×{matrix.shape[-1]}; it needs {wanted}.", key)
+    return matrix
+
+
+def _covariance(matrix: Floats, n: int, key: str) -> Floats:
+    if matrix.shape[-2] == 1 and matrix.shape[-1] in (1, n):
+        matrix = matrix * np.eye(n)
+    matrix = _shaped(matrix, n, n, key)
+    margin = 1e-9 * np.abs(matrix).max()
+    if np.abs(matrix - transposed(matrix)).max() > margin or np.linalg.eigvalsh(matrix).min() < -margin:
+        raise InputError("is not a covariance; it must be symmetric, with no negative variance in any direction.", key)
+    return matrix
+
+
+class StateSpace(LinearSettings):
+    """dx/dt or x⁺ = A x + B u + w, and y = C x + D u + v. Any entry may be a schedule. In Python, `system` may
+    give a python-control system instead of `time` and the matrices."""
+
+    time: Literal["continuous", "discrete"]
+    """A continuous plant is discretised exactly, its noise included, with inputs held over each tick."""
+    A: VaryingMatrix
+    """n×n."""
+    B: VaryingMatrix | None = None
+    """n×m. Leave it out if there are no inputs."""
+    C: VaryingMatrix
+    """p×n."""
+    D: VaryingMatrix | None = None
+    """p×m."""
+    process_noise: VaryingMatrix = [[0.0]]
+    """The intensity of w in continuous time, or its covariance in discrete time: n×n, a diagonal, or one number."""
+    measurement_noise: VaryingMatrix = [[0.0]]
+    """The covariance of one sample of v: p×p, a diagonal, or one number."""
+    initial_mean: Numbers | None = None
+    """Of the state at tick 0."""
+    initial_covariance: Matrix | None = None
+    """Of the state at tick 0."""
+    outputs: Names | None = None
+    """Their names: by default y, or y1, y2, …."""
+    inputs: Names | None = None
+    """Their names: by default u, or u1, u2, …."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unpack_system(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and "system" in given:
+            given = {**settings_of(given["system"]), **{key: given[key] for key in given if key != "system"}}
+        return given
+
+    def signals(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        inputs = 0 if self.B is None else 1 if len(self.B) == 1 < len(self.A) else len(self.B[0])
+        names = []
+        for key, letter, count in (("outputs", "y", len(self.C)), ("inputs", "u", inputs)):
+            given = getattr(self, key) or [letter + f"{i + 1}" * (count > 1) for i in range(count)]
+            if len(given) != count:
+                raise InputError(f"has {len(given)} names, and the matrices have {count}; give one each.", key)
+            names.append(tuple(given))
+        return names[0], names[1]
+
+    def numbers(self) -> Mapping[str, Any]:
+        return {
+            f"{key}[{i},{j}]": entry
+            for key in _MATRICES
+            for i, row in enumerate(getattr(self, key) or [], 1)
+            for j, entry in enumerate(row, 1)
+            if not isinstance(entry, float)
+        }
+
+    def matrices(self, fill: Fill, dt: float) -> Matrices:
+        n, p = len(self.A), len(self.C)
+        A, C = _shaped(fill(self.A), n, n, "A"), _shaped(fill(self.C), p, n, "C")
+        B = _shaped(fill(self.B), n, None, "B") if self.B else np.zeros((n, 0))
+        D = _shaped(fill(self.D), p, B.shape[-1], "D") if self.D else np.zeros((p, B.shape[-1]))
+        Q = _covariance(fill(self.process_noise), n, "process_noise")
+        R = _covariance(fill(self.measurement_noise), p, "measurement_noise")
+        rates = (A, B) if self.time == "continuous" else None
+        if rates:
+            A, B, Q = sampled(A, B, Q, dt)
+        return Matrices(A, B, C, D, sources(Q) if np.isfinite(Q).all() else Q, sources(R), rates=rates)
+
+    def initial_distribution(self, mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+        if self.initial_mean is not None:
+            mean = _shaped(np.array([self.initial_mean]), mean.size, 1, "initial_mean")[:, 0]
+        if self.initial_covariance is not None:
+            covariance = _covariance(np.array(self.initial_covariance), mean.size, "initial_covariance")
+        return mean, covariance
+
+
+def settings_of(system: Any) -> dict[str, Any]:
+    import control
+
+    if not isinstance(system, control.LTI):
+        raise InputError("must be a python-control system; in a file, give A, B and C instead.", "system")
+    if system.dt is None:
+        raise InputError("has dt=None, which may be continuous or discrete; give it dt=0, or its period.", "system")
+    settings = {"time": "discrete" if system.dt else "continuous", **dict(zip("ABCD", from_control(system).matrices))}
+    for key, labels in (("outputs", system.output_labels), ("inputs", system.input_labels)):
+        if not any("[" in label for label in labels):
+            settings[key] = labels
+    return settings | ({"sample_time": system.dt} if system.dt and system.dt is not True else {})

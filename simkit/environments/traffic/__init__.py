@@ -1,0 +1,1 @@
+"""Arrival processes, queues and packet networks."""

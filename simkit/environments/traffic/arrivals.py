@@ -1,0 +1,239 @@
+"""Streams of customers or packets. Within a tick, arrivals are Poisson at that tick's mean rate."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Annotated
+
+import numpy as np
+import simpy
+from pydantic import Field, model_validator
+from simpy.events import ProcessGenerator
+
+from simkit.compiling.fields import Floats
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import NonNegative, Probability, Settings, one_or_many
+from simkit.core.config.times import DAY, Rate, Span, Time, seconds
+from simkit.environments.replay import Column, Columns, Log, LogSimulator
+from simkit.interfaces.environment import Replication, Timing
+from simkit.logs.options import Reading
+
+
+class Cycle(Settings):
+    """A sinusoid in the rate."""
+
+    amplitude: Probability
+    """As a share of the rate."""
+    peak: Time = "14h"
+    """When in the cycle the rate is highest."""
+    period: Span = DAY
+    """By default, a day."""
+
+
+class Bursts(Settings):
+    """Spells of heavier traffic, which come and go at random."""
+
+    every: Span
+    """The mean calm between two."""
+    lasts: Span
+    """The mean length of one."""
+    times: NonNegative
+    """What the rate is multiplied by."""
+
+
+class Modulation(Settings):
+    """A Markov chain that multiplies the rate. It leaves a state for any other with equal chance."""
+
+    times: list[NonNegative] = Field(min_length=2, max_length=100)
+    """The factor in each state."""
+    dwell: Annotated[list[Span], one_or_many(float | str)]
+    """The mean stay: one, or one for each state."""
+
+    @model_validator(mode="after")
+    def _a_stay_for_each(self) -> "Modulation":
+        if len(self.dwell) not in (1, len(self.times)):
+            raise InputError(f"needs one value, or {len(self.times)}.", "dwell")
+        return self
+
+
+class OnOff(Settings):
+    """Sources with Pareto spells of sending and of silence, which gives long-range dependence. `rate` is their mean."""
+
+    sources: int = Field(10, ge=1, le=10_000)
+    """How many."""
+    on: Span
+    """The mean spell of sending."""
+    off: Span
+    """The mean silence."""
+    shape: float = Field(1.5, gt=1)
+    """Below 2, the spells have infinite variance."""
+
+
+class Recorded(Reading):
+    """Counts from a log. Each is spread at random over its tick, and a tick without one is closed."""
+
+    file: str
+    """A path from the scenario's folder."""
+    column: Column
+    """Of the counts."""
+    time: Columns = Field([], max_length=2)
+    """The column of times."""
+
+    def open(self, timing: Timing) -> LogSimulator:
+        reading = {key: getattr(self, key) for key in Reading.model_fields}
+        simulator = LogSimulator(Log(file=[self.file], target=[self.column], time=self.time, **reading), timing)
+        if not 0 <= np.nanmin(simulator.values) <= np.nanmax(simulator.values) <= limits.ARRIVALS:
+            raise InputError(
+                f"must hold counts from 0 to {limits.ARRIVALS:,}; name any other value in `missing`.", "column"
+            )
+        return simulator
+
+
+class Arrivals(Settings):
+    """Give `rate`, with any of the patterns that multiply it, or `log`."""
+
+    rate: Rate | None = None
+    """A second, or with a unit, such as `120/min`."""
+    cycle: Annotated[list[Cycle], one_or_many(Cycle)] = []
+    """One cycle or several."""
+    bursts: Bursts | None = None
+    """Random spells of heavier traffic."""
+    modulation: Modulation | None = None
+    """Makes the process Markov-modulated."""
+    on_off: OnOff | None = None
+    """Makes it heavy-tailed."""
+    regular: bool = False
+    """Arrivals are evenly spaced, and not Poisson."""
+    log: Recorded | None = None
+    """Recorded counts."""
+
+    @model_validator(mode="after")
+    def _rate_or_log(self) -> "Arrivals":
+        if (self.rate is None) == (self.log is None) or (
+            self.log and (self.cycle or self.bursts or self.modulation or self.on_off)
+        ):
+            raise InputError("needs either a `rate`, with any patterns, or a `log` alone.")
+        return self
+
+    def highest(self, dt: float) -> float:
+        """A bound on the mean count in a tick."""
+        factors = [1 + cycle.amplitude for cycle in self.cycle]
+        factors += [max(self.bursts.times, 1)] if self.bursts else []
+        factors += [max(self.modulation.times)] if self.modulation else []
+        factors += [1 + seconds(self.on_off.off, dt) / seconds(self.on_off.on, dt)] if self.on_off else []
+        count = (self.rate or 0.0) * dt * math.prod(factors)
+        if count > limits.ARRIVALS:
+            raise InputError(
+                f"can bring {count:.3g} in a tick, and the limit is {limits.ARRIVALS:,}; shorten `dt`.", "rate"
+            )
+        stays = [*(self.modulation.dwell if self.modulation else []), *([self.bursts.every] if self.bursts else [])]
+        if any(seconds(stay, dt) < dt / 1000 for stay in [*stays, *([self.on_off.off] if self.on_off else [])]):
+            raise InputError("changes over a thousand times in a tick; lengthen its spells, or shorten `dt`.")
+        return count
+
+
+class _Level:
+    """A factor that processes on the clock change at any moment, averaged over each tick."""
+
+    def __init__(self, clock: simpy.Environment) -> None:
+        self.clock, self.value = clock, 0.0
+        self.changes: list[tuple[float, float]] = []
+
+    def follow(self, spells: Iterator[tuple[float, float]]) -> ProcessGenerator:
+        """Add a source, whose spells are each a level and a length in ticks."""
+        present = 0.0
+        for level, length in spells:
+            self.changes.append((self.clock.now, level - present))
+            present = level
+            yield self.clock.timeout(length)
+
+    def means(self, start: int, stop: int) -> Floats:
+        times, changes = np.array([change for change in self.changes if change[0] < stop]).reshape(-1, 2).T
+        self.changes = self.changes[times.size :]
+        tick = times.astype(np.int64) - start
+        ends = np.cumsum(np.append(self.value, np.bincount(tick, changes, stop - start)))[1:]
+        self.value = ends[-1]
+        return np.maximum(ends - np.bincount(tick, changes * (times % 1), stop - start), 0.0).round(12)
+
+
+def _chain(factors: list[float], stays: list[float], random: np.random.Generator) -> Iterator[tuple[float, float]]:
+    state = int(random.choice(len(stays), p=np.divide(stays, sum(stays))))
+    while True:
+        yield factors[state], random.exponential(stays[state])
+        state = (state + int(random.integers(1, len(stays)))) % len(stays)
+
+
+def _on_off(
+    settings: OnOff, ticks: Callable[[float | str], float], random: np.random.Generator
+) -> Iterator[tuple[float, float]]:
+    off, on, shape = ticks(settings.off), ticks(settings.on), settings.shape
+    sending, first = bool(random.random() < on / (on + off)), True
+    while True:
+        least = (on if sending else off) * (shape - 1) / shape
+        # The first spell is what is left of one under way, so that the traffic is stationary from the start.
+        length = least * (1 + random.pareto(shape - first)) * (random.random() if first else 1)
+        yield sending * (on + off) / on / settings.sources, length
+        sending, first = not sending, False
+
+
+class ArrivalSource:
+    def __init__(
+        self, settings: Arrivals, name: str, dt: float, replication: Replication, recorded: Floats | None = None
+    ) -> None:
+        self.settings, self.dt, self.replication, self.recorded = settings, dt, replication, recorded
+        self.counting, self.placing = replication.streams(f"{name}/counts"), replication.streams(f"{name}/times")
+        self.levels: list[_Level] = []
+        self.expected = 0.0  # arrivals so far, for regular ones
+
+        def ticks(time: float | str) -> float:
+            return seconds(time, dt) / dt
+
+        def add(*sources: Iterator[tuple[float, float]]) -> None:
+            self.levels.append(_Level(replication.clock))
+            for spells in sources:
+                replication.clock.process(self.levels[-1].follow(spells))
+
+        if bursts := settings.bursts:
+            add(
+                _chain(
+                    [1.0, bursts.times],
+                    [ticks(bursts.every), ticks(bursts.lasts)],
+                    replication.streams(f"{name}/bursts"),
+                )
+            )
+        if chain := settings.modulation:
+            stays = [*map(ticks, chain.dwell)] * (len(chain.times) // len(chain.dwell))
+            add(_chain(chain.times, stays, replication.streams(f"{name}/modulation")))
+        if on_off := settings.on_off:
+            add(*(_on_off(on_off, ticks, replication.streams(f"{name}/source {i}")) for i in range(on_off.sources)))
+
+    def counts(self, start: int, stop: int) -> tuple[Floats, Floats]:
+        """The expected count in each tick, and the count."""
+        if self.recorded is not None:
+            counts = np.rint(np.nan_to_num(self.recorded[start:stop]))
+            counts = np.pad(counts, (0, stop - start - counts.size))
+            return counts, counts
+        self.replication.reach(stop)
+        expected = np.full(stop - start, (self.settings.rate or 0.0) * self.dt)
+        for cycle in self.settings.cycle:
+            since_peak = (np.arange(start, stop) + 0.5) * self.dt - seconds(cycle.peak, self.dt)
+            expected *= 1 + cycle.amplitude * np.cos(2 * math.pi * since_peak / seconds(cycle.period, self.dt))
+        for level in self.levels:
+            expected *= level.means(start, stop)
+        if not self.settings.regular:
+            return expected, self.counting.poisson(expected).astype(float)
+        total = np.cumsum(np.append(self.expected, expected))
+        self.expected = total[-1]
+        return expected, np.diff(np.maximum(np.ceil(total - 1e-9), 1))
+
+    def times(self, start: int, expected: Floats, counts: Floats) -> Floats:
+        """The moment of each arrival in some consecutive ticks, in seconds. Ask for all ticks, in order."""
+        ticks = np.repeat(np.arange(start, start + counts.size), counts.astype(np.int64))
+        if not self.settings.regular or self.recorded is not None:
+            return np.sort(ticks + self.placing.random(ticks.size)) * self.dt
+        total = np.cumsum(np.append(self.placed_until, expected))
+        numbers = max(math.ceil(total[0] - 1e-9), 1) + np.arange(ticks.size)
+        self.placed_until = total[-1]
+        return (ticks + np.maximum(numbers - total[ticks - start], 0) / expected[ticks - start]) * self.dt
+
+    placed_until = 0.0

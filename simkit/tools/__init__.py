@@ -1,0 +1,1 @@
+"""One public function for each command. The tools build on the rest of simkit, which knows none of them."""

@@ -1,0 +1,1 @@
+"""From a log of arrivals to a staffing plan."""

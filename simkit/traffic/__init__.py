@@ -1,1 +1,0 @@
-"""Arrivals, queues, staffing policies, networks and flow estimators."""

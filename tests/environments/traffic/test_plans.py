@@ -1,0 +1,172 @@
+"""Counts that add up, targets in each interval, a planner's inputs, and calendars."""
+
+import io
+from types import SimpleNamespace
+
+import desks
+import holidays
+import numpy as np
+import pandas as pd
+import pytest
+from support import command, mostly_slow
+
+import simkit
+from simkit.agents.forecasters.auto.direct import _day_of
+from simkit.core.simulation.migration import _by_calendar
+from simkit.methods.erlang import servers_needed
+from simkit.tools.staff.day_plans import Day, error_law
+
+TIMES = pd.date_range("2026-01-05", periods=42 * 48, freq="30min")
+RATES = np.where((TIMES.hour >= 8) & (TIMES.hour < 18), 60.0, 6.0)
+COUNTS = pd.DataFrame({"time": TIMES, "n": np.random.default_rng(0).poisson(RATES)})
+
+
+def planned(log=COUNTS, service=180, target="n", **options):
+    return simkit.staff(log, target, "time", service, **options)
+
+
+def each_call():
+    random, starts = np.random.default_rng(1), TIMES.repeat(COUNTS.n)
+    return pd.DataFrame({"time": starts + pd.to_timedelta(random.integers(1800, size=starts.size), "s"), "n": 1})
+
+
+@pytest.mark.parametrize("target", ["n", "serial", None])
+def test_a_row_for_each_call_gives_the_plan_of_the_counts(target):
+    log = each_call().assign(serial=lambda own: own.index + 1000)
+    pd.testing.assert_frame_equal(planned(log, target=target, dt="30min"), planned())
+
+
+def test_queues_and_intervals_add_up():
+    two = pd.concat([COUNTS.assign(queue=name) for name in "ab"])
+    assert planned(two, dt="30min").arrivals.sum() == pytest.approx(2 * 1368, rel=0.04)
+    assert planned(dt="2h").arrivals.to_numpy() == pytest.approx(
+        planned().arrivals.to_numpy().reshape(-1, 4).sum(axis=1), abs=0.3
+    )
+
+
+def test_a_day_of_zeros_is_set_aside_and_said_to_be():
+    plan = planned(COUNTS.assign(n=COUNTS.n * (TIMES < "2026-02-15")))
+    assert plan.arrivals.sum() == pytest.approx(1368, rel=0.04) and "outage" in plan.summary["advice"][0]
+
+
+@pytest.mark.parametrize(("scale", "service", "within"), [(1, 180, 20), (0.1, 14_400, 600), (20, 3600, 60)])
+def test_each_interval_meets_the_target_day_after_day(scale, service, within):
+    found = desks.levels(scale * RATES[:48], service, within, np.random.default_rng(0))
+    assert np.mean(found >= 0.75) >= 0.95 and np.median(found) < 0.95
+
+
+def test_a_steady_load_gets_erlang_c():
+    plan = planned(COUNTS.assign(n=1000))
+    servers_needed(exact := np.array([100.0]), 20 / 180, 0.8, 1000, exact)
+    assert set(plan.servers) == {exact[0]} and plan.occupancy.mean() == pytest.approx(100 / exact[0], abs=0.002)
+
+
+def test_each_bound_is_kept_and_pooling_saves():
+    usual, plan = planned(), planned(fewest=4, occupancy=0.55, mean_wait=2)
+    assert usual.service_level.min() >= 0.8 and planned(pooled=True).servers.sum() < usual.servers.sum()
+    assert plan.servers.min() == 4 and (plan.arrivals / 10 / plan.servers).max() <= 0.551 and plan.mean_wait.max() <= 2
+
+
+def test_shrinkage_is_rounded_once():
+    usual, plan = planned(), planned(shrinkage=0.3)
+    assert (plan.servers == np.ceil(plan.on_duty / 0.7 - 0.01)).mean() > 0.95 and plan.servers.sum() < np.ceil(
+        usual.servers / 0.7
+    ).sum()
+
+
+def test_handle_times_and_their_spread_come_from_a_column():
+    log = each_call()
+    mean = np.where(log.time.dt.hour < 13, 120.0, 360.0)
+    steady, varied = (
+        planned(log.assign(s=mean * own), "s") for own in (1, np.random.default_rng(0).gamma(0.3, 1 / 0.3, len(log)))
+    )
+    assert steady.handle_time[[20, 30]].tolist() == pytest.approx([120, 360], rel=0.05)
+    assert steady.servers.sum() < varied.servers.sum()
+
+
+@pytest.mark.parametrize(
+    ("country", "part", "rest", "day"), [("IL", None, [4, 5], "2024-04-23"), ("GB", "ENG", [5, 6], "2024-04-01")]
+)
+def test_a_holiday_resembles_the_logs_own_rest_days(country, part, rest, day):
+    times = pd.date_range("2022-01-01", day, inclusive="left")
+    days = holidays.country_holidays(country, subdiv=part, years=range(2022, 2025))
+    off = times.day_of_week.isin(rest) | times.isin(pd.to_datetime(list(days)))
+    log = pd.DataFrame({"time": times, "n": np.random.default_rng(0).poisson(np.where(off, 250, 1000))})
+    assert simkit.forecast(log, "n", time="time", holidays=country)["mean"][0] == pytest.approx(250, rel=0.2)
+
+
+def test_a_part_is_found_in_any_letter_case():
+    assert len(simkit.forecast(COUNTS, "n", time="time", holidays="de-augsburg")) == 1
+
+
+@pytest.mark.parametrize("end", ["2024-05-26 12:00", "2024-07-03 12:00"])
+def test_a_smooth_load_does_not_leap_beside_a_holiday(end):
+    times = pd.date_range("2024-01-02", end, freq="30min")
+    off = pd.Series((times.day_of_week > 4) | times.normalize().isin(pd.to_datetime(list(holidays.US(years=2024)))))
+    load = (
+        25_000
+        - 9000 * off.rolling(17, center=True, min_periods=1).mean()
+        + 3000 * np.sin(2 * np.pi * np.arange(times.size) / 48)
+    )
+    log = pd.DataFrame({"time": times, "y": load + np.random.default_rng(0).normal(0, 100, times.size)})
+    assert simkit.forecast(log, "y", time="time", holidays="US", horizon=96)["mean"].diff().abs().max() < 1500
+
+
+def test_follow_takes_categories(tmp_path):
+    random = np.random.default_rng(0)
+    sky = random.choice(["clear", "rain"], 400, p=[0.7, 0.3])
+    pd.DataFrame({"y": np.roll(3.0 * (sky == "rain"), 1) + random.normal(0, 0.1, 400), "sky": sky}).to_csv(
+        tmp_path / "log.csv", index=False
+    )
+    rows = f"{3 * (sky[-1] == 'rain')},rain\n3,clear\n"
+    done = command("forecast", tmp_path / "log.csv", "--target", "y", "--inputs", "sky", "--follow", stdin=rows)
+    assert pd.read_csv(io.StringIO(done.stdout))["mean"][1:].tolist() == pytest.approx([3, 0], abs=0.3)
+
+
+@pytest.mark.parametrize("seed", mostly_slow(range(12), 2))
+def test_erlang_c_lands_near_its_target(seed):
+    assert 0.78 <= desks.policy_trial(seed) <= 0.86
+
+
+def test_a_holiday_keeps_its_place_in_the_year():
+    state, days = SimpleNamespace(yearly=np.zeros((2, 366, 4))), holidays.US(years=range(1990, 2060), observed=False)
+    for name, calendar in (("Thanksgiving Day", 0), ("Labor Day", 0), ("Christmas Day", 1), ("New Year's Day", 1)):
+        numbers = (pd.to_datetime(days.get_named(name, lookup="exact")) - pd.Timestamp("1969-12-29")).days
+        assert len({_day_of(state, calendar, own) for own in numbers}) == 1
+
+
+def test_the_yearly_profile_of_format_2_keeps_each_days_value():
+    state, yearly, today = (
+        SimpleNamespace(yearly=np.zeros((2, 366, 4))),
+        np.random.default_rng(0).random((2, 366, 4)),
+        20_000,
+    )
+    moved = _by_calendar(yearly, today)
+    for day in range(today - 20, today + 1, 3):
+        assert moved[1, _day_of(state, 1, day), 0] == yearly[1, int(day % 365.25), 0]
+    assert moved[0, _day_of(state, 0, today), 0] == yearly[0, today % 364, 0]
+
+
+def test_calls_that_end_at_noon_are_planned_from_the_unfinished_interval():
+    log = each_call()
+    assert planned(log[log.time < "2026-02-15 12:10"]).time[0] == "2026-02-15T12:00:00"
+
+
+def test_a_quiet_desk_is_closed_at_night_and_open_between_its_calls():
+    log = each_call()
+    lull = (log.time.dt.day_of_week == 0) & (log.time.dt.hour == 12)
+    hours = pd.to_datetime(planned(log[log.time.dt.hour.between(8, 17) & ~lull][::30]).time).dt.hour
+    assert hours.tolist() == sorted([*range(8, 18)] * 2)
+
+
+def test_rows_that_an_overlap_repeats_count_once():
+    pd.testing.assert_frame_equal(planned(pd.concat([COUNTS, COUNTS[-300:]])), planned())
+
+
+def test_one_freak_day_does_not_widen_every_plan():
+    random, mean = np.random.default_rng(0), np.linspace(50, 200, 24)
+    days = [Day(np.arange(24), mean, mean, random.poisson(mean * random.normal(1, 0.05, 24))) for _ in range(30)]
+    usual, freakish = (
+        error_law(own, 1) @ [1, 100, 100**2] for own in (days, [*days, days[0]._replace(actual=5 * mean)])
+    )
+    assert usual == pytest.approx(25, rel=0.5) and freakish < 4 * usual
