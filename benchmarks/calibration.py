@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.signal import lfilter
 
-from simkit.evaluation.comparison import confidence_set
-from simkit.evaluation.intervals import SHORTEST_BATCH, batch_samples
+from simkit.studies.evaluation.comparison import confidence_set
+from simkit.studies.evaluation.intervals import SHORTEST_BATCH, batch_samples
 
 AGENTS, REPLICATIONS, TICKS = (2, 3, 6, 20), (2, 3, 4, 5, 8, 20, 50), (128, 512, 4096)
 LOSSES = {

@@ -25,7 +25,7 @@ from simkit.core.config.registry import ENVIRONMENTS
 from simkit.core.simulation.loop import EMPTY
 from simkit.interfaces.environment import Replication, Timing
 from simkit.interfaces.streams import Streams
-from simkit.workflows.catalogue import examples
+from simkit.tools.catalogue import examples
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(50_000, 8))

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from simkit.evaluation.metrics import METRICS
-from simkit.workflows.catalogue import schema
+from simkit.studies.evaluation.metrics import METRICS
+from simkit.tools.catalogue import schema
 
 PAGE = Path(__file__).with_name("reference.md")
 INTRODUCTION = """# Scenario reference

@@ -68,8 +68,8 @@ def forecast(
     """Forecast past the end of a log, as CSV."""
     from simkit.cli.output import progress, write_rows
     from simkit.core.simulation.storage import check_agent_path
-    from simkit.workflows import follow as following
-    from simkit.workflows.forecast import Continuation
+    from simkit.tools import follow as following
+    from simkit.tools.forecast import Continuation
 
     o.load_plugins(plugins)
     options: dict[str, Any] = (

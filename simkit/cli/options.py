@@ -18,7 +18,7 @@ def _shipped(path: Path, is_log: bool) -> Path:
     """`example:NAME` is a scenario or a simulated log that comes with simkit."""
     if not str(path).startswith(EXAMPLE):
         return path
-    from simkit.workflows.catalogue import example_logs, examples
+    from simkit.tools.catalogue import example_logs, examples
 
     known, name = example_logs() if is_log else examples(), str(path).removeprefix(EXAMPLE)
     if name not in known:

@@ -14,8 +14,8 @@ from rich.table import Table
 from rich.text import Text
 
 from simkit.core.files import inert
-from simkit.evaluation import wording
-from simkit.evaluation.metrics import METRICS
+from simkit.studies.evaluation import wording
+from simkit.studies.evaluation.metrics import METRICS
 
 QUIET = 1.5  # seconds before progress is shown
 MOST_LOOPS = 10  # of an audit

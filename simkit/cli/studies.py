@@ -135,7 +135,7 @@ def new(
     example: Annotated[str | None, Option(help="The example to copy. By default, drifting_offset.")] = None,
 ) -> None:
     """Write an example scenario to start from."""
-    from simkit.workflows.catalogue import new
+    from simkit.tools.catalogue import new
 
     path = new(name, example)
     print(f"Wrote {path}. Next: simkit run {path}")
@@ -144,7 +144,7 @@ def new(
 def list_(plugins: o.Plugins = None) -> None:
     """List the agents, environments and examples."""
     from simkit.cli.output import table
-    from simkit.workflows.catalogue import catalogue
+    from simkit.tools.catalogue import catalogue
 
     o.load_plugins(plugins)
     table(["kind", "name", "what it is"], [list(row) for row in catalogue()])
@@ -154,7 +154,7 @@ def schema(plugins: o.Plugins = None) -> None:
     """Print the JSON Schema of a scenario."""
     import json
 
-    from simkit.workflows.catalogue import schema
+    from simkit.tools.catalogue import schema
 
     o.load_plugins(plugins)
     print(json.dumps(schema(), indent=2))

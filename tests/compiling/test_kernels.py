@@ -156,6 +156,8 @@ def test_the_wait_for_the_helper_goes_on_imports(tmp_path, monkeypatch):
 
 
 def test_starting_auto_or_compare_does_not_import_the_search_for_changes():
-    script = "import sys, simkit.agents.forecasters.auto.agent, simkit.workflows.compare; print('scipy.signal' in sys.modules)"
+    script = (
+        "import sys, simkit.agents.forecasters.auto.agent, simkit.tools.compare; print('scipy.signal' in sys.modules)"
+    )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
     assert done.stdout.split() == ["False"], done.stderr

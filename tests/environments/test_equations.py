@@ -18,7 +18,7 @@ from simkit.core.config.times import seconds
 from simkit.environments.plants.schedule import as_varying, nominal
 from simkit.interfaces.environment import Replication, Timing
 from simkit.interfaces.streams import Streams
-from simkit.workflows.run import document_of, study_of
+from simkit.tools.run import document_of, study_of
 
 TANK = {
     "type": "equations",

@@ -57,7 +57,7 @@ _ENVIRONMENTS = {
     "transfer_matrix": "environments.plants.transfer_matrix:TransferMatrix",
     "equations": "environments.plants.equations.plant:Equations",
     "fmu": "environments.fmu.plant:Fmu",
-    "identified": "identification.plant:Identified",
+    "identified": "tools.identify.plant:Identified",
     "log": "environments.replay:Log",
     "queue": "environments.traffic.queue:Queue",
     "network": "environments.traffic.network:Network",

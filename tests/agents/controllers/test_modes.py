@@ -10,7 +10,7 @@ from support import loop, mostly_slow, trace
 
 import simkit
 from simkit.interfaces.modes import MODES
-from simkit.workflows.controller_checks import CONTROLLER_CHECKS, HEATER, Heater
+from simkit.tools.controller_checks import CONTROLLER_CHECKS, HEATER, Heater
 
 PI = {"type": "pid", "gain": 2, "integral_time": 30}
 MODEL = {"na": 1, "nb": 1, "nk": 5}

@@ -9,7 +9,7 @@ import structures
 from support import example, loop, mostly_slow, score, trace
 
 import simkit
-from simkit.workflows.controller_checks import HEATER
+from simkit.tools.controller_checks import HEATER
 
 path = structures.path
 EXCHANGER = {

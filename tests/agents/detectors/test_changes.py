@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 from support import command, example, score
 
 import simkit
-from simkit.evaluation.alarms import score_alarms
+from simkit.studies.evaluation.alarms import score_alarms
 
 TICKS = np.arange(2000)
 AFTER = TICKS >= 1200

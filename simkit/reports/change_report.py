@@ -1,0 +1,107 @@
+"""The report of a log's changes, and the figure of a contest of detectors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from simkit.compiling.fields import Floats
+from simkit.core.config.timebase import TimeBase
+from simkit.interfaces.alarms import Change
+from simkit.reports.page import Listing, Page, Picture
+from simkit.reports.style import COLOURS, FAINT, Lines, draw_thinned, legend, panels, short
+from simkit.reports.time_axis import label_time
+from simkit.studies.evaluation import wording
+
+Responses = Sequence[tuple[Change, str, Floats]]  # a change, an input, and the step responses before and after
+
+
+def alarms(lines: Lines) -> list[Axes]:
+    """The first run, with each detector's alarms beneath it."""
+    top, bottom = panels(2, height=1.7, sharex=True)
+    for line in lines.chart("signal").values():
+        top.plot(*line, color=FAINT, linewidth=0.7)
+    names = list(lines.summary["agents"])[:8]
+    for (agent, _), (times, _) in lines.chart("alarm").items():
+        if agent in names:
+            bottom.plot(times, np.full(len(times), names.index(agent)), "v", color=lines.look(agent)["color"])
+    bottom.set(yticks=range(len(names)), yticklabels=[short(name, 16) for name in names], ylim=(len(names) - 0.5, -0.5))
+    lines.mark_events(bottom)
+    lines.label_time([top, bottom])
+    lines.name_agents(top, [], *lines.mark_events(top))
+    return [top, bottom]
+
+
+def _marked(time: TimeBase, names: Sequence[str], values: Floats, changes: Sequence[Change]) -> list[Axes]:
+    grid = panels(min(len(names), 4), height=1.7, top=0.3, sharex=True)
+    for axes, name, line in zip(grid, names, values.T):
+        draw_thinned(axes, line, color=COLOURS[0] if axes is grid[0] else FAINT, linewidth=0.7)
+        axes.set_title(short(name))
+        for change in changes[:200]:
+            axes.axvline(change.step, color=COLOURS[1], linewidth=1)
+    labelled = -np.inf
+    for change in changes:
+        if change.step - labelled > len(values) / 30:
+            labelled = change.step
+            grid[0].text(
+                change.step,
+                0.98,
+                f"{change.kind} ",
+                transform=grid[0].get_xaxis_transform(),
+                rotation=90,
+                ha="right",
+                va="top",
+                bbox={"color": "white", "alpha": 0.8, "pad": 0.5},
+            )
+    label_time(grid[-1], time)
+    return grid
+
+
+def _before_and_after(time: TimeBase, responses: Responses) -> list[Axes]:
+    if not responses:
+        return []
+    columns = min(len(responses), 2)
+    grid = panels(-(-len(responses) // columns), columns, 2.0)
+    looks: list[Any] = [{"color": FAINT}, {"color": COLOURS[1]}]
+    for axes, (change, name, steps) in zip(grid, responses):
+        for line, look in zip(steps, looks):
+            axes.plot(np.arange(line.size) * time.dt, line, **look)
+        axes.set(
+            title=f"{short(name, 14)}, near {time.moment_text(change.step)}",
+            xlabel="time (s)" if time.timed else "time",
+        )
+    for axes in grid[len(responses) :]:
+        axes.remove()
+    legend(grid[0], list(zip(("before", "after"), looks)))
+    return grid[: len(responses)]
+
+
+def change_page(
+    summary: dict[str, Any], names: Sequence[str], values: Floats, changes: Sequence[Change], responses: Responses
+) -> Page:
+    time = TimeBase.of(summary)
+    pictures = [
+        Picture(
+            "changes", "The log", "Each line marks where a change began.", lambda: _marked(time, names, values, changes)
+        ),
+        Picture(
+            "responses",
+            "Before and after",
+            "The response to a rise of 1 in an input, from a fit on each side.",
+            lambda: _before_and_after(time, responses),
+        ),
+    ]
+    rows = [
+        [
+            time.moment_text(own.step),
+            own.kind + " drift" * (not np.isnan(own.rate)),
+            own.signal,
+            *(wording.figure(None if np.isnan(value) else value) for value in own[4:8]),
+            time.duration_text(own.detected - own.step),
+        ]
+        for own in changes[:200]
+    ]
+    header = ["began", "kind", "signal", "before", "after", "low", "high", "alarm after"]
+    caption = "Low and high are a 95% interval for the value after. A lag is in seconds. changes.csv has them all."
+    return Page(pictures, listings=[Listing("Changes", header, rows, caption)] * bool(rows))

@@ -1,0 +1,91 @@
+"""Figures for a study of forecasters."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from simkit.reports.style import FAINT, INK, Lines, name_points, panels, short
+from simkit.studies.evaluation.metrics import METRICS
+
+
+def forecasts(lines: Lines) -> list[Axes]:
+    """The whole of the first run, then the leaders' last forecasts with their 90% intervals."""
+    chart, names = lines.chart("forecast"), lines.leading("forecast", 2, oracle=False)
+    if not names:
+        return []
+    grid, target = panels(len(names) + 1, height=1.6), short(lines.summary["targets"][0])
+    for line in lines.chart("signal").values():
+        grid[0].plot(*line, color=INK, linewidth=0.6)
+    grid[0].set_title(f"{target}, with the part shown below shaded")
+    for axes, name in zip(grid[1:], names):
+        steps = chart[name, "mean"][0]
+        gaps = np.flatnonzero(np.diff(steps) > 1) + 1
+        x = np.insert(steps, gaps, steps[gaps] - 0.5)
+        actual, mean, low, high = (
+            np.insert(chart[name, key][1], gaps, np.nan) for key in ("actual", "mean", "low_90", "high_90")
+        )
+        axes.fill_between(x, low, high, color=lines.look(name)["color"], alpha=0.25, linewidth=0)
+        axes.plot(x, mean, **lines.look(name))
+        axes.plot(x, actual, ".", color=INK, markersize=3)
+        axes.set_title(short(name, 60))
+    grid[0].axvspan(steps[0], steps[-1], color=FAINT, alpha=0.25, linewidth=0)
+    lines.label_time(grid, len(grid) * lines.time.dated or 1)
+    lines.name_agents(
+        grid[0], names, ("actual", {"color": INK, "marker": ".", "linestyle": ""}), *lines.mark_events(grid[0])
+    )
+    return grid
+
+
+def diagnostics(lines: Lines) -> list[Axes]:
+    """Left: how much more often outcomes fall below each forecast quantile than they should; honest forecasts stay at
+    zero. Right: autocorrelation of the errors; one step ahead, a good model stays in the grey band."""
+    names = lines.leading("calibration", oracle=False)
+    if not names:
+        return []
+    calibration, correlation = panels(1, 2, 2.3)
+    for name in reversed(names):
+        nominal, observed = lines.chart("calibration")[name, ""]
+        calibration.plot(nominal, observed - nominal, **lines.look(name))
+        if (name, "") in lines.chart("autocorrelation"):
+            correlation.plot(*lines.chart("autocorrelation")[name, ""], **lines.look(name))
+    reach, band = max(0.05, *np.abs(calibration.get_ylim())), 1.96 / np.sqrt(lines.summary.get("residuals", 1))
+    calibration.axhline(0, color=FAINT, linewidth=0.8)
+    calibration.set(title="calibration", xlabel="forecast quantile", ylabel="excess share below", ylim=(-reach, reach))
+    correlation.axhspan(-band, band, color=FAINT, alpha=0.25, linewidth=0)
+    correlation.set(title="residual autocorrelation", xlabel="lag")
+    lines.name_agents(calibration, names)
+    return [calibration, correlation]
+
+
+def horizons(lines: Lines) -> list[Axes]:
+    """The score and the coverage of the 90% intervals, against how far ahead the forecast is."""
+    if len(lines.summary["horizons"]) < 3:
+        return []
+    scores, names = lines.result.scores, lines.leading("calibration")
+    scores = scores[(scores["signal"] == lines.summary["targets"][0]) & (scores["window"] == "")].sort_values("horizon")
+    grid = panels(1, 2, 2.3)
+    for axes, metric in zip(grid, ("crps", "coverage_90")):
+        for name in reversed(names):
+            own = scores[(scores["agent"] == name) & (scores["metric"] == metric)]
+            axes.plot(own["horizon"], own["mean"], marker=".", **lines.look(name))
+        axes.set(title=METRICS[metric].label, xlabel=f"horizon, in steps of {lines.time.duration_text(1)}")
+    grid[1].axhline(0.9, color=FAINT, linewidth=0.8)
+    lines.name_agents(grid[0], names)
+    return grid
+
+
+def cost(lines: Lines) -> list[Axes]:
+    """Accuracy against the time that a step took on this machine, for models of different order."""
+    names, metric = lines.leading("cost", 12), lines.summary["rank_by"]
+    if sum(lines.agents[name]["type"] == "q_cover" for name in names) < 2:
+        return []
+    (axes,) = panels(top=0.1)
+    points = {
+        name: (1e9 * lines.chart("cost")[name, ""][1][0], lines.agents[name]["metrics"][metric]["mean"] or np.nan)
+        for name in names
+    }
+    for name, point in points.items():
+        axes.plot(*point, "o", color=lines.look(name)["color"])
+    axes.set(xlabel="nanoseconds a step", ylabel=METRICS[metric].label, xlim=(0, 1.3 * axes.dataLim.x1))
+    axes.margins(y=0.15)
+    name_points(axes, points)
+    return [axes]

@@ -1,0 +1,31 @@
+"""The report of forecasts past the end of a log."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from simkit.core.config.timebase import TimeBase
+from simkit.reports.page import Page, Picture
+from simkit.reports.style import COLOURS, FAINT, panels, short
+from simkit.reports.time_axis import label_time
+
+MOST_SERIES = 6
+
+
+def _fans(summary: dict[str, Any], forecasts: pd.DataFrame, recent: pd.DataFrame) -> list[Axes]:
+    series = forecasts.groupby((forecasts["horizon"] == 1).cumsum().to_numpy())
+    grid = panels(min(series.ngroups, MOST_SERIES), height=2.0, top=0.3)
+    for axes, (_, own) in zip(grid, series):
+        if (name := own.iloc[0, 0]) in recent:
+            axes.plot(recent[name], color=FAINT, linewidth=0.8)
+        axes.fill_between(own["step"], own["low_90"], own["high_90"], color=COLOURS[0], alpha=0.25)
+        axes.plot(own["step"], own["mean"], color=COLOURS[0], marker="." if len(own) < 30 else "")
+        axes.set_title(short(str(name)))
+        label_time(axes, TimeBase.of(summary), axes is grid[-1])
+    return grid
+
+
+def forecast_page(summary: dict[str, Any], forecasts: pd.DataFrame, recent: pd.DataFrame) -> Page:
+    caption = f"With 90% intervals, for up to {MOST_SERIES} series. forecasts.csv has them all."
+    return Page([Picture("forecasts", "Forecasts", caption, lambda: _fans(summary, forecasts, recent))])

@@ -1,0 +1,97 @@
+"""A self-contained HTML page, with its figures and tables beside it as files."""
+
+import base64
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+from markupsafe import Markup, escape
+from matplotlib.axes import Axes
+
+from simkit.core.config.settings import as_list
+from simkit.reports.style import styled
+from simkit.studies.evaluation import wording
+
+
+class Picture(NamedTuple):
+    name: str  # of its files
+    title: str
+    caption: str
+    draw: Callable[[], list[Axes]]
+
+
+class Listing(NamedTuple):
+    """A table of text. A row's first cell names it."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+
+
+class Page(NamedTuple):
+    """The `leading` tables stand above the figures, and the other `listings` below."""
+
+    pictures: Sequence[Picture]
+    leading: Sequence[Listing] = ()
+    listings: Sequence[Listing] = ()
+    template: str = "page.html"
+    content: Mapping[str, Any] = {}  # whatever else its template needs
+
+
+def _with_code(sentence: str) -> Markup:
+    parts = sentence.split("`")
+    if not len(parts) % 2:
+        return escape(sentence)
+    return Markup().join(Markup("<code>{}</code>").format(own) if k % 2 else own for k, own in enumerate(parts))
+
+
+def write_page(folder: Path, page: Page, summary: dict[str, Any]) -> None:
+    """Write report.html, and each figure that has anything to show as PNG and SVG."""
+    (folder / "figures").mkdir(exist_ok=True)
+    shown = []
+    for picture in page.pictures:
+        with styled():
+            if grid := picture.draw():
+                figure: Any = grid[0].figure
+                figure.savefig(folder / "figures" / f"{picture.name}.png", dpi=120, pil_kwargs={"compress_level": 3})
+                figure.savefig(svg := folder / "figures" / f"{picture.name}.svg", metadata={"Date": None})
+                shown.append((picture, base64.b64encode(svg.read_bytes()).decode()))
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("simkit.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["with_code"] = _with_code
+    tables = {"requirements": page.leading, "listings": page.listings}
+    text = templates.get_template(page.template).render(pictures=shown, summary=summary, **tables, **page.content)
+    (folder / "report.html").write_text(text, encoding="utf-8", errors="replace")
+
+
+def pid_listing(tunings: Mapping[str, dict[str, Any]], unit: str = "s") -> Listing:
+    keys = ("gain", "integral_time", "derivative_time", "kp", "ki", "kd", "proportional_band")
+    header = [
+        "PID",
+        "moves",
+        "gain",
+        f"integral time ({unit})",
+        f"derivative time ({unit})",
+        "Kp",
+        f"Ki (1/{unit})",
+        f"Kd ({unit})",
+        "band (%)",
+    ]
+    rows = [
+        [name, moved, *map(wording.figure, values)]
+        for name, own in tunings.items()
+        for moved, *values in zip(*(as_list(own[key]) for key in ("input", *keys)))
+    ]
+    caption = (
+        "In the ISA form, then the parallel form, then as a proportional band, which supposes that both "
+        "signals are in per "
+        "cent of their spans. The derivative acts on the output, with a filter at a tenth of its time."
+    )
+    return Listing("PID settings", header, rows, caption)

@@ -1,0 +1,189 @@
+"""One look for every figure, and one colour for each agent."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from simkit.compiling.fields import Floats
+from simkit.core.config.timebase import TimeBase
+from simkit.reports.time_axis import label_time
+from simkit.studies.evaluation.record import StudyRecord
+from simkit.studies.evaluation.thinning import thinned
+
+# Okabe and Ito's palette, then Tol's wine for the yellow that white paper hides. Both suit colour-blind readers.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933")
+DASHES = ("-", "--", "-.", ":")
+INK, FAINT = "#222222", "#888888"
+MOST_LINES = 6
+WIDTH = 7.6  # inches
+
+_STYLE: Any = {
+    "text.parse_math": False,  # a $ in a user's name stays a $
+    "text.usetex": False,
+    "font.size": 9.5,
+    "axes.titlesize": 9.5,
+    "axes.titlelocation": "left",
+    "axes.titlepad": 4,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": FAINT,
+    "axes.grid": True,
+    "grid.color": "#E8E8E8",
+    "axes.axisbelow": True,
+    "axes.xmargin": 0.01,
+    "lines.linewidth": 1.2,
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "simkit",
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    "ytick.minor.size": 0,
+    "xtick.minor.size": 0,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "axes.titley": 1.0,
+}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    import warnings
+
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG keeps the text, and a browser has the glyph
+        yield
+
+
+def short(text: str, length: int = 26) -> str:
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    return text if len(text) <= length else f"{text[: length - 7]}…{text[-6:]}"
+
+
+def agent_look(order: int, oracle: bool) -> dict[str, Any]:
+    """By the agent's place in its scenario. Once the colours run out, the dashes change."""
+    if oracle:
+        return {"color": FAINT, "linestyle": ":"}
+    return {"color": COLOURS[order % len(COLOURS)], "linestyle": DASHES[order // len(COLOURS) % len(DASHES)]}
+
+
+def _tick_label(value: float, in_millions: bool = False) -> str:
+    """In full, since a shared power of ten would be printed over the title."""
+    if in_millions and 1e6 <= abs(value) < 1e10:
+        return f"{value / 1e6:.7g}M"
+    return f"{value:.0f}" if 1e5 <= abs(value) < 1e7 else f"{value:.6g}"
+
+
+def panels(
+    rows: int = 1, columns: int = 1, height: float = 2.6, left: float = 0.85, top: float = 0.7, **options: Any
+) -> list[Axes]:
+    """Axes on a new figure, with `top` inches for a legend. Margins are fixed, since fitting them is slow."""
+    total = rows * height + top + 0.35 - 0.3 * (rows > 1)
+    margins = {
+        "left": left / WIDTH,
+        "right": 1 - 0.2 / WIDTH,
+        "bottom": 0.5 / total,
+        "top": 1 - top / total,
+        "hspace": 0.6 / height,
+        "wspace": 0.3,
+    }
+    grid = Figure(figsize=(WIDTH, total)).subplots(rows, columns, squeeze=False, gridspec_kw=margins, **options)
+    for axes in grid.flat:
+        axes.locator_params(nbins=4 if columns > 1 or height < 2 else 6)
+        axes.xaxis.set_major_formatter(lambda value, _: _tick_label(value))
+        axes.yaxis.set_major_formatter(lambda value, _: _tick_label(value, in_millions=True))
+    return list(grid.flat)
+
+
+def draw_thinned(axes: Axes, values: Floats, **look: Any) -> None:
+    kept = thinned(values, -(-values.size // 1500))
+    axes.plot(kept, values[kept], **look)
+
+
+def legend(axes: Axes, entries: list[tuple[str, dict[str, Any]]]) -> None:
+    """Labels are set afterwards, because Matplotlib drops one that starts with an underscore."""
+    handles = [Line2D([], [], **look) for _, look in entries]
+    one_row = sum(7 + len(label) for label, _ in entries) < 92
+    labels, columns = [short(label, 84 if one_row else 17) for label, _ in entries], len(entries) if one_row else 4
+    spacing: Any = {"borderaxespad": 0.1, "columnspacing": 1.2, "handletextpad": 0.7}
+    box = axes.figure.legend(handles, ["label"] * len(labels), loc="upper center", ncols=columns, **spacing)
+    for text, label in zip(box.get_texts(), labels):
+        text.set_text(label)
+
+
+def name_points(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
+    """Once the limits are set. A label that would cover another moves up, on a leader."""
+    axes.autoscale_view()
+    placed: list[tuple[float, float]] = []
+    for name, point in sorted(points.items(), key=lambda named: named[1][1]):
+        x, y = axes.transLimits.transform(point)
+        for other_x, other_y in sorted(placed, key=lambda place: place[1]):
+            if abs(x - other_x) < 0.2 and abs(y - other_y) < 0.07:
+                y = other_y + 0.07
+        placed.append((x, y))
+        leader = {"arrowstyle": "-", "color": FAINT, "linewidth": 0.5, "relpos": (0, 0.5)}
+        axes.annotate(short(name, 18), point, (x + 0.04, y), textcoords="axes fraction", va="center", arrowprops=leader)
+
+
+class Lines:
+    """A result's lines, and how each agent is drawn."""
+
+    def __init__(self, result: StudyRecord) -> None:
+        self.result, self.summary, self.agents = result, result.summary, result.summary["agents"]
+        self.time = TimeBase.of(result.summary)
+
+    @functools.cached_property
+    def _charts(self) -> dict[str, dict[tuple[str, str], tuple[Floats, Floats]]]:
+        series, charts = self.result.tables["series"], {}  # type: ignore[var-annotated]
+        x, y = series["x"].to_numpy(), series["y"].to_numpy()
+        groups = series.groupby(["chart", "agent", "label"], sort=False).indices
+        for (chart, agent, label), rows in sorted(groups.items(), key=lambda group: group[1][0]):
+            if not np.isnan(y[rows]).all():
+                charts.setdefault(chart, {})[agent, label] = x[rows], y[rows]
+        return charts
+
+    def chart(self, name: str) -> dict[tuple[str, str], tuple[Floats, Floats]]:
+        """By agent and label. The truth's agent is the empty name."""
+        return self._charts.get(name, {})
+
+    def leading(self, chart: str, most: int = MOST_LINES, oracle: bool = True) -> list[str]:
+        """The best agents that have lines in a chart. More would be unreadable; the tables have them all."""
+        present = {agent for agent, _ in self.chart(chart)}
+        return [name for name, entry in self.agents.items() if name in present and (oracle or not entry["oracle"])][
+            :most
+        ]
+
+    def look(self, name: str) -> dict[str, Any]:
+        return agent_look(self.agents[name]["order"], self.agents[name]["oracle"])
+
+    def label(self, name: str) -> str:
+        return name + " (oracle)" * (self.agents[name]["oracle"] and name != "oracle")
+
+    def name_agents(self, axes: Axes, names: list[str], *extra: tuple[str, dict[str, Any]]) -> None:
+        legend(axes, [*((self.label(name), self.look(name)) for name in names), *extra])
+
+    def label_time(self, grid: list[Axes], last: int = 1) -> None:
+        """Give panels a time axis, and a title for it under the `last` few."""
+        for axes in grid:
+            label_time(axes, self.time, axes in grid[-last:])
+
+    def mark_events(self, axes: Axes) -> list[tuple[str, dict[str, Any]]]:
+        look: dict[str, Any] = {"color": FAINT, "linewidth": 0.7, "linestyle": "--"}
+        ticks = [tick for x, _ in self.chart("event").values() for tick in x]
+        if not 0 < len(ticks) <= 40:
+            return []
+        axes.vlines(ticks, 0, 1, transform=axes.get_xaxis_transform(), **look)
+        return [("event", look)]
+
+
+def frame_bulk(axes: Axes, lines: list[Floats]) -> None:
+    """Fit the axis to all but the wild first estimates, which would flatten the rest."""
+    settled = [line[line.size // 10 :] for line in lines]
+    bounds = [np.nanquantile(line, [0.01, 0.99]) for line in settled if np.isfinite(line).any()]
+    if bounds and (high := np.max(bounds)) > (low := np.min(bounds)) + 1e-9 * abs(high):
+        axes.set_ylim(low - 0.15 * (high - low), high + 0.15 * (high - low))

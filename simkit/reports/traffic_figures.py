@@ -1,0 +1,135 @@
+"""Figures for queues and networks."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from simkit.reports.common_figures import TRUTH
+from simkit.reports.style import FAINT, INK, Lines, name_points, panels, short
+
+
+def staffing(lines: Lines) -> list[Axes]:
+    """Demand and the leading forecast of it, then each policy's servers and its hourly service, in the first run."""
+    names, forecasters = lines.leading("servers", 4), lines.leading("demand forecast", 1, oracle=False)
+    if not names:
+        return []
+    demand, servers, service = grid = panels(3, height=1.8, sharex=True)
+    arrivals: dict[str, Any] = {"color": FAINT, "linewidth": 0.6}
+    demand.plot(*lines.chart("demand")["", ""], **arrivals)
+    for name in forecasters:
+        demand.plot(*lines.chart("demand forecast")[name, ""], **lines.look(name), linewidth=0.8)
+    for name in reversed(names):
+        servers.plot(*lines.chart("servers")[name, ""], **lines.look(name), linewidth=0.8)
+        if (name, "") in lines.chart("hourly service"):
+            service.plot(
+                *lines.chart("hourly service")[name, ""], **lines.look(name), linewidth=0.9, marker=".", markersize=2
+            )
+    service.axhline(lines.summary["service_target"], color=INK, linestyle="--", linewidth=0.9)
+    demand.set_title(f"arrivals in {lines.time.duration_text(1)}, and their forecast")
+    servers.set_title("servers billed")
+    service.set(title="service level by the hour, and its target")
+    lines.label_time(grid)
+    lines.name_agents(demand, list(dict.fromkeys([*names, *forecasters])), ("arrivals", arrivals))
+    return grid
+
+
+def waits(lines: Lines) -> list[Axes]:
+    """Percentiles of the wait, over all runs."""
+    names = lines.leading("waits")
+    if not names:
+        return []
+    (axes,) = panels(height=2.3)
+    for name in reversed(names):
+        percentiles, seconds = lines.chart("waits")[name, ""]
+        axes.plot(-np.log10(1 - percentiles), seconds, **lines.look(name))
+    axes.set_xticks(-np.log10([0.5, 0.2, 0.1, 0.05, 0.01, 0.001]), ["50", "80", "90", "95", "99", "99.9"])
+    axes.set(xlabel="percentile", ylabel="wait (s)")
+    lines.name_agents(axes, names)
+    return [axes]
+
+
+def frontier(lines: Lines) -> list[Axes]:
+    """Cost against service, with 95% intervals. The line joins the policies that no other beats on both."""
+    scores = {
+        name: (entry["metrics"].get("server_hours"), entry["metrics"].get("service_level"))
+        for name, entry in lines.agents.items()
+    }
+    points = {name: pair for name, pair in scores.items() if all(score and score["mean"] is not None for score in pair)}
+    if not points:
+        return []
+    (axes,) = panels(height=3.0, top=0.1)
+    efficient: list[tuple[float, float]] = []
+    named = {}
+    for name, (hours, level) in sorted(points.items(), key=lambda point: point[1][0]["mean"]):
+        x, y, ink = hours["mean"], level["mean"], lines.look(name)["color"]
+        if hours["low"] is not None and level["low"] is not None:
+            axes.plot(
+                [hours["low"], hours["high"], np.nan, x, x], [y, y, np.nan, level["low"], level["high"]], color=ink
+            )
+        axes.plot(x, y, "o", color=ink)
+        if len(points) <= 12 or name in lines.summary["best"][:3]:
+            named[lines.label(name)] = x, y
+        if not lines.agents[name]["oracle"] and (not efficient or y > efficient[-1][1]):
+            efficient.append((x, y))
+    axes.plot(*np.reshape(efficient, (-1, 2)).T, color=FAINT, linewidth=0.8, zorder=0)
+    axes.axhline(lines.summary["service_target"], color=INK, linestyle="--", linewidth=0.9)
+    axes.set(xlabel="server-hours", ylabel="service level")
+    axes.margins(x=0.25, y=0.12)
+    name_points(axes, named)
+    return [axes]
+
+
+def draw_flow_matrices(flows: list[str], means: dict[str, np.ndarray]) -> list[Axes]:
+    """Origins down and destinations across, on one scale. Names without an arrow form a single column."""
+    ends = [name.partition("->")[::2] for name in flows]
+    origins, destinations = (list(dict.fromkeys(side)) for side in zip(*ends))
+    if set(origins) == set(destinations):
+        destinations = origins
+    grid, top = (
+        panels(1, len(means), 2.0, left=1.1, top=0.3, sharey=True),
+        max(np.nanmax(mean) for mean in means.values()),
+    )
+    for axes, (title, mean) in zip(grid, means.items()):
+        matrix = np.full((len(origins), len(destinations)), np.nan)
+        for (origin, destination), value in zip(ends, mean):
+            matrix[origins.index(origin), destinations.index(destination)] = value
+        image = axes.imshow(matrix, "cividis", vmin=0, vmax=top, aspect="auto")
+        for axis, labels in ((axes.xaxis, destinations), (axes.yaxis, origins)):
+            every = -(-len(labels) // 10)
+            axis.set_ticks(range(0, len(labels), every), [short(label, 10) for label in labels[::every]], fontsize=8)
+        axes.tick_params(axis="x", labelrotation=30 * (max(map(len, destinations)) > 3))
+        axes.set_title(short(title, 18))
+        axes.grid(False)
+    grid[0].set_ylabel("from")
+    grid[0].figure.colorbar(image, ax=grid, fraction=0.08, pad=0.02, aspect=14)
+    return grid
+
+
+def flow_matrix(lines: Lines) -> list[Axes]:
+    """The mean flow from each origin to each destination in the first run: the truth, and each estimate."""
+    chart = lines.chart("mean flow")
+    names = ["", *lines.leading("mean flow", 3)]
+    return (
+        draw_flow_matrices(lines.summary["targets"], {name or "truth": chart[name, ""][1] for name in names})
+        if chart
+        else []
+    )
+
+
+def flows(lines: Lines) -> list[Axes]:
+    """The largest flows in the first run, and their estimates."""
+    chart, names = lines.chart("flow"), lines.leading("flow", 3)
+    labels = sorted((label for agent, label in chart if not agent), key=lambda label: -chart["", label][1].mean())[:4]
+    if not labels:
+        return []
+    grid = panels(len(labels), height=1.4, sharex=True)
+    for axes, label in zip(grid, labels):
+        axes.plot(*chart["", label], **TRUTH)
+        for name in reversed(names):
+            axes.plot(*chart[name, label], **lines.look(name), linewidth=0.9)
+        axes.set_title(short(label, 60))
+        events = lines.mark_events(axes)
+    lines.label_time(grid)
+    lines.name_agents(grid[0], names, ("truth", TRUTH), *events)
+    return grid

@@ -1,0 +1,95 @@
+"""What runs leave behind: scores from all of them, and details from the first."""
+
+import tempfile
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from simkit.compiling.fields import Floats, Ints
+from simkit.interfaces.forecast import means, quantiles
+from simkit.interfaces.ports import Issued
+from simkit.studies.evaluation.thinning import thinned
+
+TRACE_POINTS = 1200
+
+
+@dataclass
+class Outcome:
+    """Of some consecutive replications."""
+
+    scores: Floats  # (agents, cells, replications)
+    failed: np.ndarray  # (agents, replications)
+    errors: dict[str, str] = field(default_factory=dict)  # each agent's first
+    curves: dict[str, Floats] = field(default_factory=dict)  # (agents, …), summed over the runs that finished
+
+    @classmethod
+    def joined(cls, parts: list["Outcome"]) -> "Outcome":
+        errors = {name: error for part in reversed(parts) for name, error in part.errors.items()}
+        curves = {name: np.sum([part.curves[name] for part in parts], axis=0) for name in parts[0].curves}
+        scores, failed = [part.scores for part in parts], [part.failed for part in parts]
+        return cls(np.concatenate(scores, axis=-1), np.concatenate(failed, axis=-1), errors, curves)
+
+
+class Details:
+    """Lines for the report's figures, replication 0's forecasts, and its trained agents."""
+
+    def __init__(self, steps: int, keep_forecasts: bool = True) -> None:
+        self.bucket, self.keep_forecasts = -(-2 * steps // TRACE_POINTS), keep_forecasts
+        self.lines: dict[tuple[str, str, str], list[tuple[Floats, Floats]]] = {}
+        self.batches: dict[int, Floats] = {}
+        self.trained: dict[str, Any] = {}
+        self.facts: dict[str, Any] = {}
+        self._file: Any = None
+        self._writer: Any = None
+
+    def line(self, chart: str, agent: str, label: str, x: Any, y: Any) -> None:
+        self.lines.setdefault((chart, agent, label), []).append((np.array(x, dtype=float), np.array(y, dtype=float)))
+
+    def trace(self, chart: str, agent: str, label: str, start: int, values: Floats) -> None:
+        """Add a block of a signal, thinned."""
+        kept = thinned(values, min(self.bucket, max(values.size, 1)))
+        self.line(chart, agent, label, start + kept, values[kept])
+
+    def notes(self, agent: str, names: Any, ticks: Ints, notes: Floats, prefix: str = "") -> None:
+        for name, values in zip(names, notes.T):
+            group, _, label = name.partition("/")
+            self.line(f"note/{group}", agent, prefix + label, ticks, values)
+
+    def add_forecasts(
+        self, agent: str, signal: str, horizon: int, steps: Ints, actual: Floats, issued: Issued, floor: Floats
+    ) -> dict[str, Any]:
+        """Append rows, from forecasts that are (steps, 1), and return their columns."""
+        import pyarrow as pa
+        from pyarrow import parquet
+
+        low, high = (np.maximum(quantiles(issued, probability)[:, 0], floor) for probability in (0.05, 0.95))
+        columns = {
+            "step": steps,
+            "horizon": np.full(steps.size, horizon),
+            "actual": actual,
+            "mean": means(issued)[:, 0],
+            "low_90": low,
+            "high_90": high,
+        }
+        table = pa.table({"agent": pa.repeat(agent, steps.size), "signal": pa.repeat(signal, steps.size), **columns})
+        if self._writer is None:
+            named = ["agent", "signal", "horizon"]
+            self._file = tempfile.SpooledTemporaryFile(max_size=2**26)  # noqa: SIM115
+            self._writer = parquet.ParquetWriter(self._file, table.schema, use_dictionary=named, write_statistics=False)
+        self._writer.write_table(table)
+        return columns
+
+    def close(self) -> Any:
+        """The forecasts as an open Parquet file, if there are any."""
+        if self._writer is not None:
+            self._writer.close()
+        return self._file
+
+    def series(self) -> Any:
+        import pandas as pd
+
+        joined = [np.concatenate([np.stack(piece) for piece in pieces], axis=1) for pieces in self.lines.values()]
+        x, y = np.concatenate([np.empty((2, 0)), *joined], axis=1)
+        keys = pd.DataFrame(list(self.lines), columns=["chart", "agent", "label"], dtype="str")
+        return keys.loc[keys.index.repeat([line.shape[1] for line in joined])].reset_index(drop=True).assign(x=x, y=y)

@@ -1,0 +1,172 @@
+"""Scenario in, result out."""
+
+import hashlib
+import inspect
+import json
+import marshal
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simkit.core.config.errors import InputError, under
+from simkit.core.files import FORMAT, versions
+from simkit.interfaces.environment import Simulator, Timing
+from simkit.studies.checkpoints import Checkpoints
+from simkit.studies.evaluation.record import StudyRecord
+from simkit.studies.evaluation.verdict import Scores, named, verdict
+from simkit.studies.records import Details, Outcome
+from simkit.studies.scenario import DEFAULT_STEPS, Scenario
+from simkit.studies.study import Study
+from simkit.studies.workers import Workers, replicate_all
+
+KEPT_RUNS = 100_000  # whose own scores are stored
+
+
+def open_environment(scenario: Scenario, folder: Path, runs_programs: bool = False) -> Simulator:
+    roles = [agent.role for agent in scenario.agents.values() if agent.role != "oracle"]
+    environment = scenario.environment
+    dt = scenario.period if scenario.dt else environment.usual_dt(folder)
+    if environment.sets_length and scenario.duration and not scenario.dt:
+        raise InputError("needs `dt` when the data come from a log; give that too, or `steps`.", "duration")
+    steps = scenario.length(dt) or (0 if environment.sets_length else DEFAULT_STEPS)
+    with under("environment"):
+        closed = roles[:1] == ["controller"]
+        return environment.open(Timing(dt, steps, folder, closed, scenario.dt is not None, runs_programs))
+
+
+def open_study(scenario: Scenario, folder: Path) -> Study:
+    """Check a scenario in full, reading any log and loading any FMU. The agents' roles choose the kind of study."""
+    roles = [agent.role for agent in scenario.agents.values() if agent.role != "oracle"]
+    simulator = open_environment(scenario, folder, runs_programs=True)
+    if simulator.context.routing is not None:
+        from simkit.studies.tomography import Tomography
+
+        return Tomography(scenario, simulator)
+    if simulator.context.service:
+        from simkit.studies.staffing import SUMS, Staffing
+
+        if "staffing policy" in roles or scenario.rank_by in SUMS:
+            return Staffing(scenario, simulator)
+    if roles[:1] == ["detector"]:
+        from simkit.studies.detection import Detection
+
+        return Detection(scenario, simulator)
+    if roles[:1] == ["controller"]:
+        from simkit.studies.control import Control
+
+        return Control(scenario, simulator)
+    from simkit.studies.forecasting import Forecasting
+
+    return Forecasting(scenario, simulator)
+
+
+def fingerprint(study: Study) -> str:
+    """Changes with anything that could change a score: the settings, the data, and the code."""
+    digest = hashlib.sha256(json.dumps([study.scenario.written(), study.simulator.digest, versions()]).encode())
+    for source in study.scenario.python_sources():
+        owner = source if isinstance(source, type) else type(source)
+        for _, function in inspect.getmembers(owner, inspect.isfunction):
+            digest.update(marshal.dumps(function.__code__.replace(co_filename=""), 2))
+    return digest.hexdigest()
+
+
+def judge(study: Study, outcome: Outcome, details: Details | None) -> tuple[Scores, dict[str, Any]]:
+    scenario = study.scenario
+    scores = Scores(study.cells, study.names, outcome.scores, outcome.failed, details.batches if details else {})
+    usual = study.usual_baseline()
+    baseline = scenario.baseline or (None if usual in outcome.errors else usual)
+    return scores, verdict(scores, study.rank_by, study.oracles, scenario.requirements, baseline)
+
+
+def judged_study(study: Study, workers: Workers) -> dict[str, Any]:
+    """The verdict alone, for when many studies are run."""
+    details = Details(study.steps, keep_forecasts=False) if study.replications == 1 else None
+    return judge(study, replicate_all(study, workers, details, None), details)[1]
+
+
+def resolved_scenario(study: Study) -> dict[str, Any]:
+    """With the defaults that decide its scores written out, and paths that work from anywhere."""
+    scenario = study.scenario
+    resolved = {
+        "format": FORMAT,
+        "name": scenario.name,
+        **scenario.written(),
+        "seed": scenario.seed,
+        "replications": study.replications,
+        "warmup": study.warmup,
+    }
+    resolved["environment"] |= dict(study.simulator.resolved)
+    if not (scenario.duration or scenario.environment.sets_length):
+        resolved["steps"] = study.steps
+    return resolved
+
+
+def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = None) -> StudyRecord:
+    scenario, details = study.scenario, Details(study.steps)
+    outcome = replicate_all(study, workers, details, checkpoints)
+    study.draw_curves(outcome, details)
+    scores, judged = judge(study, outcome, details)
+    for name, entry in judged["agents"].items():
+        agent = details.trained.get(name)
+        estimates = agent.parameters if agent else {}
+        entry |= study.described(name, agent) | {
+            "type": scenario.agents[name].type,
+            "order": study.names.index(name),
+            "runaways": int(outcome.curves["runaways"][study.names.index(name)]),
+            "error": outcome.errors.get(name),
+            "parameters": named(list(estimates), estimates.values()),
+            "findings": agent.findings() if agent and hasattr(agent, "findings") else [],
+        }
+    summary = {
+        "format": FORMAT,
+        "name": scenario.name,
+        "kind": study.kind,
+        "rank_by": study.rank_by,
+        **judged,
+        "notes": scenario.notes,
+        "seed": scenario.seed,
+        "replications": study.replications,
+        "steps": study.steps,
+        "warmup": study.warmup,
+        "dt": study.context.dt,
+        "time": study.context.time.written(),
+        "targets": list(study.context.targets),
+        "horizons": list(dict.fromkeys(scenario.horizons)),
+        **details.facts,
+        "data_quality": list(study.simulator.quality),
+        "advice": study.simulator.hints(),
+        "data_hash": study.simulator.digest,
+        "versions": versions(),
+        "rerun": "simkit run scenario.yaml",
+    }
+    tables = {"scores": _score_table(scores), "runs": _run_table(scores), "series": details.series()}
+    return StudyRecord(summary, resolved_scenario(study), tables, details.close(), details.trained)
+
+
+def _score_table(scores: Scores) -> Any:
+    import pandas as pd
+
+    rows = [
+        {"agent": name, **cell._asdict(), **scores.describe(agent, i), "failed": int(scores.failed[agent].sum())}
+        for agent, name in enumerate(scores.agents)
+        for i, cell in enumerate(scores.cells)
+    ]
+    return (
+        pd.DataFrame(rows)
+        .drop(columns="unsettled", errors="ignore")
+        .astype(dict.fromkeys(("mean", "low", "high", "median", "worst"), float))
+    )
+
+
+def _run_table(scores: Scores) -> Any:
+    import pandas as pd
+
+    count = min(scores.failed.shape[1], KEPT_RUNS)
+    columns = {"agent": np.repeat(scores.agents, count), "replication": np.tile(np.arange(count), len(scores.agents))}
+    columns["failed"] = scores.failed[:, :count].ravel()
+    for metric, window in dict.fromkeys((cell.metric, cell.window) for cell in scores.cells):
+        columns[metric + f" in {window}" * bool(window)] = scores.values(scores.first(metric, window))[
+            :, :count
+        ].ravel()
+    return pd.DataFrame(columns)

@@ -1,0 +1,141 @@
+"""A scenario's keys."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, model_validator
+
+from simkit.core.config import limits
+from simkit.core.config.errors import InputError
+from simkit.core.config.registry import AnyAgent, AnyEnvironment
+from simkit.core.config.settings import Positive, Settings, one_or_many
+from simkit.core.config.times import Span, Time, seconds, ticks
+from simkit.core.files import FORMAT
+from simkit.core.simulation.links import Link
+from simkit.environments.plants.schedule import Schedule, Varying, Varyings, written_varying
+from simkit.interfaces.arx import ArxModel
+from simkit.interfaces.python_parts import PythonPart
+from simkit.studies.evaluation.verdict import Requirement
+from simkit.studies.manual import ManualSpell
+
+DEFAULT_STEPS = 2000
+DEFAULT_REPLICATIONS = 50
+
+
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Horizon = Annotated[int, Field(ge=1, le=limits.HORIZON)]
+
+
+def _setpoints(given: Any) -> Any:
+    if isinstance(given, Mapping) and given and not given.keys() & Schedule.model_fields.keys():
+        return TypeAdapter(dict[str, Varying]).validate_python(given)
+    return None if given is None else TypeAdapter(Varyings).validate_python(given)
+
+
+def _written(setpoints: Any) -> Any:
+    if isinstance(setpoints, dict):
+        return {name: written_varying(own) for name, own in setpoints.items()}
+    return setpoints and [written_varying(own) for own in setpoints]
+
+
+Setpoints = Annotated[
+    Any,
+    PlainValidator(_setpoints, json_schema_input_type=Varyings | dict[str, Varying] | None),
+    PlainSerializer(_written),
+]
+
+
+class Scenario(Settings):
+    """An environment, the agents that compete in it, and how they are judged."""
+
+    format: int = FORMAT
+    """The version of this file's format."""
+    name: Name = "Scenario"
+    """The report's title."""
+    notes: str = Field("", max_length=10_000)
+    """Free text for the report."""
+    seed: int = Field(1, ge=0)
+    """Fixes every random draw."""
+    dt: Span | None = None
+    """The length of a tick. By default 1 s, or what a log's time column shows."""
+    steps: int | None = Field(None, ge=1, le=limits.STEPS)
+    """Ticks in a run. By default 2000, or all of a log."""
+    duration: Span | None = None
+    """Instead of `steps`."""
+    replications: int | None = Field(None, ge=1, le=limits.REPLICATIONS)
+    """Independent runs. By default 50, or one of a log."""
+    warmup: int | None = Field(None, ge=0)
+    """Ticks before scoring begins. By default the first tenth, or none in a closed loop."""
+    horizons: Annotated[list[Horizon], one_or_many(int)] = Field([1], min_length=1, max_length=50)
+    """How many ticks ahead to forecast. The first decides the ranking."""
+    environment: AnyEnvironment
+    """The plant, traffic or log."""
+    model: ArxModel | None = None
+    """For every regression agent that has no `model` of its own."""
+    sensor: Link = Link()
+    """The path from the outputs to the agents."""
+    actuator: Link = Link()
+    """The path from a controller to the inputs."""
+    setpoint: Setpoints = None
+    """A number or a schedule, one for each output, or a mapping from outputs to those. An output that the mapping
+    leaves out is measured, and not scored. By default `initial_output`, or 0."""
+    manual: Annotated[list[ManualSpell], one_or_many(ManualSpell)] = Field([], max_length=100)
+    """Spells in which the loop is in manual."""
+    preview: int = Field(0, ge=0, le=limits.HORIZON)
+    """How many ticks of future set points a controller sees."""
+    diverged_above: Positive | None = None
+    """A closed loop also fails when an output's size passes this. A runaway fails without it."""
+    agents: dict[Name, AnyAgent] = Field(min_length=1, max_length=limits.AGENTS)
+    """The competitors, by name."""
+    rank_by: str | None = None
+    """Any metric. By default `crps`, `tracking_mse`, `mean_wait` or `flow_error`."""
+    requirements: Annotated[list[Requirement], one_or_many(Requirement)] = []
+    """Bounds that come before `rank_by`."""
+    windows: dict[Name, tuple[Time, Time]] = Field({}, max_length=50)
+    """Named spans of time, each `[from, until]`, that are also scored alone."""
+    baseline: str | None = None
+    """The agent that gains are measured against. By default a persistence agent; if there is none, or if this one
+    fails, the runner-up."""
+
+    @staticmethod
+    def check_format(given: Any) -> None:
+        if given != FORMAT:
+            raise InputError(
+                f"is {given!r}, and this simkit reads format {FORMAT}; upgrade simkit to open it.", "format"
+            )
+
+    @model_validator(mode="after")
+    def _one_length(self) -> "Scenario":
+        if self.steps and self.duration:
+            raise InputError("cannot be given together with `steps`; keep one of them.", "duration")
+        if isinstance(self.dt, str) and "tick" in self.dt:
+            raise InputError("is the length of a tick; give it in seconds, such as 0.1 or 5min.", "dt")
+        return self
+
+    @property
+    def period(self) -> float:
+        return seconds(self.dt or 1.0, 1.0)
+
+    def length(self, dt: float) -> int | None:
+        steps = ticks(self.duration, dt) if self.duration else self.steps
+        if steps and steps > limits.STEPS:
+            raise InputError(
+                f"is past the limit of {limits.STEPS:,} ticks; shorten it, or use a longer `dt`.", "duration"
+            )
+        return steps
+
+    def python_sources(self) -> list[Any]:
+        """The user's own classes and objects among the settings."""
+        found, pending = [], [self.environment, *self.agents.values()]
+        while pending:
+            if isinstance(value := pending.pop(), PythonPart):
+                found.append(value.source)
+            elif isinstance(value, Settings):
+                pending += [part for _, part in value]
+            elif isinstance(value, dict):
+                pending += value.values()
+        return found
+
+    def written(self) -> dict[str, Any]:
+        settings = self.model_dump(mode="json", exclude_none=True)
+        return {key: value for key, value in settings.items() if key in self.model_fields_set}

@@ -1,0 +1,188 @@
+"""Replications on threads, processes or a Dask cluster. Where they run changes no number."""
+
+import itertools
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from simkit.compiling.helper import compiling_ahead
+from simkit.core.config.errors import InputError
+from simkit.studies.checkpoints import Checkpoints
+from simkit.studies.records import Details, Outcome
+from simkit.studies.study import Study
+
+CHUNKS = 64  # at least, so that workers finish together
+CHUNK_STEPS = 5_000_000  # agent-steps at most, so that a break loses little
+PROCESS_START = 10.0  # seconds of work below which threads win, although they share the interpreter
+FEW_CALLS = 60  # that are quicker than starting processes
+FOR_THE_REPORT = ("pandas", "jinja2", "matplotlib", "matplotlib.figure")  # slow to import
+
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int | None = None  # by default, every core
+    scheduler: Any = None  # a Dask client, or a scheduler's address
+    progress: Progress | None = None
+
+    def __post_init__(self) -> None:
+        if self.count is not None and (not isinstance(self.count, int | np.integer) or not 1 <= self.count <= 1024):
+            raise InputError(f"--workers is {self.count!r}; it must be a whole number from 1 to 1024.")
+
+
+def run_chunk(study: Study, numbers: range) -> tuple[int, Outcome]:
+    return numbers.start, Outcome.joined([study.replicate(number) for number in numbers])
+
+
+def chunks_of(study: Study) -> list[range]:
+    """All replications but the first. The cuts depend on the scenario alone, and so does the order of every sum."""
+    size = int(
+        np.clip(CHUNK_STEPS // (study.steps * len(study.names)), 1, np.clip(study.replications // CHUNKS, 1, 1000))
+    )
+    return [range(first, min(first + size, study.replications)) for first in range(1, study.replications, size)]
+
+
+def replicate_all(study: Study, workers: Workers, details: Details | None, checkpoints: Checkpoints | None) -> Outcome:
+    """Replication 0 runs here first. It compiles what the rest need, and leaves the details."""
+    report = workers.progress or (lambda done, total: None)
+    report(0, study.replications)
+    with compiling_ahead(study.parts * (workers.count != 1), FOR_THE_REPORT if checkpoints else ()):
+        done, chunks = {0: study.replicate(0, details)}, chunks_of(study)
+    if checkpoints:
+        done |= checkpoints.start(chunk.start for chunk in chunks)
+    finished = sum(outcome.failed.shape[1] for outcome in done.values())
+    if finished > 1:
+        logging.getLogger("simkit").info("Resuming after %d of %d replications.", finished, study.replications)
+    pending = [chunk for chunk in chunks if chunk.start not in done]
+    try:
+        for first, outcome in (_on_cluster if workers.scheduler else _locally)(study, pending, workers):
+            done[first], finished = outcome, finished + outcome.failed.shape[1]
+            if checkpoints:
+                checkpoints.add(first, outcome)
+            report(finished, study.replications)
+    except KeyboardInterrupt:
+        if checkpoints:
+            with suppress(OSError):
+                checkpoints.flush()
+        raise
+    return Outcome.joined([done[first] for first in sorted(done)])
+
+
+def _end_with(parent: int) -> None:
+    """Make a worker process end when the run that started it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def _locally(study: Study, chunks: list[range], workers: Workers) -> Iterator[tuple[int, Outcome]]:
+    if workers.count == 1 or len(chunks) < 2:
+        yield from (run_chunk(study, chunk) for chunk in chunks)
+        return
+    import joblib
+
+    began = time.perf_counter()
+    yield run_chunk(study, chunks[0])
+    estimate = (time.perf_counter() - began) * (len(chunks) - 1)
+    if estimate > PROCESS_START / (1 if study.compiled else 3):
+        backend = "loky"
+    else:  # a user's own code may not be safe on threads
+        backend = "threading" if study.compiled else "sequential"
+    options = {"initializer": _end_with, "initargs": (os.getpid(),)} if backend == "loky" else {}
+    pool = joblib.Parallel(
+        workers.count or -1, backend, return_as="generator_unordered", batch_size=1, mmap_mode="c", **options
+    )
+    yield from pool(joblib.delayed(run_chunk)(study, chunk) for chunk in chunks[1:])
+
+
+def _client(scheduler: Any) -> Any:
+    try:
+        import distributed
+    except ImportError:
+        raise InputError("--scheduler needs Dask; install simkit-adaptive with its `dask` extra.") from None
+    try:
+        return (
+            distributed.Client(scheduler, timeout=10, set_as_default=False) if isinstance(scheduler, str) else scheduler
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {scheduler}; check the address.") from error
+
+
+def mapped(
+    function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], count: int, workers: Workers, few: float = FEW_CALLS
+) -> Iterator[Any]:
+    """The results of `count` independent calls, in order. The first runs here, and compiles what the rest need.
+
+    So do all, if they are `few`.
+    """
+    import joblib
+
+    calls, report = iter(calls), workers.progress or (lambda done, total: None)
+    yield from (function(*own) for own in itertools.islice(calls, 1))
+    client = workers.scheduler and _client(workers.scheduler)
+    if client:
+        results = (own.result() for own in [client.submit(function, *own, pure=False) for own in calls])
+    else:
+        options = {"initializer": _end_with, "initargs": (os.getpid(),)} if count > few and workers.count != 1 else {}
+        results = joblib.Parallel((workers.count or -1) if options else 1, return_as="generator", **options)(
+            joblib.delayed(function)(*own) for own in calls
+        )
+    try:
+        for done, result in enumerate(results, 2):
+            report(done, count)
+            yield result
+    finally:
+        if client and client is not workers.scheduler:
+            client.close()
+
+
+def _on_cluster(study: Study, chunks: list[range], workers: Workers) -> Iterator[tuple[int, Outcome]]:
+    client = _client(workers.scheduler)
+    import cloudpickle
+    import distributed
+
+    futures: list[Any] = []
+    try:
+        # A task, not scattered data, so that the scheduler can send it again when a worker is lost.
+        shared = client.submit(cloudpickle.loads, _by_value(study), pure=False)
+        futures = client.map(run_chunk, [shared] * len(chunks), chunks, pure=False) if chunks else []
+        for future in distributed.as_completed(futures, loop=client.loop):
+            yield future.result()
+            future.release()
+    finally:
+        client.cancel(futures)
+        if client is not workers.scheduler:
+            client.close()
+
+
+def _by_value(study: Study) -> bytes:
+    """The study, with the code of any agent or plant from a module that the workers may not have."""
+    import sys
+
+    import cloudpickle
+
+    owners = {getattr(source, "__module__", "") for source in study.scenario.python_sources()}
+    modules = [sys.modules[name] for name in owners if name in sys.modules and name != "__main__"]
+    modules = [
+        module for module in modules if "site-packages" not in (getattr(module, "__file__", None) or "site-packages")
+    ]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(study)
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)

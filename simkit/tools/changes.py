@@ -1,0 +1,84 @@
+"""When the plant of a log changed, and what changed."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from simkit.agents.detectors.detector import USUAL_INTERVAL
+from simkit.agents.detectors.hindsight import FEWEST_ROWS, changes_of_targets, step_responses, told
+from simkit.core.config.documents import Document
+from simkit.core.config.errors import InputError, under
+from simkit.core.config.settings import as_list
+from simkit.core.config.times import seconds
+from simkit.core.files import FORMAT
+from simkit.interfaces.alarms import Change
+from simkit.tools.destination import Out, destination
+from simkit.tools.logs import Columns, log_label, open_log, provenance, rerun_command
+from simkit.tools.table_result import TableResult
+
+if TYPE_CHECKING:
+    from simkit.reports.page import Page
+
+
+class Changes(TableResult):
+    """A row for each change."""
+
+    file_name = "changes.csv"
+
+    def page(self) -> "Page":
+        from simkit.reports.change_report import change_page
+
+        found, values, context = self.drawn
+        responses = step_responses(values, context, [own for name, own in found if name == context.targets[0]])
+        return change_page(self.summary, context.signals, values, [own for _, own in found], responses)
+
+
+def changes(
+    log: Any,
+    target: Columns,
+    inputs: Columns = (),
+    out: Out = None,
+    *,
+    time: Columns | None = None,
+    dt: float | str | None = None,
+    false_alarm_interval: float | str | None = None,
+    overwrite: bool = False,
+    **reading: Any,
+) -> Changes:
+    """The changes in how each `target` follows its past and the `inputs`: a row for each, in order.
+
+    The columns are the fields of an alarm, the `target`, and the `time` if the log has one.
+    `false_alarm_interval` is the least mean time between false alarms, by default 20,000
+    ticks. Nothing is written without `out`. The rest are as in `compare`.
+    """
+    label = log_label(log)
+    folder = destination(out, f"{Path(label).stem}-changes", overwrite, as_list(log))
+    simulator = open_log(log, dt, target=target, inputs=inputs, time=time, **reading)[1]
+    context, values = simulator.context, simulator.values
+    if (rows := int((~np.isnan(values[:, 0])).sum())) < FEWEST_ROWS:
+        raise InputError(
+            f"{label}: {context.targets[0]} has only {rows} rows, too few to see a change in; give at least "
+            f"{FEWEST_ROWS}."
+        )
+    with Document({}).located(), under("--false-alarm-interval"):
+        interval = seconds(false_alarm_interval or f"{USUAL_INTERVAL} ticks", context.dt) / context.dt
+    found = changes_of_targets(values, context, interval)
+    table = pd.DataFrame([own for _, own in found], columns=list(Change._fields)).assign(
+        target=[name for name, _ in found]
+    )
+    if context.time.anchors:
+        table["time"] = [context.time.stamp(own.step) for _, own in found]
+    verdict, *advice = told([own for _, own in found], context.time, 10) or [f"No change was found in {rows:,} rows."]
+    options = {"target": target, "inputs": inputs, "time": time, "dt": dt, "false_alarm_interval": false_alarm_interval}
+    summary = {
+        "format": FORMAT,
+        "kind": "changes",
+        "name": f"Changes of {', '.join(context.targets)} in {label}"[:200],
+        "verdict": verdict,
+        "advice": advice,
+        "changes": table.astype(object).where(table.notna(), None).to_dict("records"),
+        **provenance(simulator, dt is not None, rerun_command("changes", log, **options, **reading)),
+    }
+    return Changes.of(table, summary, found, values, context).saved(folder, overwrite, as_list(log))

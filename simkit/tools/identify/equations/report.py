@@ -1,0 +1,78 @@
+"""The report of equations that were fitted to a log."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from simkit.core.config.timebase import TimeBase
+from simkit.reports.page import Listing, Page, Picture
+from simkit.reports.style import COLOURS, FAINT, draw_thinned, legend, panels, short
+from simkit.reports.time_axis import label_time
+from simkit.studies.evaluation import wording
+from simkit.tools.identify.equations.fitted import FITTED_SHARE, FittedEquations
+
+MOST_SIGNALS = 3
+_LOOKS: dict[str, Any] = {
+    "log": {"color": FAINT, "linewidth": 0.8},
+    "equations": {"color": COLOURS[0]},
+    "black box": {"color": COLOURS[1]},
+    "log less model": {"color": COLOURS[0], "linewidth": 0.7},
+}
+
+
+def _lines(summary: dict[str, Any], fitted: FittedEquations, lines: dict[str, Any], inputs: bool = False) -> list[Axes]:
+    outputs, names = fitted.context.targets[:MOST_SIGNALS], fitted.context.inputs[: MOST_SIGNALS * inputs]
+    grid = panels(len(outputs + names), height=1.9, sharex=True)
+    for k, (axes, name) in enumerate(zip(grid, outputs)):
+        for label, values in lines.items():
+            draw_thinned(axes, values[:, k], **_LOOKS[label])
+        axes.set_title(f"output {short(name)}")
+    for axes, name in zip(grid[len(outputs) :], names):
+        draw_thinned(axes, fitted.columns.inputs[name], **_LOOKS["log"])
+        axes.set_title(f"input {short(name)}")
+    label_time(grid[-1], TimeBase.of(summary))
+    legend(grid[0], [(label, _LOOKS[label]) for label in lines])
+    return grid
+
+
+def equations_page(summary: dict[str, Any], fitted: FittedEquations) -> Page:
+    readings, run = (
+        fitted.found.problem.data.outputs,
+        "run in joined segments" if fitted.found.problem.joined.any() else "run freely",
+    )
+    pictures = [
+        Picture(
+            "free_run",
+            "The log",
+            f"The equations are {run} on the inputs, from each recording's fitted first state.",
+            lambda: _lines(summary, fitted, {"log": readings, "equations": fitted.run}, inputs=True),
+        ),
+        Picture(
+            "unseen",
+            "Beside the black box",
+            f"Both were fitted on the first {FITTED_SHARE:.0%} of each recording, and are shown on the rest.",
+            lambda: _lines(summary, fitted, {"log": readings, **fitted.held_out}) if fitted.held_out else [],
+        ),
+        Picture(
+            "residuals",
+            "What is left over",
+            "Noise is expected. A shape that follows the inputs is physics that the equations lack.",
+            lambda: _lines(summary, fitted, {"log less model": readings - fitted.run}),
+        ),
+    ]
+    rows = [
+        [
+            name,
+            wording.figure(guess),
+            wording.with_interval("rmse", own) if own["determined"] else "not determined",
+            ", ".join(own.get("together_with", ())),
+        ]
+        for (name, own), guess in zip(summary["parameters"].items(), fitted.unknowns.guesses.tolist())
+    ]
+    firsts = [[f"{k}", *map(wording.figure, own.values())] for k, own in enumerate(summary["first_states"], 1)]
+    caption = "With 95% intervals. The file equations.yaml has the equations with these values."
+    return Page(
+        pictures,
+        [Listing("Parameters", ["parameter", "guess", "fitted", "confounded with"], rows, caption)],
+        [Listing("First states", ["recording", *summary["first_states"][0]], firsts)],
+    )

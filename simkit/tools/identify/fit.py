@@ -1,0 +1,114 @@
+"""What `identify` returns: a model that can be simulated, saved, and used wherever a plant is."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from simkit.compiling.fields import Floats
+from simkit.core.config.documents import write_yaml
+from simkit.core.config.errors import InputError
+from simkit.core.files import write_json
+from simkit.logs.log import read_log
+from simkit.logs.options import Reading
+from simkit.methods.linear import LinearModel, to_control
+from simkit.tools.identify.contest import contest, plant_context
+from simkit.tools.identify.identified_log import IdentifiedLog
+from simkit.tools.identify.model import EquationsModel, PlantModel
+from simkit.tools.identify.plant import MODEL_FILE, Identified
+from simkit.tools.identify.records import bridged
+from simkit.tools.result import WorkflowResult
+
+if TYPE_CHECKING:
+    import control
+
+    from simkit.reports.page import Page
+
+
+class Fit(WorkflowResult, ABC):
+    """What `identify` found. It is accepted wherever a plant is."""
+
+    def __init__(self, summary: dict[str, Any], columns: list[str], reading: dict[str, Any]) -> None:
+        self.summary, self._columns, self._reading = summary, columns, reading
+
+    @property
+    @abstractmethod
+    def model(self) -> PlantModel | EquationsModel: ...
+
+    @abstractmethod
+    def _free_run(self, inputs: Floats, dt: float) -> dict[str, Floats]: ...
+
+    @abstractmethod
+    def _objection(self) -> str | None:
+        """Why it cannot serve as a plant."""
+
+    @abstractmethod
+    def _contest(self) -> dict[str, Any] | None: ...
+
+    def simulate(self, frame: Any, dt: float | None = None) -> pd.DataFrame:
+        """The free run on a DataFrame or a file, with a column for each target.
+
+        It starts from rest or, for equations, from the first recording's first state. Only the input columns are read,
+        and the rows are `dt` apart, which is by default the log's step.
+        """
+        values = (
+            np.empty((len(frame), 0))
+            if not self._columns
+            else read_log(frame, self._columns, (), Reading.model_validate(self._reading)).values
+        )
+        runs = self._free_run(bridged(values), dt or self.summary["dt"])
+        return pd.DataFrame(runs, index=frame.index if isinstance(frame, pd.DataFrame) else None)
+
+    def as_plant(self, **keys: Any) -> Identified:
+        """As an environment's settings, with any further `keys` of one."""
+        if objection := self._objection():
+            raise InputError(objection)
+        return Identified(type="identified", model=self.model, **keys)
+
+    def to_control(self) -> "control.StateSpace":
+        """In discrete time, dead times included, about `summary["operating_point"]`."""
+        context = plant_context(self.as_plant().read(Path()))
+        assert context.nominal
+        return to_control(LinearModel(*context.nominal.matrices), context.dt, context.inputs, context.targets)
+
+    def write_files(self, folder: Path) -> None:
+        super().write_files(folder)
+        write_json(self.model.model_dump(mode="json"), folder / MODEL_FILE)
+        if scenario := self._contest():
+            write_yaml(scenario, folder / "control.yaml")
+
+    def __repr__(self) -> str:
+        return f"<Fit {self.summary['name']!r}: {self.summary['verdict']}>"
+
+
+class BlackBoxFit(Fit):
+    def __init__(self, summary: dict[str, Any], identified: IdentifiedLog, reading: dict[str, Any]) -> None:
+        super().__init__(summary, identified.model.inputs, reading)
+        self._identified = identified
+
+    @property
+    def model(self) -> PlantModel:
+        return self._identified.model
+
+    def _free_run(self, inputs: Floats, dt: float) -> dict[str, Floats]:
+        runs, named = (
+            dict.fromkeys(self.summary["paths"], np.full(len(inputs), np.nan)),
+            dict(zip(self._columns, inputs.T)),
+        )
+        return runs | {target: own.free_run(named, dt) for target, own in self.model.outputs.items()}
+
+    def _objection(self) -> str | None:
+        for target, paths in self.summary["paths"].items():
+            if not any(path["determined"] for path in paths.values()):
+                return f"The log cannot tell the gain of {target}. {next(iter(paths.values()))['reason']}"
+        return None
+
+    def _contest(self) -> dict[str, Any] | None:
+        return contest(self._identified, self.summary)
+
+    def page(self) -> "Page":
+        from simkit.tools.identify.report import identification_page
+
+        return identification_page(self.summary, self._identified)

@@ -1,0 +1,110 @@
+"""From a log to a model, and to controllers that are tuned on it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simkit.core.config.errors import InputError, suggest
+from simkit.core.config.settings import as_list
+from simkit.core.config.times import seconds
+from simkit.core.files import FORMAT
+from simkit.tools.destination import Out, destination
+from simkit.tools.identify.description import described
+from simkit.tools.identify.equations.unknowns import Estimate
+from simkit.tools.identify.equations.workflow import fit_equations, read_equations
+from simkit.tools.identify.estimation import FEWEST_SAMPLES
+from simkit.tools.identify.fit import BlackBoxFit, Fit
+from simkit.tools.identify.forms import FORMS
+from simkit.tools.identify.handover import Handover, handed_over
+from simkit.tools.identify.identified_log import IdentifiedLog, ReadLog
+from simkit.tools.identify.loop_logs import open_loop_log, ranges
+from simkit.tools.identify.sentences import sentences
+from simkit.tools.logs import Columns, log_label, provenance, rerun_command
+
+MOST_SIGNALS = 12
+
+
+def identify(
+    log: Any,
+    target: Columns,
+    inputs: Columns = (),
+    setpoint: Columns | None = None,
+    out: Out = None,
+    *,
+    time: Columns | None = None,
+    dt: float | str | None = None,
+    equations: Any = None,
+    estimate: Estimate | None = None,
+    mode: Columns | None = None,
+    window: Sequence[Any] | None = None,
+    form: str | None = None,
+    limits: Sequence[float] | None = None,
+    max_sensitivity: float = 1.6,
+    dcs: str | None = None,
+    span: Sequence[float] | None = None,
+    scan: float | str | None = None,
+    averaging: float | None = None,
+    initial_input: float | Sequence[float] | None = None,
+    overwrite: bool = False,
+    **reading: Any,
+) -> Fit:
+    """Fit a model from the `inputs` to each `target` of a file, a DataFrame or a list of recordings.
+
+    `equations` is a file or a mapping of the user's own, whose parameters to `estimate` are named, or mapped to their
+    bounds. `setpoint` and `mode` name those columns of a log that was taken under a controller. `window` is the first
+    and the last time to use, and `form` the one form of model to fit. `limits` is the inputs' low and high end. The
+    settings keep the peak sensitivity under `max_sensitivity`. `dcs` names the control system to give them for, `span`
+    the measurement's range, and `scan` that system's period. `averaging` is how far a level may stray. `initial_input`
+    gives the inputs at which the plant rested until the log began. Nothing is written without `out`. The rest are as in
+    `compare`.
+    """
+    label, forms = log_label(log), [own for own in FORMS if form in (None, own.key)]
+    folder = destination(out, f"{Path(label).stem}-model", overwrite, sources := [*as_list(log), equations])
+    if not (equations is None) <= len(as_list(inputs)) <= MOST_SIGNALS >= len(as_list(target)):
+        raise InputError(f"--inputs must name from 1 to {MOST_SIGNALS} columns, and --target no more.")
+    if not forms:
+        raise InputError(f"--form is {form}; {suggest(form, (own.key for own in FORMS))}")
+    asked = Handover.of(max_sensitivity, dcs, None if scan is None else seconds(scan, 1.0), averaging)
+    if (dcs or averaging) and len(as_list(target)) > 1:
+        raise InputError("--dcs and --averaging are for one loop; give one --target at a time.")
+    if estimate and equations is None:
+        raise InputError("--estimate is for the parameters of --equations; give that too.")
+    written = None if equations is None else read_equations(equations)
+    if written and (form or dcs or averaging or initial_input is not None):
+        raise InputError("--form, --dcs, --averaging and --initial-input are not for --equations; leave them out.")
+    dt = written.dt if written and dt is None and not time else dt
+    options: dict[str, Any] = {"target": target, "inputs": inputs, "setpoint": setpoint, "mode": mode, "window": window}
+    options |= {"limits": limits, "initial_input": initial_input, "dt": dt, "time": time, **reading}
+    columns, simulator = open_loop_log(log, **options)
+    for name, values in columns.outputs.items():
+        if (rows := int((~np.isnan(values)).sum())) < FEWEST_SAMPLES:
+            raise InputError(f"{label}: {name} has only {rows} rows, too few to fit; give at least {FEWEST_SAMPLES}.")
+    name, reading = f"{', '.join(columns.outputs)} in {label}"[:200], (simulator.context.log or {})["reading"]
+    head = {"format": FORMAT, "kind": "identify", "name": name}
+    options |= {"form": form, "max_sensitivity": None if max_sensitivity == 1.6 else max_sensitivity}
+    if written:
+        options |= {"equations": written.document.path or "FILE", "estimate": estimate}
+        head |= provenance(simulator, dt is not None, rerun_command("identify", log, **options))
+        return fit_equations(written, estimate or (), columns, head, reading, max_sensitivity).saved(
+            folder, overwrite, sources
+        )
+    spans, moved = ranges(span, [*columns.outputs], "--span"), next(iter(columns.inputs))
+    for name, (low, high) in spans.items():
+        if not low - (high - low) / 10 <= np.nanmedian(columns.outputs[name]) <= high + (high - low) / 10:
+            raise InputError(
+                f"--span is {low:g},{high:g}, but {name} is near {np.nanmedian(columns.outputs[name]):g}; "
+                "give it in its units."
+            )
+    asked.check_ranges(next(iter(spans.values()), None), columns.limits.get(moved), columns.inputs[moved])
+    identified = IdentifiedLog(ReadLog(columns), forms)
+    options |= {"dcs": dcs, "span": span, "scan": scan, "averaging": averaging}
+    summary = {
+        **head,
+        **described(identified),
+        **handed_over(identified, asked, next(iter(spans.values()), None)),
+        **provenance(simulator, dt is not None, rerun_command("identify", log, **options)),
+    }
+    summary["verdict"], *summary["advice"] = sentences(summary)
+    return BlackBoxFit(summary, identified, reading).saved(folder, overwrite, sources)

@@ -1,0 +1,155 @@
+"""Model reduction by q-COVER, for python-control systems and for files."""
+
+import hashlib
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simkit.compiling.fields import Floats
+from simkit.core.config.errors import InputError
+from simkit.core.files import FORMAT, versions
+from simkit.methods.cover import Covers, cover_from_moments, fitted_model, output_covariances
+from simkit.methods.gramians import UnusableModel, balanced_realisation, h2_errors, truncated
+from simkit.methods.linear import LinearModel, from_control, markov_parameters, root, to_control
+from simkit.tools.result import SummaryResult
+
+if TYPE_CHECKING:
+    from simkit.reports.page import Page
+
+LARGEST_Q = 100
+CHARTED_Q = 10
+
+
+@contextmanager
+def _explained(subject: str, q: Any) -> Iterator[None]:
+    if not isinstance(q, Integral) or not 1 <= int(q) <= LARGEST_Q:
+        raise InputError(f"q is {q!r}; it must be a whole number from 1 to {LARGEST_Q}.")
+    try:
+        yield
+    except UnusableModel as error:
+        raise InputError(f"{subject} {error}.") from None
+
+
+def _shaping(intensity: ArrayLike | None, inputs: int) -> Floats:
+    W = np.asarray(1.0 if intensity is None else intensity, dtype=float)
+    W = W * np.eye(inputs) if W.shape in ((), (inputs,)) else W
+    if W.shape != (inputs, inputs) or not np.allclose(W, W.T) or np.linalg.eigvalsh(W).min() < -1e-12 * np.abs(W).max():
+        raise UnusableModel(f"needs an intensity W that is {inputs}×{inputs}, symmetric and not negative")
+    return root(W)
+
+
+def q_cover(system: Any, q: int, intensity: ArrayLike | None = None) -> Any:
+    """The small `control.StateSpace` with the same first q Markov parameters and q + 1 output covariances.
+
+    The inputs are white noise of the given intensity, or covariance in discrete time; by default, the identity.
+    """
+    import control
+
+    if not isinstance(system, control.LTI):
+        raise InputError("The system must be a python-control StateSpace or TransferFunction.")
+    full, matrices = system, from_control(system)
+    if full.dt is None and matrices.A.size:
+        raise InputError("The system has dt=None, which may be continuous or discrete; give it dt=0, or its period.")
+    with _explained("The system", q):
+        if not matrices.A.size:
+            return control.ss(*matrices.matrices, dt=full.dt)
+        cover = Covers(matrices, bool(full.dt), _shaping(intensity, full.ninputs)).cover(q)
+    return to_control(cover, full.dt, full.input_labels, full.output_labels)
+
+
+def q_cover_from_data(outputs: ArrayLike, inputs: ArrayLike | None = None, *, q: int, dt: float = 1.0) -> Any:
+    """A discrete cover from a log's columns, which may hold NaN. Its inputs are the log's, then unit white noises."""
+    y = np.asarray(outputs, dtype=float)
+    y = y.reshape(len(y), -1)
+    u = np.empty((len(y), 0)) if inputs is None else np.asarray(inputs, dtype=float).reshape(len(y), -1)
+    with _explained("The log", q):
+        model = fitted_model(y, u, max(q, min(2 * q + 10, len(y) // (20 * (y.shape[1] + u.shape[1])))))
+        Covers(model, discrete=True)  # refuses a log that is not stationary
+        return to_control(cover_from_moments(markov_parameters(model, q + 1), output_covariances(model, q + 1)), dt)
+
+
+class Reduction(SummaryResult):
+    """What `reduce` found. Its folder also holds the cover and the balanced truncation."""
+
+    def __init__(self, summary: dict[str, Any], models: list[LinearModel], shaping: Floats) -> None:
+        super().__init__(summary)
+        self._models, self._shaping = models, shaping
+
+    def page(self) -> "Page":
+        from simkit.reports.reduction_report import reduction_page
+
+        return reduction_page(self, self._models, self._shaping)
+
+    def write_files(self, folder: Path) -> None:
+        from scipy import io
+
+        super().write_files(folder)
+        for name, system in zip(("reduced", "balanced"), self._models[1:]):
+            arrays: dict[str, Any] = {
+                **dict(zip("ABCD", system.matrices)),
+                "dt": self["dt"],
+                "W": self._shaping @ self._shaping.T,
+            }
+            np.savez(folder / f"{name}.npz", **arrays)
+            io.savemat(folder / f"{name}.mat", arrays)
+
+
+def reduce(model: str | os.PathLike[str], q: int, out: Any = None, overwrite: bool = False) -> Reduction:
+    """Reduce a model in a file, beside balanced truncation. Nothing is written without `out`."""
+    from simkit.logs.models import read_model
+    from simkit.tools.destination import destination
+
+    path = Path(model)
+    folder, (system, dt, intensity) = destination(out, f"{path.stem}-q{q}", overwrite, [path]), read_model(path)
+    with _explained(f"{path}: the model", q):
+        covers = Covers(system, bool(dt), _shaping(intensity, system.B.shape[1]))
+        cover = covers.cover(q)
+    markov, covariance = covers.mismatch(cover, q)
+    balanced, _ = balanced_realisation(covers.system, bool(dt))
+    ladder = {j: own for j in sorted({*range(1, CHARTED_Q + 1), q}) if (own := covers.works(j)) is not None}
+    errors = h2_errors(
+        covers.system, [*ladder.values(), *(truncated(balanced, len(own.A)) for own in ladder.values())], bool(dt)
+    )
+    rows = [
+        {"q": j, "order": len(own.A), "q_cover": error, "balanced_truncation": rival}
+        for (j, own), error, rival in zip(ladder.items(), errors, errors[len(ladder) :])
+    ]
+    chosen, mismatch = next(row for row in rows if row["q"] == q), float(max(markov.max(), covariance.max()))
+    summary = {
+        "format": FORMAT,
+        "kind": "reduce",
+        "name": f"{path.name} at q = {q}",
+        "q": int(q),
+        "dt": dt,
+        "states": len(system.A),
+        "order": len(cover.A),
+        "mismatch": mismatch,
+        "markov_mismatch": markov.tolist(),
+        "covariance_mismatch": covariance.tolist(),
+        "h2_error": {key: chosen[key] for key in ("q_cover", "balanced_truncation")},
+        "h2_by_order": rows,
+        "advice": [_advice(chosen)],
+        "verdict": f"{len(cover.A)} of {len(system.A)} states match {q} Markov parameter(s) "
+        f"and {q + 1} covariances, to {mismatch:.0e}.",
+        "data_hash": hashlib.sha256(path.read_bytes()).hexdigest(),
+        "versions": versions(),
+        "rerun": shlex.join(["simkit", "reduce", str(path), "--q", str(q)]),
+    }
+    models = [covers.system, cover, truncated(balanced, len(cover.A))]
+    return Reduction(summary, models, covers.shaping).saved(folder, overwrite, [path])
+
+
+def _advice(row: dict[str, Any]) -> str:
+    own, rival = row["q_cover"], row["balanced_truncation"]
+    useless = ", which is worse than no model" * (own > 1)
+    errors = f"Its relative H2 error is {own:.3g}{useless}; balanced truncation's is {rival:.3g}."
+    if own <= 1.1 * rival + 1e-6:
+        return f"{errors} The cover serves for the whole response too."
+    return f"{errors} Use the cover to keep the variance and the first response, and truncation to fit the whole."

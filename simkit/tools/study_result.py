@@ -1,0 +1,103 @@
+"""The result of a study, and its folder."""
+
+import json
+import os
+import shutil
+import tempfile
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from simkit.core.config.documents import read_document, write_yaml
+from simkit.core.config.errors import InputError
+from simkit.core.files import check_format, write_csv
+from simkit.studies.evaluation.record import StudyRecord
+from simkit.tools.result import WorkflowResult
+
+if TYPE_CHECKING:
+    from simkit.reports.page import Page
+
+_TABLES = ("scores", "runs", "series")
+
+
+class Result(StudyRecord, WorkflowResult):
+    """What `run`, `compare` and `tune` return: a verdict, its scores, and the trained agents."""
+
+    def __init__(self, record: StudyRecord) -> None:
+        super().__init__(**vars(record))
+        if self.forecast_file and not isinstance(self.forecast_file, Path):
+            weakref.finalize(self, self.forecast_file.close)
+
+    def page(self) -> "Page":
+        from simkit.reports.study_report import study_page
+
+        return study_page(self)
+
+    def write_files(self, folder: Path) -> None:
+        write_yaml(self.scenario, folder / "scenario.yaml")
+        write_csv(self.scores, folder / "scores.csv")
+        for name in _TABLES:
+            self.tables[name].to_parquet(folder / f"{name}.parquet")
+        if isinstance(self.forecast_file, Path):
+            shutil.copyfile(self.forecast_file, folder / "forecasts.parquet")
+        elif self.forecast_file:
+            self.forecast_file.seek(0)
+            with (folder / "forecasts.parquet").open("wb") as file:
+                shutil.copyfileobj(self.forecast_file, file)
+        with suppress(InputError):  # there may be no winner, or one that is not a saveable kind
+            self.winner.save(folder / "winner.simkit")
+
+
+def load_result(path: str | os.PathLike[str]) -> Result:
+    """Open a result folder. Nothing in it is run."""
+    import pandas as pd
+
+    from simkit.tools.deploy import load_agent
+
+    folder = Path(path)
+    if not (folder / "summary.json").is_file():
+        raise InputError(f"{folder}: it has no summary.json; name a folder that `simkit run` or `compare` wrote.")
+    try:
+        summary = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
+        check_format(summary["format"], folder / "summary.json")
+        if "agents" not in summary:
+            raise InputError(f"{folder}: it comes from `simkit {summary['kind']}`; run that again to renew its report.")
+        tables = {name: pd.read_parquet(folder / f"{name}.parquet") for name in _TABLES}
+        forecasts, winner = folder / "forecasts.parquet", folder / "winner.simkit"
+        trained = {summary["best"][0]: load_agent(winner)} if winner.exists() else {}
+        scenario = dict(read_document(folder / "scenario.yaml").content)
+    except InputError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+        raise _damaged(folder, error) from error
+    result = Result(
+        StudyRecord(summary, scenario, tables, forecasts.resolve() if forecasts.exists() else None, trained)
+    )
+    result.folder = folder
+    return result
+
+
+def _damaged(folder: Path, error: Exception) -> InputError:
+    reason = f"{type(error).__name__}: {error}".splitlines()[0]
+    return InputError(f"{folder}: the result is damaged ({reason:.150}); run its scenario.yaml again.")
+
+
+def redraw(path: str | os.PathLike[str]) -> Path:
+    """Draw a stored result's report again. Its scores are not touched."""
+    from simkit.reports.page import write_page
+
+    result, folder = load_result(path), Path(path)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as name:
+        try:
+            write_page(Path(name), result.page(), result.summary)
+        except OSError:
+            raise
+        except Exception as error:
+            raise _damaged(folder, error) from error
+        if (folder / "figures").is_symlink():
+            (folder / "figures").unlink()
+        (folder / "figures").mkdir(exist_ok=True)
+        for file in [*Path(name).glob("figures/*"), Path(name) / "report.html"]:
+            file.replace(folder / file.relative_to(name))
+    return folder / "report.html"

@@ -1,0 +1,43 @@
+"""A result that is a DataFrame."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from simkit.core.files import write_csv
+from simkit.tools.result import WorkflowResult
+
+
+class _Plotter(pd.plotting.PlotAccessor):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        figure = arguments[0] if len(arguments) == 1 else options.get("figure")
+        if options.keys() - {"figure"} or len(arguments) > 1 or figure in self._parent.columns:
+            return super().__call__(*arguments, **options)
+        return WorkflowResult.plot(self._parent, figure)
+
+
+class TableResult(pd.DataFrame, WorkflowResult):
+    """What is derived from it is a plain DataFrame. `plot` with columns or options is the DataFrame's own."""
+
+    _metadata = ["folder", "sources", "drawn"]
+    file_name = "table.csv"
+    drawn: Any = None  # what its report needs beside the table
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, summary: dict[str, Any], *drawn: Any) -> Self:
+        result = cls(table)
+        result.attrs, result.drawn = {**table.attrs, "summary": summary}, drawn
+        return result
+
+    @property
+    def summary(self) -> dict[str, Any]:  # type: ignore[override]
+        return self.attrs["summary"]
+
+    @property
+    def plot(self) -> _Plotter:
+        return _Plotter(self)
+
+    def write_files(self, folder: Path) -> None:
+        super().write_files(folder)
+        write_csv(self, folder / self.file_name)

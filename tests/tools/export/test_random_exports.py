@@ -1,0 +1,83 @@
+"""Random agents, of random shapes and after random lengths of training, agree with their C at every tick."""
+
+import datetime
+import subprocess
+
+import numpy as np
+import pytest
+from scipy import signal
+
+import simkit
+from simkit.core.config.registry import AGENTS
+from simkit.tools.export.package import EXPORTED
+from simkit.tools.export.vectors import python_step, with_fixed_structure
+
+REGRESSIONS = [name for name in EXPORTED if "forgetting" in name] + ["random_walk", "nlms"]
+
+
+def random_plant(random, outputs, inputs):
+    poles = random.uniform(0.5, 0.95, outputs)
+    effects = (np.eye(outputs, inputs) + random.uniform(0.05, 0.25, (outputs, inputs))) * (1 - poles[:, None])
+    noise = {"process_noise": 1e-4, "measurement_noise": 1e-4}
+    return {"type": "state_space", "time": "discrete", "A": np.diag(poles), "B": effects, "C": np.eye(outputs), **noise}
+
+
+def random_settings(random, kind, controls):
+    settings = {"type": kind}
+    if kind in REGRESSIONS or (kind in ("auto", "predictive", "change_detector", "cusum") and random.random() < 0.4):
+        settings["model"] = {"na": int(random.integers(1, 5)), "nb": int(random.integers(1, 4))}
+        if not controls:
+            settings["model"] |= {"nk": int(random.integers(1, 12)), "offset": True}
+        if kind in REGRESSIONS:
+            settings["model"] |= {"degree": int(random.integers(1, 3)), "seasons": [7] * int(random.random() < 0.3)}
+    if kind == "q_cover":
+        settings["q"] = int(random.integers(1, 4))
+    if kind == "pid" and random.random() < 0.5:
+        settings |= {"gain": random.uniform(0.2, 1), "integral_time": random.uniform(5, 30), "setpoint_weight": 0.6}
+    if kind == "pole_placement":
+        settings["model"] = {"na": 1, "nb": 1}
+    if kind == "predictive" and "model" not in settings and random.random() < 0.4:
+        settings |= {"estimator": str(random.choice(["kalman", "ekf"])), "moves": int(random.integers(1, 5))}
+    return settings
+
+
+def check(kind, seed, folder):
+    random = np.random.default_rng([seed, EXPORTED.index(kind)])
+    controls = AGENTS.find(kind).role == "controller"
+    outputs = 1 if kind in ("adaptive_pid", "pole_placement", "minimum_variance") else int(random.integers(1, 3))
+    inputs = outputs if controls else int(random.integers(1, 4))
+    plant, settings = random_plant(random, outputs, inputs), random_settings(random, kind, controls)
+    keys = {"limits": {"low": -3, "high": 3}} if controls else {"start": datetime.datetime(2024, 1, 1), "dt": "1h"}
+    names = [f"y{k}" for k in range(outputs)], [f"u{k}" for k in range(inputs)]
+    if kind == "loops":
+        settings["loops"] = {f"on_{y}": {"measures": y, "moves": u} for y, u in zip(*names)}
+    agent = simkit.make_agent(settings, *names, plant=plant, **keys)
+    trained, state, rows, expected = int(random.choice([0, 3, 30, 60, 200, 900])), np.zeros(outputs), [], []
+    moves = signal.lfilter([1], [1, -random.uniform(0, 0.9)], random.normal(size=(trained + 300, inputs)), axis=0)
+    season = random.choice([0, 2]) * (kind == "auto")
+    for tick, move in enumerate(moves):
+        if tick == trained:
+            simkit.export(agent, folder)
+            agent = with_fixed_structure(agent)
+        readings = state + 0.01 * random.normal(size=outputs) + season * np.sin(tick * np.pi / 12)
+        row = np.append(readings, np.full(outputs, tick // 150 % 2) if controls else move)
+        row[: outputs if controls else None][random.random(outputs if controls else row.size) < 0.02] = np.nan
+        rows, expected = [*rows, row], [*expected, python_step(agent, row)]
+        state = plant["A"] @ state + plant["B"] @ (expected[-1][:inputs] if controls else move)
+    subprocess.run(["gcc", "-std=c99", "agent.c", "main.c", "-lm"], cwd=folder, check=True)
+    lines = "".join(",".join(map(repr, row.tolist())) + "\n" for row in rows[trained:])
+    done = subprocess.run([folder / "a.out"], input=lines, capture_output=True, text=True, check=True)
+    found = np.loadtxt(done.stdout.splitlines(), delimiter=",", ndmin=2)
+    np.testing.assert_allclose(found, np.array(expected[trained:], float), rtol=1e-4, atol=1e-5, err_msg=str(settings))
+
+
+@pytest.mark.parametrize(("kind", "seed"), [("auto", 0), ("auto", 1), ("kalman", 0), ("nlms", 0), ("pid", 0)])
+def test_a_few_agents(kind, seed, tmp_path):
+    check(kind, seed, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2, 6))
+@pytest.mark.parametrize("kind", EXPORTED)
+def test_every_kind(kind, seed, tmp_path):
+    check(kind, seed, tmp_path)

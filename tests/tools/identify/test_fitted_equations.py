@@ -1,0 +1,173 @@
+import fitting
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import signal
+
+import simkit
+from simkit.core.config.errors import InputError
+from simkit.tools.identify.equations.search import searched_enough
+
+LAG = {
+    "type": "equations",
+    "states": {"x": 0},
+    "inputs": ["u"],
+    "parameters": {"k": 10, "tau": 2, "twin": 1},
+    "derivatives": {"x": "(k * twin * u - x) / tau"},
+    "outputs": {"y": "x"},
+}
+
+
+def lag_log(seed=0, delay=0.0, first=1.0, rows=400):
+    """A gain of 2 and a lag of 12 s, in closed form."""
+    random, pole, part = np.random.default_rng(seed), np.exp(-1 / 12), np.exp(-(1 - delay % 1) / 12)
+    u = np.append(np.zeros(20), random.normal(size=rows // 20 - 1).repeat(20))
+    y = signal.lfilter([0] * (1 + int(delay)) + [2 * (1 - part), 2 * (part - pole)], [1, -pole], u)
+    return pd.DataFrame({"u": u, "y": y + first * pole ** np.arange(rows) + random.normal(0, 0.02, rows)})
+
+
+def fitted(log, estimate=("k", "tau"), equations=LAG, **options):
+    return simkit.identify(log, "y", "u", equations=equations, estimate=estimate, **options)
+
+
+def means(fit):
+    return {name: own["mean"] for name, own in fit.summary["parameters"].items()}
+
+
+def test_recordings_with_gaps_wild_readings_and_a_dead_time():
+    logs = [lag_log(0, 3.4, 1.0), lag_log(1, 3.4, -2.0)]
+    logs[0].loc[[50, 51, 52, 200], "y"] = -999
+    logs[1].loc[100:160, "y"] = np.nan
+    fit = fitted(logs, ["k", "tau", "dead_time"])
+    assert means(fit) == pytest.approx({"k": 2, "tau": 12, "dead_time": 3.4}, rel=0.02)
+    assert [own["x"] for own in fit.summary["first_states"]] == pytest.approx([1, -2], abs=0.04)
+    assert fit.summary["models"]["y"]["wild_readings"] == 4
+
+
+def test_parameters_that_cannot_be_told_apart_are_named_together():
+    found = fitted(lag_log(), "k,twin,tau").summary["parameters"]
+    assert [own["determined"] for own in found.values()] == [False, False, True]
+    assert found["k"]["together_with"] == ["twin"] and found["k"]["mean"] * found["twin"]["mean"] == pytest.approx(
+        2, rel=0.01
+    )
+
+
+def test_a_bound_is_kept():
+    fit = fitted(lag_log(), {"k": (0, 1.9), "tau": None})
+    assert fit.summary["parameters"]["k"]["mean"] == pytest.approx(1.9) and "bounds" in " ".join(fit.summary["advice"])
+    assert means(fitted(lag_log(), "k=:1.9,tau")) == pytest.approx(means(fit), rel=1e-3)
+
+
+def test_an_unstable_plant_is_fitted_from_a_log_under_feedback():
+    random, x, rows = np.random.default_rng(0), 0.0, []
+    for wanted in random.normal(size=20).repeat(30):
+        y = x + random.normal(0, 0.005)
+        rows.append((u := 0.6 * (wanted - y), y))
+        x = np.exp(0.2) * x + np.expm1(0.2) / 0.2 * u
+    equations = LAG | {"parameters": {"a": 1.5, "b": 0.2}, "derivatives": {"x": "a * x + b * u"}}
+    assert means(fitted(pd.DataFrame(rows, columns=["u", "y"]), "a,b", equations)) == pytest.approx(
+        {"a": 0.2, "b": 1}, rel=0.02
+    )
+
+
+def test_a_discrete_plant_gets_whole_ticks_of_dead_time():
+    equations = {key: own for key, own in LAG.items() if key != "derivatives"} | {
+        "updates": {"x": "x + (k * u - x) / tau"}
+    }
+    found = means(fitted(lag_log(delay=4.0), "k,tau,dead_time", equations))
+    assert found == pytest.approx({"k": 2, "tau": -1 / np.expm1(-1 / 12), "dead_time": 4}, rel=0.02)
+
+
+def test_wrong_physics_is_graded_poor_and_gives_no_plant():
+    fit = fitted(lag_log().assign(y=lambda log: np.sin(log.index / 5)))
+    assert fit.summary["models"]["y"]["grade"] == "poor" and not fit.summary["parameters"]["k"]["determined"]
+    with pytest.raises(InputError, match="do not explain"):
+        fit.as_plant()
+
+
+def test_the_result_is_a_plant_with_a_contest(tmp_path):
+    fit = fitted(lag_log(), out=tmp_path / "model")
+    assert fit.to_control().dcgain() == pytest.approx(2, rel=0.01)
+    assert fit.summary["models"]["y"]["held_out_errors"]["equations"] == pytest.approx(0.02, rel=0.25)
+    again = fitted(lag_log(), equations=tmp_path / "model" / "equations.yaml")
+    assert means(again) == pytest.approx(means(fit), rel=1e-3)
+    result = simkit.run(tmp_path / "model" / "control.yaml", workers=1)
+    assert {name: own["failed"] for name, own in result.summary["agents"].items()} == {
+        "pi": 0,
+        "pid": 0,
+        "predictive": 0,
+    }
+    assert np.std([own["tau"] for own in fit.model.draws]) == pytest.approx(
+        (fit.summary["parameters"]["tau"]["high"] - means(fit)["tau"]) / 1.96, rel=0.4
+    )
+
+
+@pytest.mark.parametrize(
+    ("estimate", "changed", "cure"),
+    [
+        ("kk", {}, "kk, which is not a parameter"),
+        ("k=2:1", {}, "LOW:HIGH"),
+        ("k", {"outputs": {"level": "x"}}, "level has no column"),
+        ("k", {"derivatives": {"x": "sqrt(-1 - k * k)"}}, "blow up"),
+        ("k", {"events": [{"when": "x > 1", "set": {"x": 0}}]}, "cannot be fitted"),
+    ],
+)
+def test_mistakes_are_refused_with_the_cure(estimate, changed, cure):
+    with pytest.raises(InputError, match=cure):
+        fitted(lag_log(), estimate, LAG | changed)
+
+
+@pytest.mark.slow
+def test_a_random_family_is_fitted_from_rough_guesses():
+    found = [fitting.trial(seed) for seed in range(2000, 2060)]
+    assert np.mean([own[1] for own in found]) >= 0.95
+    assert 0.88 <= np.mean([one for own in found for one in own[2]]) <= 0.99
+
+
+def test_an_interval_reaches_a_rival_optimum_that_fits_as_well():
+    random = np.random.default_rng(0)
+    u = np.repeat(random.normal(size=20), 40)
+    y = signal.lsim(([1], np.polymul([4, 1], [20, 1])), u, np.arange(800), interp=False)[1]
+    lags = {
+        "states": {"a": 0, "b": 0},
+        "inputs": ["u"],
+        "parameters": {"first": 8, "second": 10},
+        "derivatives": {"a": "(u - a) / first", "b": "(a - b) / second"},
+        "outputs": {"y": "b"},
+    }
+    log = pd.DataFrame({"u": u, "y": y + 0.01 * random.normal(size=800)})
+    found = simkit.identify(log, "y", "u", equations=lags, estimate=["first", "second"]).summary["parameters"]
+    assert all(not own["determined"] or own["low"] < 4.1 < 19.9 < own["high"] for own in found.values())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_twin_optimum_is_found_although_a_guess_has_the_wrong_sign(seed):
+    random = np.random.default_rng(seed)
+    u, v = 100 * random.random((2, 6)).repeat(100, axis=1)
+    y = 29 + signal.lsim(([1], np.polymul([165, 1], [11, 1])), 0.5 * u - 0.04 * v - 8, np.arange(600), interp=False)[1]
+    heater = {
+        "states": {"h": 21, "s": 21},
+        "inputs": ["u", "v"],
+        "parameters": {"k": 1, "cross": 0.3, "slow": 60, "fast": 30, "room": 21},
+        "derivatives": {"h": "(room + k * u + cross * v - h) / slow", "s": "(h - s) / fast"},
+        "outputs": {"y": "s"},
+    }
+    log = pd.DataFrame({"u": u, "v": v, "y": y + 0.1 * random.normal(size=600)})
+    found = simkit.identify(log, "y", ["u", "v"], equations=heater, estimate=[*heater["parameters"]]).summary
+    assert [found["parameters"][name]["determined"] for name in ("k", "slow", "fast")] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("errors", "enough"),
+    [
+        pytest.param([0.05, 0.05], False, id="two starts may share a false optimum"),
+        pytest.param([0.05, 0.0501, 0.05], True, id="three agree"),
+        pytest.param([0.05, 0.3, 0.05, 0.05], True, id="one was lost far away"),
+        pytest.param([0.05, 0.055, 0.05, 0.05], False, id="a rival is near"),
+        pytest.param([0.2] * 7, False, id="a poor fit"),
+        pytest.param([0.2] * 8, True, id="a poor fit that more starts confirm"),
+        pytest.param([1e-5], True, id="an exact fit"),
+    ],
+)
+def test_the_search_goes_on_while_there_is_doubt(errors, enough):
+    assert searched_enough(np.square(errors)) is enough
