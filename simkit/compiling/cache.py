@@ -20,13 +20,16 @@ from llvmlite import binding as llvm
 from numba import config
 from numba.core.caching import FunctionCache, NullCache, _CacheLocator
 
-KEPT_DAYS, KEPT_KERNELS = 30, 1000
+KEPT_DAYS = 30
+KEPT_KERNELS = 4000  # room for several processor types or checkouts that share one cache
 SHIPPED, SHIPPED_CPU = Path(__file__).parents[1] / "precompiled", "x86-64-v3"  # of the release wheel
 _SHIPPED_NEEDS = ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 IMPLEMENTATIONS: dict[type, dict[Callable[..., Any], Callable[..., Any]]] = defaultdict(dict)  # by class and generic
 INLINED: set[Callable[..., Any]] = set()
 OUTLINED: set[Callable[..., Any]] = set()
 _log = logging.getLogger("simkit")
+
+Processor = tuple[str, str, str]  # LLVM's target triple, and the name and the features of the CPU
 
 
 def digest(*parts: object) -> str:
@@ -119,10 +122,20 @@ class KernelCache(NullCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function: Any = function
 
-    def _for(self, signature: Any, shipped: bool = False) -> FunctionCache:
-        (home, machinery), previous = _home(), config.CACHE_LOCATOR_CLASSES
-        key = digest(machinery, fingerprint(self.function), self.function.__qualname__, signature, config.BOUNDSCHECK)
-        self.function.cache_folder = (SHIPPED if shipped else home) / f"{self.function.__name__.strip('_')}-{key}"
+    def _for(self, signature: Any, processor: Processor, shipped: bool = False) -> FunctionCache:
+        """Return Numba's cache for one signature on one processor type, in a folder that holds nothing else."""
+        home, machinery = _home()
+        key = digest(
+            machinery,
+            fingerprint(self.function),
+            self.function.__qualname__,
+            signature,
+            processor,
+            config.BOUNDSCHECK,
+        )
+        root = SHIPPED if shipped else home
+        self.function.cache_folder = root / f"{self.function.__name__.strip('_')}-{key}"
+        previous = config.CACHE_LOCATOR_CLASSES
         vars(config)["CACHE_LOCATOR_CLASSES"] = f"{__name__}.Locator"
         try:
             return FunctionCache(self.function)
@@ -131,14 +144,17 @@ class KernelCache(NullCache):
 
     def _shipped(self, signature: Any, target: Any) -> Any:
         """Numba's key names the processor, and its index the versions of Numba and Python."""
-        cache = self._for(signature, shipped=True)
-        kinds, (system, *_), code = cache._index_key(signature, target.codegen())
-        cache._index_key = lambda *_: (kinds, (system, SHIPPED_CPU, ""), code)
+        system = target.codegen().magic_tuple()[0]
+        processor = (system, SHIPPED_CPU, "")
+        cache = self._for(signature, processor, shipped=True)
+        kinds, _, code = cache._index_key(signature, target.codegen())
+        cache._index_key = lambda *_: (kinds, processor, code)
         return cache.load_overload(signature, target)
 
     def _cached(self, signature: Any, target: Any) -> Any:
         with suppress(Exception):  # a damaged entry is compiled again
-            if loaded := (cache := self._for(signature)).load_overload(signature, target):
+            cache = self._for(signature, target.codegen().magic_tuple())
+            if loaded := cache.load_overload(signature, target):
                 with suppress(OSError):
                     os.utime(cache.cache_path)
                 return loaded
@@ -162,6 +178,6 @@ class KernelCache(NullCache):
     def save_overload(self, signature: Any, compiled: Any) -> None:
         prune(_home()[0])
         with suppress(OSError):  # without a cache, it still runs
-            cache = self._for(signature)
+            cache = self._for(signature, compiled.library.codegen.magic_tuple())
             cache._cache_file._load_index = dict  # whatever is there is the same, or damaged
             cache.save_overload(signature, compiled)

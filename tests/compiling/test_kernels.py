@@ -60,6 +60,27 @@ def test_a_plug_in_is_compiled_again_only_when_what_it_uses_changes(tmp_path):
     assert command("forecast", "log.csv", "--target", "y", "--agent", "persistence", cwd=tmp_path).returncode == 0
 
 
+COUNT_COMPILED = """
+from simkit.compiling.cache import KernelCache
+from simkit.compiling.kernels import kernel
+
+kernel(lambda: 1)()
+print(KernelCache.compiled)
+"""
+
+
+def test_two_processor_types_share_a_cache_without_replacing_each_others_kernels(tmp_path):
+    def kernels_compiled(**processor):
+        environment = os.environ | {"SIMKIT_CACHE": str(tmp_path)} | processor
+        done = subprocess.run([sys.executable, "-c", COUNT_COMPILED], env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return int(done.stdout)
+
+    assert kernels_compiled() == 1
+    assert kernels_compiled(NUMBA_CPU_NAME="generic") == 1
+    assert kernels_compiled() == 0
+
+
 def test_pruning_removes_old_kernels_and_nothing_else(tmp_path):
     for name, file, days in (
         (f"run-{'a' * 16}", "k.nbc", 99),
