@@ -48,7 +48,7 @@ def test_a_step_that_fails_is_a_failed_run(tmp_path):
         ({"kind": "ModelExchange"}, {}, "model exchange only"),
         ({"platform": "win32"}, {}, "no binary for this platform"),
         ({}, {"parameters": {"gian": 1}}, "did you mean gain"),
-        ({}, {"outputs": ["z"]}, "not a real variable"),
+        ({}, {"outputs": ["z"]}, "not a numeric variable"),
         ({}, {"parameters": {"limit": {"start": 1, "end": 2}}}, "not a tunable"),
     ],
 )

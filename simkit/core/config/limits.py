@@ -30,3 +30,4 @@ FLOWS = 2_500
 SWEEP_POINTS = 2_500
 MEMORY_BYTES = 8 * 1024**3
 FMU_BYTES = 1024**3  # unpacked
+FMU_ARRAY = 100_000  # elements in an array that a scenario uses

@@ -1,119 +1,46 @@
-"""A running FMU. FMPy sets it up, and compiled code then calls its functions directly."""
+"""The life of a running FMU, in the order that the standard lays down. FMPy makes these calls."""
 
 import ctypes
+import functools
 import os
 import shutil
 import sys
 import tempfile
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 
 from simkit.compiling.fields import Floats, Ints, counter
-from simkit.compiling.kernels import implements, inlined
-from simkit.compiling.pipeline import define
-from simkit.core.simulation.plant import copy_values
-from simkit.environments.fmu.archive import REAL, Archive
+from simkit.environments.fmu.archive import Archive
+from simkit.environments.fmu.unit import DISCARD, ERROR, FATAL, Transfer, Unit, new_transfer
+from simkit.environments.fmu.variables import Signal, Variable
 from simkit.interfaces.environment import PlantFailure
-from simkit.interfaces.ports import Point, f, h
-
-WARNING = 1  # the worst status after which a unit goes on
-
-
-def _call(address: int, *arguments: Any) -> int:
-    """A C function that returns a status. An array is passed as a pointer, and a whole number as a word."""
-    kinds = [ctypes.c_double if isinstance(own, float) else ctypes.c_void_p for own in arguments]
-    words = [
-        own.ctypes.data if isinstance(own, np.ndarray) else own if isinstance(own, float) else int(own)
-        for own in arguments
-    ]
-    return int(ctypes.CFUNCTYPE(ctypes.c_int, *kinds)(int(address))(*words))
+from simkit.interfaces.model import Model
+from simkit.interfaces.ports import Places
 
 
-def _emit_call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    words = [
-        context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
-        for kind, value in zip(signature.args[1:], values[1:])
-    ]
-    function = builder.inttoptr(values[0], ir.FunctionType(ir.IntType(32), [own.type for own in words]).as_pointer())
-    return builder.sext(builder.call(function, words), ir.IntType(64))
+class Experiment(NamedTuple):
+    """The span of a run on the FMU's own clock."""
 
-
-define(_call, lambda arguments: types.int64(*arguments), _emit_call)
-
-
-class Variables(NamedTuple):
-    references: np.ndarray
-    values: Floats
-
-
-class Unit(NamedTuple):
-    """A model whose state is the FMU's own, so no filter can call it. A failed call makes its outputs NaN."""
-
-    component: int
-    setter: int  # the addresses of three functions
-    getter: int
-    stepper: int
+    start_time: float
     dt: float
-    inputs: Variables
-    tunables: Variables  # as they were last set
-    outputs: Variables
-    deviations: Floats
-    flags: Floats  # (4, 1): room for what an FMI 3 step reports. The second asks to end the run
-    tick: Ints
-    status: Ints  # the worst so far
+    ticks: int
 
-
-@inlined
-def _exchange(unit: Unit, function: int, variables: Variables) -> None:
-    """FMI 2 does not read the last argument."""
-    count = variables.values.size
-    if count and unit.status[0] <= WARNING:
-        unit.status[0] = _call(function, unit.component, variables.references, count, variables.values, count)
-
-
-@implements(h, Unit)
-def _sample(unit: Unit, point: Point) -> None:
-    changed, at = False, point.at
-    for k in range(point.parameters.size):
-        changed |= unit.tunables.values[k] != point.parameters[k]
-        unit.tunables.values[k] = point.parameters[k]
-    if changed:
-        _exchange(unit, unit.setter, unit.tunables)
-    _exchange(unit, unit.getter, unit.outputs)
-    for k in range(unit.deviations.size):
-        true = unit.outputs.values[k] if unit.status[0] <= WARNING else np.nan
-        point.values[at.true + k], point.values[at.measured + k] = (
-            true,
-            true + unit.deviations[k] * point.values[at.noise + k],
-        )
-
-
-@implements(f, Unit)
-def _drive(unit: Unit, point: Point) -> None:
-    copy_values(point.values, point.at.inputs, unit.inputs.values, 0, unit.inputs.values.size)
-    _exchange(unit, unit.setter, unit.inputs)
-    if unit.status[0] <= WARNING:
-        flags, time = unit.flags, unit.tick[0] * unit.dt
-        status = _call(unit.stepper, unit.component, time, unit.dt, 1, flags[0], flags[1], flags[2], flags[3])
-        unit.status[0], unit.tick[0] = status if flags[1, 0] == 0.0 else WARNING + 1, unit.tick[0] + 1
-
-
-def _release(opened: list[Any], folder: str) -> None:
-    for slave in opened:
-        slave.freeInstance()
-    shutil.rmtree(folder, ignore_errors=True)
+    @property
+    def stop_time(self) -> float:
+        """Rounding must not carry the last step past it."""
+        last_step = self.start_time + (self.ticks - 1) * self.dt
+        return max(last_step + self.dt, self.start_time + self.ticks * self.dt)
 
 
 @contextmanager
 def _silenced() -> Iterator[None]:
-    """Some units print as they start, and standard output is for results."""
+    """Some units print as they start and end, and standard output is for results."""
     sys.stdout.flush()
     kept = os.dup(1)
     with Path(os.devnull).open("wb") as nowhere:
@@ -126,57 +53,192 @@ def _silenced() -> Iterator[None]:
         os.close(kept)
 
 
+class _Log:
+    """The last message from any FMU. FMPy passes all FMI 2 messages through one pointer, so instances share this."""
+
+    message = ""
+
+    @classmethod
+    def note(cls, *arguments: Any) -> None:
+        cls.message = (arguments[-1] or b"").decode(errors="replace").strip()[:200]
+
+
+@functools.cache
+def _fmi2_logger() -> Any:
+    """It is never freed, since FMPy's pointer to it outlives the instance that it was made for."""
+    from fmpy.fmi2 import fmi2CallbackLoggerTYPE
+
+    return fmi2CallbackLoggerTYPE(_Log.note)
+
+
+def _fmi2_callbacks() -> Any:
+    from fmpy import fmi2
+
+    callbacks = fmi2.fmi2CallbackFunctions(
+        logger=_fmi2_logger(),
+        allocateMemory=fmi2.defaultCallbacks.allocateMemory,
+        freeMemory=fmi2.defaultCallbacks.freeMemory,
+    )
+    with suppress(OSError):  # FMPy has this library for x86 only
+        from fmpy.logging import addLoggerProxy
+
+        addLoggerProxy(ctypes.byref(callbacks))  # it fills in printf arguments, which ctypes cannot receive
+    return callbacks
+
+
+@dataclass
+class _Resources:
+    """What must be given back when an instance goes."""
+
+    folder: str
+    slave: Any = None  # FMPy's FMU2Slave or FMU3Slave
+    status: Ints = field(default_factory=counter)  # the kernels write it
+
+    def release(self) -> None:
+        """After an error, FMI allows no call to terminate. After a fatal one, it allows no call at all."""
+        from fmpy.fmi1 import FMICallException
+
+        if self.slave and self.status[0] != FATAL:
+            with _silenced():
+                if self.status[0] <= DISCARD:
+                    with suppress(FMICallException):  # the run's results are complete by now
+                        self.slave.terminate()
+                self.slave.freeInstance()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _address(pointer: Any) -> int:
+    return ctypes.cast(pointer, ctypes.c_void_p).value or 0
+
+
 class Instance:
-    """It has a folder and a copy of the library to itself, which go when it does."""
+    """An initialised FMU. It has a folder and a copy of the library to itself, which go when it does.
 
-    @_silenced()
-    def __init__(self, archive: Archive, starts: Mapping[str, Any]) -> None:
-        import fmpy
-        from fmpy.simulation import instantiate_fmu
+    Parameters
+    ----------
+    archive
+        The FMU's file.
+    starts
+        The values of parameters, inputs and states at the start.
+    experiment
+        The span of the run.
+    """
 
-        folder, opened, self.archive = tempfile.mkdtemp(prefix="simkit-fmu-"), list[Any](), archive
-        self.close, self.said = weakref.finalize(self, _release, opened, folder), (said := [""])
-
-        def note(*arguments: Any) -> None:
-            said[0] = (arguments[-1] or b"").decode(errors="replace").strip()[:200]
-
+    def __init__(self, archive: Archive, starts: Mapping[Signal, float], experiment: Experiment) -> None:
+        self.archive = archive
+        self.experiment = experiment
+        self._resources = _Resources(tempfile.mkdtemp(prefix="simkit-fmu-"))
+        self.close = weakref.finalize(self, self._resources.release)
+        _Log.message = ""
         try:
-            self.slave = slave = instantiate_fmu(
-                str(fmpy.extract(archive.path, folder)), archive.description, "CoSimulation", logger=note
-            )
-            opened.append(slave)
-            for name, value in starts.items():
-                own = archive.variables[name]
-                kind = {"Enumeration": "Integer" if archive.version == 2 else "Int64"}.get(own.type, own.type)
-                getattr(slave, f"set{kind}")(
-                    [own.valueReference], [value if kind in (*REAL, "Float32") else int(value)]
-                )
-            if archive.version == 2:
-                slave.setupExperiment(startTime=0.0)
-            slave.enterInitializationMode()
-            slave.exitInitializationMode()
-        except Exception as error:
+            with _silenced():
+                self._load()
+                self._initialise(starts)
+        except Exception as error:  # FMPy raises plain exceptions
+            self._resources.status[0] = max(getattr(error, "status", ERROR), ERROR)
             self.close()
-            raise PlantFailure(f"the FMU could not start: {error} {said[0]}".strip().rstrip(".")) from None
+            raise PlantFailure(f"the FMU could not start: {error} {self.message}".strip().rstrip(".")) from None
 
-    def unit(
+    @property
+    def message(self) -> str:
+        """The last that the FMU logged."""
+        return _Log.message
+
+    def _load(self) -> None:
+        import fmpy
+        from fmpy.fmi2 import FMU2Slave
+        from fmpy.fmi3 import FMU3Slave
+
+        folder = self._resources.folder
+        fmpy.extract(self.archive.path, folder)
+        slave_class = FMU2Slave if self.archive.version == 2 else FMU3Slave
+        with chdir(folder):  # FMPy changes the working folder, and does not change back if the library fails to load
+            self._slave = slave_class(
+                guid=self.archive.description.guid,
+                modelIdentifier=self.archive.description.coSimulation.modelIdentifier,
+                unzipDirectory=folder,
+                libraryPath=str(Path(folder, self.archive.library)),
+            )
+        if self.archive.version == 2:
+            self._slave.instantiate(callbacks=_fmi2_callbacks())
+        else:
+            self._slave.instantiate(logMessage=_Log.note)
+        self._resources.slave = self._slave
+
+    def _initialise(self, starts: Mapping[Signal, float]) -> None:
+        """Structural parameters are set in configuration mode, and inputs in initialisation mode."""
+        structural: dict[Signal, float] = {}
+        parameters: dict[Signal, float] = {}
+        inputs: dict[Signal, float] = {}
+        for signal, value in starts.items():
+            group = {"structuralParameter": structural, "input": inputs}.get(signal.variable.causality, parameters)
+            group[signal] = value
+        experiment = {
+            "tolerance": self.archive.tolerance,
+            "startTime": self.experiment.start_time,
+            "stopTime": self.experiment.stop_time,
+        }
+        if structural:
+            self._slave.enterConfigurationMode()
+            self._set(structural)
+            self._slave.exitConfigurationMode()
+        self._set(parameters)
+        if self.archive.version == 2:
+            self._slave.setupExperiment(**experiment)
+            self._slave.enterInitializationMode()
+        else:
+            self._slave.enterInitializationMode(**experiment)
+        self._set(inputs)
+        self._slave.exitInitializationMode()
+
+    def _read_array(self, variable: Variable) -> list[float]:
+        return list(getattr(self._slave, f"get{variable.type}")([variable.reference], variable.size))
+
+    def _set(self, values: Mapping[Signal, float]) -> None:
+        """An array is set whole, and the elements that are not given keep their values."""
+        by_variable: dict[Variable, dict[int, float]] = {}
+        for signal, value in values.items():
+            by_variable.setdefault(signal.variable, {})[signal.element] = value
+        for variable, elements in by_variable.items():
+            if len(elements) < variable.size:
+                elements = dict(enumerate(self._read_array(variable))) | elements
+            whole = [elements[element] for element in range(variable.size)]
+            if not variable.is_real:
+                whole = [round(value) for value in np.clip(whole, *variable.bounds).tolist()]
+            getattr(self._slave, f"set{variable.type}")([variable.reference], whole)
+
+    def _function(self, name: str) -> int:
+        return _address(getattr(self._slave.dll, f"fmi{self.archive.version}{name}"))
+
+    def _transfer(self, signals: Sequence[Signal], verb: str) -> Transfer:
+        return new_transfer(signals, lambda type_name: self._function(verb + type_name), self._read_array)
+
+    def model(
         self,
-        dt: float,
-        inputs: Sequence[str],
-        tunables: Mapping[str, float],
-        outputs: Sequence[str],
+        inputs: Sequence[Signal],
+        tunables: Mapping[Signal, float],
+        outputs: Sequence[Signal],
         deviations: Floats,
-    ) -> Unit:
-        def variables(names: Any, values: Any) -> Variables:
-            references = np.array([self.archive.variables[name].valueReference for name in names], np.uint32)
-            return Variables(references, np.zeros(references.size) + values)
-
-        version, real = self.archive.version, REAL[self.archive.version - 2]
-        functions = (getattr(self.slave.dll, f"fmi{version}{name}") for name in (f"Set{real}", f"Get{real}", "DoStep"))
-        component, setter, getter, stepper = (
-            int(ctypes.cast(own, ctypes.c_void_p).value or 0) for own in (self.slave.component, *functions)
+    ) -> Model:
+        """Return the block that steps this instance. `tunables` has the values that they were started with."""
+        unit = Unit(
+            component=_address(self._slave.component),
+            do_step=self._function("DoStep"),
+            start_time=float(self.experiment.start_time),
+            dt=float(self.experiment.dt),
+            ticks=self.experiment.ticks,
+            inputs=self._transfer(inputs, "Set"),
+            tunables=self._transfer(list(tunables), "Set"),
+            outputs=self._transfer(outputs, "Get"),
+            tuned=np.array(list(tunables.values()), float),
+            deviations=deviations,
+            asks_to_end=counter(),
+            unread=counter(),
+            tick=counter(),
+            status=counter(),
         )
-        signals = variables(inputs, 0.0), variables(tunables, [*tunables.values()]), variables(outputs, 0.0)
-        return Unit(
-            component, setter, getter, stepper, float(dt), *signals, deviations, np.zeros((4, 1)), counter(), counter()
-        )
+        count = len(outputs)
+        places = Places(*np.cumsum([0, len(inputs), 1, count, 0, count, count, 0]).tolist())
+        model = Model(unit, places, np.empty(0), unit.tuned)
+        self._resources.status = model.state.status  # a block has its own copy of each array
+        return model

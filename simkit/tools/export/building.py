@@ -52,5 +52,6 @@ def try_out(folder: Path) -> tuple[bool, str]:
 
 
 def build_library(sources: Path, library: Path) -> None:
-    options = "-O2", "-shared", "-fPIC", "-fvisibility=hidden"
+    """Build an FMU's shared library, whose functions have their plain FMI names."""
+    options = "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-DFMI2_OVERRIDE_FUNCTION_PREFIX"
     _run([str(host_compiler()), *_OPTIONS, *options, *sorted(sources.glob("*.c")), "-lm", "-o", library], sources)

@@ -1,6 +1,7 @@
 """Exported C, wrapped as an FMI 2 co-simulation unit."""
 
 import hashlib
+import platform
 import re
 import shutil
 import sys
@@ -14,7 +15,8 @@ import numpy as np
 
 from simkit.tools.export.building import build_library
 
-_PLATFORMS = {"win32": ("win", ".dll"), "darwin": ("darwin", ".dylib")}
+_LIBRARY_ENDINGS = {"win32": ".dll", "darwin": ".dylib"}
+_X86 = ("x86_64", "amd64", "x86", "i386", "i586", "i686")
 _ALARM = ("alarm", "change_tick", "alarm_tick", "kind", "input", "before", "after")
 
 
@@ -63,6 +65,19 @@ def _variables(agent: Any, takes: list[str], gives: list[str], setpoints: list[f
     return found
 
 
+def platform_folder(system: str, machine: str, bits: int) -> str:
+    """Return FMI 2's name for the folder of a platform's binaries.
+
+    Names such as `linux64` mean x86. Other processors take FMI 3's platform tuple, such as `aarch64-linux`.
+    `system` is as `sys.platform` gives it, and `machine` as `platform.machine()` does.
+    """
+    machine = machine.lower()
+    if machine in _X86:
+        return f"{system.removesuffix('32')}{bits}"
+    architecture = f"aarch{bits}" if machine.startswith(("arm", "aarch")) else machine
+    return f"{architecture}-{'windows' if system == 'win32' else system}"
+
+
 def write_fmu(
     agent: Any,
     folder: Path,
@@ -71,20 +86,25 @@ def write_fmu(
     columns: tuple[list[str], list[str]],
     setpoints: list[float],
 ) -> None:
-    """Beside the `agent.c` that is in the folder."""
-    variables, (system, ending) = _variables(agent, *columns, setpoints), _PLATFORMS.get(sys.platform, ("linux", ".so"))
-    guid = uuid.UUID(bytes=hashlib.sha256((folder / "agent.c").read_bytes() + repr(variables).encode()).digest()[:16])
-    content = content | {"variables": variables, "guid": f"{{{guid}}}", "period": repr(float(agent.context.dt))}
+    """Write `agent.fmu` beside the `agent.c` that is in the folder."""
+    variables = _variables(agent, *columns, setpoints)
+    digest = hashlib.sha256((folder / "agent.c").read_bytes() + repr(variables).encode()).digest()
+    content = content | {
+        "variables": variables,
+        "input_indices": [index for index, variable in enumerate(variables, 1) if not variable.is_output],
+        "output_indices": [index for index, variable in enumerate(variables, 1) if variable.is_output],
+        "guid": f"{{{uuid.UUID(bytes=digest[:16])}}}",
+        "period": repr(float(agent.context.dt)),
+    }
+    bits = 64 if sys.maxsize > 2**32 else 32
     with tempfile.TemporaryDirectory() as scratch:
-        sources, binaries = (
-            Path(scratch, "sources"),
-            Path(scratch, "binaries", f"{system}{64 if sys.maxsize > 2**32 else 32}"),
-        )
-        for own in (sources, binaries):
-            own.mkdir(parents=True)
+        sources = Path(scratch, "sources")
+        sources.mkdir()
         for name in ("agent.h", "agent.c"):
             shutil.copy(folder / name, sources)
-        for path in (sources / "fmu.c", Path(scratch, "modelDescription.xml")):
+        for path in (sources / "fmu.c", sources / "fmu.h", Path(scratch, "modelDescription.xml")):
             path.write_text(templates.get_template(f"{path.name}.jinja").render(content), encoding="utf-8")
-        build_library(sources, binaries / f"{content['name']}{ending}")
+        binaries = Path(scratch, "binaries", platform_folder(sys.platform, platform.machine(), bits))
+        binaries.mkdir(parents=True)
+        build_library(sources, binaries / (content["name"] + _LIBRARY_ENDINGS.get(sys.platform, ".so")))
         Path(shutil.make_archive(str(folder / "agent"), "zip", scratch)).rename(folder / "agent.fmu")
