@@ -14,11 +14,12 @@ from rich.table import Table
 from rich.text import Text
 
 from simkit.core.files import inert
-from simkit.studies.evaluation import wording
-from simkit.studies.evaluation.metrics import METRICS
+from simkit.studies.evaluation import headline, wording
+from simkit.studies.evaluation.rank_table import score_columns
 
 QUIET = 1.5  # seconds before progress is shown
 MOST_LOOPS = 10  # of an audit
+WIDE_TERMINAL = 110  # characters; a narrower one gets fewer columns of scores
 MOST_NOTES = 10  # on the data; the report has them all
 
 
@@ -83,7 +84,7 @@ def show(summary: dict[str, Any], folder: Path | str | None, as_json: bool) -> N
         say(summary["verdict"], "bold")
     for own in summary.get("loops", [])[:MOST_LOOPS]:
         say(f"{own['tag']}: {own['finding']}. {own['evidence']} {own['action']}")
-    for line in [*(wording.structure_sentences(summary) if "agents" in summary else ()), *summary.get("advice", [])]:
+    for line in [*(headline.structure_sentences(summary) if "agents" in summary else ()), *summary.get("advice", [])]:
         say(line)
     notes = summary.get("data_quality", [])
     for line in notes[:MOST_NOTES] + ["The report has more notes on the data."] * (len(notes) > MOST_NOTES):
@@ -99,29 +100,22 @@ def show_study(result: Any, as_json: bool) -> None:
 
 
 def _ranking(summary: dict[str, Any]) -> None:
-    first, *others = wording.headline_metrics(summary)[: 6 if Console().width > 110 or not sys.stdout.isatty() else 3]
-    say(wording.verdict_sentence(summary), "bold")
-    for sentence in [*wording.failure_sentences(summary), *summary.get("changes", [])]:
+    say(headline.verdict_sentence(summary), "bold")
+    for sentence in [*headline.caveat_sentences(summary), *summary.get("changes", [])]:
         say(sentence, "red")
-    say(
-        " ".join(
-            filter(
-                None,
-                (own(summary) for own in (wording.action_sentence, wording.gain_sentence, wording.evidence_sentence)),
-            )
-        )
-    )
-    rows = [
-        [name, wording.standing(summary, name), wording.with_interval(first, entry["metrics"].get(first))]
-        + [wording.mean_text(metric, entry["metrics"].get(metric)) for metric in others]
-        for name, entry in summary["agents"].items()
-    ]
+    say(" ".join(headline.supporting_sentences(summary)))
+
+    is_wide = Console().width > WIDE_TERMINAL or not sys.stdout.isatty()
+    ranking, *others = score_columns(summary)[: 6 if is_wide else 3]
+    header = ["agent", "rank", f"{ranking.metric.label} (95% interval)"]
+    header += [column.metric.label for column in others]
+    rows = []
+    for name in summary["agents"]:
+        row = [name, wording.standing(summary, name), wording.with_interval(ranking.scores[name], ranking.metric.share)]
+        row += [wording.mean_text(column.scores[name], column.metric.share) for column in others]
+        rows.append(row)
     print()
-    table(
-        ["agent", "rank", f"{METRICS[first].label} (95% interval)", *(METRICS[metric].label for metric in others)],
-        rows,
-        2,
-    )
+    table(header, rows, numeric_from=2)
     print()
-    for name, found in wording.findings(summary).items():
+    for name, found in headline.findings(summary).items():
         say(f"{name}: {found}")

@@ -9,9 +9,12 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from simkit.reports.style import INK, Lines, frame_bulk, legend, panels, short
-from simkit.studies.evaluation.metrics import METRICS
+from simkit.studies.evaluation.requirements import Requirement
+from simkit.studies.evaluation.wording import metric_of, ranking_metric, ranking_score
 
 MOST_PANELS = 8
+MOST_REQUIREMENTS = 3
+MOST_DOTS = 300  # for each agent; more runs are shown by their quantiles
 TRUTH: dict[str, Any] = {"color": INK, "linewidth": 1.0}
 
 
@@ -23,8 +26,8 @@ def logarithmic(axis: Axis) -> None:
 
 def ranking(lines: Lines) -> list[Axes]:
     """Each agent's score, with its 95% interval. Filled marks cannot be ruled out as best."""
-    metric, count = lines.summary["rank_by"], len(lines.agents)
-    scores = {name: entry["metrics"].get(metric, {}) for name, entry in lines.agents.items()}
+    count = len(lines.agents)
+    scores = {name: ranking_score(lines.summary, entry) for name, entry in lines.agents.items()}
     means = [score["mean"] for score in scores.values() if score.get("mean") is not None]
     if not means:
         return []
@@ -41,7 +44,7 @@ def ranking(lines: Lines) -> list[Axes]:
         range(count),
         [short(lines.label(name), 20) + " ✗" * bool(entry["failed"]) for name, entry in lines.agents.items()],
     )
-    axes.set(ylim=(count - 0.4, -0.6), xlabel=METRICS[metric].label)
+    axes.set(ylim=(count - 0.4, -0.6), xlabel=ranking_metric(lines.summary).label)
     axes.margins(x=0.05)
     if min(means) > 0 and max(means) > 30 * min(means):
         axes.set_xscale("log", nonpositive="clip")
@@ -60,7 +63,9 @@ def cumulative(lines: Lines) -> list[Axes]:
     for name in names:
         axes.plot(chart[name][1], chart[name][2] - leader, **lines.look(name))
     lines.label_time([axes])
-    axes.set(ylabel=f"extra {'squared error' if metric == 'rmse' else METRICS[metric].label}")
+    loss = "squared error" if metric == "rmse" else metric_of(lines.summary, metric).label
+    is_pooled = len(lines.summary.get("rank_on") or ()) > 1
+    axes.set(ylabel=f"extra relative {loss}" if is_pooled else f"extra {loss}")
     ends = sorted(abs(chart[name][2][-1] - leader[-1]) for name in names[1:])
     if ends[-1] > 30 * ends[len(ends) // 3] > 0:  # one poor agent would flatten the contest between the rest
         axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(ends[len(ends) // 3])))
@@ -174,29 +179,39 @@ def drift(lines: Lines) -> list[Axes]:
 
 def runs(lines: Lines) -> list[Axes]:
     """Every run's own score, for each requirement or else for the ranking. Averages hide bursts; this does not."""
-    table, wanted = (
-        lines.result.runs,
-        lines.result.scenario.get("requirements") or [{"metric": lines.summary["rank_by"]}],
-    )
-    if lines.summary["replications"] < 2:
+    summary = lines.summary
+    if summary["replications"] < 2:
         return []
-    names, random = list(lines.agents), np.random.default_rng(0)
-    grid = panels(len(wanted[:3]), height=0.3 * len(names) + 0.7, left=2.1)
-    for axes, requirement in zip(grid, wanted):
-        window = f" in {requirement['window']}" if requirement.get("window") else ""
-        for row, name in enumerate(names):
-            values = table.loc[table["agent"] == name, requirement["metric"] + window].dropna().to_numpy()
-            values = np.quantile(values, np.linspace(0, 1, 300)) if values.size > 300 else values
-            jitter = random.uniform(-0.25, 0.25, values.size)
-            axes.plot(values, row + jitter, ".", color=lines.look(name)["color"], alpha=0.6, markersize=4)
-        for key in requirement.keys() & {"at_most", "at_least"}:
-            axes.axvline(requirement[key], color=INK, linestyle="--", linewidth=1)
-        axes.set_yticks(range(len(names)), [short(lines.label(name), 20) for name in names])
-        axes.set(ylim=(len(names) - 0.4, -0.6), xlabel=short(METRICS[requirement["metric"]].label + window, 70))
-        axes.margins(x=0.04)
-        if (low := axes.dataLim.x0) > 0 and axes.dataLim.x1 > 50 * low:
-            axes.set_xscale("log")
-            logarithmic(axes.xaxis)
-    if "requirements" in lines.result.scenario:
-        legend(grid[0], [("requirement", {"color": INK, "linestyle": "--"})])
+    requirements = [Requirement.model_validate(given) for given in lines.result.scenario.get("requirements", [])]
+    requirements = requirements[:MOST_REQUIREMENTS]
+    grid = panels(max(len(requirements), 1), height=0.3 * len(lines.agents) + 0.7, left=2.1)
+    if not requirements:
+        column = "overall" if summary.get("rank_on") else summary["rank_by"]
+        _scatter_runs(grid[0], lines, column, ranking_metric(summary).label)
+        return grid
+    for axes, requirement in zip(grid, requirements):
+        for bound in (requirement.at_least, requirement.at_most):
+            if bound is not None:
+                axes.axvline(bound, color=INK, linestyle="--", linewidth=1)
+        label = requirement.subject(metric_of(summary, requirement.metric).label)
+        _scatter_runs(axes, lines, requirement.subject(requirement.metric), label)
+    legend(grid[0], [("requirement", {"color": INK, "linestyle": "--"})])
     return grid
+
+
+def _scatter_runs(axes: Axes, lines: Lines, column: str, label: str) -> None:
+    table = lines.result.runs
+    names = list(lines.agents)
+    random = np.random.default_rng(0)
+    for row, name in enumerate(names):
+        values = table.loc[table["agent"] == name, column].dropna().to_numpy()
+        if values.size > MOST_DOTS:
+            values = np.quantile(values, np.linspace(0, 1, MOST_DOTS))
+        jitter = random.uniform(-0.25, 0.25, values.size)
+        axes.plot(values, row + jitter, ".", color=lines.look(name)["color"], alpha=0.6, markersize=4)
+    axes.set_yticks(range(len(names)), [short(lines.label(name), 20) for name in names])
+    axes.set(ylim=(len(names) - 0.4, -0.6), xlabel=short(label, 70))
+    axes.margins(x=0.04)
+    if 0 < 50 * axes.dataLim.x0 < axes.dataLim.x1:
+        axes.set_xscale("log")
+        logarithmic(axes.xaxis)

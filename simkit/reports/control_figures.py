@@ -39,7 +39,7 @@ def tracking(lines: Lines) -> list[Axes]:
 
 
 def worst_runs(lines: Lines) -> list[Axes]:
-    """The size of the tracking error in each controller's median run and in its worst, by tracking MSE."""
+    """The size of the tracking error in each controller's median run and in its worst, by the ranking metric."""
     names = lines.leading("worst run", 30)
     names = names if len(names) <= 5 else [*names[:3], *names[-2:]]
     if not names:

@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 
 from simkit.reports.style import FAINT, INK, Lines, name_points, panels, short
 from simkit.studies.evaluation.metrics import METRICS
+from simkit.studies.evaluation.wording import ranking_metric, ranking_score
 
 
 def forecasts(lines: Lines) -> list[Axes]:
@@ -75,17 +76,18 @@ def horizons(lines: Lines) -> list[Axes]:
 
 def cost(lines: Lines) -> list[Axes]:
     """Accuracy against the time that a step took on this machine, for models of different order."""
-    names, metric = lines.leading("cost", 12), lines.summary["rank_by"]
+    names = lines.leading("cost", 12)
     if sum(lines.agents[name]["type"] == "q_cover" for name in names) < 2:
         return []
     (axes,) = panels(top=0.1)
-    points = {
-        name: (1e9 * lines.chart("cost")[name, ""][1][0], lines.agents[name]["metrics"][metric]["mean"] or np.nan)
-        for name in names
-    }
+    points = {}
+    for name in names:
+        _, seconds = lines.chart("cost")[name, ""]
+        score = ranking_score(lines.summary, lines.agents[name])
+        points[name] = 1e9 * seconds[0], score["mean"] or np.nan
     for name, point in points.items():
         axes.plot(*point, "o", color=lines.look(name)["color"])
-    axes.set(xlabel="nanoseconds a step", ylabel=METRICS[metric].label, xlim=(0, 1.3 * axes.dataLim.x1))
+    axes.set(xlabel="nanoseconds a step", ylabel=ranking_metric(lines.summary).label, xlim=(0, 1.3 * axes.dataLim.x1))
     axes.margins(y=0.15)
     name_points(axes, points)
     return [axes]

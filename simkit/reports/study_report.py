@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -16,9 +16,13 @@ from simkit.reports import traffic_figures as traffic
 from simkit.reports.page import Listing, Page, Picture, pid_listing
 from simkit.reports.structure_figures import by_loop, compensation_listings, structures
 from simkit.reports.style import Lines
-from simkit.studies.evaluation import wording
-from simkit.studies.evaluation.metrics import METRICS
+from simkit.studies.evaluation import headline, wording
+from simkit.studies.evaluation.rank_table import score_columns
 from simkit.studies.evaluation.record import StudyRecord
+
+MOST_PARTS = 12  # columns in a table of outputs, horizons and windows
+MOST_ESTIMATORS = 5
+MOST_PARAMETERS = 24
 
 Draw = Callable[[Lines], list[Axes]]
 _FIGURES: dict[str, dict[Draw, str]] = {
@@ -66,7 +70,7 @@ def _pictures(lines: Lines) -> list[Picture]:
 
 
 def _by_agent(
-    summary: dict[str, Any], title: str, columns: dict[str, Callable[[str], str]], caption: str = ""
+    summary: dict[str, Any], title: str, columns: Mapping[str, Callable[[str], str]], caption: str = ""
 ) -> Listing:
     rows = [[name, *(cell(name) for cell in columns.values())] for name in summary["agents"]]
     return Listing(title, ["agent", *columns], rows, caption)
@@ -75,7 +79,7 @@ def _by_agent(
 def _requirements(summary: dict[str, Any]) -> list[Listing]:
     def chance(name: str, place: int) -> str:
         found = summary["agents"][name]["requirements"][place]
-        return wording.with_interval("saturation", found["chance_broken"]) + ("" if found["met"] else " ✗")
+        return wording.with_interval(found["chance_broken"], share=True) + ("" if found["met"] else " ✗")
 
     first = next(iter(summary["agents"].values()))["requirements"]
     columns: dict[str, Any] = {own["requirement"]: functools.partial(chance, place=i) for i, own in enumerate(first)}
@@ -91,58 +95,62 @@ def _settings(summary: dict[str, Any]) -> list[Listing]:
     return [listing for listing in listings if listing.rows]
 
 
+def _in_parts(result: StudyRecord, name: str) -> list[Listing]:
+    """A metric by output, horizon and window, if it has more than one value."""
+    summary = result.summary
+    metric = wording.metric_of(summary, name)
+    rows = result.scores[result.scores["metric"] == name]
+    parts: dict[str, dict[str, str]] = {}
+    for row in rows.astype(object).where(rows.notna(), None).to_dict("records"):
+        parts.setdefault(_part_title(summary, row), {})[row["agent"]] = wording.with_interval(row, metric.share)
+    if len(parts) < 2:
+        return []
+    columns = {title: by_agent.__getitem__ for title, by_agent in list(parts.items())[:MOST_PARTS]}
+    return [_by_agent(summary, f"{metric.label}, in parts", columns, "scores.csv has every metric.")]
+
+
+def _part_title(summary: dict[str, Any], row: Mapping[str, Any]) -> str:
+    words = []
+    if row["signal"] and (len(summary["targets"]) > 1 or row["signal"] not in summary["targets"]):
+        words.append(row["signal"])
+    if row["horizon"]:
+        words.append(f"{TimeBase.of(summary).duration_text(row['horizon'])} ahead")
+    if row["window"]:
+        words.append(row["window"])
+    return ", ".join(words) or "all"
+
+
+def _extreme_runs(summary: dict[str, Any]) -> list[Listing]:
+    if summary["replications"] == 1:
+        return []
+    metric = wording.ranking_metric(summary)
+
+    def extreme(name: str, which: str) -> str:
+        score = wording.ranking_score(summary, summary["agents"][name])
+        return wording.figure(score.get(which), metric.share)
+
+    columns = {f"{which} run": functools.partial(extreme, which=which) for which in ("median", "worst")}
+    return [_by_agent(summary, f"{metric.label}, by run", columns)]
+
+
+def _final_estimates(summary: dict[str, Any]) -> list[Listing]:
+    estimates = {name: entry["parameters"] for name, entry in summary["agents"].items() if entry["parameters"]}
+    names = list(estimates)[:MOST_ESTIMATORS]
+    parameters = list(dict.fromkeys(parameter for name in names for parameter in estimates[name]))
+    if not parameters:
+        return []
+    rows = [
+        [parameter, *(wording.figure(estimates[name].get(parameter)) for name in names)]
+        for parameter in parameters[:MOST_PARAMETERS]
+    ]
+    return [Listing("Final estimates", ["parameter", *names], rows, "In the first run. summary.json has all.")]
+
+
 def _details(result: StudyRecord) -> list[Listing]:
-    summary, agents, scores = result.summary, result.summary["agents"], result.scores
-    metric, label, listings = summary["rank_by"], METRICS[summary["rank_by"]].label, []
-    cells = {
-        tuple(row[:5]): dict(zip(("mean", "low", "high", "median", "worst"), row[5:]))
-        for row in scores.astype(object).where(scores.notna(), None).to_numpy()
-    }
-
-    time = TimeBase.of(summary)
-
-    def cell(name: str, key: tuple[Any, ...]) -> str:
-        return wording.with_interval(key[0], cells.get((name, *key)))
-
-    for shown in dict.fromkeys(
-        [metric, *{"forecasting": ["coverage_90"], "control": ["peak_error"]}.get(summary["kind"], [])]
-    ):
-        keys = list(dict.fromkeys(key[1:] for key in cells if key[1] == shown))[:12]
-        titles = [
-            ", ".join(
-                filter(
-                    None,
-                    [
-                        signal * (len(summary["targets"]) > 1),
-                        f"{time.duration_text(horizon)} ahead" * bool(horizon),
-                        window,
-                    ],
-                )
-            )
-            or "all"
-            for _, signal, horizon, window in keys
-        ]
-        if len(keys) > 1:
-            columns: dict[str, Any] = {title: functools.partial(cell, key=key) for title, key in zip(titles, keys)}
-            listings.append(
-                _by_agent(summary, f"{METRICS[shown].label}, in parts", columns, "scores.csv has every metric.")
-            )
-    if summary["replications"] > 1:
-
-        def extreme(name: str, key: str) -> str:
-            return wording.figure(agents[name]["metrics"].get(metric, {}).get(key), METRICS[metric].share)
-
-        columns = {f"{key} run": functools.partial(extreme, key=key) for key in ("median", "worst")}
-        listings.append(_by_agent(summary, f"{label}, by run", columns))
-    names = [name for name, entry in agents.items() if entry["parameters"]][:5]
-    if parameters := list(dict.fromkeys(key for name in names for key in agents[name]["parameters"])):
-        rows = [
-            [key, *(wording.figure(agents[name]["parameters"].get(key)) for name in names)] for key in parameters[:24]
-        ]
-        listings.append(
-            Listing("Final estimates", ["parameter", *names], rows, "In the first run. summary.json has all.")
-        )
-    return listings
+    summary = result.summary
+    shown = dict.fromkeys([summary["rank_by"], "coverage_90", "peak_error"])
+    in_parts = [listing for metric in shown for listing in _in_parts(result, metric)]
+    return in_parts + _extreme_runs(summary) + _final_estimates(summary)
 
 
 def study_page(result: StudyRecord) -> Page:
@@ -150,7 +158,8 @@ def study_page(result: StudyRecord) -> Page:
     content = {
         "wording": wording,
         "time": lines.time,
-        "metrics": {metric: METRICS[metric] for metric in wording.headline_metrics(summary)},
+        "headline": headline,
+        "columns": score_columns(summary),
         "colours": {name: lines.look(name)["color"] for name in summary["agents"]},
     }
     return Page(_pictures(lines), _requirements(summary) + _settings(summary), _details(result), "study.html", content)

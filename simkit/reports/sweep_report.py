@@ -9,8 +9,7 @@ from matplotlib.colors import to_rgba
 from simkit.reports.common_figures import logarithmic
 from simkit.reports.page import Listing, Page, Picture
 from simkit.reports.style import FAINT, INK, agent_look, legend, panels, short
-from simkit.studies.evaluation.metrics import METRICS
-from simkit.studies.evaluation.wording import figure, listed
+from simkit.studies.evaluation.wording import figure, listed, ranking_metric
 
 
 def _label_axis(axes: Axes, which: str, key: str, values: list[Any]) -> None:
@@ -41,7 +40,7 @@ def _scores(summary: dict[str, Any]) -> list[Axes]:
         axes.set_yscale("log")
         logarithmic(axes.yaxis)
     _label_axis(axes, "x", key, values)
-    axes.set_ylabel(METRICS[summary["rank_by"]].label)
+    axes.set_ylabel(ranking_metric(summary).label)
     axes.margins(x=0.03)
     legend(axes, [(name, _look(summary, name)) for name in names])
     return [axes]
@@ -89,7 +88,7 @@ def sweep_page(summary: dict[str, Any]) -> Page:
             "scores", "Scores", "With 95% intervals. Large marks cannot be ruled out as best.", lambda: _scores(summary)
         ),
     ]
-    names, share = summary["agents_in_order"][:8], METRICS[summary["rank_by"]].share
+    names, share = summary["agents_in_order"][:8], ranking_metric(summary).share
     rows = [
         [", ".join(map(str, point["values"])), listed(point["best"]) if point["best"] else "none"]
         + [
@@ -99,5 +98,5 @@ def sweep_page(summary: dict[str, Any]) -> Page:
         for point in summary["points"][:200]
     ]
     caption = "✗ marks an agent that failed some runs. sweep.csv has every point."
-    table = Listing(METRICS[summary["rank_by"]].label, [", ".join(summary["grid"]), "best", *names], rows, caption)
+    table = Listing(ranking_metric(summary).label, [", ".join(summary["grid"]), "best", *names], rows, caption)
     return Page(pictures, listings=[table])

@@ -1,6 +1,7 @@
 """The study of controllers: each closes its own loop, on the same random draws."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -18,13 +19,17 @@ from simkit.environments.plants.schedule import Schedule, Track, extremes, for_e
 from simkit.interfaces.environment import Replication, Timing, Truth
 from simkit.methods.linear import first_outputs
 from simkit.methods.margins import MARGINS
-from simkit.studies.evaluation.control import CONTROL_SUMS, OF_OUTPUTS, TOTALS, WORST_OF, ControlTally
+from simkit.studies.evaluation.control import CONTROL_SUMS, TOTALS, TRACKING_METRICS, WORST_OF, ControlTally
 from simkit.studies.evaluation.metrics import Cell
 from simkit.studies.evaluation.runaway import Excursions, Runaway
-from simkit.studies.evaluation.verdict import named
+from simkit.studies.evaluation.score_sheet import Column, named
+from simkit.studies.evaluation.verdict import Verdict
 from simkit.studies.manual import Operator
 from simkit.studies.records import Details, Outcome
 from simkit.studies.study import Study
+
+LEAST_NOISE_TICKS = 200  # from which a loop's noise is measured
+MEDIAN_DIFFERENCE = 0.954  # of two independent standard normal values, in size
 
 
 class Control(Study):
@@ -58,9 +63,15 @@ class Control(Study):
         self.bound, self.first_outputs = float(bound), np.full(len(self.scored), np.nan)
         if model:
             self.first_outputs = first_outputs(model, self.context.resting)[self.scored]
-        self.cells = [Cell(metric, window=window) for window in self.segments.windows for metric in CONTROL_SUMS]
+        windows = self.segments.windows
+        self.cells = [Cell(metric, window=window) for window in windows for metric in CONTROL_SUMS]
         if len(self.scored) > 1:
-            self.cells += [Cell(metric, signal) for signal in self.setpoints for metric in CONTROL_SUMS[:OF_OUTPUTS]]
+            self.cells += [
+                Cell(metric, signal, window=window)
+                for window in windows
+                for signal in self.setpoints
+                for metric in TRACKING_METRICS
+            ]
         self.refusals: dict[str, InputError] = {}
         self.controllers = {name: own for name in self.names if (own := self._built(name)) and own.compiled}
         if len(self.refusals) == len(self.names):
@@ -68,6 +79,35 @@ class Control(Study):
         self.margins: dict[str, dict[str, float] | None] = {}
         judged = {scenario.rank_by, *(requirement.metric for requirement in scenario.requirements)}
         self.cells += [Cell(metric) for metric in MARGINS if metric in judged and model]
+
+    @property
+    def scored_outputs(self) -> tuple[str, ...]:
+        return tuple(self.setpoints)
+
+    @functools.cached_property
+    def noise_sd(self) -> Floats:
+        """The standard deviation of the noise that the typical controller leaves on each true output.
+
+        The difference between two replications holds that noise alone, since offsets and transients cancel.
+        """
+        deviations = []
+        for name in self.names if self._has_steps() else ():
+            with suppress(Exception):  # the runs themselves report why a controller fails
+                difference = self._early_errors(name, number=0) - self._early_errors(name, number=1)
+                deviations.append(np.median(np.abs(difference), axis=0) / MEDIAN_DIFFERENCE)
+        return np.median(deviations, axis=0) if deviations else np.zeros(len(self.scored))
+
+    def _has_steps(self) -> bool:
+        if any(isinstance(setpoint, Schedule) for setpoint in self.setpoints.values()):
+            return True
+        return not np.allclose(list(self.setpoints.values()), self.first_outputs, atol=0)
+
+    def _early_errors(self, name: str, number: int) -> Floats:
+        controller = self.fresh(name, Controller, self.scenario.agents[name])
+        excursions = Excursions(self.steps, len(self.setpoints))
+        length = min(max(self.steps // 4, LEAST_NOISE_TICKS), self.steps, self.chunk_ticks)
+        _, chunk, _ = next(self._chunks(controller, self.replication(number), excursions, chunk_ticks=length))
+        return np.subtract(*self._scored(chunk))
 
     def _setpoints(self) -> dict[str, Any]:
         given, targets = self.scenario.setpoint, self.context.targets
@@ -113,7 +153,7 @@ class Control(Study):
         return found
 
     def replicate(self, number: int, details: Details | None = None) -> Outcome:
-        outcome = self.new_outcome(losses=(self.segments.count,))
+        outcome = self.new_outcome(losses=(len(self.scored), self.segments.count))
         for index in range(len(self.names)):
             with self.attempt(outcome, index, number):
                 self._score(outcome, index, self.close_loop(index, number, details), details)
@@ -121,7 +161,12 @@ class Control(Study):
         return outcome
 
     def _chunks(
-        self, controller: Controller, replication: Replication, excursions: Excursions, stride: int = 0
+        self,
+        controller: Controller,
+        replication: Replication,
+        excursions: Excursions,
+        stride: int = 0,
+        chunk_ticks: int = 0,
     ) -> Iterator[tuple[int, Chunk, Truth]]:
         """Each chunk's first tick, what happened in it, and the truth. They end early if the loop diverges.
 
@@ -137,8 +182,9 @@ class Control(Study):
         commands = LinkRun(scenario.actuator, "actuator", context.moved, context.dt, replication.streams)
         simulation.enter(controller.loop, self.bound)
         wanted, operator = np.empty((0, p)), Operator(scenario.manual, context.moved, timing, replication)
-        for start in range(0, self.steps, self.chunk_ticks):
-            stop = min(start + self.chunk_ticks, self.steps)
+        chunk_ticks = chunk_ticks or self.chunk_ticks
+        for start in range(0, self.steps, chunk_ticks):
+            stop = min(start + chunk_ticks, self.steps)
             fresh = [track.values(start + len(wanted), stop + scenario.preview) for track in tracks]
             wanted, (chunk, truth) = np.vstack([wanted, np.column_stack(fresh)]), simulation.chunk(start, stop)
             noted = np.arange(-start % stride, stop - start, stride) if stride else EMPTY.noted
@@ -186,7 +232,7 @@ class Control(Study):
             raise InputError(str(self.refusals[name]))
         controller = self.fresh(name, Controller, self.scenario.agents[name], reuse=not details)
         excursions = Excursions(self.steps, len(self.setpoints))
-        tally = ControlTally(self.segments, controller.actuators, self.first_outputs, context.dt)
+        tally = ControlTally(self.segments, controller.actuators, self.first_outputs, self.noise_sd, context.dt)
         for start, record, truth in self._chunks(controller, replication, excursions, self.stride * bool(details)):
             inputs = record.values[:, len(context.targets) :]
             tally.add(start, *self._scored(record), inputs)
@@ -233,19 +279,20 @@ class Control(Study):
             else:
                 outcome.scores[index, cell] = own[span].sum() / counts[span].sum()
                 self.note_batches(details, index, cell, own, counts)
-        outcome.curves["losses"][index] = sums[:, 0, 0]
+        outcome.curves["losses"][index] = sums[:, 1:, 0].T
 
-    def draw_curves(self, outcome: Outcome, details: Details) -> None:
+    def draw_curves(self, outcome: Outcome, details: Details, verdict: Verdict) -> None:
         """Common random numbers let the median and the worst run be played again, so no trace has to be kept."""
+        weights = verdict.weights_of("tracking_mse", self.scored_outputs)
+        losses = Column(verdict.column.metric, verdict.column.runs).losses()
         for index, name in enumerate(self.names):
             finished = np.flatnonzero(~outcome.failed[index])
-            ranked = [
-                *finished[np.argsort(outcome.scores[index, 0, finished])],
-                *np.flatnonzero(outcome.failed[index])[:1],
-            ]
+            first_failure = np.flatnonzero(outcome.failed[index])[:1]
+            ranked = [*finished[np.argsort(losses[index, finished])], *first_failure]
             for chart, number in (("median run", ranked[(len(ranked) - 1) // 2]), ("worst run", ranked[-1])):
                 with self.attempt(self.new_outcome(), index, number):
                     self.close_loop(index, int(number), details, chart)
             if finished.size:
-                total = np.append(0, outcome.curves["losses"][index].cumsum()) / finished.size
+                squares = weights @ outcome.curves["losses"][index]
+                total = np.append(0, squares.cumsum()) / finished.size
                 details.line("cumulative", name, "rmse", self.segments.edges, total)

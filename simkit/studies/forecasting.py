@@ -15,6 +15,7 @@ from simkit.interfaces.ports import Issued
 from simkit.studies.evaluation.metrics import Cell
 from simkit.studies.evaluation.parameters import NamedTally, ParameterTally, TrueParameters
 from simkit.studies.evaluation.tally import FORECAST_SUMS, PIT_BINS, ForecastTally
+from simkit.studies.evaluation.verdict import Verdict
 from simkit.studies.forecast_details import ForecastDetails
 from simkit.studies.records import Details, Outcome
 from simkit.studies.study import Study
@@ -51,11 +52,16 @@ class Forecasting(Study):
             if name not in self.oracles:
                 self.keep(name, Agent, settings)
 
+    @property
+    def scored_outputs(self) -> tuple[str, ...]:
+        return self.context.targets
+
     def default_warmup(self) -> int:
         return self.simulator.first_tenth()
 
     def replicate(self, number: int, details: Details | None = None) -> Outcome:
-        outcome = self.new_outcome(losses=(self.segments.count, len(FORECAST_SUMS)), pit=(PIT_BINS,), cost=())
+        losses = len(self.context.targets), self.segments.count, len(FORECAST_SUMS)
+        outcome = self.new_outcome(losses=losses, pit=(PIT_BINS,), cost=())
         replication, entrants = self.replication(number), {}
         tally = ForecastTally(self.segments, self.horizons, len(self.names), len(self.context.targets))
         watcher = details and ForecastDetails(details, self.warmup, self.steps, self.horizons, int(self.places[0]))
@@ -120,7 +126,7 @@ class Forecasting(Study):
                 own[scores.shape[1] :] = [*errors, entrant.named.mean("parameter/")]
             if entrant.parameters.count:
                 own[-1] = entrant.parameters.total / entrant.parameters.count
-            outcome.curves["losses"][index] = sums[index, 0, 0]
+            outcome.curves["losses"][index] = sums[index, :, 0]
             outcome.curves["pit"][index] = tally.pit[index, 0, self.places[0]]
             outcome.curves["cost"][index] = 0.0 if details else entrant.seconds / self.steps  # the first run loads code
             if details:
@@ -129,21 +135,20 @@ class Forecasting(Study):
                     series = sums[index, signal, place]
                     self.note_batches(details, index, cell, series[:, 1 + metric], series[:, 0])
 
-    def draw_curves(self, outcome: Outcome, details: Details) -> None:
-        column = (
-            FORECAST_SUMS.index(self.rank_by) if self.rank_by in FORECAST_SUMS[1:5] else FORECAST_SUMS.index("crps")
-        )
+    def draw_curves(self, outcome: Outcome, details: Details, verdict: Verdict) -> None:
+        loss = self.rank_by if self.rank_by in ("rmse", "mae", "log_score") else "crps"
+        weights = verdict.weights_of(loss, self.context.targets)
         for index, name in enumerate(self.names):
-            if runs := int((~outcome.failed[index]).sum()):
-                losses, pit = outcome.curves["losses"][index, :, column], outcome.curves["pit"][index]
-                details.line(
-                    "cumulative", name, FORECAST_SUMS[column], self.segments.edges, np.append(0, losses.cumsum()) / runs
-                )
-                details.line(
-                    "calibration", name, "", np.linspace(0, 1, PIT_BINS + 1), np.append(0, pit.cumsum()) / pit.sum()
-                )
-                if runs > 1 and name not in self.oracles:
-                    details.line("cost", name, "", [0], [outcome.curves["cost"][index] / (runs - 1)])
+            runs = int((~outcome.failed[index]).sum())
+            if not runs:
+                continue
+            losses = weights @ outcome.curves["losses"][index, :, :, FORECAST_SUMS.index(loss)]
+            details.line("cumulative", name, loss, self.segments.edges, np.append(0, losses.cumsum()) / runs)
+            histogram = outcome.curves["pit"][index]
+            shares = np.append(0, histogram.cumsum()) / histogram.sum()
+            details.line("calibration", name, "", np.linspace(0, 1, PIT_BINS + 1), shares)
+            if runs > 1 and name not in self.oracles:
+                details.line("cost", name, "", [0], [outcome.curves["cost"][index] / (runs - 1)])
 
 
 class _Entrant:

@@ -5,7 +5,7 @@ import inspect
 import json
 import marshal
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,12 +13,17 @@ from simkit.core.config.errors import InputError, under
 from simkit.core.files import FORMAT, versions
 from simkit.interfaces.environment import Simulator, Timing
 from simkit.studies.checkpoints import Checkpoints
+from simkit.studies.evaluation.pooling import Weights
 from simkit.studies.evaluation.record import StudyRecord
-from simkit.studies.evaluation.verdict import Scores, named, verdict
+from simkit.studies.evaluation.score_sheet import Scores, named
+from simkit.studies.evaluation.verdict import Rules, Verdict
 from simkit.studies.records import Details, Outcome
 from simkit.studies.scenario import DEFAULT_STEPS, Scenario
 from simkit.studies.study import Study
 from simkit.studies.workers import Workers, replicate_all
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 KEPT_RUNS = 100_000  # whose own scores are stored
 
@@ -71,18 +76,23 @@ def fingerprint(study: Study) -> str:
     return digest.hexdigest()
 
 
-def judge(study: Study, outcome: Outcome, details: Details | None) -> tuple[Scores, dict[str, Any]]:
-    scenario = study.scenario
+def judge(study: Study, outcome: Outcome, details: Details | None, weights: Weights | None = None) -> Verdict:
     scores = Scores(study.cells, study.names, outcome.scores, outcome.failed, details.batches if details else {})
-    usual = study.usual_baseline()
-    baseline = scenario.baseline or (None if usual in outcome.errors else usual)
-    return scores, verdict(scores, study.rank_by, study.oracles, scenario.requirements, baseline)
+    rules = Rules(
+        rank_by=study.rank_by,
+        rank_on=study.rank_on,
+        oracles=study.oracles,
+        requirements=study.scenario.requirements,
+        baseline=study.scenario.baseline or study.usual_baseline(),
+        weights=weights,
+    )
+    return Verdict(scores, rules)
 
 
-def judged_study(study: Study, workers: Workers) -> dict[str, Any]:
+def judged_study(study: Study, workers: Workers, weights: Weights | None = None) -> Verdict:
     """The verdict alone, for when many studies are run."""
     details = Details(study.steps, keep_forecasts=False) if study.replications == 1 else None
-    return judge(study, replicate_all(study, workers, details, None), details)[1]
+    return judge(study, replicate_all(study, workers, details, None), details, weights)
 
 
 def resolved_scenario(study: Study) -> dict[str, Any]:
@@ -105,8 +115,9 @@ def resolved_scenario(study: Study) -> dict[str, Any]:
 def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = None) -> StudyRecord:
     scenario, details = study.scenario, Details(study.steps)
     outcome = replicate_all(study, workers, details, checkpoints)
-    study.draw_curves(outcome, details)
-    scores, judged = judge(study, outcome, details)
+    verdict = judge(study, outcome, details)
+    study.draw_curves(outcome, details, verdict)
+    judged = verdict.summary()
     for name, entry in judged["agents"].items():
         agent = details.trained.get(name)
         estimates = agent.parameters if agent else {}
@@ -122,7 +133,6 @@ def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = 
         "format": FORMAT,
         "name": scenario.name,
         "kind": study.kind,
-        "rank_by": study.rank_by,
         **judged,
         "notes": scenario.notes,
         "seed": scenario.seed,
@@ -140,33 +150,42 @@ def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = 
         "versions": versions(),
         "rerun": "simkit run scenario.yaml",
     }
-    tables = {"scores": _score_table(scores), "runs": _run_table(scores), "series": details.series()}
+    tables = {"scores": _score_table(verdict.scores), "runs": _run_table(verdict), "series": details.series()}
     return StudyRecord(summary, resolved_scenario(study), tables, details.close(), details.trained)
 
 
-def _score_table(scores: Scores) -> Any:
+def _score_table(scores: Scores) -> "pd.DataFrame":
     import pandas as pd
 
+    columns = {cell: scores.column(cell) for cell in scores.cells}
     rows = [
-        {"agent": name, **cell._asdict(), **scores.describe(agent, i), "failed": int(scores.failed[agent].sum())}
+        {"agent": name, **cell._asdict(), **column.describe(agent), "failed": int(scores.failed[agent].sum())}
         for agent, name in enumerate(scores.agents)
-        for i, cell in enumerate(scores.cells)
+        for cell, column in columns.items()
     ]
-    return (
-        pd.DataFrame(rows)
-        .drop(columns="unsettled", errors="ignore")
-        .astype(dict.fromkeys(("mean", "low", "high", "median", "worst"), float))
-    )
+    table = pd.DataFrame(rows).drop(columns="unsettled", errors="ignore")
+    return table.astype(dict.fromkeys(("mean", "low", "high", "median", "worst"), float))
 
 
-def _run_table(scores: Scores) -> Any:
+def _run_table(verdict: Verdict) -> "pd.DataFrame":
     import pandas as pd
+
+    scores = verdict.scores
+    columns = {}
+    for metric, window in dict.fromkeys((cell.metric, cell.window) for cell in scores.cells):
+        title = f"{metric} in {window}" if window else metric
+        columns[title] = scores.column(scores.first_cell(metric, window))
+    for requirement in verdict.rules.requirements:
+        columns[requirement.subject(requirement.metric)] = requirement.column(scores)
+    if verdict.outputs:
+        columns["overall"] = verdict.column
 
     count = min(scores.failed.shape[1], KEPT_RUNS)
-    columns = {"agent": np.repeat(scores.agents, count), "replication": np.tile(np.arange(count), len(scores.agents))}
-    columns["failed"] = scores.failed[:, :count].ravel()
-    for metric, window in dict.fromkeys((cell.metric, cell.window) for cell in scores.cells):
-        columns[metric + f" in {window}" * bool(window)] = scores.values(scores.first(metric, window))[
-            :, :count
-        ].ravel()
-    return pd.DataFrame(columns)
+    return pd.DataFrame(
+        {
+            "agent": np.repeat(scores.agents, count),
+            "replication": np.tile(np.arange(count), len(scores.agents)),
+            "failed": scores.failed[:, :count].ravel(),
+            **{title: column.values[:, :count].ravel() for title, column in columns.items()},
+        }
+    )

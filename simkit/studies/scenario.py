@@ -15,7 +15,7 @@ from simkit.core.simulation.links import Link
 from simkit.environments.plants.schedule import Schedule, Varying, Varyings, written_varying
 from simkit.interfaces.arx import ArxModel
 from simkit.interfaces.python_parts import PythonPart
-from simkit.studies.evaluation.verdict import Requirement
+from simkit.studies.evaluation.requirements import Requirement
 from simkit.studies.manual import ManualSpell
 
 DEFAULT_STEPS = 2000
@@ -89,6 +89,8 @@ class Scenario(Settings):
     """The competitors, by name."""
     rank_by: str | None = None
     """Any metric. By default `crps`, `tracking_mse`, `mean_wait` or `flow_error`."""
+    rank_on: Annotated[list[Name], one_or_many(str)] | None = Field(None, min_length=1)
+    """The outputs that count in the ranking, each relative to its own scale. By default all that are scored."""
     requirements: Annotated[list[Requirement], one_or_many(Requirement)] = []
     """Bounds that come before `rank_by`."""
     windows: dict[Name, tuple[Time, Time]] = Field({}, max_length=50)

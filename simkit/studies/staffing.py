@@ -19,6 +19,7 @@ from simkit.interfaces.ports import staff
 from simkit.studies.evaluation import waits
 from simkit.studies.evaluation.metrics import Cell
 from simkit.studies.evaluation.thinning import thinned
+from simkit.studies.evaluation.verdict import Verdict
 from simkit.studies.forecast_details import ForecastDetails
 from simkit.studies.records import Details, Outcome
 from simkit.studies.study import Study
@@ -98,7 +99,7 @@ class Staffing(Study):
             details.facts["service_target"] = self.service.level
         return outcome
 
-    def draw_curves(self, outcome: Outcome, details: Details) -> None:
+    def draw_curves(self, outcome: Outcome, details: Details, verdict: Verdict) -> None:
         shares = 1 - np.geomspace(0.5, 0.001, 60)
         for name, histogram in zip(self.names, outcome.curves["waits"]):
             if histogram.any():

@@ -20,9 +20,11 @@ from simkit.interfaces.context import DEFAULT_MAX_DELAY
 from simkit.interfaces.environment import Replication, Simulator
 from simkit.interfaces.streams import Streams
 from simkit.studies.evaluation.intervals import SHORTEST_BATCH, batch_samples
-from simkit.studies.evaluation.metrics import Cell
+from simkit.studies.evaluation.metrics import METRICS, Cell, Pooling
+from simkit.studies.evaluation.requirements import Requirement
 from simkit.studies.evaluation.runaway import Runaway
 from simkit.studies.evaluation.tally import Segments
+from simkit.studies.evaluation.verdict import Verdict
 from simkit.studies.records import Details, Outcome
 from simkit.studies.scenario import DEFAULT_REPLICATIONS, Scenario
 
@@ -67,6 +69,7 @@ class Study(ABC):
         self.compiled, self._agent_bytes = simulator.compiled, 0
         self._spares: dict[tuple[int, str], Any] = {}
         self.prepare()
+        self.rank_on = self._ranked_outputs()
         self._check_judging()
 
     def default_warmup(self) -> int:
@@ -86,7 +89,7 @@ class Study(ABC):
         """What the summary says of an agent beside its scores."""
         return {}
 
-    def draw_curves(self, outcome: Outcome, details: Details) -> None:  # noqa: B027
+    def draw_curves(self, outcome: Outcome, details: Details, verdict: Verdict) -> None:  # noqa: B027
         """Add the lines that come from all replications."""
 
     def _check_roles(self) -> None:
@@ -111,18 +114,47 @@ class Study(ABC):
                 )
         return windows
 
+    @property
+    def scored_outputs(self) -> tuple[str, ...]:
+        """Those that have scores of their own."""
+        return ()
+
+    def _ranked_outputs(self) -> list[str]:
+        """Those that count in the ranking, or none if there is no choice among outputs."""
+        outputs = self.scored_outputs
+        chosen = self.scenario.rank_on
+        is_by_output = self.rank_by in METRICS and METRICS[self.rank_by].pooling is not Pooling.NONE
+        if chosen and not is_by_output:
+            raise InputError(f"has no effect, since {self.rank_by} is not measured by output; remove it.", "rank_on")
+        for place, name in enumerate(chosen or ()):
+            if name not in outputs:
+                raise InputError(f"is {name!r}, which is no scored output; {suggest(name, outputs)}", "rank_on", place)
+        if len(outputs) < 2 or not is_by_output:
+            return []
+        return [name for name in outputs if name in (chosen or outputs)]
+
+    def _check_measured(self, metric: str, window: str) -> None:
+        known = [cell.metric for cell in self.cells if cell.window == window]
+        if metric not in known:
+            raise InputError(f"is {metric!r}, which is not measured here; {suggest(metric, known)}")
+
+    def _check_requirement(self, requirement: Requirement) -> None:
+        if requirement.window not in self.segments.windows:
+            raise InputError(f"is not a window; {suggest(requirement.window, self.scenario.windows)}", "window")
+        with under("metric"):
+            self._check_measured(requirement.metric, requirement.window)
+        signals = [cell.signal for cell in self.cells if cell.metric == requirement.metric and cell.signal]
+        if requirement.signal and requirement.signal not in signals:
+            cure = suggest(requirement.signal, signals) if signals else "remove it."
+            raise InputError(f"has no {requirement.metric} of its own; {cure}", "signal")
+
     def _check_judging(self) -> None:
         scenario = self.scenario
-        judged: list[tuple[str, str, tuple[Any, ...]]] = [(self.rank_by, "", ("rank_by",))]
-        for i, requirement in enumerate(scenario.requirements):
-            if requirement.window not in self.segments.windows:
-                raise InputError(
-                    f"is not a window; {suggest(requirement.window, scenario.windows)}", "requirements", i, "window"
-                )
-            judged.append((requirement.metric, requirement.window, ("requirements", i, "metric")))
-        for metric, window, key in judged:
-            if metric not in (known := [cell.metric for cell in self.cells if cell.window == window]):
-                raise InputError(f"is {metric!r}, which is not measured here; {suggest(metric, known)}", *key)
+        with under("rank_by"):
+            self._check_measured(self.rank_by, window="")
+        for place, requirement in enumerate(scenario.requirements):
+            with under("requirements", place):
+                self._check_requirement(requirement)
         if scenario.baseline not in (None, *self.names):
             raise InputError(f"is not an agent; {suggest(scenario.baseline, self.names)}", "baseline")
         self.check_memory(2 * 8 * len(self.names) * len(self.cells) * self.replications, "replications")

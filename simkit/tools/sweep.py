@@ -16,6 +16,7 @@ from simkit.core.config.documents import write_yaml
 from simkit.core.config.errors import InputError
 from simkit.core.config.settings import as_list
 from simkit.core.files import FORMAT, versions, write_csv
+from simkit.studies.evaluation.wording import ranking_score
 from simkit.studies.runner import judged_study, resolved_scenario
 from simkit.studies.workers import Progress, Workers
 from simkit.tools.destination import Out, destination
@@ -75,7 +76,7 @@ def sweep(
         if progress:
             progress(len(verdicts), size)
         with (own := varied(document, dict(zip(grid, point)))).located():
-            verdicts.append(judged_study(study_of(own), Workers(workers, scheduler)))
+            verdicts.append(judged_study(study_of(own), Workers(workers, scheduler)).summary())
     summary, table = _summary(base, grid, points, verdicts), _table(base.rank_by, list(grid), points, verdicts)
     return Sweep(summary, table, resolved_scenario(base)).saved(folder, overwrite, sources_of(document, base))
 
@@ -94,6 +95,7 @@ def _summary(
         "kind": "sweep",
         "name": f"{base.scenario.name}: a sweep",
         "rank_by": base.rank_by,
+        "rank_on": verdicts[0]["rank_on"],
         "grid": grid,
         "verdict": f"Of {len(points)} points, {', '.join(outcomes)}.",
         "oracles": sorted(base.oracles),
@@ -103,7 +105,7 @@ def _summary(
                 "values": point,
                 "best": own["best"],
                 "failed": {name: entry["failed"] for name, entry in own["agents"].items()},
-                "scores": {name: entry["metrics"].get(base.rank_by, {}) for name, entry in own["agents"].items()},
+                "scores": {name: ranking_score(own, entry) for name, entry in own["agents"].items()},
             }
             for point, own in zip(points, verdicts)
         ],
@@ -125,6 +127,7 @@ def _table(rank_by: str, keys: list[str], points: list[Any], verdicts: list[dict
             "failed": entry["failed"],
             **{f"{rank_by}_{end}": entry["metrics"].get(rank_by, {}).get(end) for end in ("low", "high")},
             **{metric: score["mean"] for metric, score in entry["metrics"].items()},
+            **({"overall": entry["overall"]["mean"]} if "overall" in entry else {}),
         }
         for point, own in zip(points, verdicts)
         for name, entry in own["agents"].items()

@@ -11,7 +11,8 @@ from simkit.core.config import limits
 from simkit.core.config.documents import Document
 from simkit.core.config.errors import InputError
 from simkit.interfaces.roles import Range
-from simkit.studies.evaluation.metrics import METRICS
+from simkit.studies.evaluation.pooling import Weights
+from simkit.studies.evaluation.score_sheet import row_means
 from simkit.studies.runner import judged_study
 from simkit.studies.study import Study
 from simkit.studies.workers import Progress, Workers
@@ -59,15 +60,17 @@ def _search(
     return min(trials, key=lambda trial: trial[0])[1]
 
 
-def _cost(document: Document, name: str, workers: Workers) -> tuple[float, float]:
+def _cost(document: Document, name: str, workers: Workers, weights: Weights | None) -> tuple[float, float]:
     """How far the agent is from eligible, and then its loss."""
     content = {key: value for key, value in document.content.items() if key != "baseline"}
     alone = document.with_content({**content, "agents": {name: content["agents"][name]}})
-    study = study_of(alone)
-    entry, ideal = judged_study(study, workers)["agents"][name], METRICS[study.rank_by].ideal
-    score = entry["metrics"][study.rank_by]["mean"]
-    shortfall = entry["failed"] + sum(own["chance_broken"]["mean"] for own in entry["requirements"] if not own["met"])
-    return (shortfall + 1, 0.0) if score is None else (shortfall, score if ideal is None else abs(score - ideal))
+    verdict = judged_study(study_of(alone), workers, weights)
+    shortfall = float(verdict.scores.failed.sum())
+    for compliance in verdict.compliance[0]:
+        if not compliance["met"]:
+            shortfall += compliance["chance_broken"]["mean"]
+    loss = float(row_means(verdict.losses)[0])
+    return (shortfall, loss) if math.isfinite(loss) else (shortfall + 1, 0.0)
 
 
 def _split(document: Document, study: Study) -> tuple[Document, Document, str]:
@@ -114,7 +117,10 @@ def tune(
     for key, bounds in ranges.items():
         for bound in bounds:
             study_of(varied(document, {key: bound}))
-    tuned, done = {}, 0
+    # Each trial runs one agent alone, so the outputs' scales come from all the agents as they were given.
+    weights = judged_study(study_of(training), pool).weights if len(study.rank_on) > 1 else None
+    tuned = {}
+    done = 0
     for name, space in spaces.items():
 
         def cost(changes: dict[str, Any], name: str = name) -> tuple[float, float]:
@@ -123,7 +129,7 @@ def tune(
             if progress:
                 progress(done, budget * len(spaces))
             try:
-                return _cost(varied(training, changes), name, pool)
+                return _cost(varied(training, changes), name, pool, weights)
             except InputError:  # the ranges of two keys may clash in a corner
                 if not changes:
                     raise

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from simkit.core.config.errors import InputError, suggest
-from simkit.studies.evaluation.metrics import METRICS
-from simkit.studies.evaluation.wording import headline_metrics, standing, verdict_sentence, with_interval
+from simkit.studies.evaluation.headline import caveat_sentences, verdict_sentence
+from simkit.studies.evaluation.rank_table import score_columns
+from simkit.studies.evaluation.wording import standing, with_interval
 
 FORECAST_COLUMNS = ["agent", "signal", "step", "horizon", "actual", "mean", "low_90", "high_90"]
 
@@ -66,14 +67,10 @@ class StudyRecord:
     def _repr_html_(self) -> str:
         import pandas as pd
 
-        metrics = headline_metrics(self.summary)
-        rows = {
-            name: [
-                standing(self.summary, name),
-                *(with_interval(metric, entry["metrics"].get(metric)) for metric in metrics),
-            ]
-            for name, entry in self.summary["agents"].items()
-        }
-        table = pd.DataFrame.from_dict(rows, "index", columns=["rank", *(METRICS[metric].label for metric in metrics)])
-        title, sentence = html.escape(self.summary["name"]), html.escape(verdict_sentence(self.summary))
+        agents = list(self.summary["agents"])
+        table = pd.DataFrame({"rank": [standing(self.summary, name) for name in agents]}, index=agents)
+        for column in score_columns(self.summary):
+            table[column.metric.label] = [with_interval(column.scores[name], column.metric.share) for name in agents]
+        title = html.escape(self.summary["name"])
+        sentence = html.escape(" ".join([verdict_sentence(self.summary), *caveat_sentences(self.summary)]))
         return f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{title}.</b> {sentence}</p>{table.to_html()}</div>'

@@ -1,192 +1,243 @@
 """From every run's scores to a ranking, and to the set of agents that may be best."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
-from pydantic import model_validator
 
 from simkit.compiling.fields import Floats
-from simkit.core.config.errors import InputError
-from simkit.core.config.settings import Probability, Settings
 from simkit.studies.evaluation.comparison import Comparison, confidence_set, fewest_samples
-from simkit.studies.evaluation.intervals import SHORTEST_BATCH, mean_interval, share_interval
-from simkit.studies.evaluation.metrics import METRICS, Cell
+from simkit.studies.evaluation.intervals import SHORTEST_BATCH
+from simkit.studies.evaluation.metrics import Cell, Pooling
+from simkit.studies.evaluation.pooling import Weights, output_weights, pooled
+from simkit.studies.evaluation.requirements import Requirement
+from simkit.studies.evaluation.score_sheet import Column, Score, Scores, finite_or_none, row_means
+
+LARGEST_LOG_RATIO = 100.0  # keeps the gain of a hopeless agent finite
 
 
-class Requirement(Settings):
-    """A bound that each run should keep. An agent that breaks it too often ranks below all that do not."""
+class Gain(TypedDict):
+    """Of one agent over another, with its interval: a share of the other's loss, or else a difference."""
 
-    metric: str
-    """Any metric of the scenario."""
-    at_most: float | None = None
-    """The upper bound."""
-    at_least: float | None = None
-    """The lower bound."""
-    window: str = ""
-    """The named window in which it applies. By default, all scored ticks."""
-    chance: Probability = 0.05
-    """The share of runs that may break it."""
+    mean: float | None
+    low: float | None
+    high: float | None
+    relative: bool
 
-    @model_validator(mode="after")
-    def _has_a_bound(self) -> "Requirement":
-        if self.at_most is None and self.at_least is None:
-            raise InputError("needs `at_most` or `at_least`.")
-        return self
 
-    def __str__(self) -> str:
-        bounds = [
-            f"{sign} {bound:g}" for sign, bound in (("≥", self.at_least), ("≤", self.at_most)) if bound is not None
+class OtherWinner(TypedDict):
+    """A part of the study in which the overall leader is shown not to be the best."""
+
+    signal: str
+    horizon: int
+    window: str
+    best: list[str]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How a study is judged."""
+
+    rank_by: str
+    rank_on: Sequence[str] = ()  # the outputs that count, if the study scores several
+    oracles: Collection[str] = ()
+    requirements: Sequence[Requirement] = ()
+    baseline: str | None = None
+    weights: Weights | None = None  # of the outputs, if they are not to come from this study's own agents
+
+
+class _Handicaps(NamedTuple):
+    """Whatever places an agent below others regardless of its score, the gravest first."""
+
+    oracle: bool
+    failed_runs: int
+    not_scored: bool
+    unmet_requirements: int
+    unbounded: bool
+
+
+class Verdict:
+    """The ranking of a study's agents."""
+
+    def __init__(self, scores: Scores, rules: Rules) -> None:
+        self.scores = scores
+        self.rules = rules
+        self.names = list(scores.agents)
+        self.cell = scores.first_cell(rules.rank_by)
+        is_by_output = scores.metrics[rules.rank_by].pooling is not Pooling.NONE
+        self.outputs = list(rules.rank_on) if is_by_output else []
+        self.finished = [
+            agent
+            for agent, name in enumerate(self.names)
+            if name not in rules.oracles and not scores.failed[agent].any()
         ]
-        return f"{METRICS[self.metric].label} {' and '.join(bounds)}" + f" in {self.window}" * bool(self.window)
+        self.weights = rules.weights or self._weights(self.cell)
+        self.column = self._over_outputs(self.cell, self.weights)
+        self.losses = self.column.losses()
+        self.compliance = [
+            [requirement.compliance(scores, agent) for requirement in rules.requirements]
+            for agent in range(len(self.names))
+        ]
 
-    def broken(self, values: Floats) -> np.ndarray:
-        low, high = (
-            (-np.inf if self.at_least is None else self.at_least),
-            (np.inf if self.at_most is None else self.at_most),
+        means = row_means(self.losses)
+        self.handicaps = [self._handicaps(agent, mean) for agent, mean in enumerate(means)]
+        self.order = sorted(range(len(means)), key=lambda agent: (self.handicaps[agent], np.nan_to_num(means[agent])))
+        self.eligible = [agent for agent in self.order if not any(self.handicaps[agent])]
+        shared = _shared_samples(self.losses[self.eligible])
+        kept, self.least_lead = confidence_set(shared, self.column.relative, self._is_serial)
+        self.best = self.eligible[:kept]
+        self.needed = self._shortfall(shared.shape[1])
+
+    @property
+    def _is_serial(self) -> bool:
+        return self.column.batches is not None
+
+    def _weights(self, cell: Cell) -> Weights:
+        contenders = self.finished or range(len(self.names))
+        return output_weights(self.scores, cell, self.outputs, contenders)
+
+    def weights_of(self, metric: str, outputs: Sequence[str]) -> Floats:
+        """What each output's value of a metric is multiplied by, for their sum to be pooled as the ranking is."""
+        weights = self._weights(self.scores.first_cell(metric)) or dict.fromkeys(outputs[:1], 1.0)
+        return np.array([weights.get(output, 0.0) for output in outputs]) / len(weights)
+
+    def _over_outputs(self, cell: Cell, weights: Weights) -> Column:
+        return pooled(self.scores, cell, weights) if self.outputs else self.scores.column(cell)
+
+    def _handicaps(self, agent: int, mean_loss: float) -> _Handicaps:
+        return _Handicaps(
+            oracle=self.names[agent] in self.rules.oracles,
+            failed_runs=int(self.scores.failed[agent].sum()),
+            not_scored=bool(np.isnan(mean_loss)),
+            unmet_requirements=sum(not compliance["met"] for compliance in self.compliance[agent]),
+            unbounded=bool(np.isinf(mean_loss)),
         )
-        return (values < low) | (values > high)
 
+    def _shortfall(self, samples: int) -> dict[str, int] | None:
+        """What it would take to compare the leading agents, if that is more than there is."""
+        needed = fewest_samples(len(self.best))
+        if len(self.best) < 2 or samples >= needed:
+            return None
+        if not self._is_serial:
+            return {"replications": needed}
+        return {"replications": needed, "scored_ticks": needed * SHORTEST_BATCH * max(self.cell.horizon, 1)}
 
-@dataclass
-class Scores:
-    cells: Sequence[Cell]
-    agents: Sequence[str]
-    runs: Floats  # (agents, cells, replications); NaN where a run failed
-    failed: np.ndarray  # (agents, replications)
-    batches: Mapping[int, Floats]  # by cell, (agents, batches): the samples, if there is only one replication
+    def baseline(self) -> int | None:
+        """The agent that was asked for, or else the second of those that finished with a score."""
+        usable = [agent for agent in self.order if agent in self.finished and not self.handicaps[agent].not_scored]
+        if self.rules.baseline is not None:
+            asked = self.names.index(self.rules.baseline)
+            if not self.handicaps[asked].failed_runs and not self.handicaps[asked].not_scored:
+                return asked
+        return usable[1] if len(usable) > 1 else None
 
-    def first(self, metric: str, window: str = "") -> int:
-        """The cell of a metric for the first target and horizon."""
-        return next(i for i, cell in enumerate(self.cells) if (cell.metric, cell.window) == (metric, window))
-
-    def samples(self, cell: int) -> Floats:
-        return self.batches.get(cell, self.runs[:, cell])
-
-    def values(self, cell: int) -> Floats:
-        """Each run's value, in the metric's own units."""
-        return np.sqrt(self.runs[:, cell]) if METRICS[self.cells[cell].metric].rooted else self.runs[:, cell]
-
-    def describe(self, agent: int, cell: int) -> dict[str, float | None]:
-        metric, values = METRICS[self.cells[cell].metric], self.values(cell)[agent]
-        if unsettled := int(np.isposinf(values).sum()) * (self.cells[cell].metric == "settling_time"):
-            median = named(["median"], [np.nanmedian(values)])
-            return {"mean": None, "low": None, "high": None, **median, "worst": None, "unsettled": unsettled}
-        interval = np.array(mean_interval(self.samples(cell)[agent]))
-        interval = np.clip(interval, 0 if metric.relative or metric.share else -np.inf, 1 if metric.share else np.inf)
-        values = values[~np.isnan(values)]
-        badness = values if metric.ideal is None else np.abs(values - metric.ideal)
-        extremes = [np.median(values), values[badness.argmax()]] if values.size else [np.nan, np.nan]
-        return named(
-            ("mean", "low", "high", "median", "worst"), [*(interval**0.5 if metric.rooted else interval), *extremes]
+    def gain(self, agent: int, rival: int) -> Gain | None:
+        pair = _shared_samples(self.losses[[agent, rival]])
+        if not pair.size or np.isinf(pair).any():
+            return None
+        comparison = Comparison(max(len(self.best), 2), self.column.relative, self._is_serial)
+        mean = comparison.advantage(pair[:1], pair[1])[0]
+        low = high = np.nan
+        if not self.needed and pair.shape[1] >= fewest_samples(2):
+            low = comparison.least_advantage(pair[:1], pair[1])[0]
+            high = -comparison.least_advantage(pair[1:], pair[0])[0]
+            is_ruled_out = rival in self.eligible and rival not in self.best
+            if is_ruled_out and agent == self.order[0] and low <= 0 < self.least_lead:
+                low = self.least_lead  # an agent between the two has shown as much
+        ends = np.array([mean, low, high])
+        if comparison.relative:
+            log_ratios = -ends / 2 if self.column.metric.rooted else -ends
+            ends = -np.expm1(np.minimum(log_ratios, LARGEST_LOG_RATIO))
+        return Gain(
+            mean=finite_or_none(ends[0]),
+            low=finite_or_none(ends[1]),
+            high=finite_or_none(ends[2]),
+            relative=comparison.relative,
         )
 
-    def losses(self, cell: int) -> Floats:
-        """Samples in which lower is better."""
-        samples, ideal = self.samples(cell), METRICS[self.cells[cell].metric].ideal
-        if ideal is None:
-            return samples
-        return (samples - ideal) * np.where(_means(samples) > ideal, 1.0, -1.0)[:, None]
+    def other_winners(self) -> list[OtherWinner]:
+        """Each output, horizon and window on which the evidence rules the leader out."""
+        if len(self.eligible) < 2:
+            return []
+        found = []
+        for part, column in self._parts().items():
+            losses = column.losses()
+            means = row_means(losses)
+            order = sorted((agent for agent in self.eligible if np.isfinite(means[agent])), key=means.__getitem__)
+            kept, _ = confidence_set(_shared_samples(losses[order]), column.relative, column.batches is not None)
+            if self.eligible[0] in order[kept:]:
+                best = [self.names[agent] for agent in order[:kept]]
+                found.append(OtherWinner(signal=part.signal, horizon=part.horizon, window=part.window, best=best))
+        return found
 
+    def _parts(self) -> dict[Cell, Column]:
+        """The ranking metric with one thing changed, which its key names: the output, the horizon or the window."""
+        ranked = self.cell
+        parts = {}
+        for cell in self.scores.cells:
+            if cell.metric != ranked.metric:
+                continue
+            if cell == ranked._replace(signal=cell.signal):
+                if self.outputs and cell.signal and [cell.signal] != self.outputs:
+                    parts[Cell(cell.metric, signal=cell.signal)] = self.scores.column(cell)
+            elif cell == ranked._replace(horizon=cell.horizon):
+                parts[Cell(cell.metric, horizon=cell.horizon)] = self._over_outputs(cell, self._weights(cell))
+            elif cell == ranked._replace(window=cell.window):
+                parts[Cell(cell.metric, window=cell.window)] = self._over_outputs(cell, self._weights(cell))
+        return parts
 
-def named(keys: Sequence[str], values: Any) -> dict[str, Any]:
-    """JSON has no NaN, so what is unknown is None."""
-    return {key: float(value) if math.isfinite(value) else None for key, value in zip(keys, values)}
-
-
-def _means(samples: Floats) -> Floats:
-    with np.errstate(invalid="ignore"):
-        return np.nansum(samples, axis=1) / (~np.isnan(samples)).sum(axis=1)
-
-
-def _gain(pair: Floats, comparison: Comparison, rooted: bool, enough: bool, lead: float) -> dict[str, Any] | None:
-    """Of an agent over the baseline. `lead` is what the ranking between them shows the advantage to be, at least."""
-    own, base = pair[:, ~np.isnan(pair).any(axis=0)]
-    if not base.size or np.isinf(pair).any():
-        return None
-    ends = np.array([comparison.advantage(own[None], base)[0], np.nan, np.nan])
-    if enough and base.size >= fewest_samples(2):
-        ends[1:] = comparison.least_advantage(own[None], base)[0], -comparison.least_advantage(base[None], own)[0]
-        ends[1] = lead if ends[1] <= 0 < lead else ends[1]
-    if comparison.relative:
-        ends = -np.expm1(np.minimum(-ends * (0.5 if rooted else 1.0), 100.0))
-    return {**named(("mean", "low", "high"), ends), "relative": comparison.relative}
-
-
-def _shortfall(scores: Scores, cell: int, agents: int, samples: int) -> dict[str, int] | None:
-    """What it would take to compare so many agents, if that is more than there is."""
-    needed = fewest_samples(agents)
-    if agents < 2 or samples >= needed:
-        return None
-    ticks = needed * SHORTEST_BATCH * max(scores.cells[cell].horizon, 1)
-    return {"replications": needed, **({"scored_ticks": ticks} if cell in scores.batches else {})}
-
-
-def _compliance(scores: Scores, requirement: Requirement, agent: int) -> dict[str, Any]:
-    values = scores.values(scores.first(requirement.metric, requirement.window))[agent]
-    broken = requirement.broken(values) | scores.failed[agent]
-    chance = share_interval(int(broken.sum()), broken.size)
-    met = chance[0] <= requirement.chance
-    return {"requirement": str(requirement), "chance_broken": named(("mean", "low", "high"), chance), "met": met}
-
-
-def verdict(
-    scores: Scores, rank_by: str, oracles: set[str], requirements: Sequence[Requirement], baseline: str | None
-) -> dict[str, Any]:
-    """The summary's `best`, `needed`, `baseline` and `agents`, the last in rank order."""
-    cell, names = scores.first(rank_by), list(scores.agents)
-    losses = scores.losses(cell)
-    means = _means(losses)
-    entries: list[dict[str, Any]] = [
-        {
-            "rank": None,
-            "failed": int(scores.failed[agent].sum()),
-            "oracle": name in oracles,
-            "requirements": [_compliance(scores, requirement, agent) for requirement in requirements],
+    def summary(self) -> dict[str, Any]:
+        """Its part of a study's summary. The agents are in rank order."""
+        baseline = self.baseline()
+        runner_up = self.eligible[1] if len(self.eligible) > 1 else None
+        return {
+            "rank_by": self.rules.rank_by,
+            "rank_on": self.outputs or None,
+            "best": [self.names[agent] for agent in self.best],
+            "needed": self.needed,
+            "runner_up": None if runner_up is None else self.names[runner_up],
+            "lead": None if runner_up is None else self.gain(self.eligible[0], runner_up),
+            "other_winners": self.other_winners(),
+            "baseline": None if baseline is None else self.names[baseline],
+            "agents": {self.names[agent]: self._entry(agent, baseline) for agent in self.order},
         }
-        for agent, name in enumerate(names)
-    ]
 
-    def standing(agent: int) -> tuple[bool, int, int, bool]:
-        entry = entries[agent]
-        unmet = sum(not requirement["met"] for requirement in entry["requirements"])
-        return entry["oracle"], entry["failed"], unmet, not np.isfinite(means[agent])
+    def _entry(self, agent: int, baseline: int | None) -> dict[str, Any]:
+        handicaps = self.handicaps[agent]
+        ranked = [other for other in self.order if self._has_rank(other)]
+        entry: dict[str, Any] = {
+            "rank": ranked.index(agent) + 1 if agent in ranked else None,
+            "failed": handicaps.failed_runs,
+            "oracle": handicaps.oracle,
+            "scored": not handicaps.not_scored,
+            "requirements": self.compliance[agent],
+            "gain": None if baseline is None or baseline == agent else self.gain(agent, baseline),
+            "metrics": self._metrics(agent, window=""),
+        }
+        windows = dict.fromkeys(cell.window for cell in self.scores.cells if cell.window)
+        entry["windows"] = {window: self._metrics(agent, window) for window in windows}
+        if self.outputs:
+            entry["overall"] = self.column.describe(agent)
+            cells = [self.cell._replace(signal=output) for output in self.outputs]
+            entry["outputs"] = {cell.signal: self.scores.column(cell).describe(agent) for cell in cells}
+        return entry
 
-    order = sorted(range(len(names)), key=lambda agent: (standing(agent), np.nan_to_num(means[agent])))
-    eligible = [agent for agent in order if not any(standing(agent))]
-    shared = losses[eligible][:, ~np.isnan(losses[eligible]).any(axis=0)]
-    finished = [agent for agent in order if not entries[agent]["oracle"] and not entries[agent]["failed"]]
-    if baseline is None or entries[names.index(baseline)]["failed"]:
-        baseline = names[finished[1]] if len(finished) > 1 else None
-    metric, serial = METRICS[rank_by], cell in scores.batches
-    kept, lead = confidence_set(shared, metric.relative, serial)
-    needed = _shortfall(scores, cell, kept, shared.shape[1])
-    comparison = Comparison(max(kept, 2), metric.relative, serial)
-    for rank, agent in enumerate(order, 1):
-        entry = entries[agent]
-        entry["rank"] = None if entry["oracle"] else rank
-        entry["gain"] = None
-        if baseline is not None and (base := names.index(baseline)) != agent:
-            beaten = rank == 1 and base in eligible[kept:]
-            entry["gain"] = _gain(losses[[agent, base]], comparison, metric.rooted, not needed, lead * beaten)
-        entry["metrics"], entry["windows"] = {}, {}
-        for i, own in enumerate(scores.cells):
-            if i == scores.first(own.metric, own.window):
-                described = scores.describe(agent, i)
-                if (
-                    described["mean"] is not None
-                    or "unsettled" in described
-                    or own.metric == rank_by
-                    or entry["failed"]
-                ):
-                    (entry["windows"].setdefault(own.window, {}) if own.window else entry["metrics"])[own.metric] = (
-                        described
-                    )
-    return {
-        "best": [names[agent] for agent in eligible[:kept]],
-        "needed": needed,
-        "baseline": baseline,
-        "agents": {names[agent]: entries[agent] for agent in order},
-    }
+    def _has_rank(self, agent: int) -> bool:
+        handicaps = self.handicaps[agent]
+        return not handicaps.oracle and (handicaps.failed_runs > 0 or not handicaps.not_scored)
+
+    def _metrics(self, agent: int, window: str) -> dict[str, Score]:
+        """For the first target and horizon. One that the agent has no value for is left out, unless it failed."""
+        metrics = {}
+        for name in dict.fromkeys(cell.metric for cell in self.scores.cells if cell.window == window):
+            score = self.scores.column(self.scores.first_cell(name, window)).describe(agent)
+            has_value = score["mean"] is not None or "unsettled" in score
+            if has_value or name == self.rules.rank_by or self.handicaps[agent].failed_runs:
+                metrics[name] = score
+        return metrics
+
+
+def _shared_samples(losses: Floats) -> Floats:
+    """Those in which every agent has a value, so that each comparison is paired."""
+    return losses[:, ~np.isnan(losses).any(axis=0)]

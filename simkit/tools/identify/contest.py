@@ -13,7 +13,7 @@ from simkit.interfaces.context import Context
 from simkit.interfaces.environment import Timing
 from simkit.methods.margins import FREQUENCIES, MARGINS, margins, single_loop_margins
 from simkit.methods.pid_tuning import SPREAD, pid_response
-from simkit.studies.evaluation.verdict import named
+from simkit.studies.evaluation.score_sheet import named
 from simkit.tools.identify.description import rounded
 from simkit.tools.identify.identified_log import IdentifiedLog
 from simkit.tools.identify.model import EquationsModel, PlantModel

@@ -175,8 +175,7 @@ def _listings(summary: dict[str, Any]) -> list[Listing]:
     }
     keys = [key for key in _TITLES if any(key in path for path in told.values())]
     rows = [
-        [name, path["grade"], *(wording.with_interval("rmse", path.get(key)) for key in keys)]
-        for name, path in told.items()
+        [name, path["grade"], *(wording.with_interval(path.get(key)) for key in keys)] for name, path in told.items()
     ]
     caption = f"With 95% intervals. The unit of time is the {time_unit(summary, spelt=True)}."
     listings = [Listing("Paths", ["path", "grade", *map(_TITLES.__getitem__, keys)], rows, caption)]

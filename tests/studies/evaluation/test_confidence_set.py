@@ -10,15 +10,16 @@ from hypothesis import strategies as st
 from support import SMALL, first_order, loop
 
 import simkit
-from simkit.studies.evaluation import wording
+from simkit.studies.evaluation import headline
 from simkit.studies.evaluation.metrics import Cell
-from simkit.studies.evaluation.verdict import Scores, verdict
+from simkit.studies.evaluation.score_sheet import Scores
+from simkit.studies.evaluation.verdict import Rules, Verdict
 
 
 def judged(losses, baseline=None):
     names = [f"a{i}" for i in range(len(losses))]
     scores = Scores([Cell("crps")], names, np.array(losses)[:, None], np.zeros(np.shape(losses), bool), {})
-    return verdict(scores, "crps", set(), [], baseline)
+    return Verdict(scores, Rules("crps", baseline=baseline)).summary()
 
 
 def test_a_loser_in_every_run_is_ruled_out_and_the_gain_agrees():
@@ -101,7 +102,7 @@ def test_a_runaway_fails_in_any_units_and_is_no_baseline(denominator, unit):
         plant, None, 1000, replications=3, setpoint={"jumps": {300: unit}}, agents=agents, baseline="wrong"
     ).summary
     assert [summary["agents"][name]["runaways"] for name in agents] == [0, 0, 3] and summary["baseline"] in "ab"
-    assert re.match(r"wrong ran away in 3 of 3 runs.* at tick \d+", wording.failure_sentences(summary)[0])
+    assert re.match(r"wrong ran away in 3 of 3 runs.* at tick \d+", headline.failure_sentences(summary)[0])
 
 
 @pytest.mark.parametrize(

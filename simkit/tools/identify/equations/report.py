@@ -64,7 +64,7 @@ def equations_page(summary: dict[str, Any], fitted: FittedEquations) -> Page:
         [
             name,
             wording.figure(guess),
-            wording.with_interval("rmse", own) if own["determined"] else "not determined",
+            wording.with_interval(own) if own["determined"] else "not determined",
             ", ".join(own.get("together_with", ())),
         ]
         for (name, own), guess in zip(summary["parameters"].items(), fitted.unknowns.guesses.tolist())
