@@ -60,6 +60,7 @@ class Context:
     actuators: Actuators | None = None
     service: Service | None = None
     resting: tuple[float, ...] = ()  # the inputs before tick 0
+    input_sizes: tuple[float, ...] | None = None  # the standard deviation of each input of a plant, in open loop
     link_delay: int = 0  # the mean ticks that the sensor's and the actuator's links add to a loop
     sends_on_change: bool = False  # so a silent sensor is a still one
     commands_arrive: bool = True  # as they were sent, so an input that differs was set by something else
@@ -98,6 +99,7 @@ class Context:
             targets=self.controlled,
             inputs=(*self.inputs, *watched),
             disturbances=self.disturbances + len(watched),
+            input_sizes=self.input_sizes and (*self.input_sizes, *[1.0] * len(watched)),
             resting=self.resting and (*self.resting, *[0.0] * len(watched)),
             measured=(),
             plant=None,

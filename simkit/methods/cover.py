@@ -3,12 +3,14 @@
 A q-COVER is a small model with the same first Markov parameters and output covariances as a large one.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import linalg
 
 from simkit.compiling.fields import Floats
-from simkit.methods.gramians import UnusableModel, balanced_states, gramian_factor, require_stable
-from simkit.methods.linear import LinearModel, markov_parameters, triangle
+from simkit.methods.gramians import UnusableModel, gramian_factor, require_stable
+from simkit.methods.linear import LinearModel, balanced_states, markov_parameters, triangle
 
 RANK_TOLERANCE = 1e-11  # of the largest singular value; what is smaller is rounding error
 VARIANCE_TOLERANCE = 1e-4
@@ -16,11 +18,28 @@ LEAST_DAMPING = 1e-13  # of a pole's size; a cover's damping is the square of it
 
 
 class Covers:
-    """The q-COVERs of one stable system, whose inputs are white with intensity `shaping shaping'`, or unit."""
+    """The q-COVERs of one stable system.
 
-    def __init__(self, system: LinearModel, discrete: bool, shaping: Floats | None = None) -> None:
+    Parameters
+    ----------
+    system, discrete
+        The system, and whether it is in discrete time.
+    shaping
+        The inputs are white, with intensity `shaping shaping'`. By default that is the identity.
+    balance
+        Rescales the states of a system, given whether it is discrete. It decides the coordinates of the covers.
+    """
+
+    def __init__(
+        self,
+        system: LinearModel,
+        discrete: bool,
+        shaping: Floats | None = None,
+        balance: Callable[[LinearModel, bool], LinearModel] = balanced_states,
+    ) -> None:
         require_stable(system.A, discrete)
-        self.system, self.discrete = balanced_states(system), discrete
+        self.system = balance(system, discrete)
+        self.discrete = discrete
         self.shaping = np.eye(system.B.shape[1]) if shaping is None else shaping
         self.factor = gramian_factor(self.system.A, self.system.B @ self.shaping, discrete)
         if not np.abs(self.system.C @ self.factor).max() > 0:
@@ -58,7 +77,10 @@ class Covers:
         A, B, C, D = projected.matrices
         exact = linalg.orth(noises.T @ self._projected(q)[1])
         rows = _completed(exact, np.hstack([A, B @ self.shaping]))
-        unshaped = B + (rows[:, len(A) :] - B @ self.shaping) @ np.linalg.pinv(self.shaping)
+        deviations = np.linalg.norm(self.shaping, axis=1)  # of the inputs, whose units may not decide a rank
+        deviations[deviations == 0] = 1.0
+        unshaping = np.linalg.pinv(self.shaping / deviations[:, None]) / deviations
+        unshaped = B + (rows[:, len(A) :] - B @ self.shaping) @ unshaping
         return LinearModel(rows[:, : len(A)], unshaped, C, D)
 
     def _is_damped(self, cover: LinearModel) -> bool:
@@ -93,7 +115,10 @@ class Covers:
         """
         models = self.system, cover
         factors = self.factor, gramian_factor(cover.A, cover.B @ self.shaping, self.discrete)
-        outputs, rows = [model.C @ R for model, R in zip(models, factors)], [model.C for model in models]
+        deviations = np.linalg.norm(self.system.C @ self.factor, axis=1, keepdims=True)
+        deviations[deviations == 0] = deviations.max()
+        rows = [model.C / deviations for model in models]  # every output counts alike, whatever its unit
+        outputs = [row @ R for row, R in zip(rows, factors)]
         first, markov, covariance = float(np.linalg.norm(outputs[0])), [], []
         for _ in range(q + 1):
             size = float(np.linalg.norm(rows[0] @ factors[0]))
@@ -120,7 +145,7 @@ def _completed(exact: Floats, wanted: Floats) -> Floats:
 
 def output_covariances(system: LinearModel, count: int) -> Floats:
     """E[y(k+j) y(k)'] of a discrete system under unit white input, for j from 0."""
-    A, B, C, D = system.matrices
+    A, B, C, D = balanced_states(system).matrices
     factor = gramian_factor(A, B, True)
     seen = C @ factor
     return markov_parameters(LinearModel(A, A @ factor @ seen.T + B @ D.T, C, seen @ seen.T + D @ D.T), count)

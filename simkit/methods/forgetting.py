@@ -3,6 +3,7 @@
 Equation numbers refer to Nagy, Pavelková and Dedecius (2007).
 """
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -99,8 +100,12 @@ def diffuse_parameter(posterior: Regression, i: int, variance: float) -> None:
             posterior.work[j] += weight * posterior.factor[k, j]
     information = posterior.work[i]
     if information * variance > 0.0:
-        # The bound keeps the subtraction clear of rounding error.
-        givens_update(posterior, posterior.work, target, -1.0 / (information + max(1.0 / variance, 1e-8 * information)))
+        # Divided so, the row has the units of the regressors, against which its pivots are judged.
+        size = math.sqrt(information)
+        for j in range(n):
+            posterior.work[j] /= size
+        kept = max(1.0 / (information * variance), 1e-8)  # the bound keeps the subtraction clear of rounding error
+        givens_update(posterior, posterior.work, target / size, -1.0 / (1.0 + kept))
 
 
 @inlined

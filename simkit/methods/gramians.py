@@ -4,7 +4,8 @@ import numpy as np
 from scipy import linalg
 
 from simkit.compiling.fields import Floats
-from simkit.methods.linear import LinearModel, triangle
+from simkit.methods.linear import LinearModel, root, scales_of, triangle
+from simkit.methods.scaling import discrete_poles
 
 
 class UnusableModel(ValueError):
@@ -12,23 +13,12 @@ class UnusableModel(ValueError):
 
 
 def require_stable(A: Floats, discrete: bool) -> None:
-    poles = np.linalg.eigvals(A)
+    poles = discrete_poles(A) if discrete else np.linalg.eigvals(A)
     margins = np.abs(poles) - 1 if discrete else poles.real
     if margins.max() >= -1e-12 * (1 if discrete else np.abs(poles).max()):
         pole, region = poles[margins.argmax()], "inside the unit circle" if discrete else "in the left half plane"
         named = f"{pole.real + 0:.6g}" + (f"±{abs(pole.imag):.6g}j" if pole.imag else "")
         raise UnusableModel(f"has a pole at {named}, so it is not stable; every pole must lie {region}")
-
-
-def balanced_states(system: LinearModel) -> LinearModel:
-    """The same system, with its states rescaled to like sizes by powers of two."""
-    A, B, C, D = system.matrices
-    joint = np.block(
-        [[A, np.abs(B).sum(axis=1, keepdims=True)], [np.abs(C).sum(axis=0, keepdims=True), np.zeros((1, 1))]]
-    )
-    _, (scale, _) = linalg.matrix_balance(joint, permute=False, separate=True)
-    scale = scale[:-1] / scale[-1]
-    return LinearModel(A * scale / scale[:, None], B / scale[:, None], C * scale, D)
 
 
 def _continuous_twin(A: Floats, B: Floats) -> tuple[Floats, Floats]:
@@ -57,6 +47,17 @@ def gramian_factor(A: Floats, B: Floats, discrete: bool) -> Floats:
             left[:k] -= np.outer(R[:k, k], direction)
     factor = U @ R
     return triangle(np.hstack([factor.real, factor.imag]).T).T
+
+
+def stationary_covariance(A: Floats, noise: Floats, C: Floats) -> Floats:
+    """The solution X of the Lyapunov equation X = A X A' + noise, for a stable A.
+
+    The outputs `C` serve to find the natural units of the states, in which it is solved.
+    """
+    system = LinearModel(A, root(noise), C, np.zeros((len(C), len(A))))
+    states = scales_of(system).states
+    factor = states[:, None] * gramian_factor(A * (states / states[:, None]), system.B / states[:, None], discrete=True)
+    return factor @ factor.T
 
 
 def balanced_realisation(system: LinearModel, discrete: bool) -> tuple[LinearModel, Floats]:

@@ -1,7 +1,7 @@
 """Linear systems as arrays: discretisation, realisation, and the way out to python-control."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,11 @@ import numpy as np
 from scipy import linalg
 
 from simkit.compiling.fields import Floats
+from simkit.methods.scaling import Scales, natural_scales
+
+SHORT_STEP = 0.5  # of the fastest time constant: over such a step, the exponential's series has no cancellation
+ROUNDING = np.finfo(float).eps
+RANK_TOLERANCE = 1e-10  # of a balanced system's size; a direction that is weaker is rounding error
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,28 +56,108 @@ def root(covariance: Floats) -> Floats:
     return np.where(size > 1e-150, size, 0.0) * factor
 
 
+def covariance_inverse(covariance: Floats) -> Floats:
+    """A generalised inverse. Its rank is judged on the correlations, so a signal in small units is not dropped."""
+    variances = np.diag(covariance)
+    deviations = np.sqrt(np.where(variances > 0, variances, 1.0))
+    sizes = np.outer(deviations, deviations)
+    return np.asarray(np.linalg.pinv(covariance / sizes, 1e-14, hermitian=True) / sizes)
+
+
 def triangle(rows: Floats) -> Floats:
     """The upper triangular R with R'R = rows'rows."""
     return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
-def discretise(A: Floats, B: Floats, intensity: Floats, dt: float) -> tuple[Floats, Floats, Floats]:
-    """The exact A, B and noise covariance for inputs held over `dt`. The arguments may be stacks of one length.
+def _fastest_rate(A: Floats) -> float:
+    """The norm of A in the best units for its states, which is the spectral radius of |A|. A may be a stack."""
+    sizes = np.abs(A).reshape(-1, *A.shape[-2:]).max(axis=0)  # an overflow is left to show in the result
+    return float(np.abs(np.linalg.eigvals(np.nan_to_num(sizes, posinf=0.0))).max())
 
-    Van Loan's exponential holds exp(-A t), which overflows on a stiff plant, so it takes a short step and doubles it.
+
+def _series(first: Floats, operator: Callable[[Floats], Floats]) -> Floats:
+    """The sum of `operator` applied k times to `first`, over (k + 1)!, until no entry of it changes."""
+    total = term = first
+    order = 1
+    while (np.abs(term) > ROUNDING * np.abs(total)).any():
+        order += 1
+        term = operator(term) / order
+        total = total + term
+    return total
+
+
+def discretise(A: Floats, B: Floats, intensity: Floats, dt: float) -> tuple[Floats, Floats, Floats]:
+    """Zero-order-hold discretisation, by scaling and squaring on Taylor series.
+
+    It uses only sums and products of matrices, whose rounding errors follow any change of units. Each entry is
+    therefore as accurate as in the best balanced realisation. A Padé approximant is accurate only relative to the
+    largest entry, which loses states in small units, and the small variances of a smooth output.
+
+    Parameters
+    ----------
+    A, B
+        Of dx/dt = A x + B u + w. These and `intensity` may be stacks of one length.
+    intensity
+        Of the white noise w.
+    dt
+        How long the inputs are held.
+
+    Returns
+    -------
+    The discrete A and B, and the covariance that the noise adds in one step.
     """
-    n, m = B.shape[-2:]
-    doublings = max(0, int(np.ceil(np.log2(max(np.abs(A).sum(axis=-1).max() * dt, 1.0)))))
-    size = np.maximum(np.abs(intensity).max(axis=(-1, -2), keepdims=True), 1e-300)
-    block = np.zeros((*A.shape[:-2], 2 * n + m, 2 * n + m))
-    block[..., :n, :n], block[..., n : 2 * n, n : 2 * n] = A, -transposed(A)
-    block[..., :n, n : 2 * n], block[..., :n, 2 * n :] = intensity / size, B
-    top = linalg.expm(block * dt / 2**doublings)[..., :n, :]
-    A, B = top[..., :n], top[..., 2 * n :]
-    noise = top[..., n : 2 * n] @ transposed(A) * size
+    doublings = int(np.ceil(np.log2(max(_fastest_rate(A) * dt / SHORT_STEP, 1.0))))
+    step = dt / 2.0**doublings
+    rates = A * step
+    identity = np.eye(A.shape[-1])
+
+    mean_transition = _series(identity, lambda term: rates @ term)
+    change = rates @ mean_transition  # exp(A t) - I, which keeps the digits of a stiff plant's slow modes
+    B = mean_transition @ B * step
+    noise = _series(intensity * step, lambda term: rates @ term + term @ transposed(rates))
+    noise = np.broadcast_to(noise, change.shape)
     for _ in range(doublings):
-        A, B, noise = A @ A, A @ B + B, A @ noise @ transposed(A) + noise
-    return A, B, (noise + transposed(noise)) / 2
+        transition = identity + change
+        B = B + transition @ B
+        noise = noise + transition @ noise @ transposed(transition)
+        change = 2 * change + change @ change
+    return identity + change, B, (noise + transposed(noise)) / 2
+
+
+def scales_of(system: LinearModel, discrete: bool = True) -> Scales:
+    """The natural units of a system's signals. A continuous system is sampled at its fastest rate to find them."""
+    A, B, C, D = system.matrices
+    if not discrete:
+        A, B, _ = discretise(A, B, np.zeros(A.shape), 1 / (_fastest_rate(A) or 1.0))
+    return natural_scales(A, B, C, D)
+
+
+def rescaled(system: LinearModel, scales: Scales) -> LinearModel:
+    """The matrices of the same system, with each signal divided by its scale."""
+    A, B, C, D = system.matrices
+    states, inputs, outputs = scales
+    return LinearModel(
+        A=A * (states / states[:, None]),
+        B=B * inputs / states[:, None],
+        C=C * states / outputs[:, None],
+        D=D * inputs / outputs[:, None],
+    )
+
+
+def balanced_states(system: LinearModel, discrete: bool = True) -> LinearModel:
+    """The matrices of the same system, with its states in their natural units."""
+    scales = scales_of(system, discrete)
+    return rescaled(system, Scales(scales.states, np.ones(scales.inputs.size), np.ones(scales.outputs.size)))
+
+
+def steady_state(A: Floats, forcing: Floats) -> Floats:
+    """The x with x = A x + forcing.
+
+    Pivoting depends on the states' units. A step of iterative refinement makes the result accurate in any units.
+    """
+    matrix = np.eye(len(A)) - A
+    state = np.linalg.solve(matrix, forcing)
+    return np.asarray(state + np.linalg.solve(matrix, forcing - matrix @ state))
 
 
 def observer_form(weights: Mapping[tuple[str, int], float], target: str, inputs: Sequence[str]) -> LinearModel:
@@ -155,24 +240,54 @@ def _reachable(A: Floats, B: Floats) -> Floats:
         for _ in range(2):
             block = block - basis @ (basis.T @ block)
         directions, sizes, _ = np.linalg.svd(block, full_matrices=False)
-        basis = np.hstack([basis, fresh := directions[:, sizes > 1e-10 * np.linalg.norm(A, 2)]])
+        basis = np.hstack([basis, fresh := directions[:, sizes > RANK_TOLERANCE * np.linalg.norm(A, 2)]])
     return np.asarray(basis)
+
+
+def _controller_form(numerator: Floats, denominator: Floats) -> LinearModel:
+    """The controllable canonical form of a transfer function. SciPy's would drop coefficients under 1e-14."""
+    order = len(denominator) - 1
+    if len(numerator) > len(denominator):
+        raise ValueError("the transfer function is not proper")
+    a = np.asarray(denominator, dtype=float) / denominator[0]
+    b = np.pad(np.asarray(numerator, dtype=float), (order + 1 - len(numerator), 0)) / denominator[0]
+    first = np.eye(order, 1)
+    return LinearModel(A=np.eye(order, k=-1) - first * a[1:], B=first, C=(b[1:] - b[0] * a[1:])[None], D=b[None, :1])
+
+
+def _minimal(system: LinearModel, discrete: bool) -> LinearModel:
+    """Without the states that no input reaches or no output sees. Ranks are judged in natural units."""
+    scales = scales_of(system, discrete)
+    A, B, C, _ = rescaled(system, scales).matrices
+    for _ in range(2):  # the second pass is on the dual system
+        basis = _reachable(A, B)
+        if basis.shape[1] == len(A):  # a rotation would only mix slow states with fast ones
+            basis = np.eye(len(A))
+        dual = LinearModel(A=(basis.T @ A @ basis).T, B=(C @ basis).T, C=(basis.T @ B).T, D=system.D)
+        A, B, C, _ = dual.matrices
+    return LinearModel(A, B / scales.inputs, C * scales.outputs[:, None], system.D)
 
 
 def from_control(system: Any) -> LinearModel:
     """A python-control system's matrices. It realises a transfer matrix only with Slycot, so that is done here."""
     import control
 
-    if system.issiso() or isinstance(system, control.StateSpace):
-        return LinearModel(*(np.array(getattr(control.ss(system), name), dtype=float) for name in "ABCD"))
-    paths = {(i, j): control.ss(system[i, j]) for i in range(system.noutputs) for j in range(system.ninputs)}
-    A = linalg.block_diag(*(path.A for path in paths.values() if path.nstates))
-    B = np.vstack([path.B * np.eye(system.ninputs)[j] for (_, j), path in paths.items()])
-    C = np.hstack([np.eye(system.noutputs)[:, [i]] * path.C for (i, _), path in paths.items()])
-    for _ in range(2):  # drop the states that no input reaches and then, on the dual, those that no output sees
-        basis = _reachable(A, B)
-        A, B, C = (basis.T @ A @ basis).T, (C @ basis).T, (basis.T @ B).T
-    return LinearModel(A, B, C, np.reshape([path.D.item() for path in paths.values()], (len(C), -1)))
+    if isinstance(system, control.StateSpace):
+        return LinearModel(*(np.array(getattr(system, name), dtype=float) for name in "ABCD"))
+    outputs = np.eye(system.noutputs)
+    inputs = np.eye(system.ninputs)
+    paths = {
+        (i, j): _controller_form(system.num[i][j], system.den[i][j])
+        for i in range(len(outputs))
+        for j in range(len(inputs))
+    }
+    joined = LinearModel(
+        A=linalg.block_diag(*(path.A for path in paths.values())),
+        B=np.vstack([path.B * inputs[j] for (_, j), path in paths.items()]),
+        C=np.hstack([outputs[:, [i]] * path.C for (i, _), path in paths.items()]),
+        D=np.reshape([path.D.item() for path in paths.values()], (len(outputs), len(inputs))),
+    )
+    return joined if system.issiso() or not joined.A.size else _minimal(joined, discrete=bool(system.dt))
 
 
 def sampled(A: Floats, B: Floats, intensity: Floats, dt: float) -> tuple[Floats, Floats, Floats]:

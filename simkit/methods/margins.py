@@ -4,10 +4,13 @@ import numpy as np
 from scipy import linalg
 
 from simkit.compiling.fields import Floats
-from simkit.methods.linear import LinearModel
+from simkit.methods.linear import LinearModel, balanced_states
+from simkit.methods.scaling import spectral_radius
 
 FREQUENCIES = np.unique(np.append(np.geomspace(1e-7, np.pi, 1500), np.linspace(0.01, np.pi, 500)))  # radians a tick
 DIED_DOWN = 0.05  # of a pulse
+LEAST_INTERACTION = 1e-9  # between scaled loops; it keeps the scales finite where one loop does not affect another
+BALANCING_SWEEPS = 30
 MARGINS = ("max_sensitivity", "gain_margin", "phase_margin", "delay_margin")
 
 
@@ -16,6 +19,7 @@ def frequency_response(model: LinearModel, frequencies: Floats = FREQUENCIES) ->
     z = np.exp(1j * frequencies)
     if not model.A.size:
         return np.broadcast_to(model.D + 0j, (z.size, *model.D.shape))
+    model = balanced_states(model)
     T, U = linalg.schur(model.A, output="complex")
     forcing, states = U.conj().T @ model.B, np.zeros((len(T), z.size, model.B.shape[1]), complex)
     for i in reversed(range(len(T))):
@@ -42,21 +46,33 @@ def feedback_part(controller: LinearModel, outputs: int) -> LinearModel:
 def is_stable(plant: LinearModel, controller: LinearModel) -> bool:
     """Under u = -controller(y), for a plant that does not respond within the tick."""
     (A, B, C, _), (F, G, H, J) = plant.matrices, controller.matrices
-    return bool(np.abs(np.linalg.eigvals(np.block([[A - B @ J @ C, -B @ H], [G @ C, F]]))).max() < 1 + 1e-8)
+    return spectral_radius(np.block([[A - B @ J @ C, -B @ H], [G @ C, F]])) < 1 + 1e-8
+
+
+def _loop_scales(interactions: Floats) -> Floats:
+    """Scales d that make each loop's row and column of `interactions[i, j] * d[j] / d[i]` alike (Osborne, 1960).
+
+    The start is a least-squares fit of the logarithms, which follows any change of units exactly.
+    """
+    identity = np.eye(len(interactions))
+    rows, columns = np.nonzero(interactions)
+    start = np.exp(np.linalg.lstsq(identity[rows] - identity[columns], np.log(interactions[rows, columns]))[0])
+    interactions = interactions * start / start[:, None] + LEAST_INTERACTION
+    scales = np.ones(len(interactions))
+    for _ in range(BALANCING_SWEEPS):
+        scaled = interactions * scales / scales[:, None]
+        scales *= (scaled.sum(axis=1) / scaled.sum(axis=0)) ** 0.25
+    return np.asarray(start * scales)
 
 
 def peak_sensitivity(loop: np.ndarray) -> float:
     """With several loops, the largest singular value once the signals are scaled alike, so that units do not matter."""
-    sensitivity = np.linalg.inv(np.eye(loop.shape[1]) + loop)
-    if loop.shape[1] > 1:
-        peaks = np.abs(sensitivity).max(axis=0) * (1 - np.eye(loop.shape[1])) + 1e-9
-        scale = np.ones(len(peaks))
-        for _ in range(30):
-            scale *= (
-                (scale / scale[:, None] * peaks).sum(axis=1) / (scale / scale[:, None] * peaks).sum(axis=0)
-            ) ** 0.25
-        return float(np.linalg.norm(sensitivity * scale / scale[:, None], 2, axis=(1, 2)).max())
-    return float(np.abs(sensitivity).max())
+    identity = np.eye(loop.shape[1])
+    sensitivity = np.linalg.inv(identity + loop)
+    if len(identity) == 1:
+        return float(np.abs(sensitivity).max())
+    scales = _loop_scales(np.abs(sensitivity).max(axis=0) * (1 - identity))
+    return float(np.linalg.norm(sensitivity * scales / scales[:, None], 2, axis=(1, 2)).max())
 
 
 def _crossings(level: Floats, *curves: np.ndarray) -> list[np.ndarray]:

@@ -14,6 +14,7 @@ from simkit.compiling.kernels import inlined, kernel, outlined
 
 DERIVATIVE_FILTER = 10.0  # the derivative's gain at high frequency, over the proportional one
 SPREAD = 2.5  # the integral time is at least so many derivative times; less would ring
+TIE = 1e-9  # settings with the same ratio of gain to derivative time can tie, and rounding may not choose among them
 GAIN, RESET, DERIVATIVE = range(3)  # the last two are the integral gain a tick, and the derivative time in ticks
 
 
@@ -87,8 +88,10 @@ def tune_pid(
                 for k in range(len(plants)):
                     if reset > out[RESET]:
                         reset = min(reset, _most_reset(plants[k], circle, trial, time, 1.0 / bounds[k], unstable))
-                if reset > out[RESET]:
-                    out[GAIN], out[RESET], out[DERIVATIVE] = trial, reset, time
+                if reset > out[RESET] * (1.0 + TIE):
+                    out[GAIN] = trial
+                    out[RESET] = reset
+                    out[DERIVATIVE] = time
         if out[RESET] == 0.0:
             return
         gain, derivative = out[GAIN], out[DERIVATIVE]

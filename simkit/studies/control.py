@@ -19,6 +19,7 @@ from simkit.environments.plants.schedule import Schedule, Track, extremes, for_e
 from simkit.interfaces.environment import Replication, Timing, Truth
 from simkit.methods.linear import first_outputs
 from simkit.methods.margins import MARGINS
+from simkit.methods.scaling import spectral_radius
 from simkit.studies.evaluation.control import CONTROL_SUMS, TOTALS, TRACKING_METRICS, WORST_OF, ControlTally
 from simkit.studies.evaluation.metrics import Cell
 from simkit.studies.evaluation.runaway import Excursions, Runaway
@@ -48,7 +49,7 @@ class Control(Study):
             raise InputError("cannot have `modes`; use `jumps`.", "setpoint")
         Operator(scenario.manual, self.context.moved, timing, self.replication(0))
         bound, model = scenario.diverged_above or OVERFLOW, self.context.nominal
-        self.stable = None if model is None else bool(np.abs(np.linalg.eigvals(model.A)).max() < 1 - 1e-9)
+        self.stable = None if model is None else spectral_radius(model.A) < 1 - 1e-9
         delay = sum(link.mean_delay(self.context.dt) for link in (scenario.sensor, scenario.actuator))
         self.context = dataclasses.replace(
             self.context,

@@ -25,6 +25,7 @@ def upgraded_context(described: dict[str, Any], saved_format: int) -> dict[str, 
         "measured": [],
         "curves": [],
         "ranges": None,
+        "input_sizes": None,
     }
     return added | (_context_of_format_1(described) if saved_format == 1 else described)
 

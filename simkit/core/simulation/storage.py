@@ -36,6 +36,7 @@ _PLAIN = (
     "angles",
     "disturbances",
     "resting",
+    "input_sizes",
     "link_delay",
     "sends_on_change",
     "commands_arrive",
@@ -45,7 +46,7 @@ _PLAIN = (
     "plant",
     "log",
 )
-AGENT_FORMAT = 3
+AGENT_FORMAT = 4
 
 
 def save_agent(agent: Any, path: Path, overwrite: bool) -> None:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from simkit.compiling.fields import Floats, Ints
 from simkit.core.config import limits
@@ -26,7 +25,9 @@ from simkit.environments.plants.switching import Modes, Switching
 from simkit.interfaces.environment import CHUNK_TICKS, Replication, Simulator, Timing, Truth
 from simkit.interfaces.model import Model
 from simkit.interfaces.ports import Issued, Places, new_issued
-from simkit.methods.linear import LinearModel, root
+from simkit.methods.gramians import stationary_covariance
+from simkit.methods.linear import LinearModel, rescaled, root, scales_of, steady_state
+from simkit.methods.scaling import spectral_radius
 
 # Gives a matrix its present values: (rows, columns) if all are constant, and otherwise (ticks, rows, columns).
 Fill = Callable[[list[list[Any]]], Floats]
@@ -227,13 +228,20 @@ class LinearSimulator(Simulator):
 
     def _rest(self, model: LinearModel, outputs: Floats) -> Floats:
         """The state and the inputs that hold these outputs."""
-        (A, B, C, D), m, held = model.matrices, len(self.moved), self.settings.resting_disturbances
-        system = np.block([[np.eye(len(A)) - A, -B[:, :m]], [C, D[:, :m]]])
-        wanted = np.append(model.state_offset + B[:, m:] @ held, outputs - model.output_offset - D[:, m:] @ held)
-        solution = np.linalg.lstsq(system, wanted)[0]
-        if not np.allclose(system @ solution, wanted, atol=1e-8 * np.abs(wanted).max()):
+        moved = len(self.moved)
+        disturbances = self.settings.resting_disturbances
+        forcing = model.state_offset + model.B[:, moved:] @ disturbances
+        outputs = outputs - model.output_offset - model.D[:, moved:] @ disturbances
+
+        plant = LinearModel(model.A, model.B[:, :moved], model.C, model.D[:, :moved])
+        scales = scales_of(plant)
+        A, B, C, D = rescaled(plant, scales).matrices
+        equations = np.block([[np.eye(len(A)) - A, -B], [C, D]])
+        wanted = np.append(forcing / scales.states, outputs / scales.outputs)
+        solution = np.linalg.lstsq(equations, wanted)[0]
+        if not np.allclose(equations @ solution, wanted, atol=1e-8 * np.abs(wanted).max()):
             raise InputError("is not an output at which any input holds the plant; leave it out.", "initial_output")
-        return solution
+        return np.asarray(solution * np.append(scales.states, scales.inputs))
 
     def _resting_input(self, model: LinearModel, outputs: tuple[str, ...]) -> Floats:
         if self.settings.initial_output is None:
@@ -251,11 +259,11 @@ class LinearSimulator(Simulator):
         covariance: Floats = np.zeros((n, n))
         if self.settings.initial_output is not None:
             mean = self.rest[:n]
-        elif np.abs(np.linalg.eigvals(A)).max() < 1 - 1e-9:
+        elif spectral_radius(A) < 1 - 1e-9:
             forcing = model.A[:n, n:] @ waiting + model.B[:n] @ inputs + model.state_offset[:n]
-            mean = np.linalg.solve(np.eye(n) - A, forcing)
+            mean = steady_state(A, forcing)
             if model.noise[:n, :n].any():
-                covariance = linalg.solve_discrete_lyapunov(A, model.noise[:n, :n])
+                covariance = stationary_covariance(A, model.noise[:n, :n], model.C[:, :n])
         mean, covariance = self.settings.initial_distribution(mean, (covariance + covariance.T) / 2)
         padded = np.pad(covariance, (0, waiting.size))
         return dataclasses.replace(model, initial_mean=np.append(mean, waiting), initial_covariance=padded)

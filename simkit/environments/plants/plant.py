@@ -106,6 +106,14 @@ def _disturbance(given: Any) -> Any:
     return Input.model_validate(given) if generated else as_varying(given)
 
 
+def _size(source: Any, timing: Timing) -> float:
+    """How far a test input or a disturbance varies. One that does not is measured by its level, or else by 1."""
+    if isinstance(source, Input):
+        return source.deviation() or abs(source.mean) or 1.0
+    low, high = _range(source, timing)
+    return float((high - low) / 2 or abs(high) or 1.0)
+
+
 def _range(disturbance: Any, timing: Timing) -> list[float]:
     if not isinstance(disturbance, Input):
         return list(extremes(disturbance, timing))
@@ -180,6 +188,7 @@ class PlantSettings(Environment):
         ]
         actuators, curves = self.limits.actuators(moved, timing.dt, initial), self.curves(moved)
         self.valves(moved, timing.dt, actuators)
+        sources = [*for_each(self.input, moved, "input"), *self.disturbances.values()]
         return Context(
             outputs,
             inputs,
@@ -192,6 +201,7 @@ class PlantSettings(Environment):
             curves=tuple(tuple(map(list, own)) for own in curves) if any(own != Curve() for own in curves) else (),
             ranges={name: _range(own, timing) for name, own in self.disturbances.items()} or None,
             resting=(*actuators.initial.tolist(), *self.resting_disturbances),
+            input_sizes=tuple(_size(source, timing) for source in sources),
         )
 
     def valves(self, moved: tuple[str, ...], dt: float, actuators: Actuators) -> Valves:

@@ -56,5 +56,6 @@ def with_plant(context: Context, plant: Context) -> Context:
         if plant.ranges
         else None,
         states=plant.states,
+        input_sizes=plant.input_sizes and tuple(plant.input_sizes[k] for k in inputs),
         resting=tuple(plant.resting[k] for k in inputs),
     )

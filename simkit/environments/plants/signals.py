@@ -35,6 +35,18 @@ class Input(Settings):
     known_ahead: bool = True
     """Whether forecasts may use its future values."""
 
+    def deviation(self) -> float:
+        """Its standard deviation about its own mean."""
+        if self.type == "constant":
+            return 0.0
+        if self.type == "prbs":
+            return abs(self.amplitude)
+        if self.type == "sine":
+            return abs(self.amplitude) / math.sqrt(2)
+        if self.type == "steps" and self.levels:
+            return float(np.std(self.levels))
+        return self.sd
+
 
 @functools.cache
 def _maximal_sequence() -> Floats:

@@ -22,6 +22,7 @@ VaryingMatrix = Annotated[
     ),
 ]
 Names = Annotated[list[str], one_or_many(str)]
+CORRELATION_ROUNDING = 1e-8  # by which a covariance that was computed may fail to be one
 _MATRICES = ("A", "B", "C", "D", "process_noise", "measurement_noise")
 
 
@@ -44,8 +45,11 @@ def _covariance(matrix: Floats, n: int, key: str) -> Floats:
     if matrix.shape[-2] == 1 and matrix.shape[-1] in (1, n):
         matrix = matrix * np.eye(n)
     matrix = _shaped(matrix, n, n, key)
-    margin = 1e-9 * np.abs(matrix).max()
-    if np.abs(matrix - transposed(matrix)).max() > margin or np.linalg.eigvalsh(matrix).min() < -margin:
+    deviations = np.sqrt(np.abs(np.diagonal(matrix, axis1=-2, axis2=-1)))[..., None]
+    deviations[deviations == 0] = deviations.max() or 1.0
+    correlation = matrix / deviations / transposed(deviations)  # so that a signal in small units is checked too
+    is_symmetric = np.abs(correlation - transposed(correlation)).max() <= CORRELATION_ROUNDING
+    if not is_symmetric or np.linalg.eigvalsh(correlation).min() < -CORRELATION_ROUNDING:
         raise InputError("is not a covariance; it must be symmetric, with no negative variance in any direction.", key)
     return matrix
 

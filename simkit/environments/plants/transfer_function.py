@@ -41,7 +41,7 @@ class TransferFunction(LinearSettings):
         return {**coefficients, "process_sd": self.process_sd, "measurement_sd": self.measurement_sd}
 
     def matrices(self, fill: Fill, dt: float) -> Matrices:
-        A, B, C, D = realised(self.numerator, self.denominator, fill)
+        A, B, C, D = realised(self.numerator, self.denominator, fill, dt if self.time == "continuous" else 1.0)
         n, copies = A.shape[-1], len(self.signals()[1])
         rates = (A, B.repeat(copies, axis=-1)) if self.time == "continuous" else None
         if rates:
@@ -57,11 +57,21 @@ def check_ratio(numerator: list[Any], denominator: list[Any]) -> None:
         raise InputError("starts with 0; begin at its highest power.", "denominator")
 
 
-def realised(numerator: list[Any], denominator: list[Any], fill: Fill) -> tuple[Floats, Floats, Floats, Floats]:
-    """The observer form, whose first state is the output."""
-    n = len(denominator) - 1
-    padded = [0.0] * (n + 1 - len(numerator)) + numerator
-    a, b = (fill([[value] for value in coefficients]) for coefficients in (denominator, padded))
-    a, b = a / a[..., :1, :], b / a[..., :1, :]
-    A, B = np.eye(n, k=1) - a[..., 1:, :] * np.eye(1, n), b[..., 1:, :] - a[..., 1:, :] * b[..., :1, :]
-    return A, B, np.eye(1, n), b[..., :1, :]
+def realised(
+    numerator: list[Any], denominator: list[Any], fill: Fill, tick: float
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """The observer form, whose first state is the output.
+
+    State k is multiplied by the k-th power of `tick`, which is `dt` in continuous time and 1 in discrete time. Every
+    state then has the unit of the output, and the sampled plant is the same at any time scale.
+    """
+    order = len(denominator) - 1
+    padded = [0.0] * (order + 1 - len(numerator)) + numerator
+    a = fill([[value] for value in denominator])
+    b = fill([[value] for value in padded])
+    per_tick = tick ** np.arange(order + 1.0)[:, None] / a[..., :1, :]
+    a = a * per_tick
+    b = b * per_tick
+    A = np.eye(order, k=1) - a[..., 1:, :] * np.eye(1, order)
+    B = b[..., 1:, :] - a[..., 1:, :] * b[..., :1, :]
+    return A / tick, B / tick, np.eye(1, order), b[..., :1, :]

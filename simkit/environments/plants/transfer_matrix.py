@@ -88,7 +88,8 @@ class TransferMatrix(LinearSettings):
 
     def matrices(self, fill: Fill, dt: float) -> Matrices:
         """Each path has states of its own, and a column of B."""
-        parts = [realised(path.numerator, path.denominator, fill) for *_, path in self._paths()]
+        tick = dt if self.time == "continuous" else 1.0
+        parts = [realised(path.numerator, path.denominator, fill, tick) for *_, path in self._paths()]
         ticks = np.broadcast_shapes(*(matrix.shape[:-2] for part in parts for matrix in part))
         ends, p, m = np.cumsum([0, *(part[0].shape[-1] for part in parts)]), len(self.paths), len(parts)
         n = max(int(ends[-1]), 1)

@@ -15,6 +15,7 @@ RISK = 0.05  # of ruling out an agent that is as good as the best
 MEANS_SHARE, RUNS_SHARE = 0.7, 0.06  # of that risk, for the test of the means and for the test run by run
 WINSOR = 3.0  # medians; no run counts for more against an agent, so that its worst runs cannot pass for doubt
 DOMINANCE, DOMINATED_RUNS = 10.0, 8  # so many times worse in each of so many runs needs no further test
+ROUNDING = 1e-9  # of a mean loss: agents that differ by less are the same
 OUT_OF_SIGHT = 100.0  # nor does a mean so many times another's upper bound, even if a single run has made it so
 
 
@@ -65,7 +66,7 @@ class Comparison:
     def least_advantage(self, own: Floats, other: Floats) -> Floats:
         """The lower end of each interval, which is above zero exactly where that row is shown to be the better."""
         advantage, means, excess = self.advantage(own, other), own.mean(axis=1), other - own
-        same = np.abs(excess.mean(axis=1)) <= 1e-9 * np.abs(own).mean(axis=1)  # but for rounding
+        same = np.abs(excess.mean(axis=1)) <= ROUNDING * np.abs(own).mean(axis=1)
         slope = np.where(same, 1 / np.maximum(means, 1e-300) if self.relative else 1, advantage / excess.mean(axis=1))
         usual = tested = advantage - slope * self._margin(excess, MEANS_SHARE)
         if self.relative:

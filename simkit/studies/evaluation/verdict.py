@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.studies.evaluation.comparison import Comparison, confidence_set, fewest_samples
+from simkit.studies.evaluation.comparison import ROUNDING, Comparison, confidence_set, fewest_samples
 from simkit.studies.evaluation.intervals import SHORTEST_BATCH
 from simkit.studies.evaluation.metrics import Cell, Pooling
 from simkit.studies.evaluation.pooling import Weights, output_weights, pooled
@@ -82,7 +82,8 @@ class Verdict:
 
         means = row_means(self.losses)
         self.handicaps = [self._handicaps(agent, mean) for agent, mean in enumerate(means)]
-        self.order = sorted(range(len(means)), key=lambda agent: (self.handicaps[agent], np.nan_to_num(means[agent])))
+        standings = _with_ties(np.nan_to_num(means))
+        self.order = sorted(range(len(means)), key=lambda agent: (self.handicaps[agent], standings[agent]))
         self.eligible = [agent for agent in self.order if not any(self.handicaps[agent])]
         shared = _shared_samples(self.losses[self.eligible])
         kept, self.least_lead = confidence_set(shared, self.column.relative, self._is_serial)
@@ -236,6 +237,12 @@ class Verdict:
             if has_value or name == self.rules.rank_by or self.handicaps[agent].failed_runs:
                 metrics[name] = score
         return metrics
+
+
+def _with_ties(means: Floats) -> Floats:
+    """Means that differ only by rounding are made equal, so that their agents keep the scenario's order."""
+    is_tied = np.isclose(means[:, None], means, rtol=ROUNDING, atol=0.0)
+    return np.asarray(np.where(is_tied, means, np.inf).min(axis=1))
 
 
 def _shared_samples(losses: Floats) -> Floats:

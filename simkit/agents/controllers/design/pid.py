@@ -14,6 +14,7 @@ from simkit.interfaces.context import Context, unlimited
 from simkit.methods.linear import LinearModel
 from simkit.methods.margins import FREQUENCIES, feedback_part, frequency_response, is_stable, peak_sensitivity
 from simkit.methods.pid_tuning import DERIVATIVE_FILTER, SPREAD, best_pid
+from simkit.methods.scaling import discrete_poles, equilibrated
 
 VALVE_NOISE = 0.02  # of an input's range: the most that sensor noise may move it in a tick
 LOW = 60  # the place among FREQUENCIES of twice the lowest, at which only an integrator has fallen
@@ -48,12 +49,11 @@ def pid_feedback(design: Design, inputs: int) -> LinearModel:
 
 def paired(static: Floats) -> list[int]:
     """Each output's input, such that the relative gains are positive and nearest to 1 (Bristol, 1966)."""
-    scaled = static / np.maximum(np.abs(static).max(axis=1, keepdims=True), 1e-300)
-    scaled /= np.maximum(np.abs(scaled).max(axis=0), 1e-300)
+    output_scales, input_scales = equilibrated(np.abs(static))
+    scaled = static * input_scales / output_scales[:, None]
     relative = scaled * np.linalg.pinv(scaled).T
-    return optimize.linear_sum_assignment(np.where(relative > 1e-9, np.abs(np.log(np.abs(relative) + 1e-300)), 1e3))[
-        1
-    ].tolist()
+    distance_from_one = np.where(relative > 1e-9, np.abs(np.log(np.abs(relative) + 1e-300)), 1e3)
+    return optimize.linear_sum_assignment(distance_from_one)[1].tolist()
 
 
 def _single(responses: np.ndarray, unstable: int, bound: float, noise_gain: float, spread: float) -> Floats | None:
@@ -88,7 +88,7 @@ def designed(context: Context, bound: float, derivative: bool, inner: bool = Fal
     )
     static, spread = responses[0, 0], SPREAD * derivative
     inputs = paired(np.abs(static) * np.sign(static.real - static.imag))
-    unstable = int((np.abs(np.linalg.eigvals(plant.A)) > 1 + 1e-7).sum()) * (len(inputs) == 1)
+    unstable = int((np.abs(discrete_poles(plant.A)) > 1 + 1e-7).sum()) * (len(inputs) == 1)
     for output, k in enumerate(inputs):
         if not (paths := responses[..., output, k])[0].any():
             raise InputError(f"cannot be tuned: no input is left that moves {context.targets[output]}.")

@@ -11,6 +11,7 @@ from simkit.methods.margins import pulse_margins
 
 HORIZONS, MOST_TICKS = 30, 3000  # for which the answer is followed
 PULSE = 0.01  # deviations of the noise, so that it teaches nothing and meets no limit
+LEAST_NOISE = 1e-5  # of the largest reading, so that a pulse on a noiseless sensor stands clear of rounding
 
 
 def _readings(controller: Any, ticks: int, pulse: Floats) -> Floats:
@@ -35,10 +36,11 @@ def measured_margins(controller: Any, horizon: int) -> dict[str, float] | None:
         or not ((limits.low < controller.held) & (controller.held < limits.high)).all()
     ):
         return None
-    sensors, ticks = controller.station.status.sensors, min(HORIZONS * horizon, MOST_TICKS)
-    sizes = PULSE * np.maximum(
-        sensors.noise, 1e-5 * np.abs([sensors.low, sensors.high, 1e-3 + 0 * sensors.low]).max(axis=0)
-    )
+    sensors = controller.station.status.sensors
+    ticks = min(HORIZONS * horizon, MOST_TICKS)
+    largest_readings = np.maximum(np.abs(sensors.low), np.abs(sensors.high))
+    deviations = np.maximum(sensors.noise, LEAST_NOISE * largest_readings)
+    sizes = PULSE * np.where(deviations > 0, deviations, LEAST_NOISE)
     undisturbed = _readings(controller, ticks, 0 * sizes)
     answers = [(_readings(controller, ticks, pulse) - undisturbed) / pulse.sum() for pulse in np.diag(sizes)]
     return pulse_margins(np.stack(answers, axis=-1) * sizes / sizes[:, None], controller.context.dt)

@@ -4,8 +4,8 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
-from scipy import linalg
 
+from simkit.agents.controllers.design.weights import signal_scales
 from simkit.agents.forecasters.state_space.filtering import Filter, filter_tick, new_filter, settled_gain, with_load
 from simkit.agents.forecasters.state_space.reduction import reduced_model
 from simkit.compiling.fields import Floats, Setting
@@ -20,6 +20,10 @@ from simkit.interfaces.ports import learn
 from simkit.interfaces.roles import ControllerSettings, Range
 from simkit.methods.kalman import dot
 from simkit.methods.linear import LinearModel
+from simkit.methods.regulator import regulator_gain, steady_targets
+
+INPUT_WEIGHT = 0.1  # against a given weight on the outputs, in the signals' own units
+NATURAL_INPUT_WEIGHT = 0.003  # in natural units: less gains little in tracking, and moves the inputs harder
 
 
 class Regulator(NamedTuple):
@@ -56,18 +60,33 @@ class Lqg(ControllerSettings):
 
     q: int | None = Field(None, ge=1, le=30)
     """Design on the plant's q-COVER. By default, on its whole nominal model."""
-    output_weight: Annotated[list[NonNegative], one_or_many(float)] = [1.0]
-    """One, or one for each output."""
-    input_weight: Annotated[list[Positive], one_or_many(float)] = [0.1]
-    """One, or one for each input."""
+    output_weight: Annotated[list[NonNegative], one_or_many(float)] | None = None
+    """One, or one for each output. If neither weight is given, they are 1 and 0.003 in units in which the plant's
+    step responses are about 1. If only `input_weight` is, this is 1 in the outputs' own units."""
+    input_weight: Annotated[list[Positive], one_or_many(float)] | None = None
+    """One, or one for each input. If only `output_weight` is given, this is 0.1 in the inputs' own units."""
     integral: bool = True
     """Whether the filter also follows a load on each input, which removes steady errors."""
 
     def knobs(self) -> dict[str, Range]:
-        return {"input_weight": (self.input_weight[0] / 100, self.input_weight[0] * 100)}
+        weight = self.input_weight[0] if self.input_weight else INPUT_WEIGHT
+        return {"input_weight": (weight / 100, weight * 100)}
 
     def view(self, context: Context) -> Context:
         return context  # its filter uses every output
+
+    def _weights(self, context: Context) -> tuple[Floats, Floats]:
+        """Of each output, which is 0 if it has no set point, and of each input that is moved."""
+        output_weight = self.output_weight or [1.0]
+        input_weight = self.input_weight or [INPUT_WEIGHT]
+        if self.output_weight is None and self.input_weight is None:
+            scales = signal_scales(context)
+            output_weight = list(1 / scales.outputs**2)
+            input_weight = list(NATURAL_INPUT_WEIGHT / scales.inputs**2)
+        return (
+            for_controlled(output_weight, context, "output_weight", 0.0),
+            np.array(for_each(input_weight, context.moved, "input_weight")),
+        )
 
     def build(self, context: Context) -> tuple[Regulator, list[str]]:
         if context.nominal is None:
@@ -76,22 +95,21 @@ class Lqg(ControllerSettings):
         tracker = new_filter(with_load(model, len(context.moved)) if self.integral else model, context)
         (A, B, C, D), n, m = model.matrices, len(model.A), len(context.moved)
         (B, pushing), (D, seen) = np.hsplit(B, [m]), np.hsplit(D, [m])  # the rest are measured disturbances
-        held = np.array([name not in context.measured for name in context.targets])[:, None]
-        Q = np.diag(for_controlled(self.output_weight, context, "output_weight", 0.0))
-        R = np.diag(for_each(self.input_weight, context.moved, "input_weight"))
+        plant = LinearModel(A, B, C, D)
+        output_weights, input_weights = self._weights(context)
         try:
-            P = linalg.solve_discrete_are(A, B, C.T @ Q @ C, R)
+            gain = regulator_gain(plant, output_weights, input_weights)
         except (np.linalg.LinAlgError, ValueError):
             raise InputError(
                 "cannot stabilise this plant: it has a mode that the inputs or outputs do not reach."
             ) from None
-        gain = np.linalg.solve(R + B.T @ P @ B, B.T @ P)
         # Everything below is a linear map of the filter's mean, whose last entry is 1.
         coasting = tracker.propagator.A[:n]
         forcing = coasting.copy()
         forcing[:, :n] = forcing[:, -1 - len(C) : -1] = 0.0
-        steady = np.linalg.pinv(np.block([[np.eye(n) - A, -B], [held * C, held * D]]))
-        toward = np.hstack([gain, np.eye(len(R)) - gain @ B]) @ steady
+        controlled = np.isin(context.targets, context.controlled)
+        steady = steady_targets(plant, controlled, output_weights, input_weights)
+        toward = np.hstack([gain, np.eye(m) - gain @ B]) @ steady
         feedback = toward[:, :n] @ forcing - gain @ coasting
         feedback[:, -1] -= toward[:, n:] @ model.output_offset
         rejection = (toward[:, :n] - gain) @ pushing - toward[:, n:] @ seen

@@ -11,6 +11,7 @@ from simkit.agents.controllers.adaptive.supervisor import Supervisor
 from simkit.agents.controllers.adaptive.tuned_plan import MOVES, TunedPlan, new_tuned_plan, plan_margins
 from simkit.agents.controllers.adaptive.tuner import HORIZON_ROWS
 from simkit.agents.controllers.design.pulse_test import measured_margins
+from simkit.agents.controllers.design.weights import signal_scales, unit_free_output_weights
 from simkit.agents.controllers.laws.planning import MovePlan, aim, factorise, new_plan, plan_within, set_effects
 from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats
@@ -23,6 +24,8 @@ from simkit.environments.plants.schedule import for_controlled, for_each
 from simkit.interfaces.context import Context, unlimited
 from simkit.interfaces.modes import has_model
 from simkit.methods.kalman import dot
+from simkit.methods.linear import steady_state
+from simkit.methods.scaling import spectral_radius
 
 LOOKS_PAST_DELAY = 10  # ticks, at least
 USUAL_PENALTY = 0.05
@@ -51,10 +54,12 @@ def _choose(rule: EveryTick, responses: Responses, setpoints: Floats, held: Floa
 
 def _settling_ticks(context: Context) -> int:
     """Until the nominal model's step responses have all come near their ends, if it is stable."""
-    if context.nominal is None or np.abs(np.linalg.eigvals(context.nominal.A)).max(initial=0) > 1 - 1e-9:
+    if context.nominal is None or spectral_radius(context.nominal.A) > 1 - 1e-9:
         return 0
     A, B, C, _ = context.nominal.matrices
-    left, gaps = np.linalg.solve(np.eye(len(A)) - A, B[:, : len(context.moved)]), []
+    moved = len(context.moved)
+    left = steady_state(A, B[:, :moved] * signal_scales(context).inputs)
+    gaps = []
     for _ in range(limits.HORIZON):
         gaps.append(np.abs(C @ left).sum(axis=1))
         left = A @ left
@@ -92,8 +97,9 @@ class Predictive(EstimatorSettings):
     move_penalty: Positive = USUAL_PENALTY
     """On each move's square, relative to the mean square of its effect over the horizon. Larger is gentler. The
     self-tuner finds its own penalty, and multiplies it by this over 0.05."""
-    output_weight: Annotated[list[NonNegative], one_or_many(float)] = [1.0]
-    """One, or one for each output. Given one, the self-tuner weighs each output by how far the inputs can move it."""
+    output_weight: Annotated[list[NonNegative], one_or_many(float)] | None = None
+    """One, or one for each output. By default each output is weighed by how far the inputs can move it, in the nominal
+    model if there is one. The self-tuner does that on its own model, unless each output is given a weight."""
     output_limits: OutputLimits = OutputLimits()
     """`low` and `high`, which the plan keeps ahead of the set point, as far as the inputs' limits allow."""
     input_cost: Annotated[list[NonNegative], one_or_many(float)] | None = None
@@ -102,12 +108,12 @@ class Predictive(EstimatorSettings):
 
     tunable = {"move_penalty": (0.001, 100.0)}
 
-    def _plan(self, context: Context, moves: int, horizon: int) -> MovePlan:
+    def _plan(self, context: Context, moves: int, horizon: int, usual_weights: list[float]) -> MovePlan:
         ends = (self.output_limits.low, -np.inf), (self.output_limits.high, np.inf)
         bounds = np.column_stack([for_controlled(given or [end], context, "output_limits", end) for given, end in ends])
         if (bounds[:, 0] > bounds[:, 1]).any():
             raise InputError("has `low` above `high`; swap them.", "output_limits")
-        weights = for_controlled(self.output_weight, context, "output_weight", 0.0)
+        weights = for_controlled(self.output_weight or usual_weights, context, "output_weight", 0.0)
         return new_plan(moves, len(context.moved), horizon, weights, bounds, self._prices(context))
 
     def _prices(self, context: Context) -> Floats:
@@ -131,11 +137,14 @@ class Predictive(EstimatorSettings):
         usual = max(order + LOOKS_PAST_DELAY, _settling_ticks(context) if known else 0)
         if (horizon := self.horizon or min(usual, limits.HORIZON)) < moves:
             raise InputError(f"is {horizon}, which is shorter than the {moves} moves; raise it.", "horizon")
-        return EveryTick(self._plan(context, moves, horizon), float(self.move_penalty)), horizon
+        weights = unit_free_output_weights(context) if context.nominal else [1.0]
+        return EveryTick(self._plan(context, moves, horizon, weights), float(self.move_penalty)), horizon
 
     def tuned_law(self, context: Context) -> TunedPlan:
-        plan, gentleness = self._plan(context, self.moves or MOVES, HORIZON_ROWS), self.move_penalty / USUAL_PENALTY
-        return new_tuned_plan(plan, context, len(self.output_weight) == 1, gentleness, self.horizon or 0)
+        plan = self._plan(context, self.moves or MOVES, HORIZON_ROWS, usual_weights=[1.0])
+        finds_weights = self.output_weight is None or len(self.output_weight) == 1
+        gentleness = self.move_penalty / USUAL_PENALTY
+        return new_tuned_plan(plan, context, finds_weights, gentleness, self.horizon or 0)
 
     def build(self, context: Context) -> tuple[Supervisor, list[str]]:
         if self._tunes_itself(context):

@@ -215,6 +215,7 @@ class Structure:
             "plant": None,
             "curves": (),
             "certain": not seen,
+            "input_sizes": context.input_sizes and (1.0,) * len(resting),
         }
         return replace(context, **signals, **models, measured=(), wired=True, actuators=limits, resting=tuple(resting))
 

@@ -11,10 +11,11 @@ from simkit.compiling.kernels import inlined
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, read, ring_size, slot
 from simkit.methods.kalman import Propagator, dot, measure, new_propagator, propagate, spread
-from simkit.methods.linear import LinearModel, markov_parameters
+from simkit.methods.linear import LinearModel, covariance_inverse, markov_parameters
 from simkit.signals.wild_readings import RevisedGate, admits_at, nearest_turn, new_revised_gate
 
 SETTLING_TICKS = 20_000  # at most, for a gain
+SETTLED_GAIN = 1e-11  # of a state's deviation: the most that its correction may still change in a tick
 DISTURBANCE_SHARE = 0.2  # how far a tick of unmodelled load moves the output, against the modelled noise
 
 
@@ -62,8 +63,7 @@ def with_load(model: LinearModel, m: int) -> LinearModel:
 def new_filter(model: LinearModel, context: Context) -> Filter:
     (p, m), n = model.D.shape, len(model.A)
     Q, S, R = model.noise[:n, :n], model.noise[:n, n:], model.noise[n:, n:]
-    size = np.sqrt(np.where(np.diag(R) > 0, np.diag(R), 1.0))
-    explained = S / size @ np.linalg.pinv(R / np.outer(size, size), hermitian=True) / size  # the part of w that v tells
+    explained = S @ covariance_inverse(R)  # the part of w that v tells
     A = np.zeros((n + p + 1, n + p + 1))
     A[:n], A[-1, -1] = np.hstack([model.A, explained, model.state_offset[:, None]]), 1.0
     slots = ring_size(context.max_delay + 1)
@@ -115,11 +115,18 @@ def filter_tick(state: Filter, history: History, tick: int, inputs: Floats, inpu
 
 def settled_gain(state: Filter) -> Floats:
     """Kalman's gain once it has stopped changing, for all of the state but its constant."""
-    A, Q, C = state.propagator.A[:-1, :-1], state.propagator.Q[:-1, :-1], state.C[:, :-1]
-    covariance, gain = state.covariances[0, :-1, :-1], 0 * C.T
+    A = state.propagator.A[:-1, :-1]
+    Q = state.propagator.Q[:-1, :-1]
+    C = state.C[:, :-1]
+    covariance = state.covariances[0, :-1, :-1]
+    gain = np.zeros(C.T.shape)
     for tick in range(SETTLING_TICKS):
-        before, gain = gain, covariance @ C.T @ np.linalg.pinv(C @ covariance @ C.T, 1e-14, hermitian=True)
+        before = gain
+        innovations = C @ covariance @ C.T
+        gain = covariance @ C.T @ covariance_inverse(innovations)
         covariance = A @ (covariance - gain @ C @ covariance) @ A.T + Q
-        if tick > len(A) and np.abs(gain - before).max() <= 1e-10 * np.abs(gain).max():
+        deviations = np.sqrt(np.abs(np.diag(innovations)))
+        change = np.abs(gain - before) @ deviations  # of each state's correction, in its own unit
+        if tick > len(A) and (change <= SETTLED_GAIN * np.sqrt(np.abs(np.diag(covariance)))).all():
             break
     return gain

@@ -1,0 +1,94 @@
+"""Changing the unit of time or of any signal changes no rank or margin, and no score beyond that scaling."""
+
+import control
+import numpy as np
+import pytest
+import scaled_plants as plants
+from support import mostly_slow
+
+import simkit
+
+FORECASTERS = {
+    "kalman": "kalman",
+    "q_cover": {"type": "q_cover", "q": 2},
+    "mean_learner": {"type": "mean_learner", "q": 3},
+    "exponential": "exponential_forgetting",
+    "partial": "partial_forgetting",
+    "directional": "directional_forgetting",
+    "variable": "variable_forgetting",
+    "random_walk": "random_walk",
+    "nlms": "nlms",
+    "auto": "auto",
+}
+DESIGNED = {"pid": "pid", "lqg": "lqg", "predictive": {"type": "predictive", "estimator": "kalman"}}
+KINDS = [(plants.state_space, 2), (plants.transfer_function, 1), (plants.transfer_matrix, 2), (plants.state_space, 1)]
+SEEDS = [9, 12, 18, 7, 2, *(seed for seed in range(40) if seed not in (9, 12, 18, 7, 2))]
+POWERS = {"crps": 1, "rmse": 1, "tracking_mse": 2, "peak_error": 1}  # of the output's unit
+
+
+def unit_free_results(study, seed, agents, is_rescaled):
+    """Each agent's rank, scores and margins, in plain units. Forty seeds give each kind of plant in each order."""
+    order = seed % 10 + 1
+    kind, width = KINDS[(seed % 10 + seed // 10) % 4]
+    width = min(width, order)
+    random = np.random.default_rng(1000 + seed)
+    units = plants.random_units(random, order, width) if is_rescaled else plants.plain_units(order, width)
+    summary = simkit.run(study(kind(seed, order, units), units, agents), workers=1).summary
+    results = {}
+    for name, entry in summary["agents"].items():
+        assert not entry["failed"]
+        results[name, "rank"] = entry["rank"]
+        results[name, "is_best"] = name in summary["best"]
+        if width == 1:
+            for metric in POWERS.keys() & entry["metrics"].keys():
+                results[name, metric] = entry["metrics"][metric]["mean"] / units.outputs[0] ** POWERS[metric]
+        else:
+            results[name, "overall"] = entry["overall"]["mean"]
+            for (output, score), unit in zip(entry["outputs"].items(), units.outputs, strict=True):
+                results[name, output] = score["mean"] / unit ** POWERS[summary["rank_by"]]
+        for margin, value in entry.get("margins", {}).items():
+            results[name, margin] = value / units.time if value and margin == "delay_margin" else value
+    return results
+
+
+def assert_free_of_units(study, seed, agents, tolerance):
+    expected = unit_free_results(study, seed, agents, is_rescaled=False)
+    assert unit_free_results(study, seed, agents, is_rescaled=True) == pytest.approx(expected, rel=tolerance)
+
+
+@pytest.mark.parametrize("seed", mostly_slow(SEEDS, quick=5))
+def test_a_forecasting_study_is_the_same_in_any_units(seed):
+    assert_free_of_units(plants.forecasting_study, seed, FORECASTERS, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("seed", mostly_slow(SEEDS, quick=5))
+def test_controllers_that_are_designed_on_the_model_are_the_same_in_any_units(seed):
+    assert_free_of_units(plants.control_study, seed, DESIGNED, tolerance=1e-5)
+
+
+def step_response(plant, dt):
+    """The outputs of ticks 1 to 399, after a unit step at tick 0."""
+    environment = {**plant, "input": {"type": "constant", "mean": 1}, "initial_input": 0}
+    scenario = {"dt": dt, "steps": 400, "warmup": 1, "replications": 1, "environment": environment}
+    forecasts = simkit.run({**scenario, "agents": {"last": "persistence"}}, workers=1).forecasts
+    return forecasts["step"].to_numpy() * dt, forecasts["actual"].to_numpy()
+
+
+@pytest.mark.parametrize("form", ["transfer_function", "transfer_matrix", "system", "state_space"])
+@pytest.mark.parametrize(("order", "rate"), [(6, 1e3), (4, 1e6), (10, 1e9), (10, 1e-6)])
+def test_a_plant_with_evenly_spaced_poles_has_its_exact_step_response(form, order, rate):
+    """With unit gain and poles at -rate, -2 rate, …, that is (1 - exp(-rate t)) to the power of the order."""
+    dt = 0.01 / rate
+    dead_time = 2.3 * dt
+    denominator = np.poly(-rate * np.arange(1, order + 1))
+    path = {"numerator": [denominator[-1]], "denominator": denominator.tolist()}
+    system = control.tf(path["numerator"], denominator)
+    plant = {
+        "transfer_function": {"type": "transfer_function", **path},
+        "transfer_matrix": {"type": "transfer_matrix", "paths": {"y": {"u": path}}},
+        "system": {"type": system},
+        "state_space": {"type": "state_space", "system": system},
+    }[form]
+    times, outputs = step_response({**plant, "dead_time": dead_time}, dt)
+    exact = (-np.expm1(-rate * np.maximum(times - dead_time, 0))) ** order
+    np.testing.assert_allclose(outputs, exact, atol=1e-12, rtol=0)
