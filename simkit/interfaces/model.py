@@ -1,5 +1,7 @@
 """A model of a plant: what the simulator steps, filters and controllers call, and identification returns."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -10,6 +12,11 @@ from simkit.compiling.fields import COMPILED, Floats
 from simkit.compiling.kernels import kernel
 from simkit.interfaces.ports import Places, Point, f, h
 from simkit.methods.linear import LinearModel
+
+RELATIVE_STEP = 1e-4  # of a signal's value, for its slope
+FIRST_STEP = 1e-6  # for a signal that is 0
+STEP_RATIO = 100.0
+SLOPE_TOLERANCE = 1e-7
 
 
 class Model(Block):
@@ -60,6 +67,28 @@ def _apply(point: Point, model: Any, forward: bool) -> None:
         h(model[0], point)
 
 
+def _slope_at_zero(slope: Callable[[float], Floats], centre: Floats) -> Floats:
+    """A signal that is 0 gives no hint of its unit, so the step is searched for while that makes the slopes surer."""
+
+    def estimate(step: float) -> tuple[Floats, float]:
+        """The slopes, and their largest relative error from curvature and rounding."""
+        slopes = slope(step)
+        errors = np.abs(slope(2 * step) - slopes) + np.finfo(float).eps * np.abs(centre) / step
+        return slopes, float(np.max(errors[slopes != 0] / np.abs(slopes[slopes != 0]), initial=0.0))
+
+    best, least_error = estimate(FIRST_STEP)
+    for ratio in (STEP_RATIO, 1 / STEP_RATIO):
+        step = FIRST_STEP
+        while least_error > SLOPE_TOLERANCE:
+            step *= ratio
+            slopes, error = estimate(step)
+            if not error < least_error / 2 or np.count_nonzero(slopes) < np.count_nonzero(best):
+                break
+            best = slopes
+            least_error = error
+    return best
+
+
 def linearised(model: Model, inputs: ArrayLike) -> LinearModel | None:
     """About its first state and these inputs, by central differences. None if it has no finite slope there."""
     at, point = model.at, model.point(u=inputs)
@@ -68,12 +97,22 @@ def linearised(model: Model, inputs: ArrayLike) -> LinearModel | None:
         moved = point._replace(values=point.values + change * (np.arange(at.end) == place))
         return np.append(model.evaluate(f, moved)[at.following :], model.evaluate(h, moved)[at.measured : at.following])
 
-    centre, slopes = results(0, 0.0), np.zeros((at.inputs + at.following - at.measured, at.inner))
+    centre = results(0, 0.0)
+    slopes = np.zeros((centre.size, at.inner))
+
+    def slope(place: int, change: float) -> Floats:
+        above = results(place, change)
+        below = results(place, -change)
+        one_sided = np.where(np.isfinite(above), above - centre, centre - below) / change
+        return np.where(np.isfinite(above + below), (above - below) / (2 * change), one_sided)
+
     for place in set(range(at.inner)) - {at.one}:
-        change = 1.0 if place > at.one else 1e-4 * (abs(point.values[place]) or 1e-2)
-        above, below = results(place, change), results(place, -change)
-        sided = np.where(np.isfinite(above), above - centre, centre - below) / change
-        slopes[:, place] = np.where(np.isfinite(above + below), (above - below) / (2 * change), sided)
+        if place > at.one:  # a noise, of unit variance
+            slopes[:, place] = slope(place, 1.0)
+        elif point.values[place]:
+            slopes[:, place] = slope(place, RELATIVE_STEP * abs(point.values[place]))
+        else:
+            slopes[:, place] = _slope_at_zero(functools.partial(slope, place), centre)
     if not np.isfinite(slopes).all() or not np.isfinite(centre).all():
         return None
     n, offsets, sources = at.inputs, centre - slopes @ point.values[: at.inner], slopes[:, at.noise :]

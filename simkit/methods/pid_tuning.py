@@ -76,7 +76,9 @@ def tune_pid(
     crossing, size = plant[-1, 0], 0.0
     for i in range(len(plant)):
         circle[i, 0], circle[i, 1] = math.cos(plant[i, 0]), math.sin(plant[i, 0])
-        if size == 0.0 and (i + 1 == len(plant) or (plant[i, 1] < 0.0 and plant[i, 2] < 0.0 <= plant[i + 1, 2])):
+        # The response at the last frequency is real, so the sign of its imaginary part is only rounding.
+        crosses = i + 2 < len(plant) and plant[i, 1] < 0.0 and plant[i, 2] < 0.0 <= plant[i + 1, 2]
+        if size == 0.0 and (crosses or i + 1 == len(plant)):
             crossing, size = plant[i, 0], math.sqrt(plant[i, 1] ** 2 + plant[i, 2] ** 2)
     gain, derivative, out[RESET] = min(1.0 / size, noise_gain), 1.0 / crossing, 0.0
     for zoom in range(5):

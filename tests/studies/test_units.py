@@ -4,7 +4,7 @@ import control
 import numpy as np
 import pytest
 import scaled_plants as plants
-from support import mostly_slow
+from support import loop, mostly_slow, score
 
 import simkit
 
@@ -44,8 +44,8 @@ def unit_free_results(study, seed, agents, is_rescaled):
                 results[name, metric] = entry["metrics"][metric]["mean"] / units.outputs[0] ** POWERS[metric]
         else:
             results[name, "overall"] = entry["overall"]["mean"]
-            for (output, score), unit in zip(entry["outputs"].items(), units.outputs, strict=True):
-                results[name, output] = score["mean"] / unit ** POWERS[summary["rank_by"]]
+            for (output, found), unit in zip(entry["outputs"].items(), units.outputs, strict=True):
+                results[name, output] = found["mean"] / unit ** POWERS[summary["rank_by"]]
         for margin, value in entry.get("margins", {}).items():
             results[name, margin] = value / units.time if value and margin == "delay_margin" else value
     return results
@@ -64,6 +64,50 @@ def test_a_forecasting_study_is_the_same_in_any_units(seed):
 @pytest.mark.parametrize("seed", mostly_slow(SEEDS, quick=5))
 def test_controllers_that_are_designed_on_the_model_are_the_same_in_any_units(seed):
     assert_free_of_units(plants.control_study, seed, DESIGNED, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("seed", mostly_slow([9, 1, 18, 6], quick=2))
+def test_a_plant_without_noise_gets_an_lqg_with_margins_in_any_units(seed):
+    def noiseless_study(plant, units, agents):
+        quiet = {key: value for key, value in plant.items() if not key.endswith(("_sd", "_noise"))}
+        return plants.control_study(quiet, units, agents)
+
+    expected = unit_free_results(noiseless_study, seed, {"lqg": "lqg"}, is_rescaled=False)
+    found = unit_free_results(noiseless_study, seed, {"lqg": "lqg"}, is_rescaled=True)
+    assert found == pytest.approx(expected, rel=0.01)
+    assert found["lqg", "max_sensitivity"] < 2
+
+
+def test_predictive_control_of_a_slow_plant_of_high_order_does_not_chase_a_boundless_load():
+    denominator = np.poly(-np.linspace(0.005, 0.05, 5))
+    plant = {"type": "transfer_function", "denominator": (denominator / denominator[-1]).tolist()}
+    plant |= {"measurement_sd": 0.02, "limits": {"low": -3, "high": 3}}
+    result = loop(plant, DESIGNED["predictive"], steps=3000, warmup=1500, setpoint=1)
+    assert score(result, "c", "tracking_mse") < 0.02**2
+    assert "fell back" not in str(result.summary["agents"]["c"])
+
+
+@pytest.mark.parametrize("seed", mostly_slow(range(20), quick=2))
+def test_self_tuners_are_the_same_in_any_units(seed):
+    """Their fits use numerical derivatives and stop early, so rounding alone moves their results by about 1e-4."""
+    assert_free_of_units(plants.control_study, seed, {"self_tuner": "predictive"}, tolerance=0.05)
+    if KINDS[(seed % 10 + seed // 10) % 4][1] == 1:
+        assert_free_of_units(plants.control_study, seed, {"self_tuner": "adaptive_pid"}, tolerance=0.05)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
+def test_equations_are_linearised_about_zero_in_any_units(unit):
+    plant = {
+        "type": "equations",
+        "states": {"x": 5.0, "z": 0.0},
+        "inputs": ["u"],
+        "parameters": {"unit": unit},
+        "updates": {"x": "0.9 * x + 0.5 + 0.3 * tanh(z / unit)", "z": "0.5 * z + unit * sin(u / unit)"},
+        "outputs": {"y": "x"},
+    }
+    nominal = simkit.make_agent("kalman", "y", ["u"], plant=plant).context.nominal
+    np.testing.assert_allclose(nominal.A * [[1, unit], [1, 1]], [[0.9, 0.3], [0.0, 0.5]], rtol=1e-6)
+    np.testing.assert_allclose(nominal.B, [[0.0], [1.0]], rtol=1e-6)
 
 
 def step_response(plant, dt):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from simkit.compiling.blocks import state_arrays
 from simkit.compiling.fields import Floats
 from simkit.interfaces.modes import IN_CHARGE
 from simkit.methods.margins import pulse_margins
@@ -20,6 +21,9 @@ def _readings(controller: Any, ticks: int, pulse: Floats) -> Floats:
     sensors, held, state = twin.station.status.sensors, twin.held.copy(), np.zeros(len(A))
     centre, readings = np.nan_to_num(sensors.value), np.zeros((ticks, len(C)))
     twin.loop.state.agents[0].replace(status=twin.station.status._replace(sensors=sensors._replace(screened=False)))
+    for name, array in state_arrays(twin.loop.state):
+        if name.endswith("gate.usual"):  # nor may a filter set the pulse aside, as it would on a noiseless plant
+            array[:] = np.inf
     for tick in range(ticks):
         readings[tick] = C @ state + pulse * (tick == 0)
         twin.act(dict(zip(context.targets, centre + readings[tick])), dict(zip(context.targets, centre)))

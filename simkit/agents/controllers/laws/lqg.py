@@ -92,7 +92,7 @@ class Lqg(ControllerSettings):
         if context.nominal is None:
             raise InputError("needs a linear plant, whose model it uses; for any other, try predictive.")
         model = reduced_model(context, self.q) if self.q else context.nominal
-        tracker = new_filter(with_load(model, len(context.moved)) if self.integral else model, context)
+        tracker = new_filter(with_load(model, context) if self.integral else model, context)
         (A, B, C, D), n, m = model.matrices, len(model.A), len(context.moved)
         (B, pushing), (D, seen) = np.hsplit(B, [m]), np.hsplit(D, [m])  # the rest are measured disturbances
         plant = LinearModel(A, B, C, D)

@@ -8,15 +8,19 @@ from scipy import linalg
 
 from simkit.compiling.fields import Floats, Scratch, Setting
 from simkit.compiling.kernels import inlined
-from simkit.interfaces.context import Context
+from simkit.interfaces.context import Actuators, Context, unlimited
 from simkit.interfaces.history import History, read, ring_size, slot
 from simkit.methods.kalman import Propagator, dot, measure, new_propagator, propagate, spread
-from simkit.methods.linear import LinearModel, covariance_inverse, markov_parameters
+from simkit.methods.linear import LinearModel, covariance_inverse, markov_parameters, scales_of
+from simkit.methods.scaling import Scales
 from simkit.signals.wild_readings import RevisedGate, admits_at, nearest_turn, new_revised_gate
 
 SETTLING_TICKS = 20_000  # at most, for a gain
 SETTLED_GAIN = 1e-11  # of a state's deviation: the most that its correction may still change in a tick
 DISTURBANCE_SHARE = 0.2  # how far a tick of unmodelled load moves the output, against the modelled noise
+EARLY_TICKS = 10  # beyond the model's order, over which a load's effect is taken
+LEAST_EARLY_RESPONSE = 0.05  # of the whole; a slow plant of high order would otherwise be given a boundless load
+ASSUMED_NOISE = 1e-6  # of the response to an input's whole range, on a plant without noise
 
 
 class Filter(NamedTuple):
@@ -35,17 +39,38 @@ class Filter(NamedTuple):
     work: Scratch[Floats]
 
 
-def with_load(model: LinearModel, m: int) -> LinearModel:
-    """Append to the state a random-walk load on each of the first m inputs. Following it gives a controller integral
-    action."""
-    p, n = len(model.C), len(model.A)
-    reach = np.abs(markov_parameters(model, n + 10)[..., :m].cumsum(axis=0)).max(axis=0)
-    output_noise = np.diag(model.noise[n:, n:] + model.C @ model.noise[:n, :n] @ model.C.T)
-    if not output_noise.all():  # without any noise, only the ratio between the two matters
-        output_noise = np.maximum(output_noise, 1e-12 * (reach**2).max(axis=1))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        load = np.nan_to_num(np.nanmin(DISTURBANCE_SHARE**2 * output_noise[:, None] / reach**2, axis=0), posinf=0.0)
+def _assumed_noise(deviations: Floats, scales: Scales, limits: Actuators) -> Floats:
+    """A standard deviation for each output that the model gives none, and 0 for the others.
+
+    A filter that trusts such an output completely inverts the plant to find the load. That leaves the loop without
+    margins, and its gain is then decided by rounding. Only the ratio of this noise to the load's sets the gain.
+    """
+    is_noisy = deviations > 0
+    if is_noisy.any():
+        size = np.min(deviations[is_noisy] / scales.outputs[is_noisy])
+    else:
+        spans = (limits.high - limits.low) / scales.inputs
+        spans = spans[np.isfinite(spans) & (spans > 0)]
+        size = ASSUMED_NOISE * (spans.min() if spans.size else 1 / scales.inputs.max())
+    return np.where(is_noisy, 0.0, size * scales.outputs)
+
+
+def with_load(model: LinearModel, context: Context) -> LinearModel:
+    """Append to the state a random-walk load on each input that is moved. Following it gives integral action."""
+    p = len(model.C)
+    n = len(model.A)
+    m = len(context.moved)
+    plant = LinearModel(model.A, model.B[:, :m], model.C, model.D[:, :m])
+    scales = scales_of(plant)
+    deviations = np.sqrt(np.abs(np.diag(model.noise[n:, n:] + model.C @ model.noise[:n, :n] @ model.C.T)))
+    assumed = _assumed_noise(deviations, scales, context.actuators or unlimited(m))
+
+    early_response = np.abs(markov_parameters(plant, n + EARLY_TICKS).cumsum(axis=0)).max(axis=0)
+    response = np.maximum(early_response, LEAST_EARLY_RESPONSE * scales.outputs[:, None] / scales.inputs)
+    load = np.min(DISTURBANCE_SHARE * (deviations + assumed)[:, None] / response, axis=0) ** 2
+    load[~early_response.any(axis=0)] = 0.0  # no output would show it
     noise = linalg.block_diag(model.noise, np.diag(load))
+    noise[n : n + p, n : n + p] += np.diag(assumed**2)
     order = [*range(n), *range(n + p, n + p + m), *range(n, n + p)]
     return LinearModel(
         np.block([[model.A, model.B[:, :m]], [np.zeros((m, n)), np.eye(m)]]),

@@ -127,7 +127,7 @@ def _step_response(state: KalmanState, response: Floats, gain_variance: Floats) 
 class KalmanForecaster(Forecaster):
     def __init__(self, model: LinearModel, context: Context, target: str) -> None:
         self.model, self.context, self.target = model, context, target
-        tracker = new_filter(with_load(model, len(context.moved)) if context.integrating else model, context)
+        tracker = new_filter(with_load(model, context) if context.integrating else model, context)
         output, ticks = context.targets.index(target), limits.HORIZON + 1
         outlook = Outlook(
             np.zeros((ticks, tracker.mean.size)), np.zeros((ticks, len(context.inputs))), np.zeros(ticks), counter()
