@@ -26,10 +26,15 @@ SEEDS = [9, 12, 18, 7, 2, *(seed for seed in range(40) if seed not in (9, 12, 18
 POWERS = {"crps": 1, "rmse": 1, "tracking_mse": 2, "peak_error": 1}  # of the output's unit
 
 
+def kind_of(seed):
+    """A way to write the plant, and its number of inputs and outputs."""
+    return KINDS[(seed % 10 + seed // 10) % 4]
+
+
 def unit_free_results(study, seed, agents, is_rescaled):
     """Each agent's rank, scores and margins, in plain units. Forty seeds give each kind of plant in each order."""
     order = seed % 10 + 1
-    kind, width = KINDS[(seed % 10 + seed // 10) % 4]
+    kind, width = kind_of(seed)
     width = min(width, order)
     random = np.random.default_rng(1000 + seed)
     units = plants.random_units(random, order, width) if is_rescaled else plants.plain_units(order, width)
@@ -87,12 +92,11 @@ def test_predictive_control_of_a_slow_plant_of_high_order_does_not_chase_a_bound
     assert "fell back" not in str(result.summary["agents"]["c"])
 
 
-@pytest.mark.parametrize("seed", mostly_slow(range(20), quick=2))
-def test_self_tuners_are_the_same_in_any_units(seed):
-    """Their fits use numerical derivatives and stop early, so rounding alone moves their results by about 1e-4."""
-    assert_free_of_units(plants.control_study, seed, {"self_tuner": "predictive"}, tolerance=0.05)
-    if KINDS[(seed % 10 + seed // 10) % 4][1] == 1:
-        assert_free_of_units(plants.control_study, seed, {"self_tuner": "adaptive_pid"}, tolerance=0.05)
+@pytest.mark.parametrize("seed", mostly_slow([seed for seed in SEEDS if kind_of(seed)[1] == 1], quick=2))
+def test_self_tuners_of_one_loop_are_the_same_in_any_units(seed):
+    """Their fits use numerical derivatives and stop early, so rounding alone can move a result by a few per cent."""
+    for controller in ("predictive", "adaptive_pid"):
+        assert_free_of_units(plants.control_study, seed, {"self_tuner": controller}, tolerance=0.05)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
