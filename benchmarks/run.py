@@ -19,6 +19,7 @@ TABLES = {
         "selftuning.table",
         "Controller | Plant | Lost | Error | Worst | Whole run | Largest departure | Largest RMS move",
     ),
+    "sensors": ("sensor_faults.table", "Sensor | Went safe | After | Back at the set point"),
     "structures": ("structures.table", "Structure | Plants | Mean absolute error | Worst | RMS error | Worst"),
     "audit": (
         "audit.table",

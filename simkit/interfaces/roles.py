@@ -12,6 +12,7 @@ from simkit.core.config.times import Span
 from simkit.interfaces.context import Context
 from simkit.methods.linear import LinearModel
 from simkit.methods.margins import feedback_part, margins
+from simkit.methods.reaction_curve import ReactionCurve, reaction_curve, unknown_reaction
 
 if TYPE_CHECKING:
     from simkit.interfaces.forecaster import Forecaster
@@ -43,7 +44,8 @@ class ControllerSettings(AgentSettings):
 
     sensor_timeout: Span | None = None
     """How long a sensor may be silent, wild or frozen before the inputs that depend on it go to `safe_input`. By
-    default 30 ticks, or four times a slow sensor's period."""
+    default 30 ticks, or four times a slow sensor's period. A reading that may be right although it stands still, as
+    in a dead time or at the end of its range, is also given the time that the plant needs to answer."""
     safe_input: Numbers | None = None
     """One value, or one for each input. By default, the input that last held the loop steady."""
 
@@ -70,6 +72,13 @@ class ControllerSettings(AgentSettings):
     def reliance(self, law: Any, context: Context) -> np.ndarray:
         """For each output and each input, whether the input depends on that reading."""
         return np.outer([name not in context.measured for name in context.targets], np.ones(len(context.moved), bool))
+
+    def reaction(self, law: Any, context: Context) -> ReactionCurve:
+        """How soon each output answers each input, by which a still reading is judged. By default, as the nominal
+        model does."""
+        if context.nominal and self.screens:
+            return reaction_curve(context.loop_model)
+        return unknown_reaction(len(context.targets), len(context.moved))
 
     def safe_inputs(self, context: Context) -> Floats:
         if self.safe_input and len(self.safe_input) not in (1, len(context.moved)):

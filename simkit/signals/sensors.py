@@ -1,11 +1,15 @@
-"""A controller's view of its sensors. A reading that is wild or frozen is turned into a missing one."""
+"""A controller's view of its sensors. A reading that is wild or frozen is turned into a missing one.
+
+A sensor at the end of its range repeats itself as a frozen one does. Its reading is a bound on the true value, and is
+believed. `core/simulation/sensor_monitor.py` tells it from a sensor that has failed there.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from simkit.compiling.fields import Floats, Setting
+from simkit.compiling.fields import Floats, Ints, Setting
 from simkit.compiling.kernels import inlined, outlined
 from simkit.interfaces.history import History, read, slot
 from simkit.signals.wild_readings import Gate, admits, nearest_turn, new_gate
@@ -16,12 +20,18 @@ CLIPPED = 4.0  # times the roughness, at most, that a second difference counts f
 FIRST_READINGS = 6.0  # before the roughness is known
 ROUNDING = 3.5  # a sensor's resolution, over the deviation of its rounding
 # A reading is not wild if it moves by no more than these shares of the error and of the range seen so far.
-OF_ERROR, OF_RANGE = 1.5, 0.2
+OF_ERROR = 1.5
+OF_RANGE = 0.2
 NOISELESS = 1e-4  # of the size of the readings; a sensor as clean as this may also move by OF_RANGE of that size
 ROUNDOFF = 1e-9  # of a reading's size
 RECENT_MEMORY = 5.0  # readings
-COMMON_REPEAT, RAREST_REPEAT = 0.25, 0.03  # chances; a repeat that is likelier than the first is no evidence
+COMMON_REPEAT = 0.25  # the chance of a repeat, above which one is no evidence
+RAREST_REPEAT = 0.03  # no repeat is taken to be less likely
 FROZEN = 14.0  # minus the logarithm of the chance of a run of repeats: about one in a million
+REVERSAL_MEMORY = 20.0  # readings
+ROUNDING_BEND = 2.5  # resolutions; rounding a smooth signal gives second differences of up to 2
+NOISY = 0.2  # the share of second differences that reverse; white noise gives 0.73, and a smooth signal next to none
+DEAD_STOP = 1000.0  # resolutions; a plant with a lag does not come to rest within a tick from such a speed
 
 
 class Sensors(NamedTuple):
@@ -29,6 +39,8 @@ class Sensors(NamedTuple):
 
     screened: bool  # whether wild and frozen readings are looked for
     turns: Setting[Floats]  # a whole turn if it is an angle, which is then unwrapped, and otherwise 0
+    largest_jump: Floats  # that the plant can make in a tick, or 0 if that is not known
+    stops_dead: Ints  # whether the plant can come to rest within a tick, as a pure delay or an integrator can
     gate: Gate
     fresh: Floats  # the reading that was believed at this tick, or NaN
     value: Floats  # the newest that was believed
@@ -37,65 +49,194 @@ class Sensors(NamedTuple):
     gap: Floats  # ticks between the last two that were believed
     usual_gap: Floats  # the shorter of the last two of those
     change: Floats  # between those, in a tick
+    last_move: Floats  # the last change that was not 0
+    last_bend: Floats  # that, less the one before it
+    reversals: Floats  # the recent share of those that changed sign, by more than rounding explains
     roughness: Floats
     resolution: Floats  # the smallest change
     recent: Floats  # the mean size of the last few changes
-    stillness: Floats  # the evidence that it has frozen
+    stillness: Floats  # the evidence that it has stuck
+    clipped: Ints  # whether it has stuck at what may be the end of its range
+    unresponsive: Ints  # whether it has stayed as it is for longer than the plant could have
     noise: Floats  # its deviation
     low: Floats
     high: Floats
 
 
 def new_sensors(turns: Floats, screened: bool) -> Sensors:
-    zeros = 0 * turns
-    never, unknown = zeros - 1, zeros + np.nan
-    extremes = zeros + np.inf, zeros - np.inf
-    watched = zeros, zeros, zeros + np.inf, zeros, zeros, zeros + 1e-100, *extremes
+    """Sensors that have given no reading yet."""
+    count = turns.size
     return Sensors(
-        screened, turns, new_gate(turns.size), unknown, unknown, never, never, zeros + 1, zeros + 1, *watched
+        screened=screened,
+        turns=turns,
+        largest_jump=np.zeros(count),
+        stops_dead=np.zeros(count, np.int64),
+        gate=new_gate(count),
+        fresh=np.full(count, np.nan),
+        value=np.full(count, np.nan),
+        sent=np.full(count, -1.0),
+        judged=np.full(count, -1.0),
+        gap=np.ones(count),
+        usual_gap=np.ones(count),
+        change=np.zeros(count),
+        last_move=np.zeros(count),
+        last_bend=np.zeros(count),
+        reversals=np.zeros(count),
+        roughness=np.zeros(count),
+        resolution=np.full(count, np.inf),
+        recent=np.zeros(count),
+        stillness=np.zeros(count),
+        clipped=np.zeros(count, np.int64),
+        unresponsive=np.zeros(count, np.int64),
+        noise=np.full(count, 1e-100),
+        low=np.full(count, np.inf),
+        high=np.full(count, -np.inf),
     )
 
 
 @inlined
-def is_frozen(sensors: Sensors, k: int) -> bool:
+def is_stuck(sensors: Sensors, k: int) -> bool:
+    """Whether the reading has repeated itself for longer than one that follows the plant would."""
     return bool(sensors.stillness[k] > FROZEN)
 
 
 @inlined
-def _is_live(sensors: Sensors, k: int, change: float) -> bool:
-    """A repeat is suspect if this sensor seldom repeats, and has of late moved by far more than it can resolve."""
-    if change != 0.0:
-        sensors.stillness[k] = 0.0
-        return True
-    resolution = max(sensors.resolution[k], ROUNDOFF * max(abs(sensors.low[k]), abs(sensors.high[k])))
-    chance = max(sensors.gate.repeating[k], resolution / (sensors.recent[k] + 1e-300) / 2, RAREST_REPEAT)
-    sensors.stillness[k] -= math.log(chance) if chance < COMMON_REPEAT else 0.0
-    return not is_frozen(sensors, k)
+def is_frozen(sensors: Sensors, k: int) -> bool:
+    """Whether the reading stands still, and is not believed."""
+    return bool(sensors.unresponsive[k] != 0 or (is_stuck(sensors, k) and sensors.clipped[k] == 0))
 
 
 @inlined
-def _allowance(sensors: Sensors, k: int, setpoint: float, size: float) -> float:
-    extent = size if sensors.noise[k] < NOISELESS * size else sensors.high[k] - sensors.low[k]
-    return max(OF_ERROR * abs(setpoint - sensors.value[k]), OF_RANGE * extent)
+def _size(sensors: Sensors, k: int) -> float:
+    """The largest magnitude of any reading so far."""
+    return float(max(abs(sensors.low[k]), abs(sensors.high[k])))
+
+
+@inlined
+def resolution_of(sensors: Sensors, k: int) -> float:
+    """The smallest change that the sensor is known to show. It is infinite until the reading has changed."""
+    return float(max(sensors.resolution[k], ROUNDOFF * _size(sensors, k)))
+
+
+@inlined
+def _believable_jump(sensors: Sensors, k: int) -> float:
+    return float(max(sensors.largest_jump[k], OF_RANGE * _size(sensors, k)))
+
+
+@inlined
+def _is_outermost(sensors: Sensors, k: int, value: float, setpoint: float) -> bool:
+    """Whether no reading has been further from the set point on this side."""
+    return bool((value >= sensors.high[k] and value >= setpoint) or (value <= sensors.low[k] and value <= setpoint))
+
+
+@inlined
+def may_be_bound(sensors: Sensors, k: int, setpoint: float) -> bool:
+    """Whether the newest reading may be the end of the sensor's range, with the true value beyond it.
+
+    The plant must have been able to get there. And the set point must be inside the range, since acting on a bound
+    that falls short of it would only drive the plant further out of sight.
+    """
+    reached_gradually = abs(sensors.last_move[k]) <= _believable_jump(sensors, k) * sensors.usual_gap[k]
+    return bool(reached_gradually and _is_outermost(sensors, k, sensors.value[k], setpoint))
+
+
+@inlined
+def _repeat_evidence(sensors: Sensors, k: int) -> float:
+    """Minus the logarithm of the chance that a working sensor repeats its reading, or 0 if that is common.
+
+    It is rare only behind noise that the sensor resolves, or when the plant was moving too fast to have stopped.
+    """
+    resolution = resolution_of(sensors, k)
+    noisy = sensors.reversals[k] > NOISY and abs(sensors.last_move[k]) > ROUNDOFF * _size(sensors, k)
+    moving_fast = abs(sensors.last_move[k]) > DEAD_STOP * resolution and sensors.stops_dead[k] == 0
+    if not (noisy or moving_fast):
+        return 0.0
+    chance = max(sensors.gate.repeating[k], resolution / (2.0 * sensors.recent[k]), RAREST_REPEAT)
+    return -math.log(chance) if chance < COMMON_REPEAT else 0.0
+
+
+@inlined
+def _allowance(sensors: Sensors, k: int, value: float, setpoint: float) -> float:
+    """The change within which this reading is not wild, whatever the usual change is."""
+    size = _size(sensors, k)
+    noiseless = sensors.noise[k] < NOISELESS * size
+    extent = size if noiseless else sensors.high[k] - sensors.low[k]
+    allowance = max(OF_ERROR * abs(setpoint - sensors.value[k]), OF_RANGE * extent)
+    # A fault code repeats itself, but so does a real jump that is clipped, or that a sensor without noise reads.
+    repeated = value == sensors.gate.last_value[k]
+    if repeated and (sensors.reversals[k] <= NOISY or _is_outermost(sensors, k, value, setpoint)):
+        return float(max(allowance, _believable_jump(sensors, k) * sensors.usual_gap[k]))
+    return float(allowance)
+
+
+@inlined
+def _note_move(sensors: Sensors, k: int, move: float) -> None:
+    """Learn from a reading that differs from the last."""
+    sensors.resolution[k] = min(sensors.resolution[k], abs(move))
+    sensors.recent[k] += (abs(move) - sensors.recent[k]) / RECENT_MEMORY
+    bend = move - sensors.last_move[k]
+    has_reversed = bend * sensors.last_bend[k] < 0.0 and abs(bend) > ROUNDING_BEND * resolution_of(sensors, k)
+    sensors.reversals[k] += ((1.0 if has_reversed else 0.0) - sensors.reversals[k]) / REVERSAL_MEMORY
+    sensors.last_move[k] = move
+    sensors.last_bend[k] = bend
+
+
+@inlined
+def _learn_noise(sensors: Sensors, k: int, tick: int, value: float) -> None:
+    """Learn from a reading that is about to be believed."""
+    changes = sensors.gate.believed[k]
+    if not np.isnan(sensors.value[k]):
+        move = value - sensors.value[k]
+        bend = abs(move - sensors.change[k] * (tick - sensors.sent[k]))
+        if changes > FIRST_READINGS and sensors.roughness[k] > 0.0:
+            bend = min(bend, CLIPPED * sensors.roughness[k])
+        if changes > 1.0:
+            sensors.roughness[k] += (bend - sensors.roughness[k]) / min(changes - 1.0, NOISE_MEMORY)
+        if move != 0.0:
+            _note_move(sensors, k, move)
+    rounding = sensors.resolution[k] / ROUNDING if sensors.resolution[k] < np.inf else 0.0
+    sensors.noise[k] = max(sensors.roughness[k] / ROUGHNESS, rounding, ROUNDOFF * abs(value), 1e-100)
 
 
 @inlined
 def _believe(sensors: Sensors, k: int, tick: int, value: float) -> None:
-    count = sensors.gate.believed[k]  # of changes
     if not np.isnan(sensors.value[k]):
-        sensors.usual_gap[k], sensors.gap[k] = min(sensors.gap[k], tick - sensors.sent[k]), tick - sensors.sent[k]
-        moved = value - sensors.value[k]
-        bend = abs(moved - sensors.change[k] * sensors.gap[k])
-        bend = min(bend, CLIPPED * sensors.roughness[k]) if count > FIRST_READINGS and sensors.roughness[k] else bend
-        sensors.roughness[k] += (bend - sensors.roughness[k]) / min(count - 1.0, NOISE_MEMORY) if count > 1.0 else 0.0
-        if moved != 0.0:
-            sensors.resolution[k] = min(sensors.resolution[k], abs(moved))
-            sensors.recent[k] += (abs(moved) - sensors.recent[k]) / RECENT_MEMORY
-        sensors.change[k] = moved / sensors.gap[k]
-    rounding = sensors.resolution[k] / ROUNDING if sensors.resolution[k] < np.inf else 0.0
-    sensors.noise[k] = max(sensors.roughness[k] / ROUGHNESS, rounding, ROUNDOFF * abs(value), 1e-100)
-    sensors.low[k], sensors.high[k] = min(sensors.low[k], value), max(sensors.high[k], value)
-    sensors.fresh[k], sensors.value[k], sensors.sent[k] = value, value, tick
+        gap = tick - sensors.sent[k]
+        sensors.usual_gap[k] = min(sensors.gap[k], gap)
+        sensors.gap[k] = gap
+        sensors.change[k] = (value - sensors.value[k]) / gap
+    sensors.low[k] = min(sensors.low[k], value)
+    sensors.high[k] = max(sensors.high[k], value)
+    sensors.fresh[k] = value
+    sensors.value[k] = value
+    sensors.sent[k] = tick
+
+
+@inlined
+def _judge(sensors: Sensors, k: int, tick: int, value: float, setpoint: float, trusting: bool) -> bool:
+    """Whether the newest reading is to be believed. One that is clipped teaches nothing about the noise."""
+    change = value - sensors.value[k]
+    if change != 0.0:
+        sensors.stillness[k] = 0.0
+        sensors.clipped[k] = 0
+        sensors.unresponsive[k] = 0
+    else:
+        sensors.stillness[k] += _repeat_evidence(sensors, k)
+        clipped = sensors.screened and is_stuck(sensors, k) and may_be_bound(sensors, k, setpoint)
+        sensors.clipped[k] = 1 if clipped else 0
+        if sensors.screened and is_frozen(sensors, k):
+            return False
+        if clipped:
+            return True
+    if not np.isnan(change):
+        allowance = _allowance(sensors, k, value, setpoint) if sensors.screened and not trusting else np.inf
+        usual_change = sensors.gate.usual[k] * math.sqrt(tick - sensors.sent[k])
+        if not admits(sensors.gate, k, value, change, usual_change, allowance, _size(sensors, k)):
+            return False
+    if change != 0.0 and sensors.low[k] == sensors.high[k] and sensors.gate.believed[k] > NOISE_MEMORY:
+        sensors.gate.believed[k] = 1.0  # it may have been out of range all this time, so its noise is learned afresh
+    _learn_noise(sensors, k, tick, value)
+    return True
 
 
 @outlined
@@ -111,19 +252,14 @@ def take_readings(sensors: Sensors, history: History, now: int, setpoints: Float
     for k in range(setpoints.size):
         sensors.fresh[k] = np.nan
         for tick in range(history.changed[0], now + 1):
-            value, last = nearest_turn(read(history, tick, k), sensors.value[k], sensors.turns[k]), sensors.value[k]
+            value = nearest_turn(read(history, tick, k), sensors.value[k], sensors.turns[k])
             if np.isnan(value) or tick == sensors.judged[k]:
                 continue
             if tick < sensors.judged[k]:
                 value = _overtaken(sensors, k, value)
             else:
-                size, usual = max(abs(sensors.low[k]), abs(sensors.high[k])), sensors.gate.usual[k]
-                allowance = _allowance(sensors, k, setpoints[k], size) if sensors.screened and not trusting else np.inf
-                wandered, sensors.judged[k] = usual * math.sqrt(tick - sensors.sent[k]), tick
-                if np.isnan(last) or (
-                    (_is_live(sensors, k, value - last) or not sensors.screened)
-                    and admits(sensors.gate, k, value, value - last, wandered, allowance, size)
-                ):
+                sensors.judged[k] = tick
+                if _judge(sensors, k, tick, value, setpoints[k], trusting):
                     _believe(sensors, k, tick, value)
                 else:
                     value = np.nan

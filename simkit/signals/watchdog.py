@@ -99,7 +99,7 @@ def watch(
     watchdog.saturated[0] = watchdog.saturated[0] + 1 if free < min(held.size, setpoints.size) else 0
     for i in range(setpoints.size):
         error = setpoints[i] - sensors.value[i]
-        if np.isnan(error):
+        if np.isnan(error) or sensors.clipped[i] != 0:  # a bound does not tell whether the error is growing
             continue
         band = BAND * max(sensors.noise[i], CLEANEST * max(sensors.high[i] - sensors.low[i], 3.0 * watchdog.step[i]))
         if not abs(setpoints[i] - watchdog.setpoint[i]) < band:

@@ -75,11 +75,12 @@ class RevisedGate(NamedTuple):
     """For a filter, which takes ticks in again when a value comes late."""
 
     gate: Gate
+    screened: bool  # a controller has already set aside the repeats that are faults, so the others are true
     verdicts: Ints  # (slots, outputs), a ring: one more than the tick that was judged, and negative if it was refused
 
 
-def new_revised_gate(outputs: int, slots: int) -> RevisedGate:
-    return RevisedGate(new_gate(outputs), np.zeros((slots, outputs), np.int64))
+def new_revised_gate(outputs: int, slots: int, screened: bool) -> RevisedGate:
+    return RevisedGate(gate=new_gate(outputs), screened=screened, verdicts=np.zeros((slots, outputs), np.int64))
 
 
 @inlined
@@ -88,6 +89,8 @@ def admits_at(revised: RevisedGate, tick: int, k: int, value: float, error: floa
     at = slot(revised.verdicts, tick)
     if abs(revised.verdicts[at, k]) == tick + 1:
         return bool(revised.verdicts[at, k] > 0 or abs(error) <= WILD * max(revised.gate.usual[k], deviation))
+    if revised.screened:
+        revised.gate.last_value[k] = np.nan
     admitted = admits(revised.gate, k, value, error, deviation, 0.0, 0.0)
     revised.verdicts[at, k] = tick + 1 if admitted else -tick - 1
     return admitted

@@ -41,6 +41,7 @@ RECALLED = 256  # rows, among which an alarm's onset is sought
 HASTY, MOST_HASTY, HABITUATION = 200, 2, 2000
 CURVED_BAR = 5.0  # times the threshold, since a cubic only comes close to a plant's curve
 NAMING = 40  # rows after an alarm, when its kind is settled
+FAMILIAR_END = 3  # arrivals at its lowest or highest value, from which a signal is known to be bounded there
 LENGTH, EVIDENCE, LONGEST, RUNS, REPEATED = range(5)  # of this run; then of all before it, with the ticks in them
 
 
@@ -64,6 +65,29 @@ class Detector(NamedTuple):
     naming: Ints  # rows until the newest alarm is named for good
     repeats: Floats  # of runs of equal readings
     closes: Ints  # whether it has been stuck at zero, which is from then on taken for closed hours
+    ends: Floats  # the lowest and the highest reading
+    arrivals: Ints  # how often the signal has come to each of those
+
+
+@inlined
+def _note_arrival(state: Detector, value: float) -> None:
+    """Keep the extremes of the readings, and count the runs at each."""
+    for end in range(2):
+        beyond = value < state.ends[end] if end == 0 else value > state.ends[end]
+        if beyond:
+            state.ends[end] = value
+            state.arrivals[end] = 1
+        elif value == state.ends[end]:
+            state.arrivals[end] += 1
+
+
+@inlined
+def _is_at_bound(state: Detector, value: float) -> bool:
+    """Whether the signal is at a limit that it keeps coming to, as the length of a queue does to 0."""
+    at_bound = False
+    for end in range(2):
+        at_bound |= value == state.ends[end] and state.arrivals[end] >= FAMILIAR_END
+    return at_bound
 
 
 @inlined
@@ -74,6 +98,7 @@ def _is_frozen(state: Detector, tick: int, change: float) -> bool:
         return False
     closed = state.closes[0] != 0 and residuals.last[0] == 0.0
     if change != 0.0:
+        _note_arrival(state, residuals.last[0])
         if repeats[EVIDENCE] < np.inf or (state.closes[0] and change == residuals.last[0]):
             repeats[LONGEST] = max(repeats[LONGEST], repeats[LENGTH])
             repeats[RUNS], repeats[REPEATED] = repeats[RUNS] + 1.0, repeats[REPEATED] + repeats[LENGTH]
@@ -83,7 +108,8 @@ def _is_frozen(state: Detector, tick: int, change: float) -> bool:
     by_habit = (repeats[REPEATED] + 1.0) / (repeats[REPEATED] + repeats[RUNS] + 1.0)
     evidence = -math.log(min(max(by_noise, math.sqrt(by_habit), 0.03), 1.0))
     repeats[LENGTH], repeats[EVIDENCE] = repeats[LENGTH] + 1.0, repeats[EVIDENCE] + evidence
-    if limit < repeats[EVIDENCE] < np.inf and repeats[LENGTH] > 2.0 * repeats[LONGEST]:
+    unusual = limit < repeats[EVIDENCE] < np.inf and repeats[LENGTH] > 2.0 * repeats[LONGEST]
+    if unusual and not _is_at_bound(state, residuals.last[0]):
         raise_alarm(state.alarms, tick)
         describe(state.alarms, tick - repeats[LENGTH] + 1.0, STUCK, 0, np.nan, residuals.last[0], 0.0)
         repeats[EVIDENCE], state.naming[0] = np.inf, 0
@@ -223,6 +249,8 @@ def new_detector(source: Sequence[int], lags: Sequence[Lag], interval: float, dt
             counter(),
             np.zeros(5),
             counter(),
+            ends=np.array([np.inf, -np.inf]),
+            arrivals=np.zeros(2, np.int64),
         )
     )
 

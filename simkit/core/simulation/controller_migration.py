@@ -1,4 +1,4 @@
-"""The arrays of a controller that was saved in format 2, before laws sat in a station."""
+"""The arrays of controllers that were saved in earlier formats. In format 2, laws did not yet sit in a station."""
 
 import re
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from simkit.compiling.blocks import state_arrays
 from simkit.interfaces.modes import IN_CHARGE
-from simkit.signals.sensors import take_readings
+from simkit.signals.sensors import COMMON_REPEAT, FROZEN, NOISY, take_readings
 
 Arrays = dict[str, np.ndarray]
 _STATION = "agents.0."
@@ -29,6 +29,13 @@ _SELF_TUNER = {
 }
 # Where columns have been added, and their values: a model is symmetric, so it rises and falls at a speed of 1.
 _ADDED = {"tuner.model.paths": ([4], 0.0), "tuner.surprises.rivals": ([4], 0.0), "tuner.model.sampled": ([7, 7], 1.0)}
+# What format 4 calls the parts of a station, which may sit at any depth in a structure.
+_STATION_PARTS = {
+    "vigil.heard": "monitor.last_heard",
+    "vigil.forced": "monitor.saturated_ticks",
+    "vigil.inputs_then": "monitor.inputs_at_change",
+    "origin": "status.previous",
+}
 
 
 def _within(arrays: Arrays, prefix: str) -> Arrays:
@@ -68,14 +75,29 @@ def _supervisor(old: Arrays, now: np.ndarray) -> Arrays:
     return new | {"journal.since": np.maximum(now, 0)}
 
 
+def controller_of_format_3(old: Arrays) -> Arrays:
+    """As format 4 has it. A sensor that seldom repeated itself is taken to be noisy until it shows otherwise."""
+    new = dict(old)
+    stations = [name.removesuffix("vigil.heard") for name in old if name.endswith(".vigil.heard")]
+    for station in stations:
+        for before, after in _STATION_PARTS.items():
+            new[station + after] = new.pop(station + before)
+        sensors = f"{station}status.sensors."
+        new[f"{sensors}last_move"] = old[f"{sensors}change"]
+        new[f"{sensors}reversals"] = np.where(old[f"{sensors}gate.repeating"] < COMMON_REPEAT, 2 * NOISY, 0.0)
+        new[f"{sensors}unresponsive"] = (old[f"{sensors}stillness"] > FROZEN).astype(np.int64)
+    return new
+
+
 def upgraded_controller(old: Arrays, controller: Any) -> Arrays:
     """What it knows of its sensors is learned again from the readings that it had kept."""
     station, law, held = controller.station, _within(old, _STATION), old["actuator.held"]
     history, now = controller.loop.state.history, old["now"].item()
     history.values[:], history.changed[0] = old["history.values"], max(now + 1 - len(history.values), 0)
     take_readings(station.status.sensors, history, now, station.setpoints[0], True)
-    station.setpoints[0], station.vigil.heard[:] = station.status.sensors.value, max(now, 0)
-    for inputs in (station.command, station.origin, station.status.steady, station.vigil.inputs_then):
+    station.setpoints[0] = station.status.sensors.value
+    station.monitor.last_heard[:] = max(now, 0)
+    for inputs in (station.command, station.status.previous, station.status.steady, station.monitor.inputs_at_change):
         inputs[:] = held
     law = _supervisor(law, old["now"]) if hasattr(station.law, "journal") else law
     fresh = {_STATION + name: array for name, array in state_arrays(station)}

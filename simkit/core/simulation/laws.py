@@ -5,11 +5,14 @@ from typing import Any, NamedTuple
 from simkit.compiling.fields import Floats, Ints, Scratch
 from simkit.compiling.kernels import generic
 from simkit.interfaces.history import History
+from simkit.methods.reaction_curve import ReactionCurve
 from simkit.signals.sensors import Sensors
 
 
 class LoopStatus(NamedTuple):
     sensors: Sensors
+    reaction: ReactionCurve  # what is known of the plant's time scale; a law that learns the plant keeps it up to date
+    previous: Floats  # the inputs that were held a tick before the present ones
     applied: Scratch[Floats]  # the inputs of the last tick; behind a link's delay, those that were asked for
     steady: Floats  # their mean while the errors were last small
     resumed: Ints  # for each input, 1 if the law did not choose its last value, and must go on from it without a bump

@@ -6,7 +6,7 @@ import numpy as np
 
 from simkit.compiling.blocks import state_arrays
 from simkit.core.config.timebase import Anchor, TimeBase
-from simkit.core.simulation.controller_migration import upgraded_controller
+from simkit.core.simulation.controller_migration import controller_of_format_3, upgraded_controller
 
 _RENAMED = {
     "posterior": "law",
@@ -44,6 +44,8 @@ def upgraded_arrays(old: dict[str, np.ndarray], agent: Any, saved_format: int) -
         old = old | {name: _by_calendar(old[name], old[name.replace(".yearly", ".last")][1]) for name in years}
     if agent.settings.role == "controller" and saved_format < 3:
         return upgraded_controller(_controller_of_format_1(old) if saved_format == 1 else old, agent)
+    if agent.settings.role == "controller" and saved_format == 3:
+        return controller_of_format_3(old)
     return _arrays_of_format_1(old, agent) if saved_format == 1 else old
 
 

@@ -323,3 +323,26 @@ def test_the_examples_answer_their_questions(name, ranking, tmp_path):
     assert [own for own in result.summary["agents"] if own in ranking] == ranking
     assert f"Over the single loop, {ranking[-1]}, {ranking[0]} gains" in (tmp_path / "r" / "report.html").read_text()
     assert ranking[0] in (tmp_path / "r" / "figures" / "structures.svg").read_text()
+
+
+def guarded_path(seed):
+    """The first is K 1, T 15 and L 1. Every fourth is a level."""
+    if seed == 0:
+        return path(1, [15], 1)
+    random = np.random.default_rng(seed)
+    lags = np.exp(random.uniform(1, 4.5, random.integers(1, 3))).tolist()
+    drawn = path(random.uniform(0.5, 3), lags, int(random.integers(0, 15)))
+    if seed % 4 == 3:
+        drawn["denominator"] = [*path(1, lags[1:] or [1])["denominator"], 0]
+        drawn["numerator"] = [0.01]
+    return drawn
+
+
+@pytest.mark.parametrize("seed", mostly_slow(range(12), 4))
+def test_an_override_keeps_its_signal_within_five_percent_of_its_limit(seed):
+    paths = {"flow": {"u": path(2, [5])}, "head": {"u": guarded_path(seed)}}
+    plant = {"type": "transfer_matrix", "paths": paths, "measurement_sd": 0.02, "limits": {"low": -20, "high": 100}}
+    guard = {"measures": "head", "moves": "u", "setpoint": 30, "select": "low"}
+    agent = loops(main={"measures": "flow", "moves": "u"}, guard=guard)
+    head = signals(loop(plant, agent, 1000, setpoint={"flow": {"jumps": {100: 190}}}), "output")["head"]
+    assert head.max() < 31.5 and head[-1] > 28.5

@@ -121,3 +121,14 @@ def test_detectors_compete(tmp_path):
 
 def test_scores_by_hand():
     assert score_alarms([50, 110, 120, 900], [100, 500], 0, 1000) == [610, 105, 0.5, 2]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_queue_that_is_often_empty_has_not_frozen(seed):
+    random = np.random.default_rng(seed)
+    rates = np.where(np.arange(3000) % 1500 < 1200, 4.5, 0.5)  # five can be served in a tick
+    lengths = [0]
+    for rate in rates:
+        lengths.append(max(lengths[-1] + random.poisson(rate) - random.poisson(5), 0))
+    changes = simkit.compare(pd.DataFrame({"y": lengths}), "y").summary.get("changes", [])
+    assert not [sentence for sentence in changes if "froze" in sentence]

@@ -25,6 +25,7 @@ QUICK_CUT, CLEAN = 2 * REST, 2.0  # ticks; and the least noise that a model is g
 SWING = 25.0  # deviations, by which a doublet aims to move an output
 LONGER = 1.5  # from each round to the next
 SMOOTHING = 12.0  # the outputs are smoothed over the step's age divided by this
+MOST_DOUBLINGS = 4  # of the largest probe, in search of a reading; by default that is more than the range
 FAR = 4.0  # times the first answer: an error beyond this calls for an approach
 
 
@@ -38,6 +39,7 @@ class Experiment(NamedTuple):
     stride: Floats  # the step of an approach, or 0 in a doublet
     alarm: Floats  # the swing at which a round is cut short
     compared: Floats  # ticks in the record at the fit that the next is compared with
+    sought: Floats  # how far the base has been moved in search of a reading
     input: Ints
     round: Ints  # how many have had an answer
     age: Ints  # ticks since this round began
@@ -46,7 +48,19 @@ class Experiment(NamedTuple):
 def new_experiment(largest: Floats, outputs: int) -> Experiment:
     levels = np.zeros(outputs)
     return Experiment(
-        largest, largest, largest, levels, levels, cell(), cell(), cell(), cell(), counter(), counter(), counter()
+        largest,
+        largest,
+        largest,
+        levels,
+        levels,
+        cell(),
+        cell(),
+        cell(),
+        cell(),
+        cell(),
+        counter(),
+        counter(),
+        counter(),
     )
 
 
@@ -55,6 +69,7 @@ def restart(test: Experiment, base: Floats, limits: Actuators, pause: int) -> No
     """Each input first steps away from its nearer limit."""
     test.input[0], test.round[0], test.age[0], test.stride[0], test.alarm[0] = 0, 0, -REST - pause, 0.0, ALARM
     test.compared[0] = 0.0
+    test.sought[0] = 0.0
     for k in range(base.size):
         upward = not limits.high[k] - base[k] < min(base[k] - limits.low[k], test.largest[k])
         test.size[k], test.hold[k] = FIRST_SIZE * test.largest[k] * (1.0 if upward else -1.0), np.inf
@@ -72,6 +87,29 @@ def _departure(test: Experiment, sensors: Sensors, least_noise: Floats) -> float
             test.origin[i] = test.origin[i] if age > 0 and count > 1.0 else test.level[i]
             departure = max(departure, abs(test.level[i] - test.origin[i]) / max(sensors.noise[i], least_noise[i]))
     return departure
+
+
+@inlined
+def seek_range(test: Experiment, sensors: Sensors, setpoint: float, base: Floats, limits: Actuators) -> None:
+    """Move `base` ever further while the reading has never changed, since the plant may be outside the sensor's range.
+
+    The step of the test doubles each time. It also changes direction if the input has as much room the other way.
+    Once there is a reading, the test begins again from there: the wait for it says nothing of the plant's time scale.
+    """
+    if test.sought[0] != 0.0 and sensors.low[0] < sensors.high[0]:
+        base[0] = min(max(base[0] + test.size[0], limits.low[0]), limits.high[0])
+        restart(test, base, limits, 2 * PATIENCE)
+    waits = test.age[0] // PATIENCE
+    never_changed = sensors.low[0] == sensors.high[0] and abs(setpoint - sensors.value[0]) > 0.0
+    if not never_changed or waits < 2 or test.age[0] % PATIENCE != 0:
+        return
+    distance = test.largest[0] * 2.0 ** min(waits - 1, MOST_DOUBLINGS)
+    start = base[0] - test.sought[0]
+    if limits.low[0] <= start - math.copysign(distance, test.size[0]) <= limits.high[0]:
+        test.size[0] = -test.size[0]
+    wanted = start + math.copysign(distance, test.size[0]) - test.size[0]
+    base[0] = min(max(wanted, limits.low[0]), limits.high[0])
+    test.sought[0] = base[0] - start
 
 
 @inlined

@@ -12,6 +12,7 @@ from simkit.compiling.fields import Floats, Setting, cell
 from simkit.compiling.kernels import generic, inlined, outlined
 from simkit.core.simulation.laws import LoopStatus
 from simkit.interfaces.context import Actuators, Context
+from simkit.methods.reaction_curve import ReactionCurve
 
 VALVE_NOISE = 0.025  # of an input's range: the most that sensor noise may move it at a time
 CLEANEST = 4e-4  # of what the inputs can do: no model is taken to be better, however clean its sensor is
@@ -113,6 +114,19 @@ def latency(paths: Floats, inputs: int) -> float:
     for k in range(inputs):
         longest = max(longest, paths[DEAD_TIME + PATH * k] + 2.0 * max(-paths[ZERO + PATH * k], 0.0) * (inputs == 1))
     return longest
+
+
+@inlined
+def describe_reaction(model: Model, curve: ReactionCurve) -> None:
+    """Write the model's reaction curve. The shorter of its two lags counts as dead time."""
+    for i in range(len(model.paths)):
+        paths = model.paths[i]
+        time_constant = 1.0 / paths[DECAY] if paths[DECAY] > 0.0 else np.inf
+        inertia = math.exp(paths[LOG_INERTIA])
+        for k in range(model.ranges.size):
+            curve.dead_time[i, k] = latency(paths, model.ranges.size) + min(inertia, time_constant)
+            curve.rate[i, k] = abs(paths[RATE + PATH * k]) * model.ranges[k] / model.input_ranges[k]
+            curve.time_constant[i, k] = time_constant
 
 
 @inlined

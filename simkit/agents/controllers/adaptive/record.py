@@ -109,6 +109,18 @@ def refine(record: Record) -> None:
             record.inputs[row, k] = record.inputs[row // 2, k]
 
 
+@outlined
+def forget_bound(record: Record, output: int, bound: float, tolerance: float) -> None:
+    """Make missing the rows in which a sensor stayed at this end of its range, since they are not the true values."""
+    previous_at_bound = False
+    for row in range(record.length[0]):
+        at_bound = abs(record.outputs[row, output] - bound) <= tolerance
+        if at_bound and previous_at_bound:
+            record.outputs[row - 1, output] = np.nan
+            record.outputs[row, output] = np.nan
+        previous_at_bound = at_bound
+
+
 @inlined
 def spread_of(table: Floats, column: int, first: int, stop: int) -> float:
     """The highest value less the lowest."""

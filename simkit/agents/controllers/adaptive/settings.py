@@ -45,9 +45,23 @@ class AdaptiveSettings(ControllerSettings):
             fallback = self.fallback.law(context) if self.fallback else no_pid(context)
         tuner = new_tuner(self.tuned_law(context), context, ranges, largest) if guarded else NoTuner()
         watchdog = new_watchdog(len(context.targets), limits.initial)
-        flags = new_journal(TESTING), limits.initial, counter(), counter(), counter(), cell(), counter()
         return Supervisor(
-            agent, tuner, guarded, float(horizon), largest, counter(len(agent)), fallback, watchdog, *flags
+            agent=agent,
+            tuner=tuner,
+            guarded=guarded,
+            horizon=float(horizon),
+            largest_probe=largest,
+            on_agent=counter(len(agent)),
+            fallback=fallback,
+            watchdog=watchdog,
+            journal=new_journal(TESTING),
+            base=limits.initial,
+            begun=counter(),
+            retests=counter(),
+            overwhelmed=counter(),
+            trouble=counter(),
+            revised=cell(),
+            revised_at=counter(),
         )
 
     def retune(self, law: Supervisor, context: Context) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simkit.agents.controllers.adaptive.model import flow_at, input_for, replay, steer_flows
+from simkit.agents.controllers.adaptive.model import describe_reaction, flow_at, input_for, replay, steer_flows
 from simkit.agents.controllers.adaptive.process_filter import DEAD_TIME, DECAY, RATE
 from simkit.agents.controllers.adaptive.record import add_tick, fill
 from simkit.agents.controllers.adaptive.reviewing import HIGHER, bend, filter_row, review, review_shape, span_rows
@@ -20,6 +20,7 @@ from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats, Ints, Setting
 from simkit.compiling.kernels import copy, generic, implements, inlined, outlined
 from simkit.core.simulation.laws import LoopStatus, observe, steer
+from simkit.core.simulation.sensor_monitor import expect_reaction
 from simkit.interfaces.history import History, read
 from simkit.interfaces.modes import (
     BACKED_OFF,
@@ -37,6 +38,7 @@ from simkit.interfaces.modes import (
     has_model,
 )
 from simkit.interfaces.ports import diagnose, learn, propose
+from simkit.signals.sensors import Sensors
 from simkit.signals.watchdog import Watchdog, calm, watch
 
 # The relative variance of a gain at which an agent's model is taken up, and at which it is dropped.
@@ -68,6 +70,7 @@ class Supervisor(NamedTuple):
     base: Floats  # the inputs to which a test adds its steps
     begun: Ints  # whether the test, or the stop, has its base
     retests: Ints
+    overwhelmed: Ints  # the plant is being tested again because an input at its limit could not hold it
     trouble: Ints  # what the watchdog has seen, until the self-tuner's row is complete
     revised: Floats  # the sum of the recent changes of the logarithms of the model's gain and span
     revised_at: Ints
@@ -109,6 +112,7 @@ def _start(tuner: SelfTuner, state: Supervisor, again: bool) -> None:
 def _test_again(state: Supervisor, status: LoopStatus, now: int, phase: int, reason: int) -> None:
     """Go back to the inputs that last held the loop steady, to test from there or to stop there."""
     copy(status.steady, state.base)
+    state.overwhelmed[0] = 1 if reason == SATURATES else 0
     for k in range(state.fallback.integral.size):
         state.fallback.integral[k] = np.nan
     enter(state.journal, now, BACKED_OFF if phase == TESTING and reason != DOUBTED else phase, reason)
@@ -167,10 +171,22 @@ def _review(state: Supervisor, status: LoopStatus, now: int) -> None:
 @implements(observe, Supervisor)
 def _observe(state: Supervisor, status: LoopStatus, history: History, now: int, in_control: bool) -> None:
     status.condition[0] = LEARNING * (state.journal.current[0] == TESTING and state.fallback.gain.size == 0)
+    if state.overwhelmed[0] != 0 and not has_model(state.journal):
+        # The input has already been at its limit in vain, so a reading that is now clipped has had its chance.
+        for i in range(status.sensors.clipped.size):
+            status.sensors.unresponsive[i] |= status.sensors.clipped[i]
     if not in_control:
         calm(state.watchdog)
     if not state.on_agent[0]:
         _follow_process(state.tuner, state, status, history, now, in_control)
+
+
+@inlined
+def _is_out_of_range(sensors: Sensors) -> bool:
+    clipped = False
+    for i in range(sensors.clipped.size):
+        clipped |= sensors.clipped[i] != 0
+    return clipped
 
 
 @implements(_follow_process, SelfTuner)
@@ -194,6 +210,12 @@ def _follow(
             enter(state.journal, now, IN_CHARGE, NO_REASON)
     elif complete and has_model(state.journal):
         filter_row(tuner)
+        describe_reaction(model, status.reaction)
+        expect_reaction(status.sensors, status.reaction, model.input_limits)
+        if _is_out_of_range(status.sensors):  # a bound is enough to act on, but not to learn from
+            tuner.surprises.age[0] = -1
+            state.trouble[0] = NO_REASON
+            calm(state.watchdog)
         if state.trouble[0]:
             _back_off(state, status, now, state.trouble[0])
         elif tuner.surprises.age[0] >= 0 or tuner.outdated[0] or model.curvature[0]:

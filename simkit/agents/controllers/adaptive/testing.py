@@ -6,7 +6,17 @@ import math
 import numpy as np
 
 from simkit.agents.controllers.adaptive import process_filter as pf
-from simkit.agents.controllers.adaptive.experiment import ALARM, ANSWER, FAR, LONGER, REST, SWING, next_step, restart
+from simkit.agents.controllers.adaptive.experiment import (
+    ALARM,
+    ANSWER,
+    FAR,
+    LONGER,
+    REST,
+    SWING,
+    next_step,
+    restart,
+    seek_range,
+)
 from simkit.agents.controllers.adaptive.fitting import NO_JUMP, search, uncertainty
 from simkit.agents.controllers.adaptive.model import (
     CLEANEST,
@@ -18,11 +28,11 @@ from simkit.agents.controllers.adaptive.model import (
     reach,
 )
 from simkit.agents.controllers.adaptive.process_filter import DECAY, LOG_DRIFT, LOG_INERTIA, RATE
-from simkit.agents.controllers.adaptive.record import ROWS, clear, coarsen, spread_of
+from simkit.agents.controllers.adaptive.record import ROWS, clear, coarsen, forget_bound, spread_of
 from simkit.agents.controllers.adaptive.tuner import CERTAIN, SelfTuner, aim_fit, redesign
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import copy, inlined, outlined
-from simkit.signals.sensors import Sensors
+from simkit.signals.sensors import NOISY, ROUNDOFF, Sensors
 
 UNFINISHED, KNOWN, HOPELESS = range(3)
 TEST_ROWS = 160  # the record is coarsened when it has more
@@ -80,6 +90,10 @@ def _conclude(tuner: SelfTuner, sensors: Sensors, time: float) -> bool:
         test.compared[0] = ticks
     leniency = 1.2 + LENIENCY * max(test.round[0] - 2, 0)
     for i in range(len(model.paths)):
+        if sensors.reversals[i] > NOISY:  # so it repeats itself only at the ends of its range
+            tolerance = ROUNDOFF * (sensors.high[i] - sensors.low[i])
+            forget_bound(record, i, sensors.low[i], tolerance)
+            forget_bound(record, i, sensors.high[i], tolerance)
         aim_fit(tuner, i, record.length[0], time, SLACK, np.inf)
         if not search(fit, record, model.paths[i]) < np.inf:
             return False
@@ -174,6 +188,7 @@ def run_test(tuner: SelfTuner, sensors: Sensors, setpoint: float, base: Floats, 
     if tuner.due[0]:
         copy(base, inputs)
     else:
+        seek_range(test, sensors, setpoint, base, tuner.model.input_limits)
         tuner.due[0] = next_step(test, sensors, tuner.model.noise, setpoint, base, tuner.model.input_limits, inputs)
     return UNFINISHED
 

@@ -1,5 +1,6 @@
 """Linear-quadratic control on a Kalman filter's estimate."""
 
+from dataclasses import replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -92,7 +93,8 @@ class Lqg(ControllerSettings):
         if context.nominal is None:
             raise InputError("needs a linear plant, whose model it uses; for any other, try predictive.")
         model = reduced_model(context, self.q) if self.q else context.nominal
-        tracker = new_filter(with_load(model, context) if self.integral else model, context)
+        filtered = with_load(model, context) if self.integral else model
+        tracker = new_filter(filtered, replace(context, controlling=True))
         (A, B, C, D), n, m = model.matrices, len(model.A), len(context.moved)
         (B, pushing), (D, seen) = np.hsplit(B, [m]), np.hsplit(D, [m])  # the rest are measured disturbances
         plant = LinearModel(A, B, C, D)

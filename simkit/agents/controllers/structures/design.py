@@ -247,13 +247,16 @@ class Structure:
             ),
         )
 
+    def _is_override(self, name: str) -> bool:
+        return self.loops[name].select is not None
+
     def _tune(self, name: str) -> None:
         given, is_inner = self.loops[name].controller, any(name in self.chain(other)[1:] for other in self.order)
         context = self.contexts[name] = self._context(name)
         try:
             pid = given if isinstance(given, Pid) else Pid(type="pid")
             if context.nominal or pid is given:
-                pid = pid.tuned(self._with_reach(name, context), is_inner)
+                pid = pid.tuned(self._with_reach(name, context), is_inner, override=self._is_override(name))
                 self.linear[name] = pid.linear(pid.build(context)[0], context)
         except InputError as error:
             key = ("loops", name, *error.key) if error.key else ()

@@ -20,6 +20,7 @@ from simkit.agents.controllers.structures.feedforward import (
     new_compensators,
     settings_of,
 )
+from simkit.agents.controllers.structures.overrides import without_overshoot
 from simkit.agents.controllers.structures.schedule import NO_TABLE, SETPOINT, GainSchedule, Table, follow_schedule
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import implements
@@ -34,6 +35,7 @@ from simkit.interfaces.roles import ControllerSettings, Range
 from simkit.methods.linear import LinearModel
 from simkit.methods.margins import FREQUENCIES, margins, worst_of
 from simkit.methods.pid_tuning import pid_response
+from simkit.methods.reaction_curve import ReactionCurve
 
 SCHEDULED_WEIGHT = 0.8  # a step towards a higher gain overshoots with more
 
@@ -128,8 +130,11 @@ class Pid(Tuning, ControllerSettings):
             )
         return context.narrowed([signal or ""]) if context.measured else context
 
-    def tuned(self, context: Context, inner: bool = False) -> Self:
-        """With all that was left out filled in. An `inner` loop need not make the plant stable by itself."""
+    def tuned(self, context: Context, inner: bool = False, override: bool = False) -> Self:
+        """With all that was left out filled in.
+
+        An `inner` loop need not make the plant stable by itself. An `override` must not overshoot its set point.
+        """
         settings = self
         if self.gain is None and (
             self.integral_time or any(seconds(time, context.dt) for time in self.derivative_time)
@@ -141,18 +146,22 @@ class Pid(Tuning, ControllerSettings):
             )
         if self.schedule and not self.schedule.gain:
             each = [replace(context, nominal=model, family=()) for _, model in context.family]
-            designs = [designed(own, self.max_sensitivity, self.derivative, inner) for own in each]
+            designs = [self._designed(point, inner, override) for point in each]
             table = _written(Design([], *np.concatenate([own[1:] for own in designs], axis=1)), context.dt)
             schedule = GainSchedule(signal=self.schedule.signal, at=[at for at, _ in context.family], **table)
             weight = SCHEDULED_WEIGHT if self.setpoint_weight is None else self.setpoint_weight
             moved = [context.moved[designs[0].inputs[0]]]
             settings = self.model_copy(update={"schedule": schedule, "input": moved, "setpoint_weight": weight})
         elif self.gain is None and not self.schedule:
-            design = designed(context, self.max_sensitivity, self.derivative, inner)
+            design = self._designed(context, inner, override)
             settings = self.model_copy(
                 update=_written(design, context.dt) | {"input": [context.moved[k] for k in design.inputs]}
             )
         return settings.model_copy(update={"feedforward": settings._feedforward(context)})
+
+    def _designed(self, context: Context, inner: bool, override: bool) -> Design:
+        design = designed(context, self.max_sensitivity, self.derivative, inner)
+        return without_overshoot(context.loop_model, design) if override else design
 
     def _feedforward(self, context: Context) -> dict[str, Feedforward]:
         seen, found = context.inputs[len(context.moved) :], {}
@@ -238,6 +247,24 @@ class Pid(Tuning, ControllerSettings):
 
     def reliance(self, law: Any, context: Context) -> np.ndarray:
         return np.eye(len(context.moved), dtype=bool)[_pid_of(law).input]
+
+    def reaction(self, law: Any, context: Context) -> ReactionCurve:
+        """Without a model, that of the slowest plant for which these would be sensible settings.
+
+        Tuning rules make the integral time at least twice the dead time, unless the gain is so low that the input
+        needs longer than that to reach a limit. And they make gain times integral time about the plant's time
+        constant over its gain, or less.
+        """
+        curve = super().reaction(law, context)
+        if context.nominal:
+            return curve
+        design = design_of(_pid_of(law))
+        for output, k in enumerate(design.inputs):
+            if design.resets[output] > 0 and design.gains[output] != 0:
+                integral_time = 1 / design.resets[output]
+                curve.dead_time[output, k] = integral_time / 2 + context.link_delay
+                curve.rate[output, k] = 1 / (2 * abs(design.gains[output]) * integral_time)
+        return curve
 
     def described(self, law: Any, context: Context) -> dict[str, Any]:
         design = design_of(_pid_of(law))

@@ -104,7 +104,7 @@ def new_filter(model: LinearModel, context: Context) -> Filter:
         covariances,
         means[0].copy(),
         covariances[0].copy(),
-        new_revised_gate(p, slots),
+        new_revised_gate(p, slots, context.controlling),
         context.turns,
         np.zeros(len(A)),
     )

@@ -244,7 +244,7 @@ class NonlinearForecaster(Forecaster):
             priors,
             current,
             current,
-            new_revised_gate(p, len(priors.mean)),
+            new_revised_gate(p, len(priors.mean), context.controlling),
             *guessing,
             context.targets.index(target),
             len(context.states),
