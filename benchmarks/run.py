@@ -34,6 +34,7 @@ TABLES = {
     "staff-logs": ("loads.staffing", "Answered in time | Hours over Erlang C on the true counts"),
     "desks": ("desks.table", "For a target of 80% | Measured"),
     "identify": ("identification.table", "Log | Gain within 8% | Interval covers it | PI under 1.9"),
+    "open-loop": ("open_loop.table", "Input | Logs | Taken for feedback | Get a model | Interval covers the gain"),
     "untidy": (
         "untidy.table",
         "Log | Logs | No settings | Unstable | Peak sensitivity under 2 | Interval covers the gain",

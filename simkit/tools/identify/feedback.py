@@ -1,4 +1,4 @@
-"""The controller in a log: whether one was running, its settings, and the set point that it implies."""
+"""The controller in a log: its settings, and the set point that it implies."""
 
 from typing import NamedTuple
 
@@ -6,16 +6,13 @@ import numpy as np
 from scipy import signal
 
 from simkit.compiling.fields import Floats, Ints
-from simkit.methods.structure import lagged
 from simkit.tools.identify.fitting import least_squares
 from simkit.tools.identify.noise import Noise, Whitening, fit_noise
 
 FEWEST_MOVES = 24  # of an input, for a controller to be looked for
-LAGS = 6  # of each signal, in the test for feedback
+SHORTEST_HOLD = 6  # rows, that an inferred set point must outlast
 SURE = 5.0  # standard errors
 OUTLYING = 6.0  # robust deviations, beyond which a move came from outside the loop
-DIES_AWAY = 0.5  # of its peak: the step response of a controller's inverse falls below this, and a plant's does not
-FALLS_BACK = 0.7  # of its first value: that of a plant's inverse falls below this within three rows
 BARELY_EXPLAINED = 0.2  # a share of the input's moves
 EXTRA_TERM = 0.5  # of what is unexplained, that a derivative or a set-point weight may leave
 MOST_STEPS = 100  # of a set point that is inferred
@@ -53,48 +50,6 @@ def _regressed(target: Floats, columns: Floats) -> tuple[Floats, Floats, Floats]
     errors, size = target - weights @ columns, np.linalg.norm(columns, axis=1) + 1e-150
     inverse = np.linalg.pinv((columns / size[:, None]) @ (columns / size[:, None]).T + 1e-12 * np.eye(size.size))
     return weights, weights * size / np.sqrt(inverse.diagonal() * np.mean(errors**2) + 1e-300), errors
-
-
-def _step_response(effect: Floats, cause: Floats, lags: int, usual: np.ndarray) -> tuple[Floats, float, Floats]:
-    """If one signal causes the other within the row: the response over its first value, that value's t statistic, and
-    the errors at every row."""
-    columns = np.array(
-        [*(lagged(cause, lag) for lag in range(lags + 1)), *(lagged(effect, lag + 1) for lag in range(lags))]
-    )
-    columns = np.vstack([columns[:, lags:], np.ones(usual.size)])
-    weights, statistics, _ = _regressed(effect[lags:][usual], columns[:, usual])
-    with np.errstate(all="ignore"):
-        top, bottom = weights[: lags + 1] / weights[0], np.append(1, -weights[lags + 1 : -1])
-        response = signal.lfilter(top, bottom, np.ones(min(usual.size, 1000)))
-    return response, abs(statistics[0]), effect[lags:] - weights @ columns
-
-
-def follows_output(inputs: Floats, output: Floats, moves: Ints, filled: bool) -> bool:
-    """Whether the input, at the rows where it moves, answers what could not be foreseen of the output.
-
-    A controller passes the sensor's noise on, and nothing in open loop does. Within one row, either signal may be the
-    cause. But a plant's response rises and stays, so that its inverse falls back at once, as a controller's does not.
-    An output that a historian has `filled` lags whatever the cause, and is then taken to be controlled.
-    """
-    if (moves := moves[:LONGEST]).size < FEWEST_MOVES or np.ptp(output[moves]) == 0:
-        return False
-    u, y, waits = inputs[moves] - inputs[moves].mean(), output[moves] - output[moves].mean(), np.diff(moves, prepend=0)
-    lags = min(LAGS, moves.size // 15)
-    past = np.array([*(lagged(u, lag + 1)[lags:] for lag in range(lags)), np.ones(u.size - lags)])
-    unforeseen = _step_response(u, np.append(0, y[:-1]), lags, np.ones(u.size - lags, bool))[2]
-    if unforeseen.std() < 1e-6 * u.std():  # it keeps to a pattern of its own
-        return False
-    usual = np.abs(unforeseen) <= OUTLYING * deviation(unforeseen)
-    plant, coupling, news = _step_response(y, u, lags, usual)
-    earlier = [np.nan_to_num(lagged(news, lag)) for lag in (1, 2)]
-    if np.median(waits) > 1:  # an input that is logged coarsely shows integral action best
-        summed = np.append(0, np.cumsum(output - output.mean()))[moves]
-        earlier.append(np.diff(summed, prepend=0)[lags:] / np.maximum(waits[lags:] - 1, 1))
-    if np.abs(_regressed(u[lags:][usual], np.vstack([*earlier, past])[:, usual])[1][: len(earlier)]).max() > SURE:
-        return True
-    inverse = _step_response(u, y, lags, usual)[0]
-    lags_behind = plant[-1] > DIES_AWAY * plant.max() and inverse[1:4].mean() < FALLS_BACK
-    return bool(coupling > SURE and (filled or not lags_behind))
 
 
 def recover_controller(
@@ -158,7 +113,11 @@ def implied_setpoint(inputs: Floats, output: Floats) -> Floats | None:
         (gain, reset), _, errors = _regressed(centred[0], centred[1:])
         before = np.arange(1, rows.size + 1) - (np.cumsum(counts) - counts)[piece]
         after = counts[piece] - before
-        gains = np.cumsum(errors) ** 2 * (1 / before + 1 / np.maximum(after, 1)) * (np.minimum(before, after) > LAGS)
+        gains = (
+            np.cumsum(errors) ** 2
+            * (1 / before + 1 / np.maximum(after, 1))
+            * (np.minimum(before, after) > SHORTEST_HOLD)
+        )
         if gains.max() < SURE**2 * 2 * np.mean(errors**2) + 1e-9 * usual:
             pieces = np.split(output, edges + 1)
             setpoint = np.concatenate(

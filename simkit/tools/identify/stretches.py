@@ -9,11 +9,10 @@ import numpy as np
 from simkit.compiling.fields import Floats
 from simkit.logs import cells
 from simkit.methods.structure import despiked
+from simkit.tools.identify.causality import FALSE_ALARM_RATE, feedback_p_value
 from simkit.tools.identify.feedback import (
-    BARELY_EXPLAINED,
     FEWEST_MOVES,
     RunningController,
-    follows_output,
     implied_setpoint,
     recover_controller,
 )
@@ -23,6 +22,7 @@ from simkit.tools.identify.samples import FROZEN_ROWS, Samples, real_samples, ru
 SATURATED_ROWS = 3  # on end, at a limit
 RESTING = 4  # times the square of its usual hold, since the holds of a rounded signal have a long tail
 BY_HAND = 0.2  # the share of rows below which an input's moves are taken for an operator's
+BEYOND_CHANCE = 0.6  # of an input's moves: in open loop, a controller seems to explain up to half of white noise's
 FAR_OFF = 3.0  # working ranges, by which the output of a plant that is shut down lies outside its working range
 NEAR_ZERO = 0.02  # of the largest output
 PERCENT = (0.0, 100.0)  # where a valve's travel usually ends
@@ -147,6 +147,25 @@ def row_kinds(
     return kinds, modes, _shut_down(inputs, output) | (modes == cells.OUT_OF_SERVICE)
 
 
+def _has_feedback(inputs: Signal, output: Signal, working: np.ndarray) -> bool:
+    p_value = feedback_p_value(
+        inputs.filled,
+        output.filled,
+        moves=np.flatnonzero(inputs.moves),
+        samples=np.flatnonzero(output.samples.real),
+        in_use=working,
+        output_is_filled=bool(output.samples.filling),
+    )
+    return p_value < FALSE_ALARM_RATE
+
+
+def _is_in_force(setpoint: Floats, inputs: Signal, controller: RunningController | None) -> bool:
+    """Whether the log bears out a named set point, which is the user's word that there was a controller."""
+    if controller and controller.explained > BEYOND_CHANCE:
+        return True
+    return bool(np.ptp(setpoint) > 0 and inputs.moves.mean() > BY_HAND)
+
+
 def read_loop(
     inputs: Signal,
     output: Signal,
@@ -155,27 +174,22 @@ def read_loop(
     limits: tuple[float, float] | None = None,
 ) -> Loop:
     """Say of each row who was moving the input, and recover the controller if one was."""
-    u, y, moves, frozen = inputs.filled, output.filled, inputs.moves, output.samples.frozen
+    u = inputs.filled
+    y = output.filled
+    moves = inputs.moves
+    frozen = output.samples.frozen
     kinds, modes, down = row_kinds(inputs, output, mode, limits)
     working = (kinds == Kind.AUTOMATIC) & ~down & ~frozen
     both = inputs.samples.real & output.samples.real
     rows = np.flatnonzero(both if (both & working).sum() > 2 * FEWEST_MOVES else inputs.samples.real)
-    wanted, busy = None if setpoint is None else bridged(setpoint), (moves & working).sum() >= FEWEST_MOVES
-    controller = recover_controller(u, y, wanted, rows, working) if busy else None
-    closed = (
-        bool((modes == cells.AUTOMATIC).any())
-        or bool(wanted is not None and controller and controller.explained > BARELY_EXPLAINED / 2)
-        or bool(wanted is not None and moves.mean() > BY_HAND and np.ptp(wanted) > 0)
-        or bool(controller and controller.gain * controller.reset > 0 and controller.explained > BARELY_EXPLAINED)
-        or follows_output(
-            u,
-            y,
-            np.flatnonzero(moves & working & (both if FEWEST_MOVES <= both.sum() < moves.sum() / 2 else True)),
-            bool(output.samples.filling),
-        )
-    )
+    wanted = None if setpoint is None else bridged(setpoint)
+    is_busy = (moves & working).sum() >= FEWEST_MOVES
+    controller = recover_controller(u, y, wanted, rows, working) if is_busy else None
+    is_declared = (modes == cells.AUTOMATIC).any() or (wanted is not None and _is_in_force(wanted, inputs, controller))
+    closed = is_declared or _has_feedback(inputs, output, working)
     if not closed:
-        kinds[:], controller = Kind.MANUAL, None
+        kinds[:] = Kind.MANUAL
+        controller = None
     implied = implied_setpoint(u, y) if closed and wanted is None else None
     if implied is not None:
         controller = recover_controller(u, y, implied, rows, working) or controller
