@@ -1,6 +1,7 @@
 """The `simkit` command. It turns every failure into a sentence and an exit status."""
 
 import atexit
+import errno
 import gc
 import logging
 import os
@@ -17,6 +18,18 @@ def _fail(message: str, status: int) -> None:
         raise
     print("".join(letter if letter.isprintable() or letter == "\n" else " " for letter in message), file=sys.stderr)
     sys.exit(status)
+
+
+def _explained(error: OSError) -> str:
+    """Return what went wrong, with the cure, and any advice that the command has added as a note."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        place = f" at {error.filename}" if error.filename else ""
+        problem = f"The disk is full{place}. No earlier result was harmed; free some space, or choose another --out."
+    elif isinstance(error, ChildProcessError):
+        problem = str(error)
+    else:
+        problem = f"{error}. No earlier result was harmed; mend that, and try again."
+    return " ".join([problem, *getattr(error, "__notes__", ())])
 
 
 def main() -> None:
@@ -37,6 +50,6 @@ def main() -> None:
     except _USERS_PATHS as error:
         _fail(f"{error.filename}: {error.strerror}; check the path and its permissions.", BAD_INPUT)
     except OSError as error:
-        _fail(f"{error}. No result was harmed; mend that, and run again with --resume.", FAILURE)
+        _fail(_explained(error), FAILURE)
     except Exception as error:
         _fail(f"simkit failed: {type(error).__name__}: {error!s:.500}\nSet SIMKIT_DEBUG=1 to see where.", FAILURE)

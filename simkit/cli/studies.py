@@ -42,6 +42,9 @@ def run(
     except KeyboardInterrupt:
         print("Stopped. Run the same command with --resume to go on.", file=sys.stderr)
         raise Exit(130) from None
+    except OSError as error:
+        error.add_note("Add --resume to keep the replications that are done.")
+        raise
     show_study(result, json)
 
 

@@ -3,10 +3,12 @@
 import itertools
 import logging
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,7 +70,7 @@ def replicate_all(study: Study, workers: Workers, details: Details | None, check
             if checkpoints:
                 checkpoints.add(first, outcome)
             report(finished, study.replications)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, ChildProcessError):
         if checkpoints:
             with suppress(OSError):
                 checkpoints.flush()
@@ -88,6 +90,42 @@ def _end_with(parent: int) -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
+@contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """Hold back Ctrl-C. Processes that start meanwhile never receive it, and leave it to the run to stop them."""
+    if os.name != "posix":
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # the first worker would start it, and that unblocks the signal
+    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
+
+
+def _in_processes(
+    function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], workers: Workers, **options: Any
+) -> Iterator[Any]:
+    """Yield the results of some calls from worker processes. The `options` are joblib's."""
+    import joblib
+
+    pool = joblib.Parallel(workers.count or -1, "loky", initializer=_end_with, initargs=(os.getpid(),), **options)
+    try:
+        with pool:
+            with _interrupt_deferred():
+                first_task = pool([joblib.delayed(os.getpid)()])  # it starts all the workers
+            list(first_task)
+            yield from pool(joblib.delayed(function)(*arguments) for arguments in calls)
+    except BrokenExecutor as error:
+        raise ChildProcessError(
+            "A worker process died. It was killed, perhaps for want of memory, or native code crashed in it; "
+            "try fewer workers."
+        ) from error
+
+
 def _locally(study: Study, chunks: list[range], workers: Workers) -> Iterator[tuple[int, Outcome]]:
     if workers.count == 1 or len(chunks) < 2:
         yield from (run_chunk(study, chunk) for chunk in chunks)
@@ -97,15 +135,15 @@ def _locally(study: Study, chunks: list[range], workers: Workers) -> Iterator[tu
     began = time.perf_counter()
     yield run_chunk(study, chunks[0])
     estimate = (time.perf_counter() - began) * (len(chunks) - 1)
+    calls = ((study, chunk) for chunk in chunks[1:])
+    options: dict[str, Any] = {"return_as": "generator_unordered", "batch_size": 1}
     if estimate > PROCESS_START / (1 if study.compiled else 3):
-        backend = "loky"
+        yield from _in_processes(run_chunk, calls, workers, mmap_mode="c", **options)
+    elif study.compiled:
+        pool = joblib.Parallel(workers.count or -1, "threading", **options)
+        yield from pool(joblib.delayed(run_chunk)(*arguments) for arguments in calls)
     else:  # a user's own code may not be safe on threads
-        backend = "threading" if study.compiled else "sequential"
-    options = {"initializer": _end_with, "initargs": (os.getpid(),)} if backend == "loky" else {}
-    pool = joblib.Parallel(
-        workers.count or -1, backend, return_as="generator_unordered", batch_size=1, mmap_mode="c", **options
-    )
-    yield from pool(joblib.delayed(run_chunk)(study, chunk) for chunk in chunks[1:])
+        yield from itertools.starmap(run_chunk, calls)
 
 
 def _client(scheduler: Any) -> Any:
@@ -128,18 +166,18 @@ def mapped(
 
     So do all, if they are `few`.
     """
-    import joblib
-
-    calls, report = iter(calls), workers.progress or (lambda done, total: None)
-    yield from (function(*own) for own in itertools.islice(calls, 1))
+    calls = iter(calls)
+    report = workers.progress or (lambda done, total: None)
+    yield from itertools.starmap(function, itertools.islice(calls, 1))
     client = workers.scheduler and _client(workers.scheduler)
+    results: Iterable[Any]
     if client:
-        results = (own.result() for own in [client.submit(function, *own, pure=False) for own in calls])
+        futures = [client.submit(function, *arguments, pure=False) for arguments in calls]
+        results = (future.result() for future in futures)
+    elif count > few and workers.count != 1:
+        results = _in_processes(function, calls, workers, return_as="generator")
     else:
-        options = {"initializer": _end_with, "initargs": (os.getpid(),)} if count > few and workers.count != 1 else {}
-        results = joblib.Parallel((workers.count or -1) if options else 1, return_as="generator", **options)(
-            joblib.delayed(function)(*own) for own in calls
-        )
+        results = itertools.starmap(function, calls)
     try:
         for done, result in enumerate(results, 2):
             report(done, count)

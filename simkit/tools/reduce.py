@@ -52,7 +52,7 @@ def q_cover(system: Any, q: int, intensity: ArrayLike | None = None) -> Any:
     """
     import control
 
-    if not isinstance(system, control.LTI):
+    if not isinstance(system, control.StateSpace | control.TransferFunction):
         raise InputError("The system must be a python-control StateSpace or TransferFunction.")
     full, matrices = system, from_control(system)
     if full.dt is None and matrices.A.size:

@@ -130,6 +130,11 @@ class StateSpace(LinearSettings):
 def settings_of(system: Any) -> dict[str, Any]:
     import control
 
+    if isinstance(system, control.FrequencyResponseData):
+        raise InputError(
+            "is a frequency response (`frd`), which cannot be simulated; fit a transfer function to it, and give that.",
+            "system",
+        )
     if not isinstance(system, control.LTI):
         raise InputError("must be a python-control system; in a file, give A, B and C instead.", "system")
     if system.dt is None:
