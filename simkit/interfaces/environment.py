@@ -37,20 +37,15 @@ class Timing:
 
 @dataclass
 class Replication:
-    """One run's clock, which counts ticks, its random streams, and the events that the report marks."""
+    """One run's clock, which counts seconds, its random streams, and the events that the report marks."""
 
     streams: Streams
     clock: simpy.Environment = field(default_factory=simpy.Environment)
     events: list[tuple[int, str]] = field(default_factory=list)
 
-    def mark(self, label: str, tick: int | None = None) -> None:
+    def mark(self, label: str, tick: int) -> None:
         if len(self.events) < MARKED_EVENTS:
-            self.events.append((int(self.clock.now) if tick is None else tick, label))
-
-    def reach(self, tick: int) -> None:
-        """Run every event before this tick."""
-        if self.clock.peek() < tick:
-            self.clock.run(until=tick)
+            self.events.append((tick, label))
 
 
 class PlantFailure(ArithmeticError):

@@ -272,7 +272,9 @@ class PlantSimulation(Simulation):
         self.running = None
         if processes:
             point.values[point.at.inputs : point.at.one] = settings.resting_flows(context)
-            self.running = RunningPlant(self.plant, model, {**outputs, **(values or {})}, parameters or {}, context.dt)
+            self.running = RunningPlant(
+                self.plant, {**outputs, **(values or {})}, parameters or {}, replication.clock, context.dt
+            )
             for process in processes:
                 self.running.clock.process(process(self.running.clock, self.running))
         self.context, self.actuators, self.held = context, context.actuators, context.actuators.initial.copy()

@@ -20,14 +20,23 @@ MOST_ROUNDS = 100  # of events that set each other off within one tick
 class RunningPlant:
     """What a process is given. `plant[name]` reads or sets a state or a parameter, and reads a true output.
 
-    The clock counts seconds, and events that are due at a tick run before it is sampled.
+    The run's clock counts seconds, and events that are due at a tick run before it is sampled.
     """
 
     def __init__(
-        self, plant: Plant, model: Model, values: Mapping[str, int], parameters: Mapping[str, list[int]], dt: float
+        self,
+        plant: Plant,
+        values: Mapping[str, int],
+        parameters: Mapping[str, list[int]],
+        clock: simpy.Environment,
+        dt: float,
     ) -> None:
-        self.clock, self._plant, self._dt = simpy.Environment(), plant, dt
-        self._model, self._values, self._parameters = model, values, parameters
+        self.clock = clock
+        self._plant = plant
+        self._model: Model = plant.model[0]
+        self._values = values
+        self._parameters = parameters
+        self._dt = dt
         self._waiting: list[tuple[int, float, float, simpy.Event]] = []
 
     @property

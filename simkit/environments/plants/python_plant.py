@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import simpy
 
 from simkit.compiling.blocks import Callback, call_python
 from simkit.compiling.fields import Floats
@@ -92,7 +91,7 @@ class _PythonSimulation(PlantSimulation):
         super().__init__(settings, context, simulator.timing, replication, model, model.point())
         self.own, self.proxy, self.tick = settings.create(dt=context.dt), model.state, 0
         self.source = NoiseSource(settings.noise, "output noise", p, replication.streams)
-        self.clock = simpy.Environment() if hasattr(self.own, "start") else None
+        self.clock = replication.clock if hasattr(self.own, "start") else None
         if self.clock:
             self.own.start(self.clock, replication.streams("plant"))
 

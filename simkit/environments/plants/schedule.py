@@ -1,14 +1,14 @@
 """A number that changes as a run goes on: a parameter, a load or a set point."""
 
 import functools
+import heapq
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
-from simpy.events import ProcessGenerator
 
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError, under
@@ -138,64 +138,83 @@ def for_each(values: list[Any], names: tuple[str, ...], key: str) -> list[Any]:
     return values * len(names) if len(values) == 1 else values
 
 
+class _DrawnJump(NamedTuple):
+    tick: int
+    jump: Jump
+    amount: float  # that it adds
+
+
 class Track:
-    """One run of a schedule. Each jump is a process on the clock."""
+    """One run of a schedule. Nothing that happens in the run can change it, so it is drawn ahead of the clock."""
 
     def __init__(self, value: float | Schedule, name: str, timing: Timing, replication: Replication) -> None:
         self.schedule = value if isinstance(value, Schedule) else Schedule(start=value)
-        self.name, self.timing, self.replication = name, timing, replication
-        self.walked, self.scale, self.shift = 0.0, 1.0, 0.0
-        self.due: list[tuple[int, Jump, float]] = []
-        for i, jump in enumerate(self.schedule.jumps):
-            replication.clock.process(self._jump(jump, f"{name}/jump {i}"))
+        self.name = name
+        self.timing = timing
+        self.replication = replication
+        self.walked = 0.0
+        self.scale = 1.0  # the jumps so far multiply by this, and then add the shift
+        self.shift = 0.0
+        each_jump = [self._draw(jump, f"{name}/jump {place}") for place, jump in enumerate(self.schedule.jumps)]
+        self.jumps = heapq.merge(*each_jump, key=lambda drawn: drawn.tick)
+        self.next_jump = next(self.jumps, None)
 
     @functools.cached_property
     def _walk(self) -> np.random.Generator:
         return self.replication.streams(f"{self.name}/walk")
 
-    def _jump(self, jump: Jump, stream: str) -> ProcessGenerator:
-        clock, dt = self.replication.clock, self.timing.dt
+    def _draw(self, jump: Jump, stream: str) -> Iterator[_DrawnJump]:
+        dt = self.timing.dt
         random = functools.cache(lambda: self.replication.streams(stream))
+        tick = 0
         while True:
             if jump.every is not None:
-                wait = random().geometric(min(1.0, dt / seconds(jump.every, dt)))
+                tick += int(random().geometric(min(1.0, dt / seconds(jump.every, dt))))
             elif jump.between is not None:
                 earliest, latest = sorted(ticks(time, dt) for time in jump.between)
-                wait = int(random().integers(earliest, latest + 1))
+                tick = int(random().integers(earliest, latest + 1))
             else:
-                wait = ticks(jump.at or 0.0, dt)
-            yield clock.timeout(int(wait))
-            self.due.append((int(clock.now), jump, random().normal(0, jump.sd) if jump.sd else jump.by or 0.0))
-            self.replication.mark(self.name)
+                tick = ticks(jump.at or 0.0, dt)
+            amount = random().normal(0, jump.sd) if jump.sd else jump.by or 0.0
+            yield _DrawnJump(tick, jump, amount)
             if jump.every is None:
                 return
 
     def values(self, start: int, stop: int, modes: np.ndarray | None = None) -> Floats:
-        self.replication.reach(stop)
-        schedule, values = self.schedule, np.full(stop - start, self.schedule.start)
+        """Return the values at these ticks. Ask for all ticks, in order."""
+        schedule = self.schedule
+        values = np.full(stop - start, schedule.start)
         if schedule.end is not None:
-            values += (schedule.end - schedule.start) * np.minimum(
-                np.arange(start, stop) / max(self.timing.steps - 1, 1), 1
-            )
+            progress = np.minimum(np.arange(start, stop) / max(self.timing.steps - 1, 1), 1)
+            values += (schedule.end - schedule.start) * progress
         if schedule.period is not None:
             cycles = np.arange(start, stop) * (self.timing.dt / seconds(schedule.period, self.timing.dt))
             values += schedule.amplitude * np.sin(2 * math.pi * cycles)
         if schedule.walk_sd:
             walk = np.cumsum(np.append(self.walked, schedule.walk_sd * self._walk.standard_normal(stop - start)))
-            values, self.walked = values + walk[:-1], walk[-1]
+            values += walk[:-1]
+            self.walked = walk[-1]
         if schedule.modes and modes is not None:
             values += np.array(schedule.modes)[modes]
-        done = 0
-        while self.due and self.due[0][0] < stop:
-            tick, jump, amount = self.due.pop(0)
-            values[done : tick - start] = self.scale * values[done : tick - start] + self.shift
-            done, factor = tick - start, 1.0 if jump.times is None else jump.times
-            self.scale, self.shift = self.scale * factor, self.shift * factor + amount
-            if jump.to is not None:
-                self.shift = jump.to - self.scale * values[done]
         if schedule.jumps:
-            values[done:] = self.scale * values[done:] + self.shift
+            self._apply_jumps(values, start)
         return values
+
+    def _apply_jumps(self, values: Floats, start: int) -> None:
+        done = 0
+        while self.next_jump and self.next_jump.tick < start + values.size:
+            tick, jump, amount = self.next_jump
+            row = tick - start
+            values[done:row] = self.scale * values[done:row] + self.shift
+            factor = 1.0 if jump.times is None else jump.times
+            self.scale *= factor
+            self.shift = self.shift * factor + amount
+            if jump.to is not None:
+                self.shift = jump.to - self.scale * values[row]
+            self.replication.mark(self.name, tick)
+            self.next_jump = next(self.jumps, None)
+            done = row
+        values[done:] = self.scale * values[done:] + self.shift
 
 
 def for_controlled(values: list[float], context: Context, key: str, otherwise: float) -> Floats:

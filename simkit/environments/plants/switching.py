@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 from pydantic import model_validator
-from simpy.events import ProcessGenerator
 
 from simkit.compiling.fields import Ints
 from simkit.core.config.errors import InputError
@@ -57,21 +56,15 @@ class Switching(Settings):
 
 
 class Modes:
-    """One run's modes, switched by a process on the clock."""
+    """One run's modes, drawn ahead of the clock."""
 
     def __init__(self, switching: Switching, count: int, dt: float, replication: Replication) -> None:
-        self.replication = replication
-        self.history = [(0, 0)]
-        replication.clock.process(self._switch(switching.changes(count, dt, replication.streams("modes"))))
-
-    def _switch(self, changes: Iterator[tuple[int, int]]) -> ProcessGenerator:
-        clock = self.replication.clock
-        for tick, mode in changes:
-            yield clock.timeout(tick - clock.now)
-            self.history.append((tick, mode))
+        self.changes = switching.changes(count, dt, replication.streams("modes"))
+        self.history = [(0, 0)]  # the tick and the mode of each change that is still needed
 
     def values(self, start: int, stop: int) -> Ints:
-        self.replication.reach(stop)
+        while self.history[-1][0] < stop and (change := next(self.changes, None)):
+            self.history.append(change)
         since, modes = np.array(self.history).T
         self.history = self.history[np.searchsorted(since, stop) - 1 :]
         return modes[np.searchsorted(since, np.arange(start, stop), side="right") - 1]

@@ -1,13 +1,12 @@
 """Streams of customers or packets. Within a tick, arrivals are Poisson at that tick's mean rate."""
 
+import heapq
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated
 
 import numpy as np
-import simpy
 from pydantic import Field, model_validator
-from simpy.events import ProcessGenerator
 
 from simkit.compiling.fields import Floats
 from simkit.core.config import limits
@@ -133,27 +132,34 @@ class Arrivals(Settings):
 
 
 class _Level:
-    """A factor that processes on the clock change at any moment, averaged over each tick."""
+    """A factor that may change at any moment, averaged over each tick. It is the sum of some sources' levels."""
 
-    def __init__(self, clock: simpy.Environment) -> None:
-        self.clock, self.value = clock, 0.0
-        self.changes: list[tuple[float, float]] = []
-
-    def follow(self, spells: Iterator[tuple[float, float]]) -> ProcessGenerator:
-        """Add a source, whose spells are each a level and a length in ticks."""
-        present = 0.0
-        for level, length in spells:
-            self.changes.append((self.clock.now, level - present))
-            present = level
-            yield self.clock.timeout(length)
+    def __init__(self, sources: Iterable[Iterator[tuple[float, float]]]) -> None:
+        self.value = 0.0
+        self.changes = heapq.merge(*map(_changes, sources))
+        self.next_change = next(self.changes)
 
     def means(self, start: int, stop: int) -> Floats:
-        times, changes = np.array([change for change in self.changes if change[0] < stop]).reshape(-1, 2).T
-        self.changes = self.changes[times.size :]
-        tick = times.astype(np.int64) - start
-        ends = np.cumsum(np.append(self.value, np.bincount(tick, changes, stop - start)))[1:]
-        self.value = ends[-1]
-        return np.maximum(ends - np.bincount(tick, changes * (times % 1), stop - start), 0.0).round(12)
+        due = []
+        while self.next_change[0] < stop:
+            due.append(self.next_change)
+            self.next_change = next(self.changes)
+        times, changes = np.array(due).reshape(-1, 2).T
+        rows = times.astype(np.int64) - start
+        at_ends = np.cumsum(np.append(self.value, np.bincount(rows, changes, stop - start)))[1:]
+        self.value = at_ends[-1]
+        before_changes = np.bincount(rows, changes * (times % 1), stop - start)
+        return np.maximum(at_ends - before_changes, 0.0).round(12)
+
+
+def _changes(spells: Iterator[tuple[float, float]]) -> Iterator[tuple[float, float]]:
+    """The time and the size of each change, from spells that are each a level and a length in ticks."""
+    time = 0.0
+    present = 0.0
+    for level, length in spells:
+        yield time, level - present
+        present = level
+        time += length
 
 
 def _chain(factors: list[float], stays: list[float], random: np.random.Generator) -> Iterator[tuple[float, float]]:
@@ -180,7 +186,9 @@ class ArrivalSource:
     def __init__(
         self, settings: Arrivals, name: str, dt: float, replication: Replication, recorded: Floats | None = None
     ) -> None:
-        self.settings, self.dt, self.replication, self.recorded = settings, dt, replication, recorded
+        self.settings = settings
+        self.dt = dt
+        self.recorded = recorded
         self.counting, self.placing = replication.streams(f"{name}/counts"), replication.streams(f"{name}/times")
         self.levels: list[_Level] = []
         self.expected = 0.0  # arrivals so far, for regular ones
@@ -189,9 +197,7 @@ class ArrivalSource:
             return seconds(time, dt) / dt
 
         def add(*sources: Iterator[tuple[float, float]]) -> None:
-            self.levels.append(_Level(replication.clock))
-            for spells in sources:
-                replication.clock.process(self.levels[-1].follow(spells))
+            self.levels.append(_Level(sources))
 
         if bursts := settings.bursts:
             add(
@@ -213,7 +219,6 @@ class ArrivalSource:
             counts = np.rint(np.nan_to_num(self.recorded[start:stop]))
             counts = np.pad(counts, (0, stop - start - counts.size))
             return counts, counts
-        self.replication.reach(stop)
         expected = np.full(stop - start, (self.settings.rate or 0.0) * self.dt)
         for cycle in self.settings.cycle:
             since_peak = (np.arange(start, stop) + 0.5) * self.dt - seconds(cycle.peak, self.dt)

@@ -120,7 +120,7 @@ class _Way:
 
     def _send(self) -> ProcessGenerator:
         while self.packets:
-            yield self.run.clock.timeout(1 / (self.wire.capacity * self.run.dt))
+            yield self.run.clock.timeout(1 / self.wire.capacity)
             flow, hop = self.packets.popleft()
             if self.failures:
                 self.run.ledger["lost_to_failure"] += 1
@@ -143,9 +143,8 @@ class NetworkSimulation(Simulation):
             if hop in simulator.counters
         }
         self.paths = [[self.ways[hop] for hop in pairwise(route)] for route in simulator.routes]
-        # Rates are drawn a chunk ahead of the packets, so each source keeps its own clock.
         self.sources = [
-            ArrivalSource(arrivals, f"flow {name}", self.dt, Replication(replication.streams))
+            ArrivalSource(arrivals, f"flow {name}", self.dt, replication)
             for name, arrivals in simulator.settings.flows.items()
         ]
         for wire in simulator.settings.links:
@@ -164,13 +163,14 @@ class NetworkSimulation(Simulation):
     def _fail(self, wire: Wire, spells: Iterator[tuple[float, float]]) -> ProcessGenerator:
         for spell in spells:
             for wait, change in zip(spell, (1, -1)):
-                yield self.clock.timeout(max(wait, 0) / self.dt)
-                self.replication.mark("link failure")
+                yield self.clock.timeout(max(wait, 0))
+                self.replication.mark("link failure", int(self.clock.now / self.dt))
                 for way in self.ways.values():
                     way.failures += change * (way.wire is wire)
 
     def count(self, counter: int) -> None:
-        self.counts[int(self.clock.now) - self.first][counter] += 1
+        row = int(self.clock.now / self.dt) - self.first
+        self.counts[min(max(row, 0), len(self.counts) - 1)][counter] += 1  # rounding can carry a time over an edge
 
     def forward(self, flow: int, hop: int) -> None:
         if hop < len(self.paths[flow]):
@@ -192,8 +192,8 @@ class NetworkSimulation(Simulation):
         flows = np.empty((stop - start, len(self.sources)))
         for flow, source in enumerate(self.sources):
             expected, flows[:, flow] = source.counts(start, stop)
-            self.clock.process(self._emit(flow, (source.times(start, expected, flows[:, flow]) / self.dt).tolist()))
-        self.replication.reach(stop)
+            self.clock.process(self._emit(flow, source.times(start, expected, flows[:, flow]).tolist()))
+        self.clock.run(until=stop * self.dt)
         return {"signals": flows, "loads": np.array(self.counts, dtype=float)}
 
     def packets(self) -> dict[str, int]:
