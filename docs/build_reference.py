@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from simkit.studies.evaluation.metrics import METRICS
+from simkit.interfaces.metrics import METRICS
 from simkit.tools.catalogue import schema
 
 PAGE = Path(__file__).with_name("reference.md")

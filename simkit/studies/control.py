@@ -17,11 +17,11 @@ from simkit.core.simulation.loop import EMPTY, Chunk
 from simkit.environments.plants.plant import OVERFLOW
 from simkit.environments.plants.schedule import Schedule, Track, extremes, for_each
 from simkit.interfaces.environment import Replication, Timing, Truth
+from simkit.interfaces.metrics import Cell
 from simkit.methods.linear import first_outputs
 from simkit.methods.margins import MARGINS
 from simkit.methods.scaling import spectral_radius
 from simkit.studies.evaluation.control import CONTROL_SUMS, TOTALS, TRACKING_METRICS, WORST_OF, ControlTally
-from simkit.studies.evaluation.metrics import Cell
 from simkit.studies.evaluation.runaway import Excursions, Runaway
 from simkit.studies.evaluation.score_sheet import Column, named
 from simkit.studies.evaluation.verdict import Verdict

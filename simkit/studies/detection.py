@@ -6,8 +6,8 @@ from simkit.core.config.errors import InputError
 from simkit.core.config.times import ticks
 from simkit.core.simulation.detector import ChangeWatcher
 from simkit.core.simulation.open_loop import open_loop
+from simkit.interfaces.metrics import Cell
 from simkit.studies.evaluation.alarms import DETECTION, score_alarms
-from simkit.studies.evaluation.metrics import Cell
 from simkit.studies.records import Details, Outcome
 from simkit.studies.study import Study
 

@@ -11,8 +11,8 @@ from simkit.core.config.errors import InputError
 from simkit.core.simulation.agent import Agent
 from simkit.core.simulation.open_loop import Observed, open_loop
 from simkit.interfaces.environment import PlantFailure, Replication
+from simkit.interfaces.metrics import Cell
 from simkit.interfaces.ports import Issued
-from simkit.studies.evaluation.metrics import Cell
 from simkit.studies.evaluation.parameters import NamedTally, ParameterTally, TrueParameters
 from simkit.studies.evaluation.tally import FORECAST_SUMS, PIT_BINS, ForecastTally
 from simkit.studies.evaluation.verdict import Verdict

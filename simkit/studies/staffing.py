@@ -15,9 +15,9 @@ from simkit.core.simulation.open_loop import Observed, open_loop
 from simkit.environments.traffic.pool import BILLED, QUEUED, WAITING, Pool
 from simkit.environments.traffic.queue import QueueSimulator
 from simkit.interfaces.forecast import means
+from simkit.interfaces.metrics import Cell
 from simkit.interfaces.ports import staff
 from simkit.studies.evaluation import waits
-from simkit.studies.evaluation.metrics import Cell
 from simkit.studies.evaluation.thinning import thinned
 from simkit.studies.evaluation.verdict import Verdict
 from simkit.studies.forecast_details import ForecastDetails

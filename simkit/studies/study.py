@@ -18,12 +18,12 @@ from simkit.core.config.timebase import TimeBase
 from simkit.core.config.times import ticks
 from simkit.interfaces.context import DEFAULT_MAX_DELAY
 from simkit.interfaces.environment import Replication, Simulator
+from simkit.interfaces.metrics import METRICS, Cell, Pooling
+from simkit.interfaces.segments import Segments
 from simkit.interfaces.streams import Streams
 from simkit.studies.evaluation.intervals import SHORTEST_BATCH, batch_samples
-from simkit.studies.evaluation.metrics import METRICS, Cell, Pooling
 from simkit.studies.evaluation.requirements import Requirement
 from simkit.studies.evaluation.runaway import Runaway
-from simkit.studies.evaluation.tally import Segments
 from simkit.studies.evaluation.verdict import Verdict
 from simkit.studies.records import Details, Outcome
 from simkit.studies.scenario import DEFAULT_REPLICATIONS, Scenario

@@ -4,7 +4,7 @@ import numpy as np
 
 from simkit.compiling.fields import Floats
 from simkit.environments.traffic.network import NetworkSimulator
-from simkit.studies.evaluation.metrics import Cell
+from simkit.interfaces.metrics import Cell
 from simkit.studies.records import Details, Outcome
 from simkit.studies.study import Study
 

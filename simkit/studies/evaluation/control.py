@@ -7,8 +7,8 @@ import numpy as np
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import inlined, kernel
 from simkit.interfaces.context import Actuators
+from simkit.interfaces.segments import Segments
 from simkit.studies.evaluation.steps import Steps, begin_step, follow_step, new_steps, setpoint_change, settling_ticks
-from simkit.studies.evaluation.tally import Segments
 
 TRACKING_METRICS = ("tracking_mse", "peak_error", "tracking_mae", "overshoot", "settling_time")
 INPUT_METRICS = ("effort", "input_power", "saturation", "valve_travel", "reversals")

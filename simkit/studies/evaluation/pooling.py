@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.studies.evaluation.metrics import Cell, Metric, Pooling
+from simkit.interfaces.metrics import Cell, Metric, Pooling
 from simkit.studies.evaluation.score_sheet import Column, Scores, row_means
 
 NEGLIGIBLE_PEAK = 1e-6  # of the largest agent's; between agents that decouple exactly, the rest is rounding

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from simkit.studies.evaluation.metrics import Metric, Pooling
+from simkit.interfaces.metrics import Metric, Pooling
 from simkit.studies.evaluation.wording import Summary, metric_of, other_metrics, ranking_metric, ranking_score
 
 MOST_OUTPUTS = 3  # that get a column each; the report's other tables have more

@@ -9,8 +9,8 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 
 from simkit.compiling.fields import Floats
+from simkit.interfaces.metrics import METRICS, Cell, Metric
 from simkit.studies.evaluation.intervals import mean_interval
-from simkit.studies.evaluation.metrics import METRICS, Cell, Metric
 
 
 class Score(TypedDict):

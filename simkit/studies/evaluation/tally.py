@@ -1,7 +1,6 @@
 """Running sums of losses by segment of the run, so that memory does not grow with its length."""
 
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,36 +9,12 @@ from simkit.compiling.fields import Floats, Ints, unsigned
 from simkit.compiling.kernels import generic, implements, kernel
 from simkit.compiling.simd import fma, rare
 from simkit.interfaces.ports import Issued
+from simkit.interfaces.segments import Segments
 from simkit.studies.evaluation.scores import score_mixture, score_t, t_table
 
-BINS = 128
 PIT_BINS = 20
 OVERFLOW = 1e150  # a square of anything less is finite
-WHOLE = ""  # the window of all scored ticks
 FORECAST_SUMS = ("count", "rmse", "mae", "crps", "log_score", "coverage_90")
-
-
-class Segments(NamedTuple):
-    """The scored ticks, cut into even bins and again wherever a named window begins or ends."""
-
-    edges: Ints
-    windows: dict[str, slice]
-
-    @classmethod
-    def cut(cls, warmup: int, steps: int, windows: Mapping[str, tuple[int, int]]) -> "Segments":
-        spans = {name: np.clip(span, warmup, steps) for name, span in {WHOLE: (warmup, steps), **windows}.items()}
-        edges = np.unique(np.concatenate([np.linspace(warmup, steps, BINS + 1).astype(np.int64), *spans.values()]))
-        return cls(edges, {name: slice(*np.searchsorted(edges, span)) for name, span in spans.items()})
-
-    @property
-    def count(self) -> int:  # type: ignore[override]
-        return self.edges.size - 1
-
-    def within(self, start: int, stop: int) -> tuple[slice, Ints]:
-        """The segments that these ticks touch, and where each begins among them."""
-        first = max(int(np.searchsorted(self.edges, start, side="right")) - 1, 0)
-        last = min(int(np.searchsorted(self.edges, stop)), self.count) if stop > start else first
-        return slice(first, last), np.maximum(self.edges[first:last] - start, 0)
 
 
 class _Students(NamedTuple):

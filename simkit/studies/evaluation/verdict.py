@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from simkit.compiling.fields import Floats
+from simkit.interfaces.metrics import Cell, Pooling
 from simkit.studies.evaluation.comparison import ROUNDING, Comparison, confidence_set, fewest_samples
 from simkit.studies.evaluation.intervals import SHORTEST_BATCH
-from simkit.studies.evaluation.metrics import Cell, Pooling
 from simkit.studies.evaluation.pooling import Weights, output_weights, pooled
 from simkit.studies.evaluation.requirements import Requirement
 from simkit.studies.evaluation.score_sheet import Column, Score, Scores, finite_or_none, row_means

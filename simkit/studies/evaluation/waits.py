@@ -7,7 +7,7 @@ import numpy as np
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import kernel
 from simkit.core.config.times import DAY, HOUR
-from simkit.studies.evaluation.tally import Segments
+from simkit.interfaces.segments import Segments
 
 ARRIVED, JUDGED, ON_TIME, QUEUED, WAITED, ABANDONED, BLOCKED = range(7)
 BIN_WIDTH, BINS = 0.01, 4000  # of the logarithm of a wait; the first bin is no wait

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from simkit.studies.evaluation.metrics import METRICS, Metric, Pooling
+from simkit.interfaces.metrics import METRICS, Metric, Pooling
 
 Summary = Mapping[str, Any]  # the content of a study's summary.json
 Entry = Mapping[str, Any]  # one agent's part of that

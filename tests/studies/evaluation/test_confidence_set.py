@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import SMALL, first_order, loop
 
 import simkit
+from simkit.interfaces.metrics import Cell
 from simkit.studies.evaluation import headline
-from simkit.studies.evaluation.metrics import Cell
 from simkit.studies.evaluation.score_sheet import Scores
 from simkit.studies.evaluation.verdict import Rules, Verdict
 

@@ -10,8 +10,9 @@ from support import SMALL, score
 
 import simkit
 from simkit.interfaces.ports import Issued
+from simkit.interfaces.segments import Segments
 from simkit.studies.evaluation.scores import score_mixture, score_t, t_table
-from simkit.studies.evaluation.tally import FORECAST_SUMS, ForecastTally, Segments
+from simkit.studies.evaluation.tally import FORECAST_SUMS, ForecastTally
 
 
 @given(st.floats(-40, 40), st.floats(2, 1e4))
