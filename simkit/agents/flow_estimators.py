@@ -1,13 +1,12 @@
 """Online estimators of origin-destination flows. They see link counts alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from pydantic import Field
 
 from simkit.compiling.fields import Floats
 from simkit.core.config.settings import Factor
-from simkit.interfaces.context import Context
 from simkit.interfaces.roles import FlowEstimator, FlowSettings
 from simkit.methods.tomography import SMOOTHING, Tomography
 
@@ -24,15 +23,17 @@ class _Estimating(FlowSettings):
     def estimator(self, tomography: Tomography) -> Estimate:
         raise NotImplementedError
 
-    def build(self, context: Context) -> FlowEstimator:
-        assert context.routing is not None
-        estimate, total, weight = self.estimator(Tomography(context.routing, context.targets)), np.zeros(1), 0.0
+    def build(self, routing: Floats, flows: Sequence[str]) -> FlowEstimator:
+        estimate = self.estimator(Tomography(routing, flows))
+        total = np.zeros(1)
+        weight = 0.0
 
         def take(loads: Floats) -> tuple[Floats, Floats]:
             nonlocal total, weight
-            flows = estimate(loads[None])[-1]
-            total, weight = self.forgetting * total + flows, self.forgetting * weight + 1
-            return flows, total / weight
+            newest = estimate(loads[None])[-1]
+            total = self.forgetting * total + newest
+            weight = self.forgetting * weight + 1
+            return newest, total / weight
 
         return take
 

@@ -204,7 +204,7 @@ class LogSimulator(Simulator):
         """Of the ticks, leaving out those that only separate recordings."""
         return min(self.steps // 10, self.recorded_ticks // 10)
 
-    def hints(self) -> list[str]:
+    def hints(self, warmup: int = 0) -> list[str]:
         from simkit.methods.structure import same_row_gains
 
         context, columns = self.context, [0, *range(len(self.context.targets), self.values.shape[1])]

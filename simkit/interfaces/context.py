@@ -29,16 +29,6 @@ def unlimited(inputs: int) -> Actuators:
     return Actuators(np.full(inputs, -np.inf), np.full(inputs, np.inf), np.full(inputs, np.inf), np.zeros(inputs))
 
 
-class Service(NamedTuple):
-    """The terms of a queue, in seconds, that a staffing policy may know."""
-
-    mean: float
-    within: float
-    level: float
-    boot_ticks: int
-    patience: float = np.inf  # the mean
-
-
 @dataclass(frozen=True)
 class Context:
     targets: tuple[str, ...]
@@ -58,7 +48,6 @@ class Context:
     angles: Mapping[str, float] | None = None  # a whole turn of each target that is an angle
     disturbances: int = 0  # how many of the inputs, at their end, are measured and not a controller's to move
     actuators: Actuators | None = None
-    service: Service | None = None
     resting: tuple[float, ...] = ()  # the inputs before tick 0
     input_sizes: tuple[float, ...] | None = None  # the standard deviation of each input of a plant, in open loop
     link_delay: int = 0  # the mean ticks that the sensor's and the actuator's links add to a loop
@@ -69,7 +58,6 @@ class Context:
     curves: tuple[Any, ...] = ()  # the openings and the flows of each moved input's valve, if any is curved
     ranges: Mapping[str, Any] | None = None  # the least and the greatest of set points and disturbances that vary
     family: tuple[tuple[float, LinearModel], ...] = ()  # the nominal model at other operating points, each with a label
-    routing: Floats | None = None  # (links, flows); the flows are the targets
 
     log: Mapping[str, Any] | None = None  # how the log that it learns from is read: its time columns and options
 
@@ -89,6 +77,18 @@ class Context:
     def controlled(self) -> tuple[str, ...]:
         """The targets that have a set point."""
         return tuple(name for name in self.targets if name not in self.measured)
+
+    def of_signal(self, signal: str, nonnegative: bool) -> "Context":
+        """For a forecaster that sees this signal alone."""
+        return Context(
+            targets=(signal,),
+            known_ahead=(),
+            time=self.time,
+            max_delay=self.max_delay,
+            delayed=self.delayed,
+            nonnegative=nonnegative,
+            model=self.model,
+        )
 
     def narrowed(self, watched: Sequence[str] = ()) -> "Context":
         """Without the measured outputs. Those that are `watched` become disturbances that have no effect."""

@@ -60,6 +60,11 @@ class Places(NamedTuple):
     following: int
     end: int
 
+    @classmethod
+    def of(cls, inputs: int, outputs: int, noises: int = 0) -> "Places":
+        """For a model that keeps its state to itself."""
+        return cls(*np.cumsum([0, inputs, 1, noises, 0, outputs, outputs, 0]).tolist())
+
 
 class Point(NamedTuple):
     """The arguments and the results of a model's `f` and `h`."""
@@ -136,14 +141,6 @@ def tell(state: Any, out: Floats) -> None:
 def propose(state: Any, history: History, now: int, setpoints: Floats, inputs: Floats, doubt: float) -> bool:
     """As `act`, if the relative variance of each gain is under `doubt`. Returns whether it is."""
     return False
-
-
-@port(0, 0, 0.0, 0, 0, 0, returns=numba.int64)
-def staff(policy: Any, i: int, servers: int, busy: float, waiting: int, prompt: int, late: int) -> int:
-    """How many servers to have from tick i of the chunk. The tick before ended with so many at work or booting and so
-    many customers waiting, and had so many busy on average; `busy` is NaN before the first. In it, `prompt` customers
-    were answered in time, and `late` ones were answered late, gave up or were turned away."""
-    return servers
 
 
 @port(_POINT)

@@ -1,6 +1,8 @@
 """The things that an agent can be. Each is settings that build a fresh learner for one run."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -24,6 +26,22 @@ FACTORS: Range = (0.7, 1.0)
 class AgentSettings(Typed):
     role: ClassVar[str]
     tunable: ClassVar[dict[str, Range]] = {}
+    saveable: ClassVar[bool] = True
+
+    @property
+    def is_oracle(self) -> bool:
+        """Whether it knows the truth, and so is shown and never ranked."""
+        return False
+
+    def located(self, folder: Path) -> Self:
+        """With any path made absolute, from the scenario's folder."""
+        return self
+
+    def completed(self, defaults: Mapping[str, Any]) -> Self:
+        """With what the environment knows of the keys that were left out."""
+        left_out = type(self).model_fields.keys() - self.model_fields_set
+        known = {key: value for key, value in defaults.items() if key in left_out}
+        return self.model_copy(update=known) if known else self
 
     def knobs(self) -> dict[str, Range]:
         """The dotted keys that `simkit tune` varies by default, each with its range."""
@@ -41,6 +59,7 @@ class ControllerSettings(AgentSettings):
     role = "controller"
     bumpless: ClassVar[bool] = False  # its law takes an input back without a bump by itself
     screens: ClassVar[bool] = True  # its readings are screened for faults
+    needs_setpoints: ClassVar[bool] = True  # so it gets the usual ones in a scenario that gives none
 
     sensor_timeout: Span | None = None
     """How long a sensor may be silent, wild or frozen before the inputs that depend on it go to `safe_input`. By
@@ -53,6 +72,13 @@ class ControllerSettings(AgentSettings):
     def is_structure(self) -> bool:
         """Whether it is more than feedback from the outputs straight to the inputs."""
         return False
+
+    def starting(self, context: Context) -> Context:
+        """The context in which it starts, if it decides what the inputs were before tick 0."""
+        return context
+
+    def foresee(self, law: Any, context: Context, start: int, truth: Mapping[str, Floats]) -> None:
+        """An oracle, and no other controller, is shown the truth of the ticks from `start` before they are run."""
 
     def view(self, context: Context) -> Context:
         """What its law is built for. By default it leaves out the outputs that have no set point."""
@@ -108,31 +134,22 @@ class ControllerSettings(AgentSettings):
         return []
 
 
+class PolicySettings(ControllerSettings):
+    """A controller that follows no set point. It reads the signals that it needs by name, and takes them as true."""
+
+    bumpless = True
+    screens = False
+    needs_setpoints = False
+
+    def view(self, context: Context) -> Context:
+        return context
+
+
 class DetectorSettings(AgentSettings):
     role = "detector"
 
     def build(self, context: Context) -> Block:
         """A block with the port `learn`, whose state has `alarms`. It watches the first target."""
-        raise NotImplementedError
-
-
-class StaffingSettings(AgentSettings):
-    role = "staffing policy"
-
-    def build(self, context: Context, ticks: int) -> Any:
-        """A state that implements `staff`. With a forecaster, its `servers` are filled for each chunk of `ticks`."""
-        raise NotImplementedError
-
-    def demand_forecaster(self) -> AgentSettings | None:
-        """The agent whose forecasts `plan` turns into servers, if the policy has one."""
-        return None
-
-    def first_servers(self) -> int | None:
-        """How many are at work at tick 0, if the policy decides that."""
-        return None
-
-    def plan(self, context: Context, issued: Any) -> Floats:
-        """The servers wanted at each origin, given forecasts of the next tick and of one a boot time later."""
         raise NotImplementedError
 
 
@@ -144,7 +161,8 @@ class FlowEstimator(Protocol):
 class FlowSettings(AgentSettings):
     role = "flow estimator"
 
-    def build(self, context: Context) -> FlowEstimator:
+    def build(self, routing: Floats, flows: Sequence[str]) -> FlowEstimator:
+        """`routing` is (links, flows): 1 where a link counts a flow."""
         raise NotImplementedError
 
 
@@ -152,3 +170,7 @@ class Oracle(AgentSettings):
     """Knows the truth, all but the noise to come. It shows the limit, and is never ranked."""
 
     role = "oracle"
+
+    @property
+    def is_oracle(self) -> bool:
+        return True

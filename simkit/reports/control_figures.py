@@ -34,7 +34,8 @@ def tracking(lines: Lines) -> list[Axes]:
         axes.set_title(f"{chart} {short(label)}")
         events = lines.mark_events(axes)
     lines.label_time(grid)
-    lines.name_agents(grid[0], names, ("set point", wanted), *events)
+    setpoint_entry = [("set point", wanted)] if lines.chart("setpoint") else []
+    lines.name_agents(grid[0], names, *setpoint_entry, *events)
     return grid
 
 

@@ -40,7 +40,7 @@ _FIGURES: dict[str, dict[Draw, str]] = {
     },
     "control": {
         structures: "Structures",
-        control.tracking: "Tracking and effort",
+        control.tracking: "Outputs and inputs",
         control.phases: "When it probed, took over and fell back",
         common.runs: "Run by run",
         control.worst_runs: "Median and worst runs",
@@ -148,7 +148,7 @@ def _final_estimates(summary: dict[str, Any]) -> list[Listing]:
 
 def _details(result: StudyRecord) -> list[Listing]:
     summary = result.summary
-    shown = dict.fromkeys([summary["rank_by"], "coverage_90", "peak_error"])
+    shown = [name for name in summary["shown_metrics"] if name in (summary["rank_by"], "coverage_90", "peak_error")]
     in_parts = [listing for metric in shown for listing in _in_parts(result, metric)]
     return in_parts + _extreme_runs(summary) + _final_estimates(summary)
 

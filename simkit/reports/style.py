@@ -13,9 +13,9 @@ from matplotlib.lines import Line2D
 
 from simkit.compiling.fields import Floats
 from simkit.core.config.timebase import TimeBase
+from simkit.methods.thinning import thinned
 from simkit.reports.time_axis import label_time
 from simkit.studies.evaluation.record import StudyRecord
-from simkit.studies.evaluation.thinning import thinned
 
 # Okabe and Ito's palette, then Tol's wine for the yellow that white paper hides. Both suit colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933")

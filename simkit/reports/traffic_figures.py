@@ -11,22 +11,22 @@ from simkit.reports.style import FAINT, INK, Lines, name_points, panels, short
 
 def staffing(lines: Lines) -> list[Axes]:
     """Demand and the leading forecast of it, then each policy's servers and its hourly service, in the first run."""
-    names, forecasters = lines.leading("servers", 4), lines.leading("demand forecast", 1, oracle=False)
+    names, forecasters = lines.leading("extra", 4), lines.leading("note/forecast", 1, oracle=False)
     if not names:
         return []
     demand, servers, service = grid = panels(3, height=1.8, sharex=True)
     arrivals: dict[str, Any] = {"color": FAINT, "linewidth": 0.6}
-    demand.plot(*lines.chart("demand")["", ""], **arrivals)
+    demand.plot(*lines.chart("output")[names[0], "arrivals"], **arrivals)
     for name in forecasters:
-        demand.plot(*lines.chart("demand forecast")[name, ""], **lines.look(name), linewidth=0.8)
+        demand.plot(*lines.chart("note/forecast")[name, "arrivals"], **lines.look(name), linewidth=0.8)
     for name in reversed(names):
-        servers.plot(*lines.chart("servers")[name, ""], **lines.look(name), linewidth=0.8)
+        servers.plot(*lines.chart("extra")[name, "billed"], **lines.look(name), linewidth=0.8)
         if (name, "") in lines.chart("hourly service"):
             service.plot(
                 *lines.chart("hourly service")[name, ""], **lines.look(name), linewidth=0.9, marker=".", markersize=2
             )
     service.axhline(lines.summary["service_target"], color=INK, linestyle="--", linewidth=0.9)
-    demand.set_title(f"arrivals in {lines.time.duration_text(1)}, and their forecast")
+    demand.set_title(f"arrivals in {lines.time.duration_text(1)}, and their forecast for a boot time later")
     servers.set_title("servers billed")
     service.set(title="service level by the hour, and its target")
     lines.label_time(grid)

@@ -2,88 +2,262 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from simkit.agents.controllers.laws.pid import Hold
+from simkit.agents.controllers.timetable import Constant
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError, suggest
 from simkit.core.simulation.controller import Controller
-from simkit.core.simulation.links import Link, LinkRun
-from simkit.core.simulation.loop import EMPTY, Chunk
-from simkit.environments.plants.plant import OVERFLOW
-from simkit.environments.plants.schedule import Schedule, Track, extremes, for_each
-from simkit.interfaces.environment import Replication, Timing, Truth
+from simkit.core.simulation.driven import DrivenSimulation
+from simkit.core.simulation.links import Link
+from simkit.environments.plants.schedule import Schedule, extremes, for_each
+from simkit.interfaces.context import Context
+from simkit.interfaces.environment import Timing
 from simkit.interfaces.metrics import Cell
+from simkit.interfaces.roles import ControllerSettings
 from simkit.methods.linear import first_outputs
 from simkit.methods.margins import MARGINS
 from simkit.methods.scaling import spectral_radius
-from simkit.studies.evaluation.control import CONTROL_SUMS, TOTALS, TRACKING_METRICS, WORST_OF, ControlTally
+from simkit.studies.closed_loop import ClosedLoop, Setpoints, Ticks
+from simkit.studies.evaluation.control import (
+    CONTROL_SUMS,
+    INPUT_METRICS,
+    SQUARE,
+    TOTALS,
+    TRACKING_METRICS,
+    WHOLE_LOOP,
+    WORST_OF,
+    ControlTally,
+)
 from simkit.studies.evaluation.runaway import Excursions, Runaway
 from simkit.studies.evaluation.score_sheet import Column, named
 from simkit.studies.evaluation.verdict import Verdict
 from simkit.studies.manual import Operator
+from simkit.studies.recorder import Recorder, diagnostics_by_name, hidden_signals
 from simkit.studies.records import Details, Outcome
-from simkit.studies.study import Study
+from simkit.studies.study import Study, Trial
 
 LEAST_NOISE_TICKS = 200  # from which a loop's noise is measured
 MEDIAN_DIFFERENCE = 0.954  # of two independent standard normal values, in size
+LARGEST_MARGIN = 1e6  # stands for an infinite one, which would have no mean
+NO_MARGINS = {"max_sensitivity": np.inf, "gain_margin": 0.0, "phase_margin": 0.0, "delay_margin": 0.0}
 
 
 class Control(Study):
-    kind, default_metric, roles, unused_keys = "control", "tracking_mse", ("controller",), ("horizons",)
+    kind = "control"
+    default_metric = "tracking_mse"
+    headline_metrics = ("tracking_mse", "peak_error", "overshoot", "settling_time", "valve_travel", "saturation")
+    roles = ("controller",)
+    unused_keys = ("horizons",)
+    closes_loop = True
 
     def default_warmup(self) -> int:
-        return 0
+        return self.simulator.first_tenth() if self.simulator.fills_up else 0
 
     def prepare(self) -> None:
-        scenario, timing = self.scenario, Timing(self.context.dt, self.steps)
         if not self.simulator.controllable or not self.context.moved:
             raise InputError("has no input that a controller can move; use a simulated plant with one.", "environment")
-        self.setpoints, targets = self._setpoints(), self.context.targets
-        self.scored = [k for k, name in enumerate(targets) if name in self.setpoints]
-        if any(isinstance(schedule, Schedule) and schedule.modes for schedule in self.setpoints.values()):
+        self.kind = self.simulator.kind or self.kind
+        self.timing = Timing(self.context.dt, self.steps)
+        Operator(self.scenario.manual, self.context.moved, self.timing, self.replication(0))  # checks the spells
+        judged_by = {self.rank_by, *(requirement.metric for requirement in self.scenario.requirements)}
+        self.setpoints = self._setpoints()
+        self.is_tracking = self._is_tracking(judged_by)
+        self.scored = [self.context.targets.index(name) for name in self.scored_outputs]
+        self.context = self._loop_context()
+        self.standard_cells = self._cells(judged_by)
+        histograms = {name: (bins,) for name, bins in self.simulator.histograms.items()}
+        self.curve_shapes = {"losses": (len(self.scored), self.segments.count), **histograms}
+
+        self.stable: bool | None = None
+        self.first_outputs = np.full(len(self.scored), np.nan)
+        if model := self.context.nominal:
+            self.stable = spectral_radius(model.A) < 1 - 1e-9
+            self.first_outputs = first_outputs(model, self.context.resting)[self.scored]
+
+        self.margins: dict[str, Mapping[str, float]] = {}
+        self.refusals: dict[str, InputError] = {}
+        for name in self.names:
+            self._admit(name)
+        if len(self.refusals) == len(self.names):
+            raise self.refusals[self.names[0]]
+
+    def _is_tracking(self, judged_by: set[str]) -> bool:
+        """Whether the outputs have set points that count. Without them, a controller that needs some gets the usual."""
+        if self.scenario.setpoint is not None or judged_by & {*TRACKING_METRICS, *MARGINS}:
+            return True
+        return self.rank_by in INPUT_METRICS and not self.simulator.metrics
+
+    @property
+    def scored_outputs(self) -> tuple[str, ...]:
+        return tuple(self.setpoints) if self.is_tracking else ()
+
+    def _setpoints(self) -> Setpoints:
+        given = self.scenario.setpoint
+        targets = self.context.targets
+        if isinstance(given, dict):
+            for name in given.keys() - set(targets):
+                cure = suggest(name, [*targets, *Schedule.model_fields])
+                raise InputError(f"is neither an output nor a key of a schedule; {cure}", "setpoint", name)
+            setpoints = {name: given[name] for name in targets if name in given}
+        else:
+            usual = getattr(self.scenario.environment, "initial_output", None) or list(self.simulator.usual_outputs)
+            setpoints = dict(zip(targets, for_each(given or usual or [0.0], targets, "setpoint")))
+        if any(isinstance(schedule, Schedule) and schedule.modes for schedule in setpoints.values()):
             raise InputError("cannot have `modes`; use `jumps`.", "setpoint")
-        Operator(scenario.manual, self.context.moved, timing, self.replication(0))
-        bound, model = scenario.diverged_above or OVERFLOW, self.context.nominal
-        self.stable = None if model is None else spectral_radius(model.A) < 1 - 1e-9
-        delay = sum(link.mean_delay(self.context.dt) for link in (scenario.sensor, scenario.actuator))
-        self.context = dataclasses.replace(
-            self.context,
+        return setpoints
+
+    def _loop_context(self) -> Context:
+        scenario = self.scenario
+        context = self.context
+        delay = scenario.sensor.mean_delay(context.dt) + scenario.actuator.mean_delay(context.dt)
+        ranges = {name: list(extremes(setpoint, self.timing)) for name, setpoint in self.setpoints.items()}
+        return dataclasses.replace(
+            context,
             known_ahead=(),
             link_delay=round(delay),
             sends_on_change=scenario.sensor.on_change is not None,
             commands_arrive=scenario.actuator == Link(),
-            measured=tuple(name for name in targets if name not in self.setpoints),
-            ranges={name: list(extremes(own, timing)) for name, own in self.setpoints.items()}
-            | dict(self.context.ranges or {}),
+            measured=tuple(name for name in context.targets if name not in self.setpoints),
+            ranges=ranges | dict(context.ranges or {}),
         )
-        self.bound, self.first_outputs = float(bound), np.full(len(self.scored), np.nan)
-        if model:
-            self.first_outputs = first_outputs(model, self.context.resting)[self.scored]
-        windows = self.segments.windows
-        self.cells = [Cell(metric, window=window) for window in windows for metric in CONTROL_SUMS]
-        if len(self.scored) > 1:
-            self.cells += [
-                Cell(metric, signal, window=window)
-                for window in windows
-                for signal in self.setpoints
-                for metric in TRACKING_METRICS
-            ]
-        self.refusals: dict[str, InputError] = {}
-        self.controllers = {name: own for name in self.names if (own := self._built(name)) and own.compiled}
-        if len(self.refusals) == len(self.names):
-            raise self.refusals[self.names[0]]
-        self.margins: dict[str, dict[str, float] | None] = {}
-        judged = {scenario.rank_by, *(requirement.metric for requirement in scenario.requirements)}
-        self.cells += [Cell(metric) for metric in MARGINS if metric in judged and model]
 
-    @property
-    def scored_outputs(self) -> tuple[str, ...]:
-        return tuple(self.setpoints)
+    def _cells(self, judged_by: set[str]) -> list[Cell]:
+        windows = self.segments.windows
+        metrics = CONTROL_SUMS if self.is_tracking else [metric for metric in INPUT_METRICS if metric in judged_by]
+        cells = [Cell(metric, window=window) for window in windows for metric in metrics]
+        if len(self.scored) > 1:
+            for window in windows:
+                cells += [Cell(metric, name, window=window) for name in self.setpoints for metric in TRACKING_METRICS]
+        if self.context.nominal:
+            cells += [Cell(metric) for metric in MARGINS if metric in judged_by]
+        return cells
+
+    def _admit(self, name: str) -> None:
+        """A setting that is wrong stops the study. A controller that does not suit the plant has merely failed."""
+        try:
+            self.agents[name] = self.agents[name].completed(self.simulator.agent_defaults)
+            self.keep(name)
+        except InputError as error:
+            if error.key != ("agents", name):
+                raise
+            self.refusals[name] = error
+
+    def build(self, name: str) -> Controller:
+        return self._controller(cast(ControllerSettings, self.agents[name]))
+
+    def _controller(self, settings: ControllerSettings) -> Controller:
+        context = self.context
+        if not self.is_tracking and not settings.needs_setpoints:
+            context = dataclasses.replace(context, measured=context.targets)
+        return Controller(settings, settings.starting(context))
+
+    def traced_signals(self) -> list[str]:
+        targets = self.context.targets
+        return [
+            *self.context.signals,
+            *self.simulator.extra_signals,
+            *(f"{name}_setpoint" for name in self.scored_outputs),
+            *(f"{name}_measured" for name in targets),
+            *self.context.states,
+        ]
+
+    def usual_baseline(self) -> str | None:
+        """Structures are measured against a single loop."""
+        agents = cast(dict[str, ControllerSettings], self.agents)
+        if not any(agent.is_structure for agent in agents.values()):
+            return None
+        single_loops = (name for name, agent in agents.items() if agent.type == "pid" and not agent.is_structure)
+        return next((name for name in single_loops if name not in self.refusals), None)
+
+    def described(self, name: str, trained: Any) -> dict[str, Any]:
+        controller = trained or self.pool.templates.get(name)
+        found = controller.described() if controller else {}
+        for part in [found, *found.get("loops", {}).values()]:
+            if "margins" in part:
+                part["margins"] = named(MARGINS, part["margins"].values())
+        return found
+
+    # One run.
+
+    def play(self, trial: Trial) -> None:
+        for index in trial.recorders:
+            name = self.names[index]
+            if name in self.refusals:
+                trial.outcome.failed[index] = True
+                trial.outcome.errors[name] = f"It {self.refusals[name]}"
+                continue
+            with self.attempt(trial, index):
+                self._close_loop(trial, index)
+
+    def _loop(self, controller: Controller, number: int) -> ClosedLoop:
+        return ClosedLoop(self.scenario, self.simulator, controller, self.setpoints, self.replication(number))
+
+    def _close_loop(self, trial: Trial, index: int) -> None:
+        name = self.names[index]
+        recorder = trial.recorders[index]
+        details = trial.details
+        controller = self.pool.fresh(name, reuse=not details)
+        loop = self._loop(controller, trial.number)
+        tally = self._tally(controller)
+        excursions = Excursions(self.steps, len(self.scored))
+        stride = 1 if recorder.keeps_estimates else self.stride if details else 0
+        for ticks in loop.run(self.chunk_ticks, stride):
+            if tally:
+                tally.add(ticks.start, *self._scored(ticks), ticks.inputs)
+            if recorder.wants_signals:
+                self._record(recorder, ticks, controller)
+            if details:
+                self._draw(details, index, ticks, controller)
+            self._follow_excursions(excursions, ticks, controller)
+        if details:
+            self._keep_first_run(details, name, loop)
+        if loop.ticks_run < self.steps:
+            raise Runaway(loop.ticks_run, loop.simulation.fault() or "the loop diverged")
+        excursions.check(lambda: self._uncontrolled(trial.number), self.stable)
+        recorder.reported = loop.simulation.metrics()
+        if tally:
+            self._score(trial, index, tally.finish())
+        for histogram, counts in loop.simulation.histograms().items():
+            trial.outcome.curves[histogram][index] = counts
+        if details:
+            self._describe_run(details, name, loop.simulation)
+
+    def _tally(self, controller: Controller) -> ControlTally | None:
+        if not self.standard_cells:
+            return None
+        return ControlTally(self.segments, controller.actuators, self.first_outputs, self.noise_sd, self.context.dt)
+
+    def _scored(self, ticks: Ticks) -> tuple[Floats, Floats]:
+        """The true outputs whose set points count, and those set points."""
+        if len(self.scored) == ticks.outputs.shape[1]:
+            return ticks.outputs, ticks.setpoints
+        return ticks.outputs.take(self.scored, axis=1), ticks.setpoints.take(self.scored, axis=1)
+
+    def _follow_excursions(self, excursions: Excursions, ticks: Ticks, controller: Controller) -> None:
+        if not self.scored:
+            return
+        outputs, setpoints = self._scored(ticks)
+        if (missing := np.isnan(outputs).any(axis=1)).any():
+            raise Runaway(ticks.start + int(missing.argmax()), "an output that has a set point was not a number")
+        limits = controller.actuators
+        moved = ticks.inputs[:, : limits.low.size]
+        spare_inputs = max(limits.low.size - len(self.scored), 0)
+        is_limited = ((moved <= limits.low) | (moved >= limits.high)).sum(axis=1) > spare_inputs
+        excursions.add(ticks.start, outputs, setpoints, is_limited)
+
+    def _uncontrolled(self, number: int) -> Floats:
+        """Each output's peak error in a replication whose inputs are held."""
+        excursions = Excursions(self.steps, len(self.scored))
+        idle = self._controller(Constant())
+        with suppress(ArithmeticError, ValueError, Runaway):  # a user's plant may not bear being left alone
+            for ticks in self._loop(idle, number).run(self.chunk_ticks):
+                self._follow_excursions(excursions, ticks, idle)
+        return excursions.peaks.max(axis=0)
 
     @functools.cached_property
     def noise_sd(self) -> Floats:
@@ -99,201 +273,109 @@ class Control(Study):
         return np.median(deviations, axis=0) if deviations else np.zeros(len(self.scored))
 
     def _has_steps(self) -> bool:
-        if any(isinstance(setpoint, Schedule) for setpoint in self.setpoints.values()):
+        setpoints = [self.setpoints[name] for name in self.scored_outputs]
+        if any(isinstance(setpoint, Schedule) for setpoint in setpoints):
             return True
-        return not np.allclose(list(self.setpoints.values()), self.first_outputs, atol=0)
+        return not np.allclose(cast(list[float], setpoints), self.first_outputs, atol=0)
 
     def _early_errors(self, name: str, number: int) -> Floats:
-        controller = self.fresh(name, Controller, self.scenario.agents[name])
-        excursions = Excursions(self.steps, len(self.setpoints))
-        length = min(max(self.steps // 4, LEAST_NOISE_TICKS), self.steps, self.chunk_ticks)
-        _, chunk, _ = next(self._chunks(controller, self.replication(number), excursions, chunk_ticks=length))
-        return np.subtract(*self._scored(chunk))
+        length = min(max(self.steps // 4, LEAST_NOISE_TICKS), self.chunk_ticks)
+        outputs, setpoints = self._scored(next(self._loop(self.pool.fresh(name), number).run(length)))
+        return outputs - setpoints
 
-    def _setpoints(self) -> dict[str, Any]:
-        given, targets = self.scenario.setpoint, self.context.targets
-        if not isinstance(given, dict):
-            usual = getattr(self.scenario.environment, "initial_output", None) or list(self.simulator.usual_outputs)
-            return dict(zip(targets, for_each(given or usual or [0.0], targets, "setpoint")))
-        for name in given.keys() - set(targets):
-            cure = suggest(name, [*targets, *Schedule.model_fields])
-            raise InputError(f"is neither an output nor a key of a schedule; {cure}", "setpoint", name)
-        return {name: given[name] for name in targets if name in given}
+    def _score(self, trial: Trial, index: int, sums: Floats) -> None:
+        counts = np.diff(self.segments.edges).astype(float)
+        scores = trial.outcome.scores[index, :, 0]
+        for place, cell in enumerate(self.standard_cells):
+            if cell.metric in MARGINS:
+                scores[place] = min(self._margins(self.names[index])[cell.metric], LARGEST_MARGIN)
+                continue
+            signal = 1 + self.scored_outputs.index(cell.signal) if cell.signal else WHOLE_LOOP
+            by_segment = sums[:, signal, CONTROL_SUMS.index(cell.metric)]
+            window = self.segments.windows[cell.window]
+            if cell.metric in WORST_OF:
+                scores[place] = np.fmax.reduce(by_segment[window])
+            elif cell.metric in TOTALS:
+                scores[place] = by_segment[window].sum()
+                self.note_batches(trial, index, place, cell, by_segment * counts[window].sum(), counts)
+            else:
+                scores[place] = by_segment[window].sum() / counts[window].sum()
+                self.note_batches(trial, index, place, cell, by_segment, counts)
+        trial.outcome.curves["losses"][index] = sums[:, WHOLE_LOOP + 1 :, SQUARE].T
 
-    def _built(self, name: str) -> Any:
-        """A setting that is wrong stops the study. A controller that does not suit the plant has merely failed."""
-        try:
-            return self.keep(name, Controller, self.scenario.agents[name])
-        except InputError as error:
-            if error.key != ("agents", name):
-                raise
-            self.refusals[name] = error
-            return None
-
-    def usual_baseline(self) -> str | None:
-        """Structures are measured against a single loop."""
-        agents = self.scenario.agents
-        single = [
-            name
-            for name, own in agents.items()
-            if own.type == "pid" and not own.is_structure and name not in self.refusals
-        ]
-        return single[0] if single and any(own.is_structure for own in agents.values()) else None
-
-    def _margins(self, name: str) -> dict[str, float] | None:
-        """Before any run, so that they can be required of it. An adaptive controller has none yet."""
+    def _margins(self, name: str) -> Mapping[str, float]:
+        """As they are before any run. An adaptive controller has none yet, so it cannot show that it keeps them."""
         if name not in self.margins:
-            own: Any = self.controllers.get(name)
-            self.margins[name] = own and own.settings.margins(own)
+            controller = self.pool.templates.get(name)
+            self.margins[name] = (controller and controller.settings.margins(controller)) or NO_MARGINS
         return self.margins[name]
 
-    def described(self, name: str, trained: Any) -> dict[str, Any]:
-        found = own.described() if (own := trained or self.controllers.get(name)) else {}
-        for part in filter(lambda own: "margins" in own, [found, *found.get("loops", {}).values()]):
-            part["margins"] = named(MARGINS, part["margins"].values())
-        return found
+    # What traces and reports show.
 
-    def replicate(self, number: int, details: Details | None = None) -> Outcome:
-        outcome = self.new_outcome(losses=(len(self.scored), self.segments.count))
-        for index in range(len(self.names)):
-            with self.attempt(outcome, index, number):
-                self._score(outcome, index, self.close_loop(index, number, details), details)
-        outcome.errors |= {name: f"It {error}" for name, error in self.refusals.items()}
-        return outcome
+    def _record(self, recorder: Recorder, ticks: Ticks, controller: Controller) -> None:
+        targets = self.context.targets
+        signals = dict(zip(targets, ticks.outputs.T))
+        signals |= zip(self.context.inputs, ticks.inputs.T)
+        signals |= ticks.extra_signals
+        derived = {f"{targets[k]}_setpoint": ticks.setpoints[:, k] for k in self.scored}
+        derived |= {f"{name}_measured": readings for name, readings in zip(targets, ticks.readings.T)}
+        derived |= hidden_signals(ticks.truth)
+        if recorder.keeps_estimates:
+            derived |= diagnostics_by_name(controller.diagnostic_names, ticks.diagnostics)
+        recorder.add(ticks.start, signals, derived)
 
-    def _chunks(
-        self,
-        controller: Controller,
-        replication: Replication,
-        excursions: Excursions,
-        stride: int = 0,
-        chunk_ticks: int = 0,
-    ) -> Iterator[tuple[int, Chunk, Truth]]:
-        """Each chunk's first tick, what happened in it, and the truth. They end early if the loop diverges.
+    def _draw(self, details: Details, index: int, ticks: Ticks, controller: Controller) -> None:
+        name = self.names[index]
+        for k, target in enumerate(self.context.targets):
+            details.trace("output", name, target, ticks.start, ticks.outputs[:, k])
+            if k in self.scored:
+                details.trace("setpoint", name, target, ticks.start, ticks.setpoints[:, k])
+        for signal, values in zip(self.context.inputs, ticks.inputs.T):
+            details.trace("input", name, signal, ticks.start, values)
+        for signal, values in ticks.extra_signals.items():
+            details.trace("extra", name, signal, ticks.start, values)
+        noted_ticks = ticks.start + ticks.noted
+        details.notes(name, controller.diagnostic_names, noted_ticks, ticks.diagnostics)
+        for key, values in ticks.truth.items():
+            if key.startswith("truth/") and index == 0:
+                details.notes("", [key.removeprefix("truth/")], noted_ticks, values[ticks.noted, None])
 
-        Diagnostics are taken at every multiple of `stride`, if it is not 0.
-        """
-        context, scenario, limits, p = self.context, self.scenario, controller.actuators, len(self.context.targets)
-        timing, spare = Timing(context.dt, self.steps), max(len(context.moved) - len(self.scored), 0)
-        tracks = [
-            Track(self.setpoints.get(own, 0.0), f"set point {own}", timing, replication) for own in context.targets
-        ]
-        simulation: Any = self.simulator.start(replication)
-        sensor = LinkRun(scenario.sensor, "sensor", context.targets, context.dt, replication.streams)
-        commands = LinkRun(scenario.actuator, "actuator", context.moved, context.dt, replication.streams)
-        simulation.enter(controller.loop, self.bound)
-        wanted, operator = np.empty((0, p)), Operator(scenario.manual, context.moved, timing, replication)
-        chunk_ticks = chunk_ticks or self.chunk_ticks
-        for start in range(0, self.steps, chunk_ticks):
-            stop = min(start + chunk_ticks, self.steps)
-            fresh = [track.values(start + len(wanted), stop + scenario.preview) for track in tracks]
-            wanted, (chunk, truth) = np.vstack([wanted, np.column_stack(fresh)]), simulation.chunk(start, stop)
-            noted = np.arange(-start % stride, stop - start, stride) if stride else EMPTY.noted
-            chunk = chunk._replace(
-                setpoints=wanted,
-                manual=operator.inputs(start, stop),
-                sensor=sensor.channel(start, stop),
-                commands=commands.channel(start, stop),
-                noted=noted,
-                diagnostics=np.zeros((noted.size, len(controller.diagnostic_names))),
+    def _keep_first_run(self, details: Details, name: str, loop: ClosedLoop) -> None:
+        if not details.trained:
+            self.mark_events(
+                details, [event for event in loop.replication.events if not event[1].startswith("set point")]
             )
-            done = controller.loop.run(chunk)
-            kept = {name: getattr(chunk, name)[:done] for name in ("values", "true", "setpoints")}
-            chunk = chunk._replace(**kept, noted=noted[noted < done], diagnostics=chunk.diagnostics[noted < done])
-            for k in np.flatnonzero(turns := context.turns):
-                chunk.true[:, k] -= turns[k] * np.rint((chunk.true[:, k] - chunk.setpoints[:, k]) / turns[k])
-            moved = chunk.values[:, p : p + limits.low.size]
-            excursions.add(
-                start, *self._scored(chunk), ((moved <= limits.low) | (moved >= limits.high)).sum(axis=1) > spare
-            )
-            yield start, chunk, truth
-            if done < stop - start:
-                excursions.fault = simulation.fault()
-                break
-            wanted = wanted[stop - start :]
-        controller.loop.leave_plant()
+        details.trained[name] = None if name in self.oracles else loop.controller
 
-    def _scored(self, chunk: Chunk) -> tuple[Floats, Floats]:
-        """The true outputs that have set points, and those."""
-        if not self.context.measured:
-            return chunk.true, chunk.setpoints
-        return chunk.true.take(self.scored, axis=1), chunk.setpoints.take(self.scored, axis=1)
-
-    def _uncontrolled(self, number: int) -> Floats:
-        """Each output's peak error in a replication whose inputs are held."""
-        excursions, held = Excursions(self.steps, len(self.setpoints)), Controller(Hold(), self.context)
-        with suppress(ArithmeticError, ValueError):  # a user's plant may not bear being left alone
-            for _ in self._chunks(held, self.replication(number), excursions):
-                pass
-        return excursions.peaks.max(axis=0)
-
-    def close_loop(self, index: int, number: int, details: Details | None, chart: str = "") -> Floats:
-        name, context, replication = self.names[index], self.context, self.replication(number)
-        if name in self.refusals:
-            raise InputError(str(self.refusals[name]))
-        controller = self.fresh(name, Controller, self.scenario.agents[name], reuse=not details)
-        excursions = Excursions(self.steps, len(self.setpoints))
-        tally = ControlTally(self.segments, controller.actuators, self.first_outputs, self.noise_sd, context.dt)
-        for start, record, truth in self._chunks(controller, replication, excursions, self.stride * bool(details)):
-            inputs = record.values[:, len(context.targets) :]
-            tally.add(start, *self._scored(record), inputs)
-            if details and chart:
-                details.trace(chart, name, f"{number}", start, np.abs(np.subtract(*self._scored(record))).max(axis=1))
-            elif details:
-                for k, target in enumerate(context.targets):
-                    details.trace("output", name, target, start, record.true[:, k])
-                    if k in self.scored:
-                        details.trace("setpoint", name, target, start, record.setpoints[:, k])
-                for k, signal in enumerate(context.inputs):
-                    details.trace("input", name, signal, start, inputs[:, k])
-                details.notes(name, controller.diagnostic_names, start + record.noted, record.diagnostics)
-                for key, values in truth.items():
-                    if key.startswith("truth/") and index == 0:
-                        details.notes(
-                            "", [key.removeprefix("truth/")], start + record.noted, values[record.noted, None]
-                        )
-        if details and not chart:
-            if not details.trained:
-                self.mark_events(
-                    details, [event for event in replication.events if not event[1].startswith("set point")]
-                )
-            details.trained[name] = controller
-        if excursions.ticks < self.steps:
-            raise Runaway(excursions.ticks, excursions.fault or "the loop diverged")
-        excursions.check(lambda: self._uncontrolled(number), self.stable)
-        return tally.finish()
-
-    def _score(self, outcome: Outcome, index: int, sums: Floats, details: Details | None) -> None:
-        counts = np.diff(self.segments.edges).astype(float)
-        for cell, (metric, signal, _, window) in enumerate(self.cells):
-            if metric in MARGINS:  # a controller that has none cannot show that it keeps them
-                found = self._margins(self.names[index]) or dict(zip(MARGINS, (np.inf, 0, 0, 0)))
-                outcome.scores[index, cell] = min(found[metric], 1e6)
-                continue
-            own = sums[:, 1 + self.context.controlled.index(signal) if signal else 0, CONTROL_SUMS.index(metric)]
-            span = self.segments.windows[window]
-            if metric in WORST_OF:
-                outcome.scores[index, cell] = np.fmax.reduce(own[span])
-            elif metric in TOTALS:
-                outcome.scores[index, cell] = own[span].sum()
-                self.note_batches(details, index, cell, own * counts[span].sum(), counts)
-            else:
-                outcome.scores[index, cell] = own[span].sum() / counts[span].sum()
-                self.note_batches(details, index, cell, own, counts)
-        outcome.curves["losses"][index] = sums[:, 1:, 0].T
+    def _describe_run(self, details: Details, name: str, simulation: DrivenSimulation) -> None:
+        for chart, line in simulation.lines().items():
+            details.line(chart, name, "", *line)
+        for key, fact in simulation.facts(name).items():
+            details.facts[key] = details.facts.get(key, {}) | fact if isinstance(fact, dict) else fact
 
     def draw_curves(self, outcome: Outcome, details: Details, verdict: Verdict) -> None:
-        """Common random numbers let the median and the worst run be played again, so no trace has to be kept."""
+        for histogram in self.simulator.histograms:
+            for name, counts in zip(self.names, outcome.curves[histogram]):
+                if counts.any():
+                    details.line(histogram, name, "", *self.simulator.histogram_line(histogram, counts))
+        if not self.scored:
+            return
         weights = verdict.weights_of("tracking_mse", self.scored_outputs)
         losses = Column(verdict.column.metric, verdict.column.runs).losses()
         for index, name in enumerate(self.names):
             finished = np.flatnonzero(~outcome.failed[index])
             first_failure = np.flatnonzero(outcome.failed[index])[:1]
             ranked = [*finished[np.argsort(losses[index, finished])], *first_failure]
-            for chart, number in (("median run", ranked[(len(ranked) - 1) // 2]), ("worst run", ranked[-1])):
-                with self.attempt(self.new_outcome(), index, number):
-                    self.close_loop(index, int(number), details, chart)
+            self._draw_errors(details, "median run", name, int(ranked[(len(ranked) - 1) // 2]))
+            self._draw_errors(details, "worst run", name, int(ranked[-1]))
             if finished.size:
                 squares = weights @ outcome.curves["losses"][index]
                 total = np.append(0, squares.cumsum()) / finished.size
                 details.line("cumulative", name, "rmse", self.segments.edges, total)
+
+    def _draw_errors(self, details: Details, chart: str, name: str, number: int) -> None:
+        """Common random numbers let a run be played again, so no trace has to be kept."""
+        with suppress(Exception):  # the run itself has reported why it fails
+            for ticks in self._loop(self.pool.fresh(name), number).run(self.chunk_ticks):
+                outputs, setpoints = self._scored(ticks)
+                details.trace(chart, name, str(number), ticks.start, np.abs(outputs - setpoints).max(axis=1))

@@ -9,7 +9,7 @@ import numpy as np
 from simkit.compiling.fields import Floats, Ints
 from simkit.interfaces.forecast import means, quantiles
 from simkit.interfaces.ports import Issued
-from simkit.studies.evaluation.thinning import thinned
+from simkit.methods.thinning import thinned
 
 TRACE_POINTS = 1200
 

@@ -5,6 +5,7 @@ import inspect
 import json
 import marshal
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,59 +26,56 @@ from simkit.studies.workers import Workers, replicate_all
 if TYPE_CHECKING:
     import pandas as pd
 
+# By the agents' role. Each is imported when it is needed, so that a run loads no more than it uses.
+STUDIES = {
+    "forecaster": "simkit.studies.forecasting:Forecasting",
+    "controller": "simkit.studies.control:Control",
+    "detector": "simkit.studies.detection:Detection",
+    "flow estimator": "simkit.studies.tomography:Tomography",
+}
 KEPT_RUNS = 100_000  # whose own scores are stored
 
 
 def open_environment(scenario: Scenario, folder: Path, runs_programs: bool = False) -> Simulator:
-    roles = [agent.role for agent in scenario.agents.values() if agent.role != "oracle"]
     environment = scenario.environment
     dt = scenario.period if scenario.dt else environment.usual_dt(folder)
     if environment.sets_length and scenario.duration and not scenario.dt:
         raise InputError("needs `dt` when the data come from a log; give that too, or `steps`.", "duration")
-    steps = scenario.length(dt) or (0 if environment.sets_length else DEFAULT_STEPS)
+    timing = Timing(
+        dt=dt,
+        steps=scenario.length(dt) or (0 if environment.sets_length else DEFAULT_STEPS),
+        folder=folder,
+        closed=scenario.role == "controller",
+        dt_given=scenario.dt is not None,
+        runs_programs=runs_programs,
+    )
     with under("environment"):
-        closed = roles[:1] == ["controller"]
-        return environment.open(Timing(dt, steps, folder, closed, scenario.dt is not None, runs_programs))
+        return environment.open(timing)
 
 
 def open_study(scenario: Scenario, folder: Path) -> Study:
-    """Check a scenario in full, reading any log and loading any FMU. The agents' roles choose the kind of study."""
-    roles = [agent.role for agent in scenario.agents.values() if agent.role != "oracle"]
-    simulator = open_environment(scenario, folder, runs_programs=True)
-    if simulator.context.routing is not None:
-        from simkit.studies.tomography import Tomography
-
-        return Tomography(scenario, simulator)
-    if simulator.context.service:
-        from simkit.studies.staffing import SUMS, Staffing
-
-        if "staffing policy" in roles or scenario.rank_by in SUMS:
-            return Staffing(scenario, simulator)
-    if roles[:1] == ["detector"]:
-        from simkit.studies.detection import Detection
-
-        return Detection(scenario, simulator)
-    if roles[:1] == ["controller"]:
-        from simkit.studies.control import Control
-
-        return Control(scenario, simulator)
-    from simkit.studies.forecasting import Forecasting
-
-    return Forecasting(scenario, simulator)
+    """Check a scenario in full, reading any log and loading any FMU."""
+    agents = {name: agent.located(folder) for name, agent in scenario.agents.items()}
+    scenario = scenario.model_copy(update={"agents": agents})
+    study_class: type[Study] = resolve_name(STUDIES[scenario.role])
+    return study_class(scenario, open_environment(scenario, folder, runs_programs=True))
 
 
 def fingerprint(study: Study) -> str:
     """Changes with anything that could change a score: the settings, the data, and the code."""
     digest = hashlib.sha256(json.dumps([study.scenario.written(), study.simulator.digest, versions()]).encode())
+    functions = [function for function in study.custom.of_trace.values() if inspect.isfunction(function)]
     for source in study.scenario.python_sources():
         owner = source if isinstance(source, type) else type(source)
-        for _, function in inspect.getmembers(owner, inspect.isfunction):
-            digest.update(marshal.dumps(function.__code__.replace(co_filename=""), 2))
+        functions += [function for _, function in inspect.getmembers(owner, inspect.isfunction)]
+    for function in functions:
+        digest.update(marshal.dumps(function.__code__.replace(co_filename=""), 2))
     return digest.hexdigest()
 
 
 def judge(study: Study, outcome: Outcome, details: Details | None, weights: Weights | None = None) -> Verdict:
-    scores = Scores(study.cells, study.names, outcome.scores, outcome.failed, details.batches if details else {})
+    batches = details.batches if details else {}
+    scores = Scores(study.cells, study.names, outcome.scores, outcome.failed, batches, study.metrics)
     rules = Rules(
         rank_by=study.rank_by,
         rank_on=study.rank_on,
@@ -134,6 +132,7 @@ def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = 
         "name": scenario.name,
         "kind": study.kind,
         **judged,
+        "shown_metrics": study.shown_metrics(),
         "notes": scenario.notes,
         "seed": scenario.seed,
         "replications": study.replications,
@@ -145,7 +144,7 @@ def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = 
         "horizons": list(dict.fromkeys(scenario.horizons)),
         **details.facts,
         "data_quality": list(study.simulator.quality),
-        "advice": study.simulator.hints(),
+        "advice": study.hints(),
         "data_hash": study.simulator.digest,
         "versions": versions(),
         "rerun": "simkit run scenario.yaml",

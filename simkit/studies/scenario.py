@@ -1,13 +1,13 @@
 """A scenario's keys."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, model_validator
 
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError
-from simkit.core.config.registry import AnyAgent, AnyEnvironment
+from simkit.core.config.registry import AGENTS, AnyAgent, AnyEnvironment
 from simkit.core.config.settings import Positive, Settings, one_or_many
 from simkit.core.config.times import Span, Time, seconds, ticks
 from simkit.core.files import FORMAT
@@ -15,6 +15,8 @@ from simkit.core.simulation.links import Link
 from simkit.environments.plants.schedule import Schedule, Varying, Varyings, written_varying
 from simkit.interfaces.arx import ArxModel
 from simkit.interfaces.python_parts import PythonPart
+from simkit.interfaces.roles import AgentSettings
+from simkit.studies.custom_metrics import AnyMetric
 from simkit.studies.evaluation.requirements import Requirement
 from simkit.studies.manual import ManualSpell
 
@@ -78,7 +80,8 @@ class Scenario(Settings):
     """The path from a controller to the inputs."""
     setpoint: Setpoints = None
     """A number or a schedule, one for each output, or a mapping from outputs to those. An output that the mapping
-    leaves out is measured, and not scored. By default `initial_output`, or 0."""
+    leaves out is measured, and not scored. By default `initial_output`, or 0. A scenario that ranks by
+    another metric than the tracking error needs none."""
     manual: Annotated[list[ManualSpell], one_or_many(ManualSpell)] = Field([], max_length=100)
     """Spells in which the loop is in manual."""
     preview: int = Field(0, ge=0, le=limits.HORIZON)
@@ -87,8 +90,10 @@ class Scenario(Settings):
     """A closed loop also fails when an output's size passes this. A runaway fails without it."""
     agents: dict[Name, AnyAgent] = Field(min_length=1, max_length=limits.AGENTS)
     """The competitors, by name."""
+    metrics: dict[Name, AnyMetric] = Field({}, max_length=50)
+    """Your own, by name. They serve `rank_by` and `requirements` as the built-in ones do."""
     rank_by: str | None = None
-    """Any metric. By default `crps`, `tracking_mse`, `mean_wait` or `flow_error`."""
+    """Any metric. By default `crps`, `tracking_mse`, `flow_error`, or the environment's own, such as `mean_wait`."""
     rank_on: Annotated[list[Name], one_or_many(str)] | None = Field(None, min_length=1)
     """The outputs that count in the ranking, each relative to its own scale. By default all that are scored."""
     requirements: Annotated[list[Requirement], one_or_many(Requirement)] = []
@@ -125,6 +130,21 @@ class Scenario(Settings):
                 f"is past the limit of {limits.STEPS:,} ticks; shorten it, or use a longer `dt`.", "duration"
             )
         return steps
+
+    def competitors(self) -> dict[str, AgentSettings]:
+        """The agents as they compete. Some environments make a controller of a bare forecaster, to meet others."""
+        agents = dict(self.agents)
+        has_controller = any(agent.role == "controller" for agent in agents.values())
+        if has_controller or self.environment.is_judged_by(self.rank_by):
+            for name, agent in agents.items():
+                if agent.role in ("forecaster", "oracle") and (controller := self.environment.as_controller(agent)):
+                    agents[name] = cast(AgentSettings, AGENTS.parse(controller))
+        return agents
+
+    @property
+    def role(self) -> str:
+        """Of the agents that it compares."""
+        return next((agent.role for agent in self.competitors().values() if agent.role != "oracle"), "forecaster")
 
     def python_sources(self) -> list[Any]:
         """The user's own classes and objects among the settings."""

@@ -1,62 +1,104 @@
 """The study of flow estimators: all see the same link counts, and are scored against the true flows."""
 
+from typing import cast
+
 import numpy as np
 
 from simkit.compiling.fields import Floats
+from simkit.core.config.errors import InputError
 from simkit.environments.traffic.network import NetworkSimulator
+from simkit.interfaces.environment import Truth
 from simkit.interfaces.metrics import Cell
-from simkit.studies.records import Details, Outcome
-from simkit.studies.study import Study
+from simkit.interfaces.roles import FlowEstimator, FlowSettings
+from simkit.interfaces.segments import Segments
+from simkit.studies.records import Details
+from simkit.studies.study import Study, Trial
 
-METRICS = ("flow_error", "flow_forecast_error")
+FLOW_METRICS = ("flow_error", "flow_forecast_error")
 DRAWN_FLOWS = 40
 
 
+class _EstimatorRun:
+    """One estimator in one replication."""
+
+    def __init__(self, estimator: FlowEstimator, flows: int, segments: Segments) -> None:
+        self.estimator = estimator
+        self.segments = segments
+        self.errors = np.zeros((segments.count, len(FLOW_METRICS)))
+        self.totals = np.zeros(flows)
+        self.next_forecast = np.zeros(flows)
+
+    def advance(self, start: int, truth: Truth) -> Floats:
+        """Returns its estimates of these ticks' flows."""
+        estimates, forecasts = np.array([self.estimator(loads) for loads in truth["loads"]]).swapaxes(0, 1)
+        expected = np.vstack([self.next_forecast, forecasts[:-1]])
+        both = np.stack([estimates, expected], axis=-1)
+        if not np.isfinite(both).all():
+            raise FloatingPointError(f"an estimate after tick {start} is not finite")
+        self.segments.add(self.errors, start, np.abs(both - truth["signals"][..., None]).sum(axis=1))
+        self.totals += estimates.sum(axis=0)
+        self.next_forecast = forecasts[-1]
+        return estimates
+
+
 class Tomography(Study):
-    kind, default_metric, roles = "tomography", "flow_error", ("flow estimator",)
+    kind = "tomography"
+    default_metric = "flow_error"
+    headline_metrics = FLOW_METRICS
+    roles = ("flow estimator",)
     unused_keys = (*Study.unused_keys, "horizons", "sensor", "model")
     simulator: NetworkSimulator
 
     def prepare(self) -> None:
-        self.cells = [Cell(metric, window=window) for window in self.segments.windows for metric in METRICS]
+        if not isinstance(self.simulator, NetworkSimulator):
+            raise InputError("has no link counts for a flow estimator; use a `network`.", "environment")
+        self.standard_cells = [Cell(metric, window=name) for name in self.segments.windows for metric in FLOW_METRICS]
 
-    def replicate(self, number: int, details: Details | None = None) -> Outcome:
-        outcome, replication, flows = self.new_outcome(), self.replication(number), len(self.context.targets)
-        run, estimators = (
-            self.simulator.start(replication),
-            [agent.build(self.context) for agent in self.scenario.agents.values()],
-        )
-        errors, volume = np.zeros((len(estimators), self.segments.count, 2)), np.zeros(self.segments.count)
-        expected, totals = np.zeros((len(estimators), 1, flows)), np.zeros((len(estimators) + 1, flows))
+    def traced_signals(self) -> list[str]:
+        return [*self.context.targets, *(f"{name}_estimate" for name in self.context.targets)]
+
+    def play(self, trial: Trial) -> None:
+        flows = self.context.targets
+        replication = self.replication(trial.number)
+        network = self.simulator.start(replication)
+        runs = {}
+        for index in trial.recorders:
+            estimator = cast(FlowSettings, self.agents[self.names[index]]).build(self.simulator.routing, flows)
+            runs[index] = _EstimatorRun(estimator, len(flows), self.segments)
+        volume = np.zeros(self.segments.count)
+        totals = np.zeros(len(flows))
         for start in range(0, self.steps, self.chunk_ticks):
-            drawn = run.truth(start, min(start + self.chunk_ticks, self.steps))
-            truth = drawn["signals"]
-            segments, starts = self.segments.within(start, start + len(truth))
-            volume[segments] += np.add.reduceat(truth.sum(axis=1), starts)
-            self._draw(details, "", start, truth, totals[-1])
-            for index, estimator in enumerate(estimators):
-                if not outcome.failed[index]:
-                    with self.attempt(outcome, index, number):
-                        estimates, forecasts = np.array([estimator(loads) for loads in drawn["loads"]]).swapaxes(0, 1)
-                        both = np.stack([estimates, np.vstack([expected[index], forecasts[:-1]])], axis=-1)
-                        if not np.isfinite(both).all():
-                            raise FloatingPointError(f"an estimate after tick {start} is not finite")
-                        errors[index, segments] += np.add.reduceat(np.abs(both - truth[..., None]).sum(axis=1), starts)
-                        expected[index] = forecasts[-1]
-                        self._draw(details, self.names[index], start, estimates, totals[index])
-        for index in np.flatnonzero(~outcome.failed[:, 0]).tolist():
-            for cell, (metric, _, _, window) in enumerate(self.cells):
-                own, span = errors[index, :, METRICS.index(metric)], self.segments.windows[window]
-                outcome.scores[index, cell] = own[span].sum() / max(volume[span].sum(), 1.0)
-        if details:
-            details.facts["packets"] = run.packets()
-            self.mark_events(details, replication.events)
-            for name, total in zip([*self.names, ""], totals):
-                details.line("mean flow", name, "", np.arange(flows), total / self.steps)
-        return outcome
+            truth = network.truth(start, min(start + self.chunk_ticks, self.steps))
+            self.segments.add(volume, start, truth["signals"].sum(axis=1))
+            totals += truth["signals"].sum(axis=0)
+            self._draw(trial.details, "", start, truth["signals"])
+            for index, run in runs.items():
+                if not trial.outcome.failed[index]:
+                    with self.attempt(trial, index):
+                        self._advance(trial, index, run, start, truth)
 
-    def _draw(self, details: Details | None, agent: str, start: int, flows: Floats, total: Floats) -> None:
-        total += flows.sum(axis=0)
-        for name, values in zip(self.context.targets[:DRAWN_FLOWS] if details else (), flows.T):
-            assert details
-            details.trace("flow", agent, name, start, values)
+        for index, run in runs.items():
+            for place, cell in enumerate(() if trial.outcome.failed[index] else self.standard_cells):
+                window = self.segments.windows[cell.window]
+                error = run.errors[window, FLOW_METRICS.index(cell.metric)].sum()
+                trial.outcome.scores[index, place] = error / max(volume[window].sum(), 1.0)
+        if details := trial.details:
+            details.facts["packets"] = network.packets()
+            self.mark_events(details, replication.events)
+            sums = {self.names[index]: run.totals for index, run in runs.items()} | {"": totals}
+            for name, total in sums.items():
+                details.line("mean flow", name, "", np.arange(len(flows)), total / self.steps)
+
+    def _advance(self, trial: Trial, index: int, run: _EstimatorRun, start: int, truth: Truth) -> None:
+        estimates = run.advance(start, truth)
+        self._draw(trial.details, self.names[index], start, estimates)
+        recorder = trial.recorders[index]
+        if recorder.wants_signals:
+            flows = self.context.targets
+            estimated = {f"{name}_estimate": values for name, values in zip(flows, estimates.T)}
+            recorder.add(start, dict(zip(flows, truth["signals"].T)), estimated)
+
+    def _draw(self, details: Details | None, agent: str, start: int, flows: Floats) -> None:
+        if details:
+            for name, values in zip(self.context.targets[:DRAWN_FLOWS], flows.T):
+                details.trace("flow", agent, name, start, values)

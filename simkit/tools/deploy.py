@@ -29,7 +29,7 @@ _CLASSES: dict[str, Any] = {"forecaster": Agent, "controller": Controller, "dete
 
 
 def _create(settings: Any, context: Context) -> Streamed:
-    if settings.role not in _CLASSES:
+    if settings.role not in _CLASSES or settings.is_oracle or not settings.saveable:
         raise InputError(
             f"is {settings.type}, which runs only inside a scenario; choose a forecaster, a controller or a detector.",
             "type",

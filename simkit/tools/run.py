@@ -98,7 +98,7 @@ def run_opened(
         raise InputError("A run can be resumed only with the `out` that it was started with.")
     checkpoints = Checkpoints(folder, fingerprint(study), resume) if folder else None
     with document.located():
-        result = Result(run_study(study, workers, checkpoints))
+        result = Result(run_study(study, workers, checkpoints), study)
     result.summary |= extra()
     result.sources = sources_of(document, study)
     if folder and checkpoints:

@@ -11,12 +11,16 @@ from typing import TYPE_CHECKING
 
 from simkit.core.config.documents import read_document, write_yaml
 from simkit.core.config.errors import InputError
-from simkit.core.files import check_format, write_csv
+from simkit.core.files import check_format, versions, write_csv
 from simkit.studies.evaluation.record import StudyRecord
+from simkit.studies.evaluation.stored_results import upgrade_result
 from simkit.tools.result import WorkflowResult
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from simkit.reports.page import Page
+    from simkit.studies.study import Study
 
 _TABLES = ("scores", "runs", "series")
 
@@ -24,10 +28,44 @@ _TABLES = ("scores", "runs", "series")
 class Result(StudyRecord, WorkflowResult):
     """What `run`, `compare` and `tune` return: a verdict, its scores, and the trained agents."""
 
-    def __init__(self, record: StudyRecord) -> None:
+    def __init__(self, record: StudyRecord, study: "Study | None" = None) -> None:
         super().__init__(**vars(record))
+        self._study = study
         if self.forecast_file and not isinstance(self.forecast_file, Path):
             weakref.finalize(self, self.forecast_file.close)
+
+    def trace(self, agent: str | None = None, replication: int = 0) -> "pd.DataFrame":
+        """Play one run again, and return every tick of it.
+
+        Parameters
+        ----------
+        agent : str, optional
+            By default, the first in the ranking.
+        replication : int, optional
+            Its number, from 0.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each tick: `step`, and every signal by name. A closed loop's outputs are the true ones, and
+            each also has `<output>_measured` and `<output>_setpoint`. A forecaster has `<target>_forecast`,
+            `_low_90` and `_high_90`, made the first horizon earlier. The plant's states and parameters follow, and the
+            agent's `<name>_estimate` of them. A run that failed ends there, and `attrs["error"]` says why.
+        """
+        if self._study is None:
+            self._study = self._stored_study()
+        return self._study.trace(next(iter(self.summary["agents"])) if agent is None else agent, replication)
+
+    def _stored_study(self) -> "Study":
+        from simkit.tools.run import document_of, study_of
+
+        assert self.folder
+        study = study_of(document_of(self.folder / "scenario.yaml"))
+        if self.summary["versions"]["simkit"] != versions()["simkit"]:
+            raise InputError(f"{self.folder}: another release made it, so its runs may differ; run its scenario again.")
+        if self.summary["data_hash"] != study.simulator.digest:
+            raise InputError(f"{self.folder}: its data have changed since it was made; run its scenario again.")
+        return study
 
     def page(self) -> "Page":
         from simkit.reports.study_report import study_page
@@ -64,6 +102,7 @@ def load_result(path: str | os.PathLike[str]) -> Result:
         if "agents" not in summary:
             raise InputError(f"{folder}: it comes from `simkit {summary['kind']}`; run that again to renew its report.")
         tables = {name: pd.read_parquet(folder / f"{name}.parquet") for name in _TABLES}
+        upgrade_result(summary, tables)
         forecasts, winner = folder / "forecasts.parquet", folder / "winner.simkit"
         trained = {summary["best"][0]: load_agent(winner)} if winner.exists() else {}
         scenario = dict(read_document(folder / "scenario.yaml").content)

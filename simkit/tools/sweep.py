@@ -96,6 +96,7 @@ def _summary(
         "name": f"{base.scenario.name}: a sweep",
         "rank_by": base.rank_by,
         "rank_on": verdicts[0]["rank_on"],
+        "metric_definitions": verdicts[0]["metric_definitions"],
         "grid": grid,
         "verdict": f"Of {len(points)} points, {', '.join(outcomes)}.",
         "oracles": sorted(base.oracles),

@@ -5,8 +5,8 @@ import pytest
 from support import PLANT, SMALL, example, recorded
 
 import simkit
+from simkit.methods.thinning import thinned
 from simkit.studies import checkpoints, workers
-from simkit.studies.evaluation.thinning import thinned
 from simkit.studies.runner import run_study
 from simkit.tools.run import document_of, study_of
 

@@ -2,17 +2,20 @@
 
 import importlib
 import importlib.util
+import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from simkit.core.config.errors import InputError, suggest
 from simkit.core.config.settings import Typed
+
+Part = TypeVar("Part")
 
 _AGENTS = {
     "persistence": "agents.forecasters.baselines:Persistence",
@@ -33,6 +36,7 @@ _AGENTS = {
     "auto": "agents.forecasters.auto.agent:Auto",
     "combination": "agents.forecasters.combination:Combination",
     "oracle": "interfaces.roles:Oracle",
+    "constant": "agents.controllers.timetable:Constant",
     "pid": "agents.controllers.structures.single_loop:Pid",
     "loops": "agents.controllers.structures.loops:Loops",
     "lqg": "agents.controllers.laws.lqg:Lqg",
@@ -42,10 +46,10 @@ _AGENTS = {
     "adaptive_pid": "agents.controllers.adaptive.tuned_pid:AdaptivePid",
     "change_detector": "agents.detectors.detector:ChangeDetector",
     "cusum": "agents.detectors.detector:Cusum",
-    "fixed_servers": "agents.controllers.staffing.policies:FixedServers",
-    "reactive": "agents.controllers.staffing.policies:Reactive",
-    "erlang_c": "agents.controllers.staffing.policies:ErlangC",
-    "plan": "agents.controllers.staffing.policies:Plan",
+    "fixed_servers": "agents.controllers.staffing.fixed:FixedServers",
+    "reactive": "agents.controllers.staffing.reactive:Reactive",
+    "erlang_c": "agents.controllers.staffing.erlang:ErlangC",
+    "plan": "agents.controllers.staffing.fixed:Plan",
     "ems": "agents.flow_estimators:OnlineEms",
     "em": "agents.flow_estimators:PlainEm",
     "gravity": "agents.flow_estimators:Gravity",
@@ -65,7 +69,7 @@ _ENVIRONMENTS = {
 
 
 class Registry:
-    def __init__(self, built_in: dict[str, str], group: str, adapter: str) -> None:
+    def __init__(self, built_in: dict[str, str], group: str, adapter: str = "") -> None:
         self.built_in, self.group, self.adapter = built_in, group, adapter
         self.added: dict[str, Any] = {}
 
@@ -105,7 +109,9 @@ class Registry:
 
 
 AGENTS = Registry(_AGENTS, "simkit.agents", "core.simulation.python_agents:adapt_agent")
-ENVIRONMENTS = Registry(_ENVIRONMENTS, "simkit.environments", "environments.plants.python_plant:adapt_plant")
+ENVIRONMENTS = Registry(_ENVIRONMENTS, "simkit.environments", "environments.python_model:adapt_plant")
+METRIC_FUNCTIONS = Registry({}, "simkit.metrics")
+_FUNCTION_KINDS = {"metric": METRIC_FUNCTIONS}
 
 # The schema's `format` marks where the installed types are to be filled in.
 _written = PlainSerializer(lambda settings: settings.written())
@@ -117,15 +123,27 @@ AnyEnvironment = Annotated[
 ]
 
 
-def register(name: str) -> Any:
-    """A class decorator that lets scenarios name your own agent, controller or plant as a `type`."""
+def register(name: str, kind: Literal["metric"] | None = None) -> Callable[[Part], Part]:
+    """Return a decorator that lets scenario files name one of your own parts.
 
-    def add(cls: type) -> type:
-        registry = ENVIRONMENTS if hasattr(cls, "outputs") else AGENTS
+    Parameters
+    ----------
+    name : str
+        The name by which a scenario knows it.
+    kind : "metric", optional
+        Needed for a function. A class is an environment if it has `outputs`, and otherwise an agent.
+    """
+    if kind is not None and kind not in _FUNCTION_KINDS:
+        raise InputError(f"The kind is {kind!r}; {suggest(kind, _FUNCTION_KINDS)}")
+
+    def add(part: Part) -> Part:
+        if kind is None and inspect.isfunction(part):
+            raise InputError(f"{name} is a function; give `register` its kind: {' or '.join(_FUNCTION_KINDS)}.")
+        registry = _FUNCTION_KINDS[kind] if kind else ENVIRONMENTS if hasattr(part, "outputs") else AGENTS
         if name in registry.built_in:
             raise InputError(f"The type {name} is built in; register your own under another name.")
-        registry.added[name] = cls
-        return cls
+        registry.added[name] = part
+        return part
 
     return add
 

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from simkit.compiling.blocks import Block, Parts, nested
+from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import Floats, Ints, Scratch, Setting, counter
 from simkit.compiling.kernels import inlined, kernel, outlined
 from simkit.core.simulation.links import PERFECT, Channel, transmit
 from simkit.core.simulation.plant import NO_PLANT, Plant, drive, record, sample
+from simkit.core.simulation.signal_forecast import SignalForecast
 from simkit.interfaces.context import Actuators, Context, limited, unlimited
 from simkit.interfaces.forecaster import Forecaster
 from simkit.interfaces.history import History, InFlight, deliver, new_history, new_in_flight, post, read, write
@@ -162,7 +163,8 @@ def _run(loop: LoopState, start: int, stop: int, taken: int) -> int:
             if len(chunk.hidden):
                 record(plant, chunk.hidden[i])
             for k in range(outputs):
-                if not abs(chunk.true[i, k]) <= loop.bound:
+                size = abs(chunk.true[i, k])
+                if size > loop.bound or (np.isnan(size) and not plant.may_lack_outputs):
                     return i
         loop.now[0] = now
         if len(loop.agents):
@@ -195,6 +197,20 @@ def forecast_now(loop: LoopState, target: int, ahead: Floats, horizons: Ints) ->
     forecast_target(loop, target, ahead, horizons, 0)
 
 
+def _handle_event(part: Any, history: History, now: int) -> None:
+    """Tell every forecaster within this part of a state, with the history that it learns from."""
+    if isinstance(part, SignalForecast):
+        history = part.history
+        now = part.now.item()
+    if isinstance(part, Forecaster):
+        part.handle_event(history, now)
+    if isinstance(part, Block):
+        part = part.state
+    if isinstance(part, tuple | Parts):
+        for inner in part:
+            _handle_event(inner, history, now)
+
+
 class Loop(Block):
     """Agents and a plant over one history. Either may be left out, and a controller comes with its actuators."""
 
@@ -215,9 +231,7 @@ class Loop(Block):
     def handle_events(self) -> None:
         if self.state.history.event[0]:
             self.state.history.event[0] = 0
-            for block in nested(self):
-                if isinstance(block, Forecaster):
-                    block.handle_event(self.state.history, self.state.now.item())
+            _handle_event(self.state.agents, self.state.history, self.state.now.item())
 
     def leave_plant(self) -> None:
         """From here on the loop is fed by hand, and commands take effect at once."""

@@ -1,13 +1,15 @@
 """The block of a simulated plant: a model, the point at which it stands, and what is being waited for."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from simkit.compiling.blocks import Parts
-from simkit.compiling.fields import Floats, unsigned
+from simkit.compiling.fields import Floats, Ints, unsigned
 from simkit.compiling.kernels import inlined, outlined
 from simkit.core.simulation.valves import NO_VALVES, Curves, Valves, flow, new_curves, through_valve
+from simkit.interfaces.model import Model
 from simkit.interfaces.ports import Places, Point, f, h
 from simkit.methods.process import along_curve
 
@@ -19,10 +21,34 @@ class Plant(NamedTuple):
     output_curves: Curves  # for every output, or for none
     overrides: Floats  # for each parameter; NaN follows its schedule
     bounds: Floats  # (the point's values, 2): the loop stops when one leaves these; without rows, none is watched
+    whole_inputs: Ints  # those that are rounded to whole numbers
+    may_lack_outputs: bool  # an output that is NaN is missing, and does not stop the loop
+
+    def watching(self) -> "Plant":
+        """With bounds on its states and outputs, for processes to set."""
+        return self._replace(bounds=np.zeros((self.point.at.measured, 2)))
 
 
-_NOWHERE = Point(Places(*[0] * 8), np.empty(0), np.empty(0))
-NO_PLANT = Plant(Parts(), _NOWHERE, NO_VALVES, new_curves([]), np.empty(0), np.empty((0, 2)))
+NO_PLANT = Plant(
+    model=Parts(),
+    point=Point(Places(*[0] * len(Places._fields)), np.empty(0), np.empty(0)),
+    valves=NO_VALVES,
+    output_curves=new_curves([]),
+    overrides=np.empty(0),
+    bounds=np.empty((0, 2)),
+    whole_inputs=np.empty(0, np.int64),
+    may_lack_outputs=False,
+)
+
+
+def new_plant(model: Model, point: Point, valves: Valves = NO_VALVES, whole_inputs: Sequence[int] = ()) -> Plant:
+    return NO_PLANT._replace(
+        model=Parts([model], f, h),
+        point=point,
+        valves=valves,
+        overrides=np.full(point.parameters.size, np.nan),
+        whole_inputs=np.array(whole_inputs, dtype=np.int64),
+    )
 
 
 @inlined
@@ -60,7 +86,11 @@ def record(plant: Plant, row: Floats) -> None:
 @outlined
 def drive(plant: Plant, inputs: Floats) -> bool:
     """Hold the inputs until the next tick. Returns whether something that is watched has then left its bounds."""
-    point, at, left = plant.point, plant.point.at, False
+    point = plant.point
+    at = point.at
+    left = False
+    for k in plant.whole_inputs:
+        inputs[k] = np.rint(inputs[k])
     copy_values(inputs, 0, point.values, at.inputs, inputs.size)
     for k in range(plant.valves.lag.size):
         point.values[at.inputs + k] = through_valve(plant.valves, k, inputs[k])

@@ -39,6 +39,7 @@ class PythonController(PythonPart, ControllerSettings):
     """It has the modes of any controller, and is trusted to judge its own readings."""
 
     screens = False
+    needs_setpoints = False
 
     def view(self, context: Context) -> Context:
         return context
@@ -219,7 +220,6 @@ class _ControllerBlock(Block):
         values = dict(zip(context.targets, outputs.tolist())) | dict(
             zip(context.inputs[inputs.size :], measured.tolist())
         )
-        chosen = self.agent.act(
-            values, number_or_mapping(context.controlled, setpoints[[*map(context.targets.index, context.controlled)]])
-        )
+        wanted = setpoints[[*map(context.targets.index, context.controlled)]]
+        chosen = self.agent.act(values, number_or_mapping(context.controlled, wanted) if wanted.size else None)
         inputs[:], self.begun = in_order(context.moved, chosen), True

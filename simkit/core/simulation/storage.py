@@ -56,6 +56,8 @@ def save_agent(agent: Any, path: Path, overwrite: bool) -> None:
     described = {key: getattr(context, key) for key in _PLAIN}
     described["time"] = context.time.written()
     described["model"] = context.model and context.model.model_dump(mode="json")
+    if not agent.settings.saveable or agent.settings.is_oracle:
+        raise InputError(f"This {agent.settings.type} agent runs only inside its scenario, so it cannot be saved.")
     if not agent.compiled:
         raise InputError("An agent written in plain Python cannot be saved by simkit; store its state yourself.")
     arrays: dict[str, Any] = dict(state_arrays(agent.loop.state))

@@ -17,10 +17,11 @@ from simkit.core.config.errors import InputError, suggest, under
 from simkit.core.config.settings import NonNegative, Numbers, Positive, Settings, as_list, one_or_many
 from simkit.core.config.timebase import TimeBase
 from simkit.core.config.times import Time, seconds, ticks
+from simkit.core.simulation.driven import DrivenSimulation
 from simkit.core.simulation.loop import EMPTY, Chunk, Loop
-from simkit.core.simulation.plant import NO_PLANT, Plant
+from simkit.core.simulation.plant import NO_PLANT, new_plant
+from simkit.core.simulation.processes import Process
 from simkit.core.simulation.valves import Relays, Valves, new_curves
-from simkit.environments.plants.processes import Process, RunningPlant
 from simkit.environments.plants.schedule import (
     Schedule,
     Track,
@@ -32,9 +33,9 @@ from simkit.environments.plants.schedule import (
 )
 from simkit.environments.plants.signals import Input, InputSource
 from simkit.interfaces.context import Actuators, Context, limited
-from simkit.interfaces.environment import Environment, PlantFailure, Replication, Simulation, Timing, Truth, check_names
+from simkit.interfaces.environment import Environment, PlantFailure, Replication, Timing, Truth, check_names
 from simkit.interfaces.model import Model
-from simkit.interfaces.ports import Point, f, h
+from simkit.interfaces.ports import Point
 from simkit.methods.linear import LinearModel, with_input_lag, with_input_scaled
 from simkit.methods.process import Curve
 
@@ -150,6 +151,8 @@ class PlantSettings(Environment):
     """One for all inputs, or one for each."""
     initial_input: Numbers | None = None
     """What the inputs were before tick 0. By default their mean, or 0 in a closed loop."""
+    integer_inputs: Annotated[list[str], one_or_many(str)] = []
+    """Inputs that take whole numbers alone. What a controller asks for is rounded to the nearest."""
     angles: Annotated[
         dict[str, Positive], BeforeValidator(_in_radians, json_schema_input_type=str | list[str] | dict[str, float])
     ] = {}
@@ -175,6 +178,8 @@ class PlantSettings(Environment):
     def context(self, outputs: tuple[str, ...], moved: tuple[str, ...], timing: Timing, initial: Floats) -> Context:
         inputs = (*moved, *self.disturbances)
         check_names([*outputs, *inputs], "inputs")
+        for name in set(self.integer_inputs) - set(inputs):
+            raise InputError(f"has {name}, which is not an input; {suggest(name, inputs)}", "integer_inputs")
         for name in self.angles.keys() - set(outputs):
             raise InputError(f"has {name}, which is not an output; {suggest(name, outputs)}", "angles")
         if timing.closed and len(moved) > 1 and any(source != Input() for source in self.input):
@@ -245,7 +250,7 @@ def _limit(values: Floats, actuators: Actuators, held: Floats) -> None:
             values[i, k] = held[k] = limited(actuators, k, values[i, k], held[k])
 
 
-class PlantSimulation(Simulation):
+class PlantSimulation(DrivenSimulation):
     """`point` is where the model starts. A process knows the point's `values` and `parameters` by these names."""
 
     def __init__(
@@ -261,22 +266,13 @@ class PlantSimulation(Simulation):
         events: Sequence[Process] = (),
     ) -> None:
         assert context.actuators
-        processes = [*settings.processes, *events]
-        bounds = np.zeros((point.at.measured if processes else 0, 2))
-        valves, overrides = (
-            settings.valves(context.moved, context.dt, context.actuators),
-            np.full(point.parameters.size, np.nan),
-        )
-        self.plant = Plant(Parts([model], f, h), point, valves, NO_PLANT.output_curves, overrides, bounds)
-        outputs = {name: point.at.true + k for k, name in enumerate(context.targets)}
-        self.running = None
-        if processes:
+        valves = settings.valves(context.moved, context.dt, context.actuators)
+        whole_inputs = [context.inputs.index(name) for name in settings.integer_inputs]
+        self.plant = new_plant(model, point, valves, whole_inputs)
+        if processes := [*settings.processes, *events]:
             point.values[point.at.inputs : point.at.one] = settings.resting_flows(context)
-            self.running = RunningPlant(
-                self.plant, {**outputs, **(values or {})}, parameters or {}, replication.clock, context.dt
-            )
-            for process in processes:
-                self.running.clock.process(process(self.running.clock, self.running))
+            outputs = {name: point.at.true + k for k, name in enumerate(context.targets)}
+            self.start_processes(processes, outputs | dict(values or {}), parameters or {}, replication, context.dt)
         self.context, self.actuators, self.held = context, context.actuators, context.actuators.initial.copy()
         self.is_limited = bool(settings.limits.model_fields_set)
         self.sources = [
@@ -297,7 +293,6 @@ class PlantSimulation(Simulation):
     hidden: Sequence[str] = ()  # the names, as diagnostics, of the states and parameters that are recorded
 
     def chunk(self, start: int, stop: int) -> tuple[Chunk, Truth]:
-        """Some ticks for a loop to run, with their disturbances in place, and their truth, which the loop completes."""
         truth, count, context = self.draws(start, stop), stop - start, self.context
         signals, hidden = (
             np.empty((count, len(context.signals))),
@@ -308,14 +303,6 @@ class PlantSimulation(Simulation):
         truth |= {f"truth/{name}": values for name, values in zip(self.hidden, hidden.T) if name}
         drawn: dict[str, Any] = {"noise": truth["noise"], "parameters": truth["parameters"], "hidden": hidden}
         return EMPTY._replace(values=signals, true=np.empty((count, len(context.targets))), **drawn), truth
-
-    def fault(self) -> str:
-        """What has stopped being finite, if that is known."""
-        return ""
-
-    def enter(self, loop: Loop, bound: float) -> None:
-        loop.replace(plant=self.plant, bound=bound)
-        loop.simulation = self.running
 
     def truth(self, start: int, stop: int) -> Truth:
         (chunk, truth), loop = self.chunk(start, stop), _open_loop(threading.get_ident())

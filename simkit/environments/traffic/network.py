@@ -81,8 +81,8 @@ class NetworkSimulator(Simulator):
             )
         crossed = [[(-1, route[0]), *pairwise(route), (route[-1], -1)] for route in self.routes]
         self.counters = {hop: i for i, hop in enumerate(sorted({hop for hops in crossed for hop in hops}))}
-        routing = np.array([[hop in hops for hops in crossed] for hop in self.counters], dtype=float)
-        self.context = Context(tuple(settings.flows), time=TimeBase(timing.dt), nonnegative=True, routing=routing)
+        self.routing = np.array([[hop in hops for hops in crossed] for hop in self.counters], dtype=float)
+        self.context = Context(tuple(settings.flows), time=TimeBase(timing.dt), nonnegative=True)
 
     def start(self, replication: Replication) -> "NetworkSimulation":
         return NetworkSimulation(self, replication)

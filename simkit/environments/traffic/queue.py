@@ -1,24 +1,42 @@
 """A pool of servers with a queue: its settings, and the customers that every policy meets."""
 
 import math
-from typing import Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from simkit.compiling.fields import Floats, Ints
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError, under
-from simkit.core.config.settings import Positive, Settings
+from simkit.core.config.settings import Positive, Settings, Typed, as_list
 from simkit.core.config.timebase import TimeBase
-from simkit.core.config.times import Span, Time, seconds, ticks
+from simkit.core.config.times import HOUR, Span, Time, seconds, ticks
+from simkit.core.simulation.driven import DrivenSimulation
+from simkit.core.simulation.loop import EMPTY, Chunk, Loop
+from simkit.core.simulation.plant import new_plant
+from simkit.environments.traffic import waits
 from simkit.environments.traffic.arrivals import Arrivals, ArrivalSource
-from simkit.interfaces.context import Context, Service
-from simkit.interfaces.environment import CHUNK_TICKS, Environment, Replication, Simulation, Simulator, Timing, Truth
+from simkit.environments.traffic.pool import BILLED, OUTPUTS, PARAMETERS, Pool
+from simkit.environments.traffic.queue_scores import HEADLINES, QUEUE_METRICS, WINDOWED, QueueScores, wait_percentiles
+from simkit.interfaces.context import Actuators, Context
+from simkit.interfaces.environment import (
+    CHUNK_TICKS,
+    Environment,
+    Line,
+    Replication,
+    Simulation,
+    Simulator,
+    Timing,
+    Truth,
+)
+from simkit.interfaces.metrics import METRICS
 from simkit.interfaces.ports import Issued
 from simkit.methods.erlang import servers_needed
 
 CHUNK_CUSTOMERS = 200_000
+BYTES_AN_HOUR = 16  # of the tally of each hour's service level
 
 
 class Duration(Settings):
@@ -65,7 +83,9 @@ class Target(Settings):
 
 
 class Queue(Environment):
-    """Customers are served in order of arrival. Forecasters see the count of arrivals in each finished tick."""
+    """Customers are served in order of arrival. Forecasters see the count of arrivals in each finished tick. A
+    controller moves `servers`. It reads `queue`, and the last tick's `arrivals`, `busy`, `departures`, `in_time` and
+    `late`."""
 
     arrivals: Arrivals
     """When customers come."""
@@ -81,61 +101,63 @@ class Queue(Environment):
     """The service level to meet."""
     servers: int | None = Field(None, ge=0, le=limits.SERVERS)
     """At tick 0. By default, what Erlang C asks for the nominal rate."""
+    processes: Annotated[list[Any], BeforeValidator(as_list)] = Field([], exclude=True)
+    """In Python, generator functions of `(env, plant)`: SimPy processes that read its outputs, and set the `speed` of
+    service or the number of `failed` servers."""
 
     @property
     def sets_length(self) -> bool:
         return self.arrivals.log is not None
 
+    def as_controller(self, forecaster: Typed) -> Mapping[str, Any]:
+        return {"type": "erlang_c", "forecaster": forecaster}
+
+    def is_judged_by(self, metric: str | None) -> bool:
+        return metric in QUEUE_METRICS
+
     def open(self, timing: Timing) -> Simulator:
-        return QueueSimulator(self, timing)
+        return StaffedQueue(self, timing) if timing.closed else ArrivalCounts(self, timing)
 
 
-class QueueSimulator(Simulator):
+class ArrivalCounts(Simulator):
+    """The queue as forecasters alone meet it."""
+
     has_oracle = True
 
     def __init__(self, settings: Queue, timing: Timing) -> None:
-        self.settings, self.steps, self.counts, self.folder = settings, timing.steps, None, timing.folder
-        dt, time = timing.dt, TimeBase(timing.dt, timed=True)
+        self.settings = settings
+        self.steps = timing.steps
+        self.counts = None
+        time = TimeBase(timing.dt, timed=True)
         with under("arrivals"):
-            highest = settings.arrivals.highest(dt)
+            highest = settings.arrivals.highest(timing.dt)
         if settings.arrivals.log:
             with under("arrivals", "log"):
                 log = settings.arrivals.log.open(timing)
-            self.counts, self.steps, dt, time = log.values[:, 0], log.steps, log.context.dt, log.context.time
-            self.quality, self.digest = (
-                (*log.quality, "At a missing tick the queue is closed: nobody comes, and nothing is billed."),
-                log.digest,
-            )
+            self.counts = log.values[:, 0]
+            self.steps = log.steps
+            self.quality = (*log.quality, "At a missing tick the queue is closed: nobody comes, and nothing is billed.")
+            self.digest = log.digest
             self.resolved = {"arrivals": {"log": settings.written()["arrivals"]["log"] | dict(log.resolved)}}
+            time = log.context.time if log.context.time.origin is not None else TimeBase(log.context.dt, timed=True)
             highest = float(np.nanmax(self.counts))
-        if (boot := ticks(settings.boot_time, dt)) >= limits.HORIZON:
-            raise InputError(f"is {boot} ticks, and must be under {limits.HORIZON}; use a longer `dt`.", "boot_time")
-        service = Service(
-            seconds(settings.service.mean, dt),
-            seconds(settings.target.within, dt),
-            settings.target.share,
-            boot,
-            seconds(settings.patience.mean, dt) if settings.patience else np.inf,
-        )
-        self.context = Context(("arrivals",), (), (), time=time, nonnegative=True, service=service)
+        if settings.processes and not timing.closed:
+            raise InputError("have no effect where nobody is served; add a controller, or remove them.", "processes")
+        self.context = Context(("arrivals",), known_ahead=(), time=time, nonnegative=True)
         self.chunk_ticks = int(np.clip(CHUNK_CUSTOMERS / max(highest, 1), 1, CHUNK_TICKS))
-        load = np.array([(settings.arrivals.rate or 0.0) * service.mean])
-        servers_needed(load, service.within / service.mean, service.level, limits.SERVERS, load)
-        self.first_servers = int(load[0]) if settings.servers is None else settings.servers
 
-    def start(self, replication: Replication) -> "QueueSimulation":
-        return QueueSimulation(self, replication)
+    def start(self, replication: Replication) -> Simulation:
+        return _Counting(self, replication)
 
     def oracle(self, truth: Truth, origins: int, horizons: Ints, target: int) -> Issued:
         mean = truth["expected"][np.arange(origins)[:, None] + horizons][..., None]
         return Issued(np.ones(mean.shape), mean, np.sqrt(np.maximum(mean, 1e-6)), np.full(mean.shape[:2], np.inf))
 
 
-class QueueSimulation(Simulation):
-    def __init__(self, simulator: QueueSimulator, replication: Replication) -> None:
-        self.settings, self.dt = simulator.settings, simulator.context.dt
-        self.source = ArrivalSource(simulator.settings.arrivals, "arrivals", self.dt, replication, simulator.counts)
-        self.serving, self.waiting = replication.streams("service"), replication.streams("patience")
+class _Counting(Simulation):
+    def __init__(self, simulator: ArrivalCounts, replication: Replication) -> None:
+        arrivals = simulator.settings.arrivals
+        self.source = ArrivalSource(arrivals, "arrivals", simulator.context.dt, replication, simulator.counts)
 
     def truth(self, start: int, stop: int) -> Truth:
         expected, counts = self.source.counts(start, stop)
@@ -144,11 +166,126 @@ class QueueSimulation(Simulation):
             counts[np.flatnonzero(np.isnan(recorded[start:stop]))] = np.nan
         return {"signals": counts[:, None], "expected": expected}
 
-    def customers(self, start: int, stop: int, truth: Truth) -> Floats:
-        """The arrival time, service time and patience of each customer in these ticks, (3, customers)."""
-        arrival = self.source.times(
-            start, truth["expected"][: stop - start], np.nan_to_num(truth["signals"][: stop - start, 0])
+
+class StaffedQueue(ArrivalCounts):
+    kind = "staffing"
+    controllable = True
+    fills_up = True
+    metrics = {name: METRICS[name] for name in QUEUE_METRICS}
+    windowed_metrics = WINDOWED
+    headline_metrics = HEADLINES
+    extra_signals = ("billed",)
+    histograms = {"waits": waits.BINS}
+
+    def __init__(self, settings: Queue, timing: Timing) -> None:
+        super().__init__(settings, timing)
+        time = self.context.time
+        self.service = seconds(settings.service.mean, time.dt)
+        self.within = seconds(settings.target.within, time.dt)
+        self.boot_ticks = ticks(settings.boot_time, time.dt)
+        if self.boot_ticks >= limits.HORIZON:
+            cure = "use a longer `dt`."
+            raise InputError(f"is {self.boot_ticks} ticks, and must be under {limits.HORIZON}; {cure}", "boot_time")
+        if BYTES_AN_HOUR * self.steps * time.dt / HOUR > limits.MEMORY_BYTES:
+            raise InputError("would run for more hours than can be scored; shorten the run.")
+        self.agent_defaults = {
+            "service": self.service,
+            "within": self.within,
+            "share": settings.target.share,
+            "boot_time": settings.boot_time,
+        }
+        servers = Actuators(
+            low=np.zeros(1),
+            high=np.full(1, float(limits.SERVERS)),
+            rate=np.full(1, np.inf),
+            initial=np.full(1, self._first_servers()),
         )
-        patience = self.settings.patience
-        limit = patience.draw(arrival.size, self.dt, self.waiting) if patience else np.full(arrival.size, np.inf)
-        return np.stack([arrival, self.settings.service.draw(arrival.size, self.dt, self.serving), limit])
+        self.context = Context(OUTPUTS, ("servers",), known_ahead=(), certain=True, time=time, actuators=servers)
+
+    def _first_servers(self) -> float:
+        if self.settings.servers is not None:
+            return float(self.settings.servers)
+        load = np.array([(self.settings.arrivals.rate or 0.0) * self.service])
+        servers = np.empty(1)
+        servers_needed(load, self.within / self.service, self.settings.target.share, limits.SERVERS, servers)
+        return float(servers[0])
+
+    def start(self, replication: Replication) -> Simulation:
+        return _Serving(self, replication)
+
+    def histogram_line(self, name: str, counts: Floats) -> Line:
+        return wait_percentiles(counts, self.service)
+
+
+class _Serving(_Counting, DrivenSimulation):
+    def __init__(self, simulator: StaffedQueue, replication: Replication) -> None:
+        super().__init__(simulator, replication)
+        assert replication.segments
+        settings = simulator.settings
+        self.settings = settings
+        self.dt = simulator.context.dt
+        self.boot_ticks = simulator.boot_ticks
+        self.service_times = replication.streams("service")
+        self.patiences = replication.streams("patience")
+        self.drawn_ahead = self.truth(0, self.boot_ticks) if self.boot_ticks else {}
+        self.scores = QueueScores(replication.segments, self.dt, simulator.service, simulator.within)
+
+        self.pool = Pool(0, self.boot_ticks, settings.buffer, self.dt, simulator.within)
+        self.plant = new_plant(self.pool, self.pool.point(), whole_inputs=[0])
+        outputs = {name: self.pool.at.true + k for k, name in enumerate(OUTPUTS)}
+        parameters = {name: [k] for k, name in enumerate(PARAMETERS)}
+        self.start_processes(settings.processes, outputs, parameters, replication, self.dt)
+
+    def enter(self, loop: Loop, bound: float) -> None:
+        super().enter(loop, bound)
+        self.pool.state.active[0] = loop.state.actuator.held[0]
+
+    def chunk(self, start: int, stop: int) -> tuple[Chunk, Truth]:
+        """The arrivals are drawn a boot time ahead, for the oracle."""
+        count = stop - start
+        drawn = self.truth(start + self.boot_ticks, stop + self.boot_ticks)
+        drawn = {name: np.concatenate([self.drawn_ahead.get(name, rows[:0]), rows]) for name, rows in drawn.items()}
+        self.drawn_ahead = {name: rows[count:] for name, rows in drawn.items()}
+        arrivals = drawn["signals"][:count, 0]
+        expected = drawn["expected"]
+        self.pool.load(self._customers(start, expected[:count], np.nan_to_num(arrivals)), ~np.isnan(arrivals))
+        nothing = np.empty((count, 0))
+        chunk = EMPTY._replace(
+            values=np.empty((count, len(OUTPUTS) + 1)),
+            true=np.empty((count, len(OUTPUTS))),
+            noise=nothing,
+            parameters=nothing,
+        )
+        return chunk, {"expected": expected[:count], "expected after boot": expected[self.boot_ticks :]}
+
+    def _customers(self, start: int, expected: Floats, counts: Floats) -> Floats:
+        """The arrival time, service time and patience of each customer in these ticks, (3, customers)."""
+        arrival = self.source.times(start, expected, counts)
+        service = self.settings.service.draw(arrival.size, self.dt, self.service_times)
+        patience = np.full(arrival.size, np.inf)
+        if self.settings.patience:
+            patience = self.settings.patience.draw(arrival.size, self.dt, self.patiences)
+        return np.stack([arrival, service, patience])
+
+    def chunk_done(self, start: int, ticks: int) -> Mapping[str, Floats]:
+        averages = self.pool.state.averages[:ticks]
+        self.scores.add(start, self.pool.state.customers, averages)
+        return {"billed": averages[:, BILLED]}
+
+    def metrics(self) -> Mapping[str, Mapping[str, float]]:
+        return self.scores.finish(self.pool.waiting[0], self.settings.target.share)
+
+    def histograms(self) -> Mapping[str, Floats]:
+        return {"waits": self.scores.waits.histogram}
+
+    def lines(self) -> Mapping[str, Line]:
+        return {"hourly service": self.scores.hourly_service()}
+
+    def facts(self, agent: str) -> Mapping[str, Any]:
+        pool = self.pool.state
+        ledger = self.scores.ledger(
+            done=int(pool.finished[0]),
+            in_service=int(pool.busy.size[0]),
+            waiting=self.pool.waiting.shape[1],
+        )
+        return {"customers": {agent: ledger}, "service_target": self.settings.target.share}

@@ -37,7 +37,7 @@ def verdict_sentence(summary: Summary) -> str:
     if len(contenders) == 1:
         return f"{leader} is the only agent, so nothing is compared."
 
-    criterion = ranking_metric(summary).label
+    criterion = _criterion(summary)
     if any(breaks_a_requirement(entry) for entry in contenders):
         criterion += " among the agents that meet the requirements"
     if summary.get("needed"):
@@ -48,6 +48,14 @@ def verdict_sentence(summary: Summary) -> str:
         tie = f"Cannot tell {listed(best)} apart by {criterion}"
         return f"{tie}: {leader} {lead}, which may be chance." if lead else f"{tie}; {leader} leads."
     return f"{leader} is best by {criterion}: it {lead}." if lead else f"{leader} is best by {criterion}."
+
+
+def _criterion(summary: Summary) -> str:
+    """A user's metric comes with its direction, so that a wrong one is seen at once."""
+    metric = ranking_metric(summary)
+    if summary["rank_by"] not in summary.get("metric_definitions", {}):
+        return metric.label
+    return f"{metric.label} ({'higher' if metric.higher_is_better else 'lower'} is better)"
 
 
 def _why_none_is_best(summary: Summary) -> str:
@@ -91,7 +99,8 @@ def _outcome_sentence(summary: Summary) -> str:
         return ""
     scores = summary["agents"][summary["best"][0]]["metrics"]
     for metric, sentence in _OUTCOMES.items():
-        if (value := scores.get(metric, {}).get("mean")) is not None:
+        is_built_in = metric not in summary.get("metric_definitions", {})
+        if is_built_in and (value := scores.get(metric, {}).get("mean")) is not None:
             return sentence.format(value=value, target=summary["targets"][0])
     return ""
 

@@ -59,9 +59,14 @@ class Column:
         return np.sqrt(self.runs) if self.metric.rooted else self.runs
 
     @property
+    def has_ratios(self) -> bool:
+        """Whether a ratio of two of its values means something."""
+        return self.metric.relative and not (self.samples < 0).any()
+
+    @property
     def relative(self) -> bool:
         """Whether agents can be compared by the ratio of their losses."""
-        return self.metric.relative and not (self.samples < 0).any()
+        return self.has_ratios and not self.metric.higher_is_better
 
     def losses(self) -> Floats:
         """The samples, turned so that lower is better."""
@@ -90,7 +95,7 @@ class Column:
         )
 
     def _interval(self, agent: int) -> Floats:
-        least = 0.0 if self.metric.share or self.relative else -np.inf
+        least = 0.0 if self.metric.share or self.has_ratios else -np.inf
         greatest = 1.0 if self.metric.share else np.inf
         interval = np.clip(mean_interval(self.samples[agent]), least, greatest)
         return np.sqrt(interval) if self.metric.rooted else interval

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.interfaces.metrics import Cell, Pooling
+from simkit.interfaces.metrics import METRICS, STORED_FIELDS, Cell, Pooling
 from simkit.studies.evaluation.comparison import ROUNDING, Comparison, confidence_set, fewest_samples
 from simkit.studies.evaluation.intervals import SHORTEST_BATCH
 from simkit.studies.evaluation.pooling import Weights, output_weights, pooled
@@ -150,11 +150,15 @@ class Verdict:
         if comparison.relative:
             log_ratios = -ends / 2 if self.column.metric.rooted else -ends
             ends = -np.expm1(np.minimum(log_ratios, LARGEST_LOG_RATIO))
+        is_share = comparison.relative
+        if self.column.has_ratios and self.column.metric.higher_is_better and pair[1].any():
+            ends = ends / -pair[1].mean()
+            is_share = True
         return Gain(
             mean=finite_or_none(ends[0]),
             low=finite_or_none(ends[1]),
             high=finite_or_none(ends[2]),
-            relative=comparison.relative,
+            relative=is_share,
         )
 
     def other_winners(self) -> list[OtherWinner]:
@@ -201,8 +205,15 @@ class Verdict:
             "lead": None if runner_up is None else self.gain(self.eligible[0], runner_up),
             "other_winners": self.other_winners(),
             "baseline": None if baseline is None else self.names[baseline],
+            "metric_definitions": self._definitions(),
             "agents": {self.names[agent]: self._entry(agent, baseline) for agent in self.order},
         }
+
+    def _definitions(self) -> dict[str, dict[str, Any]]:
+        """Of the metrics that are not built in, so that a stored result can be read without the code that made it."""
+        names = dict.fromkeys(cell.metric for cell in self.scores.cells)
+        metrics = {name: self.scores.metrics[name] for name in names if self.scores.metrics[name] != METRICS.get(name)}
+        return {name: {key: getattr(metric, key) for key in STORED_FIELDS} for name, metric in metrics.items()}
 
     def _entry(self, agent: int, baseline: int | None) -> dict[str, Any]:
         handicaps = self.handicaps[agent]

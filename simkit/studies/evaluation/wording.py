@@ -11,17 +11,10 @@ Entry = Mapping[str, Any]  # one agent's part of that
 
 MOST_NAMES = 5  # in a sentence
 
-_HEADLINES = {
-    "forecasting": ("crps", "rmse", "mae", "log_score", "coverage_90", "parameter_rmse", "state_rmse"),
-    "control": ("tracking_mse", "peak_error", "overshoot", "settling_time", "valve_travel", "saturation"),
-    "staffing": ("server_hours", "service_level", "mean_wait", "wait_p90", "worst_hour", "days_met"),
-    "detection": ("ticks_lost", "delay", "missed", "false_alarms"),
-    "tomography": ("flow_error", "flow_forecast_error"),
-}
-
 
 def metric_of(summary: Summary, name: str) -> Metric:
-    return METRICS[name]
+    definition = summary.get("metric_definitions", {}).get(name)
+    return Metric(**definition) if definition else METRICS[name]
 
 
 def ranking_metric(summary: Summary) -> Metric:
@@ -50,7 +43,7 @@ def ranking_score(summary: Summary, entry: Entry) -> Mapping[str, Any]:
 
 def other_metrics(summary: Summary) -> dict[str, Metric]:
     """Those that the table of ranks shows beside the ranking score. Each has a mean for some agent."""
-    names = [name for name in _HEADLINES[summary["kind"]] if name != summary["rank_by"]]
+    names = [name for name in summary["shown_metrics"] if name != summary["rank_by"]]
     entries = summary["agents"].values()
     return {
         name: metric_of(summary, name)

@@ -7,8 +7,8 @@ import numpy as np
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError
 from simkit.core.config.timebase import TimeBase
+from simkit.methods.thinning import thinned
 from simkit.signals.oscillation import power_spectrum
-from simkit.studies.evaluation.thinning import thinned
 from simkit.tools.audit.findings import Finding, judged, test_action
 from simkit.tools.audit.groups import Signature, signature
 from simkit.tools.audit.measures import FEWEST_ROWS, Measured, Record

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import optimize
 
 from simkit.agents.controllers.staffing.planning import Interval, Terms
-from simkit.agents.controllers.staffing.policies import Planned
 from simkit.agents.forecasters.auto.direct import Direct, forecast_direct, new_direct
 from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import Floats, Ints
@@ -20,7 +19,7 @@ from simkit.core.simulation.loop import EMPTY, Loop
 from simkit.environments.traffic.pool import SERVED, Pool
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History
-from simkit.interfaces.ports import learn, staff
+from simkit.interfaces.ports import learn
 from simkit.logs.calendar import is_open, local_ticks
 from simkit.logs.counts import Arrivals
 
@@ -174,11 +173,8 @@ def tried_on(days: Sequence[Day], servers: Floats, terms: Terms, dt: float) -> F
         handle_time[owners] * random.gamma(1 / spread, spread, owners.size),
         terms.patience * random.standard_exponential(owners.size),
     )
-    try:
-        pool = Pool(int(plan[0]), 0, None, dt, terms.within)
-        served = pool.advance(Parts([Block(Planned(plan))], staff), 0, plan.size, np.stack(customers))[0]
-        on_time = (served.fate == SERVED) & (served.wait <= terms.within)
-    except OverflowError:
-        on_time = np.zeros(owners.size, bool)
+    pool = Pool(int(plan[0]), boot_ticks=0, buffer=None, dt=dt, within=terms.within)
+    served, _ = pool.follow(plan, np.stack(customers))
+    on_time = (served.fate == SERVED) & (served.wait <= terms.within)
     which = np.repeat(np.arange(len(days)), [own.ticks.size for own in days])[owners]
     return np.array([np.bincount(which, own, len(days)) for own in (on_time, None)])

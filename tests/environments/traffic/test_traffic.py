@@ -11,13 +11,10 @@ from hypothesis import strategies as st
 from support import assert_agrees, example, score
 
 import simkit
-from simkit.agents.controllers.staffing.policies import Planned
-from simkit.compiling.blocks import Block, Parts
 from simkit.environments.traffic.arrivals import Arrivals, ArrivalSource
 from simkit.environments.traffic.pool import ABANDONED, BILLED, BLOCKED, SERVED, WAITING, Pool
 from simkit.environments.traffic.queue import Duration
 from simkit.interfaces.environment import Replication
-from simkit.interfaces.ports import staff
 from simkit.interfaces.streams import Streams
 from simkit.methods.erlang import servers_needed
 
@@ -90,8 +87,8 @@ def test_no_job_vanishes_at_the_horizon():
 def test_resizing_one_server_to_one_changes_nothing():
     random = np.random.default_rng(0)
     arrival, service = random.exponential(2, 500).cumsum(), random.exponential(1, 500)
-    customers, averages = Pool(1, 3, None, 1.0, 0.0).advance(
-        Parts([Block(Planned(np.ones(2000)))], staff), 0, 2000, np.stack([arrival, service, np.full(500, np.inf)])
+    customers, averages = Pool(1, 3, None, 1.0, 0.0).follow(
+        np.ones(2000), np.stack([arrival, service, np.full(500, np.inf)])
     )
     lindley = [0.0]
     for gap, own in zip(np.diff(arrival), service):
@@ -157,9 +154,7 @@ def test_the_compiled_pool_matches_a_plain_simpy_twin(seed, boot, buffer):
     plan, servers, found, billed = random.integers(0, 8, 20).repeat(3), Pool(2, boot, buffer, 1.0, 0.0), {}, 0
     for start in (0, 30):
         fresh = np.ascontiguousarray(drawn[:, drawn[0] // 30 == start // 30])
-        customers, averages = servers.advance(
-            Parts([Block(Planned(plan[start : start + 30] * 1.0))], staff), start, start + 30, fresh
-        )
+        customers, averages = servers.follow(plan[start : start + 30], fresh)
         found |= {
             int(np.searchsorted(drawn[0], at)): (fate, wait)
             for at, *_, wait, fate in zip(*customers)

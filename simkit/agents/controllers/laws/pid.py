@@ -15,7 +15,6 @@ from simkit.core.simulation.laws import LoopStatus, steer
 from simkit.environments.plants.schedule import for_each
 from simkit.interfaces.context import Actuators, Context, limited, unlimited
 from simkit.interfaces.history import History
-from simkit.interfaces.roles import ControllerSettings
 from simkit.methods.pid_tuning import DERIVATIVE_FILTER
 
 CATCH_UP = 3.0  # of a sensor's usual gaps: a reading stands for the ticks since the last, up to so many
@@ -122,12 +121,3 @@ def design_of(law: PidLaw) -> Design:
 
 def no_pid(context: Context) -> PidLaw:
     return new_pid(Design([], *np.zeros((3, 0))), context)
-
-
-class Hold(ControllerSettings):
-    """No control: the inputs stay as they were."""
-
-    screens = False
-
-    def build(self, context: Context) -> tuple[PidLaw, list[str]]:
-        return no_pid(context), []

@@ -119,7 +119,7 @@ class Restructuring(Forecaster):
         values, delays = archive.values[kept % len(archive.values)], archive.delays[kept % len(archive.values)]
         archive.review[0] = int(ticks * GROWTH)
         self._make_room()
-        suggested = context.time.cycles() if context.time.dated or context.service else []
+        suggested = context.time.cycles() if context.time.dated or context.nonnegative else []
         known = [name in (context.known_ahead or ()) for name in context.inputs]
         clean = despiked(values)
         structure = find_structure(_on_local_clock(clean, kept, history), known, suggested, self.seasons)

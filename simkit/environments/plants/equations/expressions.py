@@ -74,7 +74,23 @@ class Translator:
             return self._code(tree, 0), self.used
 
     def _marked(self, word: str) -> str:
-        return f"{word}_" if keyword.iskeyword(word) and word in self.places else word
+        return f"{word}_" if keyword.iskeyword(word) and self.is_variable(word) else word
+
+    def is_variable(self, word: str) -> bool:
+        return word in self.places
+
+    def variable(self, name: str) -> str:
+        if name not in self.places:
+            raise InputError(f"uses {name}, which is not defined; {suggest(name, self.places)}")
+        return self.places[name]
+
+    def choice(self, test: str, chosen: str, otherwise: str) -> str:
+        return FUNCTIONS["where"].format(test, chosen, otherwise)
+
+    def comparison(self, operands: Sequence[str], operations: Sequence[ast.cmpop]) -> str:
+        first, *others = operands
+        chain = "".join(f" {_COMPARISONS[type(operation)]} {other}" for operation, other in zip(operations, others))
+        return f"(1.0 * ({first}{chain}))"
 
     def _number(self, value: float) -> str:
         self.constants.append(float(value) if abs(value) < 1e308 else math.inf)
@@ -94,10 +110,8 @@ class Translator:
                 return self._number(value)
             case ast.Name(id=word):
                 name = word[:-1] if keyword.iskeyword(word[:-1]) and word[-1] == "_" else word
-                if name not in self.places:
-                    raise InputError(f"uses {name}, which is not defined; {suggest(name, self.places)}")
                 self.used.add(name)
-                return self.places[name]
+                return self.variable(name)
             case ast.BinOp(left, ast.Pow(), right):
                 return f"power({inner(left)}, {inner(right)})"
             case ast.BinOp(left, operation, right) if type(operation) in _OPERATORS:
@@ -112,10 +126,9 @@ class Translator:
                 )
                 return f"(1.0 * ({joined}))"
             case ast.Compare(left, operations, others) if all(type(own) in _COMPARISONS for own in operations):
-                chain = "".join(f" {_COMPARISONS[type(own)]} {inner(other)}" for own, other in zip(operations, others))
-                return f"(1.0 * ({inner(left)}{chain}))"
-            case ast.IfExp(test, chosen, otherwise):
-                return FUNCTIONS["where"].format(inner(test), inner(chosen), inner(otherwise))
+                return self.comparison([inner(operand) for operand in (left, *others)], operations)
+            case ast.IfExp(test, chosen, otherwise) | ast.Call(ast.Name(id="where"), [test, chosen, otherwise], []):
+                return self.choice(inner(test), inner(chosen), inner(otherwise))
             case ast.Call(ast.Name(id=name), arguments, []):
                 return _call(name, [inner(own) for own in arguments])
         raise InputError(

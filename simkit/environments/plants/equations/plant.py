@@ -16,12 +16,12 @@ from simkit.core.config import limits
 from simkit.core.config.errors import InputError, suggest
 from simkit.core.config.settings import NonNegative, Settings, as_list, number_or_named, one_or_many
 from simkit.core.config.times import Time, seconds
+from simkit.core.simulation.processes import RunningPlant
 from simkit.environments.plants.dead_time import DeadTime, in_ticks, lags_of, resolved
 from simkit.environments.plants.equations.expressions import CompiledExpressions, Translator
 from simkit.environments.plants.equations.integration import NOISE_TERMS, new_integrator
 from simkit.environments.plants.equations.model import EquationModel
 from simkit.environments.plants.plant import OVERFLOW, PlantSettings, PlantSimulation
-from simkit.environments.plants.processes import RunningPlant
 from simkit.environments.plants.schedule import Schedule, Track, Varying, count_modes, for_each, nominal
 from simkit.environments.plants.signals import Noise, NoiseSource
 from simkit.environments.plants.switching import Modes, Switching

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from typing import cast
 
 import numpy as np
 import simpy
@@ -14,6 +15,7 @@ from simkit.interfaces.model import Model
 from simkit.interfaces.ports import h
 
 Process = Callable[[simpy.Environment, "RunningPlant"], ProcessGenerator]
+ROUNDING = 1e-6  # of a tick; sums of periods miss a tick by less
 MOST_ROUNDS = 100  # of events that set each other off within one tick
 
 
@@ -77,7 +79,7 @@ class RunningPlant:
             values[point.at.noise : point.at.inner] = 0.0
             values[:] = self._model.evaluate(h, point)
             reached = [own for own in self._waiting if values[own[0]] < own[1] or values[own[0]] > own[2]]
-            if not reached and clock.now >= now and clock.peek() > now + 1e-6 * self._dt:
+            if not reached and clock.now >= now and clock.peek() > now + ROUNDING * self._dt:
                 break
             if clock.now >= now:
                 self._waiting = [own for own in self._waiting if own not in reached]
@@ -87,11 +89,18 @@ class RunningPlant:
         bounds[:] = -np.inf, np.inf
         for place, below, above, _ in self._waiting:
             bounds[place] = max(bounds[place, 0], below), min(bounds[place, 1], above)
-        return max(math.ceil(min((clock.peek() - now) / self._dt - 1e-6, 1e15)), 1)
+        return max(math.ceil(min((clock.peek() - now) / self._dt - ROUNDING, 1e15)), 1)
 
 
 def run_until(clock: simpy.Environment, now: float, dt: float) -> None:
-    while clock.peek() <= now + 1e-6 * dt:  # sums of periods miss a tick by rounding
-        clock.step()
+    """Run every event that is due by `now`."""
+    try:
+        while clock.peek() <= now + ROUNDING * dt:
+            clock.step()
+    except Exception as error:
+        # SimPy raises a copy of a process's error, and only the original knows the user's line.
+        while type(error.__cause__) is type(error):
+            error = cast(Exception, error.__cause__)
+        raise error
     if now > clock.now:
         clock.run(until=now)

@@ -1,0 +1,125 @@
+"""One run of one controller on its environment."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from simkit.compiling.fields import Floats, Ints
+from simkit.core.simulation.controller import Controller
+from simkit.core.simulation.driven import DrivenSimulation
+from simkit.core.simulation.links import LinkRun
+from simkit.core.simulation.loop import EMPTY, Chunk
+from simkit.environments.plants.plant import OVERFLOW
+from simkit.environments.plants.schedule import Schedule, Track
+from simkit.interfaces.environment import Replication, Simulator, Timing, Truth
+from simkit.interfaces.roles import ControllerSettings
+from simkit.studies.manual import Operator
+from simkit.studies.scenario import Scenario
+
+Setpoints = Mapping[str, float | Schedule]
+
+
+@dataclass(frozen=True)
+class Ticks:
+    """What happened in some consecutive ticks. Each table has a row for each tick."""
+
+    start: int
+    outputs: Floats  # the true ones. An angle is the turn that is nearest to its set point
+    readings: Floats  # as they were measured, before the sensor's link
+    setpoints: Floats  # a column for every output
+    inputs: Floats  # as they were applied, and then the measured disturbances
+    extra_signals: Mapping[str, Floats]
+    truth: Truth
+    noted: Ints  # the rows at which the controller's diagnostics were taken
+    diagnostics: Floats
+
+
+class ClosedLoop:
+    def __init__(
+        self,
+        scenario: Scenario,
+        simulator: Simulator,
+        controller: Controller,
+        setpoints: Setpoints,
+        replication: Replication,
+    ) -> None:
+        context = controller.context
+        timing = Timing(context.dt, simulator.steps)
+        self.controller = controller
+        self.settings = cast(ControllerSettings, controller.settings)
+        self.replication = replication
+        self.steps = simulator.steps
+        self.preview = scenario.preview
+        self.tracks = [
+            Track(setpoints.get(name, 0.0), f"set point {name}", timing, replication) for name in context.targets
+        ]
+        self.simulation = cast(DrivenSimulation, simulator.start(replication))
+        self.sensor = LinkRun(scenario.sensor, "sensor", context.targets, context.dt, replication.streams)
+        self.commands = LinkRun(scenario.actuator, "actuator", context.moved, context.dt, replication.streams)
+        self.operator = Operator(scenario.manual, context.moved, timing, replication)
+        self.simulation.enter(controller.loop, float(scenario.diverged_above or OVERFLOW))
+        self.ticks_run = 0
+        self._coming_setpoints = np.empty((0, len(context.targets)))
+
+    def run(self, chunk_ticks: int, stride: int = 0) -> Iterator[Ticks]:
+        """Run it a chunk at a time, to its end or until it diverges.
+
+        The controller's diagnostics are taken at every multiple of `stride`, unless that is 0.
+        """
+        for start in range(0, self.steps, chunk_ticks):
+            stop = min(start + chunk_ticks, self.steps)
+            chunk, truth = self._chunk(start, stop, stride)
+            if self.settings.is_oracle:
+                self.settings.foresee(self.controller.station.law, self.controller.view, start, truth)
+            self.ticks_run += self._run_chunk(start, chunk)
+            yield self._ticks(start, chunk, truth)
+            if self.ticks_run < stop:
+                break
+        self.controller.loop.leave_plant()
+
+    def _run_chunk(self, start: int, chunk: Chunk) -> int:
+        """Returns how many ticks were run. The loop also pauses when a forecaster reviews its structure."""
+        loop = self.controller.loop
+        done = loop.run(chunk)
+        while done < len(chunk.values) and loop.state.history.event[0] and self.controller.tick == start + done - 1:
+            done = loop.run(chunk, done)
+        return done
+
+    def _chunk(self, start: int, stop: int, stride: int) -> tuple[Chunk, Truth]:
+        first_unknown = start + len(self._coming_setpoints)
+        drawn = np.column_stack([track.values(first_unknown, stop + self.preview) for track in self.tracks])
+        setpoints = np.vstack([self._coming_setpoints, drawn])
+        self._coming_setpoints = setpoints[stop - start :]
+        noted = np.arange(-start % stride, stop - start, stride) if stride else EMPTY.noted
+        chunk, truth = self.simulation.chunk(start, stop)
+        chunk = chunk._replace(
+            setpoints=setpoints,
+            manual=self.operator.inputs(start, stop),
+            sensor=self.sensor.channel(start, stop),
+            commands=self.commands.channel(start, stop),
+            noted=noted,
+            diagnostics=np.zeros((noted.size, len(self.controller.diagnostic_names))),
+        )
+        return chunk, truth
+
+    def _ticks(self, start: int, chunk: Chunk, truth: Truth) -> Ticks:
+        count = self.ticks_run - start
+        outputs = chunk.true[:count]
+        setpoints = chunk.setpoints[:count]
+        for k, turn in enumerate(self.controller.context.turns):
+            if turn:
+                outputs[:, k] -= turn * np.rint((outputs[:, k] - setpoints[:, k]) / turn)
+        was_reached = chunk.noted < count
+        return Ticks(
+            start=start,
+            outputs=outputs,
+            readings=chunk.values[:count, : outputs.shape[1]],
+            setpoints=setpoints,
+            inputs=chunk.values[:count, outputs.shape[1] :],
+            extra_signals=self.simulation.chunk_done(start, count),
+            truth={name: values[:count] for name, values in truth.items()},
+            noted=chunk.noted[was_reached],
+            diagnostics=chunk.diagnostics[was_reached],
+        )
