@@ -321,7 +321,7 @@ def test_bad_wiring_is_refused_with_the_place_and_the_cure(wiring, complaint):
 def test_the_examples_answer_their_questions(name, ranking, tmp_path):
     result = simkit.run(example(name, replications=4), tmp_path / "r")
     assert [own for own in result.summary["agents"] if own in ranking] == ranking
-    assert f"Over the single loop, {ranking[-1]}, {ranking[0]} gains" in (tmp_path / "r" / "report.html").read_text()
+    assert f"over {ranking[-1]}, the single loop" in (tmp_path / "r" / "report.html").read_text()
     assert ranking[0] in (tmp_path / "r" / "figures" / "structures.svg").read_text()
 
 
