@@ -75,7 +75,9 @@ def pivoted(source: Any, wanted: Sequence[Column], time: Sequence[Column], readi
             keys = {table.names[own]: _series(table, own) for own in clock}
             readings = pd.Series(table.numbers(values[0]))
             passes = readings.groupby([*keys.values(), tags], sort=False).cumcount()  # an hour may come twice
-            frame = readings.groupby([*keys.values(), passes, tags], sort=False).mean().unstack(sort=False)
+            by_tag = readings.groupby([*keys.values(), passes, tags], sort=False).mean()
+            # The file's order is restored afterwards, since pandas 2 misplaces values under `unstack(sort=False)`.
+            frame = by_tag.unstack().reindex(index=by_tag.index.droplevel(-1).unique(), columns=by_tag.index.unique(-1))
             frame = frame.droplevel(-1)
             table.notes.append(f"Each tag in {table.names[index]} was taken as a column.")
             return _typed(table, frame.rename_axis(index=list(keys), columns=None).reset_index())
