@@ -22,10 +22,10 @@ from timing import fastest, row
 import simkit
 from simkit.core.config.documents import read_document
 from simkit.core.config.registry import ENVIRONMENTS
+from simkit.core.examples import examples
 from simkit.core.simulation.loop import EMPTY
 from simkit.interfaces.environment import Replication, Timing
 from simkit.interfaces.streams import Streams
-from simkit.tools.catalogue import examples
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(50_000, 8))

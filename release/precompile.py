@@ -9,7 +9,7 @@ import pandas as pd
 
 import simkit
 from simkit.compiling.kernels import UNROLLED
-from simkit.tools.catalogue import example_logs, examples
+from simkit.core.examples import example_logs, examples
 
 LOGS = example_logs()
 

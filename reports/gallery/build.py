@@ -7,7 +7,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 import simkit
-from simkit.tools.catalogue import example_logs, examples
+from simkit.core.examples import example_logs, examples
 
 HERE, LOGS = Path(__file__).resolve().parent, example_logs()
 JOBS = {

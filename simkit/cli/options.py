@@ -9,29 +9,16 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from simkit.core.config.errors import InputError, suggest
-
-EXAMPLE = "example:"
-
-
-def _shipped(path: Path, is_log: bool) -> Path:
-    """`example:NAME` is a scenario or a simulated log that comes with simkit."""
-    if not str(path).startswith(EXAMPLE):
-        return path
-    from simkit.tools.catalogue import example_logs, examples
-
-    known, name = example_logs() if is_log else examples(), str(path).removeprefix(EXAMPLE)
-    if name not in known:
-        raise InputError(f"There is no example {name}; {suggest(name, known)}")
-    return known[name]
+from simkit.core.config.errors import InputError
+from simkit.core.examples import shipped
 
 
 def shipped_logs(paths: list[Path]) -> list[Path]:
-    return [_shipped(path, is_log=True) for path in paths]
+    return [shipped(path, is_log=True) for path in paths]
 
 
 def _shipped_scenario(path: Path) -> Path:
-    return _shipped(path, is_log=False)
+    return shipped(path, is_log=False)
 
 
 Scenario = Annotated[Path, Argument(help="A scenario file, or example:NAME.", callback=_shipped_scenario)]

@@ -14,6 +14,7 @@ from simkit.core.config import limits
 from simkit.core.config.errors import FileError, InputError, suggest
 from simkit.core.config.settings import as_list
 from simkit.core.config.timebase import TimeBase
+from simkit.core.examples import shipped
 from simkit.interfaces.context import Context
 from simkit.interfaces.environment import Environment, Replication, Simulation, Simulator, Timing, Truth, check_names
 from simkit.logs.options import Reading
@@ -52,6 +53,7 @@ Sources = Annotated[
 
 def locate(source: Any, folder: Path) -> Any:
     """A path as seen from the scenario's folder, with either kind of slash."""
+    source = shipped(source, is_log=True)
     return folder / Path(source.replace("\\", "/")).expanduser() if isinstance(source, str) else source
 
 

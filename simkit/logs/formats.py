@@ -12,6 +12,7 @@ import pandas as pd
 from simkit.core.config import limits
 from simkit.core.config.documents import check_file
 from simkit.core.config.errors import FileError
+from simkit.core.examples import shipped
 from simkit.logs.options import Reading
 from simkit.logs.rows import text_table, workbook_table
 from simkit.logs.table import Column, Table, TypedTable
@@ -106,7 +107,8 @@ def open_table(source: Any, wanted: Sequence[Column], reading: Reading) -> Table
     """`wanted` are the columns that the user has asked for, which help to find a header."""
     if isinstance(source, pd.DataFrame):
         return TypedTable("the DataFrame", source, reading)
-    path, names = Path(source), [name for name in wanted if isinstance(name, str) and not name.isdigit()]
+    path = Path(shipped(source, is_log=True))
+    names = [name for name in wanted if isinstance(name, str) and not name.isdigit()]
     check_file(path, limits.LOG_BYTES)
     suffix = path.suffix.lower()
     if suffix in (".pkl", ".pickle", ".gz", ".zip"):

@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from simkit.compiling.fields import Floats
 from simkit.core.config.timebase import TimeBase
 from simkit.interfaces.alarms import Change
+from simkit.reports.canvas import COLOURS, FAINT
 from simkit.reports.page import Listing, Page, Picture
-from simkit.reports.style import COLOURS, FAINT, Lines, draw_thinned, legend, panels, short
+from simkit.reports.style import Lines, draw_thinned, legend, panels, short
 from simkit.reports.time_axis import label_time
 from simkit.studies.evaluation import wording
 

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from simkit.reports.style import INK, Lines, frame_bulk, legend, panels, short
+from simkit.reports.canvas import INK
+from simkit.reports.style import Lines, frame_bulk, legend, panels, short
 from simkit.studies.evaluation.requirements import Requirement
 from simkit.studies.evaluation.wording import metric_of, ranking_metric, ranking_score
 

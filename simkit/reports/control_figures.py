@@ -4,8 +4,9 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from simkit.reports.canvas import INK
 from simkit.reports.common_figures import logarithmic
-from simkit.reports.style import INK, Lines, panels, short
+from simkit.reports.style import Lines, panels, short
 
 MOST_SIGNALS = 3
 

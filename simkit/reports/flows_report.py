@@ -6,9 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from simkit.compiling.fields import Floats
+from simkit.reports.canvas import COLOURS
 from simkit.reports.common_figures import TRUTH
 from simkit.reports.page import Listing, Page, Picture
-from simkit.reports.style import COLOURS, legend, panels, short
+from simkit.reports.style import legend, panels, short
 from simkit.reports.traffic_figures import draw_flow_matrices
 from simkit.studies.evaluation.wording import figure
 

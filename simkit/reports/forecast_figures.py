@@ -4,7 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from simkit.interfaces.metrics import METRICS
-from simkit.reports.style import FAINT, INK, Lines, name_points, panels, short
+from simkit.reports.canvas import FAINT, INK
+from simkit.reports.style import Lines, name_points, panels, short
 from simkit.studies.evaluation.wording import ranking_metric, ranking_score
 
 

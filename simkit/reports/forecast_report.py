@@ -6,8 +6,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from simkit.core.config.timebase import TimeBase
+from simkit.reports.canvas import COLOURS, FAINT
 from simkit.reports.page import Page, Picture
-from simkit.reports.style import COLOURS, FAINT, panels, short
+from simkit.reports.style import panels, short
 from simkit.reports.time_axis import label_time
 
 MOST_SERIES = 6

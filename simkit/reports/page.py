@@ -10,7 +10,7 @@ from markupsafe import Markup, escape
 from matplotlib.axes import Axes
 
 from simkit.core.config.settings import as_list
-from simkit.reports.style import styled
+from simkit.reports.canvas import PAGE, drawing_on
 from simkit.studies.evaluation import wording
 
 
@@ -52,7 +52,7 @@ def write_page(folder: Path, page: Page, summary: dict[str, Any]) -> None:
     (folder / "figures").mkdir(exist_ok=True)
     shown = []
     for picture in page.pictures:
-        with styled():
+        with drawing_on(PAGE):
             if grid := picture.draw():
                 figure: Any = grid[0].figure
                 figure.savefig(folder / "figures" / f"{picture.name}.png", dpi=120, pil_kwargs={"compress_level": 3})

@@ -9,9 +9,10 @@ from scipy import linalg
 from simkit.compiling.fields import Floats
 from simkit.methods.gramians import gramian_factor
 from simkit.methods.linear import LinearModel, markov_parameters
+from simkit.reports.canvas import COLOURS, FAINT, INK
 from simkit.reports.common_figures import logarithmic
 from simkit.reports.page import Listing, Page, Picture
-from simkit.reports.style import COLOURS, FAINT, INK, legend, panels
+from simkit.reports.style import legend, panels
 from simkit.studies.evaluation.wording import figure
 
 _LOOKS: dict[str, dict[str, Any]] = {

@@ -3,11 +3,11 @@
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from simkit.reports.canvas import FAINT, INK, WIDTH, Layout, current_canvas
 from simkit.reports.page import Listing
-from simkit.reports.style import FAINT, INK, WIDTH, Lines, short
+from simkit.reports.style import Lines, short
 from simkit.studies.evaluation import wording
 
 MOST_DIAGRAMS = 6
@@ -109,16 +109,14 @@ def structures(lines: Lines) -> list[Axes]:
     if not (shown := list(found)[:MOST_DIAGRAMS]):
         return []
     heights = [ROW * found[name].rows + 0.3 for name in shown]
-    margins = {"left": 0, "right": 1, "bottom": 0, "top": 1, "hspace": 0}
-    grid = Figure(figsize=(WIDTH, sum(heights))).subplots(
-        len(shown), squeeze=False, height_ratios=heights, gridspec_kw=margins
-    )
-    for axes, name, height in zip(grid.flat, shown, heights):
+    margins: dict[str, float] = {"left": 0, "right": 1, "bottom": 0, "top": 1, "hspace": 0}
+    grid = current_canvas.get().grid(Layout(len(shown), 1, sum(heights), margins, {"height_ratios": heights}))
+    for axes, name, height in zip(grid, shown, heights):
         axes.set(xlim=(0, WIDTH), ylim=(0.8 - height, 0.8))
         axes.set_axis_off()
         axes.text(0.1, 0.55, short(name, 40), weight="bold")
         found[name].draw(axes, lines.look(name)["color"])
-    return list(grid.flat)
+    return grid
 
 
 def by_loop(summary: dict[str, Any], key: str) -> dict[str, Any]:

@@ -2,12 +2,16 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from matplotlib.axes import Axes
 
+from simkit.core.config.errors import InputError
+from simkit.core.config.registry import FIGURE_FUNCTIONS
 from simkit.core.config.timebase import TimeBase
+from simkit.core.config.user_code import describe_error
 from simkit.reports import change_report as change
 from simkit.reports import common_figures as common
 from simkit.reports import control_figures as control
@@ -15,7 +19,7 @@ from simkit.reports import forecast_figures as forecast
 from simkit.reports import traffic_figures as traffic
 from simkit.reports.page import Listing, Page, Picture, pid_listing
 from simkit.reports.structure_figures import by_loop, compensation_listings, structures
-from simkit.reports.style import Lines
+from simkit.reports.style import Lines, panels
 from simkit.studies.evaluation import headline, wording
 from simkit.studies.evaluation.rank_table import score_columns
 from simkit.studies.evaluation.record import StudyRecord
@@ -24,6 +28,7 @@ MOST_PARTS = 12  # columns in a table of outputs, horizons and windows
 MOST_ESTIMATORS = 5
 MOST_PARAMETERS = 24
 
+UserFigure = Callable[[Any, Axes], object]  # given the result and the axes
 Draw = Callable[[Lines], list[Axes]]
 _FIGURES: dict[str, dict[Draw, str]] = {
     "forecasting": {
@@ -153,7 +158,29 @@ def _details(result: StudyRecord) -> list[Listing]:
     return in_parts + _extreme_runs(summary) + _final_estimates(summary)
 
 
-def study_page(result: StudyRecord) -> Page:
+def _draw_users(function: UserFigure, name: str, result: StudyRecord) -> list[Axes]:
+    (axes,) = panels(top=0.35)
+    try:
+        function(result, axes)
+    except Exception as error:
+        raise InputError(f"The figure {name} failed with {describe_error(error)}") from error
+    return [axes]
+
+
+def _user_pictures(result: StudyRecord, functions: Mapping[str, UserFigure]) -> list[Picture]:
+    """A stored result is drawn without those whose code is not registered now."""
+    pictures = []
+    for name in result.summary.get("figures", []):
+        if name not in functions and name not in FIGURE_FUNCTIONS.names():
+            continue
+        function = functions.get(name) or FIGURE_FUNCTIONS.find(name)
+        title = name.replace("_", " ").capitalize()
+        draw = functools.partial(_draw_users, function, name, result)
+        pictures.append(Picture(re.sub(r"\W", "_", name), title, inspect.getdoc(function) or "", draw))
+    return pictures
+
+
+def study_page(result: StudyRecord, user_figures: Mapping[str, UserFigure]) -> Page:
     lines, summary = Lines(result), result.summary
     content = {
         "wording": wording,
@@ -162,4 +189,9 @@ def study_page(result: StudyRecord) -> Page:
         "columns": score_columns(summary),
         "colours": {name: lines.look(name)["color"] for name in summary["agents"]},
     }
-    return Page(_pictures(lines), _requirements(summary) + _settings(summary), _details(result), "study.html", content)
+    ranking, *standard = _pictures(lines)
+    pictures = {picture.name: picture for picture in [ranking, *_user_pictures(result, user_figures)]}
+    pictures |= {picture.name: picture for picture in standard if picture.name not in pictures}
+    return Page(
+        list(pictures.values()), _requirements(summary) + _settings(summary), _details(result), "study.html", content
+    )

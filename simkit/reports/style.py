@@ -1,63 +1,22 @@
 """One look for every figure, and one colour for each agent."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from simkit.compiling.fields import Floats
 from simkit.core.config.timebase import TimeBase
 from simkit.methods.thinning import thinned
+from simkit.reports.canvas import FAINT, LEGEND_HANDLE, WIDTH, Layout, current_canvas
 from simkit.reports.time_axis import label_time
 from simkit.studies.evaluation.record import StudyRecord
 
-# Okabe and Ito's palette, then Tol's wine for the yellow that white paper hides. Both suit colour-blind readers.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933")
 DASHES = ("-", "--", "-.", ":")
-INK, FAINT = "#222222", "#888888"
 MOST_LINES = 6
-WIDTH = 7.6  # inches
-
-_STYLE: Any = {
-    "text.parse_math": False,  # a $ in a user's name stays a $
-    "text.usetex": False,
-    "font.size": 9.5,
-    "axes.titlesize": 9.5,
-    "axes.titlelocation": "left",
-    "axes.titlepad": 4,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": FAINT,
-    "axes.grid": True,
-    "grid.color": "#E8E8E8",
-    "axes.axisbelow": True,
-    "axes.xmargin": 0.01,
-    "lines.linewidth": 1.2,
-    "legend.frameon": False,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "simkit",
-    "xtick.major.size": 0,
-    "ytick.major.size": 0,
-    "ytick.minor.size": 0,
-    "xtick.minor.size": 0,
-    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
-    "axes.titley": 1.0,
-}
-
-
-@contextmanager
-def styled() -> Iterator[None]:
-    import warnings
-
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG keeps the text, and a browser has the glyph
-        yield
+ONE_ROW = 92  # letters of a legend; a longer one has its labels shortened
 
 
 def short(text: str, length: int = 26) -> str:
@@ -69,7 +28,9 @@ def agent_look(order: int, oracle: bool) -> dict[str, Any]:
     """By the agent's place in its scenario. Once the colours run out, the dashes change."""
     if oracle:
         return {"color": FAINT, "linestyle": ":"}
-    return {"color": COLOURS[order % len(COLOURS)], "linestyle": DASHES[order // len(COLOURS) % len(DASHES)]}
+    colours = current_canvas.get().colours()
+    cycles, place = divmod(order, len(colours))
+    return {"color": colours[place], "linestyle": DASHES[cycles % len(DASHES)]}
 
 
 def _tick_label(value: float, in_millions: bool = False) -> str:
@@ -82,7 +43,7 @@ def _tick_label(value: float, in_millions: bool = False) -> str:
 def panels(
     rows: int = 1, columns: int = 1, height: float = 2.6, left: float = 0.85, top: float = 0.7, **options: Any
 ) -> list[Axes]:
-    """Axes on a new figure, with `top` inches for a legend. Margins are fixed, since fitting them is slow."""
+    """Axes on the current canvas. On a page each is `height` inches high, with `top` inches above for a legend."""
     total = rows * height + top + 0.35 - 0.3 * (rows > 1)
     margins = {
         "left": left / WIDTH,
@@ -92,12 +53,12 @@ def panels(
         "hspace": 0.6 / height,
         "wspace": 0.3,
     }
-    grid = Figure(figsize=(WIDTH, total)).subplots(rows, columns, squeeze=False, gridspec_kw=margins, **options)
-    for axes in grid.flat:
+    grid = current_canvas.get().grid(Layout(rows, columns, total, margins, options))
+    for axes in grid:
         axes.locator_params(nbins=4 if columns > 1 or height < 2 else 6)
         axes.xaxis.set_major_formatter(lambda value, _: _tick_label(value))
         axes.yaxis.set_major_formatter(lambda value, _: _tick_label(value, in_millions=True))
-    return list(grid.flat)
+    return grid
 
 
 def draw_thinned(axes: Axes, values: Floats, **look: Any) -> None:
@@ -106,12 +67,11 @@ def draw_thinned(axes: Axes, values: Floats, **look: Any) -> None:
 
 
 def legend(axes: Axes, entries: list[tuple[str, dict[str, Any]]]) -> None:
-    """Labels are set afterwards, because Matplotlib drops one that starts with an underscore."""
     handles = [Line2D([], [], **look) for _, look in entries]
-    one_row = sum(7 + len(label) for label, _ in entries) < 92
-    labels, columns = [short(label, 84 if one_row else 17) for label, _ in entries], len(entries) if one_row else 4
-    spacing: Any = {"borderaxespad": 0.1, "columnspacing": 1.2, "handletextpad": 0.7}
-    box = axes.figure.legend(handles, ["label"] * len(labels), loc="upper center", ncols=columns, **spacing)
+    fits_one_row = sum(LEGEND_HANDLE + len(label) for label, _ in entries) < ONE_ROW
+    labels = [short(label, 84 if fits_one_row else 17) for label, _ in entries]
+    # Matplotlib drops a label that starts with an underscore, so they are set afterwards.
+    box = current_canvas.get().legend(axes, handles, ["x" * len(label) for label in labels])
     for text, label in zip(box.get_texts(), labels):
         text.set_text(label)
 

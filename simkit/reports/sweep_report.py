@@ -6,9 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
+from simkit.reports.canvas import FAINT, INK
 from simkit.reports.common_figures import logarithmic
 from simkit.reports.page import Listing, Page, Picture
-from simkit.reports.style import FAINT, INK, agent_look, legend, panels, short
+from simkit.reports.style import agent_look, legend, panels, short
 from simkit.studies.evaluation.wording import figure, listed, ranking_metric
 
 
@@ -69,7 +70,7 @@ def _winners(summary: dict[str, Any]) -> list[Axes]:
                 ha="center",
                 va="center",
                 color=INK,
-                size=8,
+                size="small",
                 bbox=backing,
             )
     _label_axis(axes, "x", key, values)

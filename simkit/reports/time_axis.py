@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from matplotlib import dates, ticker
+from matplotlib import dates, rcParams, ticker
 from matplotlib.axes import Axes
 
 from simkit.core.config.timebase import TimeBase, as_clock, as_date
 from simkit.core.config.times import DAY, HOUR
 
+WIDE_AXES = 30  # times the font's size; narrower axes get fewer labels
 _UNITS = {"days": DAY, "h": HOUR, "min": 60.0, "s": 1.0, "ms": 1e-3, "µs": 1e-6}
 
 
@@ -22,7 +23,8 @@ def time_unit(summary: Mapping[str, Any], spelt: bool = False) -> str:
 def label_time(axes: Axes, time: TimeBase, titled: bool = True) -> None:
     """Call it once the data are drawn."""
     low, high = axes.get_xlim()
-    most = 4 if axes.get_position().width < 0.5 else 7
+    points = axes.bbox.width * 72 / axes.figure.dpi
+    most = 4 if points < WIDE_AXES * rcParams["font.size"] else 7
     if time.dated:
         title = _label_dates(axes, time, low, high, most)
     elif time.timed or time.anchors:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from simkit.reports.canvas import FAINT, INK
 from simkit.reports.common_figures import TRUTH
-from simkit.reports.style import FAINT, INK, Lines, name_points, panels, short
+from simkit.reports.style import Lines, name_points, panels, short
 
 
 def staffing(lines: Lines) -> list[Axes]:
@@ -97,7 +98,9 @@ def draw_flow_matrices(flows: list[str], means: dict[str, np.ndarray]) -> list[A
         image = axes.imshow(matrix, "cividis", vmin=0, vmax=top, aspect="auto")
         for axis, labels in ((axes.xaxis, destinations), (axes.yaxis, origins)):
             every = -(-len(labels) // 10)
-            axis.set_ticks(range(0, len(labels), every), [short(label, 10) for label in labels[::every]], fontsize=8)
+            axis.set_ticks(
+                range(0, len(labels), every), [short(label, 10) for label in labels[::every]], fontsize="small"
+            )
         axes.tick_params(axis="x", labelrotation=30 * (max(map(len, destinations)) > 3))
         axes.set_title(short(title, 18))
         axes.grid(False)

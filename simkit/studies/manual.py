@@ -8,7 +8,7 @@ from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError, under
 from simkit.core.config.settings import Settings
 from simkit.core.config.times import Time, ticks
-from simkit.environments.plants.schedule import Track, Varyings, for_each
+from simkit.environments.plants.schedule import PerSignal, Track, for_each
 from simkit.interfaces.environment import Replication, Timing
 
 
@@ -19,7 +19,7 @@ class ManualSpell(Settings):
     """When it begins."""
     until: Time | None = None
     """When it ends. By default it does not."""
-    input: Varyings | None = None
+    input: PerSignal | None = None
     """A number or a schedule, or one for each input. By default the inputs are held."""
 
 

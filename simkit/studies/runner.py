@@ -12,6 +12,7 @@ import numpy as np
 
 from simkit.core.config.errors import InputError, under
 from simkit.core.files import FORMAT, versions
+from simkit.environments.plants.series import bind_all
 from simkit.interfaces.environment import Simulator, Timing
 from simkit.studies.checkpoints import Checkpoints
 from simkit.studies.evaluation.pooling import Weights
@@ -49,6 +50,7 @@ def open_environment(scenario: Scenario, folder: Path, runs_programs: bool = Fal
         dt_given=scenario.dt is not None,
         runs_programs=runs_programs,
     )
+    bind_all(scenario, timing)
     with under("environment"):
         return environment.open(timing)
 
@@ -132,6 +134,7 @@ def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = 
         "name": scenario.name,
         "kind": study.kind,
         **judged,
+        "figures": list(scenario.figure_functions()),
         "shown_metrics": study.shown_metrics(),
         "notes": scenario.notes,
         "seed": scenario.seed,

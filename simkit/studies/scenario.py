@@ -1,18 +1,19 @@
 """A scenario's keys."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, cast
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, NamedTuple, cast
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, model_validator
 
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError
-from simkit.core.config.registry import AGENTS, AnyAgent, AnyEnvironment
+from simkit.core.config.registry import AGENTS, FIGURE_FUNCTIONS, AnyAgent, AnyEnvironment
 from simkit.core.config.settings import Positive, Settings, one_or_many
 from simkit.core.config.times import Span, Time, seconds, ticks
 from simkit.core.files import FORMAT
 from simkit.core.simulation.links import Link
-from simkit.environments.plants.schedule import Schedule, Varying, Varyings, written_varying
+from simkit.environments.plants.schedule import PerSignal, Schedule, Varying, written_varying
+from simkit.environments.plants.series import is_source
 from simkit.interfaces.arx import ArxModel
 from simkit.interfaces.python_parts import PythonPart
 from simkit.interfaces.roles import AgentSettings
@@ -29,9 +30,14 @@ Horizon = Annotated[int, Field(ge=1, le=limits.HORIZON)]
 
 
 def _setpoints(given: Any) -> Any:
-    if isinstance(given, Mapping) and given and not given.keys() & Schedule.model_fields.keys():
+    if (
+        isinstance(given, Mapping)
+        and given
+        and not is_source(given)
+        and not given.keys() & Schedule.model_fields.keys()
+    ):
         return TypeAdapter(dict[str, Varying]).validate_python(given)
-    return None if given is None else TypeAdapter(Varyings).validate_python(given)
+    return None if given is None else TypeAdapter(PerSignal).validate_python(given)
 
 
 def _written(setpoints: Any) -> Any:
@@ -42,8 +48,26 @@ def _written(setpoints: Any) -> Any:
 
 Setpoints = Annotated[
     Any,
-    PlainValidator(_setpoints, json_schema_input_type=Varyings | dict[str, Varying] | None),
+    PlainValidator(_setpoints, json_schema_input_type=PerSignal | dict[str, Varying] | None),
     PlainSerializer(_written),
+]
+
+
+class UserFigure(NamedTuple):
+    name: str
+    function: Callable[..., object]
+
+
+def _figure(given: Any) -> UserFigure:
+    if callable(given):
+        return UserFigure(getattr(given, "__name__", "figure").strip("<>"), given)
+    if given not in FIGURE_FUNCTIONS.names():
+        raise InputError(f"is {given!r}, which is not a registered figure; give --plugin the file that registers it.")
+    return UserFigure(given, FIGURE_FUNCTIONS.find(given))
+
+
+Figure = Annotated[
+    Any, PlainValidator(_figure, json_schema_input_type=str), PlainSerializer(lambda figure: figure.name)
 ]
 
 
@@ -104,6 +128,9 @@ class Scenario(Settings):
     """The agent that gains are measured against. By default a persistence agent; if there is none, or if this one
     fails, the runner-up."""
 
+    figures: Annotated[list[Figure], one_or_many(str)] = Field([], max_length=20)
+    """Your own, for the report: each a function of `(result, ax)`, by its registered name or, in Python, itself."""
+
     @staticmethod
     def check_format(given: Any) -> None:
         if given != FORMAT:
@@ -115,6 +142,8 @@ class Scenario(Settings):
     def _one_length(self) -> "Scenario":
         if self.steps and self.duration:
             raise InputError("cannot be given together with `steps`; keep one of them.", "duration")
+        if len(self.figure_functions()) < len(self.figures):
+            raise InputError("has two functions of one name; give each its own.", "figures")
         if isinstance(self.dt, str) and "tick" in self.dt:
             raise InputError("is the length of a tick; give it in seconds, such as 0.1 or 5min.", "dt")
         return self
@@ -145,6 +174,9 @@ class Scenario(Settings):
     def role(self) -> str:
         """Of the agents that it compares."""
         return next((agent.role for agent in self.competitors().values() if agent.role != "oracle"), "forecaster")
+
+    def figure_functions(self) -> dict[str, Callable[..., object]]:
+        return dict(self.figures)
 
     def python_sources(self) -> list[Any]:
         """The user's own classes and objects among the settings."""

@@ -5,17 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from simkit.core.config.errors import InputError, suggest
+from simkit.core.examples import examples
 from simkit.core.files import replacing
-
-
-def examples() -> dict[str, Path]:
-    package = Path(__file__).parents[1]
-    folder = next(path for path in (package / "scenarios", package.parent / "scenarios") if any(path.glob("*.yaml")))
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
-
-
-def example_logs() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(examples()["drifting_offset"].with_name("logs").glob("*.csv"))}
 
 
 def new(name: str | None = None, example: str | None = None) -> Path:

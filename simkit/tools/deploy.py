@@ -21,6 +21,7 @@ from simkit.core.simulation.detector import ChangeWatcher
 from simkit.core.simulation.storage import restore_agent
 from simkit.environments.plants.plant import Limits
 from simkit.environments.plants.renaming import with_plant
+from simkit.environments.plants.series import bind_all
 from simkit.interfaces.context import DEFAULT_MAX_DELAY, Context
 from simkit.interfaces.environment import Timing, check_names
 
@@ -70,7 +71,9 @@ def make_agent(
             period = seconds(dt, 1.0) if dt is not None else environment.usual_dt(Path()) if environment else 1.0
         _check_timing(period, patience)
         with under("plant"):
-            known = environment and environment.open(Timing(period, 1, closed=closed)).context
+            timing = Timing(period, 1, closed=closed)
+            bind_all(environment, timing)
+            known = environment and environment.open(timing).context
         targets, moved, seen = _signals(target, inputs, disturbances, closed, known, isinstance(plant, Mapping))
         check_names([*targets, *moved, *seen], "inputs")
         ahead = () if closed else None if known_ahead is None else tuple(as_list(known_ahead))

@@ -19,6 +19,7 @@ from simkit.logs.routing import read_routing, read_series
 from simkit.methods.tomography import Tomography, relative_error
 from simkit.tools.destination import Out, destination
 from simkit.tools.result import PartsResult
+from simkit.tools.tables import Table
 
 if TYPE_CHECKING:
     from simkit.reports.page import Page
@@ -31,6 +32,9 @@ class Flows(PartsResult):
     def __init__(self, summary: dict[str, Any], tables: list[pd.DataFrame], estimates: dict[str, Floats]) -> None:
         self.summary, self.flows, self.low, self.high = self.parts = summary, *tables
         self._estimates = estimates
+
+    def table(self) -> pd.DataFrame:
+        return Table(self.flows)
 
     def page(self) -> "Page":
         from simkit.reports.flows_report import flows_page

@@ -21,6 +21,8 @@ from simkit.methods.linear import LinearModel, from_control, markov_parameters, 
 from simkit.tools.result import SummaryResult
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from simkit.reports.page import Page
 
 LARGEST_Q = 100
@@ -81,6 +83,12 @@ class Reduction(SummaryResult):
     def __init__(self, summary: dict[str, Any], models: list[LinearModel], shaping: Floats) -> None:
         super().__init__(summary)
         self._models, self._shaping = models, shaping
+
+    def table(self) -> "pd.DataFrame":
+        """Return the order and the relative H2 error of each cover, beside balanced truncation's."""
+        from simkit.tools.tables import Table
+
+        return Table(Table(self["h2_by_order"]).set_index("q"))
 
     def page(self) -> "Page":
         from simkit.reports.reduction_report import reduction_page

@@ -8,13 +8,27 @@ from typing import TYPE_CHECKING, Any, Self
 from simkit.core.config.documents import write_yaml
 from simkit.core.config.errors import InputError, suggest
 from simkit.core.files import FORMAT, check_sources, publishing, write_json
+from simkit.studies.evaluation.record import notebook_html
 
 if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
     from simkit.reports.page import Page
+
+MOST_ROWS = 30  # of a table in a notebook
 
 
 class WorkflowResult:
-    """`summary` is the content of summary.json. `folder` is where the result was last saved, if anywhere."""
+    """What every tool returns.
+
+    Attributes
+    ----------
+    summary : dict
+        The content of summary.json.
+    folder : Path or None
+        Where the result was last saved.
+    """
 
     summary: dict[str, Any]
     folder: Path | None = None
@@ -28,22 +42,44 @@ class WorkflowResult:
         """All that the folder holds beside the summary and the report."""
         write_yaml({"format": FORMAT, "command": self.summary["rerun"]}, folder / "scenario.yaml")
 
-    def plot(self, figure: str | None = None) -> Any:
-        """Draw one of the report's figures, named as its file is, or by default the first.
+    def plot(self, figure: str | None = None, ax: "Axes | Sequence[Axes] | None" = None) -> Any:
+        """Draw one of the report's figures, in your own Matplotlib style.
 
-        Returns Matplotlib axes, or a list of them for several panels.
+        Parameters
+        ----------
+        figure : str, optional
+            Its name, which is that of its file in a result folder. By default the first.
+        ax : Axes or sequence of Axes, optional
+            Where to draw: one for each panel, or one that is divided among them. By default, on a new pyplot figure.
+
+        Returns
+        -------
+        Axes or list of Axes
+            The panel, or a list if there are several.
         """
-        from simkit.reports.style import styled
+        from simkit.reports.canvas import GivenAxes, UserCanvas, drawing_on
 
         page = self.page()
         pictures = {picture.name: picture for picture in (page.pictures if page else ())}
         if figure is not None and figure not in pictures:
             raise InputError(f"There is no figure {figure!r} for this result; {suggest(figure, pictures)}")
-        with styled():
+        with drawing_on(UserCanvas() if ax is None else GivenAxes(ax)):
             for picture in [pictures[figure]] if figure else pictures.values():
                 if grid := picture.draw():
                     return grid[0] if len(grid) == 1 else grid
-        raise InputError("This result has nothing to show" + f" in the figure {figure!r}" * bool(figure) + ".")
+        where = f" in the figure {figure!r}" if figure else ""
+        raise InputError(f"This result has nothing to show{where}.")
+
+    def table(self) -> "pd.DataFrame":
+        """Return its main findings as a DataFrame, whose `to_latex()` is ready for a paper."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.summary.get('verdict', '')}>"
+
+    def _repr_html_(self) -> str:
+        table = self.table().to_html(max_rows=MOST_ROWS, float_format="{:.4g}".format, na_rep="")
+        return notebook_html(self.summary.get("name", type(self).__name__), self.summary.get("verdict", ""), table)
 
     def save(self, out: str | os.PathLike[str], overwrite: bool = False) -> Path:
         """Write the result, with its report, into the folder `out`. Only `overwrite` replaces an earlier result."""
@@ -86,9 +122,9 @@ class PartsResult(WorkflowResult, Sequence[Any]):
         return len(self.parts)
 
 
-def plot(result: WorkflowResult, figure: str | None = None) -> Any:
-    """The same as `result.plot(figure)`."""
-    return result.plot(figure)
+def plot(result: WorkflowResult, figure: str | None = None, ax: "Axes | Sequence[Axes] | None" = None) -> Any:
+    """The same as `result.plot(figure, ax)`."""
+    return WorkflowResult.plot(result, figure, ax)
 
 
 def save_result(result: WorkflowResult, out: str | os.PathLike[str], overwrite: bool = False) -> Path:

@@ -8,6 +8,7 @@ from typing import Any
 from simkit.core.config.documents import Document, read_document
 from simkit.core.config.errors import InputError
 from simkit.core.config.settings import as_list
+from simkit.core.examples import shipped
 from simkit.studies.checkpoints import Checkpoints
 from simkit.studies.runner import fingerprint, open_environment, open_study, run_study
 from simkit.studies.scenario import Scenario
@@ -23,7 +24,7 @@ def document_of(scenario: Source | Document, **overrides: Any) -> Document:
     if isinstance(scenario, Mapping):
         scenario = Document(scenario)
     elif isinstance(scenario, str | os.PathLike):
-        scenario = read_document(Path(scenario))
+        scenario = read_document(Path(shipped(scenario, is_log=False)))
         scenario = scenario.with_content({"name": scenario.path.stem if scenario.path else "", **scenario.content})
     elif not isinstance(scenario, Document):
         raise InputError(f"A scenario is a path or a mapping, and this is a {type(scenario).__name__}.")

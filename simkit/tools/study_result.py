@@ -26,13 +26,36 @@ _TABLES = ("scores", "runs", "series")
 
 
 class Result(StudyRecord, WorkflowResult):
-    """What `run`, `compare` and `tune` return: a verdict, its scores, and the trained agents."""
+    """What `run`, `compare` and `tune` return: a verdict, its scores, and the trained agents.
+
+    Attributes
+    ----------
+    verdict : str
+        The report's headline.
+    best, ranking : list of str
+        The agents that may be best, and all that have a rank.
+    scores, runs, forecasts : pandas.DataFrame
+        Every metric with its interval; each replication's scores; and the forecasts of replication 0.
+    winner : Agent or Controller
+        The first-ranked agent, trained.
+    summary, scenario : dict
+        The content of summary.json, and of the resolved scenario.yaml.
+    """
 
     def __init__(self, record: StudyRecord, study: "Study | None" = None) -> None:
         super().__init__(**vars(record))
         self._study = study
         if self.forecast_file and not isinstance(self.forecast_file, Path):
             weakref.finalize(self, self.forecast_file.close)
+
+    def table(self) -> "pd.DataFrame":
+        """Return the verdict's table: a row for each agent, with its rank and its mean scores.
+
+        The score that ranks comes first, with the ends of its 95% interval.
+        """
+        from simkit.tools.tables import verdict_table
+
+        return verdict_table(self.summary)
 
     def trace(self, agent: str | None = None, replication: int = 0) -> "pd.DataFrame":
         """Play one run again, and return every tick of it.
@@ -70,7 +93,7 @@ class Result(StudyRecord, WorkflowResult):
     def page(self) -> "Page":
         from simkit.reports.study_report import study_page
 
-        return study_page(self)
+        return study_page(self, self._study.scenario.figure_functions() if self._study else {})
 
     def write_files(self, folder: Path) -> None:
         write_yaml(self.scenario, folder / "scenario.yaml")

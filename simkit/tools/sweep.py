@@ -7,7 +7,7 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
@@ -22,6 +22,7 @@ from simkit.studies.workers import Progress, Workers
 from simkit.tools.destination import Out, destination
 from simkit.tools.result import PartsResult
 from simkit.tools.run import Source, document_of, sources_of, study_of
+from simkit.tools.tables import Table
 from simkit.tools.variation import varied
 
 if TYPE_CHECKING:
@@ -32,8 +33,13 @@ class Sweep(PartsResult):
     """`table` has a row for each point and agent, with the ranking metric's interval and every metric's mean."""
 
     def __init__(self, summary: dict[str, Any], table: pd.DataFrame, scenario: dict[str, Any]) -> None:
-        self.summary, self.table = self.parts = summary, table
+        self.summary = summary
+        self.parts = summary, Table(table)
         self.scenario = scenario
+
+    @property
+    def table(self) -> Table:
+        return cast(Table, self.parts[1])
 
     def page(self) -> "Page":
         from simkit.reports.sweep_report import sweep_page

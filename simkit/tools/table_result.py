@@ -7,14 +7,15 @@ import pandas as pd
 
 from simkit.core.files import write_csv
 from simkit.tools.result import WorkflowResult
+from simkit.tools.tables import Table
 
 
 class _Plotter(pd.plotting.PlotAccessor):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         figure = arguments[0] if len(arguments) == 1 else options.get("figure")
-        if options.keys() - {"figure"} or len(arguments) > 1 or figure in self._parent.columns:
+        if options.keys() - {"figure", "ax"} or len(arguments) > 1 or figure in self._parent.columns:
             return super().__call__(*arguments, **options)
-        return WorkflowResult.plot(self._parent, figure)
+        return WorkflowResult.plot(self._parent, figure, options.get("ax"))
 
 
 class TableResult(pd.DataFrame, WorkflowResult):
@@ -37,6 +38,9 @@ class TableResult(pd.DataFrame, WorkflowResult):
     @property
     def plot(self) -> _Plotter:
         return _Plotter(self)
+
+    def table(self) -> pd.DataFrame:
+        return Table(self)
 
     def write_files(self, folder: Path) -> None:
         super().write_files(folder)

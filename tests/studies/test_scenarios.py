@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from support import SMALL, example
 
 import simkit
-from simkit.tools.catalogue import examples, schema
+from simkit.core.examples import examples
+from simkit.tools.catalogue import schema
 
 GOOD = """name: Test
 steps: 100

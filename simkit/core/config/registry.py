@@ -111,7 +111,8 @@ class Registry:
 AGENTS = Registry(_AGENTS, "simkit.agents", "core.simulation.python_agents:adapt_agent")
 ENVIRONMENTS = Registry(_ENVIRONMENTS, "simkit.environments", "environments.python_model:adapt_plant")
 METRIC_FUNCTIONS = Registry({}, "simkit.metrics")
-_FUNCTION_KINDS = {"metric": METRIC_FUNCTIONS}
+FIGURE_FUNCTIONS = Registry({}, "simkit.figures")
+_FUNCTION_KINDS = {"metric": METRIC_FUNCTIONS, "figure": FIGURE_FUNCTIONS}
 
 # The schema's `format` marks where the installed types are to be filled in.
 _written = PlainSerializer(lambda settings: settings.written())
@@ -123,14 +124,14 @@ AnyEnvironment = Annotated[
 ]
 
 
-def register(name: str, kind: Literal["metric"] | None = None) -> Callable[[Part], Part]:
+def register(name: str, kind: Literal["metric", "figure"] | None = None) -> Callable[[Part], Part]:
     """Return a decorator that lets scenario files name one of your own parts.
 
     Parameters
     ----------
     name : str
         The name by which a scenario knows it.
-    kind : "metric", optional
+    kind : "metric" or "figure", optional
         Needed for a function. A class is an environment if it has `outputs`, and otherwise an agent.
     """
     if kind is not None and kind not in _FUNCTION_KINDS:

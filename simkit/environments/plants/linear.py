@@ -18,7 +18,7 @@ from simkit.core.config.settings import Numbers, Positive
 from simkit.environments.plants.dead_time import DeadTime, in_ticks, lags_of, resolved, tap_weights
 from simkit.environments.plants.oracle import oracle_forecast
 from simkit.environments.plants.plant import PlantSettings, PlantSimulation
-from simkit.environments.plants.schedule import Schedule, Track, Varyings, count_modes, for_each, nominal
+from simkit.environments.plants.schedule import PerSignal, Schedule, Track, count_modes, for_each, nominal
 from simkit.environments.plants.signals import Noise, NoiseSource
 from simkit.environments.plants.sparse_model import Weights, as_matrices, assemble, schedule_of
 from simkit.environments.plants.switching import Modes, Switching
@@ -52,9 +52,9 @@ class LinearSettings(PlantSettings):
     dead_time: DeadTime = 0.0
     """How long an input takes to reach the plant: a time, or a schedule in seconds. It is exact on a continuous plant,
     and otherwise rounded up to whole ticks."""
-    gain: Varyings = [1.0]
+    gain: PerSignal = [1.0]
     """Multiplies the input: one number or schedule, or one for each input."""
-    load: Varyings = [0.0]
+    load: PerSignal = [0.0]
     """A disturbance that is added to the input, after the gain."""
     noise: Noise = Noise()
     """The shape of the noise at the output."""

@@ -31,7 +31,8 @@ from simkit.environments.plants.schedule import (
     nominal,
     written_varying,
 )
-from simkit.environments.plants.signals import Input, InputSource
+from simkit.environments.plants.series import LogColumn, is_source
+from simkit.environments.plants.signals import Input, InputSource, as_inputs
 from simkit.interfaces.context import Actuators, Context, limited
 from simkit.interfaces.environment import Environment, PlantFailure, Replication, Timing, Truth, check_names
 from simkit.interfaces.model import Model
@@ -102,6 +103,7 @@ class Valve(Settings):
 def _disturbance(given: Any) -> Any:
     generated = isinstance(given, Input) or (
         isinstance(given, Mapping)
+        and not is_source(given)
         and ("type" in given or not given.keys() <= Schedule.model_fields.keys() or not given)
     )
     return Input.model_validate(given) if generated else as_varying(given)
@@ -110,17 +112,13 @@ def _disturbance(given: Any) -> Any:
 def _size(source: Any, timing: Timing) -> float:
     """How far a test input or a disturbance varies. One that does not is measured by its level, or else by 1."""
     if isinstance(source, Input):
-        return source.deviation() or abs(source.mean) or 1.0
+        return source.deviation() or abs(source.level) or 1.0
     low, high = _range(source, timing)
     return float((high - low) / 2 or abs(high) or 1.0)
 
 
 def _range(disturbance: Any, timing: Timing) -> list[float]:
-    if not isinstance(disturbance, Input):
-        return list(extremes(disturbance, timing))
-    reach = abs(disturbance.amplitude) if disturbance.type in ("prbs", "sine") else 2 * disturbance.sd
-    levels = disturbance.levels or [-reach, reach]
-    return [disturbance.mean + min(levels), disturbance.mean + max(levels)]
+    return disturbance.extremes() if isinstance(disturbance, Input) else list(extremes(disturbance, timing))
 
 
 def _in_radians(given: Any) -> Any:
@@ -141,7 +139,9 @@ Disturbance = Annotated[
 
 
 class PlantSettings(Environment):
-    input: Annotated[list[Input], one_or_many(Input)] = [Input()]
+    input: Annotated[
+        list[Input], BeforeValidator(as_inputs, json_schema_input_type=Input | list[Input] | list[float] | LogColumn)
+    ] = [Input()]
     """The test input in open loop: one for all inputs, or one for each that is not a disturbance."""
     disturbances: dict[str, Disturbance] = {}
     """Inputs that are measured, and not a controller's to move: each a test input or a schedule, by name."""
@@ -169,10 +169,10 @@ class PlantSettings(Environment):
 
     @property
     def resting_disturbances(self) -> list[float]:
-        return [own.mean if isinstance(own, Input) else nominal(own) for own in self.disturbances.values()]
+        return [own.level if isinstance(own, Input) else nominal(own) for own in self.disturbances.values()]
 
     def resting_input(self, moved: tuple[str, ...], timing: Timing) -> Floats:
-        usual = [0.0] if timing.closed else [source.mean for source in for_each(self.input, moved, "input")]
+        usual = [0.0] if timing.closed else [source.level for source in for_each(self.input, moved, "input")]
         return np.array(for_each(self.initial_input or usual or [0.0], moved, "initial_input"), dtype=float)
 
     def context(self, outputs: tuple[str, ...], moved: tuple[str, ...], timing: Timing, initial: Floats) -> Context:

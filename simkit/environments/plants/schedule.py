@@ -8,15 +8,18 @@ from numbers import Real
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError, under
 from simkit.core.config.settings import NonNegative, Numbers, Settings, as_list
 from simkit.core.config.times import Span, Time, seconds, ticks
+from simkit.environments.plants.series import AnySeries, BindsToRun, LogColumn, is_numbers, is_source
 from simkit.environments.plants.switching import Switching
 from simkit.interfaces.context import Context
 from simkit.interfaces.environment import Replication, Timing
+
+SHORTEST_SERIES = 10  # ticks; in a shorter run, a list could as well have a number for each signal
 
 
 class Jump(Settings):
@@ -70,6 +73,9 @@ class Schedule(Settings):
     """A list of jumps, or a mapping from times to new values."""
     modes: Numbers | None = None
     """A value for each operating mode; see `switching`."""
+    values: AnySeries = None
+    """A value for each tick: a list, a column of a log or, in Python, an array or a function of the time in seconds.
+    Any of these alone stands for a schedule."""
 
     @model_validator(mode="after")
     def _wave_has_period(self) -> "Schedule":
@@ -79,6 +85,8 @@ class Schedule(Settings):
 
 
 def as_varying(given: Any) -> float | Schedule:
+    if is_source(given) or is_numbers(given):
+        return Schedule(values=given)
     if isinstance(given, Mapping | Schedule):
         return Schedule.model_validate(given)
     if isinstance(given, bool) or not isinstance(given, Real) or not abs(float(given)) < 1e300:
@@ -91,14 +99,41 @@ def written_varying(value: float | Schedule) -> Any:
 
 
 Varying = Annotated[
-    Any, PlainValidator(as_varying, json_schema_input_type=float | Schedule), PlainSerializer(written_varying)
+    Any,
+    PlainValidator(as_varying, json_schema_input_type=float | Schedule | list[float] | LogColumn),
+    PlainSerializer(written_varying),
 ]
 Varyings = Annotated[list[Varying], BeforeValidator(as_list, json_schema_input_type=Varying | list[Varying])]
 
 
+class _PerSignal(list[float | Schedule], BindsToRun):
+    def bind(self, timing: Timing) -> None:
+        """A list of numbers that is as long as the run has one for each tick, and not for each signal."""
+        if len(self) >= timing.steps >= SHORTEST_SERIES and is_numbers(self):
+            self[:] = [Schedule(values=list(self))]
+
+
+def _per_signal(given: Any) -> Any:
+    if getattr(given, "ndim", None) == 2:  # a row for each tick
+        return list(np.transpose(np.asarray(given)))
+    return list(given) if is_numbers(given) else as_list(given)
+
+
+# One schedule for all signals, or one for each.
+PerSignal = Annotated[
+    list[Varying],
+    BeforeValidator(_per_signal, json_schema_input_type=Varying | list[Varying]),
+    AfterValidator(_PerSignal),
+]
+
+
 def nominal(value: float | Schedule) -> float:
     """The value that a designer would assume."""
-    return value.start + (value.modes or [0.0])[0] if isinstance(value, Schedule) else value
+    if not isinstance(value, Schedule):
+        return value
+    first_mode = value.modes[0] if value.modes else 0.0
+    first_given = float(value.values.values[0]) if value.values else 0.0
+    return value.start + first_mode + first_given
 
 
 def extremes(value: float | Schedule, timing: Timing) -> tuple[float, float]:
@@ -108,6 +143,9 @@ def extremes(value: float | Schedule, timing: Timing) -> tuple[float, float]:
     ends, modes = [value.start, value.start if value.end is None else value.end], value.modes or [0.0]
     reach = abs(value.amplitude) + 5 * value.walk_sd * math.sqrt(timing.steps)
     low, high = min(ends) + min(modes) - reach, max(ends) + max(modes) + reach
+    if value.values:
+        low += float(value.values.values.min())
+        high += float(value.values.values.max())
     moving = high - low
     for jump in value.jumps:
         count = 1 if jump.every is None else 3 + 2 * timing.steps * timing.dt / seconds(jump.every, timing.dt)
@@ -134,7 +172,9 @@ def count_modes(schedules: Iterable[Schedule], switching: Switching | None) -> i
 def for_each(values: list[Any], names: tuple[str, ...], key: str) -> list[Any]:
     """One value for each name, from that many or from one for all."""
     if len(values) not in (1, len(names)):
-        raise InputError(f"has {len(values)} values; give one, or one for each of {', '.join(names) or 'none'}.", key)
+        for_ticks = ", or one for each tick" if isinstance(values, _PerSignal) else ""
+        signals = ", ".join(names) or "none"
+        raise InputError(f"has {len(values)} values; give one, or one for each of {signals}{for_ticks}.", key)
     return values * len(names) if len(values) == 1 else values
 
 
@@ -196,6 +236,8 @@ class Track:
             self.walked = walk[-1]
         if schedule.modes and modes is not None:
             values += np.array(schedule.modes)[modes]
+        if schedule.values:
+            values += schedule.values.between(start, stop)
         if schedule.jumps:
             self._apply_jumps(values, start)
         return values

@@ -2,14 +2,16 @@
 
 import functools
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from simkit.compiling.fields import Floats
-from simkit.core.config.settings import NonNegative, Numbers, Positive, Probability, Settings
+from simkit.core.config.errors import InputError
+from simkit.core.config.settings import NonNegative, Numbers, Positive, Probability, Settings, as_list
 from simkit.core.config.times import Span, Time, seconds, ticks
+from simkit.environments.plants.series import AnySeries, is_numbers, is_source
 from simkit.interfaces.streams import Streams
 
 
@@ -34,9 +36,34 @@ class Input(Settings):
     """Spells, each `[from, until]`, in which it rests at its mean and so excites nothing."""
     known_ahead: bool = True
     """Whether forecasts may use its future values."""
+    values: AnySeries = None
+    """A value for each tick, in place of a `type`: a list, a column of a log or, in Python, an array or a function of
+    the time in seconds. Any of these alone stands for an input."""
+
+    @model_validator(mode="after")
+    def _given_or_generated(self) -> "Input":
+        for key in self.model_fields_set - {"values", "known_ahead"} if self.values else ():
+            if getattr(self, key) != Input.model_fields[key].default:
+                raise InputError("has no effect beside `values`; remove it.", key)
+        return self
+
+    @property
+    def level(self) -> float:
+        """Where it rests before tick 0."""
+        return float(self.values.values[0]) if self.values else self.mean
+
+    def extremes(self) -> list[float]:
+        """The range that it mostly keeps to."""
+        if self.values:
+            return [float(self.values.values.min()), float(self.values.values.max())]
+        reach = abs(self.amplitude) if self.type in ("prbs", "sine") else 2 * self.sd
+        levels = self.levels or [-reach, reach]
+        return [self.mean + min(levels), self.mean + max(levels)]
 
     def deviation(self) -> float:
         """Its standard deviation about its own mean."""
+        if self.values:
+            return float(self.values.values.std())
         if self.type == "constant":
             return 0.0
         if self.type == "prbs":
@@ -46,6 +73,14 @@ class Input(Settings):
         if self.type == "steps" and self.levels:
             return float(np.std(self.levels))
         return self.sd
+
+
+def as_inputs(given: Any) -> Any:
+    """One test input or several, of which each may be given by its values."""
+    if getattr(given, "ndim", None) == 2:  # a row for each tick
+        given = list(np.transpose(np.asarray(given)))
+    each = [given] if is_numbers(given) else as_list(given)
+    return [{"values": source} if is_numbers(source) or is_source(source) else source for source in each]
 
 
 @functools.cache
@@ -65,6 +100,8 @@ class InputSource:
         self.last = 0.0
 
     def values(self, start: int, stop: int) -> Floats:
+        if self.settings.values:
+            return self.settings.values.between(start, stop)
         settings, first, last = self.settings, start // self.hold, (stop - 1) // self.hold
         turns = np.arange(first, last + 1)
         if settings.type == "prbs":

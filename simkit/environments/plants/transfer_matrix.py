@@ -11,7 +11,7 @@ from simkit.core.config.errors import InputError, under
 from simkit.core.config.settings import Settings
 from simkit.environments.plants.dead_time import DeadTime
 from simkit.environments.plants.linear import Fill, LinearSettings, Matrices
-from simkit.environments.plants.schedule import Varyings, for_each
+from simkit.environments.plants.schedule import PerSignal, Varyings, for_each
 from simkit.environments.plants.state_space import settings_of
 from simkit.environments.plants.transfer_function import check_ratio, realised
 from simkit.methods.linear import sampled
@@ -35,10 +35,10 @@ class TransferMatrix(LinearSettings):
     """By output, and then by input. One that is left out is zero."""
     time: Literal["continuous", "discrete"] = "continuous"
     """Whether the powers are of s or of z."""
-    measurement_sd: Varyings = [0.0]
+    measurement_sd: PerSignal = [0.0]
     """The deviation of the sensors' noise: one, or one for each output."""
 
-    offset: Varyings = [0.0]
+    offset: PerSignal = [0.0]
     """What is added to each output."""
 
     @model_validator(mode="before")

@@ -2,15 +2,27 @@
 
 import functools
 import html
+import math
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from simkit.core.config.errors import InputError, suggest
 from simkit.studies.evaluation.headline import caveat_sentences, verdict_sentence
 from simkit.studies.evaluation.rank_table import score_columns
-from simkit.studies.evaluation.wording import standing, with_interval
+from simkit.studies.evaluation.wording import ranking_score, standing, with_interval
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORECAST_COLUMNS = ["agent", "signal", "step", "horizon", "actual", "mean", "low_90", "high_90"]
+
+
+class Estimate(NamedTuple):
+    """A mean and its 95% interval. What is not known is NaN."""
+
+    mean: float
+    low: float
+    high: float
 
 
 class StudyRecord:
@@ -28,17 +40,43 @@ class StudyRecord:
         self.forecast_file, self.trained = forecast_file, trained
 
     @property
-    def scores(self) -> Any:
-        """A DataFrame of every metric, by agent, signal, horizon and window, with its 95% interval."""
+    def best(self) -> list[str]:
+        """The agents that the evidence cannot rule out as best, in rank order."""
+        return list(self.summary["best"])
+
+    @property
+    def ranking(self) -> list[str]:
+        """Every agent that has a rank, the best first."""
+        return [name for name, entry in self.summary["agents"].items() if entry["rank"] is not None]
+
+    @property
+    def verdict(self) -> str:
+        """The report's headline."""
+        return verdict_sentence(self.summary)
+
+    def score(self, agent: str, metric: str | None = None) -> Estimate:
+        """Return an agent's mean score with its 95% interval: by default, the score that it is ranked by."""
+        agents = self.summary["agents"]
+        if agent not in agents:
+            raise InputError(f"There is no agent {agent}; {suggest(agent, agents)}")
+        metrics = agents[agent]["metrics"]
+        if metric is not None and metric not in metrics:
+            raise InputError(f"{agent} has no score for {metric}; {suggest(metric, metrics)}")
+        score = ranking_score(self.summary, agents[agent]) if metric is None else metrics[metric]
+        return Estimate(*(math.nan if score[end] is None else score[end] for end in Estimate._fields))
+
+    @property
+    def scores(self) -> "pd.DataFrame":
+        """Every metric, by agent, signal, horizon and window, with its 95% interval."""
         return self.tables["scores"]
 
     @property
-    def runs(self) -> Any:
-        """A DataFrame of each replication's own scores, for the first target and horizon."""
+    def runs(self) -> "pd.DataFrame":
+        """Each replication's own scores, for the first target and horizon."""
         return self.tables["runs"]
 
     @functools.cached_property
-    def forecasts(self) -> Any:
+    def forecasts(self) -> "pd.DataFrame":
         """A DataFrame of replication 0's scored forecasts."""
         import pandas as pd
 
@@ -71,6 +109,11 @@ class StudyRecord:
         table = pd.DataFrame({"rank": [standing(self.summary, name) for name in agents]}, index=agents)
         for column in score_columns(self.summary):
             table[column.metric.label] = [with_interval(column.scores[name], column.metric.share) for name in agents]
-        title = html.escape(self.summary["name"])
-        sentence = html.escape(" ".join([verdict_sentence(self.summary), *caveat_sentences(self.summary)]))
-        return f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{title}.</b> {sentence}</p>{table.to_html()}</div>'
+        verdict = " ".join([verdict_sentence(self.summary), *caveat_sentences(self.summary)])
+        return notebook_html(self.summary["name"], verdict, table.to_html())
+
+
+def notebook_html(title: str, verdict: str, table: str) -> str:
+    """The classes keep a notebook from reading a $ in a user's name as mathematics."""
+    heading = f"<p><b>{html.escape(title)}.</b> {html.escape(verdict)}</p>"
+    return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{table}</div>'

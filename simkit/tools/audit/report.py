@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 
 from simkit.compiling.fields import Floats
 from simkit.core.config.timebase import TimeBase
+from simkit.reports.canvas import COLOURS, INK
 from simkit.reports.page import Page, Picture
-from simkit.reports.style import COLOURS, INK, legend, panels, short
+from simkit.reports.style import legend, panels, short
 from simkit.studies.evaluation import wording
 from simkit.tools.identify.sentences import pid_text, span
 

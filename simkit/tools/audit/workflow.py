@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 from pydantic import TypeAdapter
 
 from simkit.core.config.documents import Document, read_document
@@ -29,6 +28,7 @@ from simkit.tools.identify.loop_logs import ranges
 from simkit.tools.identify.sentences import span as span_text
 from simkit.tools.logs import Columns, log_label, rerun_command
 from simkit.tools.result import WorkflowResult
+from simkit.tools.tables import Table
 
 if TYPE_CHECKING:
     from simkit.reports.page import Page
@@ -61,8 +61,8 @@ class Audit(WorkflowResult):
         self.summary, self._lines = summary, lines
 
     @property
-    def table(self) -> pd.DataFrame:
-        return pd.DataFrame(
+    def table(self) -> Table:
+        return Table(
             {key: own.get(key) for key in ("file", "tag", "finding", "evidence", "action", *_COLUMNS)}
             | {f"{part}_{key}": (own.get(part) or {}).get(key) for part, keys in _NESTED.items() for key in keys}
             for own in self.summary["loops"]

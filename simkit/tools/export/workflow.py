@@ -4,7 +4,7 @@ import copy
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from simkit.core.config.errors import InputError
 from simkit.core.files import FORMAT, versions
@@ -14,6 +14,9 @@ from simkit.tools.export.building import host_compiler
 from simkit.tools.export.package import check_exportable, write_package
 from simkit.tools.result import SummaryResult
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 class Export(SummaryResult):
     """The summary of an export. `save` writes the C again, into another folder."""
@@ -21,6 +24,13 @@ class Export(SummaryResult):
     def __init__(self, agent: Any, prefix: str, fmu: bool) -> None:
         super().__init__(format=FORMAT, kind="export", type=agent.settings.type, versions=versions())
         self.agent, self.prefix, self.fmu = agent, prefix, fmu
+
+    def table(self) -> "pd.DataFrame":
+        """Return the plain facts of its summary, a row for each."""
+        from simkit.tools.tables import Table
+
+        facts = {key: value for key, value in self.items() if isinstance(value, str | int | float) and key != "verdict"}
+        return Table({"value": facts})
 
     def write_files(self, folder: Path) -> None:
         self.update(write_package(self.agent, folder, versions()["simkit"], self.prefix, self.fmu))

@@ -20,6 +20,7 @@ from simkit.tools.identify.model import EquationsModel, PlantModel
 from simkit.tools.identify.plant import MODEL_FILE, Identified
 from simkit.tools.identify.records import bridged
 from simkit.tools.result import WorkflowResult
+from simkit.tools.tables import estimates_table
 
 if TYPE_CHECKING:
     import control
@@ -60,6 +61,20 @@ class Fit(WorkflowResult, ABC):
         )
         runs = self._free_run(bridged(values), dt or self.summary["dt"])
         return pd.DataFrame(runs, index=frame.index if isinstance(frame, pd.DataFrame) else None)
+
+    def table(self) -> pd.DataFrame:
+        """Return each estimate with its 95% interval: those of every path that the log determines, or of equations."""
+        if "paths" not in self.summary:
+            return estimates_table(
+                {(name,): found for name, found in self.summary["parameters"].items()}, ["parameter"]
+            )
+        estimates: dict[tuple[str, ...], dict[str, Any]] = {}
+        for output, paths in self.summary["paths"].items():
+            for moved, path in paths.items():
+                for quantity, found in path.items() if path["determined"] else ():
+                    if isinstance(found, dict) and "mean" in found:
+                        estimates[output, moved, quantity] = found
+        return estimates_table(estimates, ["output", "input", "quantity"])
 
     def as_plant(self, **keys: Any) -> Identified:
         """As an environment's settings, with any further `keys` of one."""

@@ -17,7 +17,7 @@ from simkit.core.files import check_format
 from simkit.core.simulation.valves import new_curves
 from simkit.environments.plants.equations.plant import Equations
 from simkit.environments.plants.plant import Limits, PlantSettings, PlantSimulation, Valve
-from simkit.environments.plants.schedule import Schedule, Varyings, for_each
+from simkit.environments.plants.schedule import PerSignal, Schedule, for_each
 from simkit.environments.plants.transfer_matrix import TransferMatrix
 from simkit.environments.replay import absolute, locate
 from simkit.interfaces.environment import Replication, Simulation, Simulator, Timing
@@ -78,9 +78,9 @@ class Identified(PlantSettings):
     """Its folder, from the scenario's."""
     model: Annotated[PlantModel | EquationsModel | None, SkipJsonSchema()] = None
     """In Python, the model itself instead."""
-    gain: Varyings = [1.0]
+    gain: PerSignal = [1.0]
     """Multiplies the input: one number or schedule, or one for each input."""
-    load: Varyings = [0.0]
+    load: PerSignal = [0.0]
     """A disturbance that is added to the input, after the gain."""
     uncertain: bool = True
     """Whether each replication draws its plant from the fit's uncertainty. Agents know only the best fit."""

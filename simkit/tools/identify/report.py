@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from simkit.compiling.fields import Floats
 from simkit.core.config.timebase import TimeBase
 from simkit.methods.process import Process
+from simkit.reports.canvas import COLOURS, FAINT, INK
 from simkit.reports.common_figures import logarithmic
 from simkit.reports.page import Listing, Page, Picture
-from simkit.reports.style import COLOURS, FAINT, INK, draw_thinned, legend, panels, short
+from simkit.reports.style import draw_thinned, legend, panels, short
 from simkit.reports.time_axis import label_time, time_unit
 from simkit.studies.evaluation import wording
 from simkit.tools.identify.description import free_run

@@ -11,8 +11,9 @@ from simkit.agents.controllers.design.pid import Design, in_three_forms
 from simkit.compiling.fields import Floats
 from simkit.methods.pid_tuning import DERIVATIVE_FILTER
 from simkit.methods.process import Process
+from simkit.reports.canvas import COLOURS, FAINT
 from simkit.reports.page import Listing, pid_listing
-from simkit.reports.style import COLOURS, FAINT, legend, panels
+from simkit.reports.style import legend, panels
 from simkit.reports.time_axis import time_unit
 from simkit.studies.evaluation import wording
 from simkit.tools.identify.tuning import LoopModel

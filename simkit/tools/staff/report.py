@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 
 from simkit.compiling.fields import Floats, Ints
 from simkit.core.config.timebase import TimeBase
+from simkit.reports.canvas import COLOURS, FAINT
 from simkit.reports.page import Listing, Page, Picture
-from simkit.reports.style import COLOURS, FAINT, panels
+from simkit.reports.style import panels
 from simkit.reports.time_axis import label_time
 
 

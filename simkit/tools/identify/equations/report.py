@@ -5,8 +5,9 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from simkit.core.config.timebase import TimeBase
+from simkit.reports.canvas import COLOURS, FAINT
 from simkit.reports.page import Listing, Page, Picture
-from simkit.reports.style import COLOURS, FAINT, draw_thinned, legend, panels, short
+from simkit.reports.style import draw_thinned, legend, panels, short
 from simkit.reports.time_axis import label_time
 from simkit.studies.evaluation import wording
 from simkit.tools.identify.equations.fitted import FITTED_SHARE, FittedEquations
