@@ -25,6 +25,7 @@ from .tools.flows import Flows as Flows
 from .tools.flows import flows as flows
 from .tools.forecast import Forecasts as Forecasts
 from .tools.forecast import forecast as forecast
+from .tools.gym import gym_env as gym_env
 from .tools.identify.fit import Fit as Fit
 from .tools.identify.workflow import identify as identify
 from .tools.reduce import Reduction as Reduction

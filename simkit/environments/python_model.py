@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from numbers import Real
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,14 +40,18 @@ class PythonModel(PythonPart, PlantSettings):
 
 def adapt_plant(name: str, source: Any, options: dict[str, Any]) -> PythonModel:
     """The keys that every plant takes are simkit's. The rest go to the model's constructor."""
-    for needed in ("sample", "drive"):
-        if not hasattr(source, needed):
-            raise InputError(f"is {name}, which has no `{needed}`; a plant needs `outputs`, `sample` and `drive`.")
+    settings_class = PythonModel
+    if not hasattr(source, "drive") and (
+        hasattr(source, "step") or (callable(source) and not isinstance(source, type))
+    ):
+        settings_class = resolve_name("simkit.environments.gymnasium_model:GymnasiumModel")
+    elif missing := [needed for needed in ("sample", "drive") if not hasattr(source, needed)]:
+        raise InputError(f"is {name}, which has no `{missing[0]}`; a plant needs `outputs`, `sample` and `drive`.")
     plant_keys = PythonModel.model_fields.keys() - {"source", "options"}
     if isinstance(source, type) and "processes" in inspect.signature(source).parameters:
         plant_keys.remove("processes")
     plant_settings = {key: options.pop(key) for key in options.keys() & plant_keys}
-    return PythonModel(type=name, source=source, options=options, **plant_settings)
+    return settings_class(type=name, source=source, options=options, **plant_settings)
 
 
 class PythonSimulator(Simulator):
@@ -67,11 +72,12 @@ class PythonSimulator(Simulator):
         self.timing = timing
         self.deviations = np.array(for_each(settings.measurement_sd, outputs, "measurement_sd"))
         self.context = settings.context(outputs, moved, timing, settings.resting_input(moved, timing))
-        self.names_metrics_late = callable(getattr(model, "metrics", None))
+        self.has_metrics = callable(getattr(model, "metrics", None))
+        self.names_metrics_late = self.has_metrics
         self.resets_metrics = hasattr(model, "reset_metrics")
 
     def hints(self, warmup: int) -> list[str]:
-        if not warmup or not self.names_metrics_late or self.resets_metrics:
+        if not warmup or not self.has_metrics or self.resets_metrics:
             return []
         cure = "give it a method `reset_metrics`, which is called when the warm-up ends"
         return [f"The metrics of {self.settings.type} itself include the warm-up; to leave that out, {cure}."]
@@ -153,7 +159,7 @@ class _PythonSimulation(PlantSimulation):
         self.model.drive(next(iter(inputs.values())) if len(inputs) == 1 else inputs)
 
     def metrics(self) -> Mapping[str, Mapping[str, float]]:
-        if not self.simulator.names_metrics_late:
+        if not self.simulator.has_metrics:
             return {}
         run_until(self.clock, self.tick * self.context.dt, self.context.dt)  # the last inputs get their tick too
         reported = self.model.metrics()

@@ -1,5 +1,6 @@
 """One run of one controller on its environment."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import cast
@@ -50,6 +51,7 @@ class ClosedLoop:
         self.controller = controller
         self.settings = cast(ControllerSettings, controller.settings)
         self.replication = replication
+        self.turns = context.turns.tolist()
         self.steps = simulator.steps
         self.preview = scenario.preview
         self.tracks = [
@@ -70,11 +72,11 @@ class ClosedLoop:
         """
         for start in range(0, self.steps, chunk_ticks):
             stop = min(start + chunk_ticks, self.steps)
-            chunk, truth = self._chunk(start, stop, stride)
+            chunk, truth = self.open_chunk(start, stop, stride)
             if self.settings.is_oracle:
                 self.settings.foresee(self.controller.station.law, self.controller.view, start, truth)
             self.ticks_run += self._run_chunk(start, chunk)
-            yield self._ticks(start, chunk, truth)
+            yield self.close_chunk(start, chunk, truth)
             if self.ticks_run < stop:
                 break
         self.controller.loop.leave_plant()
@@ -87,7 +89,7 @@ class ClosedLoop:
             done = loop.run(chunk, done)
         return done
 
-    def _chunk(self, start: int, stop: int, stride: int) -> tuple[Chunk, Truth]:
+    def open_chunk(self, start: int, stop: int, stride: int = 0) -> tuple[Chunk, Truth]:
         first_unknown = start + len(self._coming_setpoints)
         drawn = np.column_stack([track.values(first_unknown, stop + self.preview) for track in self.tracks])
         setpoints = np.vstack([self._coming_setpoints, drawn])
@@ -104,22 +106,27 @@ class ClosedLoop:
         )
         return chunk, truth
 
-    def _ticks(self, start: int, chunk: Chunk, truth: Truth) -> Ticks:
+    def close_chunk(self, start: int, chunk: Chunk, truth: Truth) -> Ticks:
         count = self.ticks_run - start
-        outputs = chunk.true[:count]
-        setpoints = chunk.setpoints[:count]
-        for k, turn in enumerate(self.controller.context.turns):
+        ticks = self.ticks(start, chunk, truth, slice(0, count))
+        return dataclasses.replace(ticks, extra_signals=self.simulation.chunk_done(start, count))
+
+    def ticks(self, start: int, chunk: Chunk, truth: Truth, rows: slice) -> Ticks:
+        """Some rows of a chunk that have been run."""
+        outputs = chunk.true[rows]
+        setpoints = chunk.setpoints[rows]
+        for k, turn in enumerate(self.turns):
             if turn:
                 outputs[:, k] -= turn * np.rint((outputs[:, k] - setpoints[:, k]) / turn)
-        was_reached = chunk.noted < count
+        was_reached = chunk.noted < rows.stop
         return Ticks(
-            start=start,
+            start=start + rows.start,
             outputs=outputs,
-            readings=chunk.values[:count, : outputs.shape[1]],
+            readings=chunk.values[rows, : outputs.shape[1]],
             setpoints=setpoints,
-            inputs=chunk.values[:count, outputs.shape[1] :],
-            extra_signals=self.simulation.chunk_done(start, count),
-            truth={name: values[:count] for name, values in truth.items()},
+            inputs=chunk.values[rows, outputs.shape[1] :],
+            extra_signals={},
+            truth={name: values[rows] for name, values in truth.items()},
             noted=chunk.noted[was_reached],
             diagnostics=chunk.diagnostics[was_reached],
         )

@@ -12,10 +12,9 @@ from simkit.agents.controllers.timetable import Constant
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError, suggest
 from simkit.core.simulation.controller import Controller
-from simkit.core.simulation.driven import DrivenSimulation
 from simkit.core.simulation.links import Link
 from simkit.environments.plants.schedule import Schedule, extremes, for_each
-from simkit.interfaces.context import Context
+from simkit.interfaces.context import Actuators, Context
 from simkit.interfaces.environment import Timing
 from simkit.interfaces.metrics import Cell
 from simkit.interfaces.roles import ControllerSettings
@@ -23,27 +22,21 @@ from simkit.methods.linear import first_outputs
 from simkit.methods.margins import MARGINS
 from simkit.methods.scaling import spectral_radius
 from simkit.studies.closed_loop import ClosedLoop, Setpoints, Ticks
+from simkit.studies.controller_run import ControllerRun
 from simkit.studies.evaluation.control import (
     CONTROL_SUMS,
     INPUT_METRICS,
-    SQUARE,
-    TOTALS,
     TRACKING_METRICS,
-    WHOLE_LOOP,
-    WORST_OF,
-    ControlTally,
 )
 from simkit.studies.evaluation.runaway import Excursions, Runaway
 from simkit.studies.evaluation.score_sheet import Column, named
 from simkit.studies.evaluation.verdict import Verdict
 from simkit.studies.manual import Operator
-from simkit.studies.recorder import Recorder, diagnostics_by_name, hidden_signals
 from simkit.studies.records import Details, Outcome
 from simkit.studies.study import Study, Trial
 
 LEAST_NOISE_TICKS = 200  # from which a loop's noise is measured
 MEDIAN_DIFFERENCE = 0.954  # of two independent standard normal values, in size
-LARGEST_MARGIN = 1e6  # stands for an infinite one, which would have no mean
 NO_MARGINS = {"max_sensitivity": np.inf, "gain_margin": 0.0, "phase_margin": 0.0, "delay_margin": 0.0}
 
 
@@ -192,71 +185,35 @@ class Control(Study):
                 trial.outcome.errors[name] = f"It {self.refusals[name]}"
                 continue
             with self.attempt(trial, index):
-                self._close_loop(trial, index)
+                ControllerRun(self, trial, index).run()
 
-    def _loop(self, controller: Controller, number: int) -> ClosedLoop:
+    def closed_loop(self, controller: Controller, number: int) -> ClosedLoop:
         return ClosedLoop(self.scenario, self.simulator, controller, self.setpoints, self.replication(number))
 
-    def _close_loop(self, trial: Trial, index: int) -> None:
-        name = self.names[index]
-        recorder = trial.recorders[index]
-        details = trial.details
-        controller = self.pool.fresh(name, reuse=not details)
-        loop = self._loop(controller, trial.number)
-        tally = self._tally(controller)
-        excursions = Excursions(self.steps, len(self.scored))
-        stride = 1 if recorder.keeps_estimates else self.stride if details else 0
-        for ticks in loop.run(self.chunk_ticks, stride):
-            if tally:
-                tally.add(ticks.start, *self._scored(ticks), ticks.inputs)
-            if recorder.wants_signals:
-                self._record(recorder, ticks, controller)
-            if details:
-                self._draw(details, index, ticks, controller)
-            self._follow_excursions(excursions, ticks, controller)
-        if details:
-            self._keep_first_run(details, name, loop)
-        if loop.ticks_run < self.steps:
-            raise Runaway(loop.ticks_run, loop.simulation.fault() or "the loop diverged")
-        excursions.check(lambda: self._uncontrolled(trial.number), self.stable)
-        recorder.reported = loop.simulation.metrics()
-        if tally:
-            self._score(trial, index, tally.finish())
-        for histogram, counts in loop.simulation.histograms().items():
-            trial.outcome.curves[histogram][index] = counts
-        if details:
-            self._describe_run(details, name, loop.simulation)
-
-    def _tally(self, controller: Controller) -> ControlTally | None:
-        if not self.standard_cells:
-            return None
-        return ControlTally(self.segments, controller.actuators, self.first_outputs, self.noise_sd, self.context.dt)
-
-    def _scored(self, ticks: Ticks) -> tuple[Floats, Floats]:
+    def tracked(self, ticks: Ticks) -> tuple[Floats, Floats]:
         """The true outputs whose set points count, and those set points."""
         if len(self.scored) == ticks.outputs.shape[1]:
             return ticks.outputs, ticks.setpoints
         return ticks.outputs.take(self.scored, axis=1), ticks.setpoints.take(self.scored, axis=1)
 
-    def _follow_excursions(self, excursions: Excursions, ticks: Ticks, controller: Controller) -> None:
+    def follow_excursions(self, excursions: Excursions, ticks: Ticks, limits: Actuators) -> None:
         if not self.scored:
             return
-        outputs, setpoints = self._scored(ticks)
+        outputs, setpoints = self.tracked(ticks)
         if (missing := np.isnan(outputs).any(axis=1)).any():
             raise Runaway(ticks.start + int(missing.argmax()), "an output that has a set point was not a number")
-        limits = controller.actuators
         moved = ticks.inputs[:, : limits.low.size]
         spare_inputs = max(limits.low.size - len(self.scored), 0)
         is_limited = ((moved <= limits.low) | (moved >= limits.high)).sum(axis=1) > spare_inputs
         excursions.add(ticks.start, outputs, setpoints, is_limited)
 
-    def _uncontrolled(self, number: int) -> Floats:
+    def uncontrolled_peaks(self, number: int) -> Floats:
         """Each output's peak error in a replication whose inputs are held."""
         excursions = Excursions(self.steps, len(self.scored))
         idle = self._controller(Constant())
         with suppress(ArithmeticError, ValueError, Runaway):  # a user's plant may not bear being left alone
-            for ticks in self._loop(idle, number).run(self.chunk_ticks):
-                self._follow_excursions(excursions, ticks, idle)
+            for ticks in self.closed_loop(idle, number).run(self.chunk_ticks):
+                self.follow_excursions(excursions, ticks, idle.actuators)
         return excursions.peaks.max(axis=0)
 
     @functools.cached_property
@@ -280,78 +237,17 @@ class Control(Study):
 
     def _early_errors(self, name: str, number: int) -> Floats:
         length = min(max(self.steps // 4, LEAST_NOISE_TICKS), self.chunk_ticks)
-        outputs, setpoints = self._scored(next(self._loop(self.pool.fresh(name), number).run(length)))
+        outputs, setpoints = self.tracked(next(self.closed_loop(self.pool.fresh(name), number).run(length)))
         return outputs - setpoints
 
-    def _score(self, trial: Trial, index: int, sums: Floats) -> None:
-        counts = np.diff(self.segments.edges).astype(float)
-        scores = trial.outcome.scores[index, :, 0]
-        for place, cell in enumerate(self.standard_cells):
-            if cell.metric in MARGINS:
-                scores[place] = min(self._margins(self.names[index])[cell.metric], LARGEST_MARGIN)
-                continue
-            signal = 1 + self.scored_outputs.index(cell.signal) if cell.signal else WHOLE_LOOP
-            by_segment = sums[:, signal, CONTROL_SUMS.index(cell.metric)]
-            window = self.segments.windows[cell.window]
-            if cell.metric in WORST_OF:
-                scores[place] = np.fmax.reduce(by_segment[window])
-            elif cell.metric in TOTALS:
-                scores[place] = by_segment[window].sum()
-                self.note_batches(trial, index, place, cell, by_segment * counts[window].sum(), counts)
-            else:
-                scores[place] = by_segment[window].sum() / counts[window].sum()
-                self.note_batches(trial, index, place, cell, by_segment, counts)
-        trial.outcome.curves["losses"][index] = sums[:, WHOLE_LOOP + 1 :, SQUARE].T
-
-    def _margins(self, name: str) -> Mapping[str, float]:
+    def margins_of(self, name: str) -> Mapping[str, float]:
         """As they are before any run. An adaptive controller has none yet, so it cannot show that it keeps them."""
         if name not in self.margins:
             controller = self.pool.templates.get(name)
             self.margins[name] = (controller and controller.settings.margins(controller)) or NO_MARGINS
         return self.margins[name]
 
-    # What traces and reports show.
-
-    def _record(self, recorder: Recorder, ticks: Ticks, controller: Controller) -> None:
-        targets = self.context.targets
-        signals = dict(zip(targets, ticks.outputs.T))
-        signals |= zip(self.context.inputs, ticks.inputs.T)
-        signals |= ticks.extra_signals
-        derived = {f"{targets[k]}_setpoint": ticks.setpoints[:, k] for k in self.scored}
-        derived |= {f"{name}_measured": readings for name, readings in zip(targets, ticks.readings.T)}
-        derived |= hidden_signals(ticks.truth)
-        if recorder.keeps_estimates:
-            derived |= diagnostics_by_name(controller.diagnostic_names, ticks.diagnostics)
-        recorder.add(ticks.start, signals, derived)
-
-    def _draw(self, details: Details, index: int, ticks: Ticks, controller: Controller) -> None:
-        name = self.names[index]
-        for k, target in enumerate(self.context.targets):
-            details.trace("output", name, target, ticks.start, ticks.outputs[:, k])
-            if k in self.scored:
-                details.trace("setpoint", name, target, ticks.start, ticks.setpoints[:, k])
-        for signal, values in zip(self.context.inputs, ticks.inputs.T):
-            details.trace("input", name, signal, ticks.start, values)
-        for signal, values in ticks.extra_signals.items():
-            details.trace("extra", name, signal, ticks.start, values)
-        noted_ticks = ticks.start + ticks.noted
-        details.notes(name, controller.diagnostic_names, noted_ticks, ticks.diagnostics)
-        for key, values in ticks.truth.items():
-            if key.startswith("truth/") and index == 0:
-                details.notes("", [key.removeprefix("truth/")], noted_ticks, values[ticks.noted, None])
-
-    def _keep_first_run(self, details: Details, name: str, loop: ClosedLoop) -> None:
-        if not details.trained:
-            self.mark_events(
-                details, [event for event in loop.replication.events if not event[1].startswith("set point")]
-            )
-        details.trained[name] = None if name in self.oracles else loop.controller
-
-    def _describe_run(self, details: Details, name: str, simulation: DrivenSimulation) -> None:
-        for chart, line in simulation.lines().items():
-            details.line(chart, name, "", *line)
-        for key, fact in simulation.facts(name).items():
-            details.facts[key] = details.facts.get(key, {}) | fact if isinstance(fact, dict) else fact
+    # What the report shows of all runs.
 
     def draw_curves(self, outcome: Outcome, details: Details, verdict: Verdict) -> None:
         for histogram in self.simulator.histograms:
@@ -376,6 +272,6 @@ class Control(Study):
     def _draw_errors(self, details: Details, chart: str, name: str, number: int) -> None:
         """Common random numbers let a run be played again, so no trace has to be kept."""
         with suppress(Exception):  # the run itself has reported why it fails
-            for ticks in self._loop(self.pool.fresh(name), number).run(self.chunk_ticks):
-                outputs, setpoints = self._scored(ticks)
+            for ticks in self.closed_loop(self.pool.fresh(name), number).run(self.chunk_ticks):
+                outputs, setpoints = self.tracked(ticks)
                 details.trace(chart, name, str(number), ticks.start, np.abs(outputs - setpoints).max(axis=1))

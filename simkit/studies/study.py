@@ -47,6 +47,7 @@ class Trial:
     recorders: Mapping[int, Recorder]  # by the index of each agent that plays
     outcome: Outcome
     details: Details | None = None
+    reuses_agents: bool = False  # no agent is kept afterwards, so the last run's may be wiped and used again
 
 
 class Study(ABC):
@@ -166,8 +167,12 @@ class Study(ABC):
 
     def replicate(self, number: int, details: Details | None = None) -> Outcome:
         recorders = {index: self.custom.recorder() for index in range(len(self.names))}
-        trial = Trial(number, recorders, self.new_outcome(), details)
+        trial = Trial(number, recorders, self.new_outcome(), details, reuses_agents=details is None)
         self.play(trial)
+        return self.score(trial)
+
+    def score(self, trial: Trial) -> Outcome:
+        """Complete the outcome of a trial that has been played."""
         if self.custom.awaits_names:
             self._learn_metric_names(trial)
         if self.custom.cells:

@@ -150,31 +150,59 @@ def forecast_target(loop: LoopState, target: int, ahead: Floats, horizons: Ints,
                 out.mean[row, j, c] = max(out.mean[row, j, c], 0.0)
 
 
+@inlined
+def _sense(loop: LoopState, i: int) -> bool:
+    """Begin the tick in row i: sample, send, deliver and learn. False if an output has left its bound."""
+    chunk = loop.chunk
+    plant = loop.plant
+    held = loop.actuator.held
+    for k in range(held.size):
+        chunk.values[i, chunk.setpoints.shape[1] + k] = held[k]
+    if len(plant.model):
+        sample(plant, chunk.noise[i], chunk.parameters[i], chunk.true[i], chunk.values[i])
+        if len(chunk.hidden):
+            record(plant, chunk.hidden[i])
+        for k in range(chunk.true.shape[1]):
+            size = abs(chunk.true[i, k])
+            if size > loop.bound or (np.isnan(size) and not plant.may_lack_outputs):
+                return False
+    now = loop.now[0] + 1
+    loop.now[0] = now
+    if len(loop.agents):
+        _send(loop, i, now)
+        if not held.size:  # a controller screens its readings before it learns from them
+            learn_all(loop, now)
+    return True
+
+
+@inlined
+def _actuate(loop: LoopState, i: int) -> bool:
+    """Choose the inputs, and hold them until the next tick. False if a command is not finite."""
+    if loop.actuator.held.size and not _control(loop, i, loop.now[0]):
+        return False
+    if len(loop.plant.model) and drive(loop.plant, loop.chunk.values[i, loop.chunk.true.shape[1] :]):
+        loop.history.event[0] = 1
+    return True
+
+
+@kernel
+def start_tick(loop: LoopState, i: int) -> bool:
+    """The first half of a tick, for a caller who chooses the inputs before `finish_tick`."""
+    return _sense(loop, i)
+
+
+@kernel
+def finish_tick(loop: LoopState, i: int) -> bool:
+    return _actuate(loop, i)
+
+
 @kernel
 def _run(loop: LoopState, start: int, stop: int, taken: int) -> int:
     """Returns the row that it stopped before: after an event, or because a closed loop has diverged."""
-    chunk, plant, held, outputs = loop.chunk, loop.plant, loop.actuator.held, loop.chunk.true.shape[1]
+    chunk = loop.chunk
     for i in range(start, stop):
-        now = loop.now[0] + 1
-        for k in range(held.size):
-            chunk.values[i, chunk.setpoints.shape[1] + k] = held[k]
-        if len(plant.model):
-            sample(plant, chunk.noise[i], chunk.parameters[i], chunk.true[i], chunk.values[i])
-            if len(chunk.hidden):
-                record(plant, chunk.hidden[i])
-            for k in range(outputs):
-                size = abs(chunk.true[i, k])
-                if size > loop.bound or (np.isnan(size) and not plant.may_lack_outputs):
-                    return i
-        loop.now[0] = now
-        if len(loop.agents):
-            _send(loop, i, now)
-            if not held.size:  # a controller screens its readings before it learns from them
-                learn_all(loop, now)
-        if held.size and not _control(loop, i, now):
+        if not _sense(loop, i) or not _actuate(loop, i):
             return i
-        if len(plant.model) and drive(plant, chunk.values[i, outputs:]):
-            loop.history.event[0] = 1
         for target in range(len(loop.counts) if chunk.horizons.size else 0):
             forecast_target(loop, target, chunk.known[i + 1 :], chunk.horizons, target * len(chunk.values) + i)
         if taken < chunk.noted.size and chunk.noted[taken] == i:
