@@ -49,7 +49,7 @@ class Episodes:
         self.outputs = _names("y", self._numbers(env.observation_space.sample()).size)
 
     def _numbers(self, observation: Any) -> Floats:
-        flat = observation if self._keeps_numbers else self._flatten(self.env.observation_space, observation)
+        flat: Any = observation if self._keeps_numbers else self._flatten(self.env.observation_space, observation)
         return np.ravel(flat).astype(float)
 
     def start(self, clock: simpy.Environment, random: np.random.Generator) -> None:
