@@ -173,6 +173,11 @@ def weights(lines: Lines) -> list[Axes]:
     return grid
 
 
+def forgetting(lines: Lines) -> list[Axes]:
+    """The weight that an adaptive cover gives each way of forgetting, as the first run goes on."""
+    return _shares(lines, "note/forgetting", "weight")
+
+
 def drift(lines: Lines) -> list[Axes]:
     """How likely `auto` finds it, as the first run goes on, that each parameter is changing."""
     return _shares(lines, "note/drift", "chance of change")

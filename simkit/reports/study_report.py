@@ -37,6 +37,7 @@ _FIGURES: dict[str, dict[Draw, str]] = {
         common.states: "Hidden states",
         common.drift: "What changes",
         common.weights: "Weights",
+        common.forgetting: "Ways of forgetting",
         common.cumulative: "Where the lead was won",
         forecast.horizons: "Further ahead",
         forecast.diagnostics: "Calibration and residuals",
@@ -53,6 +54,8 @@ _FIGURES: dict[str, dict[Draw, str]] = {
         common.estimates: "Estimates",
         common.states: "Hidden states",
         common.drift: "What changes",
+        common.weights: "Weights",
+        common.forgetting: "Ways of forgetting",
         common.covariance: "Covariance growth",
     },
     "staffing": {

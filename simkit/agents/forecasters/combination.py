@@ -22,6 +22,7 @@ from simkit.interfaces.ports import Issued, diagnose, issue, learn, new_issued, 
 from simkit.interfaces.roles import ForecasterSettings
 
 LEAK = 1e-4  # of the weight, at each step, so that no part can die
+USUAL_RATE = 0.05
 
 
 class Weights(NamedTuple):
@@ -140,18 +141,15 @@ class Mixture(Forecaster):
         return self.state.parts[int(self.state.value.argmax())].system(at)
 
 
-class Mixing(ForecasterSettings):
-    rate: float = Field(0.05, gt=0, le=1)
-    """How far the weights move at each step towards the parts that explain the newest value."""
-
-    tunable = {"rate": (0.002, 0.5)}
-
-
-class Combination(Mixing):
+class Combination(ForecasterSettings):
     """Forecasts with a mixture of any forecasters, and learns online how much to trust each."""
 
     agents: dict[str, AnyAgent] = Field(min_length=2, max_length=limits.AGENTS)
     """The parts, by name. The forecast holds the eight heaviest."""
+    rate: float = Field(USUAL_RATE, gt=0, le=1)
+    """How far the weights move at each step towards the parts that explain the newest value."""
+
+    tunable = {"rate": (0.002, 0.5)}
 
     def build(self, context: Context, target: str) -> Forecaster:
         parts = {}

@@ -30,11 +30,29 @@ def upgraded_context(described: dict[str, Any], saved_format: int) -> dict[str, 
     return added | (_context_of_format_1(described) if saved_format == 1 else described)
 
 
-def upgraded_settings(settings: dict[str, Any], context: dict[str, Any], saved_format: int) -> dict[str, Any]:
+def upgraded_settings(
+    settings: dict[str, Any], context: dict[str, Any], saved_format: int, has_nominal: bool
+) -> dict[str, Any]:
     """A default that has changed is written out as it was."""
     if saved_format < 3 and settings["type"] in ("change_detector", "cusum") and not context["model"]:
         return {"model": {"na": 4, "nb": 5, "nk": 0}} | settings
+    if saved_format < 4:
+        return _settings_of_format_3(settings, has_nominal)
     return settings
+
+
+def _settings_of_format_3(settings: dict[str, Any], has_nominal: bool) -> dict[str, Any]:
+    """Covers did not adapt. That goes for the agents within an agent too."""
+    upgraded = dict(settings)
+    if isinstance(settings.get("estimator"), dict):
+        upgraded["estimator"] = _settings_of_format_3(settings["estimator"], has_nominal)
+    for key in settings.keys() & {"agents", "loops"}:
+        upgraded[key] = {name: _settings_of_format_3(part, has_nominal) for name, part in settings[key].items()}
+    if settings.get("type") in ("q_cover", "mean_learner"):
+        upgraded["adapt"] = False
+        if has_nominal:  # it was written out, and had no effect
+            upgraded.pop("forgetting", None)
+    return upgraded
 
 
 def upgraded_arrays(old: dict[str, np.ndarray], agent: Any, saved_format: int) -> dict[str, np.ndarray]:

@@ -94,10 +94,9 @@ def restore_agent(path: Path, create: Callable[[Any, Context], Any]) -> Any:
             header = json.loads(str(saved[_HEADER]))
             check_format(header["format"], path, AGENT_FORMAT)
             described = upgraded_context(header["context"], header["format"])
-            agent = create(
-                AGENTS.parse(upgraded_settings(header["agent"], described, header["format"])),
-                _context(described, saved),
-            )
+            context = _context(described, saved)
+            settings = upgraded_settings(header["agent"], described, header["format"], context.nominal is not None)
+            agent = create(AGENTS.parse(settings), context)
             _fill(agent.loop, upgraded_arrays(dict(saved), agent, header["format"]), header["format"] < AGENT_FORMAT)
             return agent
     except FileError:

@@ -10,6 +10,7 @@ from simkit.agents.forecasters.arx.window import INPUT_ORDER, InputModels, Windo
 from simkit.agents.forecasters.auto.calibration import REACH, Calibrated
 from simkit.agents.forecasters.auto.restructuring import Archive
 from simkit.agents.forecasters.auto.screening import LONGEST_CODE
+from simkit.agents.forecasters.covers.ladder import Ladder
 from simkit.agents.forecasters.state_space.filtering import Filter
 from simkit.agents.forecasters.state_space.kalman import Outlook
 from simkit.agents.forecasters.state_space.nonlinear import Tracking
@@ -22,6 +23,7 @@ from simkit.core.simulation.wiring import Wired
 from simkit.interfaces.context import limited
 from simkit.interfaces.history import read, ring_size, write
 from simkit.interfaces.ports import act, operate
+from simkit.methods.armax import Predictor
 from simkit.signals.wild_readings import RevisedGate
 
 LEAST_DEPTH = 8  # ticks of a gap through which errors are traced
@@ -103,6 +105,12 @@ def _shortened(ring: np.ndarray, ticks: int, now: int) -> np.ndarray:
     return short
 
 
+def _shortened_predictors(predictors: Predictor, order: int, now: int, axis: int) -> Predictor:
+    """With the ticks that the next prediction needs. Their slots are along this axis."""
+    rings = (_shortened(np.moveaxis(ring, axis, 0), order + 2, now + 1) for ring in predictors)
+    return Predictor(*(np.ascontiguousarray(np.moveaxis(ring, 0, axis)) for ring in rings))
+
+
 def _compact(state: Any, now: int, lookahead: int, reach: int = 0, hindcast: int = 0) -> Any:
     """`lookahead` is in ticks, and so are the `reach` of a regression's lags and how far back its `hindcast` starts."""
     if isinstance(state, Archive):
@@ -135,6 +143,10 @@ def _compact(state: Any, now: int, lookahead: int, reach: int = 0, hindcast: int
         return Outlook(state.rows[kept], state.impulse[kept], state.noise[kept], counter())
     if isinstance(state, InputModels):
         return state._replace(learned=_shortened(state.learned, 1, now))
+    if isinstance(state, Ladder):
+        order = int(state.layout.order.max())
+        reach = order + int(state.layout.delay.max(initial=0))
+        state = state._replace(predictors=_shortened_predictors(state.predictors, order, now, axis=1))
     if isinstance(state, Lags):
         reach = int(state.design.lag.max()) + (state.window.depth + 1) * bool(sparse(state))
         state = state._replace(learned=_shortened(state.learned, 1, now), seen=_shortened(state.seen, 1, now))

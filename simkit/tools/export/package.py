@@ -28,6 +28,7 @@ EXPORTED = (
     "auto",
     "kalman",
     "q_cover",
+    "mean_learner",
     "ekf",
     "ukf",
     *_CONTROLLERS,
@@ -42,6 +43,10 @@ def check_exportable(agent: Any) -> None:
     for settings in filter(None, [*parts, *(vars(own).get("estimator") for own in parts)]):
         if not isinstance(settings, str) and (settings.type not in EXPORTED or not agent.compiled):
             raise InputError(f"{settings.type} cannot be written as C; export one of {', '.join(EXPORTED)}.")
+        if not isinstance(settings, str) and settings.type == "mean_learner" and not settings.adapt:
+            raise InputError(
+                "mean_learner cannot be written as C with `adapt: false`; export q_cover, or let it adapt."
+            )
 
 
 def _plain(name: str) -> str:

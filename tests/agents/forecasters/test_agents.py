@@ -13,7 +13,6 @@ from simkit.core.config.registry import AGENTS
 REQUIRED = {
     "seasonal_naive": {"period": 7},
     "q_cover": {"q": 2},
-    "mean_learner": {"q": 3},
     "exponomial": {"bases": [1, 1.2], "window": 20},
     "combination": {"agents": {"a": "persistence", "b": "exponential_forgetting"}},
 }

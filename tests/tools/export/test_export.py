@@ -41,6 +41,7 @@ FORECASTERS = [
         "kalman",
     ),
     {"type": "q_cover", "q": 2},
+    {"type": "mean_learner", "q": 3},
     {"type": "ekf", "estimate": "c"},
     "ukf",
     "change_detector",

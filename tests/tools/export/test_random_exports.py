@@ -30,7 +30,7 @@ def random_settings(random, kind, controls):
             settings["model"] |= {"nk": int(random.integers(1, 12)), "offset": True}
         if kind in REGRESSIONS:
             settings["model"] |= {"degree": int(random.integers(1, 3)), "seasons": [7] * int(random.random() < 0.3)}
-    if kind == "q_cover":
+    if kind in ("q_cover", "mean_learner"):
         settings["q"] = int(random.integers(1, 4))
     if kind == "pid" and random.random() < 0.5:
         settings |= {"gain": random.uniform(0.2, 1), "integral_time": random.uniform(5, 30), "setpoint_weight": 0.6}

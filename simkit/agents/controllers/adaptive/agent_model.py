@@ -113,9 +113,9 @@ def _propose(state: OnAgent, history: History, now: int, setpoints: Floats, inpu
 
 class EstimatorSettings(AdaptiveSettings):
     estimator: AnyAgent | None = None
-    """Where its model comes from: a regression agent, `mode_mixture`, `kalman`, `ekf`, `ukf` or `q_cover`. By default
-    it is partial forgetting of the offset alone, or for `predictive` without a `model`, the self-tuner's `process`
-    fit."""
+    """Where its model comes from: a regression agent, `mode_mixture`, `kalman`, `ekf`, `ukf`, `q_cover` or
+    `mean_learner`. By default it is partial forgetting of the offset alone, or for `predictive` without a `model`, the
+    self-tuner's `process` fit."""
     model: ArxModel | None = None
     """For an estimator that has none of its own. By default, the scenario's `model`."""
     integral: float = Field(0.02, ge=0, le=1)
@@ -142,7 +142,7 @@ class EstimatorSettings(AdaptiveSettings):
             built = [estimator.build(modelling, name) for name in context.targets if estimator.role == "forecaster"]
             if not built or not is_implemented(step_response, built[0].state):
                 raise InputError(
-                    "has no model to control with; use a regression agent, mode_mixture, kalman or q_cover."
+                    "has no model to control with; use a regression agent, kalman, q_cover or mean_learner."
                 )
             for forecaster in built:
                 forecaster.check_controllable()

@@ -1,24 +1,28 @@
-"""Linear-quadratic control on a Kalman filter's estimate."""
+"""Linear-quadratic control on a Kalman filter's estimate, or on the model of an estimator that adapts."""
 
 from dataclasses import replace
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
+from simkit.agents.controllers.adaptive.settings import AdaptiveSettings
+from simkit.agents.controllers.design.pulse_test import measured_margins
 from simkit.agents.controllers.design.weights import signal_scales
+from simkit.agents.controllers.laws.adaptive_lqg import LqgOnEstimator
 from simkit.agents.forecasters.state_space.filtering import Filter, filter_tick, new_filter, settled_gain, with_load
 from simkit.agents.forecasters.state_space.reduction import reduced_model
 from simkit.compiling.fields import Floats, Setting
 from simkit.compiling.kernels import implements
 from simkit.core.config.errors import InputError
+from simkit.core.config.registry import AnyAgent
 from simkit.core.config.settings import NonNegative, Positive, one_or_many
 from simkit.core.simulation.laws import LoopStatus, steer
 from simkit.environments.plants.schedule import for_controlled, for_each
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, slot
 from simkit.interfaces.ports import learn
-from simkit.interfaces.roles import ControllerSettings, Range
+from simkit.interfaces.roles import Range
 from simkit.methods.kalman import dot
 from simkit.methods.linear import LinearModel
 from simkit.methods.regulator import regulator_gain, steady_targets
@@ -56,11 +60,14 @@ def _steer(state: Regulator, status: LoopStatus, history: History, now: int, set
         )
 
 
-class Lqg(ControllerSettings):
+class Lqg(AdaptiveSettings):
     """Minimises the weighted squares of the tracking error and of the inputs' distance from their steady values."""
 
     q: int | None = Field(None, ge=1, le=30)
     """Design on the plant's q-COVER. By default, on its whole nominal model."""
+    estimator: AnyAgent | None = None
+    """An agent whose model it follows instead, such as `mean_learner` or `q_cover`. It is then supervised as
+    `predictive` is, plans within the inputs' limits, and takes `fallback` and `probe`."""
     output_weight: Annotated[list[NonNegative], one_or_many(float)] | None = None
     """One, or one for each output. If neither weight is given, they are 1 and 0.003 in units in which the plant's
     step responses are about 1. If only `input_weight` is, this is 1 in the outputs' own units."""
@@ -80,7 +87,7 @@ class Lqg(ControllerSettings):
         """Of each output, which is 0 if it has no set point, and of each input that is moved."""
         output_weight = self.output_weight or [1.0]
         input_weight = self.input_weight or [INPUT_WEIGHT]
-        if self.output_weight is None and self.input_weight is None:
+        if self.output_weight is None and self.input_weight is None and context.nominal is not None:
             scales = signal_scales(context)
             output_weight = list(1 / scales.outputs**2)
             input_weight = list(NATURAL_INPUT_WEIGHT / scales.inputs**2)
@@ -89,9 +96,39 @@ class Lqg(ControllerSettings):
             np.array(for_each(input_weight, context.moved, "input_weight")),
         )
 
-    def build(self, context: Context) -> tuple[Regulator, list[str]]:
+    def build(self, context: Context) -> tuple[Any, list[str]]:
+        if self.estimator is None:
+            return self._on_nominal_model(context), []
+        if self.q is not None:
+            raise InputError("is for the nominal plant's cover; with an `estimator`, give that its own `q`.", "q")
+        output_weights, input_weights = self._weights(context)
+        shared: dict[str, Any] = {"estimator": self.estimator, "fallback": self.fallback, "probe": self.probe}
+        if not self.integral:
+            shared["integral"] = 0.0
+        law = LqgOnEstimator.model_construct(
+            output_weights=list(output_weights), input_weights=list(input_weights), **shared
+        )
+        return law.build(context)
+
+    def retune(self, law: Any, context: Context) -> None:
+        if self.estimator is not None:
+            super().retune(law, context)
+
+    def findings(self, law: Any, context: Context) -> list[str]:
+        return [] if self.estimator is None else super().findings(law, context)
+
+    def margins(self, controller: Any) -> dict[str, float] | None:
+        if self.estimator is None:
+            return super().margins(controller)
+        law = controller.station.law
+        return measured_margins(controller, int(law.horizon)) if law.on_agent[0] else None
+
+    def _on_nominal_model(self, context: Context) -> Regulator:
         if context.nominal is None:
-            raise InputError("needs a linear plant, whose model it uses; for any other, try predictive.")
+            raise InputError("needs a linear plant, whose model it uses; give it an `estimator`, or try predictive.")
+        for key in ("fallback", "probe"):
+            if getattr(self, key) is not None:
+                raise InputError("is for a model that is being learned; remove it, or give an `estimator`.", key)
         model = reduced_model(context, self.q) if self.q else context.nominal
         filtered = with_load(model, context) if self.integral else model
         tracker = new_filter(filtered, replace(context, controlling=True))
@@ -115,10 +152,12 @@ class Lqg(ControllerSettings):
         feedback = toward[:, :n] @ forcing - gain @ coasting
         feedback[:, -1] -= toward[:, n:] @ model.output_offset
         rejection = (toward[:, :n] - gain) @ pushing - toward[:, n:] @ seen
-        return Regulator(tracker, feedback, toward[:, n:], rejection, np.zeros(len(context.inputs))), []
+        return Regulator(tracker, feedback, toward[:, n:], rejection, np.zeros(len(context.inputs)))
 
-    def linear(self, law: Regulator, context: Context) -> LinearModel:
+    def linear(self, law: Regulator, context: Context) -> LinearModel | None:
         """With the filter's gain as it settles. The constant, and the noise that the filter carries, are dropped."""
+        if self.estimator is not None:
+            return None
         tracker, p, m = law.filter, len(context.targets), len(context.moved)
         n, gain, feedback = tracker.mean.size - 1 - p, settled_gain(tracker), law.feedback[:, :-1]
         kept = (np.eye(n + p) - gain @ tracker.C[:, :-1])[:, :n]

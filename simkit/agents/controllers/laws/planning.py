@@ -75,8 +75,8 @@ def set_effects(plan: MovePlan, steps: Floats, horizon: int) -> None:
 
 
 @inlined
-def factorise(plan: MovePlan) -> None:
-    """Once the effects and the penalties are set."""
+def form_hessian(plan: MovePlan) -> None:
+    """Into the lower triangle of the problem's factor, once the effects and the penalties are set."""
     inputs, n = plan.penalties.size, len(plan.effects)
     for a in range(n):
         for b in range(a + 1):
@@ -84,7 +84,13 @@ def factorise(plan: MovePlan) -> None:
         plan.problem.factor[a, a] += plan.penalties[a % inputs] / (
             plan.edges[a // inputs + 1] - plan.edges[a // inputs]
         )
-    cholesky(plan.problem.factor, n)
+
+
+@inlined
+def factorise(plan: MovePlan) -> None:
+    """Once the effects and the penalties are set."""
+    form_hessian(plan)
+    cholesky(plan.problem.factor, len(plan.effects))
 
 
 @inlined

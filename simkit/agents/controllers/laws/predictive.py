@@ -11,7 +11,7 @@ from simkit.agents.controllers.adaptive.supervisor import Supervisor
 from simkit.agents.controllers.adaptive.tuned_plan import MOVES, TunedPlan, new_tuned_plan, plan_margins
 from simkit.agents.controllers.adaptive.tuner import HORIZON_ROWS
 from simkit.agents.controllers.design.pulse_test import measured_margins
-from simkit.agents.controllers.design.weights import signal_scales, unit_free_output_weights
+from simkit.agents.controllers.design.weights import settling_ticks, unit_free_output_weights
 from simkit.agents.controllers.laws.planning import MovePlan, aim, factorise, new_plan, plan_within, set_effects
 from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats
@@ -24,12 +24,9 @@ from simkit.environments.plants.schedule import for_controlled, for_each
 from simkit.interfaces.context import Context, unlimited
 from simkit.interfaces.modes import has_model
 from simkit.methods.kalman import dot
-from simkit.methods.linear import steady_state
-from simkit.methods.scaling import spectral_radius
 
 LOOKS_PAST_DELAY = 10  # ticks, at least
 USUAL_PENALTY = 0.05
-SETTLED = 0.2  # of a step response, that may be left beyond the horizon
 PROCESS = "process"
 
 
@@ -50,20 +47,6 @@ def _choose(rule: EveryTick, responses: Responses, setpoints: Floats, held: Floa
     plan_within(plan, responses.free, horizon, 1, responses.limits, held)
     for k in range(held.size):
         moves[k] = plan.problem.x[k]
-
-
-def _settling_ticks(context: Context) -> int:
-    """Until the nominal model's step responses have all come near their ends, if it is stable."""
-    if context.nominal is None or spectral_radius(context.nominal.A) > 1 - 1e-9:
-        return 0
-    A, B, C, _ = context.nominal.matrices
-    moved = len(context.moved)
-    left = steady_state(A, B[:, :moved] * signal_scales(context).inputs)
-    gaps = []
-    for _ in range(limits.HORIZON):
-        gaps.append(np.abs(C @ left).sum(axis=1))
-        left = A @ left
-    return int(np.flatnonzero((gaps > SETTLED * np.max(gaps, axis=0)).any(axis=1)).max(initial=0))
 
 
 Estimator = Annotated[
@@ -87,8 +70,8 @@ class Predictive(EstimatorSettings):
 
     estimator: Estimator = None
     """`process` makes it the self-tuner, which tests the plant, fits a process model, and sets its own horizon and
-    speed. Otherwise a regression agent, `mode_mixture`, `kalman`, `ekf`, `ukf` or `q_cover`. The default is `process`,
-    unless `model`, `safe` or `integral` is set for a regression."""
+    speed. Otherwise a regression agent, `mode_mixture`, `kalman`, `ekf`, `ukf`, `q_cover` or `mean_learner`. The
+    default is `process`, unless `model`, `safe` or `integral` is set for a regression."""
     horizon: int | None = Field(None, ge=1, le=limits.HORIZON)
     """Ticks that it looks ahead. By default, as far as the model takes to settle. The self-tuner never looks less far
     than that."""
@@ -132,9 +115,17 @@ class Predictive(EstimatorSettings):
     def view(self, context: Context) -> Context:
         return super().view(context) if self._tunes_itself(context) else context
 
+    def _starts_from_nominal(self) -> bool:
+        """Whether the estimator holds the nominal plant's slow response, which a fixed cover does not."""
+        if self.estimator is None:
+            return False
+        if self.estimator.type in ("q_cover", "mean_learner"):
+            return bool(self.estimator.adapt)
+        return self.estimator.type in ("kalman", "ekf", "ukf")
+
     def rule(self, context: Context, order: int) -> tuple[EveryTick, int]:
-        moves, known = self.moves or 3, self.estimator and self.estimator.type in ("kalman", "ekf", "ukf")
-        usual = max(order + LOOKS_PAST_DELAY, _settling_ticks(context) if known else 0)
+        moves = self.moves or 3
+        usual = max(order + LOOKS_PAST_DELAY, settling_ticks(context) if self._starts_from_nominal() else 0)
         if (horizon := self.horizon or min(usual, limits.HORIZON)) < moves:
             raise InputError(f"is {horizon}, which is shorter than the {moves} moves; raise it.", "horizon")
         weights = unit_free_output_weights(context) if context.nominal else [1.0]

@@ -1,0 +1,1 @@
+"""Adaptive q-COVER models, and the mean learner that mixes them."""
