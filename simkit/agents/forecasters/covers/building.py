@@ -185,7 +185,17 @@ def new_ladder(context: Context, target: str, design: Design) -> Ladder:
             ladder.models.theta[rung, order] = 1.0
     if responses:
         _favour_exact_covers(ladder, responses)
+    if context.input_sizes and not context.controlling:
+        _expect_test_inputs(ladder, context)
     return ladder
+
+
+def _expect_test_inputs(ladder: Ladder, context: Context) -> None:
+    """Before the first tick, a plant in open loop was moved by inputs like those to come."""
+    inputs = slice(1, 1 + len(context.inputs))
+    ladder.origins[inputs] = context.resting or 0.0
+    ladder.window.value[:, inputs] = ladder.origins[inputs]
+    ladder.window.shock[:, inputs] += np.square(context.input_sizes or 0.0)
 
 
 def _favour_exact_covers(ladder: Ladder, responses: Sequence[OutputResponses]) -> None:

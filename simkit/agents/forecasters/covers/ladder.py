@@ -73,7 +73,7 @@ class Ladder(NamedTuple):
     layout: Setting[Layout]
     window: Window  # the target, the inputs, and then each output's innovation
     inputs: InputModels
-    origins: Floats  # of the window's columns: each input's first value, and otherwise 0
+    origins: Floats  # of the window's columns: the value about which each input was at first, and otherwise 0
     outlook: Scratch[Outlook]
     scheme: Setting[Ints]  # (lanes,): the place of each lane's way of forgetting among the diagnostics
     steadiness: Setting[Floats]  # (lanes,): from 1 for a model that never forgets, down towards 0

@@ -66,11 +66,13 @@ def learn_ticks(ladder: Ladder, history: History, now: int) -> None:
 
 @inlined
 def _take_inputs(ladder: Ladder, history: History, tick: int) -> None:
-    """An input is taken to have rested at its first value until then."""
+    """An input whose first value does not fit what was expected of it is taken to have rested there until then."""
     window = ladder.window
     for column in range(1, window.source.size):
         value = read(history, tick, window.source[column])
-        if window.high[column] < window.low[column] and not np.isnan(value):
+        is_first = window.high[column] < window.low[column]
+        expected_variance = window.shock[slot(window.shock, -1), column]
+        if is_first and (value - ladder.origins[column]) ** 2 > LARGE_SQUARE * expected_variance:
             ladder.origins[column] = value
             for at in range(len(window.value)):
                 window.value[at, column] = value
@@ -79,8 +81,8 @@ def _take_inputs(ladder: Ladder, history: History, tick: int) -> None:
 
 @outlined
 def _start(ladder: Ladder, output: int, tick: int, reading: float) -> None:
-    """The plant is taken to have run unseen before its first reading, with its inputs at rest. That gives the lags the
-    uncertainty that the model's own noise implies, and makes the offset one that has always been there."""
+    """The plant is taken to have run unseen before its first reading, about the inputs' origins. That gives the
+    lags the uncertainty that the model implies, and makes the offset one that has always been there."""
     ladder.outputs.start[output] = tick
     ladder.outputs.origin[output] = reading
     ladder.outputs.last[output] = reading
@@ -96,6 +98,7 @@ def _start(ladder: Ladder, output: int, tick: int, reading: float) -> None:
                 models.row[models.row.size - 1] = zero + 1.0
                 filter_gradient(predictors, unseen, order, models.row)
                 skip_reading(predictors, unseen, models.theta[order : 2 * order], models.theta[:order], zero)
+                _add_guessed_drivers(ladder, output, rung, packet, unseen + 1)
 
 
 @inlined
