@@ -33,6 +33,11 @@ TABLES = {
     "coverage-logs": ("loads.coverage", "Log | Coverage in each three hours"),
     "staff-logs": ("loads.staffing", "Answered in time | Hours over Erlang C on the true counts"),
     "desks": ("desks.table", "For a target of 80% | Measured"),
+    "flows": ("flow_networks.table", "Flows | EMS | Without gravity | Tomogravity | Plain EM | Gravity | Worst ratio"),
+    "flows-logs": (
+        "flow_networks.real_networks",
+        "Network | EMS | Without gravity | Tomogravity | Plain EM | Gravity | Weight",
+    ),
     "identify": ("identification.table", "Log | Gain within 8% | Interval covers it | PI under 1.9"),
     "open-loop": ("open_loop.table", "Input | Logs | Taken for feedback | Get a model | Interval covers the gain"),
     "untidy": (

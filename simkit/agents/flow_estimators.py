@@ -8,10 +8,12 @@ from pydantic import Field
 from simkit.compiling.fields import Floats
 from simkit.core.config.settings import Factor
 from simkit.interfaces.roles import FlowEstimator, FlowSettings
-from simkit.methods.tomography import SMOOTHING, Tomography
+from simkit.methods.tomography import SMOOTHING, TRIAL_ROWS, Tomography
 
 ITERATIONS = 60  # at each tick
-REVIVAL = 1e-3
+REVIVAL = 1e-3  # of the mean flow; this margin lets a flow that has died return
+FIRST_REVIEW = 3  # ticks, after which the weight of gravity is first chosen
+REVIEW_GROWTH = 4
 
 Estimate = Callable[[Floats], Floats]
 
@@ -38,6 +40,13 @@ class _Estimating(FlowSettings):
         return take
 
 
+class Tomogravity(_Estimating):
+    """Corrects the gravity estimate, by weighted least squares, until it explains each tick's link counts."""
+
+    def estimator(self, tomography: Tomography) -> Estimate:
+        return tomography.tomogravity
+
+
 class Gravity(_Estimating):
     """Shares each origin's traffic among the destinations in proportion to their totals."""
 
@@ -53,7 +62,8 @@ class PlainEm(_Estimating):
 
 
 class OnlineEms(_Estimating):
-    """EMS on a sliding window. It smooths each flow over time, and starts each tick from where it left off."""
+    """EMS on a sliding window. It smooths each flow over time, and starts each tick from where it left off. It
+    leans on the gravity estimate as far as the counts so far bear that out."""
 
     window: int = Field(12, ge=2, le=1000)
     """In ticks."""
@@ -61,14 +71,29 @@ class OnlineEms(_Estimating):
     """The share of a flow that passes to each neighbouring tick."""
 
     def estimator(self, tomography: Tomography) -> Estimate:
-        recent, smooth = np.empty((0, tomography.links)), None
+        return _SlidingEms(tomography, self.window, self.smoothing)
 
-        def estimate(loads: Floats) -> Floats:
-            nonlocal recent, smooth
-            recent, start = np.vstack([recent, loads])[-self.window :], None
-            if smooth is not None and smooth.any():  # the margin lets a flow that has died return
-                start = np.vstack([smooth, smooth[-1:]])[-self.window :] + REVIVAL * smooth.mean()
-            smooth = tomography.em(recent, start, self.smoothing, ITERATIONS)
-            return tomography.em(loads, smooth[-1:], most=ITERATIONS)
 
-        return estimate
+class _SlidingEms:
+    def __init__(self, tomography: Tomography, window: int, smoothing: float) -> None:
+        self.tomography = tomography
+        self.window = window
+        self.smoothing = smoothing
+        self.past = np.empty((0, tomography.links))
+        self.smooth: Floats | None = None
+        self.gravity_weight = 0.0
+        self.ticks = 0
+        self.next_review = FIRST_REVIEW
+
+    def __call__(self, loads: Floats) -> Floats:
+        tomography = self.tomography
+        self.past = np.vstack([self.past, loads])[-max(self.window, TRIAL_ROWS) :]
+        self.ticks += 1
+        if self.ticks == self.next_review:
+            self.gravity_weight = tomography.gravity_weight(self.past)
+            self.next_review *= REVIEW_GROWTH
+        start = None
+        if self.smooth is not None and self.smooth.any():
+            start = np.vstack([self.smooth, self.smooth[-1:]])[-self.window :] + REVIVAL * self.smooth.mean()
+        self.smooth = tomography.em(self.past[-self.window :], start, self.smoothing, ITERATIONS, self.gravity_weight)
+        return tomography.em(loads, self.smooth[-1:], most=ITERATIONS)

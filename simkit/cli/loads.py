@@ -175,6 +175,7 @@ def flows(
     routing: Annotated[Path, Argument(help="A row for each link, and a column for each flow.")],
     loads: Annotated[Path, Argument(help="A row for each time, and a column for each link.")],
     truth: Annotated[Path | None, Option(help="The true flows, to score against.")] = None,
+    method: Annotated[str, Option(help="One of ems, em, gravity and tomogravity.")] = "ems",
     out: o.Out = None,
     json: o.Json = False,
     overwrite: o.Overwrite = False,
@@ -183,5 +184,5 @@ def flows(
     """Estimate origin-destination flows from link loads."""
     from simkit.cli.output import show
 
-    summary = simkit.flows(routing, loads, truth, out or True, overwrite, **reading).summary
+    summary = simkit.flows(routing, loads, truth, out or True, overwrite, method=method, **reading).summary
     show(summary, summary["folder"], json)

@@ -16,20 +16,20 @@ from simkit.studies.evaluation.wording import figure
 SHOWN_ROWS = 600
 
 
-def _largest(names: list[str], estimates: dict[str, Floats], low: Floats, high: Floats) -> list[Axes]:
-    largest, rows = np.argsort(-np.nanmean(estimates["EMS"], axis=0))[:6], np.arange(len(low))[-SHOWN_ROWS:]
+def _largest(names: list[str], method: str, estimates: dict[str, Floats], low: Floats, high: Floats) -> list[Axes]:
+    largest, rows = np.argsort(-np.nanmean(estimates[method], axis=0))[:6], np.arange(len(low))[-SHOWN_ROWS:]
     grid = panels(len(largest), height=1.3, sharex=True)
     for axes, flow in zip(grid, largest):
         axes.fill_between(rows, low[rows, flow], high[rows, flow], color=COLOURS[0], alpha=0.2, linewidth=0)
         if "truth" in estimates:
             axes.plot(rows, estimates["truth"][rows, flow], **TRUTH)
-        axes.plot(rows, estimates["EMS"][rows, flow], color=COLOURS[0], linewidth=0.9)
+        axes.plot(rows, estimates[method][rows, flow], color=COLOURS[0], linewidth=0.9)
         axes.set_title(short(names[flow], 60))
     grid[-1].set_xlabel("row")
     band = {"color": COLOURS[0], "alpha": 0.2, "linewidth": 8}
     legend(
         grid[0],
-        [("EMS", {"color": COLOURS[0]}), ("what the loads allow", band), *[("truth", TRUTH)] * ("truth" in estimates)],
+        [(method, {"color": COLOURS[0]}), ("what the loads allow", band), *[("truth", TRUTH)] * ("truth" in estimates)],
     )
     return grid
 
@@ -47,11 +47,14 @@ def flows_page(summary: dict[str, Any], estimates: dict[str, Floats], low: Float
             "flows",
             "The largest flows",
             f"Up to the last {SHOWN_ROWS} rows.",
-            lambda: _largest(names, estimates, low, high),
+            lambda: _largest(names, summary["method"], estimates, low, high),
         ),
     ]
     columns = {**means, "least": low.mean(axis=0), "most": high.mean(axis=0)}
-    rows = [[names[flow], *(figure(own[flow]) for own in columns.values())] for flow in np.argsort(-means["EMS"])[:50]]
+    rows = [
+        [names[flow], *(figure(own[flow]) for own in columns.values())]
+        for flow in np.argsort(-means[summary["method"]])[:50]
+    ]
     errors = [[method, figure(error, digits=3)] for method, error in summary.get("relative_l1_error", {}).items()]
     return Page(
         pictures,

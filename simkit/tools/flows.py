@@ -1,8 +1,10 @@
 """Origin-destination flows from recorded link loads."""
 
+import functools
 import hashlib
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,17 +14,21 @@ import pandas as pd
 from simkit.compiling.fields import Floats
 from simkit.core.config import limits
 from simkit.core.config.documents import Document
-from simkit.core.config.errors import InputError
+from simkit.core.config.errors import InputError, suggest
 from simkit.core.files import FORMAT, versions, write_csv
 from simkit.logs.options import Reading
 from simkit.logs.routing import read_routing, read_series
 from simkit.methods.tomography import Tomography, relative_error
+from simkit.studies.evaluation.wording import listed
 from simkit.tools.destination import Out, destination
 from simkit.tools.result import PartsResult
 from simkit.tools.tables import Table
 
 if TYPE_CHECKING:
     from simkit.reports.page import Page
+
+METHODS = {"ems": "EMS", "em": "plain EM", "gravity": "gravity", "tomogravity": "tomogravity"}  # and their labels
+MOST_VALUES = limits.LOG_ROWS // 5
 
 
 class Flows(PartsResult):
@@ -53,81 +59,145 @@ def _label(source: Any) -> str:
 
 
 def flows(
-    routing: Any, loads: Any, truth: Any = None, out: Out = None, overwrite: bool = False, **reading: Any
+    routing: Any,
+    loads: Any,
+    truth: Any = None,
+    out: Out = None,
+    overwrite: bool = False,
+    *,
+    method: str = "ems",
+    **reading: Any,
 ) -> Flows:
-    """Estimate by EMS, from files or DataFrames. `truth` is only for scoring. `reading` takes a `log`'s options."""
+    """Estimate origin-destination flows from link loads.
+
+    Parameters
+    ----------
+    routing : path or DataFrame
+        A row for each link, and a column for each flow.
+    loads : path or DataFrame
+        A row for each time, and a column for each link.
+    truth : path or DataFrame, optional
+        The true flows. They are used only to score every method.
+    out : path, optional
+        The result folder. Nothing is written without it, and only `overwrite` replaces an earlier result.
+    method : {"ems", "em", "gravity", "tomogravity"}
+        Whose estimate is given.
+    **reading
+        The options for reading a log.
+
+    Returns
+    -------
+    Flows
+    """
+    if method not in METHODS:
+        raise InputError(f"The method is {method!r}; {suggest(method, METHODS)}")
     folder = destination(out, f"flows-{Path(_label(loads)).stem}", overwrite, (routing, loads, truth))
     with Document(reading).located():
         options = Reading.model_validate(reading)
     matrix, links, names = read_routing(routing, options)
     series = read_series(loads, links, len(matrix), options)
-    if series.values.size // len(matrix) * len(names) > limits.LOG_ROWS // 5 or np.isnan(series.values).all():
+    rows = len(series.values)
+    if rows * len(names) > MOST_VALUES or np.isnan(series.values).all():
         raise InputError(
-            f"{_label(loads)}: it must hold some loads, for up to {limits.LOG_ROWS // 5:,} values of flows; split it."
+            f"{_label(loads)}: it must hold some loads, for up to {MOST_VALUES:,} values of flows; split it."
         )
-    tomography, order = Tomography(matrix, names), np.arange(len(series.values))
-    if series.times is not None and not np.isnan(series.times).any():
-        order = np.argsort(series.times, kind="stable")
-    estimates = {"EMS": tomography.ems(series.values[order])[np.argsort(order)]}
-    low, high = tomography.bounds(series.values, estimates["EMS"])
-    misfit, rank = relative_error(estimates["EMS"] @ matrix.T, series.values), int(np.linalg.matrix_rank(matrix))
+    true_flows = None if truth is None else read_series(truth, names, len(names), options).values
+    if true_flows is not None and len(true_flows) != rows:
+        raise InputError(
+            f"{_label(truth)}: it has {len(true_flows)} rows, and the loads have {rows}; give one for each."
+        )
+
+    tomography = Tomography(matrix, names)
+    estimator = _Estimator(tomography, series.values, series.times)
+    chosen = METHODS[method]
+    if chosen not in estimator.available():
+        cure = "name the flows origin->destination and count each node's total, or use ems"
+        raise InputError(f"{_label(routing)}: it does not allow the gravity model; {cure}.")
+    estimates = {chosen: estimator.estimate(chosen)}
+    fitted = estimates[chosen] if method != "gravity" else estimator.estimate("plain EM")
+    low, high = tomography.bounds(series.values, fitted)
+    misfit = relative_error(estimates[chosen] @ matrix.T, series.values)
+    rank = int(np.linalg.matrix_rank(matrix))
+    command = ["simkit", "flows", _label(routing), _label(loads)]
+    command += [] if truth is None else ["--truth", _label(truth)]
+    command += [] if method == "ems" else ["--method", method]
     summary: dict[str, Any] = {
         "format": FORMAT,
         "kind": "flows",
         "name": f"Flows from {Path(_label(loads)).name}",
+        "method": chosen,
+        "gravity_weight": estimator.gravity_weight if method == "ems" else None,
         "flows": names,
-        "rows": len(order),
+        "rows": rows,
         "links": len(matrix),
         "identifiable": rank == len(names),
         "load_misfit": misfit,
         "verdict": f"{len(names)} flows estimated from {len(matrix)} links; they explain the loads to {misfit:.2%}.",
-        "advice": [_caveat(rank, len(names))],
         "data_quality": series.notes,
         "versions": versions(),
         "data_hash": hashlib.sha256(matrix.tobytes() + series.values.tobytes()).hexdigest(),
-        "rerun": shlex.join(
-            [
-                "simkit",
-                "flows",
-                _label(routing),
-                _label(loads),
-                *(["--truth", _label(truth)] if truth is not None else []),
-            ]
-        ),
+        "rerun": shlex.join(command),
     }
-    if truth is not None:
-        true = read_series(truth, names, len(names), options).values
-        if len(true) != len(order):
-            raise InputError(
-                f"{_label(truth)}: it has {len(true)} rows, and the loads have {len(order)}; give one for each."
-            )
-        rivals = {"plain EM": tomography.em(series.values)}
-        estimates = {
-            "truth": true,
-            **estimates,
-            **rivals,
-            **({"gravity": tomography.gravity(series.values)} if tomography.has_gravity else {}),
-        }
+    summary["advice"] = [_caveat(summary, rank, tomography.can_test_gravity)]
+    if true_flows is not None:
+        rivals = {name: estimator.estimate(name) for name in estimator.available() if name != chosen}
+        estimates = {"truth": true_flows, **estimates, **rivals}
         _score(summary, estimates, low, high)
     labels = {key: values for key, values in series.labels.items() if key not in names}
-    tables = [pd.DataFrame({**labels, **dict(zip(names, own.T))}) for own in (estimates["EMS"], low, high)]
+    tables = [pd.DataFrame({**labels, **dict(zip(names, values.T))}) for values in (estimates[chosen], low, high)]
     return Flows(summary, tables, estimates).saved(folder, overwrite, (routing, loads, truth))
 
 
-def _caveat(rank: int, count: int) -> str:
-    doubt = f"{rank} independent links cannot fix {count} flows, so EMS leans on the flows changing smoothly. "
-    return (
-        doubt * (rank < count)
-        + "The ranges are not confidence intervals, but bounds that must hold if the loads are right."
-    )
+class _Estimator:
+    """Each method's flows, in the order of the loads' rows. EMS takes the rows in the order of their times."""
+
+    def __init__(self, tomography: Tomography, loads: Floats, times: Floats | None) -> None:
+        self.tomography = tomography
+        is_timed = times is not None and not np.isnan(times).any()
+        self.order = np.argsort(times, kind="stable") if times is not None and is_timed else np.arange(len(loads))
+        self.loads = loads[self.order]
+
+    @functools.cached_property
+    def gravity_weight(self) -> float:
+        return self.tomography.gravity_weight(self.loads)
+
+    def available(self) -> list[str]:
+        return [name for name in METHODS.values() if self.tomography.has_gravity or "gravity" not in name]
+
+    def estimate(self, method: str) -> Floats:
+        estimators: dict[str, Callable[[Floats], Floats]] = {
+            "EMS": lambda loads: self.tomography.ems(loads, self.gravity_weight),
+            "plain EM": self.tomography.em,
+            "gravity": self.tomography.gravity,
+            "tomogravity": self.tomography.tomogravity,
+        }
+        return estimators[method](self.loads)[np.argsort(self.order)]
+
+
+def _caveat(summary: dict[str, Any], rank: int, can_test_gravity: bool) -> str:
+    sentences = []
+    if not summary["identifiable"]:
+        sentences.append(f"{rank} independent links cannot fix {len(summary['flows'])} flows.")
+    if not summary["identifiable"] and summary["method"] == "EMS":
+        if weight := summary["gravity_weight"]:
+            prior = f", and on the gravity model with a weight of {weight:g}, which best predicted the inner links"
+        elif can_test_gravity:
+            prior = ", and not on the gravity model, which predicted the inner links worse"
+        else:
+            prior = ", and not on the gravity model, which these links cannot test"
+        sentences.append(f"EMS leans on the flows changing smoothly{prior}.")
+    sentences.append("The ranges are not confidence intervals, but bounds that must hold if the loads are right.")
+    return " ".join(sentences)
 
 
 def _score(summary: dict[str, Any], estimates: dict[str, Floats], low: Floats, high: Floats) -> None:
     true = estimates["truth"]
-    errors = {method: relative_error(own, true) for method, own in estimates.items() if method != "truth"}
-    summary |= {"relative_l1_error": errors, "bounds_cover": float(1 - ((true < low) | (true > high)).mean())}
-    rivals = " and ".join(f"{error:.2f} for {method}" for method, error in errors.items() if method != "EMS")
-    summary["advice"].insert(
-        0, f"{summary['verdict']} The ranges hold {summary['bounds_cover']:.1%} of the true values."
+    chosen = summary["method"]
+    errors = {method: relative_error(estimate, true) for method, estimate in estimates.items() if method != "truth"}
+    covered = float(1 - ((true < low) | (true > high)).mean())
+    summary |= {"relative_l1_error": errors, "bounds_cover": covered}
+    summary["advice"].insert(0, f"{summary['verdict']} The ranges hold {covered:.1%} of the true values.")
+    rivals = listed([f"{error:.2f} for {method}" for method, error in errors.items() if method != chosen])
+    summary["verdict"] = (
+        f"{chosen[0].upper()}{chosen[1:]} has a relative L1 error of {errors[chosen]:.2f}, against {rivals}."
     )
-    summary["verdict"] = f"EMS has a relative L1 error of {errors['EMS']:.2f}, against {rivals}."

@@ -52,6 +52,7 @@ _AGENTS = {
     "plan": "agents.controllers.staffing.fixed:Plan",
     "ems": "agents.flow_estimators:OnlineEms",
     "em": "agents.flow_estimators:PlainEm",
+    "tomogravity": "agents.flow_estimators:Tomogravity",
     "gravity": "agents.flow_estimators:Gravity",
 }
 _ENVIRONMENTS = {
