@@ -86,7 +86,9 @@ class Tomography:
         The distance is that of least squares, with each flow's variance in proportion to its size. EM then restores the
         loads where a flow had to be raised to zero.
         """
-        prior = self._gravity_of(self.em(loads, most=TRIAL_STEPS))
+        prior = self.gravity(loads)
+        if (lacks_totals := np.isnan(prior).any(axis=1)).any():
+            prior[lacks_totals] = self._gravity_of(self.em(loads[lacks_totals], most=TRIAL_STEPS))
         counts = self._combined(loads, self.recipes)
         flows = prior.copy()
         for row, (expected, measured) in enumerate(zip(prior, counts)):

@@ -18,7 +18,7 @@ def network(seed, spread, variation, rows=100):
 
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
 def test_gravity_is_taken_up_where_it_holds_in_any_units(unit):
-    tomography, loads, truth = network(2, spread=0.2, variation=0.5)
+    tomography, loads, truth = network(3, spread=0.3, variation=0.7)
     weight = tomography.gravity_weight(unit * loads)
     assert weight == tomography.gravity_weight(loads) > 0
     assert relative_error(tomography.ems(loads, weight), truth) < 0.85 * relative_error(tomography.ems(loads), truth)
@@ -31,7 +31,7 @@ def test_gravity_is_left_out_where_the_inner_links_do_not_bear_it_out(seed):
 
 
 def test_online_ems_gains_from_gravity_too(monkeypatch):
-    tomography, loads, truth = network(2, spread=0.2, variation=0.5, rows=60)
+    tomography, loads, truth = network(3, spread=0.3, variation=0.7, rows=60)
 
     def error():
         estimator = AGENTS.parse("ems").build(tomography.routing[: tomography.links], tomography.names)
