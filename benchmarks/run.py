@@ -38,6 +38,7 @@ TABLES = {
         "flow_networks.real_networks",
         "Network | EMS | Without gravity | Tomogravity | Plain EM | Gravity | Weight",
     ),
+    "motorways": ("motorways.table", "Roads | Learned target | Target of 33.5 | No meter"),
     "identify": ("identification.table", "Log | Gain within 8% | Interval covers it | PI under 1.9"),
     "open-loop": ("open_loop.table", "Input | Logs | Taken for feedback | Get a model | Interval covers the gain"),
     "untidy": (

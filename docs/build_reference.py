@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from simkit.environments.motorway.simulator import MOTORWAY_METRICS
 from simkit.interfaces.metrics import METRICS
 from simkit.tools.catalogue import schema
 
@@ -60,7 +61,7 @@ def reference():
             *(section(name, definitions.pop(name), seen) for name in references(definitions.pop(kind))),
         ]
     parts += ["## Parts", *(section(name, definition, seen) for name, definition in definitions.items())]
-    metrics = [f"| `{name}` | {metric.meaning} |" for name, metric in METRICS.items()]
+    metrics = [f"| `{name}` | {metric.meaning} |" for name, metric in (METRICS | MOTORWAY_METRICS).items()]
     return "\n\n".join([*parts, "## Metrics", "\n".join(["| Metric | Meaning |", "|---|---|", *metrics])]) + "\n"
 
 

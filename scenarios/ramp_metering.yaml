@@ -1,28 +1,26 @@
 name: Ramp metering
 notes: >-
-  A meter holds a motorway at 24 vehicles a kilometre, well under its critical density of 33.5, while rain takes a fifth
-  of its capacity. Is it worth measuring the traffic upstream? Yes: fed forward, it leaves far less error than feedback
-  alone. The speed-density curve has the METANET form, for two lanes of 1 km.
-dt: 30s
-duration: 8h
-replications: 10
+  Two rush hours meet at an on-ramp, the first in the dry and the second in heavy rain, which lowers the critical density
+  from 36 to 28. A target that suits one does not suit the other. Does a meter that learns its target save time over one
+  that is set for the dry, one that is set for the rain, and none at all?
+dt: 10s
+duration: 6h
+replications: 20
 environment:
-  type: equations
-  states: {density: 24}  # vehicles a kilometre, in each lane
-  inputs: [ramp]  # vehicles an hour
-  disturbances: {upstream: {type: steps, hold: 15min, mean: 2350, sd: 200}}
-  parameters: {free_speed: {start: 102, end: 82}, critical: 33.5, a: 1.867}
-  define:
-    speed: free_speed * exp(-(max(density, 0) / critical) ^ a / a)
-  derivatives:
-    density: (upstream + ramp - 2 * density * speed) / 2 / 3600
-  outputs: {measured: density}
-  process_sd: 0.02
-  measurement_sd: 0.3
-  initial_input: 1320
-  limits: {low: 0, high: 2000}
-setpoint: 24
-baseline: feedback
+  type: motorway
+  segments: 6
+  critical_density: {points: {2h: 36, 150min: 28}}
+  free_speed: {points: {2h: 105, 150min: 95}}
+  demand: {points: {2h: 3800, 135min: 2000, 3h: 2000, 195min: 2650, 5h: 2650, 315min: 1000}}
+  ramps:
+    r1:
+      segment: 5
+      demand: {points: {0: 500, 15min: 1600, 35min: 1600, 45min: 400, 200min: 400, 215min: 1200, 235min: 1200, 245min: 300}}
+  process_sd: 0.5
+  measurement_sd: {density: 1, speed: 3}
+baseline: no_meter
 agents:
-  feedback: {type: pid, gain: 70, integral_time: 2min}
-  feedforward: {type: predictive, estimator: {type: ekf, estimate: [free_speed]}}
+  learning: {type: alinea}
+  for_the_dry: {type: alinea, target: 42}
+  for_the_rain: {type: alinea, target: 32}
+  no_meter: {type: constant}

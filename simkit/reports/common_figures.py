@@ -112,7 +112,8 @@ def _against_truth(lines: Lines, group: str) -> list[Axes]:
         axes.remove()
     grid = grid[: len(labels)]
     lines.label_time(grid, columns)
-    lines.name_agents(grid[0], names, *[("truth", TRUTH)] * any(not agent for agent, _ in chart), *events)
+    truth_entry = [("truth", TRUTH)] if any(("", label) in chart for label in labels) else []
+    lines.name_agents(grid[0], names, *truth_entry, *events)
     return grid
 
 

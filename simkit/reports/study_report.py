@@ -16,6 +16,7 @@ from simkit.reports import change_report as change
 from simkit.reports import common_figures as common
 from simkit.reports import control_figures as control
 from simkit.reports import forecast_figures as forecast
+from simkit.reports import motorway_figures as motorway
 from simkit.reports import traffic_figures as traffic
 from simkit.reports.page import Listing, Page, Picture, pid_listing
 from simkit.reports.structure_figures import by_loop, compensation_listings, structures
@@ -62,6 +63,12 @@ _FIGURES: dict[str, dict[Draw, str]] = {
         traffic.frontier: "Cost against service",
         traffic.staffing: "Demand and servers",
         traffic.waits: "Waits",
+        common.runs: "Run by run",
+    },
+    "motorway": {
+        motorway.space_time: "Speed in space and time",
+        motorway.meters: "Meters and queues",
+        common.estimates: "Estimates",
         common.runs: "Run by run",
     },
     "detection": {change.alarms: "Alarms", common.runs: "Run by run"},

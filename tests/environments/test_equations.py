@@ -65,7 +65,7 @@ def by_solve_ivp(plant, inputs, dt):
     return np.array(path[:-1])
 
 
-@pytest.mark.parametrize("name", [*STIFF, "quadruple_tank", "fouling_reactor", "ph_neutralisation", "ramp_metering"])
+@pytest.mark.parametrize("name", [*STIFF, "quadruple_tank", "fouling_reactor", "ph_neutralisation"])
 def test_noise_free_paths_agree_with_solve_ivp(name):
     if name in STIFF:
         plant, dt = {"type": "equations", **STIFF[name], "outputs": {"y": "a"}}, 10.0

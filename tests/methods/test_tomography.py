@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from flow_networks import random_network
-from scipy import optimize
 
 import simkit
 from simkit.core.config.registry import AGENTS
@@ -46,7 +45,7 @@ def test_tomogravity_is_the_weighted_least_squares_solution():
     tomography, loads, _ = network(3, spread=0.2, variation=0.1, rows=1)
     routing = tomography.routing[: tomography.links]
     prior = tomography.gravity(loads)[0]
-    scaled = optimize.lsq_linear(routing * np.sqrt(prior), loads[0] - routing @ prior).x  # the least in norm
+    scaled = np.linalg.pinv(routing * np.sqrt(prior), rcond=1e-10) @ (loads[0] - routing @ prior)  # the least in norm
     np.testing.assert_allclose(tomography.tomogravity(loads)[0], prior + np.sqrt(prior) * scaled, rtol=1e-3)
 
 

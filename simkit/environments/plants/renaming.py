@@ -18,7 +18,12 @@ def _places(own: Sequence[str], plants: Sequence[str]) -> list[int]:
 
 
 def _reordered_equations(plant: Context, outputs: list[int], inputs: list[int]) -> Mapping[str, Any]:
-    settings, moved = dict(plant.plant or {}), inputs[: len(plant.moved)]
+    settings = dict(plant.plant or {})
+    if outputs == sorted(outputs) and inputs == sorted(inputs):
+        return {key: value for key, value in settings.items() if key != "limits"}
+    if "outputs" not in settings:
+        raise InputError(f"has its signals in the order {', '.join(plant.signals)}; list them so, or leave them out.")
+    moved = inputs[: len(plant.moved)]
     settings["outputs"] = {plant.targets[k]: settings["outputs"][plant.targets[k]] for k in outputs}
     settings["inputs"] = [plant.inputs[k] for k in moved]
     settings["disturbances"] = {

@@ -71,6 +71,9 @@ class Schedule(Settings):
         [], max_length=10_000
     )
     """A list of jumps, or a mapping from times to new values."""
+    points: dict[Time, float] = Field({}, max_length=10_000)
+    """A mapping from times to values, with straight lines between them. It is level before the first and after the
+    last."""
     modes: Numbers | None = None
     """A value for each operating mode; see `switching`."""
     values: AnySeries = None
@@ -127,13 +130,20 @@ PerSignal = Annotated[
 ]
 
 
+def _points(schedule: Schedule, dt: float) -> tuple[list[float], list[float]]:
+    """Their times in seconds, in order, and their values."""
+    points = sorted((seconds(time, dt), value) for time, value in schedule.points.items())
+    return [time for time, _ in points], [value for _, value in points]
+
+
 def nominal(value: float | Schedule) -> float:
     """The value that a designer would assume."""
     if not isinstance(value, Schedule):
         return value
     first_mode = value.modes[0] if value.modes else 0.0
     first_given = float(value.values.values[0]) if value.values else 0.0
-    return value.start + first_mode + first_given
+    first_point = _points(value, dt=1.0)[1][0] if value.points else 0.0
+    return value.start + first_mode + first_given + first_point
 
 
 def extremes(value: float | Schedule, timing: Timing) -> tuple[float, float]:
@@ -146,6 +156,9 @@ def extremes(value: float | Schedule, timing: Timing) -> tuple[float, float]:
     if value.values:
         low += float(value.values.values.min())
         high += float(value.values.values.max())
+    if value.points:
+        low += min(value.points.values())
+        high += max(value.points.values())
     moving = high - low
     for jump in value.jumps:
         count = 1 if jump.every is None else 3 + 2 * timing.steps * timing.dt / seconds(jump.every, timing.dt)
@@ -236,6 +249,8 @@ class Track:
             self.walked = walk[-1]
         if schedule.modes and modes is not None:
             values += np.array(schedule.modes)[modes]
+        if schedule.points:
+            values += np.interp(np.arange(start, stop) * self.timing.dt, *_points(schedule, self.timing.dt))
         if schedule.values:
             values += schedule.values.between(start, stop)
         if schedule.jumps:

@@ -53,7 +53,7 @@ def verdict_sentence(summary: Summary) -> str:
 def _criterion(summary: Summary) -> str:
     """A user's metric comes with its direction, so that a wrong one is seen at once."""
     metric = ranking_metric(summary)
-    if summary["rank_by"] not in summary.get("metric_definitions", {}):
+    if metric.label not in summary.get("metric_definitions", {}):
         return metric.label
     return f"{metric.label} ({'higher' if metric.higher_is_better else 'lower'} is better)"
 

@@ -1,0 +1,1 @@
+"""A motorway with metered on-ramps, as the METANET model describes it."""
