@@ -69,6 +69,43 @@ def whole_run():
         yield row(f"Whole run of `auto`, {work}, per step", "padasip's RLS alone", own, peer / PEER_ROWS)
 
 
+class VectorForgetting:
+    """Recursive least squares with a forgetting factor for each weight, as a user would write it."""
+
+    def __init__(self, size, offset=0.9):
+        self.weights = np.zeros(size)
+        self.covariance = 1e4 * np.eye(size)
+        self.inflation = np.append(np.ones(size - 1), offset) ** -0.5
+
+    def predict(self, row):
+        return self.weights @ row
+
+    def update(self, row, value):
+        covariance = self.covariance * np.outer(self.inflation, self.inflation)
+        direction = covariance @ row
+        variance = 1 + row @ direction
+        self.weights += direction * (value - self.weights @ row) / variance
+        self.covariance = covariance - np.outer(direction, direction) / variance
+
+
+def own_regression():
+    def study(agent, replications):
+        agents = dict.fromkeys("abcd", agent)
+        return simkit.run(
+            {"steps": 5000, "replications": replications, "environment": PLANT, "agents": agents}, workers=1
+        )
+
+    compiled = simkit.compiled(VectorForgetting)
+    scores = [study(agent, 2).scores["mean"] for agent in (compiled, VectorForgetting)]
+    assert_allclose(*scores, rtol=1e-8)
+    fast, built_in, plain = fastest(
+        lambda: study(compiled, 200), lambda: study(FOUR["d"], 200), lambda: study(VectorForgetting, 2)
+    )
+    work = "Whole run of a `compiled` vector-forgetting RLS, per agent-step"
+    yield row(work, "built-in `partial_forgetting`", fast / 4e6, built_in / 4e6)
+    yield row(work, "the same class in plain Python", fast / 4e6, plain / 4e4)
+
+
 def update_kernel():
     with tempfile.TemporaryDirectory() as folder:
         source = Path(__file__).with_name("update.c")
@@ -290,5 +327,15 @@ def queue():
 
 
 def table():
-    for work in (whole_run, update_kernel, state_space, streaming, mixture, reduction, closed_loop, queue):
+    for work in (
+        whole_run,
+        own_regression,
+        update_kernel,
+        state_space,
+        streaming,
+        mixture,
+        reduction,
+        closed_loop,
+        queue,
+    ):
         yield from work()

@@ -1,5 +1,6 @@
 """The public names. `__init__.py` reads this file, and imports each when it is first used."""
 
+from .agents.user.source import compiled as compiled
 from .core.config.errors import InputError as InputError
 from .core.config.registry import register as register
 from .core.simulation.agent import Agent as Agent

@@ -8,6 +8,7 @@ import pkgutil
 import re
 import runpy
 import shlex
+import tempfile
 
 import pytest
 from support import ROOT, command
@@ -27,7 +28,9 @@ def test_the_examples_run_and_the_links_hold(page, tmp_path, monkeypatch):
         if named := re.match(r"# (\w+\.(?:yaml|py))\n", block):
             (tmp_path / named[1]).write_text(block, encoding="utf-8")
         elif language == "python":
-            exec(block, namespace)
+            with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".py", dir=tmp_path, delete=False) as script:
+                script.write(block)  # `simkit.compiled` reads a class's source
+            exec(compile(block, script.name, "exec"), namespace)
         elif language == "sh":
             for line in block.splitlines():
                 done = command(*shlex.split(line, comments=True)[1:])

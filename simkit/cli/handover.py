@@ -18,12 +18,14 @@ def export(
     out: o.Out = None,
     json: o.Json = False,
     overwrite: o.Overwrite = False,
+    plugins: o.Plugins = None,
 ) -> None:
     """Write a trained agent as C, for a device."""
     from json import dumps
 
     from simkit.cli.output import say
 
+    o.load_plugins(plugins)
     summary = simkit.export(agent, out or True, overwrite, prefix=prefix, fmu=fmu)
     where = f"Start at {Path(summary['folder']) / 'README.md'}."
     print(dumps(summary, indent=2)) if json else say(f"{summary['verdict']} {where}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial import Chebyshev
+from numpy.typing import ArrayLike
 from scipy import special
 
 from simkit.compiling.fields import Floats
@@ -12,7 +13,7 @@ from simkit.compiling.kernels import kernel
 from simkit.core.config.errors import InputError
 from simkit.interfaces.ports import Issued
 
-MAX_COMPONENTS = 8
+MAX_COMPONENTS = 8  # of a forecast that is scored
 
 
 @dataclass(slots=True)
@@ -29,10 +30,26 @@ class Forecast:
     floor: float = -math.inf  # no quantile is below this
 
     @classmethod
-    def mixture(cls, weights: Floats, means: Floats, deviations: Floats) -> "Forecast":
-        weights, means, deviations = (np.array(part, dtype=float) for part in (weights, means, deviations))
-        if not 0 < len(weights) <= MAX_COMPONENTS or not len(weights) == len(means) == len(deviations):
-            raise InputError(f"A mixture needs a weight, mean and deviation for each of 1 to {MAX_COMPONENTS} parts.")
+    def mixture(cls, weights: ArrayLike, means: ArrayLike, deviations: ArrayLike = 0.0) -> "Forecast":
+        """A Gaussian mixture of any size, such as a particle filter's cloud.
+
+        Parameters
+        ----------
+        weights : array_like
+            One for each component, or one number for all. They need not sum to 1.
+        means : array_like
+            One for each component.
+        deviations : array_like, optional
+            The standard deviation of each, or one for all. With 0, the components are particles.
+        """
+        means = np.array(means, dtype=float)
+        is_shaped = means.ndim == 1 and all(np.shape(part) in ((), means.shape) for part in (weights, deviations))
+        if not is_shaped or not means.size:
+            raise InputError("A mixture needs a list of means, with a weight and a deviation for each, or one for all.")
+        weights = np.full(means.shape, weights, dtype=float)
+        deviations = np.full(means.shape, deviations, dtype=float)
+        if weights.min() < 0 or deviations.min() < 0:
+            raise InputError("A mixture's weights and deviations cannot be negative.")
         weights /= weights.sum()
         mean = float((weights * means).sum())
         variance = float(weights @ (deviations**2 + (means - mean) ** 2))
@@ -43,6 +60,7 @@ class Forecast:
             raise InputError(f"The probability is {probability}; it must be between 0 and 1.")
         parts = self.components or ([1.0], [self.mean], [self.scale])
         weight, mean, scale = (np.array([[part]], dtype=float) for part in parts)
+        scale = np.maximum(scale, np.finfo(float).tiny)  # a particle has none
         issued = Issued(weight, mean, scale, np.array([[self.dof]], dtype=float))
         return max(float(quantiles(issued, probability)[0, 0]), self.floor)
 

@@ -161,3 +161,24 @@ def rates(expressions: Any, given: Arguments) -> None:
 @port(Arguments(_ROW, _ROW, _ROW, _ROW))
 def readings(expressions: Any, given: Arguments) -> None:
     """The events' conditions and values, and then the outputs."""
+
+
+@port(_ROW, returns=numba.float64)
+def predict_row(regression: Any, row: Floats) -> float:
+    """A user's regression: the target that these regressors give."""
+    return np.nan
+
+
+@port(_ROW, 0.0)
+def update_row(regression: Any, row: Floats, value: float) -> None:
+    """A user's regression: learn that these regressors gave this target."""
+
+
+@port(_ROW, _ROW, _ROW)
+def decide(controller: Any, values: Floats, setpoints: Floats, inputs: Floats) -> None:
+    """A user's controller: write the inputs, from the readings, then the disturbances, and the set points."""
+
+
+@port(_ROW)
+def note_applied(controller: Any, inputs: Floats) -> None:
+    """A user's controller: take note of the inputs that were applied at the last tick."""

@@ -3,13 +3,20 @@
 import copy
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError, suggest
-from simkit.core.config.settings import Typed
+from simkit.core.config.settings import Settings, Typed
+from simkit.interfaces.context import Context
+from simkit.interfaces.streams import agent_stream
+from simkit.methods.linear import to_control
+
+if TYPE_CHECKING:
+    import control
 
 Numbered = float | Sequence[float] | Mapping[str, float]
 
@@ -20,9 +27,12 @@ class PythonPart(Typed):
     source: Any
     options: dict[str, Any]
 
+    def given_options(self) -> dict[str, Any]:
+        """All its keys but `type`."""
+        return self.options
+
     def written(self) -> dict[str, Any]:
-        plain = str | int | float | list | dict | None
-        return {"type": self.type} | {k: v if isinstance(v, plain) else repr(v) for k, v in self.options.items()}
+        return {"type": self.type} | {key: _written(value) for key, value in self.given_options().items()}
 
     def create(self, **offered: Any) -> Any:
         """A fresh object. Of what is `offered`, its constructor gets whatever it names."""
@@ -39,6 +49,89 @@ class PythonPart(Typed):
                 raise InputError(f"is not a known key; {suggest(key, signature.parameters)}", key) from None
             raise InputError(f"cannot be built: {error}.") from None
         return self.source(**copy.deepcopy(arguments))
+
+
+def _written(option: object) -> object:
+    if isinstance(option, list):
+        return [_written(item) for item in option]
+    if isinstance(option, dict):
+        return {key: _written(item) for key, item in option.items()}
+    return option if isinstance(option, str | int | float | None) else repr(option)
+
+
+def python_parts(*settings: object) -> list[PythonPart]:
+    """The user's own parts among some settings, at any depth."""
+    found = []
+    for value in settings:
+        if isinstance(value, PythonPart):
+            found.append(value)
+        elif isinstance(value, Settings):
+            found += python_parts(*(field for _, field in value))
+        elif isinstance(value, dict):
+            found += python_parts(*value.values())
+    return found
+
+
+class PythonAgent(PythonPart):
+    def create_agent(self, context: Context, **offered: Any) -> Any:
+        """As `create`. Any agent's constructor may also name `dt`, `random` and `plant`."""
+        named = inspect.signature(self.source).parameters if isinstance(self.source, type) else {}
+        wanted = named.keys() - self.options.keys()
+        if "random" in wanted:
+            offered["random"] = agent_stream()
+        if "plant" in wanted and context.nominal:
+            offered["plant"] = nominal_system(context)
+        elif "plant" in wanted and named["plant"].default is inspect.Parameter.empty:
+            raise InputError(
+                "takes `plant`, and there is no nominal model; use a simulated plant, give `make_agent` its `plant`, "
+                "or give that parameter a default."
+            )
+        return self.create(dt=context.dt, **offered)
+
+
+def nominal_system(context: Context) -> "control.StateSpace":
+    """The nominal model in discrete time. What python-control has no place for is added as attributes."""
+    model = context.nominal
+    assert model
+    order = len(model.A)
+    system = to_control(model, context.dt, context.inputs, context.targets)
+    system.set_states([*context.states, *system.state_labels[len(context.states) :]])
+    system.process_noise = model.noise[:order, :order]
+    system.measurement_noise = model.noise[order:, order:]
+    system.cross_covariance = model.noise[:order, order:]
+    system.state_offset = model.state_offset
+    system.output_offset = model.output_offset
+    system.initial_mean = model.initial_mean
+    system.initial_covariance = model.initial_covariance
+    return system
+
+
+def estimates_of(agent: object, context: Context) -> dict[str, float]:
+    """An agent's `parameters` and its `state`, by the names of diagnostics. Attributes of other forms are its own."""
+    parameters = getattr(agent, "parameters", None)
+    estimates = _numbers("parameter", parameters) if has_names(parameters) else {}
+    state = getattr(agent, "state", None)
+    if has_names(state):
+        return estimates | _numbers("state", state)
+    if context.states and isinstance(state, np.ndarray | list | tuple):
+        values = np.ravel(np.array(state, dtype=object))
+        if values.size in (len(context.states), len(context.nominal.A) if context.nominal else 0):
+            return estimates | _numbers("state", dict(zip(context.states, values)))
+    return estimates
+
+
+def first_estimates(agent: object, context: Context) -> dict[str, float]:
+    """As `estimates_of`, for an agent whose properties may fail until it has had enough data."""
+    try:
+        return estimates_of(agent, context)
+    except (TypeError, ValueError, LookupError, ArithmeticError):
+        return {}
+
+
+def _numbers(group: str, given: Any) -> dict[str, float]:
+    values = {name: given[name] for name in labels_of(given)}
+    values = {name: value.item() if getattr(value, "size", 0) == 1 else value for name, value in values.items()}
+    return {f"{group}/{name}": float(value) for name, value in values.items() if isinstance(value, Real)}
 
 
 def number_or_mapping(names: tuple[str, ...], values: Floats) -> float | dict[str, float]:

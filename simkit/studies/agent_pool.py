@@ -9,23 +9,29 @@ import numpy as np
 
 from simkit.compiling.blocks import Parts, all_arrays, nested, state_arrays
 from simkit.core.simulation.streaming import Streaming
+from simkit.interfaces.streams import Streams, building_agent
 
 Held = TypeVar("Held", bound=Streaming)
 
 
 class AgentPool(Generic[Held]):
-    """`build` makes the agent of a name anew. One that is written in Python is built for each run."""
+    """`build` makes the agent of a name anew.
 
-    def __init__(self, build: Callable[[str], Held]) -> None:
+    One that is written in Python, or that takes a random stream, is built for each run.
+    """
+
+    def __init__(self, build: Callable[[str], Held], seed: int) -> None:
         self.build = build
+        self.seed = seed
         self.templates: dict[str, Held] = {}
         self.compiled = True  # no agent has a part in plain Python
         self.bytes = 0
         self._spares: dict[tuple[int, str], tuple[Held, list[tuple[np.ndarray, np.ndarray]]]] = {}
 
     def add(self, name: str) -> None:
-        agent = self.build(name)
-        if not agent.compiled:
+        with building_agent(Streams(self.seed, replication=0), name) as streams:
+            agent = self.build(name)
+        if not agent.compiled or streams.count:
             self.compiled = False
             return
         self.templates[name] = agent
@@ -36,10 +42,11 @@ class AgentPool(Generic[Held]):
         """The compiled agents' blocks, in the order in which they run."""
         return [agent.loop.state.agents for agent in self.templates.values()]
 
-    def fresh(self, name: str, reuse: bool = False) -> Held:
+    def fresh(self, name: str, replication: int, reuse: bool = False) -> Held:
         """An agent that has learned nothing. With `reuse`, it may be this thread's last one, wiped in place."""
         if name not in self.templates:
-            return self.build(name)
+            with building_agent(Streams(self.seed, replication), name):
+                return self.build(name)
         template = self.templates[name]
         key = threading.get_ident(), name
         if reuse and key in self._spares:

@@ -237,7 +237,7 @@ class Control(Study):
 
     def _early_errors(self, name: str, number: int) -> Floats:
         length = min(max(self.steps // 4, LEAST_NOISE_TICKS), self.chunk_ticks)
-        outputs, setpoints = self.tracked(next(self.closed_loop(self.pool.fresh(name), number).run(length)))
+        outputs, setpoints = self.tracked(next(self.closed_loop(self.pool.fresh(name, number), number).run(length)))
         return outputs - setpoints
 
     def margins_of(self, name: str) -> Mapping[str, float]:
@@ -272,6 +272,6 @@ class Control(Study):
     def _draw_errors(self, details: Details, chart: str, name: str, number: int) -> None:
         """Common random numbers let a run be played again, so no trace has to be kept."""
         with suppress(Exception):  # the run itself has reported why it fails
-            for ticks in self.closed_loop(self.pool.fresh(name), number).run(self.chunk_ticks):
+            for ticks in self.closed_loop(self.pool.fresh(name, number), number).run(self.chunk_ticks):
                 outputs, setpoints = self.tracked(ticks)
                 details.trace(chart, name, str(number), ticks.start, np.abs(outputs - setpoints).max(axis=1))

@@ -28,7 +28,7 @@ class ControllerRun:
         self.index = index
         self.name = study.names[index]
         self.recorder = trial.recorders[index]
-        self.controller = study.pool.fresh(self.name, reuse=trial.reuses_agents)
+        self.controller = study.pool.fresh(self.name, trial.number, reuse=trial.reuses_agents)
         self.loop = study.closed_loop(self.controller, trial.number)
         self.excursions = Excursions(study.steps, len(study.scored))
         self.tally = None

@@ -46,7 +46,7 @@ class Detection(Study):
         watchers = {}
         for index in trial.recorders:
             with self.attempt(trial, index):
-                watchers[index] = self.pool.fresh(self.names[index])
+                watchers[index] = self.pool.fresh(self.names[index], trial.number)
         simulation = self.simulator.start(replication)
         for observed in open_loop(self.simulator, simulation, replication, self.scenario.sensor, 0, self.chunk_ticks):
             for index, watcher in watchers.items():

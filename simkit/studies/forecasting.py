@@ -82,7 +82,7 @@ class Forecasting(Study):
         for index, recorder in trial.recorders.items():
             name = self.names[index]
             with self.attempt(trial, index):
-                agent = None if name in self.oracles else self.pool.fresh(name, reuse=trial.reuses_agents)
+                agent = None if name in self.oracles else self.pool.fresh(name, trial.number, reuse=trial.reuses_agents)
                 runs[index] = ForecasterRun(self, index, agent, tally, recorder, watcher)
         for observed in self._observed(trial, replication):
             answers = self._answers(trial, observed)

@@ -15,7 +15,7 @@ from simkit.core.simulation.links import Link
 from simkit.environments.plants.schedule import PerSignal, Schedule, Varying, written_varying
 from simkit.environments.plants.series import is_source
 from simkit.interfaces.arx import ArxModel
-from simkit.interfaces.python_parts import PythonPart
+from simkit.interfaces.python_parts import python_parts
 from simkit.interfaces.roles import AgentSettings
 from simkit.studies.custom_metrics import AnyMetric
 from simkit.studies.evaluation.requirements import Requirement
@@ -180,15 +180,7 @@ class Scenario(Settings):
 
     def python_sources(self) -> list[Any]:
         """The user's own classes and objects among the settings."""
-        found, pending = [], [self.environment, *self.agents.values()]
-        while pending:
-            if isinstance(value := pending.pop(), PythonPart):
-                found.append(value.source)
-            elif isinstance(value, Settings):
-                pending += [part for _, part in value]
-            elif isinstance(value, dict):
-                pending += value.values()
-        return found
+        return [part.source for part in python_parts(self.environment, self.agents)]
 
     def written(self) -> dict[str, Any]:
         settings = self.model_dump(mode="json", exclude_none=True)

@@ -80,7 +80,7 @@ class Study(ABC):
         self.context = self._context()
         self.warmup = self._warmup()
         self.segments = Segments.cut(self.warmup, self.steps, self._windows())
-        self.pool: AgentPool[Any] = AgentPool(self.build)
+        self.pool: AgentPool[Any] = AgentPool(self.build, scenario.seed)
         self.prepare()
         self.custom = CustomMetrics(
             scenario.metrics,

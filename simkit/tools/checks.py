@@ -7,10 +7,13 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from simkit.agents.user.source import is_marked
 from simkit.compiling.fields import Floats
 from simkit.core.config.registry import AGENTS
 from simkit.core.simulation.agent import Agent
-from simkit.tools.controller_checks import CONTROLLER_CHECKS, HEATER, Heater, require
+from simkit.interfaces.python_parts import PythonPart
+from simkit.interfaces.roles import ControllerSettings
+from simkit.tools.controller_checks import CONTROLLER_CHECKS, HEATER, RESTING, Heater, require
 from simkit.tools.deploy import make_agent
 from simkit.tools.run import run
 
@@ -43,7 +46,10 @@ def no_look_ahead(agent: Any) -> None:
     before, after = (
         own[own["step"] - own["horizon"] < ROWS // 2] for own in (_forecasts(agent, _log()), _forecasts(agent, changed))
     )
-    require(np.array_equal(_numbers(before), _numbers(after)), "changing the end of a log changed earlier forecasts")
+    require(
+        np.array_equal(_numbers(before), _numbers(after)),
+        "changing the end of a log changed earlier forecasts; if it draws at random, let its constructor name `random`",
+    )
 
 
 def forecasting_changes_nothing(agent: Any) -> None:
@@ -78,6 +84,19 @@ def change_of_units(agent: Any) -> None:
     require(np.allclose(plain, scaled, rtol=1e-5, atol=1e-5), "rescaling the columns changed its forecasts")
 
 
+def compiling_changes_nothing(agent: Any) -> None:
+    """For a class with the decorator. A subclass does not inherit that, and so runs as plain Python."""
+    settings = AGENTS.parse(copy.copy(agent))
+    if not isinstance(settings, PythonPart) or not isinstance(settings.source, type) or not is_marked(settings.source):
+        return
+    plain = settings.model_copy(update={"source": type(settings.source.__name__, (settings.source,), {})})
+    if isinstance(settings, ControllerSettings):
+        runs = [Heater(make_agent(twin, plant=HEATER)).run(ROWS, RESTING + 1) for twin in (settings, plain)]
+    else:
+        runs = [_numbers(_forecasts(twin, _log())) for twin in (settings, plain)]
+    require(np.allclose(runs[0], runs[1], rtol=1e-5, atol=1e-5), "its results differ with and without `compiled`")
+
+
 CHECKS: list[Callable[[Any], None]] = [
     no_look_ahead,
     forecasting_changes_nothing,
@@ -89,11 +108,13 @@ CHECKS: list[Callable[[Any], None]] = [
 
 def check_agent(agent: Any) -> None:
     """Raise AssertionError, naming each check that fails. `agent` is settings, a class or an object."""
-    complaints, controls = [], AGENTS.parse(copy.copy(agent)).role == "controller"  # type: ignore[attr-defined]
-    checks: list[Callable[[Any], None]] = CONTROLLER_CHECKS if controls else CHECKS
-    for check in checks:
+    is_controller = isinstance(AGENTS.parse(copy.copy(agent)), ControllerSettings)
+    checks: list[Callable[[Any], None]] = CONTROLLER_CHECKS if is_controller else CHECKS
+    complaints = []
+    for check in [*checks, compiling_changes_nothing]:
+        takes_heater = check in CONTROLLER_CHECKS
         try:
-            check(Heater(make_agent(copy.deepcopy(agent), plant=HEATER)) if controls else agent)
+            check(Heater(make_agent(copy.deepcopy(agent), plant=HEATER)) if takes_heater else agent)
         except AssertionError as error:
             complaints.append(f"{check.__name__}: {error}")
     require(not complaints, "\n".join(complaints))

@@ -24,6 +24,7 @@ from simkit.environments.plants.renaming import with_plant
 from simkit.environments.plants.series import bind_all
 from simkit.interfaces.context import DEFAULT_MAX_DELAY, Context
 from simkit.interfaces.environment import Timing, check_names
+from simkit.interfaces.streams import Streams, building_agent
 
 Streamed = Agent | Controller | ChangeWatcher
 _CLASSES: dict[str, Any] = {"forecaster": Agent, "controller": Controller, "detector": ChangeWatcher}
@@ -51,6 +52,7 @@ def make_agent(
     measured: str | Sequence[str] = (),
     start: Any = None,
     patience: int = DEFAULT_MAX_DELAY,
+    seed: int = 1,
 ) -> Streamed:
     """A forecaster, a controller or a detector to feed one tick at a time. `settings` are those of a scenario's agent.
 
@@ -59,7 +61,8 @@ def make_agent(
     environment's settings, a fit or a python-control system, whose model `pid`, `kalman` and the like use; it gives the
     default names and `dt`. `disturbances` are inputs that a controller sees and cannot move, and `measured` names
     outputs that have no set point. `start` is the datetime of
-    tick 0, for calendar and daily terms. A value may come up to `patience` ticks late.
+    tick 0, for calendar and daily terms. A value may come up to `patience` ticks late. `seed` fixes the stream
+    of an agent of your own whose constructor names `random`.
     """
     with Document({}).located():
         with under("settings"):
@@ -89,7 +92,8 @@ def make_agent(
             context = dataclasses.replace(context, actuators=actuators)
         for name in set(unscored := as_list(measured)) - set(targets):
             raise InputError(f"has {name}, which is not an output; {suggest(name, targets)}", "measured")
-        return _create(parsed, dataclasses.replace(context, measured=tuple(unscored)))
+        with building_agent(Streams(seed, replication=0)):
+            return _create(parsed, dataclasses.replace(context, measured=tuple(unscored)))
 
 
 def _environment(plant: Any, bounds: Mapping[str, Any] | None) -> Any:
@@ -118,7 +122,17 @@ def _check_timing(dt: float, patience: int) -> None:
         raise InputError(f"is {patience!r}; it must be a whole number from 1 to {limits.DELAY}.", "patience")
 
 
-def load_agent(path: str | os.PathLike[str]) -> Streamed:
-    """Open an agent that `save` wrote, or the winner in a result folder. Nothing in the file is run."""
+def load_agent(path: str | os.PathLike[str], classes: Any = ()) -> Streamed:
+    """Open a saved agent. Nothing in the file is run, and nothing that it names is imported.
+
+    Parameters
+    ----------
+    path : path
+        A file that `save` wrote, or a result folder, whose winner is opened.
+    classes : type or sequence of types, optional
+        Your own classes, if the agent has any that are not registered. Each is found by its name. For an agent that
+        was made of an object, pass such an object or its class.
+    """
     file = Path(path)
-    return restore_agent(file / "winner.simkit" if file.is_dir() else file, _create)
+    supplied = list(classes) if isinstance(classes, list | tuple) else [classes]
+    return restore_agent(file / "winner.simkit" if file.is_dir() else file, _create, supplied)

@@ -114,6 +114,7 @@ def load_result(path: str | os.PathLike[str]) -> Result:
     """Open a result folder. Nothing in it is run."""
     import pandas as pd
 
+    from simkit.core.simulation.python_state import MissingPart
     from simkit.tools.deploy import load_agent
 
     folder = Path(path)
@@ -127,7 +128,9 @@ def load_result(path: str | os.PathLike[str]) -> Result:
         tables = {name: pd.read_parquet(folder / f"{name}.parquet") for name in _TABLES}
         upgrade_result(summary, tables)
         forecasts, winner = folder / "forecasts.parquet", folder / "winner.simkit"
-        trained = {summary["best"][0]: load_agent(winner)} if winner.exists() else {}
+        trained = {}
+        with suppress(MissingPart):  # a user's class that is not registered; `load_agent` can be given it
+            trained = {summary["best"][0]: load_agent(winner)} if winner.exists() else {}
         scenario = dict(read_document(folder / "scenario.yaml").content)
     except InputError:
         raise

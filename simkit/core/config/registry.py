@@ -111,7 +111,7 @@ class Registry:
         return resolve_name(f"simkit.{self.adapter}")(name, found, options)
 
 
-AGENTS = Registry(_AGENTS, "simkit.agents", "core.simulation.python_agents:adapt_agent")
+AGENTS = Registry(_AGENTS, "simkit.agents", "agents.user.settings:adapt_agent")
 ENVIRONMENTS = Registry(_ENVIRONMENTS, "simkit.environments", "environments.python_model:adapt_plant")
 METRIC_FUNCTIONS = Registry({}, "simkit.metrics")
 FIGURE_FUNCTIONS = Registry({}, "simkit.figures")

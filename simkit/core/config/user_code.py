@@ -7,7 +7,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parents[2]
 
 
-def _is_users(file: str) -> bool:
+def is_users_file(file: str) -> bool:
     libraries = [_PACKAGE, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))]
     is_compiled_source = file.endswith((".pyx", ".pxi"))  # of a library, by a path from its own build
     return not is_compiled_source and not any(Path(file).is_relative_to(folder) for folder in libraries)
@@ -16,7 +16,7 @@ def _is_users(file: str) -> bool:
 def place_of(error: BaseException) -> str:
     """The file and line of the user's own code at which an error arose, or nothing if none is involved."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if _is_users(frame.filename):
+        if is_users_file(frame.filename):
             return f"{frame.filename}, line {frame.lineno}"
     return ""
 

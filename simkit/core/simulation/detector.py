@@ -9,12 +9,13 @@ from simkit.compiling.blocks import Block, Callback, Parts, call_python
 from simkit.compiling.fields import Floats, Scratch
 from simkit.compiling.kernels import implements
 from simkit.core.simulation.loop import EMPTY, Loop
+from simkit.core.simulation.python_state import HoldsPython
 from simkit.core.simulation.streaming import Streaming
 from simkit.interfaces.alarms import KEPT, Alarms, Change, new_alarms, noted, raise_alarm
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, read
 from simkit.interfaces.ports import learn
-from simkit.interfaces.python_parts import PythonPart
+from simkit.interfaces.python_parts import PythonAgent
 from simkit.interfaces.roles import DetectorSettings
 
 
@@ -80,19 +81,19 @@ def _ask(proxy: _Proxy, history: History, now: int) -> None:
         raise_alarm(proxy.alarms, now)
 
 
-class _PythonBlock(Block):
-    def __init__(self, own: object, names: tuple[str, ...]) -> None:
-        self.own, self.names = own, names
+class _PythonBlock(HoldsPython):
+    def __init__(self, agent: object, names: tuple[str, ...]) -> None:
+        self.agent = agent
+        self.names = names
         super().__init__(_Proxy(Callback(self, "detect"), new_alarms(), np.zeros(len(names) + 1)))
 
     def detect(self) -> None:
-        self.state.row[-1] = bool(self.own.detect(dict(zip(self.names, self.state.row.tolist()))))  # type: ignore[attr-defined]
+        self.state.row[-1] = bool(self.agent.detect(dict(zip(self.names, self.state.row.tolist()))))  # type: ignore[attr-defined]
 
 
-class PythonDetector(PythonPart, DetectorSettings):
+class PythonDetector(PythonAgent, DetectorSettings):
     """Its `detect` takes a tick's values by name, and returns whether to raise an alarm."""
 
     def build(self, context: Context) -> Block:
-        return _PythonBlock(
-            self.create(target=context.targets[0], inputs=context.inputs, dt=context.dt), context.signals
-        )
+        agent = self.create_agent(context, target=context.targets[0], inputs=context.inputs)
+        return _PythonBlock(agent, context.signals)

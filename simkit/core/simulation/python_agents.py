@@ -1,64 +1,30 @@
-"""Plain Python classes as forecasters and controllers. Each has a small compiled block that calls it."""
+"""A plain Python class as a forecaster. A small compiled block calls it."""
 
-import copy
 import inspect
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from simkit.compiling.blocks import Block, Callback, Parts, call_python
-from simkit.compiling.fields import Floats, Ints, counter
+from simkit.compiling.blocks import Callback, call_python
+from simkit.compiling.fields import Floats, Ints, Scratch, counter
 from simkit.compiling.kernels import implements
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError
-from simkit.core.simulation.detector import PythonDetector
-from simkit.core.simulation.laws import LoopStatus, steer
 from simkit.core.simulation.plant import copy_values
+from simkit.core.simulation.python_state import HoldsPython
 from simkit.interfaces.context import Context
 from simkit.interfaces.forecast import MAX_COMPONENTS, Forecast
 from simkit.interfaces.forecaster import Forecaster
 from simkit.interfaces.history import History, newest, read
-from simkit.interfaces.ports import Issued, act, issue, learn, least_scale, predict
-from simkit.interfaces.python_parts import PythonPart, in_order, number_or_mapping
-from simkit.interfaces.roles import AgentSettings, ControllerSettings, ForecasterSettings
+from simkit.interfaces.ports import Issued, diagnose, issue, learn, least_scale, predict
+from simkit.interfaces.python_parts import estimates_of, first_estimates
+from simkit.methods.mixture_reduction import reduced_mixture
 
 ERROR_MEMORY = 100  # forecasts
-OBSERVE, FORECAST = range(2)
-
-
-class PythonForecaster(PythonPart, ForecasterSettings):
-    def build(self, context: Context, target: str) -> Forecaster:
-        if len(context.targets) > 1 and not isinstance(self.source, type):
-            raise InputError("is one object for several targets; pass a class whose constructor takes `target`.")
-        agent = self.create(target=target, inputs=list(context.inputs), dt=context.dt)
-        return PythonForecasterBlock(agent, context, target)
-
-
-class PythonController(PythonPart, ControllerSettings):
-    """It has the modes of any controller, and is trusted to judge its own readings."""
-
-    screens = False
-    needs_setpoints = False
-
-    def view(self, context: Context) -> Context:
-        return context
-
-    def build(self, context: Context) -> tuple["_InPython", list[str]]:
-        agent = self.create(targets=list(context.targets), inputs=list(context.moved), dt=context.dt)
-        return _InPython(Parts([_ControllerBlock(agent, context)], act)), []
-
-
-def adapt_agent(name: str, source: Any, options: dict[str, Any]) -> AgentSettings:
-    if hasattr(source, "act"):
-        return PythonController(type=name, source=source, options=options)
-    if hasattr(source, "observe") and hasattr(source, "forecast"):
-        return PythonForecaster(type=name, source=source, options=options)
-    if hasattr(source, "detect"):
-        return PythonDetector(type=name, source=source, options=options)
-    raise InputError(
-        f"is {name}, which has neither `observe` and `forecast`, nor `act`, nor `detect`; give it one of them."
-    )
+STARTING_TICKS = 100  # in which an agent's estimates may not exist yet, and are looked for at every tick
+MOST_ESTIMATES = limits.REGRESSORS + limits.STATES
+OBSERVE, FORECAST, REPORT = range(3)
 
 
 class _ForecasterProxy(NamedTuple):
@@ -66,9 +32,11 @@ class _ForecasterProxy(NamedTuple):
     target: int
     wait: int  # ticks, for a target that comes late
     fed: Ints  # (1,): the newest tick that the agent was given
-    request: Ints  # the origin and the horizon of a forecast
-    rows: Floats  # the tick that is observed; or what is known of each tick after the one last fed
-    answer: Floats  # (components, 4): the weight, mean, scale and degrees of freedom
+    request: Scratch[Ints]  # the origin and the horizon of a forecast
+    rows: Scratch[Floats]  # the tick that is observed; or what is known of each tick after the one last fed
+    answer: Scratch[Floats]  # (components, 4): the weight, mean, scale and degrees of freedom
+    estimates: Scratch[Floats]
+    has_new_names: Ints  # (1,): of estimates, so the loop must stop to make room for them
 
 
 @implements(learn, _ForecasterProxy)
@@ -79,6 +47,13 @@ def _feed(proxy: _ForecasterProxy, history: History, now: int) -> None:
             proxy.rows[0, signal] = read(history, tick, signal)
         proxy.fed[0] = tick
         call_python(proxy.python, OBSERVE)
+    history.event[0] |= proxy.has_new_names[0]
+
+
+@implements(diagnose, _ForecasterProxy)
+def _diagnose(proxy: _ForecasterProxy, diagnostics: Floats) -> None:
+    call_python(proxy.python, REPORT)
+    copy_values(proxy.estimates, 0, diagnostics, 0, diagnostics.size)
 
 
 @implements(predict, _ForecasterProxy)
@@ -98,23 +73,54 @@ def _ask(
             issue(out, row, j, c, answer[c, 0], answer[c, 1], answer[c, 2], answer[c, 3])
 
 
-class PythonForecasterBlock(Forecaster):
+class PythonForecasterBlock(Forecaster, HoldsPython):
+    python_state = ("agent", "pending", "errors", "low", "high", "last", "diagnostic_names", "found_names")
+
     def __init__(self, agent: Any, context: Context, target: str) -> None:
         components = MAX_COMPONENTS if getattr(agent, "mixture", False) else 1
-        rows = np.empty((context.max_delay + limits.HORIZON, len(context.signals)))
-        python, wait = Callback(self, "_observe", "_forecast"), context.max_delay * context.delayed
-        buffers = counter(-1), np.zeros(2, np.int64), rows, np.zeros((components, 4))
-        super().__init__(_ForecasterProxy(python, context.signals.index(target), wait, *buffers), (), components)
-        self.agent, self.context = agent, context
+        proxy = _ForecasterProxy(
+            python=Callback(self, "_observe", "_forecast", "_report"),
+            target=context.signals.index(target),
+            wait=context.max_delay if context.delayed else 0,
+            fed=counter(-1),
+            request=np.zeros(2, np.int64),
+            rows=np.empty((context.max_delay + limits.HORIZON, len(context.signals))),
+            answer=np.zeros((components, 4)),
+            estimates=np.zeros(MOST_ESTIMATES),
+            has_new_names=counter(),
+        )
+        super().__init__(proxy, list(first_estimates(agent, context))[:MOST_ESTIMATES], components)
+        self.found_names = list(self.diagnostic_names)
+        self.agent = agent
+        self.context = context
         self.takes_ahead = "ahead" in inspect.signature(agent.forecast).parameters
-        self.low, self.high, self.last = math.inf, -math.inf, 0.0
+        self.low = math.inf  # of the targets so far
+        self.high = -math.inf
+        self.last = 0.0
         self.pending: dict[int, dict[int, float]] = {}  # target tick → horizon → point forecast
         self.errors: dict[int, tuple[float, int]] = {}  # horizon → mean square and count
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = super().__deepcopy__(memo)
-        twin.agent, twin.pending, twin.errors = copy.deepcopy((self.agent, self.pending, self.errors), memo)
-        return twin
+    def handle_event(self, history: History, now: int) -> None:
+        if self.state.has_new_names[0]:
+            self.state.has_new_names[0] = 0
+            self.diagnostic_names = self.found_names[:MOST_ESTIMATES]
+
+    def parameters(self) -> dict[str, float]:
+        group = "parameter/"
+        return {name.removeprefix(group): value for name, value in self._estimates().items() if name.startswith(group)}
+
+    def _estimates(self) -> dict[str, float]:
+        is_starting = self.state.fed[0] < STARTING_TICKS
+        estimates = (first_estimates if is_starting else estimates_of)(self.agent, self.context)
+        if new_names := [name for name in estimates if name not in self.found_names]:
+            self.found_names += new_names
+            self.state.has_new_names[0] = 1
+        return estimates
+
+    def _report(self) -> None:
+        estimates = self._estimates()
+        names = self.diagnostic_names
+        self.state.estimates[: len(names)] = [estimates.get(name, 0.0) for name in names]
 
     def deliver(self, values: dict[str, float], tick: int) -> None:
         """Late values, for a tick that the agent has been given."""
@@ -128,16 +134,22 @@ class PythonForecasterBlock(Forecaster):
     def _observe(self) -> None:
         values = self.state.rows[0].tolist()
         self.agent.observe(dict(zip(self.context.signals, values)))
-        value, points = values[self.state.target], self.pending.pop(self.state.fed.item(), {})
+        if self.state.fed[0] < STARTING_TICKS:
+            self._estimates()
+        value = values[self.state.target]
+        points = self.pending.pop(self.state.fed.item(), {})
         if not math.isnan(value):
-            self.low, self.high, self.last = min(self.low, value), max(self.high, value), value
+            self.low = min(self.low, value)
+            self.high = max(self.high, value)
+            self.last = value
             for horizon, point in points.items():
                 square, count = self.errors.get(horizon, (0.0, 0))
                 count = min(count + 1, ERROR_MEMORY)
                 self.errors[horizon] = square + ((value - point) ** 2 - square) / count, count
 
     def _forecast(self) -> None:
-        (now, horizon), known = self.state.request.tolist(), []
+        now, horizon = self.state.request.tolist()
+        known = []
         reach = horizon + now - self.state.fed.item()
         if self.takes_ahead:
             columns = dict(zip(self.context.signals, self.state.rows[:reach].T.tolist()))
@@ -146,9 +158,9 @@ class PythonForecasterBlock(Forecaster):
         forecast = answer if isinstance(answer, Forecast) else self._spread(answer, now, horizon)
         if forecast.dof < 2:
             raise ValueError(f"a forecast has {forecast.dof} degrees of freedom; it needs at least 2")
-        if forecast.components and self.components == 1:
-            raise ValueError("an agent that forecasts with a mixture must set `mixture = True` on its class")
-        parts = list(zip(*forecast.components or ([1.0], [forecast.mean], [forecast.scale])))
+        parts = [(1.0, forecast.mean, forecast.scale)]
+        if forecast.components and self.components > 1:
+            parts = list(zip(*reduced_mixture(*forecast.components, self.components)))
         for place, (weight, mean, scale) in enumerate(parts + [(0.0, 0.0, 1.0)] * (self.components - len(parts))):
             scale = max(scale, least_scale(self.low, self.high)) if scale >= 0 else math.nan
             self.state.answer[place] = weight, mean, scale, forecast.dof
@@ -160,66 +172,3 @@ class PythonForecasterBlock(Forecaster):
             self.pending.setdefault(now + horizon, {})[horizon] = mean
         square, count = self.errors.get(horizon, (0.0, 0))
         return Forecast(mean, math.sqrt(square) if count else max(self.high - self.low, 0.0), max(count, 3))
-
-
-class _InPython(NamedTuple):
-    proxy: Parts
-
-
-@implements(steer, _InPython)
-def _steer(law: _InPython, status: LoopStatus, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
-    act(law.proxy[0], history, now, setpoints, inputs)
-
-
-class _ControllerProxy(NamedTuple):
-    python: Callback
-    values: Floats  # the readings, the set points and the measured disturbances, a row each
-    inputs: Floats
-    seen: Ints  # the tick of each output's last reading
-
-
-@implements(act, _ControllerProxy)
-def _act(proxy: _ControllerProxy, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
-    """The controller gets the newest reading of each output that it has not yet seen, or NaN."""
-    for k in range(proxy.seen.size):
-        tick = newest(history, now, k, 1)
-        proxy.values[0, k], proxy.values[1, k] = (
-            read(history, tick, k) if tick > proxy.seen[k] else np.nan,
-            setpoints[0, k],
-        )
-        proxy.seen[k] = max(tick, proxy.seen[k])
-    for signal in range(proxy.seen.size + inputs.size, history.values.shape[1]):
-        proxy.values[2, signal - proxy.seen.size - inputs.size] = read(history, now, signal)
-    copy_values(inputs, 0, proxy.inputs, 0, inputs.size)
-    call_python(proxy.python, 0)
-    copy_values(proxy.inputs, 0, inputs, 0, inputs.size)
-
-
-class _ControllerBlock(Block):
-    def __init__(self, agent: Any, context: Context) -> None:
-        outputs, inputs = len(context.targets), len(context.moved)
-        super().__init__(
-            _ControllerProxy(
-                Callback(self, "_act"),
-                np.zeros((3, max(outputs, context.disturbances))),
-                np.zeros(inputs),
-                np.full(outputs, -1),
-            )
-        )
-        self.agent, self.context, self.begun = agent, context, False
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = super().__deepcopy__(memo)
-        twin.agent = copy.deepcopy(self.agent, memo)
-        return twin
-
-    def _act(self) -> None:
-        (outputs, setpoints, measured), inputs, context = self.state.values, self.state.inputs, self.context
-        if self.begun and hasattr(self.agent, "applied"):
-            self.agent.applied(number_or_mapping(context.moved, inputs))
-        values = dict(zip(context.targets, outputs.tolist())) | dict(
-            zip(context.inputs[inputs.size :], measured.tolist())
-        )
-        wanted = setpoints[[*map(context.targets.index, context.controlled)]]
-        chosen = self.agent.act(values, number_or_mapping(context.controlled, wanted) if wanted.size else None)
-        inputs[:], self.begun = in_order(context.moved, chosen), True

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,16 @@ from simkit.core.config import limits
 from simkit.core.config.errors import FileError, InputError
 from simkit.core.config.registry import AGENTS
 from simkit.core.config.timebase import TimeBase
+from simkit.core.config.user_code import describe_error
 from simkit.core.files import check_format, check_writable, replacing
 from simkit.core.simulation.loop import Loop
 from simkit.core.simulation.migration import upgraded_arrays, upgraded_context, upgraded_settings
+from simkit.core.simulation.python_state import MissingPart
+from simkit.core.simulation.user_storage import UserParts, describe_user_parts, supplied_by
 from simkit.interfaces.arx import ArxModel
 from simkit.interfaces.context import Actuators, Context
 from simkit.interfaces.forecaster import Forecaster
+from simkit.interfaces.python_parts import python_parts
 from simkit.methods.linear import LinearModel
 
 _HEADER = "simkit_agent"
@@ -58,15 +62,31 @@ def save_agent(agent: Any, path: Path, overwrite: bool) -> None:
     described["model"] = context.model and context.model.model_dump(mode="json")
     if not agent.settings.saveable or agent.settings.is_oracle:
         raise InputError(f"This {agent.settings.type} agent runs only inside its scenario, so it cannot be saved.")
-    if not agent.compiled:
-        raise InputError("An agent written in plain Python cannot be saved by simkit; store its state yourself.")
     arrays: dict[str, Any] = dict(state_arrays(agent.loop.state))
     for key in _ARRAYS:
         if part := getattr(context, key):
             arrays |= {f"{key}.{name}": getattr(part, name) for name in type(part).__annotations__}
     header = {"format": AGENT_FORMAT, "agent": agent.settings.written(), "context": described}
+    if python_parts(agent.settings):
+        header["user_parts"], user_arrays = _user_parts(agent)
+        arrays |= user_arrays
     with replacing(path) as temporary, temporary.open("wb") as file:
         np.savez_compressed(file, **arrays, **{_HEADER: json.dumps(header)})  # type: ignore[arg-type]
+
+
+def _user_parts(agent: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Their description and its arrays. They are loaded once, so that what cannot be is refused while it exists."""
+    try:
+        described, arrays = describe_user_parts(agent.settings, agent.loop)
+        as_saved, written = json.loads(json.dumps([described, agent.settings.written()]))
+        user_parts = UserParts(as_saved, arrays, supplied_by(agent.settings, agent.loop))
+        twin = type(agent)(AGENTS.parse(user_parts.settings(written)), agent.context)
+        user_parts.restore(twin.loop)
+    except InputError as error:
+        raise InputError(f"This agent cannot be saved: {error}") from None
+    except Exception as error:  # in the user's own constructor, `__getstate__` or `__setstate__`
+        raise InputError(f"This agent cannot be saved: {describe_error(error)}") from error
+    return described, arrays
 
 
 def check_agent_path(path: Path) -> None:
@@ -83,25 +103,39 @@ def _is_agent(path: Path) -> bool:
         return f"{_HEADER}.npy" in archive.namelist()
 
 
-def restore_agent(path: Path, create: Callable[[Any, Context], Any]) -> Any:
-    """Build a new agent from the saved settings, and copy the saved arrays into it."""
+def restore_agent(path: Path, create: Callable[[Any, Context], Any], classes: Sequence[Any] = ()) -> Any:
+    """Build a new agent from the saved settings, and copy the saved arrays into it.
+
+    `classes` are the user's own, for an agent that has any which are not registered.
+    """
     if not path.is_file():
         raise InputError(f"{path}: there is no such file; check the path.")
+    header = {}
     try:
         with np.load(path, allow_pickle=False) as saved:
             if sum(entry.file_size for entry in saved.zip.infolist()) > limits.LOG_BYTES:
                 raise ValueError("it is too large")
             header = json.loads(str(saved[_HEADER]))
             check_format(header["format"], path, AGENT_FORMAT)
+            user_parts = UserParts(header.get("user_parts", {}), saved, classes)
+            header["agent"] = user_parts.settings(header["agent"])
             described = upgraded_context(header["context"], header["format"])
             context = _context(described, saved)
             settings = upgraded_settings(header["agent"], described, header["format"], context.nominal is not None)
             agent = create(AGENTS.parse(settings), context)
             _fill(agent.loop, upgraded_arrays(dict(saved), agent, header["format"]), header["format"] < AGENT_FORMAT)
+            user_parts.restore(agent.loop)
             return agent
     except FileError:
         raise
+    except MissingPart as error:
+        raise MissingPart(f"{path}: {error}") from None
     except Exception as error:
+        if isinstance(header, dict) and "user_parts" in header:
+            raise MissingPart(
+                f"{path}: it does not fit your class, or is damaged ({describe_error(error)}); load it with the class "
+                "as it was, with or without `simkit.compiled`."
+            ) from error
         raise InputError(f"{path}: it is not a saved agent, or is damaged; save the agent again.") from error
 
 

@@ -86,6 +86,10 @@ class LinearSettings(PlantSettings):
         """For each column of B, the input that it takes and its dead time."""
         return [(name, self.dead_time) for name in self.signals()[1]]
 
+    def state_names(self) -> tuple[str, ...]:
+        """Of the plant's states, if they mean something to the user. Estimates of those are scored."""
+        return ()
+
     def initial_distribution(self, mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
         """The mean and covariance of the first state, given the default."""
         return mean, covariance
@@ -169,7 +173,8 @@ class LinearSimulator(Simulator):
         context = settings.context(outputs, self.moved, timing, self._resting_input(model, outputs))
         self.model = self._started(model, settings.resting_flows(context))
         self.initial_root = root(self.model.initial_covariance)
-        self.context = dataclasses.replace(context, nominal=settings.with_valves(self.model, context))
+        with_valves = settings.with_valves(self.model, context)
+        self.context = dataclasses.replace(context, nominal=with_valves, states=settings.state_names())
 
     @property
     def settable(self) -> list[str]:
@@ -295,6 +300,8 @@ class LinearSimulation(PlantSimulation):
         settable = simulator.places_of_settable() if settings.processes else {}
         super().__init__(settings, simulator.context, simulator.timing, replication, model, point, {}, settable)
         self.simulator = simulator
+        if states := simulator.context.states:
+            self.hidden = [f"state/{name}" for name in states] + [""] * point.parameters.size
         self.tracks = [
             Track(schedule, name, simulator.timing, replication) for name, schedule in simulator.schedules.items()
         ]

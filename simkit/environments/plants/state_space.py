@@ -98,6 +98,13 @@ class StateSpace(LinearSettings):
             names.append(tuple(given))
         return names[0], names[1]
 
+    def state_names(self) -> tuple[str, ...]:
+        """x, or x1, x2, …. Where a signal has one of those names, each has `state_` before it."""
+        names = [f"x{number}" for number in range(1, len(self.A) + 1)] if len(self.A) > 1 else ["x"]
+        outputs, inputs = self.signals()
+        prefix = "state_" if set(names) & {*outputs, *inputs} else ""
+        return tuple(prefix + name for name in names)
+
     def numbers(self) -> Mapping[str, Any]:
         return {
             f"{key}[{i},{j}]": entry

@@ -264,6 +264,9 @@ class Body(Expressions):
     def _do_expr(self, node: ast.Expr) -> None:
         self.evaluate(node.value)
 
+    def _do_pass(self, node: ast.Pass) -> None:
+        pass
+
     def _do_return(self, node: ast.Return) -> bool:
         value = node.value and self.evaluate(node.value)
         if isinstance(value, Bundle):

@@ -9,9 +9,11 @@ import jinja2
 import numpy as np
 
 from simkit.agents.forecasters.auto.restructuring import Restructuring
+from simkit.agents.user.compiled_block import CompiledBlock
 from simkit.compiling.blocks import nested
 from simkit.core.config.errors import InputError
 from simkit.interfaces.modes import MODES
+from simkit.interfaces.python_parts import PythonPart
 from simkit.tools.export.building import try_out
 from simkit.tools.export.device import control_tick, detect_tick, device_of, forecast_tick, set_mode, trace_gaps_alike
 from simkit.tools.export.fmu import write_fmu
@@ -38,10 +40,23 @@ EXPORTED = (
 _TICKS = {"forecaster": forecast_tick, "controller": control_tick, "detector": detect_tick}
 
 
+def _check_user_classes(agent: Any) -> None:
+    if not agent.compiled:
+        raise InputError(
+            f"{agent.settings.type} runs plain Python, which cannot be written as C; export a regression or a "
+            "controller that has the decorator `simkit.compiled`."
+        )
+    for block in nested(agent.loop):
+        if isinstance(block, CompiledBlock) and not block.program.loops:
+            name = block.program.user_class.__name__
+            raise InputError(f"{name} cannot be written as C: {block.program.obstacle}; write that in plain loops.")
+
+
 def check_exportable(agent: Any) -> None:
+    _check_user_classes(agent)
     parts = [agent.settings, *(loop.controller for loop in vars(agent.settings).get("loops", {}).values())]
     for settings in filter(None, [*parts, *(vars(own).get("estimator") for own in parts)]):
-        if not isinstance(settings, str) and (settings.type not in EXPORTED or not agent.compiled):
+        if not isinstance(settings, str | PythonPart) and settings.type not in EXPORTED:
             raise InputError(f"{settings.type} cannot be written as C; export one of {', '.join(EXPORTED)}.")
         if not isinstance(settings, str) and settings.type == "mean_learner" and not settings.adapt:
             raise InputError(
@@ -132,7 +147,7 @@ def write_package(agent: Any, folder: Path, version: str, prefix: str = "agent",
     ram = -(-sum(own["size"] * (4 if own["type"] == "int32_t" else 8) for own in fields) // 8) * 8
     rows, expected = vectors_of(agent)
     content = {
-        "type": agent.settings.type,
+        "type": _plain(agent.settings.type),
         "role": agent.settings.role,
         "version": version,
         "ticks": agent.tick + 1,

@@ -113,9 +113,9 @@ def _propose(state: OnAgent, history: History, now: int, setpoints: Floats, inpu
 
 class EstimatorSettings(AdaptiveSettings):
     estimator: AnyAgent | None = None
-    """Where its model comes from: a regression agent, `mode_mixture`, `kalman`, `ekf`, `ukf`, `q_cover` or
-    `mean_learner`. By default it is partial forgetting of the offset alone, or for `predictive` without a `model`, the
-    self-tuner's `process` fit."""
+    """Where its model comes from: a regression agent, `mode_mixture`, `kalman`, `ekf`, `ukf`, `q_cover`,
+    `mean_learner` or an agent of your own. By default it is partial forgetting of the offset alone, or for `predictive`
+    without a `model`, the self-tuner's `process` fit."""
     model: ArxModel | None = None
     """For an estimator that has none of its own. By default, the scenario's `model`."""
     integral: float = Field(0.02, ge=0, le=1)
