@@ -18,7 +18,9 @@ DRIFTING_OFFSET = {
 def plant_signals(folder):
     """The measurement of each refinery record and each stiction loop, a pump rig's sensors, a flow, and a dryer."""
     signals = [measured for _, _, (_, measured, _) in records_in_service(folder)]
-    signals += [pd.read_csv(path).filter(like=".PV").iloc[:, 0] for path in sorted((folder / "isdb").glob("[A-Z]*.csv"))]
+    signals += [
+        pd.read_csv(path).filter(like=".PV").iloc[:, 0] for path in sorted((folder / "isdb").glob("[A-Z]*.csv"))
+    ]
     signals += list(pd.read_csv(folder / "loops" / "rotor_imbalance.csv", sep=";").iloc[:, 1:9].to_numpy().T)
     signals += [pd.read_csv(folder / "loops" / "flow_week.csv")["FT_211"][::-1]]
     signals += list(np.loadtxt(folder / "sysid" / "dryer2.dat")[:, 4:].T)

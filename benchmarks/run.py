@@ -5,6 +5,8 @@ import importlib
 import os
 from pathlib import Path
 
+FAR_AHEAD = ("`auto`", "`mean_learner`", "`q_cover`", "Exponential forgetting", "Partial forgetting", "Persistence")
+
 # Each table's function, and its header.
 TABLES = {
     "peers": ("peers.table", "Work | simkit | Peer | Its time | simkit's speed"),
@@ -39,6 +41,8 @@ TABLES = {
         "Network | EMS | Without gravity | Tomogravity | Plain EM | Gravity | Weight",
     ),
     "motorways": ("motorways.table", "Roads | Learned target | Target of 33.5 | No meter"),
+    "far-ahead": ("far_ahead.table", "Signal | " + " | ".join(FAR_AHEAD)),
+    "far-ahead-logs": ("far_ahead.real_signals", "Signal | " + " | ".join(FAR_AHEAD)),
     "identify": ("identification.table", "Log | Gain within 8% | Interval covers it | PI under 1.9"),
     "open-loop": ("open_loop.table", "Input | Logs | Taken for feedback | Get a model | Interval covers the gain"),
     "untidy": (

@@ -37,6 +37,7 @@ class Context:
     certain: bool = False  # inputs are never missing and never need forecasting
     time: TimeBase = TimeBase()  # noqa: RUF009 - it is frozen
     max_delay: int = DEFAULT_MAX_DELAY  # how many ticks late a value may arrive
+    horizon: int = 1  # the longest at which a forecaster's intervals are to be calibrated
     delayed: bool = False  # values are expected to come late
     nonnegative: bool = False
     controlling: bool = False  # the agent is a controller's model

@@ -1,5 +1,6 @@
 """The study of forecasters: all watch one path, and are scored on the same targets."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import cast
 
@@ -38,6 +39,7 @@ class Forecasting(Study):
             raise InputError(
                 f"reaches {self.horizons[-1]} ticks ahead, and there are only {self.steps}; lower it.", "horizons"
             )
+        self.context = dataclasses.replace(self.context, horizon=int(self.horizons[-1]))
         self.standard_cells = [
             Cell(metric, signal, horizon, window)
             for window in self.segments.windows

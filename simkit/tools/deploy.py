@@ -53,6 +53,7 @@ def make_agent(
     start: Any = None,
     patience: int = DEFAULT_MAX_DELAY,
     seed: int = 1,
+    horizon: int = 1,
 ) -> Streamed:
     """A forecaster, a controller or a detector to feed one tick at a time. `settings` are those of a scenario's agent.
 
@@ -62,7 +63,8 @@ def make_agent(
     default names and `dt`. `disturbances` are inputs that a controller sees and cannot move, and `measured` names
     outputs that have no set point. `start` is the datetime of
     tick 0, for calendar and daily terms. A value may come up to `patience` ticks late. `seed` fixes the stream
-    of an agent of your own whose constructor names `random`.
+    of an agent of your own whose constructor names `random`. A forecaster's intervals are calibrated as far ahead
+    as `horizon`.
     """
     with Document({}).located():
         with under("settings"):
@@ -72,7 +74,7 @@ def make_agent(
             environment = None if plant is None else _environment(plant, limits)
         with under("dt"):
             period = seconds(dt, 1.0) if dt is not None else environment.usual_dt(Path()) if environment else 1.0
-        _check_timing(period, patience)
+        _check_timing(period, patience, horizon)
         with under("plant"):
             timing = Timing(period, 1, closed=closed)
             bind_all(environment, timing)
@@ -92,8 +94,9 @@ def make_agent(
             context = dataclasses.replace(context, actuators=actuators)
         for name in set(unscored := as_list(measured)) - set(targets):
             raise InputError(f"has {name}, which is not an output; {suggest(name, targets)}", "measured")
+        context = dataclasses.replace(context, measured=tuple(unscored), horizon=horizon)
         with building_agent(Streams(seed, replication=0)):
-            return _create(parsed, dataclasses.replace(context, measured=tuple(unscored)))
+            return _create(parsed, context)
 
 
 def _environment(plant: Any, bounds: Mapping[str, Any] | None) -> Any:
@@ -115,7 +118,9 @@ def _signals(
     return tuple(as_list(outputs if target is None else target)), tuple(moved), measured
 
 
-def _check_timing(dt: float, patience: int) -> None:
+def _check_timing(dt: float, patience: int, horizon: int) -> None:
+    if not isinstance(horizon, int) or not 1 <= horizon <= limits.HORIZON:
+        raise InputError(f"is {horizon!r}; it must be a whole number from 1 to {limits.HORIZON}.", "horizon")
     if dt == 0:
         raise InputError("is 0; it must be above zero.", "dt")
     if not isinstance(patience, int) or not 1 <= patience <= limits.DELAY:

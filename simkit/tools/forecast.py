@@ -80,7 +80,7 @@ class Continuation:
             simulator = open_log(log, dt, target=target, inputs=inputs, known_ahead=known_ahead, time=time, **reading)[
                 1
             ]
-            self.agent = _new_agent(trained, simulator)
+            self.agent = _new_agent(trained, simulator, horizon)
         context, self.horizon, self.header = self.agent.context, horizon, simulator.first.header
         self.names, self.reading = (
             simulator.context.targets,
@@ -196,12 +196,12 @@ class Continuation:
         return rows
 
 
-def _new_agent(settings: Any, simulator: LogSimulator) -> Agent:
+def _new_agent(settings: Any, simulator: LogSimulator, horizon: int) -> Agent:
     with Document({}).located(), under("--agent"):
         parsed: Any = AGENTS.parse(settings)
         if parsed.role != "forecaster":
             raise InputError(f"is a {parsed.role}; choose a forecaster.")
-        return Agent(parsed, simulator.context)
+        return Agent(parsed, dataclasses.replace(simulator.context, horizon=horizon))
 
 
 def _in_order(given: Columns | None, own: Sequence[str], option: str) -> list[Any]:

@@ -12,6 +12,7 @@ from simkit.compiling.blocks import Parts, nested
 from simkit.compiling.fields import Floats, Ints, counter
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError, suggest
+from simkit.core.simulation.calibration import KEPT_SCORES
 from simkit.core.simulation.loop import EMPTY, Chunk, Loop, forecast_now, revise
 from simkit.core.simulation.python_agents import PythonForecasterBlock
 from simkit.core.simulation.streaming import Streaming
@@ -33,7 +34,8 @@ class Agent(Streaming):
     def __init__(self, settings: ForecasterSettings, context: Context) -> None:
         forecasters = Parts((settings.build(context, target) for target in context.targets), *FORECASTING)
         issued = new_issued(1, 1, forecasters[0].components)
-        super().__init__(settings, context, Loop(context, forecasters), issued=issued, floor=np.empty((1, 1)))
+        loop = Loop(context, forecasters, horizon=context.horizon)
+        super().__init__(settings, context, loop, issued=issued, floor=np.empty((1, 1)))
         self._horizon = counter(1)
         self._unknown = np.full((1, len(context.signals)), np.nan)
 
@@ -64,7 +66,12 @@ class Agent(Streaming):
     def learn(self, rows: Any) -> None:
         """Take many ticks at once: a table whose columns have the signals' names, or an array with the targets
         first."""
-        chunk, done = EMPTY._replace(values=(rows := self._table(rows))), 0
+        rows = self._table(rows)
+        calibration = self.loop.state.calibration
+        remembered = 2 * KEPT_SCORES * calibration.stride + self.context.horizon  # twice over, for gaps
+        calibration.first_trial[0] = self.tick + len(rows) - remembered
+        chunk = EMPTY._replace(values=rows)
+        done = 0
         while done < len(rows):
             done = self.loop.run(chunk, done)
 

@@ -8,6 +8,7 @@ import numpy as np
 from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import Floats, Ints, Scratch, Setting, counter
 from simkit.compiling.kernels import inlined, kernel, outlined
+from simkit.core.simulation.calibration import Calibration, new_calibration, run_trials, widen
 from simkit.core.simulation.links import PERFECT, Channel, transmit
 from simkit.core.simulation.plant import NO_PLANT, Plant, drive, record, sample
 from simkit.core.simulation.signal_forecast import SignalForecast
@@ -69,6 +70,7 @@ class LoopState(NamedTuple):
     agents: Parts  # a forecaster for each target, or a controller
     counts: Ints  # (forecasters, WHOLE and ZEROS): the evidence that each target is a count
     nonnegative: bool
+    calibration: Calibration
     actuator: Actuator
     plant: Scratch[Plant]
     bound: float  # on the outputs of a closed loop
@@ -151,6 +153,13 @@ def forecast_target(loop: LoopState, target: int, ahead: Floats, horizons: Ints,
 
 
 @inlined
+def _forecast_calibrated(loop: LoopState, target: int, ahead: Floats, horizons: Ints, row: int) -> None:
+    forecast_target(loop, target, ahead, horizons, row)
+    if len(loop.calibration.missing):
+        widen(loop.calibration, target, horizons, loop.chunk.issued, row)
+
+
+@inlined
 def _sense(loop: LoopState, i: int) -> bool:
     """Begin the tick in row i: sample, send, deliver and learn. False if an output has left its bound."""
     chunk = loop.chunk
@@ -203,8 +212,10 @@ def _run(loop: LoopState, start: int, stop: int, taken: int) -> int:
     for i in range(start, stop):
         if not _sense(loop, i) or not _actuate(loop, i):
             return i
+        for target in range(len(loop.calibration.missing)):
+            run_trials(loop.calibration, loop.agents[target], target, loop.history, loop.now[0], chunk.known[i + 1 :])
         for target in range(len(loop.counts) if chunk.horizons.size else 0):
-            forecast_target(loop, target, chunk.known[i + 1 :], chunk.horizons, target * len(chunk.values) + i)
+            _forecast_calibrated(loop, target, chunk.known[i + 1 :], chunk.horizons, target * len(chunk.values) + i)
         if taken < chunk.noted.size and chunk.noted[taken] == i:
             diagnose(loop.agents[0], chunk.diagnostics[taken])
             taken += 1
@@ -222,7 +233,7 @@ def revise(loop: LoopState) -> None:
 @kernel
 def forecast_now(loop: LoopState, target: int, ahead: Floats, horizons: Ints) -> None:
     """Into the chunk's first row."""
-    forecast_target(loop, target, ahead, horizons, 0)
+    _forecast_calibrated(loop, target, ahead, horizons, 0)
 
 
 def _handle_event(part: Any, history: History, now: int) -> None:
@@ -242,18 +253,36 @@ def _handle_event(part: Any, history: History, now: int) -> None:
 class Loop(Block):
     """Agents and a plant over one history. Either may be left out, and a controller comes with its actuators."""
 
-    def __init__(self, context: Context, agents: Parts, actuators: Actuators | None = None) -> None:
-        signals, delay, limits = len(context.signals), context.max_delay, actuators or unlimited(0)
-        inputs, memory = limits.initial.size, max((getattr(agent, "memory", 0) for agent in agents), default=0)
-        links = new_in_flight(inputs, delay), new_history(inputs, delay)
-        actuator = Actuator(limits, limits.initial, limits.initial, *links, limits.initial, np.full(inputs, -1))
-        history, in_flight = new_history(signals, delay + memory, context.time), new_in_flight(signals, delay)
-        counts = np.zeros((0 if actuators else len(agents), 2), np.int64)
-        super().__init__(
-            LoopState(
-                counter(-1), history, in_flight, agents, counts, context.nonnegative, actuator, NO_PLANT, np.inf, EMPTY
-            )
+    def __init__(self, context: Context, agents: Parts, actuators: Actuators | None = None, horizon: int = 1) -> None:
+        """The forecasters' intervals are calibrated as far ahead as `horizon`."""
+        signals = len(context.signals)
+        limits = actuators or unlimited(0)
+        inputs = limits.initial.size
+        memory = max((getattr(agent, "memory", 0) for agent in agents), default=0)
+        components = max((getattr(agent, "components", 1) for agent in agents), default=1)
+        actuator = Actuator(
+            limits=limits,
+            held=limits.initial,
+            command=limits.initial,
+            in_flight=new_in_flight(inputs, context.max_delay),
+            arrived=new_history(inputs, context.max_delay),
+            wanted=limits.initial,
+            stamp=np.full(inputs, -1),
         )
+        state = LoopState(
+            now=counter(-1),
+            history=new_history(signals, context.max_delay + memory, context.time),
+            in_flight=new_in_flight(signals, context.max_delay),
+            agents=agents,
+            counts=np.zeros((0 if actuators else len(agents), 2), np.int64),
+            nonnegative=context.nonnegative,
+            calibration=new_calibration(context, horizon, components),
+            actuator=actuator,
+            plant=NO_PLANT,
+            bound=np.inf,
+            chunk=EMPTY,
+        )
+        super().__init__(state)
         self.simulation: Any = None  # of the plant, which may have processes of its own
 
     def handle_events(self) -> None:

@@ -20,6 +20,7 @@ _RENAMED = {
 def upgraded_context(described: dict[str, Any], saved_format: int) -> dict[str, Any]:
     added: dict[str, Any] = {
         "angles": None,
+        "horizon": 1,
         "sends_on_change": False,
         "commands_arrive": True,
         "measured": [],

@@ -34,6 +34,7 @@ _PLAIN = (
     "known_ahead",
     "certain",
     "max_delay",
+    "horizon",
     "delayed",
     "nonnegative",
     "states",
@@ -165,6 +166,8 @@ def _context(described: dict[str, Any], saved: Any) -> Context:
     context = Context(
         **plain, time=TimeBase.of(described), model=described["model"] and ArxModel.model_validate(described["model"])
     )
+    if not 1 <= context.horizon <= limits.HORIZON:
+        raise ValueError("its horizon is out of range")
     if not 0 <= context.max_delay <= limits.DELAY:
         raise ValueError("its patience is out of range")
     for key, kind in _ARRAYS.items():
