@@ -6,6 +6,7 @@ Each `expected.json` holds the rows that the release was given after it had load
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 from support import FIXTURES, mostly_slow, score
@@ -37,7 +38,24 @@ def answer_to(agent, row):
     return [forecast.mean, forecast.scale]
 
 
-@pytest.mark.parametrize("name", AGENTS)
+IN_THEIR_TEST = ["adaptive_pid_testing", "predictive_testing"]  # whose experiment is not that of the release
+
+
+@pytest.mark.parametrize("name", IN_THEIR_TEST)
+def test_a_self_tuner_stored_in_its_test_keeps_its_record_and_its_step(name):
+    path = STORED / "agents" / f"{name}.simkit"
+    agent = simkit.load_agent(path)
+    tuner = agent.station.law.tuner
+    with np.load(path) as stored:
+        for part in ("record", "test"):
+            prefix = f"agents.0.law.tuner.{part}."
+            for key in [key for key in stored if key.startswith(prefix)]:
+                np.testing.assert_array_equal(getattr(getattr(tuner, part), key.removeprefix(prefix)), stored[key])
+    expected = AGENTS[name]
+    assert answer_to(agent, expected["rows"][0]) == pytest.approx(expected["answers"][0], rel=0.1)
+
+
+@pytest.mark.parametrize("name", [name for name in AGENTS if name not in IN_THEIR_TEST])
 def test_a_stored_agent_goes_on_as_it_did_in_the_release(name, tmp_path):
     expected = AGENTS[name]
     agent = simkit.load_agent(STORED / "agents" / f"{name}.simkit")

@@ -195,7 +195,7 @@ def test_a_streamed_controller_repeats_the_loop_and_survives_saving(tmp_path):
         "noise_sd": 0.1,
         "limits": {"low": -2, "high": 2},
     }
-    result, agent = loop(plant, "predictive", 400, setpoint=1), simkit.make_agent("predictive", limits=plant["limits"])
+    result, agent = loop(plant, "predictive", 700, setpoint=1), simkit.make_agent("predictive", limits=plant["limits"])
     for tick, (y, u) in enumerate(zip(trace(result, "output"), trace(result, "input"))):
         assert agent.act({"y": y}, setpoint=1) == u
         if tick == 60:

@@ -40,16 +40,21 @@ def test_steps_and_loads_during_the_test():
     assert (np.max(trials, axis=0)[:2] < [1.2, 2.5]).all()
 
 
-@pytest.mark.parametrize("seed", [5095, 6567, 6695])
+@pytest.mark.parametrize("seed", [5023, 5039, 6567, 6695])
 def test_a_load_during_the_test_does_not_carry_an_integrator_off(seed):
     ratio, peak, *_ = selftuning.trial(seed, "load during the test", "predictive")
-    assert ratio < 5 and peak < 10
+    assert ratio < 2 and peak < 4
 
 
 @pytest.mark.parametrize("seed", [6008, 6011, 6013, 6015, 6046, 6047])
 def test_the_first_stirring_behind_a_noiseless_sensor_is_no_model(seed):
     ratio, peak, *_ = selftuning.trial(seed, "noiseless", "predictive")
     assert ratio < 2 and peak < 2.5
+
+
+@pytest.mark.parametrize("seed", [5015, 5039, 5060, 5068])
+def test_the_swing_behind_a_noisy_sensor_is_bounded(seed):
+    assert selftuning.trial(seed, "very noisy", "predictive")[1] < 2.5
 
 
 def test_a_long_rest_changes_nothing():

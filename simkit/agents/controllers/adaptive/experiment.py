@@ -2,7 +2,7 @@
 
 A doublet is a step one way and then as long a step the other way. It needs no sign, and it leaves an integrator where
 it was. The first lasts until some output has clearly answered, which gives the time scale. Far from the set point, a
-round is one step towards it instead.
+round is one step towards it instead. Once the sign of the gain is known, a single loop is tested under `holding.py`.
 """
 
 import math
@@ -10,6 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simkit.agents.controllers.adaptive.holding import (
+    HoldingLoop,
+    admit_probe,
+    correct,
+    effect_of,
+    is_closed,
+    new_holding_loop,
+)
 from simkit.compiling.fields import Floats, Ints, Setting, cell, counter
 from simkit.compiling.kernels import inlined
 from simkit.interfaces.context import Actuators
@@ -19,10 +27,12 @@ REST = 8  # ticks before the first step, to measure the noise
 FIRST_SIZE, GROWTH = 0.1, 1.2  # of the largest probe, and its factor in each tick until there is an answer
 ANSWER, WEAKEST = 8.0, 2.0  # deviations of the noise that count for an answer: at first, and in the end
 FADING = 50.0  # ticks until it is half way between those, since a longer mean has less noise
-PATIENCE = 200  # ticks without an answer, before the first step grows beyond half the largest probe
+PATIENCE = 200  # ticks without an answer, over which the first step grows from half the largest probe to all of it
 ALARM, ALARM_GROWTH = 35.0, 1.3  # deviations, and the factor by which it rises each time
-QUICK_CUT, CLEAN = 2 * REST, 2.0  # ticks; and the least noise that a model is given, over a clean sensor's own
+CLEAN = 2.0  # the least noise that a model is given, over that of a sensor which counts as having none
 SWING = 25.0  # deviations, by which a doublet aims to move an output
+HELD_SWING = 12.0  # deviations, to which the holding loop keeps a swing if the largest probe does little against noise
+SWING_GROWTH = 0.3  # of SWING, that each round after the third adds to it
 LONGER = 1.5  # from each round to the next
 SMOOTHING = 12.0  # the outputs are smoothed over the step's age divided by this
 MOST_DOUBLINGS = 4  # of the largest probe, in search of a reading; by default that is more than the range
@@ -40,6 +50,9 @@ class Experiment(NamedTuple):
     alarm: Floats  # the swing at which a round is cut short
     compared: Floats  # ticks in the record at the fit that the next is compared with
     sought: Floats  # how far the base has been moved in search of a reading
+    approaching: Ints  # the test began far from the set point, and has not yet come near it
+    fresh_starts: Ints  # of this test, after a load spoilt its record
+    holding: HoldingLoop
     input: Ints
     round: Ints  # how many have had an answer
     age: Ints  # ticks since this round began
@@ -48,19 +61,22 @@ class Experiment(NamedTuple):
 def new_experiment(largest: Floats, outputs: int) -> Experiment:
     levels = np.zeros(outputs)
     return Experiment(
-        largest,
-        largest,
-        largest,
-        levels,
-        levels,
-        cell(),
-        cell(),
-        cell(),
-        cell(),
-        cell(),
-        counter(),
-        counter(),
-        counter(),
+        largest=largest,
+        size=largest,
+        hold=largest,
+        origin=levels,
+        level=levels,
+        swing=cell(),
+        stride=cell(),
+        alarm=cell(),
+        compared=cell(),
+        sought=cell(),
+        approaching=counter(),
+        fresh_starts=counter(),
+        holding=new_holding_loop(),
+        input=counter(),
+        round=counter(),
+        age=counter(),
     )
 
 
@@ -70,6 +86,7 @@ def restart(test: Experiment, base: Floats, limits: Actuators, pause: int) -> No
     test.input[0], test.round[0], test.age[0], test.stride[0], test.alarm[0] = 0, 0, -REST - pause, 0.0, ALARM
     test.compared[0] = 0.0
     test.sought[0] = 0.0
+    test.approaching[0] = 0
     for k in range(base.size):
         upward = not limits.high[k] - base[k] < min(base[k] - limits.low[k], test.largest[k])
         test.size[k], test.hold[k] = FIRST_SIZE * test.largest[k] * (1.0 if upward else -1.0), np.inf
@@ -113,16 +130,93 @@ def seek_range(test: Experiment, sensors: Sensors, setpoint: float, base: Floats
 
 
 @inlined
+def _wanted_swing(test: Experiment) -> float:
+    """In deviations of the noise. It grows if the test drags on."""
+    return float(SWING * (1.0 + SWING_GROWTH * max(test.round[0] - 3, 0)))
+
+
+@inlined
 def _end_round(test: Experiment, k: int) -> bool:
-    """The next doublet is sized for the swing that is wanted, and starts the other way."""
-    wanted = min(max(SWING * (1.0 + 0.3 * max(test.round[0] - 3, 0)) / (test.swing[0] + 1e-9), 0.35), 1.4)
-    if not test.stride[0] and (wanted < 1.0 or test.swing[0] < SWING / 2 or test.round[0] > 3):
-        size = min(max(wanted * abs(test.size[k]), FIRST_SIZE / 2 * test.largest[k]), test.largest[k])
+    """Size the next doublet for the swing that is wanted, and start it the other way.
+
+    Returns whether every input has had its turn.
+    """
+    factor = min(max(_wanted_swing(test) / (test.swing[0] + 1e-9), 0.35), 1.4)
+    if is_closed(test.holding):  # the loop bounds the swing, and a large one may be a load's doing
+        factor = max(factor, 1.0)
+    if not test.stride[0] and (factor < 1.0 or test.swing[0] < SWING / 2 or test.round[0] > 3):
+        size = min(max(factor * abs(test.size[k]), FIRST_SIZE / 2 * test.largest[k]), test.largest[k])
         test.size[k] = math.copysign(size, test.size[k])
-    test.size[k], test.hold[k] = -test.size[k], np.ceil(LONGER * test.hold[k])
-    test.input[0], test.age[0] = (k + 1) % test.size.size, 0
-    test.round[0] += test.input[0] == 0 and test.swing[0] > ANSWER / 2
-    return bool(test.input[0] == 0)
+    test.size[k] = -test.size[k]
+    test.hold[k] = np.ceil(LONGER * test.hold[k])
+    test.input[0] = (k + 1) % test.size.size
+    test.age[0] = 0
+    complete = test.input[0] == 0
+    if complete and test.swing[0] > ANSWER / 2:
+        test.round[0] += 1
+    return bool(complete)
+
+
+@inlined
+def _await_answer(test: Experiment, departure: float, setpoint: float, base: Floats) -> None:
+    """Grow an input's first step until some output answers. It never rests, or a load could cancel it for long."""
+    k = test.input[0]
+    age = test.age[0]
+    most = test.largest[k] * min(0.5 + 0.5 * age / PATIENCE, 1.0)
+    test.size[k] = math.copysign(min(GROWTH * abs(test.size[k]), most), test.size[k])
+    if age > 1 and departure > WEAKEST + (ANSWER - WEAKEST) / (1.0 + age / FADING):
+        test.hold[k] = age
+        error = setpoint - test.origin[0]
+        moved = test.level[0] - test.origin[0]
+        if error * moved > FAR * moved * moved and not is_closed(test.holding):
+            test.approaching[0] = 1
+            test.stride[0] = test.size[k]
+            base[k] += test.size[k]
+
+
+@inlined
+def _cut_short(test: Experiment, departure: float, setpoint: float, clean: bool) -> bool:
+    """End the round if an output has gone too far, or an approach is half done. Returns whether it has ended.
+
+    Behind a `clean` sensor, a departure of many deviations is still only the plant's first stirring.
+    """
+    k = test.input[0]
+    error = setpoint - test.origin[0]
+    moved = test.level[0] - test.origin[0]
+    alarmed = departure > test.alarm[0] and not (clean and is_closed(test.holding))
+    halfway = 2.0 * error * moved > error * error > 0.0
+    approached = halfway and test.stride[0] != 0.0 and departure > ANSWER
+    cut = approached or (alarmed and (halfway or not error * moved > 0.0))
+    if cut:
+        shortest = test.hold[k] / (LONGER if clean else LONGER * LONGER)
+        test.hold[k] = max(float(test.age[0]), shortest) if shortest < np.inf else test.age[0]
+        test.alarm[0] = ALARM_GROWTH * (test.alarm[0] if error * moved > moved * moved else departure)
+    return bool(cut)
+
+
+@inlined
+def write_inputs(
+    test: Experiment,
+    probe: float,
+    error: float,
+    noise: float,
+    base: Floats,
+    limits: Actuators,
+    inputs: Floats,
+) -> None:
+    """Add the test signal, and the holding loop's answer to the `error`, to the input whose turn it is."""
+    k = test.input[0]
+    loop = test.holding
+    if is_closed(loop):
+        swing = min(effect_of(loop, test.largest[k] / 2), _wanted_swing(test) * noise)
+        probe = admit_probe(loop, probe, max(swing, HELD_SWING * noise))
+        probe += correct(loop, error, test.largest[k], base, limits)
+    for j in range(inputs.size):
+        inputs[j] = min(max(base[j], limits.low[j]), limits.high[j])
+    if test.round[0] > 0:  # a doublet needs room on both sides
+        room = min(abs(probe), (limits.high[k] - limits.low[k]) / 2)
+        inputs[k] = min(max(base[k], limits.low[k] + room), limits.high[k] - room)
+    inputs[k] += probe
 
 
 @inlined
@@ -136,35 +230,19 @@ def next_step(
     inputs: Floats,
 ) -> bool:
     """Write the inputs, and return whether a round has ended. With a `setpoint` that is not NaN, it may move `base`."""
-    k, age, departure = test.input[0], test.age[0], _departure(test, sensors, least_noise)
-    error, moved = setpoint - test.origin[0], test.level[0] - test.origin[0]
+    k = test.input[0]
+    age = test.age[0]
+    departure = _departure(test, sensors, least_noise)
     test.swing[0] = max(test.swing[0], departure) if age > 0 else 0.0
     if test.hold[k] == np.inf and age > 0:
-        most = test.largest[k] * (0.5 if age < PATIENCE else 1.0)
-        test.size[k] = math.copysign(min(GROWTH * abs(test.size[k]), most), test.size[k])
-        answered = age > 1 and departure > WEAKEST + (ANSWER - WEAKEST) / (1.0 + age / FADING)
-        if answered and error * moved > FAR * moved * moved:
-            test.stride[0] = test.size[k]
-            base[k] += test.size[k]
-        test.hold[k] = age if answered else np.inf
+        _await_answer(test, departure, setpoint, base)
     ended = age >= (1.0 if test.stride[0] else 2.0) * test.hold[k]
-    alarmed, halfway = departure > test.alarm[0], 2.0 * error * moved > error * error > 0.0
-    if (
-        not ended
-        and age > 1
-        and (
-            (halfway and (alarmed or (test.stride[0] != 0.0 and departure > ANSWER)))
-            or (alarmed and not error * moved > 0.0)
-        )
-    ):
-        # Cuts come again and again under a load, and longer steps would give it time to carry the output off. But a
-        # quick cut, or one behind a clean sensor, is the test's own doing.
-        loaded = test.alarm[0] > ALARM and age >= QUICK_CUT and least_noise[0] <= CLEAN * sensors.noise[0]
-        ended, test.hold[k] = True, age if loaded or test.hold[k] == np.inf else max(float(age), test.hold[k] / LONGER)
-        test.alarm[0] = ALARM_GROWTH * (test.alarm[0] if error * moved > moved * moved else departure)
-    probe = 0.0 if age < 0 or ended or test.stride[0] else test.size[k] if age < test.hold[k] else -test.size[k]
-    for j in range(inputs.size):
-        room = min(abs(probe), (limits.high[j] - limits.low[j]) / 2) * (j == k and test.round[0] > 0)
-        inputs[j] = min(max(base[j], limits.low[j] + room), limits.high[j] - room) + probe * (j == k)
+    if not ended and age > 1:
+        ended = _cut_short(test, departure, setpoint, least_noise[0] > CLEAN * sensors.noise[0])
+    probe = 0.0
+    if age >= 0 and not ended and not test.stride[0]:
+        probe = test.size[k] if age < test.hold[k] else -test.size[k]
+    noise = max(sensors.noise[0], least_noise[0])
+    write_inputs(test, probe, setpoint - sensors.value[0], noise, base, limits, inputs)
     test.age[0] += 1
     return ended and _end_round(test, k)

@@ -117,6 +117,12 @@ def latency(paths: Floats, inputs: int) -> float:
 
 
 @inlined
+def effective_delay(paths: Floats) -> float:
+    """A single path's dead time, inverse response and inertia, and the tick for which its input is held."""
+    return float(latency(paths, 1) + math.exp(paths[LOG_INERTIA]) + 1.0)
+
+
+@inlined
 def describe_reaction(model: Model, curve: ReactionCurve) -> None:
     """Write the model's reaction curve. The shorter of its two lags counts as dead time."""
     for i in range(len(model.paths)):

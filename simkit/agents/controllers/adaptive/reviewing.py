@@ -42,6 +42,7 @@ MOST_FALL, MOST_RISE = 0.3, 4.0  # of the gain, at one review
 CURVE_STEP, MOST_CURVATURE = 0.5, 4.5  # logarithms of the slope at one limit over that at the other
 # Of its range, that an input must have covered to show each of these. In a small move, a valve's friction mimics them.
 SHOWS_GAIN, SHOWS_DELAY, SHOWS_CURVE = 0.06, 0.1, 0.2
+SHOWS_DELAYED_GAIN = 0.08
 LATER, LATER_BY = 0.2, (0.3, 1.0)  # radians at the crossover: a change of dead time that matters, and those tried
 SLOPE_CHANGE = 1.4  # the factor by which the loop's gain may leave that of its design
 
@@ -177,7 +178,11 @@ def _review_gain(tuner: SelfTuner, i: int, rows: int, at: float) -> None:
         fit.model[RATE] / model.paths[i, RATE],
         uncertainty(fit, model.crossover[0], model.ranges) < 1.5 * CERTAIN,
     )
-    explained = complete and covered > SHOWS_GAIN and fit.variance[0] < clean
+    # Behind a long dead time, backlash mimics a lower gain over a wider move, and believing it makes the loop burst.
+    delay_dominant = fit.model[DEAD_TIME] * fit.model[DECAY] > 1.0
+    explained = (
+        complete and covered > (SHOWS_DELAYED_GAIN if delay_dominant else SHOWS_GAIN) and fit.variance[0] < clean
+    )
     clear = sure and before - after > DECISIVE and fit.variance[0] < was / 2
     undoing = complete and factor < 1.0 / SLOPE_CHANGE and surprises.raised[0] > SLOPE_CHANGE
     higher, lower = factor > HIGHER and covered > SHOWS_GAIN / 2, (explained or undoing) and 0.1 < factor < LOWER

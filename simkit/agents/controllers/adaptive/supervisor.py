@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simkit.agents.controllers.adaptive.holding import begin_holding
 from simkit.agents.controllers.adaptive.model import describe_reaction, flow_at, input_for, replay, steer_flows
 from simkit.agents.controllers.adaptive.process_filter import DEAD_TIME, DECAY, RATE
 from simkit.agents.controllers.adaptive.record import add_tick, fill
@@ -105,6 +106,8 @@ def _steer_on_process(
 @implements(_start_test, SelfTuner)
 def _start(tuner: SelfTuner, state: Supervisor, again: bool) -> None:
     pause = 1.0 + PAUSE * max(tuner.model.span[0], state.horizon) * (tuner.model.paths[0, DECAY] >= 0.0)
+    tuner.test.fresh_starts[0] = 0
+    begin_holding(tuner.test.holding, again and state.overwhelmed[0] == 0)
     begin_test(tuner, state.base, pause if again else 0.0)
 
 

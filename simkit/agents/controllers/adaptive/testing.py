@@ -7,7 +7,6 @@ import numpy as np
 
 from simkit.agents.controllers.adaptive import process_filter as pf
 from simkit.agents.controllers.adaptive.experiment import (
-    ALARM,
     ANSWER,
     FAR,
     LONGER,
@@ -16,13 +15,16 @@ from simkit.agents.controllers.adaptive.experiment import (
     next_step,
     restart,
     seek_range,
+    write_inputs,
 )
 from simkit.agents.controllers.adaptive.fitting import NO_JUMP, search, uncertainty
+from simkit.agents.controllers.adaptive.holding import CAUTION, is_closed, tune
 from simkit.agents.controllers.adaptive.model import (
     CLEANEST,
     SETTLING,
     crossover_of,
     distance,
+    effective_delay,
     input_for,
     latency,
     reach,
@@ -38,7 +40,8 @@ UNFINISHED, KNOWN, HOPELESS = range(3)
 TEST_ROWS = 160  # the record is coarsened when it has more
 SLACK = 0.002  # of the output's spread
 AGREEMENT = 4.0 * CERTAIN  # the distance between the models of two rounds in turn
-LENIENCY = 0.6  # what each round after the second adds to the factor on those two bounds
+FIRST_LENIENCY = 1.2  # the factor on those two bounds
+LENIENCY = 0.6  # what each round after the second adds to that
 BARELY_UNSTABLE = 0.1  # of the crossover; such a pole is taken for an integrator unless it has been seen to run away
 NEWS = 1.25  # times as long a record as the last fit had, for agreement with that to count
 PROBATION = 4  # episodes; a load during the test may have misled it, or made an integrator look unstable
@@ -48,7 +51,12 @@ APPROACH_SHARE, BOLDER = 0.6, 4.0  # of the error that a step is to remove, and 
 ONE_LAG = 0.12  # of the lag: a model whose other delays are less has only one
 BENDS = 0.1  # of the lag: over a shorter step it is an integrator
 PAST_CROSSOVER = 10.0  # radians at the crossover: a step that lasts so long shows all that feedback will meet
-PRESSED = 2.0 * ALARM  # an alarm so high has cut about three rounds short
+SIGN_KNOWN = 0.3  # the relative deviation of the response at which the holding loop is closed
+# Rounds after which a test starts afresh, if it has not found the sign of the gain, or a model.
+ROUNDS_FOR_SIGN = 4
+ROUNDS_FOR_MODEL = 6
+MOST_FRESH_STARTS = 2
+LONG_ENOUGH = 6.0  # delays; under the holding loop, longer steps would only give loads more time to blur the record
 OPERATORS_STEP = 0.01  # of an input's range
 
 
@@ -78,61 +86,93 @@ def _is_covered(tuner: SelfTuner, time: float, crossover: float) -> bool:
     return bool(covered and (not several or time * decay > 0.7 or time * crossover > 1.5 * PAST_CROSSOVER))
 
 
-@outlined
-def _conclude(tuner: SelfTuner, sensors: Sensors, time: float) -> bool:
-    """Fit the record. The plant is known if the fit is sure, was foretold by the last, and has covered its response.
+@inlined
+def _forget_clipped(tuner: SelfTuner, sensors: Sensors, i: int) -> None:
+    """A noisy sensor repeats itself only at the ends of its range."""
+    if sensors.reversals[i] > NOISY:
+        tolerance = ROUNDOFF * (sensors.high[i] - sensors.low[i])
+        forget_bound(tuner.record, i, sensors.low[i], tolerance)
+        forget_bound(tuner.record, i, sensors.high[i], tolerance)
 
-    A plant that is running away, or that a load is carrying off, cannot wait for all of those.
+
+@inlined
+def _has_run_away(tuner: SelfTuner, spread: float) -> bool:
+    """Whether the fit's unstable pole has had time to show, and has pulled about as hard as the test signal."""
+    paths = tuner.fit.model
+    growth = -paths[DECAY] * tuner.record.length[0] * tuner.record.stride[0]
+    pull = -paths[DECAY] * spread / (abs(paths[RATE]) + 1e-300)
+    return bool(growth > 2.0 and pull > 0.7 * abs(tuner.test.size[0]))
+
+
+@outlined
+def _judge_fit(tuner: SelfTuner, sensors: Sensors, i: int, time: float, leniency: float) -> tuple[bool, bool]:
+    """Whether the fit of output i is good enough to control with, and whether longer steps would tell no more.
+
+    It must be sure and cover the response, and either the last fit foretold it or the output has come to rest.
     """
-    model, fit, test, record, ready, settled = tuner.model, tuner.fit, tuner.test, tuner.record, True, True
+    model = tuner.model
+    test = tuner.test
+    paths = tuner.fit.model
+    decay = paths[DECAY]
+    spread = spread_of(tuner.record.outputs, i, 0, tuner.record.length[0])
+    model.noise[i] = max(sensors.noise[i], CLEANEST * reach(paths, model.ranges, 0.2 / time))
+    crossover = min(crossover_of(paths, model.ranges, model.noise[i]), FASTEST)
+    slow = min(crossover / 3, 1.0 / time) if len(model.paths) == 1 else 0.3 / time
+    slow_doubt = uncertainty(tuner.fit, slow, model.ranges)
+    doubt = max(uncertainty(tuner.fit, crossover, model.ranges), slow_doubt)
+    change = max(
+        distance(paths, model.paths[i], model.ranges, crossover),
+        distance(paths, model.paths[i], model.ranges, slow),
+    )
+    covered = _is_covered(tuner, time, crossover)
+    settling_time = max(time - 2.0 * latency(paths, model.ranges.size), 0.0)
+    rests = covered and slow_doubt < 2.0 * CERTAIN and settling_time * decay > SETTLING
+    foretold = doubt < CERTAIN * leniency and change < AGREEMENT * leniency and covered and test.round[0] > 1
+    swung = spread > 0.75 * SWING * sensors.noise[i]
+    ready = foretold or (rests and swung and doubt < CERTAIN)
+
+    # A load, or the first stirring of several lags, also looks unstable. Only a plant that runs away is believed to be.
+    if _has_run_away(tuner, spread):
+        ready |= doubt < 2.0 * CERTAIN and change < AGREEMENT
+        ready &= test.round[0] > 2 or -decay < BARELY_UNSTABLE * crossover
+    elif -decay < BARELY_UNSTABLE * crossover:
+        paths[DECAY] = max(decay, 0.0)
+    else:
+        ready = False
+    ready &= test.holding.gain[0] * paths[RATE] >= 0.0
+    tuner.surprises.probation[0] = PROBATION if decay < 0.0 or tuner.fit.jump[0] != NO_JUMP else 0
+    held_long = covered and is_closed(test.holding) and time > LONG_ENOUGH * effective_delay(paths)
+    return bool(ready), bool(rests or held_long)
+
+
+@outlined
+def _conclude(tuner: SelfTuner, sensors: Sensors, time: float, lenient: bool) -> bool:
+    """Fit the record, and return whether the plant is known. If `lenient`, the bar falls from round to round."""
+    model = tuner.model
+    test = tuner.test
+    record = tuner.record
     ticks = record.length[0] * record.stride[0]
     if ticks > NEWS * test.compared[0] or record.length[0] > ROWS // 2 + TEST_ROWS // 2:
         test.compared[0] = ticks
-    leniency = 1.2 + LENIENCY * max(test.round[0] - 2, 0)
+    leniency = FIRST_LENIENCY
+    if lenient:
+        leniency += LENIENCY * max(test.round[0] - 2, 0)
+    all_ready = True
+    all_long_enough = True
     for i in range(len(model.paths)):
-        if sensors.reversals[i] > NOISY:  # so it repeats itself only at the ends of its range
-            tolerance = ROUNDOFF * (sensors.high[i] - sensors.low[i])
-            forget_bound(record, i, sensors.low[i], tolerance)
-            forget_bound(record, i, sensors.high[i], tolerance)
+        _forget_clipped(tuner, sensors, i)
         aim_fit(tuner, i, record.length[0], time, SLACK, np.inf)
-        if not search(fit, record, model.paths[i]) < np.inf:
+        if not search(tuner.fit, record, model.paths[i]) < np.inf:
             return False
-        paths, decay = fit.model, fit.model[DECAY]
-        model.noise[i] = max(sensors.noise[i], CLEANEST * reach(paths, model.ranges, 0.2 / time))
-        crossover = min(crossover_of(paths, model.ranges, model.noise[i]), FASTEST)
-        if crossover < -decay:  # no law could hold it. A clean sensor has shown only the first stirring of several lags
-            model.noise[i] = max(model.noise[i], spread_of(record.outputs, i, 0, record.length[0]) / 2.0)
-        slow = min(crossover / 3, 1.0 / time) if len(model.paths) == 1 else 0.3 / time
-        slow_doubt, covered = uncertainty(fit, slow, model.ranges), _is_covered(tuner, time, crossover)
-        doubt = max(uncertainty(fit, crossover, model.ranges), slow_doubt)
-        change = max(
-            distance(paths, model.paths[i], model.ranges, crossover),
-            distance(paths, model.paths[i], model.ranges, slow),
-        )
-        pull = -decay * spread_of(record.outputs, i, 0, record.length[0]) / (abs(paths[RATE]) + 1e-300)
-        unstable = decay * record.length[0] * record.stride[0] < -2.0 and pull > 0.7 * abs(test.size[0])
-        rests = (
-            covered
-            and slow_doubt < 2.0 * CERTAIN
-            and max(time - 2.0 * latency(paths, model.ranges.size), 0.0) * decay > SETTLING
-        )
-        foretold = doubt < CERTAIN * leniency and change < AGREEMENT * leniency and covered and test.round[0] > 1
-        swung = spread_of(record.outputs, i, 0, record.length[0]) > 0.75 * SWING * sensors.noise[i]
-        carried_off = test.alarm[0] > PRESSED and fit.jump[0] != NO_JUMP
-        ready &= (
-            foretold
-            or (rests and swung and doubt < CERTAIN)
-            or (carried_off and covered and doubt < CERTAIN)
-            or (unstable and doubt < 2.0 * CERTAIN and change < AGREEMENT)
-        )
-        settled &= rests
-        paths[DECAY] = max(decay, 0.0) if -decay < BARELY_UNSTABLE * crossover and not unstable else decay
-        tuner.surprises.probation[0] = PROBATION * (decay < 0.0 or fit.jump[0] != NO_JUMP)
+        ready, long_enough = _judge_fit(tuner, sensors, i, time, leniency)
+        all_ready &= ready
+        all_long_enough &= long_enough
         if test.compared[0] == ticks:
-            copy(paths, model.paths[i])
-    for k in range(test.hold.size if settled else 0):  # longer steps would tell no more
-        test.hold[k] = np.ceil(test.hold[k] / (1.3 * LONGER))
-    return bool(ready and test.compared[0] == ticks)
+            copy(tuner.fit.model, model.paths[i])
+    if all_long_enough:
+        for k in range(test.hold.size):
+            test.hold[k] = np.ceil(test.hold[k] / (1.3 * LONGER))
+    return bool(all_ready and test.compared[0] == ticks)
 
 
 @outlined
@@ -162,34 +202,78 @@ def _approach(tuner: SelfTuner, setpoint: float, base: Floats) -> None:
 
 
 @outlined
+def _close_loop(tuner: SelfTuner, base: Floats) -> None:
+    """Tune the holding loop on the last fit, if that leaves no doubt about the sign of the gain."""
+    model = tuner.model
+    test = tuner.test
+    paths = tuner.fit.model
+    if uncertainty(tuner.fit, 1.0 / (CAUTION * effective_delay(paths)), model.ranges) < SIGN_KNOWN:
+        if not test.holding.gain[0] * paths[RATE] > 0.0:  # rounds that did not find the sign earn no leniency
+            test.round[0] = min(test.round[0], 2)
+        tune(test.holding, paths, model.noise[0], model.ranges[0], base)
+
+
+@inlined
+def _is_spoilt(tuner: SelfTuner, sensors: Sensors) -> bool:
+    """Whether so many clear answers have given no model, or not even the sign, that a load must have spoilt the record.
+
+    Behind a sensor without noise, the first rounds are merely too short.
+    """
+    test = tuner.test
+    overdue = test.round[0] >= (ROUNDS_FOR_MODEL if is_closed(test.holding) else ROUNDS_FOR_SIGN)
+    return bool(overdue and sensors.reversals[0] > NOISY and test.fresh_starts[0] < MOST_FRESH_STARTS)
+
+
+@outlined
+def _review_round(tuner: SelfTuner, sensors: Sensors, setpoint: float, base: Floats, held_input: float) -> int:
+    """Fit the record at the end of a round, and prepare the next. Returns how the test stands."""
+    test = tuner.test
+    single_loop = not np.isnan(setpoint)
+    time = 2.0
+    for k in range(test.hold.size):
+        time = max(time, test.hold[k] / LONGER)
+    tuner.due[0] = 0
+    if _conclude(tuner, sensors, time, is_closed(test.holding) or not single_loop):
+        redesign(tuner, tuner.record.length[0], 1.0, held_input)
+        return KNOWN
+    if test.round[0] >= MOST_ROUNDS or time > LONGEST_HOLD:
+        return HOPELESS
+    if test.approaching[0] != 0 or test.stride[0]:
+        _approach(tuner, setpoint, base)
+        near = abs(setpoint - test.level[0]) < SWING * tuner.model.noise[0]
+        if near and not test.stride[0]:
+            test.approaching[0] = 0
+    if single_loop and test.approaching[0] == 0:
+        _close_loop(tuner, base)
+        if _is_spoilt(tuner, sensors):
+            test.fresh_starts[0] += 1
+            begin_test(tuner, base, time)
+    return UNFINISHED
+
+
+@outlined
 def run_test(tuner: SelfTuner, sensors: Sensors, setpoint: float, base: Floats, inputs: Floats) -> int:
-    """Write the next inputs of a test about `base`, unless it is over. A `setpoint` of NaN is not approached."""
-    test, record = tuner.test, tuner.record
+    """Write the next inputs of a test about `base`, unless it is over. A `setpoint` of NaN is not followed."""
+    test = tuner.test
+    record = tuner.record
+    limits = tuner.model.input_limits
     if test.age[0] < -REST:
         clear(record)
     if test.age[0] > 2.0 * LONGEST_HOLD:
         return HOPELESS
     if record.elapsed[0] == 0:
         if tuner.due[0]:
-            time = 2.0
-            for k in range(inputs.size):
-                time = max(time, test.hold[k] / LONGER)
-            if _conclude(tuner, sensors, time):
-                redesign(tuner, record.length[0], 1.0, inputs[0])
-                tuner.due[0] = 0
-                return KNOWN
-            if test.round[0] >= MOST_ROUNDS or time > LONGEST_HOLD:
-                return HOPELESS
-            if not np.isnan(setpoint):
-                _approach(tuner, setpoint, base)
-            tuner.due[0] = 0
+            outcome = _review_round(tuner, sensors, setpoint, base, inputs[0])
+            if outcome != UNFINISHED:
+                return outcome
         if record.length[0] >= TEST_ROWS and test.hold[0] * test.hold.size > 16 * record.stride[0]:
             coarsen(record)
-    if tuner.due[0]:
-        copy(base, inputs)
+    if tuner.due[0]:  # the round is over, but its last row is not
+        noise = max(sensors.noise[0], tuner.model.noise[0])
+        write_inputs(test, 0.0, setpoint - sensors.value[0], noise, base, limits, inputs)
     else:
-        seek_range(test, sensors, setpoint, base, tuner.model.input_limits)
-        tuner.due[0] = next_step(test, sensors, tuner.model.noise, setpoint, base, tuner.model.input_limits, inputs)
+        seek_range(test, sensors, setpoint, base, limits)
+        tuner.due[0] = next_step(test, sensors, tuner.model.noise, setpoint, base, limits, inputs)
     return UNFINISHED
 
 
@@ -212,7 +296,7 @@ def watch_operator(tuner: SelfTuner, sensors: Sensors) -> bool:
     test.age[0] += record.stride[0]
     if test.age[0] > test.hold[0] and answered:
         test.round[0] = min(test.round[0] + 1, 2)
-        known = _conclude(tuner, sensors, test.age[0] / 2)
+        known = _conclude(tuner, sensors, test.age[0] / 2, False)
         test.hold[0] = LONGER * test.age[0]
         if known:
             redesign(tuner, rows, 1.0, tuner.model.centre)
