@@ -77,7 +77,13 @@ class Context:
     @property
     def controlled(self) -> tuple[str, ...]:
         """The targets that have a set point."""
-        return tuple(name for name in self.targets if name not in self.measured)
+        measured = set(self.measured)
+        return tuple(name for name in self.targets if name not in measured)
+
+    def columns(self, names: Sequence[str]) -> list[int]:
+        """The columns of these signals in a history."""
+        column_of = {name: column for column, name in enumerate(self.signals)}
+        return [column_of[name] for name in names]
 
     def of_signal(self, signal: str, nonnegative: bool) -> "Context":
         """For a forecaster that sees this signal alone."""

@@ -73,6 +73,11 @@ class ControllerSettings(AgentSettings):
         """Whether it is more than feedback from the outputs straight to the inputs."""
         return False
 
+    @property
+    def watches_sensors(self) -> bool:
+        """Whether its station follows every reading, and goes to the safe inputs when a sensor fails."""
+        return True
+
     def starting(self, context: Context) -> Context:
         """The context in which it starts, if it decides what the inputs were before tick 0."""
         return context
@@ -135,11 +140,18 @@ class ControllerSettings(AgentSettings):
 
 
 class PolicySettings(ControllerSettings):
-    """A controller that follows no set point. It reads the signals that it needs by name, and takes them as true."""
+    """A controller that follows no set point. It reads the signals that it needs by name, and takes them as true.
+
+    Its law is given a `PolicyStatus`. It has no safe mode, unless `sensor_timeout` or `safe_input` asks for one.
+    """
 
     bumpless = True
     screens = False
     needs_setpoints = False
+
+    @property
+    def watches_sensors(self) -> bool:
+        return self.sensor_timeout is not None or self.safe_input is not None
 
     def view(self, context: Context) -> Context:
         return context

@@ -54,9 +54,14 @@ class ClosedLoop:
         self.turns = context.turns.tolist()
         self.steps = simulator.steps
         self.preview = scenario.preview
-        self.tracks = [
-            Track(setpoints.get(name, 0.0), f"set point {name}", timing, replication) for name in context.targets
-        ]
+        self.fixed_setpoints = np.zeros(len(context.targets))
+        self.tracks = {}
+        for column, name in enumerate(context.targets):
+            setpoint = setpoints.get(name, 0.0)
+            if isinstance(setpoint, Schedule):
+                self.tracks[column] = Track(setpoint, f"set point {name}", timing, replication)
+            else:
+                self.fixed_setpoints[column] = setpoint
         self.simulation = cast(DrivenSimulation, simulator.start(replication))
         self.sensor = LinkRun(scenario.sensor, "sensor", context.targets, context.dt, replication.streams)
         self.commands = LinkRun(scenario.actuator, "actuator", context.moved, context.dt, replication.streams)
@@ -90,14 +95,10 @@ class ClosedLoop:
         return done
 
     def open_chunk(self, start: int, stop: int, stride: int = 0) -> tuple[Chunk, Truth]:
-        first_unknown = start + len(self._coming_setpoints)
-        drawn = np.column_stack([track.values(first_unknown, stop + self.preview) for track in self.tracks])
-        setpoints = np.vstack([self._coming_setpoints, drawn])
-        self._coming_setpoints = setpoints[stop - start :]
         noted = np.arange(-start % stride, stop - start, stride) if stride else EMPTY.noted
         chunk, truth = self.simulation.chunk(start, stop)
         chunk = chunk._replace(
-            setpoints=setpoints,
+            setpoints=self._setpoints(start, stop),
             manual=self.operator.inputs(start, stop),
             sensor=self.sensor.channel(start, stop),
             commands=self.commands.channel(start, stop),
@@ -105,6 +106,18 @@ class ClosedLoop:
             diagnostics=np.zeros((noted.size, len(self.controller.diagnostic_names))),
         )
         return chunk, truth
+
+    def _setpoints(self, start: int, stop: int) -> Floats:
+        """A row for each of these ticks, and for the preview after them."""
+        setpoints = np.zeros((stop - start + self.preview, self.fixed_setpoints.size))
+        if self.fixed_setpoints.any():
+            setpoints[:] = self.fixed_setpoints
+        known = len(self._coming_setpoints)
+        setpoints[:known] = self._coming_setpoints
+        for column, track in self.tracks.items():
+            setpoints[known:, column] = track.values(start + known, stop + self.preview)
+        self._coming_setpoints = setpoints[stop - start :]
+        return setpoints
 
     def close_chunk(self, start: int, chunk: Chunk, truth: Truth) -> Ticks:
         count = self.ticks_run - start

@@ -39,8 +39,13 @@ class Operator:
 
     def inputs(self, start: int, stop: int) -> Floats:
         """A chunk's `manual` table."""
-        table, now = np.full(((stop - start) * bool(self.spells), self.width), np.nan), np.arange(start, stop)
+        if not self.spells:
+            return np.empty((0, self.width))
+        table = np.full((stop - start, self.width), np.nan)
+        now = np.arange(start, stop)
         for first, end, tracks in self.spells:
             during = (first <= now) & (now < end)
-            table[during] = np.column_stack([own.values(start, stop) for own in tracks])[during] if tracks else np.inf
+            table[during] = (
+                np.column_stack([track.values(start, stop) for track in tracks])[during] if tracks else np.inf
+            )
         return table

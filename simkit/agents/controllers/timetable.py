@@ -6,7 +6,7 @@ import numpy as np
 
 from simkit.compiling.fields import Floats, Ints, counter
 from simkit.compiling.kernels import implements
-from simkit.core.simulation.laws import LoopStatus, steer
+from simkit.core.simulation.laws import Status, steer
 from simkit.interfaces.context import Context, unlimited
 from simkit.interfaces.history import History
 from simkit.interfaces.roles import PolicySettings
@@ -22,7 +22,7 @@ def new_timetable(rows: Floats) -> Timetable:
 
 
 @implements(steer, Timetable)
-def _follow(law: Timetable, status: LoopStatus, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
+def _follow(law: Timetable, status: Status, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
     row = min(now - law.first_tick[0], len(law.rows) - 1)
     for k in range(inputs.size):
         if not np.isnan(law.rows[row, k]):

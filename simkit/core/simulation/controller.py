@@ -11,6 +11,7 @@ from simkit.core.config.documents import Document
 from simkit.core.config.errors import InputError
 from simkit.core.config.registry import AGENTS
 from simkit.core.simulation.loop import Loop
+from simkit.core.simulation.policy_station import new_policy_station
 from simkit.core.simulation.station import Station, faults_told, new_station
 from simkit.core.simulation.streaming import Streaming
 from simkit.core.simulation.wiring import CONTROLLING, station_of, wired
@@ -35,11 +36,15 @@ class Controller(Streaming):
             raise InputError("is a controller, which needs at least one input to move.")
         self.view, self.controlled = settings.view(context), settings.controlled(context)
         law, self.diagnostic_names = settings.build(self.view)
-        state: Any = new_station(law, settings, self.view)
+        state: Any
+        if settings.watches_sensors:
+            state = new_station(law, settings, self.view)
+        else:
+            state = new_policy_station(law, self.view)
         if self.view.signals != context.signals:
             state = wired(state, self.view, context, [*map(context.targets.index, self.view.targets)])
         self.actuators = context.actuators or unlimited(len(context.moved))
-        self._setpoint_columns = [*map(context.targets.index, self.controlled)]
+        self._setpoint_columns = context.columns(self.controlled)
         loop = Loop(context, Parts([Block(state)], *CONTROLLING), self.actuators)
         super().__init__(settings, context, loop, setpoints=np.zeros((1, len(context.targets))))
 

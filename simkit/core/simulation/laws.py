@@ -22,11 +22,20 @@ class LoopStatus(NamedTuple):
     condition: Ints  # (1,): a law may set it to LEARNING, or to the fault of a sensor that it screens itself
 
 
+class PolicyStatus(NamedTuple):
+    """What a policy is told in place of a `LoopStatus`."""
+
+    resumed: Ints  # for each input, 1 if the law did not choose its last value
+
+
+Status = LoopStatus | PolicyStatus
+
+
 @generic
-def observe(law: Any, status: LoopStatus, history: History, now: int, in_control: bool) -> None:
+def observe(law: Any, status: Status, history: History, now: int, in_control: bool) -> None:
     """Called at every tick, in any mode."""
 
 
 @generic
-def steer(law: Any, status: LoopStatus, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
+def steer(law: Any, status: Status, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
     """Called after that, in automatic. The arguments are those of the port `act`."""

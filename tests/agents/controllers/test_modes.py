@@ -128,3 +128,23 @@ def test_a_controller_converts_to_the_very_loop_that_runs(settings):
         outputs.append((plant.C @ x).item())
         x = plant.A @ x + plant.B[:, 0] * agent.act({"y": outputs[-1]}, 1.0 * (tick >= 1000))
     np.testing.assert_allclose(outputs[1000:], control.step_response(closed, np.arange(100)).outputs, atol=1e-6)
+
+
+def test_a_policy_follows_the_operator_and_then_takes_its_inputs_back():
+    policy = simkit.make_agent({"type": "fixed_servers", "servers": 7}, target="queue", inputs=["servers"])
+    reading = {"queue": 0.0}
+    policy.track(3)
+    assert (policy.act(reading), policy.mode) == (3, "tracking")
+    policy.manual()
+    assert (policy.act(reading), policy.mode) == (3, "manual")
+    policy.manual(5)
+    assert policy.act(reading) == 5
+    policy.automatic()
+    assert (policy.act(reading), policy.mode) == (7, "automatic")
+
+
+@pytest.mark.parametrize(("keys", "servers"), [({}, 7), ({"sensor_timeout": 5, "safe_input": 20}, 20)])
+def test_a_policy_goes_safe_only_if_it_is_asked_to(keys, servers):
+    policy = simkit.make_agent({"type": "fixed_servers", "servers": 7, **keys}, target="queue", inputs=["servers"])
+    commands = [policy.act({"queue": 1.0 if tick < 3 else np.nan}) for tick in range(60)]
+    assert commands[-1] == servers

@@ -16,7 +16,7 @@ from simkit.core.config import limits
 from simkit.core.config.errors import InputError, under
 from simkit.core.config.registry import AnyAgent
 from simkit.core.config.times import Time, seconds
-from simkit.core.simulation.laws import LoopStatus, steer
+from simkit.core.simulation.laws import Status, steer
 from simkit.core.simulation.signal_forecast import (
     SignalForecast,
     forecast_mean,
@@ -121,7 +121,7 @@ def _corrected_servers(law: ErlangLaw, history: History, now: int) -> float:
 
 
 @implements(steer, ErlangLaw)
-def _staff(law: ErlangLaw, status: LoopStatus, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
+def _staff(law: ErlangLaw, status: Status, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
     if np.isinf(law.forecast[0]):
         inputs[0] = np.inf
     elif not np.isnan(law.forecast[0]):

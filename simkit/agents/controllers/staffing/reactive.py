@@ -12,7 +12,7 @@ from simkit.compiling.kernels import implements
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError
 from simkit.core.config.times import Span, seconds
-from simkit.core.simulation.laws import LoopStatus, steer
+from simkit.core.simulation.laws import Status, steer
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History
 
@@ -31,7 +31,7 @@ class UtilisationBand(NamedTuple):
 @implements(steer, UtilisationBand)
 def _resize(
     law: UtilisationBand,
-    status: LoopStatus,
+    status: Status,
     history: History,
     now: int,
     setpoints: Floats,
