@@ -127,21 +127,21 @@ def _members(
     return attributes, constants
 
 
-def _in_loops(instance: object, entries: Sequence[Entry], attributes: Mapping[str, np.ndarray]) -> Program:
-    translation = Translation(instance, attributes)
+def _in_loops(translation: Translation, entries: Sequence[Entry]) -> Program:
     loops = translation.kernels(entries)
-    widened = {name: array.astype(translation.kinds.get(name, array.dtype)) for name, array in attributes.items()}
+    widened = translation.widened_attributes()
     scratch = {name: np.zeros(shape, kind) for name, (shape, kind) in translation.writer.scratch.items()}
     key = digest(loops, list(widened), list(scratch))
-    return Program(type(instance), entries, widened, {}, scratch, loops, "", key)
+    return Program(type(translation.instance), entries, widened, {}, scratch, loops, "", key)
 
 
 def compile_object(instance: object, entries: Sequence[Entry], size: int = 0) -> CompiledBlock:
     """The block of a newly constructed object. `size` is the length that most of its axes have, if there is one."""
     methods = general.methods_reached(type(instance), entries)
     attributes, constants = _members(instance, methods, entries)
+    translation = Translation(instance, attributes)
     try:
-        return CompiledBlock(_in_loops(instance, entries, attributes), size)
+        return CompiledBlock(_in_loops(translation, entries), size)
     except NoLoops as error:
         place = "" if error.place.startswith("<simkit>") else error.place
         obstacle = f"{place}: {error}" if place else str(error)
@@ -151,6 +151,7 @@ def compile_object(instance: object, entries: Sequence[Entry], size: int = 0) ->
         place = ""
         obstacle = "its variables have no fixed types"
 
+    attributes = translation.widened_attributes()  # as far as it got, which may spare Numba a second attempt
     functions = [general.function_of(member) for member in methods.values()]
     while True:
         types = [(name, array.dtype.str, array.ndim) for name, array in attributes.items()]

@@ -50,6 +50,8 @@ class Learner(NamedTuple):
     rows: Floats  # (1,)
     variance: Floats  # (1,): the weighted mean square of the errors before each update
     squared_weights: Floats  # (1,): their sum, whose inverse is the effective number of those errors
+    absorbed: Floats  # (1,): the same mean, of each error times what its update did to the row before's prediction
+    impulse: Scratch[Floats]  # the newest values of the noise's impulse response, one for each lag of the target
     is_controlling: bool
     least_squares: Forgetting  # on the same rows. It tells a controller how well the data fix each gain
 
@@ -87,24 +89,27 @@ def _linearise(learner: Learner) -> None:
 
 
 @inlined
-def _note_error(learner: Learner, error: float) -> None:
+def _note_error(learner: Learner, error: float, shift: float) -> None:
     """The errors of the first rows, twice as many as there are weights, are dropped once those rows are past."""
     learner.rows[0] += 1.0
     start = 2.0 * learner.theta.size
     count = learner.rows[0] - start if learner.rows[0] > start else learner.rows[0]
     weight = max(EARLY_DISCOUNT / (count + EARLY_DISCOUNT - 1.0), 1.0 / ERROR_MEMORY)
     learner.variance[0] = (1.0 - weight) * learner.variance[0] + weight * error * error
+    learner.absorbed[0] = (1.0 - weight) * learner.absorbed[0] + weight * error * shift
     learner.squared_weights[0] = (1.0 - weight) ** 2 * learner.squared_weights[0] + weight * weight
 
 
 @implements(update, Learner)
 def _update(learner: Learner, row: Floats, target: float) -> None:
-    _note_error(learner, target - _prediction(learner, row))
+    before = _prediction(learner, learner.point)
+    error = target - _prediction(learner, row)
+    copy(row, learner.given)
+    update_row(learner.model[0], learner.given, target)
+    _note_error(learner, error, _prediction(learner, learner.point) - before)
     for j in range(row.size):
         learner.point[j] = row[j]
-        learner.given[j] = row[j]
         learner.sizes[j] = max(learner.sizes[j], abs(row[j]))
-    update_row(learner.model[0], learner.given, target)
     learner.is_stale[0] = 1
     if learner.is_controlling:
         update(learner.least_squares, row, target)
@@ -151,6 +156,38 @@ def _learn(state: UserRegressor, history: History, now: int) -> None:
         _linearise(learner)
 
 
+@outlined
+def _adaptation_variance(state: UserRegressor, steps: int) -> float:
+    """Over σ², what a forecast loses by missing the updates of the ticks that it spans.
+
+    A model that takes a share K of each error into its later predictions is in innovations form, as exponential
+    smoothing is. An error then moves the target k ticks later by ψ[k] + K (ψ[0] + … + ψ[k-1]), where ψ is the impulse
+    response of the target's own lags. This is the sum of the squares of those, less that of ψ[k]².
+    """
+    learner = state.estimator
+    design = state.lags.design
+    impulse = learner.impulse
+    if not 0.0 < learner.absorbed[0] < np.inf:
+        return 0.0
+    share = min(learner.absorbed[0] / learner.variance[0], 1.0)
+    for lag in range(impulse.size):
+        impulse[lag] = 0.0
+    impulse[0] = 1.0
+    cumulative = 0.0
+    total = 0.0
+    for _ in range(steps - 1):
+        cumulative += impulse[0]
+        for lag in range(impulse.size - 1, 0, -1):
+            impulse[lag] = impulse[lag - 1]
+        response = 0.0
+        for j in range(learner.theta.size):
+            if design.column[j] == 0:
+                response += learner.theta[j] * impulse[design.lag[j]]
+        impulse[0] = response
+        total += share * cumulative * (2.0 * response + share * cumulative)
+    return total if total > 0.0 else 0.0
+
+
 @implements(predict, UserRegressor)
 def _predict(
     state: UserRegressor, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int
@@ -177,6 +214,7 @@ def _predict(
         elif dof > 0.0:
             _linearise(learner)
             total = error_variance(lags, window, now, now + reached, learner.theta, variance, learner)[0]
+            total += variance * _adaptation_variance(state, min(now - lags.latest[0], window.depth) + reached)
         issue(out, row, j, 0, 1.0, mean, usable_scale(window, total, variance), max(dof, LEAST_DOF))
         finish(lags.design.transform, out, row, j, 0, 1.0)
 
@@ -193,6 +231,7 @@ def user_regression(
     """The forecaster around a block that has the ports `predict_row` and `update_row`."""
     size = len(terms)
     is_offset = np.array([term.kind == "offset" for term in terms])
+    lags = new_lags(context, target, terms, transform, centre=False)
     learner = Learner(
         model=Parts([model], learn, predict_row, update_row),
         theta=np.zeros(size),
@@ -204,10 +243,12 @@ def user_regression(
         rows=cell(),
         variance=cell(),
         squared_weights=cell(),
+        absorbed=cell(),
+        impulse=np.zeros(lags.polynomial.size),
         is_controlling=context.controlling,
         least_squares=new_forgetting(np.ones(size if context.controlling else 1), 1.0),
     )
-    state = UserRegressor(new_lags(context, target, terms, transform, centre=False), learner)
+    state = UserRegressor(lags, learner)
     return RegressionForecaster(state, context, target, terms, terms)
 
 

@@ -160,6 +160,22 @@ def test_a_regression_gets_the_scores_of_the_same_built_in_estimator():
     assert result.agent("mine").parameters == pytest.approx(result.agent("rls").parameters, abs=1e-4)
 
 
+def test_intervals_widen_with_the_horizon_as_those_of_exponential_smoothing_do():
+    class Smoothing:
+        level = 0.0
+
+        def predict(self, row):
+            return self.level
+
+        def update(self, row, value):
+            self.level += 0.3 * (value - self.level)
+
+    agent = simkit.make_agent({"type": Smoothing, "model": {"na": 0}})
+    agent.learn(recorded()[["y"]])
+    for horizon in (2, 10):
+        assert (agent.forecast(horizon).scale / agent.forecast(1).scale) ** 2 == pytest.approx(1 + (horizon - 1) * 0.09)
+
+
 def test_the_errors_of_the_start_do_not_widen_later_intervals():
     log = recorded() + np.array([100, 0])
     result = replay(log, {"mine": {"type": VectorForgetting, "offset": 1.0}}, warmup=60)

@@ -71,6 +71,10 @@ class Translation:
                 "in place; assign a `.copy()`."
             )
 
+    def widened_attributes(self) -> dict[str, np.ndarray]:
+        """Each with the widest type that a method has been seen to give it."""
+        return {name: array.astype(self.kinds.get(name, array.dtype)) for name, array in self.attributes.items()}
+
     def _knowledge(self) -> tuple[object, ...]:
         return dict(self.kinds), set(self.assigned), set(self.overwritten)
 
