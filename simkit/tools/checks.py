@@ -16,6 +16,7 @@ from simkit.interfaces.roles import ControllerSettings
 from simkit.tools.controller_checks import CONTROLLER_CHECKS, HEATER, RESTING, Heater, require
 from simkit.tools.deploy import make_agent
 from simkit.tools.run import run
+from simkit.tools.setting_checks import every_setting_acts
 
 ROWS, WARMUP = 400, 60
 
@@ -111,7 +112,7 @@ def check_agent(agent: Any) -> None:
     is_controller = isinstance(AGENTS.parse(copy.copy(agent)), ControllerSettings)
     checks: list[Callable[[Any], None]] = CONTROLLER_CHECKS if is_controller else CHECKS
     complaints = []
-    for check in [*checks, compiling_changes_nothing]:
+    for check in [*checks, every_setting_acts, compiling_changes_nothing]:
         takes_heater = check in CONTROLLER_CHECKS
         try:
             check(Heater(make_agent(copy.deepcopy(agent), plant=HEATER)) if takes_heater else agent)
