@@ -11,8 +11,9 @@ PAGE = Path(__file__).with_name("reference.md")
 INTRODUCTION = """# Scenario reference
 
 `python docs/build_reference.py` writes this page from the schema that `simkit schema` prints. An unknown key is an
-error. A time is a number of seconds, or text such as `10s`, `5min`, `2h`, `7d` or `200 ticks`; it is rounded up to
-whole ticks. Wherever a plant or a set point takes a number, it also takes a [Schedule](#schedule).
+error, and so is one that the other settings leave without effect. A time is a number of seconds, or text such as
+`10s`, `5min`, `2h`, `7d` or `200 ticks`; it is rounded up to whole ticks. Wherever a plant or a set point takes a
+number, it also takes a [Schedule](#schedule).
 """
 
 

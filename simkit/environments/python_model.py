@@ -31,6 +31,8 @@ class PythonModel(PythonPart, PlantSettings):
     measurement_sd: Numbers = [0.0]
     noise: Noise = Noise()
 
+    needs = {"noise": "measurement_sd"}
+
     def written(self) -> dict[str, Any]:
         return super().written() | self.model_dump(mode="json", exclude={"source", "options"}, exclude_none=True)
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simkit.core.config.errors import InputError, under
+from simkit.core.config.inert import refuse_inert_keys
 from simkit.core.files import FORMAT, versions
 from simkit.environments.plants.series import bind_all
 from simkit.interfaces.environment import Simulator, Timing
@@ -57,6 +58,7 @@ def open_environment(scenario: Scenario, folder: Path, runs_programs: bool = Fal
 
 def open_study(scenario: Scenario, folder: Path) -> Study:
     """Check a scenario in full, reading any log and loading any FMU."""
+    refuse_inert_keys(scenario, supplied=["model"] if scenario.model else [])
     agents = {name: agent.located(folder) for name, agent in scenario.agents.items()}
     scenario = scenario.model_copy(update={"agents": agents})
     study_class: type[Study] = resolve_name(STUDIES[scenario.role])

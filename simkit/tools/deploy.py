@@ -11,6 +11,7 @@ import numpy as np
 from simkit.core.config import limits
 from simkit.core.config.documents import Document
 from simkit.core.config.errors import InputError, suggest, under
+from simkit.core.config.inert import refuse_inert_keys
 from simkit.core.config.registry import AGENTS, ENVIRONMENTS
 from simkit.core.config.settings import as_list
 from simkit.core.config.timebase import TimeBase
@@ -69,6 +70,7 @@ def make_agent(
     with Document({}).located():
         with under("settings"):
             parsed = AGENTS.parse(settings)
+            refuse_inert_keys(parsed)
         closed: bool = parsed.role == "controller"  # type: ignore[attr-defined]
         with under("plant"):
             environment = None if plant is None else _environment(plant, limits)

@@ -2,8 +2,8 @@
 
 import functools
 import os
-from collections.abc import Mapping
-from typing import Annotated, Any
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter, model_validator
@@ -23,6 +23,20 @@ class Settings(BaseModel):
         defer_build=True,
         coerce_numbers_to_str=True,
     )
+
+    # Keys that act only beside another, each with that other. It counts as there even at 0, as in a sweep.
+    needs: ClassVar[dict[str, str]] = {}
+
+    def inert_keys(self, supplied: Collection[str]) -> dict[str, str]:
+        """The keys that the other settings leave without effect, each with words that follow "has no effect".
+
+        `supplied` are the keys that the scenario gives to each agent that leaves them out.
+        """
+        return {
+            key: f"without `{needed}`; give that too, or remove this"
+            for key, needed in self.needs.items()
+            if needed not in self.model_fields_set or getattr(self, needed) is None
+        }
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Any:
         return self  # it is frozen

@@ -55,6 +55,8 @@ class Link(Settings):
     faults: list[Fault] = []
     """Stuck or biased spells."""
 
+    needs = {"burst": "loss", "delay_distribution": "random_delay", "reorder": "random_delay"}
+
     @model_validator(mode="after")
     def _bursts_fit_the_loss(self) -> "Link":
         if self.burst and self.loss > self.burst / (self.burst + 1):

@@ -76,6 +76,8 @@ class Fmu(PlantSettings):
 
     is_program = True
 
+    needs = {"noise": "measurement_sd"}
+
     def open(self, timing: Timing) -> Simulator:
         return FmuSimulator(self, timing)
 

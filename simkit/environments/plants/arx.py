@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,9 @@ class Arx(LinearSettings):
     """The deviation of the noise in the equation."""
     target: str = "y"
     """The output's name."""
+
+    def inert_keys(self, supplied: Collection[str]) -> dict[str, str]:
+        return {"process_shape": "on an arx plant, which has one noise; give its shape as `noise`"}
 
     @functools.cached_property
     def _lags(self) -> dict[str, dict[int, Any]]:

@@ -80,6 +80,8 @@ class Schedule(Settings):
     """A value for each tick: a list, a column of a log or, in Python, an array or a function of the time in seconds.
     Any of these alone stands for a schedule."""
 
+    needs = {"period": "amplitude"}
+
     @model_validator(mode="after")
     def _wave_has_period(self) -> "Schedule":
         if self.amplitude and self.period is None:

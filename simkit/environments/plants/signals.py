@@ -2,17 +2,26 @@
 
 import functools
 import math
+from collections.abc import Collection
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from simkit.compiling.fields import Floats
-from simkit.core.config.errors import InputError
 from simkit.core.config.settings import NonNegative, Numbers, Positive, Probability, Settings, as_list
 from simkit.core.config.times import Span, Time, seconds, ticks
 from simkit.environments.plants.series import AnySeries, is_numbers, is_source
 from simkit.interfaces.streams import Streams
+
+SHAPE_KEYS = ("sd", "amplitude", "hold", "levels", "period", "quiet")
+KEYS_OF_TYPE = {
+    "white": ("sd", "hold", "quiet"),
+    "prbs": ("amplitude", "hold", "quiet"),
+    "steps": ("sd", "levels", "hold", "quiet"),
+    "sine": ("amplitude", "period", "hold", "quiet"),
+    "constant": (),
+}
 
 
 class Input(Settings):
@@ -40,12 +49,15 @@ class Input(Settings):
     """A value for each tick, in place of a `type`: a list, a column of a log or, in Python, an array or a function of
     the time in seconds. Any of these alone stands for an input."""
 
-    @model_validator(mode="after")
-    def _given_or_generated(self) -> "Input":
-        for key in self.model_fields_set - {"values", "known_ahead"} if self.values else ():
-            if getattr(self, key) != Input.model_fields[key].default:
-                raise InputError("has no effect beside `values`; remove it.", key)
-        return self
+    def inert_keys(self, supplied: Collection[str]) -> dict[str, str]:
+        if self.values:
+            return dict.fromkeys(["type", "mean", *SHAPE_KEYS], "beside `values`; remove it")
+        used = KEYS_OF_TYPE[self.type]
+        cure = f"remove it, or choose another `type`. This one takes {', '.join(['mean', *used])}"
+        inert = {key: f"on an input of type {self.type}; {cure}" for key in SHAPE_KEYS if key not in used}
+        if self.type == "steps" and self.levels:
+            inert["sd"] = "beside `levels`; remove one of them"
+        return inert
 
     @property
     def level(self) -> float:
@@ -135,6 +147,8 @@ class Noise(Settings):
     """How many times larger an outlier is: variance inflation."""
     outlier_shift: float = 0.0
     """How many deviations an outlier is moved by: a mean shift."""
+
+    needs = {"outlier_scale": "outliers", "outlier_shift": "outliers"}
 
 
 class NoiseSource:

@@ -81,6 +81,8 @@ class StateSpace(LinearSettings):
     inputs: Names | None = None
     """Their names: by default u, or u1, u2, …."""
 
+    needs = {"noise": "measurement_noise", "process_shape": "process_noise"}
+
     @model_validator(mode="before")
     @classmethod
     def _unpack_system(cls, given: Any) -> Any:

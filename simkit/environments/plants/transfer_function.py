@@ -28,6 +28,8 @@ class TransferFunction(LinearSettings):
     measurement_sd: Varying = 0.0
     """The deviation of the sensor's noise."""
 
+    needs = {"noise": "measurement_sd", "process_shape": "process_sd"}
+
     def signals(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         check_ratio(self.numerator, self.denominator)
         for key in ("process_sd", "measurement_sd"):

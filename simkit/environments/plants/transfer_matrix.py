@@ -1,6 +1,6 @@
 """A plant with several inputs and outputs, given as a transfer function and a dead time for each path."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -40,6 +40,12 @@ class TransferMatrix(LinearSettings):
 
     offset: PerSignal = [0.0]
     """What is added to each output."""
+
+    needs = {"noise": "measurement_sd"}
+
+    def inert_keys(self, supplied: Collection[str]) -> dict[str, str]:
+        no_noise = "on a transfer matrix, which has no process noise; remove it"
+        return super().inert_keys(supplied) | {"process_shape": no_noise}
 
     @model_validator(mode="before")
     @classmethod

@@ -2,6 +2,7 @@
 serves."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,6 +124,15 @@ class EstimatorSettings(AdaptiveSettings):
     safe: bool = True
     """Move gently while the estimate is uncertain, probe when it is unusable, and hand over to the self-tuner if the
     loop gets worse. With `false`, the estimate is taken for the truth as soon as there is one."""
+
+    def inert_keys(self, supplied: Collection[str]) -> dict[str, str]:
+        if self.estimator is None:
+            return {}
+        if "model" not in type(self.estimator).model_fields:
+            return {"model": f"on the estimator {self.estimator.type}, which is no regression; remove it"}
+        if getattr(self.estimator, "model", None):
+            return {"model": "beside the estimator's own `model`; remove one of them"}
+        return {}
 
     def tuned_law(self, context: Context) -> TunedPlan:
         p = len(context.targets)

@@ -1,5 +1,6 @@
 """Linear-quadratic control on a Kalman filter's estimate, or on the model of an estimator that adapts."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
@@ -75,6 +76,11 @@ class Lqg(AdaptiveSettings):
     """One, or one for each input. If only `output_weight` is given, this is 0.1 in the inputs' own units."""
     integral: bool = True
     """Whether the filter also follows a load on each input, which removes steady errors."""
+
+    def inert_keys(self, supplied: Collection[str]) -> dict[str, str]:
+        if self.estimator is not None:
+            return {}
+        return dict.fromkeys(["fallback", "probe"], "without an `estimator`, as the model is known; remove it")
 
     def knobs(self) -> dict[str, Range]:
         weight = self.input_weight[0] if self.input_weight else INPUT_WEIGHT

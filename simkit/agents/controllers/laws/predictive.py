@@ -1,5 +1,6 @@
 """Predictive control within limits: on a model that it learns by itself, or on any agent's."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ class Predictive(EstimatorSettings):
     estimator: Estimator = None
     """`process` makes it the self-tuner, which tests the plant, fits a process model, and sets its own horizon and
     speed. Otherwise a regression agent, `mode_mixture`, `kalman`, `ekf`, `ukf`, `q_cover` or `mean_learner`. The
-    default is `process`, unless `model`, `safe` or `integral` is set for a regression."""
+    default is `process`, unless there is a `model`, or `safe` or `integral` is turned off."""
     horizon: int | None = Field(None, ge=1, le=limits.HORIZON)
     """Ticks that it looks ahead. By default, as far as the model takes to settle. The self-tuner never looks less far
     than that."""
@@ -91,6 +92,12 @@ class Predictive(EstimatorSettings):
 
     tunable = {"move_penalty": (0.001, 100.0)}
 
+    def inert_keys(self, supplied: Collection[str]) -> dict[str, str]:
+        if not self._chooses_self_tuner(scenario_has_model="model" in supplied):
+            return super().inert_keys(supplied)
+        cure = "remove it, or choose a regression as the `estimator`"
+        return dict.fromkeys(["model", "safe", "integral"], f"on the self-tuner; {cure}")
+
     def _plan(self, context: Context, moves: int, horizon: int, usual_weights: list[float]) -> MovePlan:
         ends = (self.output_limits.low, -np.inf), (self.output_limits.high, np.inf)
         bounds = np.column_stack([for_controlled(given or [end], context, "output_limits", end) for given, end in ends])
@@ -108,9 +115,12 @@ class Predictive(EstimatorSettings):
             raise InputError("needs more inputs than set points, each with both limits; remove it.", "input_cost")
         return np.array(for_each(self.input_cost, context.moved, "input_cost") * any(self.input_cost), dtype=float)
 
-    def _tunes_itself(self, context: Context) -> bool:
-        for_regression = self.model or context.model or not self.safe or not self.integral
+    def _chooses_self_tuner(self, scenario_has_model: bool) -> bool:
+        for_regression = self.model or scenario_has_model or not self.safe or not self.integral
         return self.estimator == PROCESS or not (self.estimator or for_regression)
+
+    def _tunes_itself(self, context: Context) -> bool:
+        return self._chooses_self_tuner(scenario_has_model=context.model is not None)
 
     def view(self, context: Context) -> Context:
         return super().view(context) if self._tunes_itself(context) else context

@@ -1,6 +1,6 @@
 """The agent `pid`: feedback, which may have feedforward and a schedule. Whatever is left out is tuned on the plant."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -95,6 +95,12 @@ class Pid(Tuning, ControllerSettings):
     """For one loop: the signal that its settings follow, or their table."""
 
     bumpless = True
+
+    def inert_keys(self, supplied: Collection[str]) -> dict[str, str]:
+        if self.gain is None and not (self.schedule and self.schedule.gain):
+            return {}
+        cure = "remove it, or leave the gains out to have them tuned"
+        return dict.fromkeys(["max_sensitivity", "derivative"], f"beside given gains; {cure}")
 
     @property
     def is_structure(self) -> bool:

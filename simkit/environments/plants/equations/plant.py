@@ -83,6 +83,8 @@ class Equations(PlantSettings):
     switching: Switching | None = None
     """How the plant moves between the `modes` that its schedules list."""
 
+    needs = {"noise": "measurement_sd"}
+
     def open(self, timing: Timing) -> Simulator:
         return EquationSimulator(self, timing)
 
