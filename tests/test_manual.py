@@ -10,6 +10,8 @@ import runpy
 import shlex
 import tempfile
 
+import nbclient
+import nbformat
 import pytest
 from support import ROOT, command
 
@@ -48,6 +50,18 @@ def test_each_equation_leads_to_code_that_exists(page):
     home, *rows = re.findall(r"\| (?:In )?`([\w.]+)`", table)
     for name in rows:
         assert pkgutil.resolve_name(f"{home}.{name}")
+
+
+def test_the_notebook_ends_in_a_ranked_table_and_a_figure_for_one_column(tmp_path):
+    notebook = nbformat.read(ROOT / "docs" / "new_rule.ipynb", as_version=4)
+    nbclient.NotebookClient(notebook).execute(cwd=str(tmp_path))
+
+    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("run forgetting" in data.get("text/html", "") for data in shown)
+    assert any("image/png" in data for data in shown)
+    assert "run forgetting" in (tmp_path / "ranking.tex").read_text(encoding="utf-8")
+    width_in_points = re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", (tmp_path / "cumulative.pdf").read_bytes())[1]
+    assert float(width_in_points) == 3.5 * 72
 
 
 def test_the_reference_matches_the_schema(monkeypatch):
