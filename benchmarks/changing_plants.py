@@ -44,7 +44,10 @@ def rotations(radii, angles, continuous):
 
 
 def draw(seed, kind, continuous=False, outputs=1, loss=0.0, horizons=(1, 5), fastest=1.5):
-    """A plant with one to four pole pairs and one or two white inputs, which give each output unit variance."""
+    """A plant with one to four pole pairs and one or two white inputs, which give each output unit variance.
+
+    The poles have radii from 0.75 to 0.98, and turn by 0.05 to `fastest` radians in a tick.
+    """
     random = np.random.default_rng([seed, list(KINDS).index(kind)])
     pairs = random.integers(1, 5)
     inputs = random.integers(1, 3)
@@ -79,6 +82,33 @@ def draw(seed, kind, continuous=False, outputs=1, loss=0.0, horizons=(1, 5), fas
     y = x @ C.T + np.sqrt(R) * random.normal(size=R.shape)
     received = np.where(random.random(y.shape) < loss, np.nan, y)
     return Run(nominal, y, received, u, best_forecasts(A, pushes, C, Q, R, received, horizons))
+
+
+def drifting_loop(seed):
+    """A scenario with two inputs and two outputs whose gains drift, and the same with the gains as they start."""
+    random = np.random.default_rng([seed, len(KINDS)])
+    while True:
+        pairs = random.integers(1, 4)
+        A = rotations(random.uniform(0.75, 0.98, pairs), random.uniform(0.05, 1.0, (1, pairs)), False)[0]
+        B = random.normal(size=(2 * pairs, 2))
+        C = random.normal(size=(2, 2 * pairs))
+        C /= np.sqrt(np.diag(C @ linalg.solve_discrete_lyapunov(A, B @ B.T) @ C.T))[:, None]
+        if np.linalg.cond(C @ np.linalg.solve(np.eye(2 * pairs) - A, B)) < 10:  # both set points can be held
+            break
+    ends = B * random.choice([0.5, 1.7], 2)
+    ramps = [[{"start": start, "end": end} for start, end in zip(*rows)] for rows in zip(B.tolist(), ends.tolist())]
+    plant = {
+        "type": "state_space",
+        "time": "discrete",
+        "A": A.tolist(),
+        "B": B.tolist(),
+        "C": C.tolist(),
+        "process_noise": random.uniform(0.01, 0.1),
+        "measurement_noise": random.uniform(0.1, 0.4) ** 2,
+    }
+    setpoints = [{"jumps": {tick: 2 * random.normal() for tick in range(first, TICKS, 200)}} for first in (50, 150)]
+    steady = {"seed": seed, "steps": TICKS, "warmup": WARMUP, "replications": 1, "setpoint": setpoints}
+    return steady | {"environment": plant | {"B": ramps}}, steady | {"environment": plant}
 
 
 def best_forecasts(A, pushes, C, Q, R, received, horizons):

@@ -16,6 +16,14 @@ TABLES = {
     "scale": ("scale.table", "Work | Measured"),
     "calibration": ("calibration.table", "Losses | 2 agents | 3 | 6 | 20 | Ten times worse, and kept"),
     "drift": ("drift.table", "What changes | `auto` | Worst seed | Oracle"),
+    "covers": (
+        "covers.table",
+        "Plants | What changes | `kalman` | Exponential | `q_cover` | `mean_learner` | Its worst | Its coverage",
+    ),
+    "covers-ahead": ("covers.further_ahead", "What changes | `auto` | `mean_learner` | Its coverage | At 200 ticks"),
+    "covers-loops": ("covers.closed_loops", "Controller | Lost | Tracking error | Worst"),
+    "covers-logs": ("covers.real_logs", "Log | `mean_learner` over `auto` | Coverage, 1 ahead | 200 ahead"),
+    "covers-cost": ("covers.cost", "Work | simkit | Peer | Its time | simkit's speed"),
     "logs": ("logs.table", "Log | `auto` | Tuned RLS | Ratio | Coverage, 1 ahead | 12 ahead"),
     "selftuning": (
         "selftuning.table",

@@ -26,11 +26,12 @@ Period = Annotated[int, Field(ge=2, le=limits.SEASON)]
 
 
 class Term(NamedTuple):
-    """One regressor: a power of a lag of a signal, a seasonal profile, a calendar wave or the constant."""
+    """One regressor: a power of a lag of a signal, a lag of the innovations, a seasonal profile, a calendar wave or
+    the constant."""
 
     name: str
-    kind: Literal["signal", "season", "wave", "offset"]
-    source: Any = None  # the signal's name, the season's period, or (cycle, harmonic, phase)
+    kind: Literal["signal", "noise", "season", "wave", "offset"]
+    source: Any = None  # the signal's name, "noise", the season's period, or (cycle, harmonic, phase)
     lag: int = 0
     power: int = 1
 
@@ -52,6 +53,8 @@ class ArxModel(Settings):
     """Lags of each input, or a number for each by name. Naming another target adds it as an input."""
     nk: Orders = 1
     """The first lag of each input, or one for each by name. 0 needs an input that is known ahead."""
+    nc: int = Field(0, ge=0, le=limits.NOISE_ORDER)
+    """Lags of the model's own prediction errors. They make it an ARMAX model, which a plant with sensor noise needs."""
     offset: bool = True
     """Whether there is a constant term."""
     seasons: Annotated[list[Period], one_or_many(int)] = Field([], max_length=8)
@@ -63,13 +66,33 @@ class ArxModel(Settings):
     transform: Literal["none", "sqrt", "log", "log1p"] = "none"
     """Applied to the target before regressing. Forecasts return in the target's own units."""
 
+    def without_noise_model(self) -> "ArxModel":
+        """For an agent that has no noise model: the plain regression with `nc` more lags, which approximates this."""
+
+        def lengthened(lags: int) -> int:
+            return lags and min(lags + self.nc, limits.LAG)
+
+        if isinstance(self.nb, dict):
+            input_lags: int | dict[str, int] = {name: lengthened(lags) for name, lags in self.nb.items()}
+        else:
+            input_lags = lengthened(self.nb)
+        return self.model_copy(update={"na": self.na + self.nc, "nb": input_lags, "nc": 0})
+
+    def _noise_terms(self, signals: Sequence[str]) -> list[Term]:
+        if self.nc and self.na > limits.NOISE_ORDER:
+            raise InputError(f"is {self.na}; with `nc` it must be at most {limits.NOISE_ORDER}.", "model", "na")
+        if self.nc and "noise" in signals:
+            raise InputError("names its weights noise_lag1 and so on; rename the signal `noise`.", "model", "nc")
+        return [Term(f"noise_lag{lag}", "noise", "noise", lag) for lag in range(1, self.nc + 1)]
+
     def terms(self, target: str, inputs: Sequence[str], others: Sequence[str] = ()) -> list[Term]:
         """The regressors. `others` are further signals that `nb` may name."""
         for key, orders in (("nb", self.nb), ("nk", self.nk)):
             for name in orders if isinstance(orders, dict) else ():
                 if name not in (*inputs, *others, target):
                     raise InputError(f"is not an input; {suggest(name, [*inputs, *others])}", "model", key, name)
-        terms = [lag_term(target, lag) for lag in range(1, self.na + 1)]
+        terms = self._noise_terms([target, *inputs, *others])  # first, so that the rest can be solved given them
+        terms += [lag_term(target, lag) for lag in range(1, self.na + 1)]
         for name in (*inputs, *others):
             count = self.nb.get(name, 2 * (name in inputs)) if isinstance(self.nb, dict) else self.nb * (name in inputs)
             first = self.nk.get(name, 1) if isinstance(self.nk, dict) else self.nk

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.compiling.fields import Floats, Scratch
+from simkit.compiling.fields import Floats, Ints, Scratch
 from simkit.compiling.kernels import inlined, local
 from simkit.compiling.simd import fma, rare, where
 
@@ -148,6 +148,24 @@ def solve(posterior: Regression, theta: Floats) -> None:
         for i in range(k):
             value = fma(-posterior.factor[k, i], theta[i], value)
         theta[k] = value
+
+
+@inlined
+def solve_given(posterior: Regression, theta: Floats, places: Ints) -> None:
+    """Move the posterior mean to the values that `theta` has at these rising places, and write the rest of it.
+
+    If those are the first places, the rest is its mean given them.
+    """
+    given = 0
+    for k in range(posterior.work.size):
+        explained = 0.0
+        for i in range(k):
+            explained = fma(posterior.factor[k, i], theta[i], explained)
+        if given < places.size and places[given] == k:
+            posterior.location[k] = theta[k] + explained
+            given += 1
+        else:
+            theta[k] = posterior.location[k] - explained
 
 
 @inlined

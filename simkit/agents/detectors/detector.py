@@ -266,6 +266,7 @@ class ResidualSettings(DetectorSettings):
         names = [context.targets[0], *context.inputs]
         first = {name: int(name not in (context.known_ahead or ())) for name in context.inputs}
         model = self.model or context.model or ArxModel.model_validate({"na": 4, "nb": 5, "nk": first})
+        model = model.without_noise_model()
         terms = [
             term for term in model.terms(names[0], context.inputs, []) if term.kind == "signal" and term.power == 1
         ]

@@ -15,6 +15,7 @@ OPERATIONS = 5_000  # in all the expressions of a plant
 MODEL_STATES = 2_000  # for `reduce`
 REGRESSORS = 200
 LAG = 1_000
+NOISE_ORDER = 50  # lags of the innovations, and of the target beside them
 HORIZON = 1_000
 SEASON = 100_000
 CLOCK_CHANGES = 250  # that seasons follow

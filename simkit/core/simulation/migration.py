@@ -15,6 +15,15 @@ _RENAMED = {
     "noise_variance": "spread",
     "outlier_rate": "unrest",
 }
+_REGRESSIONS = (
+    "exponential_forgetting",
+    "partial_forgetting",
+    "directional_forgetting",
+    "variable_forgetting",
+    "random_walk",
+    "nlms",
+    "mode_mixture",
+)
 
 
 def upgraded_context(described: dict[str, Any], saved_format: int) -> dict[str, Any]:
@@ -38,22 +47,40 @@ def upgraded_settings(
     if saved_format < 3 and settings["type"] in ("change_detector", "cusum") and not context["model"]:
         return {"model": {"na": 4, "nb": 5, "nk": 0}} | settings
     if saved_format < 4:
-        return _settings_of_format_3(settings, has_nominal)
+        return _settings_of_format_3(settings, has_nominal, bool(context["model"]))
     return settings
 
 
-def _settings_of_format_3(settings: dict[str, Any], has_nominal: bool) -> dict[str, Any]:
-    """Covers did not adapt. That goes for the agents within an agent too."""
+def _settings_of_format_3(settings: dict[str, Any], has_nominal: bool, has_model: bool) -> dict[str, Any]:
+    """Covers did not adapt, and a regression took nothing from the nominal plant. That goes for the agents within an
+    agent too."""
+    has_model = has_model or settings.get("model") is not None
     upgraded = dict(settings)
     if isinstance(settings.get("estimator"), dict):
-        upgraded["estimator"] = _settings_of_format_3(settings["estimator"], has_nominal)
+        upgraded["estimator"] = _settings_of_format_3(settings["estimator"], has_nominal, has_model)
     for key in settings.keys() & {"agents", "loops"}:
-        upgraded[key] = {name: _settings_of_format_3(part, has_nominal) for name, part in settings[key].items()}
+        upgraded[key] = {
+            name: _settings_of_format_3(part, has_nominal, has_model) for name, part in settings[key].items()
+        }
     if settings.get("type") in ("q_cover", "mean_learner"):
         upgraded["adapt"] = False
         if has_nominal:  # it was written out, and had no effect
             upgraded.pop("forgetting", None)
+    if has_nominal and not has_model and _is_on_regression(settings):
+        upgraded["model"] = {}
     return upgraded
+
+
+def _is_on_regression(settings: dict[str, Any]) -> bool:
+    """Whether it is a regression, or a controller that builds its usual one."""
+    kind = settings.get("type")
+    if kind in _REGRESSIONS:
+        return True
+    if "estimator" in settings:
+        return False
+    if kind == "predictive":  # otherwise it is the self-tuner
+        return not settings.get("safe", True) or settings.get("integral") == 0
+    return kind in ("pole_placement", "minimum_variance")
 
 
 def upgraded_arrays(old: dict[str, np.ndarray], agent: Any, saved_format: int) -> dict[str, np.ndarray]:

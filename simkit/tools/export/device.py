@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simkit.agents.forecasters.arx.lags import Lags, sparse
+from simkit.agents.forecasters.arx.noise_model import NoiseModel
 from simkit.agents.forecasters.arx.window import INPUT_ORDER, InputModels, Window
 from simkit.agents.forecasters.auto.calibration import REACH, Calibrated
 from simkit.agents.forecasters.auto.restructuring import Archive
@@ -147,6 +148,8 @@ def _compact(state: Any, now: int, lookahead: int, reach: int = 0, hindcast: int
         order = int(state.layout.order.max())
         reach = order + int(state.layout.delay.max(initial=0))
         state = state._replace(predictors=_shortened_predictors(state.predictors, order, now, axis=1))
+    if isinstance(state, NoiseModel):
+        return state._replace(predictor=_shortened_predictors(state.predictor, state.a.size, now, axis=0))
     if isinstance(state, Lags):
         reach = int(state.design.lag.max()) + (state.window.depth + 1) * bool(sparse(state))
         state = state._replace(learned=_shortened(state.learned, 1, now), seen=_shortened(state.seen, 1, now))

@@ -113,6 +113,17 @@ def test_a_controller_closes_the_same_loop(settings, tmp_path):
     )
 
 
+@pytest.mark.parametrize("law", ["predictive", pytest.param("lqg", marks=pytest.mark.slow)])
+def test_a_controller_on_adaptive_covers_passes_its_self_test(law, tmp_path):
+    settings = {"type": law, "estimator": {"type": "mean_learner", "q": 2}}
+    assert built(made(settings, limits={"low": -2, "high": 2}), tmp_path / "c")["ram_bytes"] < 100_000
+
+
+def test_a_mixture_of_fixed_covers_is_refused(tmp_path):
+    with pytest.raises(simkit.InputError, match="adapt"):
+        simkit.export(made({"type": "mean_learner", "q": 1, "adapt": False}), tmp_path / "c")
+
+
 def test_a_small_estimator_is_small_and_builds_for_a_cortex_m4(tmp_path):
     hostile = "y */ #error ??/\n"
     agent = simkit.make_agent("partial_forgetting", target=hostile, inputs=["u"])

@@ -29,6 +29,7 @@ TIE_BREAK = 1e-6  # a penalty on moves, relative to their effect, which stills a
 class Quadratic(NamedTuple):
     plan: MovePlan
     input_cost: Setting[Floats]  # (moves, moves): the Hessian of the inputs' squared distance from their last values
+    growth: float  # of the nominal plant over the horizon if it is unstable, and otherwise 1
 
 
 @implements(choose, Quadratic)
@@ -37,7 +38,9 @@ def _choose(rule: Quadratic, responses: Responses, setpoints: Floats, held: Floa
     horizon = responses.free.shape[1] - 1
     set_effects(plan, responses.steps, horizon)
     for k in range(held.size):
-        plan.penalties[k] = (TIE_BREAK + responses.caution[k]) * dot(plan.effects[k], plan.effects[k]) / horizon
+        # Counting an unstable plant's growth as a move's effect would make every move far too dear.
+        effect = dot(plan.effects[k], plan.effects[k]) / (horizon * rule.growth**2)
+        plan.penalties[k] = (TIE_BREAK + responses.caution[k]) * effect
     form_hessian(plan)
     for a in range(len(plan.effects)):
         for b in range(a + 1):
@@ -49,9 +52,13 @@ def _choose(rule: Quadratic, responses: Responses, setpoints: Floats, held: Floa
         moves[k] = plan.problem.x[k]
 
 
+def _growth_rate(context: Context) -> float:
+    return 1.0 if context.nominal is None else max(spectral_radius(context.nominal.A), 1.0)
+
+
 def _horizon(context: Context, order: int) -> int:
     ticks = max(order + LEAST_TICKS, 2 * settling_ticks(context))
-    if context.nominal is not None and (radius := spectral_radius(context.nominal.A)) > 1:
+    if (radius := _growth_rate(context)) > 1:
         ticks = min(ticks, order + 2 + round(math.log(LARGEST_GROWTH) / math.log(radius)))
     return min(ticks, limits.HORIZON)
 
@@ -78,4 +85,4 @@ class LqgOnEstimator(EstimatorSettings):
         done = (np.arange(1, horizon + 1) - edges[:-1, None]) / np.diff(edges)[:, None]
         to_come = 1 - np.clip(done, 0, 1)
         input_cost = np.kron(to_come @ to_come.T, np.diag(self.input_weights))
-        return Quadratic(plan._replace(edges=edges), input_cost), horizon
+        return Quadratic(plan._replace(edges=edges), input_cost, _growth_rate(context) ** horizon), horizon

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simkit.agents.forecasters.arx.features import Features, learn_seasons, new_features, write_features
+from simkit.agents.forecasters.arx.noise_model import new_noise_model
 from simkit.agents.forecasters.arx.window import (
     TINY,
     InputModels,
@@ -71,6 +72,7 @@ class Lags(NamedTuple):
     outputs: int  # how many of the history's columns are targets
     polynomial: Scratch[Floats]  # (the target's longest lag + 1,)
     tamed: bool  # an explosive estimate may not carry a forecast far from what has been seen
+    noise_model: Any  # a NoiseModel, or NoNoiseModel
 
 
 @generic
@@ -79,14 +81,14 @@ def uncertainty(estimator: Any, gradient: Floats) -> tuple[float, float]:
     raise NotImplementedError
 
 
-class _Certain(NamedTuple):
+class Certain(NamedTuple):
     """An estimator without error."""
 
     leverage: float
 
 
-@implements(uncertainty, _Certain)
-def _no_uncertainty(estimator: _Certain, gradient: Floats) -> tuple[float, float]:
+@implements(uncertainty, Certain)
+def _no_uncertainty(estimator: Certain, gradient: Floats) -> tuple[float, float]:
     return estimator.leverage, 0.0
 
 
@@ -99,7 +101,8 @@ def new_lags(context: Context, target: str, terms: list[Term], transform: str, c
     signals = list(dict.fromkeys([target, *(term.source for term in terms if term.kind == "signal")]))
     periods = sorted({term.source for term in terms if term.kind == "season"})
     waves = [term.source for term in terms if term.kind == "wave"]
-    columns = [*signals, *periods, *waves, None]
+    noise = list({term.source for term in terms if term.kind == "noise"})  # a column of zeros, for the plain regression
+    columns = [*signals, *periods, *waves, *noise, None]
     window = new_window(context, signals, len(columns) - len(signals), max(term.lag for term in terms))
     window.value[:, -1] = 1.0
     n, offset = len(terms), next((j for j, term in enumerate(terms) if term.kind == "offset"), -1)
@@ -134,6 +137,7 @@ def new_lags(context: Context, target: str, terms: list[Term], transform: str, c
         len(context.targets),
         np.zeros(1 + max(term.lag * (term.source == target) for term in terms)),
         False,
+        new_noise_model(context, target, terms),
     )
 
 
@@ -218,7 +222,7 @@ def _across_gap(lags: Lags, tick: int, theta: Floats, value: float, traced: bool
     last, target = window.value[slot(window.value, tick - gap), 0], value - respond(design, lags.row, theta)
     lags.skill[0] += 0.2 * (abs(value - last) - abs(target) - lags.skill[0])
     if traced and lags.skill[0] > 0.0 and not _explosive(lags, theta):
-        noise = error_variance(lags, window, tick, tick, theta, 1.0, _Certain(0.0))[2]
+        noise = error_variance(lags, window, tick, tick, theta, 1.0, Certain(0.0))[2]
         for j in range(lags.row.size):
             target += theta[j] * lags.gradient[j]
     else:
@@ -238,37 +242,71 @@ def _across_gap(lags: Lags, tick: int, theta: Floats, value: float, traced: bool
 
 
 @inlined
+def take_signals(lags: Lags, history: History, tick: int) -> None:
+    """Bring one tick's inputs and features into the window."""
+    take_inputs(lags.window, lags.inputs, history, tick)
+    if lags.design.seasonal and lags.seen[slot(lags.seen, tick)] != tick:  # later, the profiles hold its own target
+        write_features(lags.features, lags.window, history, tick)
+
+
+@inlined
+def read_target(lags: Lags, history: History, tick: int) -> float:
+    """A tick's reading of the target, transformed, or NaN if it is missing."""
+    reading = read(history, tick, lags.window.source[0])
+    value = reading if lags.design.transform == NONE else _transformed(lags.design.transform, reading)
+    if abs(value) < np.inf:
+        return value
+    if not np.isnan(reading):
+        raise ValueError("the target is too low for model.transform; use sqrt or log1p for zeros, or none")
+    return np.nan
+
+
+@inlined
+def note_reading(lags: Lags, history: History, tick: int, value: float) -> None:
+    """Store a reading of the target. It is counted, and enters the seasonal profiles, only once."""
+    at = slot(lags.learned, tick)
+    note_value(lags.window, tick, 0, value)
+    if lags.seen[at] != tick:
+        lags.seen[at] = tick
+        lags.latest[0] = max(lags.latest[0], tick)
+        lags.readings[0] += 1
+        if lags.design.seasonal:
+            learn_seasons(lags.features, history, tick, value)
+
+
+@inlined
+def _centre_on_first_row(lags: Lags, value: float) -> None:
+    """Measure all later rows from the one in `lags.row`, if it is the first and there is an offset to allow that."""
+    design = lags.design
+    if lags.rows[0] == 0 and design.offset >= 0 and design.level[0] == 0.0:
+        design.level[0] = value
+        for j in range(lags.row.size):
+            if design.centred[j]:
+                design.centre[j] = lags.row[j]
+                lags.row[j] = 0.0
+
+
+@inlined
 def take(lags: Lags, history: History, tick: int, theta: Floats, variance: float) -> float:
     """Bring one tick into the window. If its row is complete and new, return its target; otherwise NaN.
 
     The row is left in `lags.row`. A missing target is guessed with `theta`, or held while `variance` is negative.
     """
-    design, window, at = lags.design, lags.window, slot(lags.learned, tick)
-    take_inputs(window, lags.inputs, history, tick)
-    if design.seasonal and lags.seen[at] != tick:  # after that, the profiles hold this tick's own target
-        write_features(lags.features, window, history, tick)
+    design = lags.design
+    window = lags.window
+    at = slot(lags.learned, tick)
+    take_signals(lags, history, tick)
     complete = gather(design, window, tick, lags.row)
-    reading = read(history, tick, window.source[0])
-    value = reading if design.transform == NONE else _transformed(design.transform, reading)
-    if not abs(value) < np.inf:
-        if not np.isnan(reading):
-            raise ValueError("the target is too low for model.transform; use sqrt or log1p for zeros, or none")
+    value = read_target(lags, history, tick)
+    if np.isnan(value):
         guess = window.value[slot(window.value, tick - 1), 0] if variance < 0.0 else respond(design, lags.row, theta)
         ranges = 0.1 if tick - lags.latest[0] > SHORT_GAP or sparse(lags) else 1e3
         store(window, tick, 0, bounded(window, 0, guess, ranges), max(variance, TINY))
         return np.nan
-    note_value(window, tick, 0, value)
-    if lags.seen[at] != tick:
-        lags.seen[at], lags.latest[0], lags.readings[0] = tick, max(lags.latest[0], tick), lags.readings[0] + 1
-        if design.seasonal:
-            learn_seasons(lags.features, history, tick, value)
+    note_reading(lags, history, tick, value)
     if lags.learned[at] == tick or not (complete or sparse(lags)):
         return np.nan
-    if lags.rows[0] == 0 and design.offset >= 0 and design.level[0] == 0.0:
-        design.level[0] = value
-        for j in range(lags.row.size):
-            if design.centred[j]:
-                design.centre[j], lags.row[j] = lags.row[j], 0.0
+    _centre_on_first_row(lags, value)
     lags.learned[at] = tick
     lags.rows[0] += complete
     return value - design.level[0] if complete else _across_gap(lags, tick, theta, value, variance > 0.0)

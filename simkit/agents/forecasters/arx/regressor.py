@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simkit.agents.forecasters.arx.estimator import noise, update
 from simkit.agents.forecasters.arx.lags import (
     LEAST_DOF,
     UNLEARNED,
@@ -20,9 +21,17 @@ from simkit.agents.forecasters.arx.lags import (
     usable_scale,
     write_parameters,
 )
+from simkit.agents.forecasters.arx.noise_model import NoNoiseModel
+from simkit.agents.forecasters.arx.nominal import nominal_structure
+from simkit.agents.forecasters.arx.prediction_error import (
+    activate_when_warm,
+    coast_with_noise_model,
+    forecast_with_noise_model,
+    learn_with_noise_model,
+)
 from simkit.agents.forecasters.arx.responses import arx_free_response, respond_to_steps
 from simkit.compiling.fields import Floats, Ints
-from simkit.compiling.kernels import generic, implements, inlined
+from simkit.compiling.kernels import implements, inlined
 from simkit.compiling.simd import rare
 from simkit.core.config.errors import InputError, suggest
 from simkit.interfaces.arx import ArxModel, Term
@@ -48,23 +57,16 @@ class Regressor(NamedTuple):
     estimator: Any  # has `theta`, and implements `update`, `noise`, `uncertainty` and `diagnose`
 
 
-@generic
-def update(estimator: Any, row: Floats, target: float) -> None:
-    """Learn one complete row, and bring `estimator.theta` up to date."""
-
-
-@generic
-def noise(estimator: Any) -> tuple[float, float]:
-    """The squared scale of the noise and its degrees of freedom, which are 0 until the estimate can be used."""
-    raise NotImplementedError
-
-
 @inlined
 def learn_tick(state: Regressor, history: History, tick: int) -> None:
+    lags = state.lags
+    if learn_with_noise_model(lags.noise_model, lags, state.estimator, history, tick):
+        return
     variance, dof = noise(state.estimator)
-    target = take(state.lags, history, tick, state.estimator.theta, variance if dof > 0.0 else -1.0)
+    target = take(lags, history, tick, state.estimator.theta, variance if dof > 0.0 else -1.0)
     if not np.isnan(target):
-        update(state.estimator, state.lags.row, target)
+        update(state.estimator, lags.row, target)
+        activate_when_warm(lags.noise_model, lags, state.estimator, tick)
 
 
 def _learn(state: Regressor, history: History, now: int) -> None:
@@ -86,6 +88,8 @@ def forecast_component(
 ) -> None:
     """Iterate the estimator's model into `out`, in the transformed units. Its weight is set to the share of the
     variance that does not come from guessed inputs, for the caller to use and replace."""
+    if forecast_with_noise_model(lags.noise_model, lags, estimator, history, now, ahead, horizons, out, row, component):
+        return
     window, theta = lags.window, estimator.theta
     variance, dof = noise(estimator)
     reached = 0
@@ -135,7 +139,9 @@ def _diagnose(state: Regressor, diagnostics: Floats) -> None:
 
 
 def _free_response(state: Regressor, history: History, now: int, bias: Floats, response: Floats) -> None:
-    arx_free_response(state.lags, state.estimator.theta, history, now, bias, response)
+    lags = state.lags
+    if not coast_with_noise_model(lags.noise_model, lags, state.estimator.theta, history, now, bias, response):
+        arx_free_response(lags, state.estimator.theta, history, now, bias, response)
 
 
 def _step_response(state: Regressor, response: Floats, gain_variance: Floats) -> bool:
@@ -182,7 +188,8 @@ class RegressionForecaster(Forecaster):
         components: int = 1,
     ) -> None:
         names = [*(f"parameter/{term.name}" for term in order), *diagnostics]
-        super().__init__(state, names, components, unrolled=len(terms) * isinstance(state, Regressor))
+        is_plain = isinstance(state, Regressor) and isinstance(state.lags.noise_model, NoNoiseModel)
+        super().__init__(state, names, components, unrolled=len(terms) if is_plain else 0)
         self.context, self.target, self.terms = context, target, terms
         self.order = max(term.lag for term in terms)
 
@@ -218,10 +225,14 @@ class RegressionForecaster(Forecaster):
 
 class RegressionSettings(ForecasterSettings):
     model: ArxModel | None = None
-    """What to regress on. By default, the scenario's `model`."""
+    """What to regress on. By default, the scenario's `model`, or else the order and the delays of the nominal plant,
+    with a noise model if that needs one."""
+
+    def chosen_model(self, context: Context, target: str) -> ArxModel:
+        return self.model or context.model or nominal_structure(context, target)
 
     def structure(self, context: Context, target: str) -> tuple[ArxModel, list[Term]]:
-        model = self.model or context.model or ArxModel()
+        model = self.chosen_model(context, target)
         return model, model.terms(target, context.inputs, [name for name in context.targets if name != target])
 
     def estimator(self, terms: list[Term]) -> Any:

@@ -14,7 +14,7 @@ from simkit.agents.forecasters.auto.restructuring import Restructuring
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError
 from simkit.core.config.settings import one_or_many
-from simkit.interfaces.arx import Period, Term, lag_term, season_term
+from simkit.interfaces.arx import ArxModel, Period, Term, lag_term, season_term
 from simkit.interfaces.context import Context
 from simkit.interfaces.forecaster import Forecaster
 from simkit.methods.structure import Structure
@@ -83,6 +83,9 @@ class Auto(RegressionSettings):
 
     seasons: Annotated[list[Period], one_or_many(int)] = Field([], max_length=4)
     """Periods, in ticks, to include from the start when it finds its own structure."""
+
+    def chosen_model(self, context: Context, target: str) -> ArxModel:
+        return (self.model or context.model or ArxModel()).without_noise_model()
 
     def build(self, context: Context, target: str) -> Forecaster:
         if self.model or context.model:

@@ -42,8 +42,9 @@ def _judge(outputs: Outputs, output: int, reading: float, error: float, deviatio
     surprise = change if abs(change) < abs(error) else error
     is_repeat = reading == gate.last_value[output]
     _note_leap(outputs, output, reading, change if abs(surprise) > WILD * deviation else 0.0)
-    allowance = USUAL_MOVES * math.sqrt(outputs.movement[output]) if outputs.spikes[output] < 0.5 else 0.0
-    extent = extent_of(outputs, output)
+    is_spiky = outputs.spikes[output] > 0.5
+    allowance = 0.0 if is_spiky else USUAL_MOVES * math.sqrt(outputs.movement[output])
+    extent = 0.0 if is_spiky else extent_of(outputs, output)
     if not (outputs.gate.screened or admits(gate, output, reading, surprise, deviation, allowance, extent)):
         if not is_repeat:  # a fault code repeats itself
             gate.usual[output] *= LENIENCE

@@ -9,14 +9,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simkit.agents.forecasters.arx.estimator import impose, noise, update
 from simkit.agents.forecasters.arx.lags import uncertainty
-from simkit.agents.forecasters.arx.regressor import noise, update
 from simkit.agents.forecasters.rls.posterior import Repeats, new_repeats, stuck
 from simkit.compiling.fields import Floats, Ints, Scratch, Setting, cell, counter
 from simkit.compiling.kernels import implements, inlined
 from simkit.interfaces.ports import diagnose
 from simkit.methods.forgetting import forget
-from simkit.methods.regression import Regression, assign, diffuse, measurement_update, member, project, solve
+from simkit.methods.regression import (
+    Regression,
+    assign,
+    diffuse,
+    measurement_update,
+    member,
+    project,
+    solve,
+    solve_given,
+)
 
 PATHS = 8
 TAIL = 12.0  # the degrees of freedom of a mode's errors; it makes a mode forgiving, and leaves wild rows to outliers
@@ -233,6 +242,12 @@ def _update(beam: Beam, row: Floats, target: float) -> None:
     moments[1], moments[2] = moments[1] + rate * apart, (1.0 - rate) * (moments[2] + rate * apart * apart)
     beam.leader[0] = leader = int(beam.weight.argmax())
     solve(posterior_of(beam, leader, mode_of(beam, leader)), beam.theta)
+
+
+@implements(impose, Beam)
+def _impose(beam: Beam, places: Ints) -> None:
+    leader = beam.leader[0] % PATHS
+    solve_given(posterior_of(beam, leader, mode_of(beam, leader)), beam.theta, places)
 
 
 @implements(noise, Beam)

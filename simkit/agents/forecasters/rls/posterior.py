@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simkit.agents.forecasters.arx.estimator import discount, impose, noise
 from simkit.agents.forecasters.arx.lags import uncertainty
-from simkit.agents.forecasters.arx.regressor import noise
-from simkit.compiling.fields import Floats, cell
+from simkit.compiling.fields import Floats, Ints, cell
 from simkit.compiling.kernels import implements, inlined
 from simkit.compiling.simd import fma, rare, where
 from simkit.interfaces.ports import diagnose
-from simkit.methods.forgetting import growth
-from simkit.methods.regression import Regression, noise_variance, project
+from simkit.methods.forgetting import forget_noise, growth
+from simkit.methods.regression import Regression, noise_variance, project, solve_given
 
 FROZEN_AFTER = 10  # memories
 
@@ -63,12 +63,30 @@ def _uncertainty(estimator: Any, gradient: Floats) -> tuple[float, float]:
     return forgetting_uncertainty(estimator.posterior, gradient, estimator.inflation)
 
 
+def _impose(estimator: Any, places: Ints) -> None:
+    solve_given(estimator.posterior, estimator.theta, places)
+
+
+def _discount(estimator: Any, factor: float) -> None:
+    for k in range(estimator.theta.size):
+        estimator.posterior.precision[k] *= factor
+        estimator.posterior.peak[k] *= factor
+    forget_noise(estimator.posterior, factor)
+
+
 def _diagnose(estimator: Any, diagnostics: Floats) -> None:
     diagnostics[0] = growth(estimator.posterior)
 
 
 def with_posterior(state: Any) -> Any:
     """Implement all but `update` for a state class that has a `posterior` and its `inflation`."""
-    for declared, implementation in ((noise, _noise), (uncertainty, _uncertainty), (diagnose, _diagnose)):
+    steps: dict[Any, Any] = {
+        noise: _noise,
+        uncertainty: _uncertainty,
+        impose: _impose,
+        discount: _discount,
+        diagnose: _diagnose,
+    }
+    for declared, implementation in steps.items():
         implements(declared, state)(implementation)
     return state
