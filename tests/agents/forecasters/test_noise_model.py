@@ -81,10 +81,11 @@ def test_it_passes_the_shared_checks():
     [
         (PLANT, "y_lag1 y_lag2 u_lag1 u_lag2 offset"),
         (nominal([0, 0, 0, 0, 1], [1, -0.8]), "noise_lag1 y_lag1 u_lag4 offset"),
-        (nominal([0, 1], [1, -0.8], sensor_sd=0), "y_lag1 u_lag1 offset"),
+        (nominal([0, 1], [1, -0.8], sensor_sd=0), "y_lag1 y_lag2 u_lag1 u_lag2 offset"),
+        (nominal([0, 0, 0, 1], [1, -0.8], sensor_sd=0), "y_lag1 u_lag3 offset"),
         (nominal([0, 1], [1, -0.8]) | {"D": 1}, "noise_lag1 y_lag1 u_lag0 u_lag1 offset"),
     ],
-    ids=["arx", "dead time", "no sensor noise", "feedthrough"],
+    ids=["arx", "dead time", "within the default", "no sensor noise", "feedthrough"],
 )
 def test_the_order_and_the_delay_come_from_the_nominal_plant(plant, names):
     assert list(simkit.make_agent("exponential_forgetting", "y", ["u"], plant=plant).parameters) == names.split()
