@@ -64,7 +64,7 @@ def reported_terms(forecaster: PythonForecasterBlock, context: Context, target: 
     if names := list(forecaster.parameters()):
         return [_term(name, context) for name in names]
     others = [name for name in context.targets if name != target]
-    return (context.model or ArxModel()).terms(target, context.inputs, others)
+    return (context.model or ArxModel()).without_noise_model().terms(target, context.inputs, others)
 
 
 def _term(name: str, context: Context) -> Term:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simkit.agents.forecasters.arx.estimator import noise, update
 from simkit.agents.forecasters.arx.lags import (
     LEAST_DOF,
     Lags,
@@ -18,7 +19,8 @@ from simkit.agents.forecasters.arx.lags import (
     usable_scale,
     write_parameters,
 )
-from simkit.agents.forecasters.arx.regressor import RegressionForecaster, finish, learn_tick, noise, regression, update
+from simkit.agents.forecasters.arx.prediction_error import forecast_with_noise_model
+from simkit.agents.forecasters.arx.regressor import RegressionForecaster, finish, learn_tick, regression
 from simkit.agents.forecasters.arx.window import TINY, bounded, store
 from simkit.agents.forecasters.rls.forgetting import Forgetting, new_forgetting
 from simkit.compiling.blocks import Block, Callback, Parts, call_python
@@ -52,6 +54,7 @@ class Learner(NamedTuple):
     squared_weights: Floats  # (1,): their sum, whose inverse is the effective number of those errors
     absorbed: Floats  # (1,): the same mean, of each error times what its update did to the row before's prediction
     impulse: Scratch[Floats]  # the newest values of the noise's impulse response, one for each lag of the target
+    has_noise_model: bool  # which works with `theta`, and so takes the model to be linear
     is_controlling: bool
     least_squares: Forgetting  # on the same rows. It tells a controller how well the data fix each gain
 
@@ -111,6 +114,8 @@ def _update(learner: Learner, row: Floats, target: float) -> None:
         learner.point[j] = row[j]
         learner.sizes[j] = max(learner.sizes[j], abs(row[j]))
     learner.is_stale[0] = 1
+    if learner.has_noise_model:
+        _linearise(learner)
     if learner.is_controlling:
         update(learner.least_squares, row, target)
 
@@ -144,13 +149,13 @@ def _prepare_guess(state: UserRegressor, tick: int) -> None:
 def _learn(state: UserRegressor, history: History, now: int) -> None:
     learner = state.estimator
     for tick in range(history.changed[0], now + 1):
-        if np.isnan(read(history, tick, state.lags.window.source[0])):
+        if np.isnan(read(history, tick, state.lags.window.source[0])) and not learner.has_noise_model:
             _prepare_guess(state, tick)
         elif sparse(state.lags):
             _linearise(learner)
         learn_tick(state, history, tick)  # type: ignore[arg-type]
         state.lags.design.level[0] = 0.0
-    if learner.is_controlling:
+    if learner.is_controlling and not learner.has_noise_model:
         learn(learner.model[0], history, now)
         learner.is_stale[0] = 1
         _linearise(learner)
@@ -196,6 +201,10 @@ def _predict(
     lags = state.lags
     window = lags.window
     learner = state.estimator
+    if forecast_with_noise_model(lags.noise_model, lags, learner, history, now, ahead, horizons, out, row, 0):
+        for j in range(horizons.size):
+            finish(lags.design.transform, out, row, j, 0, 1.0)
+        return
     variance, dof = noise(learner)
     reached = 0
     for j in range(horizons.size):
@@ -245,6 +254,7 @@ def user_regression(
         squared_weights=cell(),
         absorbed=cell(),
         impulse=np.zeros(lags.polynomial.size),
+        has_noise_model=any(term.kind == "noise" for term in terms),
         is_controlling=context.controlling,
         least_squares=new_forgetting(np.ones(size if context.controlling else 1), 1.0),
     )

@@ -14,7 +14,6 @@ from simkit.compiling.fields import COMPILED
 from simkit.core.config.errors import InputError
 from simkit.core.simulation.detector import PythonDetector
 from simkit.core.simulation.python_agents import PythonForecasterBlock
-from simkit.interfaces.arx import ArxModel
 from simkit.interfaces.context import Context
 from simkit.interfaces.forecaster import Forecaster
 from simkit.interfaces.python_parts import PythonAgent, first_estimates
@@ -38,9 +37,6 @@ class PythonForecaster(PythonAgent, ForecasterSettings):
 
 
 class PythonRegression(PythonAgent, RegressionSettings):
-    def chosen_model(self, context: Context, target: str) -> ArxModel:
-        return super().chosen_model(context, target).without_noise_model()
-
     def build(self, context: Context, target: str) -> Forecaster:
         structure, terms = self.structure(context, target)
         size = len(terms)

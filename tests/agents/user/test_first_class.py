@@ -160,6 +160,17 @@ def test_a_regression_gets_the_scores_of_the_same_built_in_estimator():
     assert result.agent("mine").parameters == pytest.approx(result.agent("rls").parameters, abs=1e-4)
 
 
+def test_a_regression_learns_a_noise_model_as_a_built_in_one_does():
+    agents = {
+        "mine": {"type": simkit.compiled(VectorForgetting), "forgetting": 0.998, "offset": 0.998},
+        "rls": {"type": "exponential_forgetting", "forgetting": 0.998},
+    }
+    result = run(TWO_STATES, agents, steps=4000, warmup=1500, horizons=[1, 4], model={"nc": 2}, sensor={"loss": 0.05})
+    scores = result.scores.query("metric == 'crps'").set_index(["agent", "horizon"])["mean"]
+    assert scores["mine"].tolist() == pytest.approx(scores["rls"].tolist(), rel=0.01)
+    assert result.agent("mine").parameters == pytest.approx(result.agent("rls").parameters, abs=0.05)
+
+
 def test_intervals_widen_with_the_horizon_as_those_of_exponential_smoothing_do():
     class Smoothing:
         level = 0.0

@@ -22,6 +22,7 @@ from simkit.interfaces.arx import ArxModel
 from simkit.interfaces.context import Actuators, Context, unlimited
 from simkit.interfaces.history import History
 from simkit.interfaces.ports import diagnose, free_response, learn, output_weights, propose, step_response
+from simkit.interfaces.python_parts import PythonPart
 
 CAUTION = 10.0  # how much the relative variance of a gain adds to the penalty on moves
 # It follows the load and never forgets the dynamics, which a loop at rest cannot teach.
@@ -128,7 +129,8 @@ class EstimatorSettings(AdaptiveSettings):
     def inert_keys(self, supplied: Collection[str]) -> dict[str, str]:
         if self.estimator is None:
             return {}
-        if "model" not in type(self.estimator).model_fields:
+        is_users = isinstance(self.estimator, PythonPart)  # whose parameters the `model` may name
+        if "model" not in type(self.estimator).model_fields and not is_users:
             return {"model": f"on the estimator {self.estimator.type}, which is no regression; remove it"}
         if getattr(self.estimator, "model", None):
             return {"model": "beside the estimator's own `model`; remove one of them"}
