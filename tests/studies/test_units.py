@@ -71,7 +71,7 @@ def test_controllers_that_are_designed_on_the_model_are_the_same_in_any_units(se
     assert_free_of_units(plants.control_study, seed, DESIGNED, tolerance=1e-5)
 
 
-@pytest.mark.parametrize("seed", mostly_slow([9, 1, 18, 6], quick=2))
+@pytest.mark.parametrize("seed", mostly_slow([9, 1, 18, 6, 4], quick=2))
 def test_a_plant_without_noise_gets_an_lqg_with_margins_in_any_units(seed):
     def noiseless_study(plant, units, agents):
         quiet = {key: value for key, value in plant.items() if not key.endswith(("_sd", "_noise"))}
