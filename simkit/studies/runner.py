@@ -180,7 +180,7 @@ def _run_table(verdict: Verdict) -> "pd.DataFrame":
         title = f"{metric} in {window}" if window else metric
         columns[title] = scores.column(scores.first_cell(metric, window))
     for requirement in verdict.rules.requirements:
-        columns[requirement.subject(requirement.metric)] = requirement.column(scores)
+        columns[requirement.subject(requirement.metric)] = requirement.column(scores, verdict.rules.rank_on)
     if verdict.outputs:
         columns["overall"] = verdict.column
 

@@ -121,7 +121,9 @@ def _evidence_sentence(summary: Summary) -> str:
     outputs = summary.get("rank_on")
     if summary["kind"] == "forecasting":
         ahead = TimeBase.of(summary).duration_text(summary["horizons"][0])
-        return f"{evidence}, forecasting {listed(outputs or summary['targets'][:1])} {ahead} ahead."
+        if outputs and len(outputs) > 1:
+            return f"{evidence}, forecasting {listed(outputs)}, each {ahead} ahead."
+        return f"{evidence}, forecasting {(outputs or summary['targets'])[0]} {ahead} ahead."
     return f"{evidence}, controlling {listed(outputs)}." if outputs else f"{evidence}."
 
 
@@ -135,7 +137,20 @@ def caveat_sentences(summary: Summary) -> list[str]:
     for name, entry in summary["agents"].items():
         if is_not_scored(entry):
             sentences.append(f"{name} is not scored, since it has no value for {label}.")
-    return sentences + failure_sentences(summary)
+    return sentences + _unmeasured_sentences(summary) + failure_sentences(summary)
+
+
+def _unmeasured_sentences(summary: Summary) -> list[str]:
+    """Who fails a requirement only for want of a value."""
+    lacking: dict[str, list[str]] = {}
+    for name, entry in summary["agents"].items():
+        for compliance in entry["requirements"]:
+            if not (compliance.get("measured", True) or entry["failed"] or entry["oracle"]):
+                lacking.setdefault(compliance["requirement"], []).append(name)
+    return [
+        f"The requirement {requirement} is not met by {listed(names)}, for want of a value."
+        for requirement, names in lacking.items()
+    ]
 
 
 def _other_winner_sentence(summary: Summary, other: Mapping[str, Any]) -> str:

@@ -33,8 +33,10 @@ def score_columns(summary: Summary) -> list[ScoreColumn]:
     for key, metric in other_metrics(summary).items():
         scores = {name: entry["metrics"].get(key) for name, entry in agents.items()}
         if is_first_target_only and metric.pooling is not Pooling.NONE:
-            metric = _of_output(metric, summary["targets"][0])
-        columns.append(ScoreColumn(key, metric, scores))
+            target = summary["targets"][0]
+            columns.append(ScoreColumn(f"{key} {target}", _of_output(metric, target), scores))
+        else:
+            columns.append(ScoreColumn(key, metric, scores))
     return columns
 
 

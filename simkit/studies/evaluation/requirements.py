@@ -1,5 +1,6 @@
 """Bounds that each run should keep, which come before the ranking."""
 
+from collections.abc import Sequence
 from typing import TypedDict
 
 import numpy as np
@@ -8,6 +9,7 @@ from pydantic import model_validator
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError
 from simkit.core.config.settings import Probability, Settings
+from simkit.interfaces.metrics import Pooling
 from simkit.studies.evaluation.intervals import share_interval
 from simkit.studies.evaluation.score_sheet import Column, Scores, named
 
@@ -16,6 +18,7 @@ class Compliance(TypedDict):
     requirement: str
     chance_broken: dict[str, float]  # the mean share of runs, and its 95% interval
     met: bool
+    measured: bool  # whether the agent has a value for the metric
 
 
 class Requirement(Settings):
@@ -28,7 +31,7 @@ class Requirement(Settings):
     at_least: float | None = None
     """The lower bound."""
     signal: str = ""
-    """The output on which it applies. By default, it applies to the metric as the summary gives it."""
+    """The output on which it applies. By default, each forecast output that counts, or a closed loop as a whole."""
     window: str = ""
     """The named window in which it applies. By default, all scored ticks."""
     chance: Probability = 0.05
@@ -53,20 +56,37 @@ class Requirement(Settings):
             bounds.append(f"≤ {self.at_most:g}")
         return f"{self.subject(label)} {' and '.join(bounds)}"
 
-    def broken(self, values: Floats) -> np.ndarray:
-        low = -np.inf if self.at_least is None else self.at_least
-        high = np.inf if self.at_most is None else self.at_most
-        return (values < low) | (values > high)
+    def excess(self, values: Floats) -> Floats:
+        """How far each value is beyond the bounds. It is negative within them, and where there is no value."""
+        excess = np.full(values.shape, -np.inf)
+        if self.at_least is not None:
+            excess = np.fmax(excess, self.at_least - values)
+        if self.at_most is not None:
+            excess = np.fmax(excess, values - self.at_most)
+        return excess
 
-    def column(self, scores: Scores) -> Column:
-        return scores.column(scores.first_cell(self.metric, self.window, self.signal))
+    def column(self, scores: Scores, ranked_outputs: Sequence[str]) -> Column:
+        """The values that it bounds. Of several forecast outputs, each run gives the one that keeps it worst."""
+        cell = scores.first_cell(self.metric, self.window, self.signal)
+        metric = scores.metrics[self.metric]
+        if self.signal or not cell.signal or metric.pooling is Pooling.NONE:
+            return scores.column(cell)
+        outputs = ranked_outputs or dict.fromkeys(other.signal for other in scores.cells if other.metric == self.metric)
+        columns = [scores.column(cell._replace(signal=output)) for output in outputs]
+        worst = np.argmax([self.excess(column.values) for column in columns], axis=0)
+        runs = np.stack([column.runs for column in columns])
+        return Column(metric, np.take_along_axis(runs, worst[None], axis=0)[0])
 
-    def compliance(self, scores: Scores, agent: int) -> Compliance:
-        column = self.column(scores)
-        broken = self.broken(column.values[agent]) | scores.failed[agent]
+    def compliance(self, scores: Scores, agent: int, ranked_outputs: Sequence[str]) -> Compliance:
+        """An agent that has no value for the metric in any run cannot show that it keeps the bounds."""
+        column = self.column(scores, ranked_outputs)
+        values = column.values[agent]
+        measured = not np.isnan(values).all()
+        broken = (self.excess(values) > 0) | scores.failed[agent] | (not measured)
         chance = share_interval(int(broken.sum()), broken.size)
         return Compliance(
             requirement=self.text(column.metric.label),
             chance_broken=named(("mean", "low", "high"), chance),
             met=chance[0] <= self.chance,
+            measured=measured,
         )

@@ -76,7 +76,7 @@ class Verdict:
         self.column = self._over_outputs(self.cell, self.weights)
         self.losses = self.column.losses()
         self.compliance = [
-            [requirement.compliance(scores, agent) for requirement in rules.requirements]
+            [requirement.compliance(scores, agent, rules.rank_on) for requirement in rules.requirements]
             for agent in range(len(self.names))
         ]
 

@@ -55,6 +55,30 @@ def test_a_requirement_can_name_its_output():
 
 
 @pytest.mark.parametrize(
+    ("keys", "meeting"),
+    [({}, ["auto"]), ({"rank_on": "y2"}, ["auto"]), ({"rank_on": "y1"}, ["kalman", "auto"])],
+)
+@pytest.mark.parametrize("bound", [{"metric": "rmse", "at_most": 1}, {"metric": "coverage_90", "at_least": 0.7}])
+def test_a_requirement_on_forecasts_holds_on_every_output_that_counts(bound, keys, meeting):
+    agents = forecast_study(requirements=bound, **keys).summary["agents"]
+    assert [name for name, entry in agents.items() if entry["requirements"][0]["met"]] == meeting
+
+
+def test_an_agent_without_a_value_does_not_meet_a_requirement():
+    summary = forecast_study(requirements={"metric": "state_rmse", "at_most": 100}).summary
+    assert summary["best"] == ["kalman"]
+    expected = "The requirement state error ≤ 100 is not met by auto, for want of a value."
+    assert headline.caveat_sentences(summary) == [expected]
+
+
+def test_the_table_says_which_output_a_score_is_for():
+    result = forecast_study(rank_on="y2")
+    rmse = result.scores.query("metric == 'rmse' and signal == 'y1'").set_index("agent")["mean"]
+    assert result.table()["rmse y1"].to_dict() == rmse.to_dict()
+    assert "rmse" not in result.table()
+
+
+@pytest.mark.parametrize(
     ("keys", "message"),
     [
         ({"rank_on": ["y3"]}, "rank_on.*no scored output"),
