@@ -7,20 +7,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from simkit.compiling.fields import Floats
+from simkit.core.config import limits
 from simkit.core.config.errors import InputError
 from simkit.core.files import FORMAT, versions
 from simkit.methods.cover import Covers, cover_from_moments, fitted_model, output_covariances
 from simkit.methods.gramians import UnusableModel, balanced_realisation, h2_errors, truncated
 from simkit.methods.linear import LinearModel, from_control, markov_parameters, root, to_control
+from simkit.tools.destination import Out, destination
 from simkit.tools.result import SummaryResult
 
 if TYPE_CHECKING:
+    import control
     import pandas as pd
 
     from simkit.reports.page import Page
@@ -47,23 +50,30 @@ def _shaping(intensity: ArrayLike | None, inputs: int) -> Floats:
     return root(W)
 
 
-def q_cover(system: Any, q: int, intensity: ArrayLike | None = None) -> Any:
+def _matrices(system: "control.LTI") -> LinearModel:
+    import control
+
+    if not isinstance(system, control.StateSpace | control.TransferFunction):
+        raise InputError("The system must be a python-control StateSpace or TransferFunction.")
+    matrices = from_control(system)
+    if system.dt is None and matrices.A.size:
+        raise InputError("The system has dt=None, which may be continuous or discrete; give it dt=0, or its period.")
+    return matrices
+
+
+def q_cover(system: "control.LTI", q: int, intensity: ArrayLike | None = None) -> "control.StateSpace":
     """The small `control.StateSpace` with the same first q Markov parameters and q + 1 output covariances.
 
     The inputs are white noise of the given intensity, or covariance in discrete time; by default, the identity.
     """
     import control
 
-    if not isinstance(system, control.StateSpace | control.TransferFunction):
-        raise InputError("The system must be a python-control StateSpace or TransferFunction.")
-    full, matrices = system, from_control(system)
-    if full.dt is None and matrices.A.size:
-        raise InputError("The system has dt=None, which may be continuous or discrete; give it dt=0, or its period.")
+    matrices = _matrices(system)
     with _explained("The system", q):
         if not matrices.A.size:
-            return control.ss(*matrices.matrices, dt=full.dt)
-        cover = Covers(matrices, bool(full.dt), _shaping(intensity, full.ninputs)).cover(q)
-    return to_control(cover, full.dt, full.input_labels, full.output_labels)
+            return control.ss(*matrices.matrices, dt=system.dt)
+        cover = Covers(matrices, bool(system.dt), _shaping(intensity, system.ninputs)).cover(q)
+    return to_control(cover, system.dt, system.input_labels, system.output_labels)
 
 
 def q_cover_from_data(outputs: ArrayLike, inputs: ArrayLike | None = None, *, q: int, dt: float = 1.0) -> Any:
@@ -109,31 +119,78 @@ class Reduction(SummaryResult):
             io.savemat(folder / f"{name}.mat", arrays)
 
 
-def reduce(model: str | os.PathLike[str], q: int, out: Any = None, overwrite: bool = False) -> Reduction:
-    """Reduce a model in a file, beside balanced truncation. Nothing is written without `out`."""
-    from simkit.logs.models import read_model
-    from simkit.tools.destination import destination
+class _FullModel(NamedTuple):
+    """A model to reduce, and where it came from."""
 
-    path = Path(model)
-    folder, (system, dt, intensity) = destination(out, f"{path.stem}-q{q}", overwrite, [path]), read_model(path)
-    with _explained(f"{path}: the model", q):
+    system: LinearModel
+    dt: float  # 0 in continuous time
+    intensity: Floats | None
+    path: Path | None
+
+
+def _full_model(model: "str | os.PathLike[str] | control.LTI") -> _FullModel:
+    from simkit.logs.models import read_model
+
+    if isinstance(model, str | os.PathLike):
+        return _FullModel(*read_model(Path(model)), path=Path(model))
+    system = _matrices(model)
+    if not system.A.size:
+        raise InputError("The system is a static gain, so it has no states to remove.")
+    if len(system.A) > limits.MODEL_STATES:
+        raise InputError(f"The system passes the limit of {limits.MODEL_STATES:,} states; truncate it first.")
+    return _FullModel(system, dt=float(model.dt), intensity=None, path=None)
+
+
+def _errors_by_order(covers: Covers, balanced: LinearModel, q: int, discrete: bool) -> list[dict[str, Any]]:
+    """The relative H2 error of each cover that exists, beside that of a balanced truncation of the same order."""
+    attempts = {count: covers.works(count) for count in sorted({*range(1, CHARTED_Q + 1), q})}
+    found = {count: cover for count, cover in attempts.items() if cover is not None}
+    truncations = [truncated(balanced, len(cover.A)) for cover in found.values()]
+    errors = h2_errors(covers.system, [*found.values(), *truncations], discrete)
+    return [
+        {"q": count, "order": len(cover.A), "q_cover": error, "balanced_truncation": rival}
+        for (count, cover), error, rival in zip(found.items(), errors, errors[len(found) :])
+    ]
+
+
+def reduce(
+    model: "str | os.PathLike[str] | control.LTI",
+    q: int,
+    out: Out = None,
+    overwrite: bool = False,
+) -> Reduction:
+    """Reduce a linear model to its q-COVER, beside balanced truncation.
+
+    Parameters
+    ----------
+    model : path, control.StateSpace or control.TransferFunction
+        A file holds the matrices A, B and C.
+    q : int
+        How many Markov parameters to match.
+    out : path, optional
+        The folder for the reduced models and the report. Nothing is written without it.
+    overwrite : bool
+        Whether to replace an earlier result in that folder.
+
+    Returns
+    -------
+    Reduction
+    """
+    system, dt, intensity, path = _full_model(model)
+    sources = [path] if path else []
+    folder = destination(out, f"{path.stem if path else 'system'}-q{q}", overwrite, sources)
+    with _explained(f"{path}: the model" if path else "The system", q):
         covers = Covers(system, bool(dt), _shaping(intensity, system.B.shape[1]))
         cover = covers.cover(q)
     markov, covariance = covers.mismatch(cover, q)
+    mismatch = float(max(markov.max(), covariance.max()))
     balanced, _ = balanced_realisation(covers.system, bool(dt))
-    ladder = {j: own for j in sorted({*range(1, CHARTED_Q + 1), q}) if (own := covers.works(j)) is not None}
-    errors = h2_errors(
-        covers.system, [*ladder.values(), *(truncated(balanced, len(own.A)) for own in ladder.values())], bool(dt)
-    )
-    rows = [
-        {"q": j, "order": len(own.A), "q_cover": error, "balanced_truncation": rival}
-        for (j, own), error, rival in zip(ladder.items(), errors, errors[len(ladder) :])
-    ]
-    chosen, mismatch = next(row for row in rows if row["q"] == q), float(max(markov.max(), covariance.max()))
+    rows = _errors_by_order(covers, balanced, q, bool(dt))
+    chosen = next(row for row in rows if row["q"] == q)
     summary = {
         "format": FORMAT,
         "kind": "reduce",
-        "name": f"{path.name} at q = {q}",
+        "name": f"{path.name if path else 'The system'} at q = {q}",
         "q": int(q),
         "dt": dt,
         "states": len(system.A),
@@ -146,12 +203,12 @@ def reduce(model: str | os.PathLike[str], q: int, out: Any = None, overwrite: bo
         "advice": [_advice(chosen)],
         "verdict": f"{len(cover.A)} of {len(system.A)} states match {q} Markov parameter(s) "
         f"and {q + 1} covariances, to {mismatch:.0e}.",
-        "data_hash": hashlib.sha256(path.read_bytes()).hexdigest(),
+        "data_hash": hashlib.sha256(path.read_bytes()).hexdigest() if path else None,
         "versions": versions(),
-        "rerun": shlex.join(["simkit", "reduce", str(path), "--q", str(q)]),
+        "rerun": shlex.join(["simkit", "reduce", str(path or "MODEL"), "--q", str(q)]),
     }
     models = [covers.system, cover, truncated(balanced, len(cover.A))]
-    return Reduction(summary, models, covers.shaping).saved(folder, overwrite, [path])
+    return Reduction(summary, models, covers.shaping).saved(folder, overwrite, sources)
 
 
 def _advice(row: dict[str, Any]) -> str:

@@ -136,6 +136,32 @@ def test_every_kind_of_model_file_gives_the_same_reduction(tmp_path):
     assert summary["mismatch"] < 1e-12 and summary["h2_error"]["balanced_truncation"] < 1.5 * errors[0]
 
 
+@pytest.mark.parametrize("dt", [0, 0.1])
+def test_a_python_control_system_is_reduced_as_its_file_is(dt, tmp_path):
+    full = control.tf([1, 3], np.poly([-1, -2, -4, -5, -9]) / 100) + control.tf(1, [1, 6])
+    full = control.c2d(full, dt) if dt else full
+    np.savez(tmp_path / "m.npz", dt=dt, **dict(zip("ABCD", control.ssdata(full))))
+    expected = simkit.reduce(tmp_path / "m.npz", 2)
+    summary = simkit.reduce(full, 2, tmp_path / "out")
+    assert (summary["dt"], summary["states"], summary["order"]) == (dt, 6, expected["order"])
+    assert summary["h2_error"] == pytest.approx(expected["h2_error"], rel=1e-4)
+    assert (tmp_path / "out" / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (control.tf(2, 1), "static gain"),
+        (control.tf(1, [1, -1]), "The system .*stable"),
+        (control.frd(control.tf(1, [1, 1]), [0.1, 1]), "StateSpace or TransferFunction"),
+        (np.eye(2), "StateSpace or TransferFunction"),
+    ],
+)
+def test_what_cannot_be_reduced_is_refused_with_the_reason(model, reason):
+    with pytest.raises(simkit.InputError, match=reason):
+        simkit.reduce(model, 1)
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_rounding_error_does_not_pass_for_damping(seed):
     """Two masses with positions as outputs have CB = 0, in any basis."""
