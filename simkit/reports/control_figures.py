@@ -4,6 +4,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from simkit.interfaces.modes import IN_CHARGE
 from simkit.reports.canvas import INK
 from simkit.reports.common_figures import logarithmic
 from simkit.reports.style import Lines, panels, short
@@ -63,8 +64,9 @@ def worst_runs(lines: Lines) -> list[Axes]:
 
 def phases(lines: Lines) -> list[Axes]:
     """An adaptive controller probes until it has a model, and falls back if its watchdog sees the loop get worse."""
-    chart, names = lines.chart("note/phase"), lines.leading("note/phase")
-    if not names:
+    chart = lines.chart("note/phase")
+    names = lines.leading("note/phase")
+    if all((phase == IN_CHARGE).all() for _, phase in chart.values()):
         return []
     (axes,) = panels(height=1.6)
     for place, name in enumerate(names):

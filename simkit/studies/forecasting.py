@@ -135,8 +135,8 @@ class Forecasting(Study):
         )
 
     def _draw_truth(self, details: Details, observed: Observed, answers: Answers) -> None:
-        first_target = answers.actual[0, : observed.stop - observed.start]
-        details.trace("signal", "", self.context.targets[0], observed.start, first_target)
+        for target, values in zip(self.context.targets, answers.actual):
+            details.trace("signal", "", target, observed.start, values[: observed.stop - observed.start])
         details.notes("", answers.hidden, observed.start + answers.noted, np.array(list(answers.hidden.values())).T)
 
     def _score(self, trial: Trial, tally: ForecastTally, finished: list[ForecasterRun]) -> None:

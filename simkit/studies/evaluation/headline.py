@@ -20,10 +20,10 @@ MOST_OTHER_WINNERS = 4  # that get a sentence; the summary has all
 
 # The first of these that the winner has is put into words.
 _OUTCOMES = {
-    "mae": "Its forecasts of {target} are off by {value:.3g} on average.",
-    "tracking_mae": "It stays {value:.3g} from the set point on average.",
-    "server_hours": "It takes {value:,.0f} server-hours.",
-    "ticks_lost": "It loses {value:.0f} ticks in a run.",
+    "mae": "{leader}'s forecasts of {target} are off by {value:.3g} on average.",
+    "tracking_mae": "{leader} stays {value:.3g} from the set point on average.",
+    "server_hours": "{leader} takes {value:,.0f} server-hours.",
+    "ticks_lost": "{leader} loses {value:.0f} ticks in a run.",
 }
 
 
@@ -101,7 +101,7 @@ def _outcome_sentence(summary: Summary) -> str:
     for metric, sentence in _OUTCOMES.items():
         is_built_in = metric not in summary.get("metric_definitions", {})
         if is_built_in and (value := scores.get(metric, {}).get("mean")) is not None:
-            return sentence.format(value=value, target=summary["targets"][0])
+            return sentence.format(leader=summary["best"][0], value=value, target=summary["targets"][0])
     return ""
 
 

@@ -55,6 +55,7 @@ def other_metrics(summary: Summary) -> dict[str, Metric]:
 def figure(value: float | None, share: bool = False, digits: int = 4) -> str:
     if value is None:
         return "–"
+    value += 0.0  # so that -0.0 is shown without its sign
     if share:
         return f"{value:.1%}"
     if 10 ** (digits - 1) <= abs(value) < 1e7:

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from support import SMALL, score
+from matplotlib.figure import Figure
+from support import SMALL, loop, score
 
 import simkit
-from simkit.studies.evaluation import headline
+from simkit.studies.evaluation import headline, wording
 
 
 def two_outputs(unit=1.0):
@@ -69,6 +70,27 @@ def test_an_agent_without_a_value_does_not_meet_a_requirement():
     assert summary["best"] == ["kalman"]
     expected = "The requirement state error ≤ 100 is not met by auto, for want of a value."
     assert headline.caveat_sentences(summary) == [expected]
+
+
+@pytest.mark.parametrize(("keys", "output"), [({}, "y2"), ({"rank_on": "y1"}, "y1"), ({"rank_on": "y2"}, "y2")])
+def test_the_report_draws_the_output_that_decided_the_ranking(keys, output):
+    result = forecast_study(**keys)
+    whole, leader, _ = result.plot("forecasts", ax=Figure().subplots(3))
+    assert whole.get_title().startswith(output)
+    rows = result.forecasts.query(f"agent == '{result.summary['best'][0]}' and signal == '{output}'")
+    np.testing.assert_allclose(leader.lines[0].get_ydata(), rows["mean"].tail(150), rtol=1e-6)
+
+
+def test_a_controller_that_is_given_its_model_is_not_said_to_have_probed():
+    plant = {"type": "transfer_function", "denominator": [10, 1], "measurement_sd": 0.01}
+    result = loop(plant, {"type": "predictive", "estimator": "kalman"}, 300, setpoint=1)
+    assert result.summary["agents"]["c"]["findings"] == []
+    with pytest.raises(simkit.InputError, match="nothing to show"):
+        result.plot("phases")
+
+
+def test_zero_is_shown_without_a_sign():
+    assert wording.figure(-0.0) == "0.000"
 
 
 def test_the_table_says_which_output_a_score_is_for():
@@ -204,3 +226,9 @@ def test_the_settling_band_allows_for_noise_and_for_nothing_else():
 def test_a_step_that_is_lost_in_the_noise_is_not_timed():
     result = settling_study(noise_sd=0.01, step=0.05)
     assert np.isnan(result.runs["settling_time"]).all()
+
+
+def test_the_winners_score_is_given_under_its_name():
+    """The sentence before it may be about another agent."""
+    summary = simkit.run(SMALL).summary
+    assert headline.supporting_sentences(summary)[0].startswith(f"{summary['best'][0]}'s forecasts")

@@ -12,7 +12,7 @@ from simkit.compiling.fields import Floats, cell, counter
 from simkit.core.config.errors import InputError, under
 from simkit.core.config.settings import NonNegative
 from simkit.interfaces.context import Context, unlimited
-from simkit.interfaces.modes import KEPT, TESTING, new_journal
+from simkit.interfaces.modes import IN_CHARGE, KEPT, TESTING, new_journal
 from simkit.interfaces.roles import ControllerSettings
 from simkit.signals.watchdog import new_watchdog
 
@@ -71,15 +71,25 @@ class AdaptiveSettings(ControllerSettings):
             self.fallback.retune(law.fallback, context)
 
     def findings(self, law: Supervisor, context: Context) -> list[str]:
-        told = [
-            f"{_PHASES[phase]} after {context.time.duration_text(tick)}{why}"
-            for tick, phase, why in law.journal.entries()
-        ]
+        if not law.guarded:
+            return []
+        entries = law.journal.entries()
+        began_in_charge = bool(entries) and entries[0][:2] == (0, IN_CHARGE)  # on a model that it was given
+        if began_in_charge:
+            del entries[0]
+        told = [f"{_PHASES[phase]} after {context.time.duration_text(tick)}{why}" for tick, phase, why in entries]
         if (count := int(law.journal.length[0])) > KEPT:
             told.insert(-1, f"changed {count - KEPT:,} more times")
-        story = f"It probed, then {', then '.join(told)}." if told else "It was still probing at the end."
-        rescued = ["Its watchdog handed the loop to the self-tuner."] * (len(law.agent) > law.on_agent.item())
-        return [story, *rescued] if law.guarded else []
+
+        sentences = []
+        if told:
+            opening = "It began in charge" if began_in_charge else "It probed"
+            sentences.append(f"{opening}, then {', then '.join(told)}.")
+        elif not began_in_charge:
+            sentences.append("It was still probing at the end.")
+        if len(law.agent) > law.on_agent.item():
+            sentences.append("Its watchdog handed the loop to the self-tuner.")
+        return sentences
 
 
 def require_single_loop(context: Context) -> None:
