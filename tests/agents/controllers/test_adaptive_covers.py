@@ -41,7 +41,7 @@ def test_drifting_gains_cost_little_against_the_true_model(law, most):
     assert score(result, "fixed", "tracking_mse") > 2 * least
     for name in ("cover", "learner"):
         assert score(result, name, "tracking_mse") < most * least
-        assert result.summary["agents"][name]["findings"] == ["It probed, then took over after 0 ticks."]
+        assert result.summary["agents"][name]["findings"] == []  # it was in charge throughout
 
 
 @pytest.mark.parametrize("law", ["predictive", "lqg"])
