@@ -146,7 +146,7 @@ def _compact(state: Any, now: int, lookahead: int, reach: int = 0, hindcast: int
         return state._replace(learned=_shortened(state.learned, 1, now))
     if isinstance(state, Ladder):
         order = int(state.layout.order.max())
-        reach = order + int(state.layout.delay.max(initial=0))
+        reach = order + max(int(state.layout.delay.max(initial=0)), state.search.products.shape[-1])
         state = state._replace(predictors=_shortened_predictors(state.predictors, order, now, axis=1))
     if isinstance(state, NoiseModel):
         return state._replace(predictor=_shortened_predictors(state.predictor, state.a.size, now, axis=0))

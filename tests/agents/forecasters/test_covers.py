@@ -4,6 +4,7 @@ import control
 import numpy as np
 import pytest
 from changing import NUMERATOR, coverage, least_mean_square, mean_square, nominal, replayed, simulated
+from changing_plants import KINDS, draw
 from scipy.signal import lfilter
 from support import example
 
@@ -124,6 +125,16 @@ def test_hard_plants_are_followed(settings, plant):
     assert mean_square(forecasts, y) < 1.08 * least_mean_square(y, RAMP * u, **plant)
 
 
+@pytest.mark.parametrize("hold", [1, 5])
+@pytest.mark.parametrize("dead_time", [12, 25, 60])
+def test_a_dead_time_beyond_q_is_found_on_a_log(dead_time, hold):
+    plant = {"numerator": [*[0] * dead_time, *NUMERATOR[1:]]}
+    y, u = simulated(u=np.random.default_rng(1).normal(size=TICKS.size).repeat(hold)[: TICKS.size], **plant)
+    agent, forecasts = replayed(LEARNER, y, u)
+    assert mean_square(forecasts, y, 1500) < 1.06 * least_mean_square(y, u, start=1500, **plant)
+    assert agent.to_control().dcgain() == pytest.approx(4, rel=0.05)
+
+
 def spoiled(fault, y, u):
     """The readings and the inputs as the agent gets them."""
     chance, size = np.random.default_rng(3).random((2, y.size))
@@ -191,6 +202,22 @@ def test_late_readings_teach_as_much_as_prompt_ones(settings):
 def test_forgetting_that_a_fixed_cover_cannot_use_is_refused(settings, plant):
     with pytest.raises(simkit.InputError, match=r"forgetting.*adapt"):
         simkit.make_agent(COVER | {"adapt": False} | settings, "y", ["u"], plant=plant)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("family", "allowance"), [({}, 0.0), ({"outputs": 2, "loss": 0.1}, 0.05)], ids=["plain", "hard"]
+)
+def test_the_family_of_changing_plants_is_followed(kind, family, allowance):
+    ratios = []
+    for seed in range(8):
+        run = draw(seed, kind, horizons=(1,), **family)
+        actual = run.outputs[:, 0]
+        agents = [LEARNER, {"type": "q_cover", "q": 4}, "exponential_forgetting"]
+        errors = [mean_square(replayed(agent, run.received, run.inputs, run.nominal)[1], actual) for agent in agents]
+        ratios.append(np.divide(errors, mean_square(run.limit[1][:, None], actual)))
+    assert (np.exp(np.log(ratios).mean(axis=0)) < np.add([1.1, 1.2, 1.4], allowance)).all()
 
 
 @pytest.mark.slow

@@ -119,6 +119,15 @@ def test_a_controller_on_adaptive_covers_passes_its_self_test(law, tmp_path):
     assert built(made(settings, limits={"low": -2, "high": 2}), tmp_path / "c")["ram_bytes"] < 100_000
 
 
+@pytest.mark.slow
+def test_a_mean_learner_keeps_the_dead_time_that_it_found(tmp_path):
+    rows = first_order(2000, hold=1)
+    agent = simkit.make_agent({"type": "mean_learner", "q": 3}, inputs=["u"])
+    agent.learn(rows.assign(y=rows["y"].shift(40)))
+    assert agent.to_control().nstates > 40
+    built(agent, tmp_path / "c")
+
+
 def test_a_mixture_of_fixed_covers_is_refused(tmp_path):
     with pytest.raises(simkit.InputError, match="adapt"):
         simkit.export(made({"type": "mean_learner", "q": 1, "adapt": False}), tmp_path / "c")

@@ -35,11 +35,11 @@ WIDENING = 0.03
 class Layout(NamedTuple):
     """Where each rung's parameters are."""
 
-    order: Ints  # (rungs,)
-    size: Ints  # (rungs,): how many parameters
-    column: Ints  # (rungs, drivers): each driver's column in the window
-    delay: Ints  # (rungs, drivers): its first lag
-    first: Ints  # (rungs, drivers + 1): the place of its first tap, and last that of the offset
+    order: Setting[Ints]  # (rungs,)
+    size: Setting[Ints]  # (rungs,): how many parameters
+    column: Setting[Ints]  # (rungs, drivers): each driver's column in the window
+    delay: Ints  # (rungs, drivers): its first lag, which a search for the dead time may move
+    first: Setting[Ints]  # (rungs, drivers + 1): the place of its first tap, and last that of the offset
 
 
 class Models(NamedTuple):

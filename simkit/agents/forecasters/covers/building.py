@@ -7,6 +7,7 @@ import numpy as np
 
 from simkit.agents.forecasters.arx.window import new_input_models, new_window
 from simkit.agents.forecasters.covers.bank import LANES, Layout, new_models, new_predictors
+from simkit.agents.forecasters.covers.dead_time import LONGEST_DELAY, new_delay_search
 from simkit.agents.forecasters.covers.ladder import Ladder, Outlook, new_outputs, new_scores
 from simkit.agents.forecasters.covers.schemes import Scheme
 from simkit.compiling.fields import Floats, Ints
@@ -149,7 +150,9 @@ def new_ladder(context: Context, target: str, design: Design) -> Ladder:
     orders = _orders(design, responses)
     layout = _layout(context, orders, responses)
     signals = [target, *context.inputs]
-    window = new_window(context, signals, len(outputs), int(layout.delay.max(initial=0)) + max(orders))
+    searches = not responses and len(orders) > 1 and not context.controlling  # a controller's horizon is fixed
+    longest_delay = LONGEST_DELAY + 1 if searches else int(layout.delay.max(initial=0))
+    window = new_window(context, signals, len(outputs), longest_delay + max(orders))
     slots = ring_size(context.max_delay + max(orders) + 2)
     scheme_places = np.arange(LANES) % len(design.schemes)
     schemes = [design.schemes[place] for place in scheme_places.tolist()]
@@ -159,6 +162,7 @@ def new_ladder(context: Context, target: str, design: Design) -> Ladder:
         scores=new_scores(layout.order.size, len(orders)),
         outputs=new_outputs(context, slots),
         layout=layout,
+        search=new_delay_search(len(outputs), len(context.inputs), searches),
         window=window,
         inputs=new_input_models(context, signals),
         origins=np.zeros(window.value.shape[1]),

@@ -171,7 +171,7 @@ def _moments(ladder: Ladder, now: int, horizon: int) -> tuple[float, float]:
 def _has_guessed_drivers(ladder: Ladder, now: int, horizon: int) -> bool:
     """Whether some future value of a driver reaches the forecast, and is not known."""
     layout = ladder.layout
-    rung = ladder.target * ladder.orders
+    rung, _ = leader(ladder, ladder.target)
     for driver in range(layout.column.shape[1]):
         for tick in range(now + 1, now + horizon + 1 - layout.delay[rung, driver]):
             if ladder.window.shock[slot(ladder.window.value, tick), layout.column[rung, driver]] > 0.0:

@@ -6,6 +6,7 @@ import numpy as np
 
 from simkit.agents.forecasters.arx.window import InputModels, Window
 from simkit.agents.forecasters.covers.bank import LANES, Layout, Models
+from simkit.agents.forecasters.covers.dead_time import DelaySearch
 from simkit.compiling.fields import Floats, Ints, Scratch, Setting
 from simkit.compiling.kernels import inlined
 from simkit.compiling.simd import vectors, where
@@ -70,7 +71,8 @@ class Ladder(NamedTuple):
     predictors: Predictor
     scores: Scores
     outputs: Outputs
-    layout: Setting[Layout]
+    layout: Layout
+    search: DelaySearch
     window: Window  # the target, the inputs, and then each output's innovation
     inputs: InputModels
     origins: Floats  # of the window's columns: the value about which each input was at first, and otherwise 0

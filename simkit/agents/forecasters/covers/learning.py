@@ -13,6 +13,7 @@ from simkit.agents.forecasters.covers.bank import (
     predict_tick,
     predictors_in,
 )
+from simkit.agents.forecasters.covers.dead_time import correlate, move_scout
 from simkit.agents.forecasters.covers.ladder import (
     NOT_STARTED,
     Ladder,
@@ -45,6 +46,7 @@ from simkit.methods.armax import (
 )
 from simkit.signals.wild_readings import nearest_turn
 
+SEARCH_PERIOD = 32  # readings between two looks for a dead time
 UNSEEN_TICKS = 100  # before the first reading
 
 # Errors surge when the mean square of the last few is this many times the usual one. One alone cannot do that.
@@ -196,6 +198,17 @@ def _add_guessed_drivers(ladder: Ladder, output: int, rung: int, packet: int, ti
 
 
 @inlined
+def _search_dead_time(ladder: Ladder, output: int, tick: int) -> None:
+    """The scout is the rung below the top one."""
+    if ladder.search.products.size == 0:
+        return
+    error = ladder.window.value[slot(ladder.window.value, tick), innovation_column(ladder, output)]
+    correlate(ladder.search, ladder.window, output, tick, error)
+    if ladder.outputs.rows[output] % SEARCH_PERIOD == 0:
+        move_scout(ladder.search, ladder.models, ladder.layout, output, (output + 1) * ladder.orders - 2)
+
+
+@inlined
 def _advance_output(ladder: Ladder, output: int, tick: int) -> None:
     """Learn the tick's reading if it is fresh, and take every model of the output on to the next tick."""
     outputs = ladder.outputs
@@ -222,3 +235,4 @@ def _advance_output(ladder: Ladder, output: int, tick: int) -> None:
         reweigh(ladder, output)
         elect_leader(ladder, output, outputs.surge[output] > SURGE)
         restart_laggards(ladder, output * ladder.orders + outputs.rows[output] % ladder.orders, tick)
+        _search_dead_time(ladder, output, tick)
