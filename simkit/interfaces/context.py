@@ -30,35 +30,130 @@ def unlimited(inputs: int) -> Actuators:
 
 
 @dataclass(frozen=True)
+class KnownPlant:
+    """What an agent may know of the plant. On a log, nothing is known.
+
+    Attributes
+    ----------
+    nominal
+        Its linear model, or its linearisation at rest.
+    settings
+        The settings of a plant that is given by equations, from which a nonlinear model can be built.
+    states
+        The names of the nominal model's first states.
+    angles
+        A whole turn of each target that is an angle.
+    input_sizes
+        The standard deviation of each input, in open loop.
+    curves
+        The openings and the flows of each moved input's valve, if any is curved.
+    family
+        The nominal model at other operating points, each with a label.
+    """
+
+    nominal: LinearModel | None = None
+    settings: Mapping[str, Any] | None = None
+    states: tuple[str, ...] = ()
+    angles: Mapping[str, float] | None = None
+    input_sizes: tuple[float, ...] | None = None
+    curves: tuple[Any, ...] = ()
+    family: tuple[tuple[float, LinearModel], ...] = ()
+
+
+@dataclass(frozen=True)
+class Links:
+    """What the links to the sensors and the actuators do to the values that they carry.
+
+    Attributes
+    ----------
+    max_delay
+        How many ticks late a value may arrive.
+    delayed
+        Whether values are expected to come late.
+    link_delay
+        The mean ticks that the two links add to a loop.
+    sends_on_change
+        Whether a sensor sends only when its reading changes, so that a silent one is a still one.
+    commands_arrive
+        Whether commands arrive as they were sent, so that an input that differs was set by something else.
+    """
+
+    max_delay: int = DEFAULT_MAX_DELAY
+    delayed: bool = False
+    link_delay: int = 0
+    sends_on_change: bool = False
+    commands_arrive: bool = True
+
+
+@dataclass(frozen=True)
+class ControlLoop:
+    """The control loop that an agent is part of.
+
+    Attributes
+    ----------
+    actuators
+        The limits of the inputs that a controller moves.
+    resting
+        The inputs before tick 0.
+    measured
+        The targets that have no set point.
+    ranges
+        The least and the greatest value of each set point and disturbance that varies.
+    wired
+        Whether the agent is one loop of a structure, which tells it what became of its commands.
+    controlling
+        Whether the agent is a controller's model.
+    integrating
+        Whether that controller wants a model that follows a constant disturbance.
+    """
+
+    actuators: Actuators | None = None
+    resting: tuple[float, ...] = ()
+    measured: tuple[str, ...] = ()
+    ranges: Mapping[str, Any] | None = None
+    wired: bool = False
+    controlling: bool = False
+    integrating: bool = False
+
+
+@dataclass(frozen=True)
 class Context:
+    """An agent's signals and clock, and what it is asked for. What only some agents need is in three parts.
+
+    Attributes
+    ----------
+    targets, inputs
+        The names of the signals to forecast or control, and of those that drive them.
+    known_ahead
+        The inputs whose future is known. It is None when streaming, where each forecast brings its own.
+    certain
+        Whether the inputs are never missing and never need forecasting.
+    time
+        The length of a tick, and the calendar if there is one.
+    disturbances
+        How many of the inputs, at their end, are measured and not a controller's to move.
+    horizon
+        The longest horizon at which a forecaster's intervals are to be calibrated.
+    nonnegative
+        Whether the targets are counts or loads, which cannot be negative.
+    model
+        The scenario's structure for regressions, if it gives one.
+    plant, links, loop
+        What is known of the plant, of the links to it, and of the control loop around it.
+    """
+
     targets: tuple[str, ...]
     inputs: tuple[str, ...] = ()
-    known_ahead: tuple[str, ...] | None = None  # None when streaming, where each forecast brings its own
-    certain: bool = False  # inputs are never missing and never need forecasting
+    known_ahead: tuple[str, ...] | None = None
+    certain: bool = False
     time: TimeBase = TimeBase()  # noqa: RUF009 - it is frozen
-    max_delay: int = DEFAULT_MAX_DELAY  # how many ticks late a value may arrive
-    horizon: int = 1  # the longest at which a forecaster's intervals are to be calibrated
-    delayed: bool = False  # values are expected to come late
+    disturbances: int = 0
+    horizon: int = 1
     nonnegative: bool = False
-    controlling: bool = False  # the agent is a controller's model
-    integrating: bool = False  # that controller wants a model that follows a constant disturbance
     model: ArxModel | None = None
-    nominal: LinearModel | None = None
-    plant: Mapping[str, Any] | None = None  # the settings of a plant that is given by equations
-    states: tuple[str, ...] = ()  # the names of the nominal model's first states
-    angles: Mapping[str, float] | None = None  # a whole turn of each target that is an angle
-    disturbances: int = 0  # how many of the inputs, at their end, are measured and not a controller's to move
-    actuators: Actuators | None = None
-    resting: tuple[float, ...] = ()  # the inputs before tick 0
-    input_sizes: tuple[float, ...] | None = None  # the standard deviation of each input of a plant, in open loop
-    link_delay: int = 0  # the mean ticks that the sensor's and the actuator's links add to a loop
-    sends_on_change: bool = False  # so a silent sensor is a still one
-    commands_arrive: bool = True  # as they were sent, so an input that differs was set by something else
-    measured: tuple[str, ...] = ()  # targets that have no set point
-    wired: bool = False  # it is one loop of a structure, which tells it what became of its commands
-    curves: tuple[Any, ...] = ()  # the openings and the flows of each moved input's valve, if any is curved
-    ranges: Mapping[str, Any] | None = None  # the least and the greatest of set points and disturbances that vary
-    family: tuple[tuple[float, LinearModel], ...] = ()  # the nominal model at other operating points, each with a label
+    plant: KnownPlant = KnownPlant()
+    links: Links = Links()
+    loop: ControlLoop = ControlLoop()
 
     log: Mapping[str, Any] | None = None  # how the log that it learns from is read: its time columns and options
 
@@ -77,7 +172,7 @@ class Context:
     @property
     def controlled(self) -> tuple[str, ...]:
         """The targets that have a set point."""
-        measured = set(self.measured)
+        measured = set(self.loop.measured)
         return tuple(name for name in self.targets if name not in measured)
 
     def columns(self, names: Sequence[str]) -> list[int]:
@@ -91,40 +186,48 @@ class Context:
             targets=(signal,),
             known_ahead=(),
             time=self.time,
-            max_delay=self.max_delay,
-            delayed=self.delayed,
+            links=Links(max_delay=self.links.max_delay, delayed=self.links.delayed),
             nonnegative=nonnegative,
             model=self.model,
         )
 
+    def with_nominal(self, model: LinearModel | None) -> "Context":
+        """With another nominal model of the plant."""
+        return replace(self, plant=replace(self.plant, nominal=model))
+
     def narrowed(self, watched: Sequence[str] = ()) -> "Context":
         """Without the measured outputs. Those that are `watched` become disturbances that have no effect."""
-        rows, watched = [*map(self.targets.index, self.controlled)], [own for own in watched if own in self.measured]
+        watched = [name for name in watched if name in self.loop.measured]
+        rows = [self.targets.index(name) for name in self.controlled]
         columns = np.eye(len(self.inputs), len(self.inputs) + len(watched))
+        plant = replace(
+            self.plant,
+            nominal=self.plant.nominal and restricted(self.plant.nominal, rows, columns),
+            settings=None,
+            input_sizes=self.plant.input_sizes and (*self.plant.input_sizes, *[1.0] * len(watched)),
+            family=tuple((label, restricted(model, rows, columns)) for label, model in self.plant.family),
+        )
+        resting = self.loop.resting and (*self.loop.resting, *[0.0] * len(watched))
         return replace(
             self,
             targets=self.controlled,
             inputs=(*self.inputs, *watched),
             disturbances=self.disturbances + len(watched),
-            input_sizes=self.input_sizes and (*self.input_sizes, *[1.0] * len(watched)),
-            resting=self.resting and (*self.resting, *[0.0] * len(watched)),
-            measured=(),
-            plant=None,
-            nominal=self.nominal and restricted(self.nominal, rows, columns),
-            family=tuple((label, restricted(model, rows, columns)) for label, model in self.family),
+            plant=plant,
+            loop=replace(self.loop, resting=resting, measured=()),
         )
 
     @property
     def loop_model(self) -> LinearModel:
         """The nominal model from the inputs that a controller moves to what it reads, with the links' delay."""
-        assert self.nominal
-        A, B, C, D = self.nominal.matrices
-        return delayed(LinearModel(A, B[:, : len(self.moved)], C, D[:, : len(self.moved)]), self.link_delay)
+        assert self.plant.nominal
+        A, B, C, D = self.plant.nominal.matrices
+        return delayed(LinearModel(A, B[:, : len(self.moved)], C, D[:, : len(self.moved)]), self.links.link_delay)
 
     @property
     def turns(self) -> Floats:
         """A whole turn of each target, or 0 if it is no angle."""
-        return np.array([(self.angles or {}).get(name, 0.0) for name in self.targets], dtype=float)
+        return np.array([(self.plant.angles or {}).get(name, 0.0) for name in self.targets], dtype=float)
 
     @property
     def signals(self) -> tuple[str, ...]:

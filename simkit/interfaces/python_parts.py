@@ -79,7 +79,7 @@ class PythonAgent(PythonPart):
         wanted = named.keys() - self.options.keys()
         if "random" in wanted:
             offered["random"] = agent_stream()
-        if "plant" in wanted and context.nominal:
+        if "plant" in wanted and context.plant.nominal:
             offered["plant"] = nominal_system(context)
         elif "plant" in wanted and named["plant"].default is inspect.Parameter.empty:
             raise InputError(
@@ -91,11 +91,11 @@ class PythonAgent(PythonPart):
 
 def nominal_system(context: Context) -> "control.StateSpace":
     """The nominal model in discrete time. What python-control has no place for is added as attributes."""
-    model = context.nominal
+    model = context.plant.nominal
     assert model
     order = len(model.A)
     system = to_control(model, context.dt, context.inputs, context.targets)
-    system.set_states([*context.states, *system.state_labels[len(context.states) :]])
+    system.set_states([*context.plant.states, *system.state_labels[len(context.plant.states) :]])
     system.process_noise = model.noise[:order, :order]
     system.measurement_noise = model.noise[order:, order:]
     system.cross_covariance = model.noise[:order, order:]
@@ -113,10 +113,10 @@ def estimates_of(agent: object, context: Context) -> dict[str, float]:
     state = getattr(agent, "state", None)
     if has_names(state):
         return estimates | _numbers("state", state)
-    if context.states and isinstance(state, np.ndarray | list | tuple):
+    if context.plant.states and isinstance(state, np.ndarray | list | tuple):
         values = np.ravel(np.array(state, dtype=object))
-        if values.size in (len(context.states), len(context.nominal.A) if context.nominal else 0):
-            return estimates | _numbers("state", dict(zip(context.states, values)))
+        if values.size in (len(context.plant.states), len(context.plant.nominal.A) if context.plant.nominal else 0):
+            return estimates | _numbers("state", dict(zip(context.plant.states, values)))
     return estimates
 
 

@@ -87,7 +87,7 @@ class ControllerSettings(AgentSettings):
 
     def view(self, context: Context) -> Context:
         """What its law is built for. By default it leaves out the outputs that have no set point."""
-        return context.narrowed() if context.measured else context
+        return context.narrowed() if context.loop.measured else context
 
     def controlled(self, context: Context) -> tuple[str, ...]:
         """The outputs whose set points it must be given."""
@@ -102,12 +102,14 @@ class ControllerSettings(AgentSettings):
 
     def reliance(self, law: Any, context: Context) -> np.ndarray:
         """For each output and each input, whether the input depends on that reading."""
-        return np.outer([name not in context.measured for name in context.targets], np.ones(len(context.moved), bool))
+        return np.outer(
+            [name not in context.loop.measured for name in context.targets], np.ones(len(context.moved), bool)
+        )
 
     def reaction(self, law: Any, context: Context) -> ReactionCurve:
         """How soon each output answers each input, by which a still reading is judged. By default, as the nominal
         model does."""
-        if context.nominal and self.screens:
+        if context.plant.nominal and self.screens:
             return reaction_curve(context.loop_model)
         return unknown_reaction(len(context.targets), len(context.moved))
 
@@ -126,7 +128,7 @@ class ControllerSettings(AgentSettings):
         context, linear = controller.view, controller.linear()
         return (
             margins(context.loop_model, feedback_part(linear, len(context.targets)), context.dt)
-            if linear and context.nominal
+            if linear and context.plant.nominal
             else None
         )
 

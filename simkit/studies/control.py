@@ -68,9 +68,9 @@ class Control(Study):
 
         self.stable: bool | None = None
         self.first_outputs = np.full(len(self.scored), np.nan)
-        if model := self.context.nominal:
+        if model := self.context.plant.nominal:
             self.stable = spectral_radius(model.A) < 1 - 1e-9
-            self.first_outputs = first_outputs(model, self.context.resting)[self.scored]
+            self.first_outputs = first_outputs(model, self.context.loop.resting)[self.scored]
 
         self.margins: dict[str, Mapping[str, float]] = {}
         self.refusals: dict[str, InputError] = {}
@@ -112,11 +112,17 @@ class Control(Study):
         return dataclasses.replace(
             context,
             known_ahead=(),
-            link_delay=round(delay),
-            sends_on_change=scenario.sensor.on_change is not None,
-            commands_arrive=scenario.actuator == Link(),
-            measured=tuple(name for name in context.targets if name not in self.setpoints),
-            ranges=ranges | dict(context.ranges or {}),
+            links=dataclasses.replace(
+                context.links,
+                link_delay=round(delay),
+                sends_on_change=scenario.sensor.on_change is not None,
+                commands_arrive=scenario.actuator == Link(),
+            ),
+            loop=dataclasses.replace(
+                context.loop,
+                measured=tuple(name for name in context.targets if name not in self.setpoints),
+                ranges=ranges | dict(context.loop.ranges or {}),
+            ),
         )
 
     def _cells(self, judged_by: set[str]) -> list[Cell]:
@@ -126,7 +132,7 @@ class Control(Study):
         if len(self.scored) > 1:
             for window in windows:
                 cells += [Cell(metric, name, window=window) for name in self.setpoints for metric in TRACKING_METRICS]
-        if self.context.nominal:
+        if self.context.plant.nominal:
             cells += [Cell(metric) for metric in MARGINS if metric in judged_by]
         return cells
 
@@ -146,7 +152,7 @@ class Control(Study):
     def _controller(self, settings: ControllerSettings) -> Controller:
         context = self.context
         if not self.is_tracking and not settings.needs_setpoints:
-            context = dataclasses.replace(context, measured=context.targets)
+            context = dataclasses.replace(context, loop=dataclasses.replace(context.loop, measured=context.targets))
         return Controller(settings, settings.starting(context))
 
     def traced_signals(self) -> list[str]:
@@ -156,7 +162,7 @@ class Control(Study):
             *self.simulator.extra_signals,
             *(f"{name}_setpoint" for name in self.scored_outputs),
             *(f"{name}_measured" for name in targets),
-            *self.context.states,
+            *self.context.plant.states,
         ]
 
     def usual_baseline(self) -> str | None:

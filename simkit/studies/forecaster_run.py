@@ -63,7 +63,7 @@ class ForecasterRun:
         for target, (issued, floor) in enumerate(forecasts):
             signal = self.study.context.targets[target]
             actual = answers.actual[target]
-            if turn := (self.study.context.angles or {}).get(signal):
+            if turn := (self.study.context.plant.angles or {}).get(signal):
                 outcomes = actual[np.arange(len(floor))[:, None] + self.study.horizons]
                 issued.mean[:] -= turn * np.rint((issued.mean - outcomes[..., None]) / turn)
             self.tally.add(issued, observed.start, actual, floor, self.index, target)

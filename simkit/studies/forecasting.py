@@ -47,8 +47,8 @@ class Forecasting(Study):
             for horizon in asked
             for metric in FORECAST_SUMS[1:]
         ]
-        measured = (self.context.plant or {}).get("outputs", {}).values()
-        self.states = sorted(self.context.states, key=lambda name: name in measured)
+        measured = (self.context.plant.settings or {}).get("outputs", {}).values()
+        self.states = sorted(self.context.plant.states, key=lambda name: name in measured)
         self.standard_cells += [Cell("state_rmse", name) for name in self.states]
         self.scores_estimates = self.simulator.knows_parameters or bool(self.states)
         if self.scores_estimates:
@@ -71,7 +71,7 @@ class Forecasting(Study):
 
     def traced_signals(self) -> list[str]:
         forecasts = [f"{name}_{column}" for name in self.context.targets for column in FORECAST_COLUMNS]
-        return [*self.context.signals, *forecasts, *self.context.states]
+        return [*self.context.signals, *forecasts, *self.context.plant.states]
 
     def play(self, trial: Trial) -> None:
         details = trial.details

@@ -308,9 +308,12 @@ class Study(ABC):
         return dataclasses.replace(
             context,
             model=scenario.model,
-            max_delay=max(DEFAULT_MAX_DELAY, sensor_delay, scenario.actuator.longest_delay(context.dt)),
-            delayed=sensor_delay > 0,
             time=time,
+            links=dataclasses.replace(
+                context.links,
+                max_delay=max(DEFAULT_MAX_DELAY, sensor_delay, scenario.actuator.longest_delay(context.dt)),
+                delayed=sensor_delay > 0,
+            ),
         )
 
     def _warmup(self) -> int:

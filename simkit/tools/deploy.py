@@ -23,7 +23,7 @@ from simkit.core.simulation.storage import restore_agent
 from simkit.environments.plants.plant import Limits
 from simkit.environments.plants.renaming import with_plant
 from simkit.environments.plants.series import bind_all
-from simkit.interfaces.context import DEFAULT_MAX_DELAY, Context
+from simkit.interfaces.context import DEFAULT_MAX_DELAY, Context, Links
 from simkit.interfaces.environment import Timing, check_names
 from simkit.interfaces.streams import Streams, building_agent
 
@@ -87,16 +87,20 @@ def make_agent(
         time = TimeBase(period, timed=period != 1.0 or isinstance(dt, str))
         time = time if start is None else TimeBase.starting(start, period)
         certain = closed and not seen
-        context = Context(targets, (*moved, *seen), ahead, certain, time, patience, disturbances=len(seen))
+        context = Context(
+            targets, (*moved, *seen), ahead, certain, time, disturbances=len(seen), links=Links(max_delay=patience)
+        )
         if known:
             with under("plant"):
                 context = with_plant(context, known)
         elif limits:
             actuators = Limits.model_validate(limits).actuators(moved, period, np.zeros(len(moved)))
-            context = dataclasses.replace(context, actuators=actuators)
+            context = dataclasses.replace(context, loop=dataclasses.replace(context.loop, actuators=actuators))
         for name in set(unscored := as_list(measured)) - set(targets):
             raise InputError(f"has {name}, which is not an output; {suggest(name, targets)}", "measured")
-        context = dataclasses.replace(context, measured=tuple(unscored), horizon=horizon)
+        context = dataclasses.replace(
+            context, horizon=horizon, loop=dataclasses.replace(context.loop, measured=tuple(unscored))
+        )
         with building_agent(Streams(seed, replication=0)):
             return _create(parsed, context)
 

@@ -58,14 +58,14 @@ class Follower:
         elif base.repeats_hour(row.clock, newest) and row.offset is None:
             self.agent.set_time(base.with_offset(newest + 1, base.anchors[-1].offset - HOUR))
             return newest + 1
-        if not -min(self.agent.context.max_delay, newest) <= position - newest + 0.5 <= limits.LOG_ROWS:
+        if not -min(self.agent.context.links.max_delay, newest) <= position - newest + 0.5 <= limits.LOG_ROWS:
             raise InputError(f"{row.place} is far from the newest row, at {base.moment_text(newest)}; check its time.")
         return round(position)
 
     def _confirmed(self, row: Row) -> list[tuple[int, Row]]:
         """The rows that can be learned now. One after an unusual gap waits until others bear it out."""
         tick, context = self._tick(row), self.agent.context
-        usual = max(2 * self.continuation.longest_gap, 3, min(context.max_delay, 300 * DAY / context.dt))
+        usual = max(2 * self.continuation.longest_gap, 3, min(context.links.max_delay, 300 * DAY / context.dt))
         if self.waiting and not 0 < tick - self.waiting[-1][0] <= usual:
             self.drop_waiting()
         self.waiting.append((tick, row))

@@ -135,7 +135,7 @@ class Continuation:
         """Rows that the agent has seen are skipped, but for values that it missed and can still use."""
         agent, targets = self.agent, len(self.names)
         for tick in range(
-            max(first, agent.tick - agent.context.max_delay, 0), min(first + len(values), agent.tick + 1)
+            max(first, agent.tick - agent.context.links.max_delay, 0), min(first + len(values), agent.tick + 1)
         ):
             agent.fill_in(values[tick - first], tick)
         values, gap = values[max(agent.tick + 1 - first, 0) :], max(first - agent.tick - 1, 0)

@@ -110,6 +110,6 @@ def test_its_linear_model_has_the_dead_time_and_ends_where_the_response_bends(tm
 
     monkeypatch.setattr(plant.FmuSimulator, "_response", response)
     settings = plant.Fmu(file=units.built(tmp_path / "lags.fmu"))
-    model = settings.open(Timing(1.0, 400, closed=True, runs_programs=True)).context.nominal
+    model = settings.open(Timing(1.0, 400, closed=True, runs_programs=True)).context.plant.nominal
     steps = signal.dstep((*model.matrices, 1), n=400)[1][0][:, 0]
     np.testing.assert_allclose(steps, lag, atol=1e-3)

@@ -142,7 +142,7 @@ def test_a_plant_without_doubles_has_signals_by_default_and_a_linear_model(build
     variables = [variable("u", 0, "input", 0, type_name), variable("y", 1, "output", None, type_name)]
     context = opened(build(3, variables), closed=True, limits={"low": -2000, "high": 2000}).context
     assert context.signals == ("y", "u")
-    steps = signal.dstep((*context.nominal.matrices, 1), n=50)[1][0][:, 0]
+    steps = signal.dstep((*context.plant.nominal.matrices, 1), n=50)[1][0][:, 0]
     np.testing.assert_allclose(steps, 2 * lagged(np.ones(50)), atol=tolerance)
 
 

@@ -89,7 +89,7 @@ def test_noise_shapes_and_test_inputs():
 
 
 def test_kalman_matches_filterpy_with_missing_outputs():
-    nominal = ENVIRONMENTS.parse(TANKS).open(Timing(1.0, 1)).context.nominal
+    nominal = ENVIRONMENTS.parse(TANKS).open(Timing(1.0, 1)).context.plant.nominal
     peer = KalmanFilter(2, 2)
     peer.F, peer.B, peer.H, peer.P = nominal.A, nominal.B, nominal.C, nominal.initial_covariance
     peer.Q, peer.R = nominal.noise[:2, :2], np.array(TANKS["measurement_noise"])

@@ -109,7 +109,7 @@ def test_equations_are_linearised_about_zero_in_any_units(unit):
         "updates": {"x": "0.9 * x + 0.5 + 0.3 * tanh(z / unit)", "z": "0.5 * z + unit * sin(u / unit)"},
         "outputs": {"y": "x"},
     }
-    nominal = simkit.make_agent("kalman", "y", ["u"], plant=plant).context.nominal
+    nominal = simkit.make_agent("kalman", "y", ["u"], plant=plant).context.plant.nominal
     np.testing.assert_allclose(nominal.A * [[1, unit], [1, 1]], [[0.9, 0.3], [0.0, 0.5]], rtol=1e-6)
     np.testing.assert_allclose(nominal.B, [[0.0], [1.0]], rtol=1e-6)
 

@@ -33,5 +33,5 @@ class Constant(PolicySettings):
     """No control: it holds every input at its initial value."""
 
     def build(self, context: Context) -> tuple[Timetable, list[str]]:
-        actuators = context.actuators or unlimited(len(context.moved))
+        actuators = context.loop.actuators or unlimited(len(context.moved))
         return new_timetable(actuators.initial[None]), []

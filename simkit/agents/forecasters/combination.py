@@ -126,7 +126,7 @@ class Mixture(Forecaster):
             np.full(count, 1 / count),
             smoother,
             float(rate),
-            np.full((ring_size(context.max_delay), 2, count), np.nan),
+            np.full((ring_size(context.links.max_delay), 2, count), np.nan),
             counter(-1),
             indices([context.signals.index(name) for name in known]),
             np.full((1, len(context.signals)), np.nan),

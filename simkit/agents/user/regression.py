@@ -255,8 +255,8 @@ def user_regression(
         absorbed=cell(),
         impulse=np.zeros(lags.polynomial.size),
         has_noise_model=any(term.kind == "noise" for term in terms),
-        is_controlling=context.controlling,
-        least_squares=new_forgetting(np.ones(size if context.controlling else 1), 1.0),
+        is_controlling=context.loop.controlling,
+        least_squares=new_forgetting(np.ones(size if context.loop.controlling else 1), 1.0),
     )
     state = UserRegressor(lags, learner)
     return RegressionForecaster(state, context, target, terms, terms)

@@ -30,7 +30,7 @@ class PythonForecaster(PythonAgent, ForecasterSettings):
             raise InputError("is one object for several targets; pass a class whose constructor takes `target`.")
         agent = self.create_agent(context, target=target, inputs=list(context.inputs))
         forecaster = PythonForecasterBlock(agent, context, target)
-        if not context.controlling:
+        if not context.loop.controlling:
             return forecaster
         terms = reported_terms(forecaster, context, target)
         return user_regression(ReportedWeights(forecaster, terms), context, target, terms, "none")

@@ -46,7 +46,7 @@ class Agent(Streaming):
         """
         row = self._read(values, self.context.signals)
         if tick is not None:
-            self._check_tick(tick, self.context.max_delay)
+            self._check_tick(tick, self.context.links.max_delay)
             if tick <= self.tick:
                 for block in nested(self.loop):
                     if isinstance(block, PythonForecasterBlock):

@@ -46,7 +46,7 @@ def new_calibration(context: Context, longest: int, components: int) -> Calibrat
     halvings = range(max(math.ceil(math.log2(longest / NEAR)), 0))
     rungs = np.array(sorted(math.ceil(longest / 2**halving) for halving in halvings), dtype=np.int64)
     stride = max(longest // TRIALS_A_SPAN, LEAST_STRIDE) | 1  # odd, so that trials meet every phase of most cycles
-    wait = context.max_delay if context.delayed else 0
+    wait = context.links.max_delay if context.links.delayed else 0
     shape = len(context.targets) if rungs.size else 0, rungs.size
     pending = (longest + wait) // stride + 2
     return Calibration(

@@ -43,7 +43,7 @@ class Controller(Streaming):
             state = new_policy_station(law, self.view)
         if self.view.signals != context.signals:
             state = wired(state, self.view, context, [*map(context.targets.index, self.view.targets)])
-        self.actuators = context.actuators or unlimited(len(context.moved))
+        self.actuators = context.loop.actuators or unlimited(len(context.moved))
         self._setpoint_columns = context.columns(self.controlled)
         loop = Loop(context, Parts([Block(state)], *CONTROLLING), self.actuators)
         super().__init__(settings, context, loop, setpoints=np.zeros((1, len(context.targets))))
@@ -110,7 +110,7 @@ class Controller(Streaming):
         before = (
             history[slot(history, self.tick), first:]
             if self.tick >= 0
-            else context.resting[len(context.moved) :] or 0.0
+            else context.loop.resting[len(context.moved) :] or 0.0
         )
         row[first:] = np.where(np.isnan(row[first:]), before, row[first:])
 
@@ -122,7 +122,7 @@ class Controller(Streaming):
 
     def observe(self, values: Mapping[str, float | None], tick: int) -> None:
         """Deliver outputs, by name, that came too late for the `act` of their own `tick`."""
-        self._check_tick(tick, self.context.max_delay - 1)
+        self._check_tick(tick, self.context.links.max_delay - 1)
         if tick > self.tick:
             raise InputError(f"Tick {tick} has not been acted on yet; give its values to `act`.")
         self._write(self._read(values, self.context.targets), tick)

@@ -81,10 +81,10 @@ class PythonForecasterBlock(Forecaster, HoldsPython):
         proxy = _ForecasterProxy(
             python=Callback(self, "_observe", "_forecast", "_report"),
             target=context.signals.index(target),
-            wait=context.max_delay if context.delayed else 0,
+            wait=context.links.max_delay if context.links.delayed else 0,
             fed=counter(-1),
             request=np.zeros(2, np.int64),
-            rows=np.empty((context.max_delay + limits.HORIZON, len(context.signals))),
+            rows=np.empty((context.links.max_delay + limits.HORIZON, len(context.signals))),
             answer=np.zeros((components, 4)),
             estimates=np.zeros(MOST_ESTIMATES),
             has_new_names=counter(),

@@ -61,12 +61,12 @@ def new_sensor_monitor(
     if settings.sensor_timeout is not None:
         timeout = seconds(settings.sensor_timeout, context.dt) / context.dt
     elif screened:
-        timeout = max(USUAL_TIMEOUT, 2 * GAPS * context.link_delay)
+        timeout = max(USUAL_TIMEOUT, 2 * GAPS * context.links.link_delay)
     else:
         timeout = np.inf
     expected = np.full(outputs, np.nan)
-    if context.nominal:
-        expected = first_outputs(context.nominal, np.array(context.resting or np.zeros(len(context.inputs))))
+    if context.plant.nominal:
+        expected = first_outputs(context.plant.nominal, np.array(context.loop.resting or np.zeros(len(context.inputs))))
     return SensorMonitor(
         timeout=timeout,
         adapts=settings.sensor_timeout is None,

@@ -42,7 +42,7 @@ def new_signal_forecast(
     rising = np.unique(horizons).astype(np.int64)
     return SignalForecast(
         forecaster=Parts([forecaster], *FORECASTING),
-        history=new_history(1, context.max_delay + forecaster.memory, context.time),
+        history=new_history(1, context.links.max_delay + forecaster.memory, context.time),
         now=counter(-1),
         column=context.signals.index(signal),
         lag=lag,

@@ -69,10 +69,11 @@ class Station(NamedTuple):
 
 def new_station(law: Any, settings: ControllerSettings, context: Context) -> Station:
     """A station in automatic, around a law that the settings have built for this context."""
-    limits = context.actuators or unlimited(len(context.moved))
+    limits = context.loop.actuators or unlimited(len(context.moved))
     outputs = np.zeros(len(context.targets))
     inputs = np.zeros(len(context.moved))
-    screened = settings.screens and not context.sends_on_change
+    screened = settings.screens and not context.links.sends_on_change
+    expects_its_commands = context.links.commands_arrive and not context.loop.wired
     reliance = settings.reliance(law, context).astype(np.int64)
     status = LoopStatus(
         sensors=new_sensors(context.turns, screened),
@@ -93,12 +94,12 @@ def new_station(law: Any, settings: ControllerSettings, context: Context) -> Sta
         monitor=new_sensor_monitor(settings, context, limits, reliance, screened),
         limits=limits,
         safe_inputs=settings.safe_inputs(context),
-        measured=indices([*map(context.targets.index, context.measured)]),
-        wired=context.wired,
-        delayed=context.link_delay > 0 and not context.wired,
+        measured=indices([*map(context.targets.index, context.loop.measured)]),
+        wired=context.loop.wired,
+        delayed=context.links.link_delay > 0 and not context.loop.wired,
         ramped=not settings.bumpless,
-        turning=bool(context.angles),
-        patience=UNHEEDED + 2.0 * context.link_delay if context.commands_arrive and not context.wired else np.inf,
+        turning=bool(context.plant.angles),
+        patience=UNHEEDED + 2.0 * context.links.link_delay if expects_its_commands else np.inf,
         chosen=counter(AUTOMATIC),
         manual=limits.initial,
         tracked=inputs + np.nan,

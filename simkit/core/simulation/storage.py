@@ -1,11 +1,10 @@
 """Saved agents: a zip of arrays, with the settings as JSON. Nothing in it is unpickled or run."""
 
-import dataclasses
 import json
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,36 +20,18 @@ from simkit.core.simulation.migration import upgraded_arrays, upgraded_context, 
 from simkit.core.simulation.python_state import MissingPart
 from simkit.core.simulation.user_storage import UserParts, describe_user_parts, supplied_by
 from simkit.interfaces.arx import ArxModel
-from simkit.interfaces.context import Actuators, Context
+from simkit.interfaces.context import Actuators, Context, ControlLoop, KnownPlant, Links
 from simkit.interfaces.forecaster import Forecaster
 from simkit.interfaces.python_parts import python_parts
 from simkit.methods.linear import LinearModel
 
+_Part = TypeVar("_Part")
 _HEADER = "simkit_agent"
-_ARRAYS = {"nominal": LinearModel, "actuators": Actuators}
-_PLAIN = (
-    "targets",
-    "inputs",
-    "known_ahead",
-    "certain",
-    "max_delay",
-    "horizon",
-    "delayed",
-    "nonnegative",
-    "states",
-    "angles",
-    "disturbances",
-    "resting",
-    "input_sizes",
-    "link_delay",
-    "sends_on_change",
-    "commands_arrive",
-    "measured",
-    "curves",
-    "ranges",
-    "plant",
-    "log",
-)
+# A file holds the fields of a context and of its parts side by side. These are written as they are.
+_PLAIN = ("targets", "inputs", "known_ahead", "certain", "horizon", "nonnegative", "disturbances", "log")
+_OF_PLANT = ("states", "angles", "input_sizes", "curves")
+_OF_LINKS = ("max_delay", "delayed", "link_delay", "sends_on_change", "commands_arrive")
+_OF_LOOP = ("resting", "measured", "ranges")
 AGENT_FORMAT = 4
 
 
@@ -58,16 +39,13 @@ def save_agent(agent: Any, path: Path, overwrite: bool) -> None:
     context: Context = agent.context
     if not overwrite:
         check_agent_path(path)
-    described = {key: getattr(context, key) for key in _PLAIN}
-    described["time"] = context.time.written()
-    described["model"] = context.model and context.model.model_dump(mode="json")
     if not agent.settings.saveable or agent.settings.is_oracle:
         raise InputError(f"This {agent.settings.type} agent runs only inside its scenario, so it cannot be saved.")
     arrays: dict[str, Any] = dict(state_arrays(agent.loop.state))
-    for key in _ARRAYS:
-        if part := getattr(context, key):
+    for key, part in (("nominal", context.plant.nominal), ("actuators", context.loop.actuators)):
+        if part:
             arrays |= {f"{key}.{name}": getattr(part, name) for name in type(part).__annotations__}
-    header = {"format": AGENT_FORMAT, "agent": agent.settings.written(), "context": described}
+    header = {"format": AGENT_FORMAT, "agent": agent.settings.written(), "context": _described(context)}
     if python_parts(agent.settings):
         header["user_parts"], user_arrays = _user_parts(agent)
         arrays |= user_arrays
@@ -122,7 +100,9 @@ def restore_agent(path: Path, create: Callable[[Any, Context], Any], classes: Se
             header["agent"] = user_parts.settings(header["agent"])
             described = upgraded_context(header["context"], header["format"])
             context = _context(described, saved)
-            settings = upgraded_settings(header["agent"], described, header["format"], context.nominal is not None)
+            settings = upgraded_settings(
+                header["agent"], described, header["format"], context.plant.nominal is not None
+            )
             agent = create(AGENTS.parse(settings), context)
             _fill(agent.loop, upgraded_arrays(dict(saved), agent, header["format"]), header["format"] < AGENT_FORMAT)
             user_parts.restore(agent.loop)
@@ -159,23 +139,44 @@ def _fill(loop: Loop, saved: Mapping[str, np.ndarray], earlier: bool) -> None:
     history.event[0] = 1  # one may have been pending
 
 
-def _context(described: dict[str, Any], saved: Any) -> Context:
-    plain: dict[str, Any] = {
-        key: tuple(value) if isinstance(value := described[key], list) else value for key in _PLAIN
-    }
+def _described(context: Context) -> dict[str, Any]:
+    """All of a context but its arrays, as JSON."""
+    described = {key: getattr(context, key) for key in _PLAIN}
+    for part, keys in ((context.plant, _OF_PLANT), (context.links, _OF_LINKS), (context.loop, _OF_LOOP)):
+        described |= {key: getattr(part, key) for key in keys}
+    described["plant"] = context.plant.settings
+    described["time"] = context.time.written()
+    described["model"] = context.model and context.model.model_dump(mode="json")
+    return described
+
+
+def _context(described: dict[str, Any], saved: Mapping[str, np.ndarray]) -> Context:
+    """The context that a file describes, with its arrays."""
+
+    def fields(keys: Sequence[str]) -> dict[str, Any]:
+        values = {key: described[key] for key in keys}
+        return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
+
+    def from_arrays(key: str, kind: type[_Part]) -> _Part | None:
+        names = [f"{key}.{name}" for name in kind.__annotations__]
+        if names[0] not in saved:
+            return None
+        return kind(*(saved[name].astype(float) for name in names))
+
     context = Context(
-        **plain, time=TimeBase.of(described), model=described["model"] and ArxModel.model_validate(described["model"])
+        **fields(_PLAIN),
+        time=TimeBase.of(described),
+        model=described["model"] and ArxModel.model_validate(described["model"]),
+        plant=KnownPlant(**fields(_OF_PLANT), nominal=from_arrays("nominal", LinearModel), settings=described["plant"]),
+        links=Links(**fields(_OF_LINKS)),
+        loop=ControlLoop(**fields(_OF_LOOP), actuators=from_arrays("actuators", Actuators)),
     )
     if not 1 <= context.horizon <= limits.HORIZON:
         raise ValueError("its horizon is out of range")
-    if not 0 <= context.max_delay <= limits.DELAY:
+    if not 0 <= context.links.max_delay <= limits.DELAY:
         raise ValueError("its patience is out of range")
-    for key, kind in _ARRAYS.items():
-        if f"{key}.{next(iter(kind.__annotations__))}" in saved:
-            parts = kind(*(saved[f"{key}.{name}"].astype(float) for name in kind.__annotations__))
-            context = dataclasses.replace(context, **{key: parts})
-    if context.actuators and any(part.shape != (len(context.moved),) for part in context.actuators):
+    if context.loop.actuators and any(part.shape != (len(context.moved),) for part in context.loop.actuators):
         raise ValueError("its limits do not fit its inputs")
-    if context.nominal and context.nominal.D.shape != (len(context.targets), len(context.inputs)):
+    if context.plant.nominal and context.plant.nominal.D.shape != (len(context.targets), len(context.inputs)):
         raise ValueError("its model does not fit its signals")
     return context

@@ -28,7 +28,7 @@ class Wired(NamedTuple):
 def wired(station: Station, own: Context, outer: Context, setpoint_columns: Sequence[int]) -> Wired:
     moved = range(len(own.targets), len(own.targets) + len(own.moved))
     columns = [-1 if k in moved else outer.signals.index(name) for k, name in enumerate(own.signals)]
-    history, setpoints = new_history(len(columns), own.max_delay, own.time), np.zeros((1, len(own.targets)))
+    history, setpoints = new_history(len(columns), own.links.max_delay, own.time), np.zeros((1, len(own.targets)))
     return Wired(
         Parts([Block(station)], *CONTROLLING),
         history,

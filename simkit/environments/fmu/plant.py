@@ -1,6 +1,5 @@
 """An FMU as a plant, with a nominal model from small steps of its inputs."""
 
-import dataclasses
 from typing import Annotated, Any
 
 import numpy as np
@@ -122,9 +121,7 @@ class FmuSimulator(Simulator):
                 model = self._linearised()
             except PlantFailure as error:
                 raise InputError(f"is {settings.file}, and {error}; check its parameters.", "file") from None
-            self.context = dataclasses.replace(
-                self.context, nominal=model and settings.with_valves(model, self.context)
-            )
+            self.context = self.context.with_nominal(model and settings.with_valves(model, self.context))
 
     def started(self, ticks: int) -> tuple[Instance, Model]:
         """Return a fresh instance that is set up to run for so many ticks, and the model that steps it."""
@@ -147,7 +144,7 @@ class FmuSimulator(Simulator):
 
     def _nudges(self, resting: Floats) -> Floats:
         """Return the size of each input's test step, which leads away from an upper limit."""
-        actuators = self.context.actuators
+        actuators = self.context.loop.actuators
         assert actuators
         moved = len(self.context.moved)
         sizes = np.where(resting, np.abs(resting), 1.0)

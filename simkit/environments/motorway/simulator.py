@@ -57,9 +57,12 @@ class MotorwaySimulator(Simulator):
         self.context = dataclasses.replace(
             context,
             time=dataclasses.replace(context.time, timed=True),
-            nominal=linear and self.settings.with_valves(linear, context),
-            plant=road.written(),
-            states=outputs,
+            plant=dataclasses.replace(
+                context.plant,
+                nominal=linear and self.settings.with_valves(linear, context),
+                settings=road.written(),
+                states=outputs,
+            ),
         )
         self.agent_defaults = {
             "segments": {name: ramp.segment for name, ramp in self.ramps.items()},
@@ -133,7 +136,7 @@ class _MotorwaySimulation(PlantSimulation):
         context = simulator.context
         model = copy.deepcopy(simulator.model)
         model.state.departed[0] = 0.0
-        values = {name: place for place, name in enumerate(context.states)}
+        values = {name: place for place, name in enumerate(context.plant.states)}
         parameters = {name: [place] for place, name in enumerate(road.parameters)}
         super().__init__(road, context, simulator.timing, replication, model, model.point(), values, parameters)
         self.road: Metanet = model.state

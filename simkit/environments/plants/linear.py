@@ -174,7 +174,9 @@ class LinearSimulator(Simulator):
         self.model = self._started(model, settings.resting_flows(context))
         self.initial_root = root(self.model.initial_covariance)
         with_valves = settings.with_valves(self.model, context)
-        self.context = dataclasses.replace(context, nominal=with_valves, states=settings.state_names())
+        self.context = dataclasses.replace(
+            context, plant=dataclasses.replace(context.plant, nominal=with_valves, states=settings.state_names())
+        )
 
     @property
     def settable(self) -> list[str]:
@@ -300,7 +302,7 @@ class LinearSimulation(PlantSimulation):
         settable = simulator.places_of_settable() if settings.processes else {}
         super().__init__(settings, simulator.context, simulator.timing, replication, model, point, {}, settable)
         self.simulator = simulator
-        if states := simulator.context.states:
+        if states := simulator.context.plant.states:
             self.hidden = [f"state/{name}" for name in states] + [""] * point.parameters.size
         self.tracks = [
             Track(schedule, name, simulator.timing, replication) for name, schedule in simulator.schedules.items()

@@ -33,7 +33,7 @@ from simkit.environments.plants.schedule import (
 )
 from simkit.environments.plants.series import LogColumn, is_source
 from simkit.environments.plants.signals import Input, InputSource, as_inputs
-from simkit.interfaces.context import Actuators, Context, limited
+from simkit.interfaces.context import Actuators, Context, ControlLoop, KnownPlant, limited
 from simkit.interfaces.environment import Environment, PlantFailure, Replication, Timing, Truth, check_names
 from simkit.interfaces.model import Model
 from simkit.interfaces.ports import Point
@@ -200,13 +200,17 @@ class PlantSettings(Environment):
             () if timing.closed else tuple(known),
             (timing.closed and not self.disturbances) or tuple(known) == inputs,
             TimeBase(timing.dt),
-            actuators=actuators,
-            angles=self.angles or None,
             disturbances=len(self.disturbances),
-            curves=tuple(tuple(map(list, own)) for own in curves) if any(own != Curve() for own in curves) else (),
-            ranges={name: _range(own, timing) for name, own in self.disturbances.items()} or None,
-            resting=(*actuators.initial.tolist(), *self.resting_disturbances),
-            input_sizes=tuple(_size(source, timing) for source in sources),
+            plant=KnownPlant(
+                angles=self.angles or None,
+                curves=tuple(tuple(map(list, own)) for own in curves) if any(own != Curve() for own in curves) else (),
+                input_sizes=tuple(_size(source, timing) for source in sources),
+            ),
+            loop=ControlLoop(
+                actuators=actuators,
+                ranges={name: _range(own, timing) for name, own in self.disturbances.items()} or None,
+                resting=(*actuators.initial.tolist(), *self.resting_disturbances),
+            ),
         )
 
     def valves(self, moved: tuple[str, ...], dt: float, actuators: Actuators) -> Valves:
@@ -227,14 +231,14 @@ class PlantSettings(Environment):
 
     def resting_flows(self, context: Context) -> Floats:
         """What reaches the plant from each input before tick 0."""
-        flows = [curve(own) for curve, own in zip(self.curves(context.moved), context.resting)]
-        return np.append(flows, context.resting[len(flows) :])
+        flows = [curve(own) for curve, own in zip(self.curves(context.moved), context.loop.resting)]
+        return np.append(flows, context.loop.resting[len(flows) :])
 
     def with_valves(self, model: LinearModel, context: Context) -> LinearModel:
         """The nominal model, with the slope of each valve's curve where it rests, and a state for its lag. A relay
         adds half its period to that."""
         for k, valve in enumerate(for_each(self.valve, context.moved, "valve") if self.valve else []):
-            curve, resting = valve.characteristic, context.resting[k]
+            curve, resting = valve.characteristic, context.loop.resting[k]
             if valve.curve:
                 slope = float(curve.slope(resting))
                 model = with_input_scaled(model, k, slope, float(curve(resting)) - slope * resting)
@@ -265,15 +269,15 @@ class PlantSimulation(DrivenSimulation):
         parameters: Mapping[str, list[int]] | None = None,
         events: Sequence[Process] = (),
     ) -> None:
-        assert context.actuators
-        valves = settings.valves(context.moved, context.dt, context.actuators)
+        assert context.loop.actuators
+        valves = settings.valves(context.moved, context.dt, context.loop.actuators)
         whole_inputs = [context.inputs.index(name) for name in settings.integer_inputs]
         self.plant = new_plant(model, point, valves, whole_inputs)
         if processes := [*settings.processes, *events]:
             point.values[point.at.inputs : point.at.one] = settings.resting_flows(context)
             outputs = {name: point.at.true + k for k, name in enumerate(context.targets)}
             self.start_processes(processes, outputs | dict(values or {}), parameters or {}, replication, context.dt)
-        self.context, self.actuators, self.held = context, context.actuators, context.actuators.initial.copy()
+        self.context, self.actuators, self.held = context, context.loop.actuators, context.loop.actuators.initial.copy()
         self.is_limited = bool(settings.limits.model_fields_set)
         self.sources = [
             InputSource(source, name, context.dt, replication.streams)

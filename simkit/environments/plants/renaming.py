@@ -17,17 +17,19 @@ def _places(own: Sequence[str], plants: Sequence[str]) -> list[int]:
     return [plants.index(name) if name in plants else next(others) for name in own]
 
 
-def _reordered_equations(plant: Context, outputs: list[int], inputs: list[int]) -> Mapping[str, Any]:
-    settings = dict(plant.plant or {})
+def _reordered_equations(original: Context, outputs: list[int], inputs: list[int]) -> Mapping[str, Any]:
+    settings = dict(original.plant.settings or {})
     if outputs == sorted(outputs) and inputs == sorted(inputs):
         return {key: value for key, value in settings.items() if key != "limits"}
     if "outputs" not in settings:
-        raise InputError(f"has its signals in the order {', '.join(plant.signals)}; list them so, or leave them out.")
-    moved = inputs[: len(plant.moved)]
-    settings["outputs"] = {plant.targets[k]: settings["outputs"][plant.targets[k]] for k in outputs}
-    settings["inputs"] = [plant.inputs[k] for k in moved]
+        raise InputError(
+            f"has its signals in the order {', '.join(original.signals)}; list them so, or leave them out."
+        )
+    moved = inputs[: len(original.moved)]
+    settings["outputs"] = {original.targets[k]: settings["outputs"][original.targets[k]] for k in outputs}
+    settings["inputs"] = [original.inputs[k] for k in moved]
     settings["disturbances"] = {
-        plant.inputs[k]: settings["disturbances"][plant.inputs[k]] for k in inputs[len(moved) :]
+        original.inputs[k]: settings["disturbances"][original.inputs[k]] for k in inputs[len(moved) :]
     }
     for key, order in (("measurement_sd", outputs), ("initial_input", moved), ("valve", moved)):
         if isinstance(settings.get(key), list) and len(settings[key]) > 1:
@@ -35,32 +37,34 @@ def _reordered_equations(plant: Context, outputs: list[int], inputs: list[int]) 
     return {key: value for key, value in settings.items() if key != "limits"}
 
 
-def with_plant(context: Context, plant: Context) -> Context:
-    """An agent's context, with all that it may know of the plant."""
+def with_plant(context: Context, original: Context) -> Context:
+    """An agent's context, with all that it may know of the plant from the plant's `original` context."""
     if (len(context.targets), len(context.moved), len(context.inputs)) != (
-        len(plant.targets),
-        len(plant.moved),
-        len(plant.inputs),
+        len(original.targets),
+        len(original.moved),
+        len(original.inputs),
     ):
-        sizes = f"{len(plant.targets)} output(s) and {len(plant.moved)} input(s)"
+        sizes = f"{len(original.targets)} output(s) and {len(original.moved)} input(s)"
         raise InputError(f"has {sizes}; name as many in `target` and `inputs`.")
-    outputs, moved = _places(context.targets, plant.targets), _places(context.moved, plant.moved)
-    inputs = moved + [len(moved) + k for k in _places(context.inputs[len(moved) :], plant.inputs[len(moved) :])]
-    return dataclasses.replace(
-        context,
-        nominal=plant.nominal and restricted(plant.nominal, outputs, np.eye(len(inputs))[:, inputs]),
-        plant=plant.plant and _reordered_equations(plant, outputs, inputs),
-        actuators=plant.actuators and Actuators(*(part[moved] for part in plant.actuators)),
-        angles={name: turn for name, turn in zip(context.targets, plant.turns[outputs].tolist()) if turn} or None,
-        curves=tuple(plant.curves[k] for k in moved) if plant.curves else (),
-        ranges={
-            own: plant.ranges[name]
-            for own, name in zip(context.inputs, np.take(plant.inputs, inputs))
-            if name in plant.ranges
-        }
-        if plant.ranges
-        else None,
-        states=plant.states,
-        input_sizes=plant.input_sizes and tuple(plant.input_sizes[k] for k in inputs),
-        resting=tuple(plant.resting[k] for k in inputs),
+    outputs, moved = _places(context.targets, original.targets), _places(context.moved, original.moved)
+    inputs = moved + [len(moved) + k for k in _places(context.inputs[len(moved) :], original.inputs[len(moved) :])]
+    known = dataclasses.replace(
+        context.plant,
+        nominal=original.plant.nominal and restricted(original.plant.nominal, outputs, np.eye(len(inputs))[:, inputs]),
+        settings=original.plant.settings and _reordered_equations(original, outputs, inputs),
+        states=original.plant.states,
+        angles={name: turn for name, turn in zip(context.targets, original.turns[outputs].tolist()) if turn} or None,
+        input_sizes=original.plant.input_sizes and tuple(original.plant.input_sizes[k] for k in inputs),
+        curves=tuple(original.plant.curves[k] for k in moved) if original.plant.curves else (),
     )
+    ranges = None
+    if original.loop.ranges:
+        new_names = {original.inputs[k]: name for k, name in zip(inputs, context.inputs)}
+        ranges = {new: original.loop.ranges[old] for old, new in new_names.items() if old in original.loop.ranges}
+    loop = dataclasses.replace(
+        context.loop,
+        actuators=original.loop.actuators and Actuators(*(part[moved] for part in original.loop.actuators)),
+        resting=tuple(original.loop.resting[k] for k in inputs),
+        ranges=ranges,
+    )
+    return dataclasses.replace(context, plant=known, loop=loop)

@@ -20,7 +20,7 @@ from simkit.environments.traffic import waits
 from simkit.environments.traffic.arrivals import Arrivals, ArrivalSource
 from simkit.environments.traffic.pool import BILLED, OUTPUTS, PARAMETERS, Pool
 from simkit.environments.traffic.queue_scores import HEADLINES, QUEUE_METRICS, WINDOWED, QueueScores, wait_percentiles
-from simkit.interfaces.context import Actuators, Context
+from simkit.interfaces.context import Actuators, Context, ControlLoop
 from simkit.interfaces.environment import (
     CHUNK_TICKS,
     Environment,
@@ -200,7 +200,9 @@ class StaffedQueue(ArrivalCounts):
             rate=np.full(1, np.inf),
             initial=np.full(1, self._first_servers()),
         )
-        self.context = Context(OUTPUTS, ("servers",), known_ahead=(), certain=True, time=time, actuators=servers)
+        self.context = Context(
+            OUTPUTS, ("servers",), known_ahead=(), certain=True, time=time, loop=ControlLoop(actuators=servers)
+        )
 
     def _first_servers(self) -> float:
         if self.settings.servers is not None:

@@ -173,7 +173,7 @@ def device_of(agent: Any) -> Device:
     on_readings = agent.settings.role == "controller" and not lookahead
     if on_readings or (agent.settings.role == "forecaster" and on_lags):
         history = history._replace(values=_shortened(history.values, 3, now))
-    values = np.append(np.zeros(len(context.signals) - len(context.resting)), context.resting)[None]
+    values = np.append(np.zeros(len(context.signals) - len(context.loop.resting)), context.loop.resting)[None]
     values[0] = np.where(
         np.isnan(latest := [read(loop.history, now, k) for k in range(values.size)]), values[0], latest
     )

@@ -85,8 +85,8 @@ class Fit(WorkflowResult, ABC):
     def to_control(self) -> "control.StateSpace":
         """In discrete time, dead times included, about `summary["operating_point"]`."""
         context = plant_context(self.as_plant().read(Path()))
-        assert context.nominal
-        return to_control(LinearModel(*context.nominal.matrices), context.dt, context.inputs, context.targets)
+        assert context.plant.nominal
+        return to_control(LinearModel(*context.plant.nominal.matrices), context.dt, context.inputs, context.targets)
 
     def write_files(self, folder: Path) -> None:
         super().write_files(folder)

@@ -147,7 +147,9 @@ class EstimatorSettings(AdaptiveSettings):
 
     def build(self, context: Context) -> tuple[Supervisor, list[str]]:
         modelling = dataclasses.replace(
-            context, model=self.model or context.model, integrating=self.integral > 0, controlling=True
+            context,
+            model=self.model or context.model,
+            loop=dataclasses.replace(context.loop, integrating=self.integral > 0, controlling=True),
         )
         estimator: Any = self.estimator or AGENTS.parse(USUAL_REGRESSION)
         with under("estimator"):
@@ -162,7 +164,7 @@ class EstimatorSettings(AdaptiveSettings):
         p, m = len(context.targets), len(context.moved)
         tables = np.zeros((p, ticks + 1)), np.zeros((p, ticks + 1, m)), np.zeros((p, m)), np.zeros(m)
         responses, bias = (
-            Responses(*tables, context.actuators or unlimited(m)),
+            Responses(*tables, context.loop.actuators or unlimited(m)),
             np.tile([0.0, self.integral, -1.0], (p, 1)),
         )
         models, work = (

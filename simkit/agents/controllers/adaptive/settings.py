@@ -34,7 +34,7 @@ class AdaptiveSettings(ControllerSettings):
 
     def supervised(self, context: Context, agent: Parts, horizon: int = 0, guarded: bool = True) -> Supervisor:
         """An input without limits is taken to have as much room as one whose probe is the same."""
-        limits = context.actuators or unlimited(len(context.moved))
+        limits = context.loop.actuators or unlimited(len(context.moved))
         span, guess = (
             limits.high - limits.low,
             np.maximum(np.abs(limits.initial), PROBES_IN_RANGE * (self.probe or 1.0)),

@@ -47,7 +47,9 @@ class SelfTuner(NamedTuple):
 
 
 def new_tuner(law: Any, context: Context, ranges: Floats, largest_probe: Floats) -> SelfTuner:
-    p, inputs, limits = len(context.targets), len(context.inputs), context.actuators or unlimited(len(context.moved))
+    p = len(context.targets)
+    inputs = len(context.inputs)
+    limits = context.loop.actuators or unlimited(len(context.moved))
     model, zeros, test = new_model(context, ranges, limits), np.zeros(p), new_experiment(largest_probe, p)
     surprises, flows = (
         Surprises(zeros, zeros, zeros, model.paths, cell(1.0), counter(-1), counter(), counter(), counter()),

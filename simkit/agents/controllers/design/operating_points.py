@@ -28,12 +28,13 @@ class _Equations:
     """Its unknowns are the states and then the inputs."""
 
     def __init__(self, context: Context) -> None:
-        self.simulator: Any = ENVIRONMENTS.parse(context.plant).open(Timing(context.dt, 1, closed=True))  # type: ignore[attr-defined]
-        self.model, self.states = self.simulator.model, len(context.states)
-        self.first = np.append(self.model.initial[: self.states], context.resting)
+        self.simulator: Any = ENVIRONMENTS.parse(context.plant.settings).open(Timing(context.dt, 1, closed=True))  # type: ignore[attr-defined]
+        self.model, self.states = self.simulator.model, len(context.plant.states)
+        self.first = np.append(self.model.initial[: self.states], context.loop.resting)
 
     def _point(self, unknowns: Floats) -> tuple[Floats, Floats, Context]:
-        context = dataclasses.replace(self.simulator.context, resting=tuple(unknowns[self.states :]))
+        loop = dataclasses.replace(self.simulator.context.loop, resting=tuple(unknowns[self.states :]))
+        context = dataclasses.replace(self.simulator.context, loop=loop)
         flows, state = self.simulator.settings.resting_flows(context), self.model.initial.copy()
         state[: self.states], state[self.model.uncertain :] = (
             unknowns[: self.states],
@@ -59,9 +60,9 @@ class _CurvedValves:
     states = 0
 
     def __init__(self, context: Context) -> None:
-        assert context.nominal
-        self.nominal, self.first = context.nominal, np.array(context.resting)
-        self.curves = [Curve(*map(tuple, own)) for own in context.curves]
+        assert context.plant.nominal
+        self.nominal, self.first = context.plant.nominal, np.array(context.loop.resting)
+        self.curves = [Curve(*map(tuple, own)) for own in context.plant.curves]
         self.static = frequency_response(self.nominal, FREQUENCIES[:1])[0].real
 
     def evaluate(self, unknowns: Floats) -> tuple[Floats, Floats]:
@@ -88,7 +89,7 @@ def _steady_states(
     outputs, scale = plant.evaluate(plant.first)[1], np.where(plant.first[free], np.abs(plant.first[free]), 1.0)
     is_disturbance, start = (
         column >= len(context.targets) + len(context.moved),
-        np.append(outputs, context.resting)[column],
+        np.append(outputs, context.loop.resting)[column],
     )
     for side in (values[values >= start], values[values < start][::-1]):
         unknowns = plant.first.copy()
@@ -117,10 +118,10 @@ def _steady_states(
 
 def _values(plant: Any, context: Context, output: int, moved: int, signal: str) -> Floats:
     """Over the signal's range if that is known, and otherwise as far as the input's limits can take it."""
-    low, high = (context.ranges or {}).get(signal, (0.0, 0.0))
+    low, high = (context.loop.ranges or {}).get(signal, (0.0, 0.0))
     if high > low:
         return np.linspace(low - MARGIN * (high - low), high + MARGIN * (high - low), POINTS)
-    limits, name = context.actuators or unlimited(len(context.moved)), context.moved[moved]
+    limits, name = context.loop.actuators or unlimited(len(context.moved)), context.moved[moved]
     if np.isfinite(span := limits.high[moved] - limits.low[moved]) and signal in (*context.targets, name):
         inputs = limits.low[moved] + span * np.linspace(0.02, 0.98, POINTS)
         if signal == name:
@@ -133,9 +134,9 @@ def _values(plant: Any, context: Context, output: int, moved: int, signal: str) 
 
 def operating_points(context: Context, output: str, moved: str, signal: str, values: Sequence[float] | None) -> Family:
     """Of a loop from this output to this input. Values that the plant cannot rest at are left out."""
-    if context.nominal is None:
+    if context.plant.nominal is None:
         raise InputError("is missing, and there is no model of the plant to tune on; give it.", "schedule", "gain")
-    plant = _Equations(context) if context.plant else _CurvedValves(context)
+    plant = _Equations(context) if context.plant.settings else _CurvedValves(context)
     loop = context, context.targets.index(output), context.moved.index(moved), signal
     with np.errstate(all="ignore"):
         states = _steady_states(plant, *loop, np.array(values) if values else _values(plant, *loop))

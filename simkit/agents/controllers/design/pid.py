@@ -1,7 +1,6 @@
 """Tuning PID loops on a plant's nominal model."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,15 +74,17 @@ def designed(context: Context, bound: float, derivative: bool, inner: bool = Fal
 
     Where no setting keeps the bound, it is the most robust one. An `inner` loop may leave a plant unstable.
     """
-    if context.nominal is None:
+    if context.plant.nominal is None:
         raise InputError(
             "is missing, and there is no model of the plant to tune on; give it, or use adaptive_pid.", "gain"
         )
-    plant, limits, n = context.loop_model, context.actuators or unlimited(len(context.moved)), len(context.nominal.A)
-    plants = [plant, *(replace(context, nominal=model).loop_model for _, model in context.family)]
+    plant = context.loop_model
+    limits = context.loop.actuators or unlimited(len(context.moved))
+    n = len(context.plant.nominal.A)
+    plants = [plant, *(context.with_nominal(model).loop_model for _, model in context.plant.family)]
     responses, noise, rows = (
         np.array([*map(frequency_response, plants)]),
-        np.sqrt(np.diag(context.nominal.noise)[n:]),
+        np.sqrt(np.diag(context.plant.nominal.noise)[n:]),
         [],
     )
     static, spread = responses[0, 0], SPREAD * derivative

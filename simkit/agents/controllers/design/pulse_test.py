@@ -33,7 +33,7 @@ def _readings(controller: Any, ticks: int, pulse: Floats) -> Floats:
 
 def measured_margins(controller: Any, horizon: int) -> dict[str, float] | None:
     """None if there is no nominal model, or the law is not in charge or is against a limit."""
-    nominal, limits = controller.context.nominal, controller.actuators
+    nominal, limits = controller.context.plant.nominal, controller.actuators
     if (
         not nominal
         or controller.station.law.journal.current[0] != IN_CHARGE

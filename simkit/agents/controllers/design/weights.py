@@ -13,8 +13,8 @@ SETTLED = 0.2  # of a step response, that may be left beyond the horizon
 
 def signal_scales(context: Context) -> Scales:
     """Sizes of the moved inputs, and of the responses to them of the outputs that have set points."""
-    assert context.nominal is not None
-    A, B, C, D = context.nominal.matrices
+    assert context.plant.nominal is not None
+    A, B, C, D = context.plant.nominal.matrices
     moved = len(context.moved)
     controlled = [context.targets.index(name) for name in context.controlled]
     return natural_scales(A, B[:, :moved], C[controlled], D[controlled, :moved], LONGEST_RESPONSE)
@@ -27,9 +27,9 @@ def unit_free_output_weights(context: Context) -> list[float]:
 
 def settling_ticks(context: Context) -> int:
     """Until the nominal model's step responses have all come near their ends, if it is stable."""
-    if context.nominal is None or spectral_radius(context.nominal.A) > 1 - 1e-9:
+    if context.plant.nominal is None or spectral_radius(context.plant.nominal.A) > 1 - 1e-9:
         return 0
-    A, B, C, _ = context.nominal.matrices
+    A, B, C, _ = context.plant.nominal.matrices
     moved = len(context.moved)
     left = steady_state(A, B[:, :moved] * signal_scales(context).inputs)
     gaps = []

@@ -53,7 +53,7 @@ def _choose(rule: Quadratic, responses: Responses, setpoints: Floats, held: Floa
 
 
 def _growth_rate(context: Context) -> float:
-    return 1.0 if context.nominal is None else max(spectral_radius(context.nominal.A), 1.0)
+    return 1.0 if context.plant.nominal is None else max(spectral_radius(context.plant.nominal.A), 1.0)
 
 
 def _horizon(context: Context, order: int) -> int:

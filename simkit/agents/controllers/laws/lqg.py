@@ -93,7 +93,7 @@ class Lqg(AdaptiveSettings):
         """Of each output, which is 0 if it has no set point, and of each input that is moved."""
         output_weight = self.output_weight or [1.0]
         input_weight = self.input_weight or [INPUT_WEIGHT]
-        if self.output_weight is None and self.input_weight is None and context.nominal is not None:
+        if self.output_weight is None and self.input_weight is None and context.plant.nominal is not None:
             scales = signal_scales(context)
             output_weight = list(1 / scales.outputs**2)
             input_weight = list(NATURAL_INPUT_WEIGHT / scales.inputs**2)
@@ -130,14 +130,14 @@ class Lqg(AdaptiveSettings):
         return measured_margins(controller, int(law.horizon)) if law.on_agent[0] else None
 
     def _on_nominal_model(self, context: Context) -> Regulator:
-        if context.nominal is None:
+        if context.plant.nominal is None:
             raise InputError("needs a linear plant, whose model it uses; give it an `estimator`, or try predictive.")
         for key in ("fallback", "probe"):
             if getattr(self, key) is not None:
                 raise InputError("is for a model that is being learned; remove it, or give an `estimator`.", key)
-        model = reduced_model(context, self.q) if self.q else context.nominal
+        model = reduced_model(context, self.q) if self.q else context.plant.nominal
         filtered = with_load(model, context) if self.integral else model
-        tracker = new_filter(filtered, replace(context, controlling=True))
+        tracker = new_filter(filtered, replace(context, loop=replace(context.loop, controlling=True)))
         (A, B, C, D), n, m = model.matrices, len(model.A), len(context.moved)
         (B, pushing), (D, seen) = np.hsplit(B, [m]), np.hsplit(D, [m])  # the rest are measured disturbances
         plant = LinearModel(A, B, C, D)

@@ -106,7 +106,7 @@ class Tuning(Settings):
 
 
 def new_pid(design: Design, context: Context, weight: float = 1.0) -> PidLaw:
-    zeros, limits = np.zeros(design.gains.size), context.actuators or unlimited(len(context.moved))
+    zeros, limits = np.zeros(design.gains.size), context.loop.actuators or unlimited(len(context.moved))
     return PidLaw(indices(design.inputs), *design[1:], zeros + weight, limits, zeros + np.nan, zeros)
 
 

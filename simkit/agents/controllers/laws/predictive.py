@@ -107,7 +107,7 @@ class Predictive(EstimatorSettings):
         return new_plan(moves, len(context.moved), horizon, weights, bounds, self._prices(context))
 
     def _prices(self, context: Context) -> Floats:
-        bounds = context.actuators or unlimited(len(context.moved))
+        bounds = context.loop.actuators or unlimited(len(context.moved))
         spare, span = len(context.moved) > len(context.controlled), bounds.high - bounds.low
         if self.input_cost is None:
             return 1 / span if spare and not bounds.low.any() and np.isfinite(span).all() else np.zeros(0)
@@ -138,7 +138,7 @@ class Predictive(EstimatorSettings):
         usual = max(order + LOOKS_PAST_DELAY, settling_ticks(context) if self._starts_from_nominal() else 0)
         if (horizon := self.horizon or min(usual, limits.HORIZON)) < moves:
             raise InputError(f"is {horizon}, which is shorter than the {moves} moves; raise it.", "horizon")
-        weights = unit_free_output_weights(context) if context.nominal else [1.0]
+        weights = unit_free_output_weights(context) if context.plant.nominal else [1.0]
         return EveryTick(self._plan(context, moves, horizon, weights), float(self.move_penalty)), horizon
 
     def tuned_law(self, context: Context) -> TunedPlan:

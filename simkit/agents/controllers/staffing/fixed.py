@@ -31,9 +31,11 @@ class FixedServers(PolicySettings):
 
     def starting(self, context: Context) -> Context:
         check_signals(context)
-        assert context.actuators
-        initial = np.clip([float(self.servers)], context.actuators.low, context.actuators.high)
-        return dataclasses.replace(context, actuators=context.actuators._replace(initial=initial))
+        actuators = context.loop.actuators
+        assert actuators
+        initial = np.clip([float(self.servers)], actuators.low, actuators.high)
+        loop = dataclasses.replace(context.loop, actuators=actuators._replace(initial=initial))
+        return dataclasses.replace(context, loop=loop)
 
     def build(self, context: Context) -> tuple[Timetable, list[str]]:
         check_signals(context)

@@ -65,8 +65,8 @@ class Structure:
 
     def __init__(self, loops: Mapping[str, Loop], context: Context) -> None:
         self.loops, self.context, self.order = loops, context, outermost_first(loops, context)
-        self.limits = context.actuators or unlimited(len(context.moved))
-        self.resting = np.array(context.resting or [*self.limits.initial, *[0.0] * context.disturbances])
+        self.limits = context.loop.actuators or unlimited(len(context.moved))
+        self.resting = np.array(context.loop.resting or [*self.limits.initial, *[0.0] * context.disturbances])
         self.effects: dict[Junction, Floats] = {}  # of the valves of each split range, in the units of its junction
         self.settings: dict[str, Any] = {}
         self.contexts: dict[str, Context] = {}
@@ -75,7 +75,7 @@ class Structure:
         for name in self.order[::-1]:
             with under("loops", name):
                 self._split(loops[name])
-        for name in self._innermost_first() * (ROUNDS if side_by_side and context.nominal else 1):
+        for name in self._innermost_first() * (ROUNDS if side_by_side and context.plant.nominal else 1):
             self._tune(name)
         self.contexts = {name: self._context(name) for name in self.order}
 
@@ -92,7 +92,7 @@ class Structure:
 
     def _split(self, loop: Loop) -> None:
         """The junction is in the units of the first valve. If the valves oppose each other, it raises the output."""
-        inputs, nominal = self.inputs_of(loop.junction), self.context.nominal
+        inputs, nominal = self.inputs_of(loop.junction), self.context.plant.nominal
         if len(inputs) < 2 or (loop.junction in self.effects and loop.select):
             return
         if not np.isfinite((self.limits.high - self.limits.low)[inputs]).all():
@@ -120,9 +120,9 @@ class Structure:
             reach, now = effects * (self.limits.high[inputs] - low), effects @ (self.limits.initial[inputs] - low)
             return Actuators(*np.array([[reach[reach < 0].sum()], [reach[reach > 0].sum()], [np.inf], [now]]))
         inner, level = self.loops[loop.moves[0]], np.zeros(1)
-        if self.context.nominal:
+        if self.context.plant.nominal:
             signals = dict(
-                zip(self.context.signals, [*first_outputs(self.context.nominal, self.resting), *self.resting])
+                zip(self.context.signals, [*first_outputs(self.context.plant.nominal, self.resting), *self.resting])
             )
             level += signals[inner.measures] / (signals.get(inner.ratio_to or "") or 1.0)
         with under("loops", name):
@@ -170,7 +170,7 @@ class Structure:
                 ratio = self.context.signals.index(loop.ratio_to) if loop.ratio_to else None
                 output, controller = (
                     self.context.targets.index(loop.measures),
-                    delayed(self.linear[other], self.context.link_delay),
+                    delayed(self.linear[other], self.context.links.link_delay),
                 )
                 plant = plant.with_loop(other, controller, output, self._mixing(other, plant), ratio)
         return plant
@@ -185,9 +185,9 @@ class Structure:
         with under("loops", name):
             seen, family, nominal = self._seen(name), [], None
             resting = np.append(limits.initial, [dict(zip(context.inputs, self.resting)).get(own, 0.0) for own in seen])
-            if context.nominal:
+            if context.plant.nominal:
                 nominal, schedule = (
-                    self._model(name, context.nominal, resting),
+                    self._model(name, context.plant.nominal, resting),
                     getattr(loop.controller, "schedule", None),
                 )
                 if np.abs(frequency_response(nominal)[:, 0, 0]).max() <= NO_PATH * self._largest_response(
@@ -203,49 +203,51 @@ class Structure:
                     points = operating_points(context, loop.measures, moved, signal, schedule.at)
                     family = [(at, self._model(name, model, resting)) for at, model in points]
                 elif len(loop.moves) > 1:
-                    family = [(0.0, self._model(name, context.nominal, resting, k)) for k in range(len(loop.moves))]
-        signals: dict[str, Any] = {
-            "targets": (loop.measures,),
-            "inputs": (self._command(name), *seen),
-            "disturbances": len(seen),
-        }
-        models: dict[str, Any] = {
-            "nominal": nominal,
-            "family": tuple(family),
-            "plant": None,
-            "curves": (),
-            "certain": not seen,
-            "input_sizes": context.input_sizes and (1.0,) * len(resting),
-        }
-        return replace(context, **signals, **models, measured=(), wired=True, actuators=limits, resting=tuple(resting))
+                    family = [
+                        (0.0, self._model(name, context.plant.nominal, resting, k)) for k in range(len(loop.moves))
+                    ]
+        known = replace(
+            context.plant,
+            nominal=nominal,
+            family=tuple(family),
+            settings=None,
+            curves=(),
+            input_sizes=context.plant.input_sizes and (1.0,) * len(resting),
+        )
+        return replace(
+            context,
+            targets=(loop.measures,),
+            inputs=(self._command(name), *seen),
+            disturbances=len(seen),
+            certain=not seen,
+            plant=known,
+            loop=replace(context.loop, measured=(), wired=True, actuators=limits, resting=tuple(resting)),
+        )
 
     def _largest_response(self, output: str) -> float:
         """At a middling frequency, so that an integrator does not dwarf the rest."""
-        assert self.context.nominal
+        assert self.context.plant.nominal
         return float(
             np.abs(
-                frequency_response(self.context.nominal, np.array([0.1]))[0, self.context.targets.index(output)]
+                frequency_response(self.context.plant.nominal, np.array([0.1]))[0, self.context.targets.index(output)]
             ).max()
         )
 
     def _with_reach(self, name: str, context: Context) -> Context:
         """An outer loop is tuned as if its command had the range over which the inner loop's own sweeps its limits."""
-        assert context.actuators
+        assert context.loop.actuators
         inner = self.chain(name)[1:]
         if (
             not inner
             or inner[0] not in self.linear
-            or np.isfinite(context.actuators.high - context.actuators.low).all()
+            or np.isfinite(context.loop.actuators.high - context.loop.actuators.low).all()
         ):
             return context
-        limits = self._with_reach(inner[0], self.contexts[inner[0]]).actuators or unlimited(1)
+        limits = self._with_reach(inner[0], self.contexts[inner[0]]).loop.actuators or unlimited(1)
         reach = (limits.high - limits.low) / (abs(self.linear[inner[0]].D[0, 1]) or 1.0) / 2
-        return replace(
-            context,
-            actuators=context.actuators._replace(
-                low=context.actuators.initial - reach, high=context.actuators.initial + reach
-            ),
-        )
+        actuators = context.loop.actuators
+        actuators = actuators._replace(low=actuators.initial - reach, high=actuators.initial + reach)
+        return replace(context, loop=replace(context.loop, actuators=actuators))
 
     def _is_override(self, name: str) -> bool:
         return self.loops[name].select is not None
@@ -255,7 +257,7 @@ class Structure:
         context = self.contexts[name] = self._context(name)
         try:
             pid = given if isinstance(given, Pid) else Pid(type="pid")
-            if context.nominal or pid is given:
+            if context.plant.nominal or pid is given:
                 pid = pid.tuned(self._with_reach(name, context), is_inner, override=self._is_override(name))
                 self.linear[name] = pid.linear(pid.build(context)[0], context)
         except InputError as error:

@@ -61,7 +61,7 @@ def new_compensators(paths: Mapping[str, Feedforward], context: Context) -> Comp
         )
     if delay.max(initial=0) > limits.DELAY:
         raise InputError(f"has a delay past the limit of {limits.DELAY:,} ticks; shorten it.", "feedforward")
-    bounds = context.actuators or unlimited(1)
+    bounds = context.loop.actuators or unlimited(1)
     with np.errstate(divide="ignore", invalid="ignore"):
         settings = (
             np.where(lag > 0, lead / lag - 1, 0.0),
@@ -113,10 +113,10 @@ def designed_feedforward(context: Context, name: str, moved: int, controller: np
 
     `controller` is the feedback's response at FREQUENCIES.
     """
-    assert context.nominal
+    assert context.plant.nominal
     path, frequencies = frequency_response(context.loop_model)[:, 0, moved], FREQUENCIES[FITTED]
-    pushed = frequency_response(context.nominal)[:, 0, context.inputs.index(name)] * np.exp(
-        -1j * FREQUENCIES * context.link_delay
+    pushed = frequency_response(context.plant.nominal)[:, 0, context.inputs.index(name)] * np.exp(
+        -1j * FREQUENCIES * context.links.link_delay
     )
     ideal = (-pushed / path)[FITTED]
     if abs(ideal[0]) > 1.1 * abs(pushed[LOW] / path[LOW]):

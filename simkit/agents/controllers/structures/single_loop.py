@@ -129,12 +129,10 @@ class Pid(Tuning, ControllerSettings):
             raise InputError("is for one loop, and there are several set points; give it to one of some `loops`.", key)
         if (signal := self.scheduled_on(context, context.controlled[0])) and self.schedule and not self.schedule.gain:
             moved = self.input[0] if set(self.input) & set(context.moved) else context.moved[0]
-            context = replace(
-                context,
-                family=context.family
-                or operating_points(context, context.controlled[0], moved, signal, self.schedule.at),
-            )
-        return context.narrowed([signal or ""]) if context.measured else context
+            if not context.plant.family:
+                family = operating_points(context, context.controlled[0], moved, signal, self.schedule.at)
+                context = replace(context, plant=replace(context.plant, family=family))
+        return context.narrowed([signal or ""]) if context.loop.measured else context
 
     def tuned(self, context: Context, inner: bool = False, override: bool = False) -> Self:
         """With all that was left out filled in.
@@ -151,10 +149,13 @@ class Pid(Tuning, ControllerSettings):
                 "has no effect beside a `schedule`; put it in that, or leave it out to have it tuned.", "gain"
             )
         if self.schedule and not self.schedule.gain:
-            each = [replace(context, nominal=model, family=()) for _, model in context.family]
+            each = [
+                replace(context, plant=replace(context.plant, nominal=model, family=()))
+                for _, model in context.plant.family
+            ]
             designs = [self._designed(point, inner, override) for point in each]
             table = _written(Design([], *np.concatenate([own[1:] for own in designs], axis=1)), context.dt)
-            schedule = GainSchedule(signal=self.schedule.signal, at=[at for at, _ in context.family], **table)
+            schedule = GainSchedule(signal=self.schedule.signal, at=[at for at, _ in context.plant.family], **table)
             weight = SCHEDULED_WEIGHT if self.setpoint_weight is None else self.setpoint_weight
             moved = [context.moved[designs[0].inputs[0]]]
             settings = self.model_copy(update={"schedule": schedule, "input": moved, "setpoint_weight": weight})
@@ -176,7 +177,7 @@ class Pid(Tuning, ControllerSettings):
                 raise InputError(
                     f"has {name}, which is not one of the plant's `disturbances`; {suggest(name, seen)}", "feedforward"
                 )
-            if given is None and context.nominal is None:
+            if given is None and context.plant.nominal is None:
                 raise InputError(
                     f"needs a model of the plant, or settings such as {{{name}: {{gain: -1}}}}.", "feedforward"
                 )
@@ -238,16 +239,14 @@ class Pid(Tuning, ControllerSettings):
     def margins(self, controller: Any) -> dict[str, float] | None:
         """The worst over the operating points of a schedule, or the valves of a split range."""
         context, law = controller.view, controller.station.law
-        if not context.family:
+        if not context.plant.family:
             return super().margins(controller)
         found, design = [], design_of(_pid_of(law))
-        for at, model in context.family:
+        for at, model in context.plant.family:
             if self.schedule:
                 design = Design(design.inputs, *(np.interp([at], law.schedule.points, own) for own in law.schedule[2:]))
             found.append(
-                margins(
-                    replace(context, nominal=model).loop_model, pid_feedback(design, len(context.moved)), context.dt
-                )
+                margins(context.with_nominal(model).loop_model, pid_feedback(design, len(context.moved)), context.dt)
             )
         return worst_of(found)
 
@@ -262,13 +261,13 @@ class Pid(Tuning, ControllerSettings):
         constant over its gain, or less.
         """
         curve = super().reaction(law, context)
-        if context.nominal:
+        if context.plant.nominal:
             return curve
         design = design_of(_pid_of(law))
         for output, k in enumerate(design.inputs):
             if design.resets[output] > 0 and design.gains[output] != 0:
                 integral_time = 1 / design.resets[output]
-                curve.dead_time[output, k] = integral_time / 2 + context.link_delay
+                curve.dead_time[output, k] = integral_time / 2 + context.links.link_delay
                 curve.rate[output, k] = 1 / (2 * abs(design.gains[output]) * integral_time)
         return curve
 

@@ -111,7 +111,7 @@ def _check_junction(name: str, loops: Mapping[str, Loop], context: Context) -> N
     outer = [other for other, own in loops.items() if inner_of(own, loops, context) == name]
     if outer and loop.setpoint is not None:
         raise InputError(f"has no effect, since {outer[0]} moves this loop's set point; remove it.", "setpoint")
-    if not outer and loop.setpoint is None and loop.measures in context.measured:
+    if not outer and loop.setpoint is None and loop.measures in context.loop.measured:
         raise InputError(
             f"is missing, and the scenario has none for {loop.measures}; give it here or there.", "setpoint"
         )

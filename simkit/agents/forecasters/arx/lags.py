@@ -120,7 +120,7 @@ def new_lags(context: Context, target: str, terms: list[Term], transform: str, c
         any(term.power > 1 for term in terms),
     )
     inputs = new_input_models(context, signals)
-    stamps = np.full(ring_size(context.max_delay + 1), -1)
+    stamps = np.full(ring_size(context.links.max_delay + 1), -1)
     return Lags(
         design,
         window,

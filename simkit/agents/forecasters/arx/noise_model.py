@@ -36,7 +36,7 @@ def new_noise_model(context: Context, target: str, terms: list[Term]) -> NoiseMo
     output_places = [place for place in by_lag if terms[place].kind == "signal" and terms[place].source == target]
     order = max(len(output_places), len(noise_places))
     return NoiseModel(
-        predictor=new_predictor(ring_size(context.max_delay + order + 2), order, len(terms)),
+        predictor=new_predictor(ring_size(context.links.max_delay + order + 2), order, len(terms)),
         ahead=new_predictor(ring_size(order + 1), order, len(terms)),
         output_places=np.array(output_places, np.int64),
         noise_places=np.array(noise_places, np.int64),

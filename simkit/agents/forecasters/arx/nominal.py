@@ -34,10 +34,10 @@ def nominal_structure(context: Context, target: str) -> ArxModel:
 
     It is the default model if that holds the nominal plant exactly, or if there is none.
     """
-    if context.nominal is None:
+    if context.plant.nominal is None:
         return ArxModel()
     largest = min(LARGEST_ORDER, max((limits.REGRESSORS - 1) // (len(context.inputs) + 2) - 1, 1))
-    responses = OutputResponses(context.nominal, context.targets.index(target), [])
+    responses = OutputResponses(context.plant.nominal, context.targets.index(target), [])
     cover = responses.smallest_cover(largest)
     if not _is_plain_regression(cover):
         cover = responses.smallest_cover(largest, TOLERANCE)

@@ -46,7 +46,8 @@ class InputModels(NamedTuple):
 
 
 def new_window(context: Context, signals: list[str], features: int, reach: int) -> Window:
-    shape = ring_size(reach + max(context.max_delay, GAP_DEPTH) + limits.HORIZON + INPUT_ORDER), len(signals) + features
+    ticks = ring_size(reach + max(context.links.max_delay, GAP_DEPTH) + limits.HORIZON + INPUT_ORDER)
+    shape = (ticks, len(signals) + features)
     shock = np.zeros(shape)
     shock[:, : len(signals)] = TINY
     source = indices([context.signals.index(name) for name in signals])
@@ -59,7 +60,7 @@ def new_input_models(context: Context, signals: list[str]) -> InputModels:
     theta = np.zeros((count, n))
     theta[:, 0] = 1.0
     needed = not context.certain or any(name in context.targets for name in signals[1:])
-    learned = np.full((ring_size(context.max_delay + 1), count), -1)
+    learned = np.full((ring_size(context.links.max_delay + 1), count), -1)
     return InputModels(
         diffuse(n, (count,)),
         theta,

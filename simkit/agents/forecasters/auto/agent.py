@@ -91,7 +91,7 @@ class Auto(RegressionSettings):
         if self.model or context.model:
             if self.seasons:
                 raise InputError("is for when there is no `model`; put the seasons in the model.", "seasons")
-        elif not context.controlling:
+        elif not context.loop.controlling:
             return Restructuring(
                 functools.partial(_from_structure, context, target), context, target, sorted(set(self.seasons))
             )

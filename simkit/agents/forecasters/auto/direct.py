@@ -99,7 +99,7 @@ def new_direct(context: Context, target: str, periods: Sequence[int], dated: boo
     return Direct(
         new_profiles(context, periods, dated),
         context.signals.index(target),
-        context.max_delay * context.delayed,
+        context.links.max_delay * context.links.delayed,
         indices(known),
         rungs,
         np.cumsum(rungs) - rungs,

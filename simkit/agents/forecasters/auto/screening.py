@@ -37,7 +37,7 @@ class Screen(NamedTuple):
 
 
 def new_screen(context: Context, columns: int) -> Screen:
-    values = np.full((ring_size(context.max_delay + LONGEST_CODE), len(context.signals)), np.nan)
+    values = np.full((ring_size(context.links.max_delay + LONGEST_CODE), len(context.signals)), np.nan)
     return Screen(
         values,
         np.full((len(values), columns), np.nan),

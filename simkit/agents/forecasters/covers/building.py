@@ -145,15 +145,15 @@ def _start_from_cover(ladder: Ladder, rung: int, schemes: Sequence[Scheme], cove
 def new_ladder(context: Context, target: str, design: Design) -> Ladder:
     """A ladder that has seen no data. Without a nominal plant, each model starts by holding the last reading."""
     outputs = range(len(context.targets))
-    nominal = context.nominal
+    nominal = context.plant.nominal
     responses = [OutputResponses(nominal, output, _others(context, output)) for output in outputs] if nominal else []
     orders = _orders(design, responses)
     layout = _layout(context, orders, responses)
     signals = [target, *context.inputs]
-    searches = not responses and len(orders) > 1 and not context.controlling  # a controller's horizon is fixed
+    searches = not responses and len(orders) > 1 and not context.loop.controlling  # a controller's horizon is fixed
     longest_delay = LONGEST_DELAY + 1 if searches else int(layout.delay.max(initial=0))
     window = new_window(context, signals, len(outputs), longest_delay + max(orders))
-    slots = ring_size(context.max_delay + max(orders) + 2)
+    slots = ring_size(context.links.max_delay + max(orders) + 2)
     scheme_places = np.arange(LANES) % len(design.schemes)
     schemes = [design.schemes[place] for place in scheme_places.tolist()]
     ladder = Ladder(
@@ -189,7 +189,7 @@ def new_ladder(context: Context, target: str, design: Design) -> Ladder:
             ladder.models.theta[rung, order] = 1.0
     if responses:
         _favour_exact_covers(ladder, responses)
-    if context.input_sizes and not context.controlling:
+    if context.plant.input_sizes and not context.loop.controlling:
         _expect_test_inputs(ladder, context)
     return ladder
 
@@ -197,9 +197,9 @@ def new_ladder(context: Context, target: str, design: Design) -> Ladder:
 def _expect_test_inputs(ladder: Ladder, context: Context) -> None:
     """Before the first tick, a plant in open loop was moved by inputs like those to come."""
     inputs = slice(1, 1 + len(context.inputs))
-    ladder.origins[inputs] = context.resting or 0.0
+    ladder.origins[inputs] = context.loop.resting or 0.0
     ladder.window.value[:, inputs] = ladder.origins[inputs]
-    ladder.window.shock[:, inputs] += np.square(context.input_sizes or 0.0)
+    ladder.window.shock[:, inputs] += np.square(context.plant.input_sizes or 0.0)
 
 
 def _favour_exact_covers(ladder: Ladder, responses: Sequence[OutputResponses]) -> None:

@@ -116,7 +116,7 @@ def new_outputs(context: Context, slots: int) -> Outputs:
         surge=np.zeros(count),
         covariance=np.zeros((count, count)),
         bias=np.zeros(count),
-        gate=new_revised_gate(count, slots, context.controlling),
+        gate=new_revised_gate(count, slots, context.loop.controlling),
         turns=context.turns,
         reading=np.zeros(count),
         fresh=np.zeros(count, np.int64),

@@ -40,7 +40,7 @@ class Covering(ForecasterSettings):
 
     def fixed_cover(self, q: int, context: Context, target: str) -> Forecaster:
         """The predictor of a cover that does not adapt."""
-        if context.nominal is not None:
+        if context.plant.nominal is not None:
             if self.forgetting:
                 raise InputError("has no effect on a cover that does not adapt; remove it, or `adapt`.", "forgetting")
             return KalmanForecaster(reduced_model(context, q), context, target)

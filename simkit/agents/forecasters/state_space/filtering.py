@@ -63,7 +63,7 @@ def with_load(model: LinearModel, context: Context) -> LinearModel:
     plant = LinearModel(model.A, model.B[:, :m], model.C, model.D[:, :m])
     scales = scales_of(plant)
     deviations = np.sqrt(np.abs(np.diag(model.noise[n:, n:] + model.C @ model.noise[:n, :n] @ model.C.T)))
-    assumed = _assumed_noise(deviations, scales, context.actuators or unlimited(m))
+    assumed = _assumed_noise(deviations, scales, context.loop.actuators or unlimited(m))
 
     early_response = np.abs(markov_parameters(plant, n + EARLY_TICKS).cumsum(axis=0)).max(axis=0)
     response = np.maximum(early_response, LEAST_EARLY_RESPONSE * scales.outputs[:, None] / scales.inputs)
@@ -91,7 +91,7 @@ def new_filter(model: LinearModel, context: Context) -> Filter:
     explained = S @ covariance_inverse(R)  # the part of w that v tells
     A = np.zeros((n + p + 1, n + p + 1))
     A[:n], A[-1, -1] = np.hstack([model.A, explained, model.state_offset[:, None]]), 1.0
-    slots = ring_size(context.max_delay + 1)
+    slots = ring_size(context.links.max_delay + 1)
     means, covariances = np.zeros((slots, len(A))), np.zeros((slots, *A.shape))
     means[0] = np.concatenate([model.initial_mean, np.zeros(p), [1.0]])
     covariances[0] = linalg.block_diag(model.initial_covariance, R, 0.0)
@@ -104,7 +104,7 @@ def new_filter(model: LinearModel, context: Context) -> Filter:
         covariances,
         means[0].copy(),
         covariances[0].copy(),
-        new_revised_gate(p, slots, context.controlling),
+        new_revised_gate(p, slots, context.loop.controlling),
         context.turns,
         np.zeros(len(A)),
     )

@@ -127,7 +127,7 @@ def _step_response(state: KalmanState, response: Floats, gain_variance: Floats) 
 class KalmanForecaster(Forecaster):
     def __init__(self, model: LinearModel, context: Context, target: str) -> None:
         self.model, self.context, self.target = model, context, target
-        tracker = new_filter(with_load(model, context) if context.integrating else model, context)
+        tracker = new_filter(with_load(model, context) if context.loop.integrating else model, context)
         output, ticks = context.targets.index(target), limits.HORIZON + 1
         outlook = Outlook(
             np.zeros((ticks, tracker.mean.size)), np.zeros((ticks, len(context.inputs))), np.zeros(ticks), counter()
@@ -135,7 +135,7 @@ class KalmanForecaster(Forecaster):
         outlook.rows[0], outlook.impulse[0] = tracker.C[output], tracker.D[output]
         signals = [target, *context.inputs]
         state = KalmanState(tracker, outlook, new_window(context, signals, 0, 0), new_input_models(context, signals))
-        super().__init__(state, [f"state/{name}" for name in context.states if model is context.nominal])
+        super().__init__(state, [f"state/{name}" for name in context.plant.states if model is context.plant.nominal])
         self.order = len(model.A)
 
     def check_controllable(self) -> None:
@@ -150,9 +150,9 @@ class Kalman(ForecasterSettings):
     """A Kalman filter on the plant's nominal model: the best forecaster for as long as that model is right."""
 
     def build(self, context: Context, target: str) -> Forecaster:
-        if context.nominal is None:
+        if context.plant.nominal is None:
             raise InputError(
                 "needs a simulated plant with a linear model, or one that can be linearised where it "
                 "starts; for a log, try q_cover or auto."
             )
-        return KalmanForecaster(context.nominal, context, target)
+        return KalmanForecaster(context.plant.nominal, context, target)

@@ -199,15 +199,17 @@ class NonlinearForecaster(Forecaster):
         at, states, p, m = model.at, model.uncertain, len(context.targets), len(context.inputs)
         estimated, loads, sizes = (
             [names.index(name) for name in estimate],
-            len(context.moved) * context.integrating,
+            len(context.moved) * context.loop.integrating,
             _input_sizes(context),
         )
-        shared = _shared_noises(model, context.resting or 0.0)
+        shared = _shared_noises(model, context.loop.resting or 0.0)
         scales = np.append(
             np.where(model.parameters[estimated], np.abs(model.parameters[estimated]), 1.0), sizes[:loads]
         )
         first = (
-            np.zeros((states, states)) if context.plant or not context.nominal else context.nominal.initial_covariance
+            np.zeros((states, states))
+            if context.plant.settings or not context.plant.nominal
+            else context.plant.nominal.initial_covariance
         )
         mean = np.concatenate(
             [model.initial[:states], np.zeros(shared.size), model.parameters[estimated], np.zeros(loads + m)]
@@ -218,7 +220,7 @@ class NonlinearForecaster(Forecaster):
             add_scatter(start, row.copy(), 1.0)
         drift = np.column_stack([(FIRST_DRIFT * scales) ** 2, 0 * scales, 0 * scales, scales])
         current = Estimate(np.append(mean, model.initial[states:]), start.factor, start.precision, drift)
-        priors = Estimate(*(np.repeat(part[None], ring_size(context.max_delay + 1), axis=0) for part in current))
+        priors = Estimate(*(np.repeat(part[None], ring_size(context.links.max_delay + 1), axis=0) for part in current))
         noise: Any = np.zeros((at.inner - at.noise, states)), np.zeros((at.inner - at.noise, p))
         work: Any = np.zeros(m), diffuse(n + p), np.zeros((2 * n + 2, n + p)), np.zeros(n)
         sigma = SigmaFilter(
@@ -235,7 +237,7 @@ class NonlinearForecaster(Forecaster):
         )
         signals, labels = (
             [target, *context.inputs],
-            [*(f"state/{name}" for name in context.states), *(f"parameter/{name}" for name in estimate)],
+            [*(f"state/{name}" for name in context.plant.states), *(f"parameter/{name}" for name in estimate)],
         )
         guessing = new_window(context, signals, 0, 0), new_input_models(context, signals)
         buffers = 1e-3 * sizes, np.zeros(p), np.zeros(m), np.zeros((2, limits.HORIZON + 1))
@@ -244,10 +246,10 @@ class NonlinearForecaster(Forecaster):
             priors,
             current,
             current,
-            new_revised_gate(p, len(priors.mean), context.controlling),
+            new_revised_gate(p, len(priors.mean), context.loop.controlling),
             *guessing,
             context.targets.index(target),
-            len(context.states),
+            len(context.plant.states),
             *buffers,
         )
         super().__init__(state, [*labels, *(f"deviation/{label.partition('/')[2]}" for label in labels)])
@@ -257,17 +259,18 @@ class NonlinearForecaster(Forecaster):
 
 
 def _model_of(context: Context) -> tuple[Model, list[str]]:
-    if context.plant:
-        simulator: Any = ENVIRONMENTS.parse(context.plant).open(Timing(context.dt, 1))  # type: ignore[attr-defined]
+    if context.plant.settings:
+        simulator: Any = ENVIRONMENTS.parse(context.plant.settings).open(Timing(context.dt, 1))  # type: ignore[attr-defined]
         return simulator.model, list(simulator.settings.parameters)
-    if context.nominal is None:
+    if context.plant.nominal is None:
         raise InputError("needs a simulated plant, whose model it uses; for a log, try auto.")
-    return compiled(context.nominal), []
+    return compiled(context.plant.nominal), []
 
 
 def _input_sizes(context: Context) -> Floats:
     """A tenth of each input's range, or else of its resting value, or else 1."""
-    resting, limits = np.abs(context.resting or np.zeros(len(context.inputs))), context.actuators or unlimited(0)
+    resting = np.abs(context.loop.resting or np.zeros(len(context.inputs)))
+    limits = context.loop.actuators or unlimited(0)
     ranges = np.pad(limits.high - limits.low, (0, resting.size - limits.low.size), constant_values=np.inf)
     return np.where(np.isfinite(ranges), ranges / 10, np.where(resting, resting / 10, 1.0))
 

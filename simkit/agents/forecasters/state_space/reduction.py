@@ -26,13 +26,13 @@ def reduced_model(context: Context, q: int) -> LinearModel:
 
     A cover does not keep the static gain, so its offset is set to agree with the plant at the inputs' resting values.
     """
-    assert context.nominal is not None
-    A, B, C, D, noise, state_offset, output_offset, *_ = vars(context.nominal).values()
+    assert context.plant.nominal is not None
+    A, B, C, D, noise, state_offset, output_offset, *_ = vars(context.plant.nominal).values()
     (p, m), n, sources = D.shape, len(A), root(noise)
     driven = LinearModel(A, np.hstack([B, sources[:n]]), C, np.hstack([D, sources[n:]]))
-    input_sizes = np.array(context.input_sizes or np.ones(m))
+    input_sizes = np.array(context.plant.input_sizes or np.ones(m))
     shaping = np.diag(np.append(input_sizes, np.ones(n + p)))
-    balance = balanced_states if context.input_sizes is not None else _balanced_as_in_format_3
+    balance = balanced_states if context.plant.input_sizes is not None else _balanced_as_in_format_3
     try:
         covers = Covers(driven, discrete=True, shaping=shaping, balance=balance)
         if q:
@@ -44,7 +44,7 @@ def reduced_model(context: Context, q: int) -> LinearModel:
             )
     except UnusableModel as error:
         raise InputError(f"cannot be used, since the plant, in discrete time, {error}.", "q") from None
-    inputs = np.array(context.resting or (context.actuators or unlimited(m)).initial)
+    inputs = np.array(context.loop.resting or (context.loop.actuators or unlimited(m)).initial)
     level = C @ steady_state(A, B @ inputs + state_offset) + D @ inputs + output_offset
     order, sources = len(cover.A), np.vstack([cover.B[:, m:], cover.D[:, m:]])
     rest = np.linalg.solve(np.eye(order) - cover.A, cover.B[:, :m] @ inputs)

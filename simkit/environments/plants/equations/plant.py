@@ -120,10 +120,13 @@ class EquationSimulator(Simulator):
         nominal_model = linearised(self.model, settings.resting_flows(context))
         if timing.closed and nominal_model and nominal_model.D[:, : len(moved)].any():
             raise InputError("responds within the same tick, which a closed loop cannot; add `dead_time` or a lag.")
-        written = settings.written() | {"initial_input": list(context.resting[: len(moved)]) or None}
+        written = settings.written() | {"initial_input": list(context.loop.resting[: len(moved)]) or None}
         written = {key: value for key, value in written.items() if key != "input" and value is not None}
         linear = nominal_model and settings.with_valves(nominal_model, context)
-        self.context = dataclasses.replace(context, nominal=linear, plant=written, states=tuple(settings.states))
+        self.context = dataclasses.replace(
+            context,
+            plant=dataclasses.replace(context.plant, nominal=linear, settings=written, states=tuple(settings.states)),
+        )
 
     def _places(self, inputs: tuple[str, ...]) -> dict[str, str]:
         settings, places = self.settings, dict[str, str]()
@@ -227,7 +230,7 @@ class EquationSimulation(PlantSimulation):
 
     def fault(self) -> str:
         point, names = self.plant.point, self.context
-        for kind, own, first in (("state", names.states, 0), ("output", names.targets, point.at.true)):
+        for kind, own, first in (("state", names.plant.states, 0), ("output", names.targets, point.at.true)):
             if broken := [name for i, name in enumerate(own) if not abs(point.values[first + i]) < OVERFLOW]:
                 return f"the {kind} {' and '.join(broken)} stopped being finite"
         return ""

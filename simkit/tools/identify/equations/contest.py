@@ -17,7 +17,7 @@ def equations_contest(fitted: FittedEquations, name: str, max_sensitivity: float
     if fitted.is_poor or not rest or not moved or not fitted.model.limits.keys() >= set(moved):
         return None
     model, steps = fitted.model, STEP_SHARE * np.ptp(fitted.inputs, axis=0)
-    if not (nominal := plant_context(model).nominal):
+    if not (nominal := plant_context(model).plant.nominal):
         return None
     rates = np.abs(np.log(np.abs(np.linalg.eigvals(nominal.A)) + 1e-300))
     hold = int(np.clip(min(HELD_FOR / (rates.min() + 1e-12), 2 * len(fitted.readings)), SHORTEST_HOLD, LONGEST_HOLD))
