@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 TraceFunction = Callable[["pd.DataFrame"], Any]
+_OF_A_MODEL = "The environment's own metric."
 
 
 def _source(given: Any) -> str | TraceFunction | None:
@@ -100,7 +101,7 @@ class CustomMetrics:
             if any(cell.metric == name for cell in self.standard):
                 raise InputError(f"has a metric {name}, which is also a built-in one; rename it.", "environment")
             higher_is_better = name in METRICS and METRICS[name].higher_is_better
-            self.of_environment.setdefault(name, _custom(name, "The environment's own metric.", higher_is_better))
+            self.of_environment.setdefault(name, _custom(name, _OF_A_MODEL, higher_is_better))
         self.awaits_names = False
         self._lay_out_cells()
 
@@ -146,8 +147,11 @@ class CustomMetrics:
             meaning = f"`{settings.of}`, for each run."
         elif name in self.of_trace:
             meaning = f"`{_written_source(self.of_trace[name])}` of each run's trace."
-        else:
+        elif name in self.of_environment:
             meaning = self.of_environment[name].meaning.removesuffix(" Lower is better.")
+            meaning = meaning.removesuffix(" Higher is better.")
+        else:  # a user's model has yet to name its metrics
+            meaning = _OF_A_MODEL
         return _custom(name, meaning, settings.better == "higher")
 
     def recorder(self) -> Recorder:

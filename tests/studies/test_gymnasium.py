@@ -103,3 +103,27 @@ def test_a_scenario_survives_the_round_trip_through_gymnasium():
 def test_a_file_cannot_name_an_env():
     with pytest.raises(simkit.InputError, match="not a known type"):
         simkit.run({"environment": {"type": "CartPole-v1"}, "agents": {"c": "constant"}})
+
+
+class Tank:
+    outputs = ["level"]
+    inputs = ["inflow"]
+    level = 0.0
+
+    def sample(self):
+        return self.level
+
+    def drive(self, inflow):
+        self.level += inflow
+
+    def metrics(self):
+        return {"filled": self.level}
+
+
+@pytest.mark.parametrize(("rank_by", "earned"), [("filled", 10), ("cost", -20)])
+def test_a_scenario_may_say_that_a_models_own_metric_is_better_higher(rank_by, earned):
+    metrics = {"filled": {"better": "higher"}, "cost": "2 * inflow"}
+    env = simkit.gym_env({"steps": 10, "environment": Tank, "metrics": metrics, "rank_by": rank_by})
+    rewards, info = episode(env, lambda *_: 1.0)
+    assert rewards.sum() == earned
+    assert info["metrics"]["filled"] >= 10
