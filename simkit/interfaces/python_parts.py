@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import json
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -70,6 +71,27 @@ def python_parts(*settings: object) -> list[PythonPart]:
         elif isinstance(value, dict):
             found += python_parts(*value.values())
     return found
+
+
+def _has_keys(written: Mapping[str, Any], keys: Mapping[str, Any]) -> bool:
+    """Whether it has them all, with the same values. They are compared as JSON, in which NaN equals itself."""
+    return all(key in written and json.dumps(written[key]) == json.dumps(value) for key, value in keys.items())
+
+
+def with_python_parts(written: Any, parts: Sequence[tuple[Mapping[str, Any], PythonPart]]) -> Any:
+    """Written settings, with each of the user's parts in place of its description, which `parts` gives beside it.
+
+    A description may stand among other keys, as a controller's does in one of some `loops`.
+    """
+    if isinstance(written, list):
+        return [with_python_parts(item, parts) for item in written]
+    if not isinstance(written, dict):
+        return written
+    matches = [(keys, part) for keys, part in parts if _has_keys(written, keys)]
+    if not matches:
+        return {key: with_python_parts(item, parts) for key, item in written.items()}
+    keys, part = max(matches, key=lambda match: len(match[0]))
+    return {key: item for key, item in written.items() if key not in keys} | {"type": part}
 
 
 class PythonAgent(PythonPart):

@@ -99,6 +99,8 @@ class Registry:
         if "type" not in options:
             raise InputError(f"is missing; {suggest('', self.names())}", "type")
         name = options.pop("type")
+        if isinstance(name, Typed) and not options:
+            return name
         if self is ENVIRONMENTS and hasattr(name, "as_plant"):
             return name.as_plant(**options)
         if self is ENVIRONMENTS and isinstance(name, getattr(sys.modules.get("control"), "LTI", ())):

@@ -14,18 +14,30 @@ from simkit.core.simulation.loop import Loop
 from simkit.core.simulation.policy_station import new_policy_station
 from simkit.core.simulation.station import Station, faults_told, new_station
 from simkit.core.simulation.streaming import Streaming
+from simkit.core.simulation.user_storage import copy_user_objects
 from simkit.core.simulation.wiring import CONTROLLING, station_of, wired
 from simkit.interfaces.context import Context, unlimited
 from simkit.interfaces.forecaster import named_estimates
 from simkit.interfaces.history import slot
 from simkit.interfaces.modes import AUTOMATIC, MANUAL, MODES, TRACKING
 from simkit.interfaces.ports import operate
-from simkit.interfaces.python_parts import Numbered, in_order, number_or_mapping
-from simkit.interfaces.roles import ControllerSettings
+from simkit.interfaces.python_parts import (
+    Numbered,
+    PythonPart,
+    in_order,
+    number_or_mapping,
+    python_parts,
+    with_python_parts,
+)
+from simkit.interfaces.roles import AgentSettings, ControllerSettings
 from simkit.methods.linear import LinearModel, to_control
 
 if TYPE_CHECKING:
     import control
+
+
+def _user_estimators(settings: AgentSettings) -> list[PythonPart]:
+    return [part for part in python_parts(settings) if not isinstance(part, ControllerSettings)]
 
 
 class Controller(Streaming):
@@ -82,13 +94,39 @@ class Controller(Streaming):
         return values
 
     def retuned(self, **changes: Any) -> "Controller":
-        """A controller with these settings changed, which takes the loop over from this one without a bump."""
+        """A controller with these settings changed, which takes the loop over from this one without a bump.
+
+        A user's estimator goes on with what it has learned. A user's controller is constructed again.
+        """
         with Document({}).located():
-            other = Controller(cast(ControllerSettings, AGENTS.parse(self.settings.written() | changes)), self.context)
+            settings = self._changed_settings(changes)
+            other = Controller(settings, self.context)
+        if _user_estimators(self.settings) or _user_estimators(settings):
+            self._check_same_estimator(other)
+            copy_user_objects(self.loop, other.loop)
         copy_state(self.loop.state, other.loop.state)
-        cast(ControllerSettings, other.settings).retune(other.station.law, other.view)
+        settings.retune(other.station.law, other.view)
         other.station.status.resumed[:] = self.tick >= 0
         return other
+
+    def _changed_settings(self, changes: Mapping[str, Any]) -> ControllerSettings:
+        """A user's class stands for itself, since it may have no registered name."""
+        if isinstance(self.settings, PythonPart):
+            given = {**self.settings.given_options(), "type": self.settings.source, **changes}
+        else:
+            parts = [(part.written(), part) for part in python_parts(self.settings)]
+            given = with_python_parts(self.settings.written(), parts) | changes
+        return cast(ControllerSettings, AGENTS.parse(given))
+
+    def _check_same_estimator(self, other: "Controller") -> None:
+        """The settings of a user's object cannot be told from its state, so it can only go on as it is."""
+        before = [id(part) for part in _user_estimators(self.settings)]
+        after = [id(part) for part in _user_estimators(other.settings)]
+        if before != after or self.diagnostic_names != other.diagnostic_names:
+            raise InputError(
+                "What an estimator of your own has learned cannot pass to another estimator or model; leave "
+                "`estimator` and `model` as they are, or make a new controller."
+            )
 
     def act(self, values: Mapping[str, float | None], setpoint: Numbered = 0.0) -> float | dict[str, float]:
         """Take the next tick's outputs and measured disturbances, and return the input: a mapping if there are several.

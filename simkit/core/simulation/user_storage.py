@@ -1,7 +1,6 @@
 """What a saved agent holds of a user's classes: their names, their options, and the state of their objects."""
 
 import copy
-import json
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +11,7 @@ from simkit.compiling.blocks import Block, nested
 from simkit.core.config.registry import AGENTS
 from simkit.core.config.settings import Typed
 from simkit.core.simulation.python_state import Decoder, Encoder, HoldsPython, MissingPart, classes_in
-from simkit.interfaces.python_parts import PythonPart, python_parts
+from simkit.interfaces.python_parts import PythonPart, python_parts, with_python_parts
 
 
 def _class_of(source: Any) -> type:
@@ -21,6 +20,13 @@ def _class_of(source: Any) -> type:
 
 def _holders(loop: Block) -> list[HoldsPython]:
     return [block for block in nested(loop) if isinstance(block, HoldsPython)]
+
+
+def copy_user_objects(source: Block, target: Block) -> None:
+    """Give a loop copies of the user's Python objects in another, which holds the same parts."""
+    held = copy.deepcopy([block.held() for block in _holders(source)])
+    for block, objects in zip(_holders(target), held, strict=True):
+        vars(block).update(objects)
 
 
 def describe_user_parts(settings: Typed, loop: Block) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -59,16 +65,8 @@ class UserParts:
 
     def settings(self, written: Any) -> Any:
         """The saved settings, with each of the user's parts in place of its description."""
-        parts = {json.dumps(part["written"]): self._part(part) for part in self.described.get("parts", [])}
-
-        def replaced(node: Any) -> Any:
-            if isinstance(node, list):
-                return [replaced(item) for item in node]
-            if not isinstance(node, dict):
-                return node
-            return parts.get(json.dumps(node)) or {key: replaced(item) for key, item in node.items()}
-
-        return replaced(written) if parts else written
+        parts = [(part["written"], self._part(part)) for part in self.described.get("parts", [])]
+        return with_python_parts(written, parts) if parts else written
 
     def _part(self, part: Mapping[str, Any]) -> PythonPart:
         name = part["written"]["type"]

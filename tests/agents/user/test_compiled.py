@@ -299,12 +299,12 @@ def test_the_decorators_work_in_either_order(monkeypatch):
 
 
 def test_a_retuned_controller_takes_its_new_settings(monkeypatch):
-    monkeypatch.setattr(AGENTS, "added", {"plain": Pi, "compiled": simkit.compiled(Pi)})
+    monkeypatch.setattr(AGENTS, "added", {"registered": Pi})
     commands = []
-    for name in ("plain", "compiled"):
-        controller = simkit.make_agent(name).retuned(gain=2.0)
+    for kind in ("registered", Pi, simkit.compiled(Pi)):
+        controller = simkit.make_agent(kind).retuned(gain=2.0)
         commands.append(controller.act({"y": 0.0}, 1.0))
-    assert commands == pytest.approx([2.4, 2.4])
+    assert commands == pytest.approx([2.4, 2.4, 2.4])
 
 
 def test_a_compiled_agent_is_saved_and_loaded(tmp_path):

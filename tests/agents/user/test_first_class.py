@@ -223,6 +223,43 @@ def test_a_python_estimator_drives_a_controller_as_a_built_in_one_does(law):
         assert "self-tuner" not in " ".join(entry["findings"])
 
 
+def commands(controller, ticks):
+    """On a noisy first-order plant, whose set point steps."""
+    random = np.random.default_rng(0)
+    output = 0.0
+    given = []
+    for tick in range(ticks):
+        given.append(controller.act({"y": output}, 5.0 * (tick // 30 % 2)))
+        output = 0.8 * output + 0.5 * given[-1] + random.normal(0, 0.1)
+    return given
+
+
+@pytest.mark.parametrize("estimator", [Estimator, VectorForgetting, simkit.compiled(VectorForgetting)])
+def test_a_retuned_controller_keeps_what_a_users_estimator_has_learned(estimator):
+    controller = simkit.make_agent({"type": "predictive", "estimator": estimator, "model": ONE_LAG})
+    commands(controller, 200)
+    retuned = controller.retuned(move_penalty=0.3)
+    for twin in (controller, retuned):
+        twin.manual(0.0)
+        for _ in range(3):
+            twin.act({"y": 0.0}, 0.0)
+    assert retuned.parameters == pytest.approx(controller.parameters)
+    assert retuned.parameters["u_lag1"] == pytest.approx(0.5, abs=0.1)
+    with pytest.raises(simkit.InputError, match="make a new controller"):
+        controller.retuned(estimator=Gradient)
+
+
+def test_users_controllers_in_loops_are_saved_and_retuned_with_their_own_settings(tmp_path):
+    inner = {"measures": "y", "moves": "u", "type": Pi}
+    loops = {"first": inner | {"select": "low"}, "second": inner | {"select": "low", "gain": 0.05, "setpoint": 2}}
+    controller = simkit.make_agent({"type": "loops", "loops": loops})
+    commands(controller, 40)
+    controller.save(tmp_path / "loops.simkit")
+    loaded = simkit.load_agent(tmp_path / "loops.simkit", Pi)
+    assert commands(loaded, 40) == commands(controller, 40)
+    assert loaded.retuned().settings.written() == controller.settings.written()
+
+
 def test_a_forecaster_without_a_model_is_no_estimator():
     with pytest.raises(simkit.InputError, match="has the parameter draw"):
         simkit.make_agent({"type": "predictive", "estimator": Draw})
