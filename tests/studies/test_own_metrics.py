@@ -336,3 +336,31 @@ def test_a_trained_staffing_policy_can_be_saved_and_go_on(tmp_path):
     result = simkit.run({"steps": 200, "replications": 1, "environment": QUEUE, "agents": agents}, tmp_path / "r")
     readings = {"arrivals": 30, "queue": 40, "busy": 9, "departures": 9, "in_time": 9, "late": 0}
     assert simkit.load_agent(tmp_path / "r").act(readings) == result.winner.act(readings) > 30
+
+
+class Room:
+    def __init__(self, room):
+        self.room = room
+
+    def act(self, values, setpoint):
+        return self.room
+
+
+CLOSED_OR_OPEN = {
+    "steps": 100,
+    "replications": 5,
+    "environment": Router,
+    "metrics": {"held": "queue", "carried": {"of": "1 - drops", "better": "higher"}},
+    "rank_by": "held",
+    "requirements": {"metric": "carried", "at_least": 0.2},
+    "agents": {"closed": {"type": Room, "room": 0}, "open": {"type": Room, "room": 3}},
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the closed router has no delays to average
+def test_the_gain_over_a_rival_that_loses_nothing_is_a_difference():
+    result = simkit.run({**CLOSED_OR_OPEN, "baseline": "closed", "warmup": 10}, workers=1)
+    gain = result.summary["agents"]["open"]["gain"]
+    assert not gain["relative"]
+    assert gain["mean"] == pytest.approx(-score(result, "open", "held"))
+    assert gain["low"] < gain["mean"] < gain["high"] < 0

@@ -137,7 +137,10 @@ class Verdict:
         pair = _shared_samples(self.losses[[agent, rival]])
         if not pair.size or np.isinf(pair).any():
             return None
-        comparison = Comparison(max(len(self.best), 2), self.column.relative, self._is_serial)
+        # No loss is a share of nothing, so the gain over a rival that loses nothing is a difference.
+        rival_loses_nothing = self.column.relative and pair[1].mean() < ROUNDING * pair[0].mean()
+        is_relative = self.column.relative and not rival_loses_nothing
+        comparison = Comparison(max(len(self.best), 2), is_relative, self._is_serial)
         mean = comparison.advantage(pair[:1], pair[1])[0]
         low = high = np.nan
         if not self.needed and pair.shape[1] >= fewest_samples(2):
@@ -150,6 +153,8 @@ class Verdict:
         if comparison.relative:
             log_ratios = -ends / 2 if self.column.metric.rooted else -ends
             ends = -np.expm1(np.minimum(log_ratios, LARGEST_LOG_RATIO))
+        elif rival_loses_nothing and self.column.metric.rooted:
+            ends = np.sign(ends) * np.sqrt(np.abs(ends))
         is_share = comparison.relative
         if self.column.has_ratios and self.column.metric.higher_is_better and pair[1].any():
             ends = ends / -pair[1].mean()
