@@ -32,9 +32,11 @@ def verdict_table(summary: Summary) -> Table:
         row = {"rank": entry["rank"], "best": name in summary["best"], ranking.name: score.get("mean")}
         row |= {f"{ranking.name}_{end}": score.get(end) for end in ("low", "high")}
         row |= {column.name: (column.scores[name] or {}).get("mean") for column in others}
+        if entry.get("requirements"):
+            row["meets_requirements"] = all(requirement["met"] for requirement in entry["requirements"])
         rows[name] = row | {"failed": entry["failed"]}
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("agent")
-    scores = [column for column in table if column not in ("rank", "best", "failed")]
+    scores = [column for column in table if column not in ("rank", "best", "meets_requirements", "failed")]
     return Table(table.astype({"rank": "Int64"} | dict.fromkeys(scores, float)))
 
 

@@ -364,3 +364,10 @@ def test_the_gain_over_a_rival_that_loses_nothing_is_a_difference():
     assert not gain["relative"]
     assert gain["mean"] == pytest.approx(-score(result, "open", "held"))
     assert gain["low"] < gain["mean"] < gain["high"] < 0
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_table_says_why_a_better_score_ranks_lower():
+    table = simkit.run(CLOSED_OR_OPEN, workers=1).table()
+    assert table["held"].is_monotonic_decreasing
+    assert table["meets_requirements"].to_dict() == {"open": True, "closed": False}
