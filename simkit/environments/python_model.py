@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from pkgutil import resolve_name
+from types import GeneratorType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -124,7 +125,7 @@ class _PythonSimulation(PlantSimulation):
         self.clock = replication.clock
         self.has_processes = hasattr(self.model, "start") or bool(settings.processes)
         if hasattr(self.model, "start"):
-            self.model.start(self.clock, replication.streams("plant"))
+            self._run_as_process(self.model.start(self.clock, replication.streams("plant")))
 
         proxy = _Proxy(Callback(self, "_sample", "_drive"), np.zeros(outputs), np.zeros(inputs), simulator.deviations)
         block = Model(proxy, Places.of(inputs, outputs, noises=outputs), np.empty(0), np.empty(0))
@@ -142,6 +143,12 @@ class _PythonSimulation(PlantSimulation):
         for process in processes:
             self.clock.process(process(self.clock, self.model))
 
+    def _run_as_process(self, returned: object) -> None:
+        """A method that yields is a SimPy process, and would otherwise do nothing at all."""
+        if isinstance(returned, GeneratorType):
+            self.clock.process(returned)
+            self.has_processes = True
+
     def draws(self, start: int, stop: int) -> Truth:
         return {"noise": self.noise.values(stop - start), "parameters": np.empty((stop - start, 0))}
 
@@ -149,7 +156,10 @@ class _PythonSimulation(PlantSimulation):
         if self.has_processes:
             run_until(self.clock, self.tick * self.context.dt, self.context.dt)
         outputs = self.model.sample()
-        self.proxy.outputs[:] = outputs if type(outputs) is float else in_order(self.context.targets, outputs)
+        names = self.context.targets
+        if outputs is None or (len(names) > 1 and isinstance(outputs, Real)):
+            raise InputError(f"`sample` returned {outputs}; return a number for each of {', '.join(names)}.")
+        self.proxy.outputs[:] = outputs if type(outputs) is float else in_order(names, outputs)
         if self.tick == self.reset_tick:
             self.model.reset_metrics()
         self.tick += 1
@@ -158,7 +168,7 @@ class _PythonSimulation(PlantSimulation):
         inputs: dict[str, float] = dict(zip(self.context.inputs, self.proxy.inputs.tolist()))
         for name in self.simulator.settings.integer_inputs:
             inputs[name] = round(inputs[name])
-        self.model.drive(next(iter(inputs.values())) if len(inputs) == 1 else inputs)
+        self._run_as_process(self.model.drive(next(iter(inputs.values())) if len(inputs) == 1 else inputs))
 
     def metrics(self) -> Mapping[str, Mapping[str, float]]:
         if not self.simulator.has_metrics:

@@ -371,3 +371,45 @@ def test_the_table_says_why_a_better_score_ranks_lower():
     table = simkit.run(CLOSED_OR_OPEN, workers=1).table()
     assert table["held"].is_monotonic_decreasing
     assert table["meets_requirements"].to_dict() == {"open": True, "closed": False}
+
+
+class Conveyor:
+    """What is put on it arrives after 2.5 seconds, and one item falls off at 10.5."""
+
+    outputs = ["arrived", "fallen"]
+    inputs = ["put"]
+
+    def start(self, env, random):
+        self.env = env
+        self.arrived = 0
+        self.fallen = 0
+        yield env.timeout(10.5)
+        self.fallen = 1
+
+    def sample(self):
+        return [self.arrived, self.fallen]
+
+    def drive(self, put):
+        yield self.env.timeout(2.5)
+        self.arrived += put
+
+
+def conveyed(model=Conveyor, put=1):
+    scenario = {"steps": 20, "replications": 1, "environment": model, "metrics": {"mean": "arrived"}, "rank_by": "mean"}
+    return simkit.run({**scenario, "agents": {"steady": {"type": Room, "room": put}}}, workers=1)
+
+
+def test_a_start_or_a_drive_that_yields_is_a_process():
+    trace = conveyed().trace()
+    assert trace["arrived"].tolist() == [max(tick - 2, 0) for tick in range(20)]
+    assert trace["fallen"].tolist() == [0] * 11 + [1] * 9
+
+
+@pytest.mark.parametrize("reading", [None, 3.0])
+def test_a_sample_that_leaves_outputs_out_is_named(reading):
+    forgetful = type("Forgetful", (Conveyor,), {"sample": lambda self: reading})
+    assert f"`sample` returned {reading}" in conveyed(forgetful).summary["agents"]["steady"]["error"]
+
+
+def test_an_act_without_a_return_is_not_called_a_runaway():
+    assert "`act` returned None" in conveyed(put=None).summary["agents"]["steady"]["error"]

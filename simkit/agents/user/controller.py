@@ -8,6 +8,7 @@ import numpy as np
 from simkit.compiling.blocks import Block, Callback, Parts, call_python
 from simkit.compiling.fields import Floats, Indices, Ints, Scratch, counter, indices
 from simkit.compiling.kernels import copy, implements
+from simkit.core.config.errors import InputError
 from simkit.core.simulation.laws import LoopStatus, steer
 from simkit.core.simulation.python_state import HoldsPython
 from simkit.interfaces.context import Context
@@ -115,7 +116,10 @@ class PythonControllerBlock(HoldsPython):
         names = context.targets + context.inputs[len(context.moved) :]
         values = dict(zip(names, self.state.values.tolist()))
         setpoint = number_or_mapping(context.controlled, self.state.setpoints) if self.state.setpoints.size else None
-        self.state.inputs[:] = in_order(context.moved, self.agent.act(values, setpoint))
+        inputs = self.agent.act(values, setpoint)
+        if inputs is None:
+            raise InputError(f"`act` returned None; return a number for each of {', '.join(context.moved)}.")
+        self.state.inputs[:] = in_order(context.moved, inputs)
 
     def _applied(self) -> None:
         self.agent.applied(number_or_mapping(self.context.moved, self.state.inputs))
