@@ -35,7 +35,10 @@ class PythonModel(PythonPart, PlantSettings):
     needs = {"noise": "measurement_sd"}
 
     def written(self) -> dict[str, Any]:
-        return super().written() | self.model_dump(mode="json", exclude={"source", "options"}, exclude_none=True)
+        left_out = {"source", "options"}
+        if "integer_inputs" not in self.model_fields_set:  # an empty list would overrule the model's own
+            left_out.add("integer_inputs")
+        return super().written() | self.model_dump(mode="json", exclude=left_out, exclude_none=True)
 
     def open(self, timing: Timing) -> Simulator:
         return PythonSimulator(self, timing)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import control
 
 Numbered = float | Sequence[float] | Mapping[str, float]
+LARGEST_WRITTEN_ARRAY = 1000  # numbers; a larger one would swamp the scenario that a result stores
 
 
 class PythonPart(Typed):
@@ -53,7 +54,10 @@ class PythonPart(Typed):
 
 
 def _written(option: object) -> object:
-    if isinstance(option, list):
+    """As a scenario file would give it. What a file cannot hold is only described."""
+    if isinstance(option, np.ndarray | np.generic) and option.size <= LARGEST_WRITTEN_ARRAY:
+        option = option.tolist()
+    if isinstance(option, list | tuple):
         return [_written(item) for item in option]
     if isinstance(option, dict):
         return {key: _written(item) for key, item in option.items()}

@@ -7,7 +7,7 @@ import simpy
 from support import SMALL, assert_agrees, score
 
 import simkit
-from simkit.core.config.registry import METRIC_FUNCTIONS
+from simkit.core.config.registry import AGENTS, ENVIRONMENTS, METRIC_FUNCTIONS
 
 
 class Router:
@@ -413,3 +413,28 @@ def test_a_sample_that_leaves_outputs_out_is_named(reading):
 
 def test_an_act_without_a_return_is_not_called_a_runaway():
     assert "`act` returned None" in conveyed(put=None).summary["agents"]["steady"]["error"]
+
+
+class Timetable:
+    def __init__(self, rooms):
+        self.rooms = iter(np.resize(rooms, 1000))
+
+    def act(self, values, setpoint):
+        return next(self.rooms)
+
+
+@pytest.mark.parametrize("rooms", [np.array([1.0, 3.0]), (1, 3), np.int64(2)])
+def test_a_stored_run_is_played_again_with_options_from_numpy(rooms, tmp_path, monkeypatch):
+    monkeypatch.setattr(AGENTS, "added", {"Timetable": Timetable})
+    monkeypatch.setattr(ENVIRONMENTS, "added", {"Router": Router})
+    agents = {"timetable": {"type": Timetable, "rooms": rooms}}
+    scenario = {"steps": 50, "replications": 1, "environment": Router, "rank_by": "drops", "agents": agents}
+    result = simkit.run(scenario, out=tmp_path / "kept", workers=1)
+    assert len(result.trace()) == 50
+    pd.testing.assert_frame_equal(simkit.load_result(tmp_path / "kept").trace(), result.trace())
+
+
+def test_a_large_array_does_not_swamp_the_stored_scenario():
+    agents = {"timetable": {"type": Timetable, "rooms": np.ones(100_000)}}
+    scenario = {"steps": 50, "replications": 1, "environment": Router, "rank_by": "drops", "agents": agents}
+    assert len(str(simkit.run(scenario, workers=1).scenario)) < 5000
