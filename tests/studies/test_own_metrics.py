@@ -438,3 +438,8 @@ def test_a_large_array_does_not_swamp_the_stored_scenario():
     agents = {"timetable": {"type": Timetable, "rooms": np.ones(100_000)}}
     scenario = {"steps": 50, "replications": 1, "environment": Router, "rank_by": "drops", "agents": agents}
     assert len(str(simkit.run(scenario, workers=1).scenario)) < 5000
+
+
+def test_register_without_a_name_does_not_swallow_the_class():
+    with pytest.raises(simkit.InputError, match="needs a name"):
+        simkit.register(Router)

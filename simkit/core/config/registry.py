@@ -139,6 +139,8 @@ def register(name: str, kind: Literal["metric", "figure"] | None = None) -> Call
     kind : "metric" or "figure", optional
         Needed for a function. A class is an environment if it has `outputs`, and otherwise an agent.
     """
+    if not isinstance(name, str):
+        raise InputError('`register` needs a name; write `@simkit.register("my_name")`.')
     if kind is not None and kind not in _FUNCTION_KINDS:
         raise InputError(f"The kind is {kind!r}; {suggest(kind, _FUNCTION_KINDS)}")
 
