@@ -337,5 +337,6 @@ def table():
         reduction,
         closed_loop,
         queue,
+        three_stations,
     ):
         yield from work()

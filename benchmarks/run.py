@@ -51,6 +51,8 @@ TABLES = {
     "motorways": ("motorways.table", "Roads | Learned target | Target of 33.5 | No meter"),
     "far-ahead": ("far_ahead.table", "Signal | " + " | ".join(FAR_AHEAD)),
     "far-ahead-logs": ("far_ahead.real_signals", "Signal | " + " | ".join(FAR_AHEAD)),
+    "stations": ("queue_networks.sizes", "Stations | Whole study | For each visit"),
+    "routing": ("queue_networks.routing", "Reports | Over a fixed split | Over the shortest queue | Beats both"),
     "identify": ("identification.table", "Log | Gain within 8% | Interval covers it | PI under 1.9"),
     "open-loop": ("open_loop.table", "Input | Logs | Taken for feedback | Get a model | Interval covers the gain"),
     "untidy": (

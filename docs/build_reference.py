@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from simkit.environments.motorway.simulator import MOTORWAY_METRICS
+from simkit.environments.traffic.network_scores import JOURNEY_METRICS, RETRIES_METRIC, TIME_PERCENTILES
 from simkit.interfaces.metrics import METRICS
 from simkit.tools.catalogue import schema
 
@@ -62,7 +63,10 @@ def reference():
             *(section(name, definitions.pop(name), seen) for name in references(definitions.pop(kind))),
         ]
     parts += ["## Parts", *(section(name, definition, seen) for name, definition in definitions.items())]
-    metrics = [f"| `{name}` | {metric.meaning} |" for name, metric in (METRICS | MOTORWAY_METRICS).items()]
+    of_networks = JOURNEY_METRICS | TIME_PERCENTILES | {"retries": RETRIES_METRIC}
+    metrics = [
+        f"| `{name}` | {metric.meaning} |" for name, metric in (METRICS | of_networks | MOTORWAY_METRICS).items()
+    ]
     return "\n\n".join([*parts, "## Metrics", "\n".join(["| Metric | Meaning |", "|---|---|", *metrics])]) + "\n"
 
 

@@ -5,7 +5,7 @@ three stages: its settings, the checked `Simulator` that they open, and a `Simul
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -95,6 +95,8 @@ class Simulator(ABC):
     names_metrics_late = False  # a user's model names its metrics only at the end of a run
     extra_signals: Sequence[str] = ()  # that no agent sees, and that traces and metrics have
     histograms: Mapping[str, int] = {}  # the bins of each that is summed over all runs
+    totals: Mapping[str, tuple[int, ...]] = {}  # the shapes of other such sums, which the summary describes
+    drawn_signals: Collection[str] | None = None  # those whose first run is kept for the report; by default all
     agent_defaults: Mapping[str, Any] = {}  # what it knows of the keys that an agent may leave out
     fills_up = False  # it starts empty, so a closed loop has a warm-up too
 
@@ -115,6 +117,10 @@ class Simulator(ABC):
 
     def histogram_line(self, name: str, counts: Floats) -> Line:
         """What a figure shows of one of its histograms."""
+        raise NotImplementedError
+
+    def describe_totals(self, name: str, sums: Floats) -> Mapping[str, Any]:
+        """What the summary says of one of its totals, over an agent's finished runs."""
         raise NotImplementedError
 
 

@@ -20,8 +20,14 @@ class Streams:
     replication: int
 
     def __call__(self, name: str) -> np.random.Generator:
-        key = hashlib.blake2b(f"{self.seed}/{self.replication}/{name}".encode(), digest_size=16).digest()
-        return np.random.Generator(np.random.SFC64(np.frombuffer(key, dtype="<u4")))
+        return np.random.Generator(np.random.SFC64(np.frombuffer(self._key(name), dtype="<u4")))
+
+    def bits(self, name: str) -> int:
+        """A seed of 64 bits, for a source whose numbers are made in compiled code."""
+        return int.from_bytes(self._key(name)[:8], "little")
+
+    def _key(self, name: str) -> bytes:
+        return hashlib.blake2b(f"{self.seed}/{self.replication}/{name}".encode(), digest_size=16).digest()
 
 
 @dataclass

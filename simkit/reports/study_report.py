@@ -17,6 +17,7 @@ from simkit.reports import common_figures as common
 from simkit.reports import control_figures as control
 from simkit.reports import forecast_figures as forecast
 from simkit.reports import motorway_figures as motorway
+from simkit.reports import network_figures as network
 from simkit.reports import traffic_figures as traffic
 from simkit.reports.page import Listing, Page, Picture, pid_listing
 from simkit.reports.structure_figures import by_loop, compensation_listings, structures
@@ -68,6 +69,14 @@ _FIGURES: dict[str, dict[Draw, str]] = {
     "motorway": {
         motorway.space_time: "Speed in space and time",
         motorway.meters: "Meters and queues",
+        common.estimates: "Estimates",
+        common.runs: "Run by run",
+    },
+    "network": {
+        network.diagram: "The network",
+        network.queues: "Throughput and queues",
+        network.moves: "What the controllers did",
+        network.times: "Time in the system",
         common.estimates: "Estimates",
         common.runs: "Run by run",
     },
@@ -203,5 +212,9 @@ def study_page(result: StudyRecord, user_figures: Mapping[str, UserFigure]) -> P
     pictures = {picture.name: picture for picture in [ranking, *_user_pictures(result, user_figures)]}
     pictures |= {picture.name: picture for picture in standard if picture.name not in pictures}
     return Page(
-        list(pictures.values()), _requirements(summary) + _settings(summary), _details(result), "study.html", content
+        list(pictures.values()),
+        _requirements(summary) + _settings(summary) + network.station_listings(summary),
+        _details(result),
+        "study.html",
+        content,
     )

@@ -37,15 +37,19 @@ def staffing(lines: Lines) -> list[Axes]:
 
 def waits(lines: Lines) -> list[Axes]:
     """Percentiles of the wait, over all runs."""
-    names = lines.leading("waits")
+    return draw_percentiles(lines, "waits", "wait (s)")
+
+
+def draw_percentiles(lines: Lines, chart: str, label: str) -> list[Axes]:
+    names = lines.leading(chart)
     if not names:
         return []
     (axes,) = panels(height=2.3)
     for name in reversed(names):
-        percentiles, seconds = lines.chart("waits")[name, ""]
+        percentiles, seconds = lines.chart(chart)[name, ""]
         axes.plot(-np.log10(1 - percentiles), seconds, **lines.look(name))
     axes.set_xticks(-np.log10([0.5, 0.2, 0.1, 0.05, 0.01, 0.001]), ["50", "80", "90", "95", "99", "99.9"])
-    axes.set(xlabel="percentile", ylabel="wait (s)")
+    axes.set(xlabel="percentile", ylabel=label)
     lines.name_agents(axes, names)
     return [axes]
 

@@ -65,6 +65,7 @@ class Control(Study):
         self.standard_cells = self._cells(judged_by)
         histograms = {name: (bins,) for name, bins in self.simulator.histograms.items()}
         self.curve_shapes = {"losses": (len(self.scored), self.segments.count), **histograms}
+        self.curve_shapes |= self.simulator.totals
 
         self.stable: bool | None = None
         self.first_outputs = np.full(len(self.scored), np.nan)
@@ -260,6 +261,9 @@ class Control(Study):
             for name, counts in zip(self.names, outcome.curves[histogram]):
                 if counts.any():
                     details.line(histogram, name, "", *self.simulator.histogram_line(histogram, counts))
+        for key in self.simulator.totals:
+            summed = {name: sums for name, sums in zip(self.names, outcome.curves[key]) if sums.any()}
+            details.facts[key] = {name: self.simulator.describe_totals(key, sums) for name, sums in summed.items()}
         if not self.scored:
             return
         weights = verdict.weights_of("tracking_mse", self.scored_outputs)

@@ -108,12 +108,15 @@ class ControllerRun:
 
     def _draw(self, details: Details, ticks: Ticks) -> None:
         context = self.study.context
+        drawn = set(self.study.simulator.drawn_signals or context.signals)
         for k, target in enumerate(context.targets):
-            details.trace("output", self.name, target, ticks.start, ticks.outputs[:, k])
+            if target in drawn or k in self.study.scored:
+                details.trace("output", self.name, target, ticks.start, ticks.outputs[:, k])
             if k in self.study.scored:
                 details.trace("setpoint", self.name, target, ticks.start, ticks.setpoints[:, k])
         for signal, values in zip(context.inputs, ticks.inputs.T):
-            details.trace("input", self.name, signal, ticks.start, values)
+            if signal in drawn:
+                details.trace("input", self.name, signal, ticks.start, values)
         for signal, values in ticks.extra_signals.items():
             details.trace("extra", self.name, signal, ticks.start, values)
         noted_ticks = ticks.start + ticks.noted

@@ -1,5 +1,6 @@
 """What runs leave behind: scores from all of them, and details from the first."""
 
+import functools
 import tempfile
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,7 +27,7 @@ class Outcome:
     @classmethod
     def joined(cls, parts: list["Outcome"]) -> "Outcome":
         errors = {name: error for part in reversed(parts) for name, error in part.errors.items()}
-        curves = {name: np.sum([part.curves[name] for part in parts], axis=0) for name in parts[0].curves}
+        curves = {name: functools.reduce(np.add, (part.curves[name] for part in parts)) for name in parts[0].curves}
         scores, failed = [part.scores for part in parts], [part.failed for part in parts]
         return cls(np.concatenate(scores, axis=-1), np.concatenate(failed, axis=-1), errors, curves)
 

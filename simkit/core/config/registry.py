@@ -51,6 +51,10 @@ _AGENTS = {
     "reactive": "agents.controllers.staffing.reactive:Reactive",
     "erlang_c": "agents.controllers.staffing.erlang:ErlangC",
     "plan": "agents.controllers.staffing.fixed:Plan",
+    "fixed_split": "agents.controllers.routing.classic:FixedSplit",
+    "shortest_queue": "agents.controllers.routing.classic:ShortestQueue",
+    "adaptive_routing": "agents.controllers.routing.adaptive:AdaptiveRouting",
+    "admission": "agents.controllers.routing.admission:Admission",
     "ems": "agents.flow_estimators:OnlineEms",
     "em": "agents.flow_estimators:PlainEm",
     "tomogravity": "agents.flow_estimators:Tomogravity",
@@ -67,6 +71,7 @@ _ENVIRONMENTS = {
     "motorway": "environments.motorway.settings:Motorway",
     "log": "environments.replay:Log",
     "queue": "environments.traffic.queue:Queue",
+    "queue_network": "environments.traffic.queue_network:QueueNetwork",
     "network": "environments.traffic.network:Network",
 }
 

@@ -58,17 +58,17 @@ def per_second(rate: Any) -> float:
     raise InputError(f"is {rate!r}; write a rate of zero or more, such as 8, 120/min or 500/h.")
 
 
-def _time(value: Any) -> float | str:
+def as_time(value: Any) -> float | str:
     number = seconds(value, 1.0)
     return value if isinstance(value, str) else number
 
 
-def _span(value: Any) -> float | str:
+def as_span(value: Any) -> float | str:
     if seconds(value, 1.0) == 0:
         raise InputError(f"is {value!r}; it must be above zero.")
-    return _time(value)
+    return as_time(value)
 
 
-Time = Annotated[float | str, PlainValidator(_time, json_schema_input_type=float | str)]
-Span = Annotated[float | str, PlainValidator(_span, json_schema_input_type=float | str)]
+Time = Annotated[float | str, PlainValidator(as_time, json_schema_input_type=float | str)]
+Span = Annotated[float | str, PlainValidator(as_span, json_schema_input_type=float | str)]
 Rate = Annotated[float, PlainValidator(per_second, json_schema_input_type=float | str)]

@@ -58,7 +58,7 @@ class DrivenSimulation(Simulation):
         return {}
 
     def histograms(self) -> Mapping[str, Floats]:
-        """At the end of a run."""
+        """At the end of a run, with its simulator's `totals`."""
         return {}
 
     def lines(self) -> Mapping[str, Line]:

@@ -52,6 +52,24 @@ def new_signal_forecast(
     )
 
 
+@inlined
+def _learn_and_predict(state: SignalForecast, history: History) -> None:
+    learn(state.forecaster[0], state.history, state.now[0])
+    state.history.changed[0] = state.now[0] + 1
+    predict(state.forecaster[0], state.history, state.now[0], state.unknown, state.horizons, state.issued, 0)
+    if state.history.event[0]:
+        state.history.event[0] = 0
+        history.event[0] = 1
+
+
+@outlined
+def add_value(state: SignalForecast, history: History, value: float) -> None:
+    """For a series that the law works out itself, and that need not have a value for each of the loop's ticks."""
+    state.now[0] += 1
+    write(state.history, state.now[0], 0, value)
+    _learn_and_predict(state, history)
+
+
 @outlined
 def update_forecast(state: SignalForecast, history: History, now: int) -> bool:
     """Take in the loop's newest and late values, and forecast. Returns False until there has been a tick to learn."""
@@ -60,12 +78,7 @@ def update_forecast(state: SignalForecast, history: History, now: int) -> bool:
     for tick in range(max(min(history.changed[0], now), state.lag), now + 1):
         write(state.history, tick - state.lag, 0, read(history, tick, state.column))
     state.now[0] = now - state.lag
-    learn(state.forecaster[0], state.history, state.now[0])
-    state.history.changed[0] = state.now[0] + 1
-    predict(state.forecaster[0], state.history, state.now[0], state.unknown, state.horizons, state.issued, 0)
-    if state.history.event[0]:
-        state.history.event[0] = 0
-        history.event[0] = 1
+    _learn_and_predict(state, history)
     return True
 
 

@@ -8,14 +8,21 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, model_validator
 
-from simkit.compiling.fields import Floats
+from simkit.compiling.fields import Floats, Ints, unsigned
+from simkit.compiling.kernels import kernel
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError
 from simkit.core.config.settings import NonNegative, Probability, Settings, one_or_many
-from simkit.core.config.times import DAY, Rate, Span, Time, seconds
+from simkit.core.config.times import DAY, Span, Time, seconds
+from simkit.environments.plants.schedule import Schedule, extremes
+from simkit.environments.plants.switching import Switching
 from simkit.environments.replay import Column, Columns, Log, LogSimulator
+from simkit.environments.traffic.drift import Drift, VaryingRate
+from simkit.environments.traffic.engine.variates import exponential, split_mix
 from simkit.interfaces.environment import Replication, Timing
 from simkit.logs.options import Reading
+
+MISSING_TICKS = "At a missing tick nobody comes"
 
 
 class Cycle(Settings):
@@ -91,8 +98,8 @@ class Recorded(Reading):
 class Arrivals(Settings):
     """Give `rate`, with any of the patterns that multiply it, or `log`."""
 
-    rate: Rate | None = None
-    """A second, or with a unit, such as `120/min`."""
+    rate: VaryingRate | None = None
+    """A second, or with a unit, such as `120/min`; or a schedule of that."""
     cycle: Annotated[list[Cycle], one_or_many(Cycle)] = []
     """One cycle or several."""
     bursts: Bursts | None = None
@@ -114,19 +121,27 @@ class Arrivals(Settings):
             raise InputError("needs either a `rate`, with any patterns, or a `log` alone.")
         return self
 
-    def highest(self, dt: float) -> float:
+    def highest(self, timing: Timing) -> float:
         """A bound on the mean count in a tick."""
-        factors = [1 + cycle.amplitude for cycle in self.cycle]
-        factors += [max(self.bursts.times, 1)] if self.bursts else []
-        factors += [max(self.modulation.times)] if self.modulation else []
-        factors += [1 + seconds(self.on_off.off, dt) / seconds(self.on_off.on, dt)] if self.on_off else []
-        count = (self.rate or 0.0) * dt * math.prod(factors)
+        dt = timing.dt
+        count = max(extremes(self.rate or 0.0, timing)[1], 0.0) * dt
+        stays = []
+        for cycle in self.cycle:
+            count *= 1 + cycle.amplitude
+        if self.bursts:
+            count *= max(self.bursts.times, 1)
+            stays.append(self.bursts.every)
+        if self.modulation:
+            count *= max(self.modulation.times)
+            stays += self.modulation.dwell
+        if self.on_off:
+            count *= 1 + seconds(self.on_off.off, dt) / seconds(self.on_off.on, dt)
+            stays.append(self.on_off.off)
         if count > limits.ARRIVALS:
             raise InputError(
                 f"can bring {count:.3g} in a tick, and the limit is {limits.ARRIVALS:,}; shorten `dt`.", "rate"
             )
-        stays = [*(self.modulation.dwell if self.modulation else []), *([self.bursts.every] if self.bursts else [])]
-        if any(seconds(stay, dt) < dt / 1000 for stay in [*stays, *([self.on_off.off] if self.on_off else [])]):
+        if any(seconds(stay, dt) < dt / 1000 for stay in stays):
             raise InputError("changes over a thousand times in a tick; lengthen its spells, or shorten `dt`.")
         return count
 
@@ -182,36 +197,61 @@ def _on_off(
         sending, first = not sending, False
 
 
+@kernel
+def _scatter(seed: np.uint64, start: int, counts: Ints, dt: float, times: Floats) -> None:
+    """Spread each tick's arrivals over it at random, in order: uniform order statistics, from exponential spacings."""
+    first = 0
+    for row in range(counts.size):
+        count = counts[row]
+        if count == 0:
+            continue
+        key = split_mix(seed, start + row)
+        total = exponential(split_mix(key, 0))
+        for k in range(count):
+            times[unsigned(first + k)] = total
+            total += exponential(split_mix(key, k + 1))
+        scale = 1.0 / total
+        for k in range(count):
+            times[unsigned(first + k)] = (start + row + times[unsigned(first + k)] * scale) * dt
+        first += count
+
+
 class ArrivalSource:
+    """One run of some arrivals. `recorded` has a log's counts."""
+
     def __init__(
-        self, settings: Arrivals, name: str, dt: float, replication: Replication, recorded: Floats | None = None
+        self,
+        settings: Arrivals,
+        name: str,
+        timing: Timing,
+        replication: Replication,
+        recorded: Floats | None = None,
+        switching: Switching | None = None,
     ) -> None:
         self.settings = settings
-        self.dt = dt
+        self.dt = float(timing.dt)
         self.recorded = recorded
-        self.counting, self.placing = replication.streams(f"{name}/counts"), replication.streams(f"{name}/times")
-        self.levels: list[_Level] = []
-        self.expected = 0.0  # arrivals so far, for regular ones
+        self.counting = replication.streams(f"{name}/counts")
+        self.seed = np.uint64(replication.streams.bits(f"{name}/times"))
+        self.counted_until = 0.0  # the expected arrivals so far, for regular ones
+        self.placed_until = 0.0
+        self.drift = None
+        if isinstance(settings.rate, Schedule):
+            self.drift = Drift(settings.rate, name, timing, replication, switching)
 
         def ticks(time: float | str) -> float:
-            return seconds(time, dt) / dt
+            return seconds(time, self.dt) / self.dt
 
-        def add(*sources: Iterator[tuple[float, float]]) -> None:
-            self.levels.append(_Level(sources))
-
+        self.levels: list[_Level] = []
         if bursts := settings.bursts:
-            add(
-                _chain(
-                    [1.0, bursts.times],
-                    [ticks(bursts.every), ticks(bursts.lasts)],
-                    replication.streams(f"{name}/bursts"),
-                )
-            )
+            stays = [ticks(bursts.every), ticks(bursts.lasts)]
+            self.levels.append(_Level([_chain([1.0, bursts.times], stays, replication.streams(f"{name}/bursts"))]))
         if chain := settings.modulation:
             stays = [*map(ticks, chain.dwell)] * (len(chain.times) // len(chain.dwell))
-            add(_chain(chain.times, stays, replication.streams(f"{name}/modulation")))
+            self.levels.append(_Level([_chain(chain.times, stays, replication.streams(f"{name}/modulation"))]))
         if on_off := settings.on_off:
-            add(*(_on_off(on_off, ticks, replication.streams(f"{name}/source {i}")) for i in range(on_off.sources)))
+            streams = [replication.streams(f"{name}/source {i}") for i in range(on_off.sources)]
+            self.levels.append(_Level(_on_off(on_off, ticks, stream) for stream in streams))
 
     def counts(self, start: int, stop: int) -> tuple[Floats, Floats]:
         """The expected count in each tick, and the count."""
@@ -219,7 +259,10 @@ class ArrivalSource:
             counts = np.rint(np.nan_to_num(self.recorded[start:stop]))
             counts = np.pad(counts, (0, stop - start - counts.size))
             return counts, counts
-        expected = np.full(stop - start, (self.settings.rate or 0.0) * self.dt)
+        if self.drift:
+            expected = np.maximum(self.drift.values(start, stop), 0.0) * self.dt
+        else:
+            expected = np.full(stop - start, (self.settings.rate or 0.0) * self.dt)
         for cycle in self.settings.cycle:
             since_peak = (np.arange(start, stop) + 0.5) * self.dt - seconds(cycle.peak, self.dt)
             expected *= 1 + cycle.amplitude * np.cos(2 * math.pi * since_peak / seconds(cycle.period, self.dt))
@@ -227,18 +270,19 @@ class ArrivalSource:
             expected *= level.means(start, stop)
         if not self.settings.regular:
             return expected, self.counting.poisson(expected).astype(float)
-        total = np.cumsum(np.append(self.expected, expected))
-        self.expected = total[-1]
+        total = np.cumsum(np.append(self.counted_until, expected))
+        self.counted_until = total[-1]
         return expected, np.diff(np.maximum(np.ceil(total - 1e-9), 1))
 
     def times(self, start: int, expected: Floats, counts: Floats) -> Floats:
         """The moment of each arrival in some consecutive ticks, in seconds. Ask for all ticks, in order."""
-        ticks = np.repeat(np.arange(start, start + counts.size), counts.astype(np.int64))
+        repeats = counts.astype(np.int64)
         if not self.settings.regular or self.recorded is not None:
-            return np.sort(ticks + self.placing.random(ticks.size)) * self.dt
+            times = np.empty(repeats.sum())
+            _scatter(self.seed, start, repeats, self.dt, times)
+            return times
+        ticks = np.repeat(np.arange(start, start + counts.size), repeats)
         total = np.cumsum(np.append(self.placed_until, expected))
         numbers = max(math.ceil(total[0] - 1e-9), 1) + np.arange(ticks.size)
         self.placed_until = total[-1]
         return (ticks + np.maximum(numbers - total[ticks - start], 0) / expected[ticks - start]) * self.dt
-
-    placed_until = 0.0

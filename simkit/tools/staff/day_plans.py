@@ -13,10 +13,15 @@ from simkit.agents.forecasters.auto.direct import Direct, forecast_direct, new_d
 from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import kernel
+from simkit.core.config import limits
 from simkit.core.config.errors import InputError
 from simkit.core.config.times import DAY, HOUR, WEEK
 from simkit.core.simulation.loop import EMPTY, Loop
-from simkit.environments.traffic.pool import SERVED, Pool
+from simkit.environments.traffic.engine.layout import Distribution, Edge, Layout
+from simkit.environments.traffic.engine.model import Engine
+from simkit.environments.traffic.engine.state import NONE, ON_TIME
+from simkit.environments.traffic.engine.tallies import new_tallies
+from simkit.environments.traffic.engine.variates import EXPONENTIAL, GAMMA
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History
 from simkit.interfaces.ports import learn
@@ -26,6 +31,7 @@ from simkit.logs.counts import Arrivals
 PAST_DAYS = 40  # at most, whose errors are counted
 LONGEST_CLOSURE = 14  # days
 ODD = 9.0  # variances, at which an error's square is capped: no plan is made for the freak day
+LEAST_SPREAD = 1e-4  # a gamma distribution needs some
 MEAN_MEMORY = 8 * WEEK  # of the plain means
 HANDLE_MEMORY, PRIOR_CALLS = 3 * WEEK, 30.0  # of the handle times' profiles; and the weight of a coarser profile
 
@@ -162,19 +168,29 @@ def intervals_of(
     return np.split(ticks, cuts), found
 
 
+def _desk(terms: Terms, servers: int) -> Layout:
+    """One station, whose mean handle time is given for each tick."""
+    layout = Layout()
+    servers_input = layout.add_input("servers", limits.SERVERS, servers)
+    station = layout.add_station("desk", servers=servers, within=terms.within, servers_input=servers_input)
+    spread = max(terms.spread, LEAST_SPREAD)
+    service = layout.add_duration(Distribution(GAMMA, mean=1.0, shape=1 / spread, scale=spread), drifts=True)
+    patience = layout.add_duration(Distribution(EXPONENTIAL, terms.patience)) if terms.patience < math.inf else NONE
+    layout.add_source([Edge(layout.add_step(station, service, patience))])
+    return layout
+
+
 def tried_on(days: Sequence[Day], servers: Floats, terms: Terms, dt: float) -> Floats:
     """For each day, its real arrivals that a queue with these servers, by open tick, answers in time, and all."""
-    ticks, _, handle_time, actual = (np.concatenate(own) for own in zip(*days))
-    random, owners = np.random.default_rng(1), np.repeat(np.arange(ticks.size), np.rint(actual).astype(np.int64))
-    plan = servers[np.searchsorted(ticks, np.arange(ticks[0], ticks[-1] + 2 + terms.within // dt), "right") - 1]
-    spread = max(terms.spread, 1e-4)
-    customers = (
-        np.sort(ticks[owners] - ticks[0] + random.random(owners.size)) * dt,
-        handle_time[owners] * random.gamma(1 / spread, spread, owners.size),
-        terms.patience * random.standard_exponential(owners.size),
-    )
-    pool = Pool(int(plan[0]), boot_ticks=0, buffer=None, dt=dt, within=terms.within)
-    served, _ = pool.follow(plan, np.stack(customers))
-    on_time = (served.fate == SERVED) & (served.wait <= terms.within)
-    which = np.repeat(np.arange(len(days)), [own.ticks.size for own in days])[owners]
-    return np.array([np.bincount(which, own, len(days)) for own in (on_time, None)])
+    ticks = np.concatenate([day.ticks for day in days]) - days[0].ticks[0]
+    handle_times = np.concatenate([day.handle_time for day in days])
+    counts = [np.rint(day.actual).astype(np.int64) for day in days]
+    arrival_ticks = np.repeat(ticks, np.concatenate(counts))
+    times = np.sort(arrival_ticks + np.random.default_rng(1).random(arrival_ticks.size)) * dt
+    last_open = np.searchsorted(ticks, np.arange(ticks[-1] + 2 + terms.within // dt), "right") - 1
+
+    tallies = new_tallies(np.array([day.ticks[0] - days[0].ticks[0] for day in days]), stations=1)
+    engine = Engine(_desk(terms, int(servers[0])), dt, seeds=[1], tallies=tallies)
+    engine.load(last_open.size, [times], means=handle_times[last_open, None])
+    engine.follow(servers[last_open, None])
+    return np.array([tallies.visits[1:, ON_TIME], [of_day.sum() for of_day in counts]])

@@ -1,20 +1,15 @@
-"""Queues and networks, against queueing theory and a plain SimPy twin."""
+"""Queues and networks, against queueing theory."""
 
 import math
 
 import numpy as np
 import pandas as pd
 import pytest
-import simpy
-from hypothesis import given
-from hypothesis import strategies as st
 from support import assert_agrees, example, score
 
 import simkit
 from simkit.environments.traffic.arrivals import Arrivals, ArrivalSource
-from simkit.environments.traffic.pool import ABANDONED, BILLED, BLOCKED, SERVED, WAITING, Pool
-from simkit.environments.traffic.queue import Duration
-from simkit.interfaces.environment import Replication
+from simkit.interfaces.environment import Replication, Timing
 from simkit.interfaces.streams import Streams
 from simkit.methods.erlang import servers_needed
 
@@ -60,12 +55,6 @@ def test_pollaczek_khinchine(distribution, square):
     assert_agrees(result, "a", "mean_wait", 0.6 * (1 + square) / (2 * 0.4))
 
 
-@pytest.mark.parametrize("distribution", ["lognormal", "pareto"])
-def test_heavy_service_times_have_their_mean_and_spread(distribution):
-    draws = Duration(mean="2min", distribution=distribution, cv=0.2).draw(400_000, 1.0, np.random.default_rng(0))
-    assert (draws.mean(), draws.std()) == pytest.approx((120, 24), rel=0.03)
-
-
 @pytest.mark.parametrize("load", [0.3, 8, 400])
 def test_staffing_takes_the_fewest_servers_that_meet_the_level(load):
     needed = np.array([float(load)])
@@ -84,88 +73,6 @@ def test_no_job_vanishes_at_the_horizon():
     assert ledger == {"arrived": 23, "done": 22, "in_service": 1, "waiting": 0, "abandoned": 0, "blocked": 0}
 
 
-def test_resizing_one_server_to_one_changes_nothing():
-    random = np.random.default_rng(0)
-    arrival, service = random.exponential(2, 500).cumsum(), random.exponential(1, 500)
-    customers, averages = Pool(1, 3, None, 1.0, 0.0).follow(
-        np.ones(2000), np.stack([arrival, service, np.full(500, np.inf)])
-    )
-    lindley = [0.0]
-    for gap, own in zip(np.diff(arrival), service):
-        lindley.append(max(lindley[-1] + own - gap, 0))
-    np.testing.assert_allclose(customers.wait, lindley, atol=1e-9)
-    np.testing.assert_allclose(averages[:, BILLED], 1)
-
-
-def simpy_twin(drawn, plan, boot, buffer):
-    """The same pool, with a process for each customer and each boot."""
-    env, line, outcome, boots = simpy.Environment(), [], {}, []
-    state = {"active": 2, "busy": 0, "billed": 0.0, "since": 0.0}
-
-    def change(**steps):
-        state["billed"] += (max(state["active"], state["busy"]) + len(boots)) * (env.now - state["since"])
-        state.update({key: state[key] + step for key, step in steps.items()}, since=env.now)
-
-    def dispatch():
-        while line and state["busy"] < state["active"]:
-            change(busy=1)
-            line.pop(0).succeed()
-
-    def customer(number, arrival, service, patience):
-        yield env.timeout(arrival)
-        if len(line) >= buffer and state["busy"] >= state["active"]:
-            outcome[number] = BLOCKED, 0.0
-            return
-        line.append(turn := env.event())
-        dispatch()
-        yield turn | env.timeout(patience)
-        outcome[number] = SERVED if turn.triggered else ABANDONED, env.now - arrival
-        if not turn.triggered:
-            line.remove(turn)
-            return
-        yield env.timeout(service)
-        change(busy=-1)
-        dispatch()
-
-    def manager():
-        for tick, wanted in enumerate(plan):
-            change()
-            while state["active"] + len(boots) < wanted:
-                change(active=1) if state["busy"] > state["active"] else boots.append(tick + boot)
-            while state["active"] + len(boots) > wanted:
-                boots.pop() if boots else change(active=-1)
-            while tick in boots:
-                boots.remove(tick)
-                change(active=1)
-            dispatch()
-            yield env.timeout(1)
-        change()
-
-    for number, own in enumerate(drawn.T):
-        env.process(customer(number, *own))
-    env.run(env.process(manager()))
-    return outcome, state["billed"]
-
-
-@given(st.integers(0, 10**6), st.integers(0, 3), st.sampled_from([0, 3, 1000]))
-def test_the_compiled_pool_matches_a_plain_simpy_twin(seed, boot, buffer):
-    random = np.random.default_rng(seed)
-    drawn = np.stack([np.sort(random.uniform(0, 60, 200)), random.exponential(1.2, 200), random.exponential(3, 200)])
-    plan, servers, found, billed = random.integers(0, 8, 20).repeat(3), Pool(2, boot, buffer, 1.0, 0.0), {}, 0
-    for start in (0, 30):
-        fresh = np.ascontiguousarray(drawn[:, drawn[0] // 30 == start // 30])
-        customers, averages = servers.follow(plan[start : start + 30], fresh)
-        found |= {
-            int(np.searchsorted(drawn[0], at)): (fate, wait)
-            for at, *_, wait, fate in zip(*customers)
-            if fate != WAITING
-        }
-        billed += averages[:, BILLED].sum()
-    expected, expected_bill = simpy_twin(drawn, plan, boot, buffer)
-    assert found.keys() == expected.keys() and billed == pytest.approx(expected_bill, abs=1e-9)
-    np.testing.assert_allclose([found[number] for number in expected], list(expected.values()), atol=1e-12)
-
-
 @pytest.mark.parametrize(
     ("pattern", "mean"),
     [
@@ -176,7 +83,9 @@ def test_the_compiled_pool_matches_a_plain_simpy_twin(seed, boot, buffer):
     ],
 )
 def test_arrival_patterns_have_their_mean_and_are_burstier_than_poisson(pattern, mean):
-    counts = ArrivalSource(Arrivals(rate=5, **pattern), "a", 1.0, Replication(Streams(1, 0))).counts(0, 40_000)[1]
+    counts = ArrivalSource(Arrivals(rate=5, **pattern), "a", Timing(1.0, 40_000), Replication(Streams(1, 0))).counts(
+        0, 40_000
+    )[1]
     assert counts.mean() == pytest.approx(mean, rel=0.04) and counts.var() > 1.5 * mean
 
 

@@ -8,7 +8,14 @@ import numpy as np
 from pydantic import Field
 from scipy import special
 
-from simkit.agents.controllers.staffing.settings import SizingSettings, check_signals, last_reading
+from simkit.agents.controllers.staffing.settings import (
+    EachPool,
+    Pool,
+    SizingSettings,
+    find_pools,
+    for_each_pool,
+    last_reading,
+)
 from simkit.agents.controllers.timetable import Timetable, new_timetable
 from simkit.compiling.fields import Floats, cell
 from simkit.compiling.kernels import implements, inlined
@@ -16,7 +23,6 @@ from simkit.core.config import limits
 from simkit.core.config.errors import InputError, under
 from simkit.core.config.registry import AnyAgent
 from simkit.core.config.times import Time, seconds
-from simkit.core.simulation.laws import Status, steer
 from simkit.core.simulation.signal_forecast import (
     SignalForecast,
     forecast_mean,
@@ -27,7 +33,7 @@ from simkit.core.simulation.signal_forecast import (
 from simkit.interfaces.context import Context
 from simkit.interfaces.environment import CHUNK_TICKS
 from simkit.interfaces.history import History, read
-from simkit.interfaces.ports import diagnose, learn
+from simkit.interfaces.ports import act, diagnose, learn
 from simkit.methods.erlang import fractional_servers, servers_needed
 
 SAFETY = 0.88  # the share of the allowed lateness that is aimed at, so that chance seldom breaks the target
@@ -45,6 +51,8 @@ ABSENT = -1  # the column of a signal that the environment lacks
 
 class ErlangLaw(NamedTuple):
     arrivals: SignalForecast
+    place: int  # among the pools
+    input: int
     queue_column: int
     in_time_column: int
     late_column: int
@@ -73,7 +81,7 @@ def _forecast(law: ErlangLaw, history: History, now: int) -> None:
 
 @implements(diagnose, ErlangLaw)
 def _diagnose(law: ErlangLaw, diagnostics: Floats) -> None:
-    diagnostics[0] = law.forecast[0]
+    diagnostics[law.place] = law.forecast[0]
 
 
 @inlined
@@ -120,19 +128,19 @@ def _corrected_servers(law: ErlangLaw, history: History, now: int) -> float:
     return float(np.floor(by_formula + law.margin[0] * math.sqrt(by_formula) + for_backlog + 0.5))
 
 
-@implements(steer, ErlangLaw)
-def _staff(law: ErlangLaw, status: Status, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
+@implements(act, ErlangLaw)
+def _staff(law: ErlangLaw, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
     if np.isinf(law.forecast[0]):
-        inputs[0] = np.inf
+        inputs[law.input] = np.inf
     elif not np.isnan(law.forecast[0]):
         servers = _corrected_servers(law, history, now) if np.isnan(law.quantile_z) else _servers_for_quantile(law)
-        inputs[0] = max(servers, law.fewest)
+        inputs[law.input] = max(servers, law.fewest)
 
 
 class ErlangC(SizingSettings):
     """Staffs by Erlang's C formula for the forecast arrivals, one boot time ahead, and adds servers for the backlog. It
     reads the outputs `arrivals` and `queue`. Where there are also `in_time` and `late`, it adjusts a margin until the
-    service level is met."""
+    service level is met. In a network it staffs each station."""
 
     within: Time = 20.0
     """The longest good wait."""
@@ -151,23 +159,33 @@ class ErlangC(SizingSettings):
     def is_oracle(self) -> bool:
         return bool(self.forecaster.is_oracle)
 
-    def build(self, context: Context) -> tuple[ErlangLaw | Timetable, list[str]]:
-        check_signals(context, ["arrivals", "queue"])
+    def build(self, context: Context) -> tuple[EachPool | Timetable, list[str]]:
+        pools = find_pools(context, ["arrivals", "queue"])
+        if self.is_oracle:
+            return new_timetable(np.full((CHUNK_TICKS, len(context.moved)), np.nan)), []
+        laws = [self._law(place, pool, context) for place, pool in enumerate(pools)]
+        return for_each_pool(laws), [f"forecast/{pool.signal('arrivals')}" for pool in pools]
+
+    def _law(self, place: int, pool: Pool, context: Context) -> ErlangLaw:
         dt = context.dt
-        service = self.service_seconds(dt) / dt
-        boot = self.boot_ticks(dt)
+        service = self.service_seconds(pool, dt) / dt
+        boot = self.boot_ticks(pool, dt)
         if boot >= limits.HORIZON:
             raise InputError(f"is {boot} ticks, and must be under {limits.HORIZON}; use a longer `dt`.", "boot_time")
-        if self.is_oracle:
-            return new_timetable(np.full((CHUNK_TICKS, 1), np.nan)), []
         with under("forecaster"):
-            arrivals = new_signal_forecast(self.forecaster, context, "arrivals", [1, boot + 1], lag=1, nonnegative=True)
-        hears_of_lateness = {"in_time", "late"} <= set(context.targets)
-        law = ErlangLaw(
+            arrivals = new_signal_forecast(
+                self.forecaster, context, pool.signal("arrivals"), [1, boot + 1], lag=1, nonnegative=True
+            )
+        in_time = pool.signal("in_time")
+        late = pool.signal("late")
+        hears_of_lateness = in_time in context.targets and late in context.targets
+        return ErlangLaw(
             arrivals=arrivals,
-            queue_column=context.signals.index("queue"),
-            in_time_column=context.signals.index("in_time") if hears_of_lateness else ABSENT,
-            late_column=context.signals.index("late") if hears_of_lateness else ABSENT,
+            place=place,
+            input=pool.input,
+            queue_column=context.targets.index(pool.signal("queue")),
+            in_time_column=context.targets.index(in_time) if hears_of_lateness else ABSENT,
+            late_column=context.targets.index(late) if hears_of_lateness else ABSENT,
             quantile_z=float(special.ndtri(self.quantile)) if self.quantile else np.nan,
             share=self.share,
             within=seconds(self.within, dt) / (service * dt),
@@ -182,13 +200,12 @@ class ErlangC(SizingSettings):
             mean_customers=cell(),
             mean_forecast_load=cell(),
         )
-        return law, ["forecast/arrivals"]
 
     def foresee(self, law: Any, context: Context, start: int, truth: Mapping[str, Floats]) -> None:
         """The oracle knows the rate of arrivals, so it needs no margin."""
         if "expected" not in truth:
             raise InputError("knows no rate of arrivals on this environment; choose a forecaster.")
-        service = self.service_seconds(context.dt)
+        service = self.service_seconds(find_pools(context)[0], context.dt)
         expected = truth["expected"]
         loads = np.maximum(expected, truth["expected after boot"]) * service / context.dt
         servers = np.empty(loads.size)
@@ -199,4 +216,10 @@ class ErlangC(SizingSettings):
             law.rows[0] = np.nan  # no policy has decided anything before the first tick
 
     def findings(self, law: Any, context: Context) -> list[str]:
-        return [] if self.is_oracle else list(law.arrivals.forecaster[0].findings())
+        if self.is_oracle:
+            return []
+        found = []
+        for pool, block in zip(find_pools(context), law.laws):
+            place = f"At {pool.station}: " if pool.station else ""
+            found += [place + finding for finding in block.state.arrivals.forecaster[0].findings()]
+        return found

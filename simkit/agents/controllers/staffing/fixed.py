@@ -2,16 +2,18 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from simkit.agents.controllers.staffing.settings import check_signals
+from simkit.agents.controllers.staffing.settings import check_stations, find_pools
 from simkit.agents.controllers.timetable import Timetable, new_timetable
+from simkit.compiling.fields import Floats
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError
+from simkit.core.config.settings import number_or_named
 from simkit.environments.replay import absolute
 from simkit.interfaces.context import Context
 from simkit.interfaces.roles import PolicySettings, Range
@@ -20,26 +22,41 @@ from simkit.logs.log import read_log
 ROUNDING = 1e-6  # ticks; a row that begins at a tick, but for rounding, applies there
 
 
+def _around(servers: int) -> Range:
+    return servers // 2, min(2 * servers, limits.SERVERS)
+
+
 class FixedServers(PolicySettings):
     """The same number of servers all the time."""
 
-    servers: int = Field(ge=0, le=limits.SERVERS)
-    """They are all at work from the start."""
+    servers: Annotated[Any, number_or_named(Annotated[int, Field(ge=0, le=limits.SERVERS)])]
+    """One number, or one for each of some stations by name. They are all at work from the start."""
 
     def knobs(self) -> dict[str, Range]:
-        return {"servers": (self.servers // 2, min(2 * self.servers, limits.SERVERS))}
+        if isinstance(self.servers, dict):
+            return {f"servers.{station}": _around(servers) for station, servers in self.servers.items()}
+        return {"servers": _around(self.servers)}
+
+    def _row(self, context: Context) -> Floats:
+        """The inputs, or NaN for those that it leaves alone."""
+        pools = find_pools(context)
+        by_station = self.servers if isinstance(self.servers, dict) else {pool.station: self.servers for pool in pools}
+        check_stations(by_station, pools, "servers")
+        row = np.full(len(context.moved), np.nan)
+        for pool in pools:
+            row[pool.input] = by_station.get(pool.station, np.nan)
+        return row
 
     def starting(self, context: Context) -> Context:
-        check_signals(context)
         actuators = context.loop.actuators
         assert actuators
-        initial = np.clip([float(self.servers)], actuators.low, actuators.high)
+        row = self._row(context)
+        initial = np.where(np.isnan(row), actuators.initial, np.clip(row, actuators.low, actuators.high))
         loop = dataclasses.replace(context.loop, actuators=actuators._replace(initial=initial))
         return dataclasses.replace(context, loop=loop)
 
     def build(self, context: Context) -> tuple[Timetable, list[str]]:
-        check_signals(context)
-        return new_timetable(np.full((1, 1), self.servers)), []
+        return new_timetable(self._row(context)[None]), []
 
 
 class Plan(PolicySettings):
@@ -55,7 +72,9 @@ class Plan(PolicySettings):
         return self.model_copy(update={"file": absolute(self.file, folder)})
 
     def build(self, context: Context) -> tuple[Timetable, list[str]]:
-        check_signals(context)
+        find_pools(context)
+        if len(context.moved) > 1:
+            raise InputError("staffs a single pool; for a network, give its stations `shifts`.")
         plan = read_log(self.file, ["servers"], ["time"])
         servers = pd.Series(plan.values[:, 0]).ffill().bfill().to_numpy()
         if not 0 <= servers.min() <= servers.max() <= limits.SERVERS:

@@ -6,18 +6,26 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field, model_validator
 
-from simkit.agents.controllers.staffing.settings import SizingSettings, check_signals, last_reading
+from simkit.agents.controllers.staffing.settings import (
+    EachPool,
+    Pool,
+    SizingSettings,
+    find_pools,
+    for_each_pool,
+    last_reading,
+)
 from simkit.compiling.fields import Floats, cell
 from simkit.compiling.kernels import implements
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError
 from simkit.core.config.times import Span, seconds
-from simkit.core.simulation.laws import Status, steer
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History
+from simkit.interfaces.ports import act
 
 
 class UtilisationBand(NamedTuple):
+    input: int
     busy_column: int
     queue_column: int
     low: float
@@ -28,15 +36,8 @@ class UtilisationBand(NamedTuple):
     demand: Floats  # (1,): in servers, smoothed
 
 
-@implements(steer, UtilisationBand)
-def _resize(
-    law: UtilisationBand,
-    status: Status,
-    history: History,
-    now: int,
-    setpoints: Floats,
-    inputs: Floats,
-) -> None:
+@implements(act, UtilisationBand)
+def _resize(law: UtilisationBand, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
     backlog = last_reading(history, now, law.queue_column) / law.drain
     demand = last_reading(history, now, law.busy_column) + backlog
     if np.isnan(demand):
@@ -44,15 +45,16 @@ def _resize(
     if not np.isnan(law.demand[0]):
         demand = law.demand[0] + law.smoothing * (demand - law.demand[0])
     law.demand[0] = demand
-    servers = inputs[0]
+    servers = inputs[law.input]
     if not law.low * servers <= demand <= law.high * servers:
         servers = math.ceil(2.0 * demand / (law.low + law.high))
-    inputs[0] = max(servers, law.fewest)
+    inputs[law.input] = max(servers, law.fewest)
 
 
 class Reactive(SizingSettings):
     """Resizes when the recent use of the servers leaves a band, to bring it back to the middle. Waiting customers count
-    as work to be cleared within a boot time. It reads the outputs `busy` and `queue`."""
+    as work to be cleared within a boot time. It reads the outputs `busy` and `queue`. In a network it sizes each
+    station."""
 
     low: float = Field(0.7, gt=0)
     """The share of use below which it shrinks."""
@@ -71,17 +73,19 @@ class Reactive(SizingSettings):
             raise InputError("is above `high`; lower it.", "low")
         return self
 
-    def build(self, context: Context) -> tuple[UtilisationBand, list[str]]:
-        check_signals(context, ["busy", "queue"])
+    def build(self, context: Context) -> tuple[EachPool, list[str]]:
+        return for_each_pool([self._law(pool, context) for pool in find_pools(context, ["busy", "queue"])]), []
+
+    def _law(self, pool: Pool, context: Context) -> UtilisationBand:
         dt = context.dt
-        law = UtilisationBand(
-            busy_column=context.signals.index("busy"),
-            queue_column=context.signals.index("queue"),
+        return UtilisationBand(
+            input=pool.input,
+            busy_column=context.targets.index(pool.signal("busy")),
+            queue_column=context.targets.index(pool.signal("queue")),
             low=float(self.low),
             high=float(self.high),
             smoothing=min(1.0, dt / seconds(self.memory, dt)),
-            drain=max((self.boot_ticks(dt) + 1) * dt / self.service_seconds(dt), 1.0),
+            drain=max((self.boot_ticks(pool, dt) + 1) * dt / self.service_seconds(pool, dt), 1.0),
             fewest=self.fewest,
             demand=cell(np.nan),
         )
-        return law, []

@@ -1,0 +1,1 @@
+"""Controllers that route and admit the customers of a network."""
