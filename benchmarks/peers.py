@@ -15,6 +15,7 @@ import simpy
 import sklearn.mixture
 from filterpy.kalman import KalmanFilter
 from numpy.testing import assert_allclose
+from queue_networks import three_stations
 from river.linear_model import BayesianLinearRegression
 from statsmodels.regression.recursive_ls import RecursiveLS
 from timing import fastest, row

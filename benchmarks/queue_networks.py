@@ -104,7 +104,7 @@ def drifting_servers(random, delays):
     return scenario(stations, round(duration / dt), 2, RULES, dt=dt, sensor=sensor, seed=int(random.integers(10**6)))
 
 
-def routing(cases=60, seed=1):
+def routing(cases=60, seed=2):
     """The time in the system under `adaptive_routing`, with no keys set, over that under each rival."""
     for number, (label, delays) in enumerate(DELAYS.items()):
         random = np.random.default_rng([seed, number])

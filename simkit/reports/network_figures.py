@@ -15,6 +15,7 @@ from simkit.reports.traffic_figures import draw_percentiles
 from simkit.studies.evaluation import wording
 
 MOST_NODES = 40  # in a diagram; more could not be read
+MOST_CHANCES = 20  # arrows, beyond which their chances are left off
 MOST_LAYERS = 6  # side by side; any more go on below
 MOST_PANELS = 4
 MOST_AGENTS = 3  # in a panel, and in the table
@@ -122,6 +123,15 @@ def _draw_edge(axes: Axes, edge: Part, texts: Mapping[str, Text], bend: float, u
         axes.annotate(label, tuple((start + end) / 2), tuple(shift), textcoords="offset points", **look)
 
 
+def _bend(columns: float, is_two_way: bool) -> float:
+    """Of an arrow that spans so many columns, so that it clears the nodes between and the arrow that comes back."""
+    if columns == 0:
+        return 0.6
+    if columns > 1:
+        return 0.2
+    return 0.06 if is_two_way else 0.0
+
+
 def diagram(lines: Lines) -> list[Axes]:
     """Utilisation under the leading controller, over all runs. A number on an arrow is its chance, or a link's
     utilisation. A dashed arrow is a controller's to choose. At most 40 nodes are drawn."""
@@ -138,7 +148,7 @@ def diagram(lines: Lines) -> list[Axes]:
     def utilisation(part: Part) -> float | None:
         return stations.get(part.get("station"), {}).get("utilisation")
 
-    (axes,) = panels(height=max(0.55 * (np.ptp(y) + 1.4), 1.9), left=0.2, top=0.3)
+    (axes,) = panels(height=max(0.75 * (np.ptp(y) + 1.4), 1.2), left=0.2, top=0.3)
     axes.set(xlim=(x.min() - 0.6, x.max() + 0.4), ylim=(y.min() - 0.7, y.max() + 0.7))
     axes.set_axis_off()
     axes.set_title(f"under {short(leaders[0])}")
@@ -148,8 +158,9 @@ def diagram(lines: Lines) -> list[Axes]:
     for edge in edges:
         if edge["from"] in texts and edge["to"] in texts:
             columns = abs(positions[edge["from"]][0] - positions[edge["to"]][0])
-            is_clear = columns == 1 and (edge["to"], edge["from"]) not in pairs
-            _draw_edge(axes, edge, texts, 0.0 if is_clear else 0.15, utilisation(edge))
+            bend = _bend(columns, is_two_way=(edge["to"], edge["from"]) in pairs)
+            shown = edge if len(edges) <= MOST_CHANCES else {**edge, "chance": 1}
+            _draw_edge(axes, shown, texts, bend, utilisation(edge))
     return [axes]
 
 

@@ -123,7 +123,8 @@ class ControlledSimulation(TrafficSimulation):
             metrics[name] |= network_scores.journey_metrics(
                 tallies, self.segments, window, self.dt, self.simulator.classes
             )
-        metrics[WHOLE] |= queue_scores.named_percentiles("time", tallies.times_in_system, tallies.shortest)
+        if tallies.times_in_system.any():
+            metrics[WHOLE] |= queue_scores.named_percentiles("time", tallies.times_in_system, tallies.shortest)
         return metrics
 
     def histograms(self) -> Mapping[str, Floats]:

@@ -285,6 +285,20 @@ def test_service_rates_are_learned_through_late_and_lossy_reports(forecaster):
     assert rates.tolist() == pytest.approx([5, 0.5], rel=0.2)
 
 
+def test_very_stale_reports_cost_little_against_the_right_fixed_split():
+    stations = {"door": {"arrivals": {"rate": 7}, "split": list("abcd")}, **dict.fromkeys("abcd", desk(servers=3))}
+    keys = {"dt": 0.25, "sensor": {"delay": 15}, "agents": {"a": "adaptive_routing", "fixed": "fixed_split"}}
+    result = network(stations, steps=8000, replications=2, keys=keys)
+    assert score(result, "a", "time_in_system") < 1.08 * score(result, "fixed", "time_in_system")
+
+
+def test_a_saved_router_goes_on_as_it_would_have(tmp_path):
+    agent = simkit.run(example("slow_servers", replications=1, duration="2min", sensor={})).agent("adaptive")
+    agent.save(tmp_path / "router.npz")
+    readings = dict.fromkeys(agent.context.targets, 3.0)
+    assert simkit.load_agent(tmp_path / "router.npz").act(readings) == agent.act(readings)
+
+
 def test_a_station_that_is_thought_slow_is_tried_and_found_quick():
     stations = {"door": {"arrivals": {"rate": 2}, "split": ["a", "b"]}, "a": desk(servers=20), "b": desk(0.1)}
     result = network(stations, {"type": "adaptive_routing", "service": {"a": 1, "b": 2}}, 20_000, replications=1)

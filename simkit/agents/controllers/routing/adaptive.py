@@ -83,12 +83,12 @@ def _predicted_present(
 
 
 @inlined
-def _water_level(law: AdaptiveRoutingLaw, first: int, end: int, flow: float) -> float:
-    """The delay that the branches have in common, once a tick's customers have filled the quickest up to it."""
+def _water_level(law: AdaptiveRoutingLaw, first: int, end: int, customers: float) -> float:
+    """The delay that the branches have in common, once so many customers have filled the quickest up to it."""
     level = np.inf
     while True:
         capacity = 0.0
-        work = flow
+        work = customers
         for branch in range(first, end):
             if law.delays[branch] < level:
                 capacity += law.capacities[branch]
@@ -117,9 +117,12 @@ def _route(
                 law.delays[branch] = max(present + 1.0, servers) / law.capacities[branch]
                 total_capacity += law.capacities[branch]
         if total_capacity > 0.0:
-            level = _water_level(law, first, end, flow)
+            # The older the reports, the more customers a split must suit, and the nearer it is to the capacities.
+            age = now - newest(history, now, splits.present_columns[first], 1)
+            customers = flow * (1.0 + age)
+            level = _water_level(law, first, end, customers)
             for branch in range(first, end):
-                filled = law.capacities[branch] * max(level - law.delays[branch], 0.0) / flow
+                filled = law.capacities[branch] * max(level - law.delays[branch], 0.0) / customers
                 probing = law.capacities[branch] / total_capacity
                 inputs[splits.inputs[branch]] = (1.0 - PROBING) * filled + PROBING * probing
 

@@ -27,7 +27,7 @@ from simkit.interfaces.roles import PolicySettings
 
 BATCH = 5  # departures; with fewer, a forecaster that screens outliers would take the long services for faults
 ONE_SERVER = -1  # the input of a station that has no other number
-USUAL_FORECASTER = {"type": "exponential_forgetting", "forgetting": 0.85}
+USUAL_FORECASTER = {"type": "exponential_forgetting", "forgetting": 0.9}
 
 
 class ServiceEstimate(NamedTuple):

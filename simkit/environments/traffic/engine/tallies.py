@@ -55,8 +55,8 @@ def _bin(tallies: Tallies, time: float) -> int:
     """A float's exponent and the first bits of its mantissa are its bin, so no logarithm is needed."""
     if time == 0.0:
         return 0
-    bits = np.float64(time / tallies.shortest).view(np.int64)
-    return int(min(max((bits >> _FINER_BITS) - _BIN_OF_ONE + 1, 0), BINS - 1))
+    bits = int(np.float64(time / tallies.shortest).view(np.int64))
+    return min(max((bits >> _FINER_BITS) - _BIN_OF_ONE + 1, 0), BINS - 1)
 
 
 def lower_edges(bins: Ints, shortest: float) -> Floats:
