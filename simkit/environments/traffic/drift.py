@@ -50,9 +50,10 @@ def _seconds(time: str) -> float:
     return seconds(time, 1.0)
 
 
+_Given = float | str | Schedule | dict | list  # a `Schedule` itself has no units
 _written = PlainSerializer(written_varying)
-VaryingRate = Annotated[Any, PlainValidator(_rate, json_schema_input_type=float | str | Schedule), _written]
-VaryingSpan = Annotated[Any, PlainValidator(_span, json_schema_input_type=float | str | Schedule), _written]
+VaryingRate = Annotated[Any, PlainValidator(_rate, json_schema_input_type=_Given), _written]
+VaryingSpan = Annotated[Any, PlainValidator(_span, json_schema_input_type=_Given), _written]
 
 
 class Drift:
