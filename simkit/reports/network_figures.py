@@ -134,7 +134,8 @@ def _bend(columns: float, is_two_way: bool) -> float:
 
 def diagram(lines: Lines) -> list[Axes]:
     """Utilisation under the leading controller, over all runs. A number on an arrow is its chance, or a link's
-    utilisation. A dashed arrow is a controller's to choose. At most 40 nodes are drawn."""
+    utilisation. A dashed arrow is a controller's to choose. At most 40 nodes are drawn, and chances only
+    on up to 20 arrows."""
     summary = lines.summary
     leaders = _leaders(summary)
     if not leaders or "diagram" not in summary:
