@@ -71,7 +71,8 @@ def cumulative(lines: Lines) -> list[Axes]:
     if ends[-1] > 30 * ends[len(ends) // 3] > 0:  # one poor agent would flatten the contest between the rest
         axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(ends[len(ends) // 3])))
         logarithmic(axes.yaxis)
-    lines.name_agents(axes, names, *lines.mark_events(axes))
+    label = "event in first run" if lines.summary["replications"] > 1 else "event"
+    lines.name_agents(axes, names, *lines.mark_events(axes, label))
     return [axes]
 
 

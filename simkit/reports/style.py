@@ -132,13 +132,13 @@ class Lines:
         for axes in grid:
             label_time(axes, self.time, axes in grid[-last:])
 
-    def mark_events(self, axes: Axes) -> list[tuple[str, dict[str, Any]]]:
+    def mark_events(self, axes: Axes, label: str = "event") -> list[tuple[str, dict[str, Any]]]:
         look: dict[str, Any] = {"color": FAINT, "linewidth": 0.7, "linestyle": "--"}
         ticks = [tick for x, _ in self.chart("event").values() for tick in x]
         if not 0 < len(ticks) <= 40:
             return []
         axes.vlines(ticks, 0, 1, transform=axes.get_xaxis_transform(), **look)
-        return [("event", look)]
+        return [(label, look)]
 
 
 def frame_bulk(axes: Axes, lines: list[Floats]) -> None:
