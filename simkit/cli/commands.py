@@ -4,11 +4,12 @@ that `--help` is quick."""
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from typer import Exit, Option, Typer
+from typer import Context, Exit, Option, Typer
 from typer.core import TyperGroup
 
 import simkit
 from simkit.cli import handover, loads, loops, studies
+from simkit.core.config.errors import spell_arguments
 
 _JOBS: dict[str, tuple[Callable[..., None], ...]] = {
     "Tune and watch control loops": (loops.audit, loops.identify, loops.changes),
@@ -50,9 +51,13 @@ def _version(wanted: bool) -> None:
 
 @app.callback()
 def _top(
+    context: Context,
     version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
 ) -> None:
-    pass
+    group: Any = context.command
+    parameters = group.commands[context.invoked_subcommand].params
+    options = [parameter for parameter in parameters if parameter.param_type_name == "option"]
+    spell_arguments({option.name: option.opts[0] for option in options})
 
 
 for _commands in _JOBS.values():

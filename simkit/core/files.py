@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from simkit.core.config.errors import FileError, InputError
+from simkit.core.config.errors import FileError, InputError, argument
 
 FORMAT = 1  # of scenarios and results
 SCRATCH, MANIFEST = ".simkit-", ".simkit_files"
@@ -102,7 +102,7 @@ def _refuse_clashes(folder: Path, names: Iterable[Path | str]) -> None:
     for name in names:
         if os.path.lexists(path := folder / name) and (path not in ours or path.is_dir()):
             raise InputError(
-                f"{path}: simkit did not write it, and would replace it; move it, or choose another --out."
+                f"{path}: simkit did not write it, and would replace it; move it, or choose another {argument('out')}."
             )
 
 
@@ -111,12 +111,17 @@ def check_destination(folder: Path, overwrite: bool) -> None:
     if folder.exists() and (not folder.is_dir() or _visible(folder)):
         if folder.is_dir() and _written(folder):
             if not overwrite:
-                raise InputError(f"{folder}: it holds an earlier result; choose another --out, or add --overwrite.")
+                raise InputError(
+                    f"{folder}: it holds an earlier result; choose another {argument('out')}, or add "
+                    f"{argument('overwrite')}."
+                )
         elif folder.resolve() == Path.cwd().resolve():  # users keep their scenario and data here
             _refuse_clashes(folder, _USUAL)
         else:
-            raise InputError(f"{folder}: it exists and is not a result; choose a new or empty folder for --out.")
-    check_writable(folder, "--out")
+            raise InputError(
+                f"{folder}: it exists and is not a result; choose a new or empty folder for {argument('out')}."
+            )
+    check_writable(folder, argument("out"))
 
 
 def check_sources(folder: Path, sources: Iterable[Any]) -> None:
@@ -125,7 +130,8 @@ def check_sources(folder: Path, sources: Iterable[Any]) -> None:
     for source in sources:
         if ours and isinstance(source, str | os.PathLike) and Path(source).resolve() in {folder.resolve(), *ours}:
             raise InputError(
-                f"{source}: it is this command's input, and the result would replace it; choose another --out."
+                f"{source}: it is this command's input, and the result would replace it; choose another "
+                f"{argument('out')}."
             )
 
 

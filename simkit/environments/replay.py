@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from simkit.core.config import limits
-from simkit.core.config.errors import FileError, InputError, suggest
+from simkit.core.config.errors import FileError, InputError, argument, suggest
 from simkit.core.config.settings import as_list
 from simkit.core.config.timebase import TimeBase
 from simkit.core.examples import shipped
@@ -212,7 +212,7 @@ class LogSimulator(Simulator):
         context, columns = self.context, [0, *range(len(self.context.targets), self.values.shape[1])]
         return [
             f"{context.targets[0]} responds to {name} within the same row. If {name} is known in advance, declare it "
-            f"with --known-ahead: that would cut the one-step error by about {gain:.0%}."
+            f"with {argument('known_ahead')}: that would cut the one-step error by about {gain:.0%}."
             for name, gain in zip(context.inputs, same_row_gains(self.values[:20_000, columns]))
             if gain > WORTH_MENTIONING and name not in (context.known_ahead or ())
         ]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simkit.compiling.fields import Floats
-from simkit.core.config.errors import FileError
+from simkit.core.config.errors import FileError, argument
 
 PIECE = 200_000  # cells that are converted at once, which bounds the memory that it takes
 _NOTHING = "|nan|-nan|na|n/a|n.a.|<na>|nat|null|none|nil|-|--|---|–|—|?|.|bad|missing|no data"
@@ -110,8 +110,10 @@ def _require(passed: pa.Array, cells: pa.Array, where: Where, mark: str | None =
     if (row := pc.index(passed, False).as_py()) >= 0:
         cell = cells[row].as_py()[:40]
         if mark:
-            raise FileError(f"{where(row)} is {cell!r}, which does not fit the decimal mark {mark!r}; see --decimal.")
-        raise FileError(f"{where(row)} is {cell!r}, not a number; correct it, or name it with --missing.")
+            raise FileError(
+                f"{where(row)} is {cell!r}, which does not fit the decimal mark {mark!r}; see {argument('decimal')}."
+            )
+        raise FileError(f"{where(row)} is {cell!r}, not a number; correct it, or name it with {argument('missing')}.")
 
 
 def _own_mark(text: pa.Array, usual: str | None, where: Where) -> str:
@@ -126,6 +128,6 @@ def _own_mark(text: pa.Array, usual: str | None, where: Where) -> str:
     if (row := pc.index(pc.match_substring(text, ","), True).as_py()) >= 0:
         raise FileError(
             f"{where(row)} is {text[row].as_py()!r}, whose comma may mark decimals or thousands; "
-            "settle it with --decimal , or --decimal . (`decimal` in a scenario)."
+            f"settle it with {argument('decimal')}, as a comma or a point."
         )
     return "."

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from simkit.compiling.fields import Floats
 from simkit.core.config import limits
-from simkit.core.config.errors import FileError
+from simkit.core.config.errors import FileError, argument
 from simkit.core.config.timebase import TimeBase
 from simkit.core.config.times import DAY, HOUR
 from simkit.logs.calendar import local_ticks
@@ -61,7 +61,7 @@ def _row_counts(table: Table, column: int | None) -> Floats | None:
     if not known.size or not 0 <= known.min() <= known.max() <= limits.ARRIVALS or not known.max():
         raise FileError(
             f"{table.label}: {table.names[column]} must hold counts from 0 to {limits.ARRIVALS:,}; name any "
-            "other value with --missing."
+            f"other value with {argument('missing')}."
         )
     return counts
 
@@ -100,7 +100,7 @@ def read_arrivals(
         table.read(list(dict.fromkeys(own for own in (counted, handled, *clock) if own is not None)))
         stamps = read_stamps(table, clock) if table.lines.size and clock else Stamps(np.empty(0))
         if stamps.origin is None:
-            raise FileError(f"{table.label}: --time must hold dates, with their times of day.")
+            raise FileError(f"{table.label}: {argument('time')} must hold dates, with their times of day.")
         counts = None if counted in (handled, *clock) else _row_counts(table, counted)
         each = np.ones(table.lines.size) if counts is None else counts
         seconds = np.full(each.size, np.nan) if handled is None else table.numbers(handled)

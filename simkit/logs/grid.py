@@ -7,7 +7,7 @@ import numpy as np
 
 from simkit.compiling.fields import Floats, Ints
 from simkit.core.config import limits
-from simkit.core.config.errors import FileError
+from simkit.core.config.errors import FileError, argument
 from simkit.core.config.timebase import MONTH, Anchor, TimeBase, is_autumn
 from simkit.core.config.times import DAY, HOUR
 from simkit.logs.cells import Where
@@ -120,7 +120,7 @@ def _refuse_stray(ticks: Ints, rows: Ints, dt: float, where: Where) -> None:
     ):
         raise FileError(
             f"{where(rows[stray])} leaves a gap of {gap:,} steps of {dt:g}, which "
-            f"makes {ticks[-1] + 1:,} in all; correct that time, split the log, or give a longer --dt."
+            f"makes {ticks[-1] + 1:,} in all; correct that time, split the log, or give a longer {argument('dt')}."
         )
 
 
@@ -159,7 +159,7 @@ def on_grid(
         ticks = np.rint(np.minimum((times - times[0]) / dt, 1e15)).astype(np.int64)
     elif (found := _ticks(times[fresh]) or (_lattice(times[fresh]) if on_change else None)) is None:
         raise FileError(
-            f"{where(rows[0])} begins times that are not evenly spaced; give --dt (`dt` in a scenario) to average the "
+            f"{where(rows[0])} begins times that are not evenly spaced; give {argument('dt')} to average the "
             "rows onto a grid of that step."
         )
     else:
@@ -205,7 +205,8 @@ def _refuse_shared_stamps(fresh: np.ndarray, values: Floats, rows: Ints, where: 
     if differing.size > max(MANY_REPEATS * rows.size, 2):
         raise FileError(
             f"{where(rows[differing[0]])} repeats a time with other values, as many rows do; leave out the time column "
-            "if its stamps are too coarse, split the file if it holds several series, or give --dt to average them."
+            f"if its stamps are too coarse, split the file if it holds several series, or give {argument('dt')} to "
+            "average them."
         )
 
 

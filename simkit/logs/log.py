@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.core.config.errors import FileError
+from simkit.core.config.errors import FileError, argument
 from simkit.core.config.timebase import TimeBase
 from simkit.logs.cells import DATE
 from simkit.logs.following import Header
@@ -94,6 +94,7 @@ def _remarks(table: Table, index: int, values: Floats) -> list[str]:
         rest = known[known != code]
         if np.abs(rest - code).min() > 3 * rest.std() > 0 or (code < 0 <= rest.min() and rest.std() > 0):
             remarks.append(
-                f"{name} is {code:g} in {known.size - rest.size:,} row(s). If that is a gap, say so with --missing."
+                f"{name} is {code:g} in {known.size - rest.size:,} row(s). If that is a gap, say so with "
+                f"{argument('missing')}."
             )
     return remarks

@@ -7,7 +7,7 @@ import numpy as np
 
 from simkit.compiling.fields import Floats
 from simkit.core.config import limits
-from simkit.core.config.errors import FileError
+from simkit.core.config.errors import FileError, argument
 from simkit.logs.cells import NUMBER
 from simkit.logs.formats import open_table
 from simkit.logs.layout import plain_name
@@ -32,7 +32,9 @@ class Series(NamedTuple):
 def _nonnegative(table: Table, columns: Sequence[int]) -> Floats:
     values = np.column_stack([table.numbers(column) for column in columns])
     for row, place in np.argwhere(values < 0)[:1]:
-        raise FileError(f"{table.where(columns[place])(row)} is negative; correct it, or name it with --missing.")
+        raise FileError(
+            f"{table.where(columns[place])(row)} is negative; correct it, or name it with {argument('missing')}."
+        )
     return values
 
 

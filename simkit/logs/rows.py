@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simkit.core.config import limits
-from simkit.core.config.errors import FileError, suggest
+from simkit.core.config.errors import FileError, argument, suggest
 from simkit.logs.cells import BLANKS, VALUE, kind, usual_mark
 from simkit.logs.layout import Layout, find_layout, find_separator, plain_name, split, split_head
 from simkit.logs.options import Reading
@@ -37,7 +37,9 @@ class Rows(Table):
         """`rest` gives the rows from an index on. Cells are not `aligned` if an empty one leaves no trace."""
         if layout is None:
             problem = f"its first {HEAD} lines hold no row of numbers" if any(map(any, head)) else "it is empty"
-            raise FileError(f"{label}: {problem}; check the file, or its --separator and --encoding.")
+            raise FileError(
+                f"{label}: {problem}; check the file, or its {argument('separator')} and {argument('encoding')}."
+            )
         super().__init__(label, layout.names, reading)
         self.layout, self.rest, self.aligned = layout, rest, aligned
         self.header = [] if layout.header is None else head[layout.header]
@@ -113,7 +115,9 @@ class Rows(Table):
             cure = "put quotes around values that hold the separator, such as 1,5 or a date and its time"
             cure = cure if len(row) > width else "write NaN for a missing value, since spaces cannot show which it is"
             place = f"{self.label}: {self.unit} {line}"
-            raise FileError(f"{place} has {len(row)} values under {width} column(s); {cure}, or see --separator.")
+            raise FileError(
+                f"{place} has {len(row)} values under {width} column(s); {cure}, or see {argument('separator')}."
+            )
         return None
 
     def _account_for_skipped(self) -> None:
@@ -127,7 +131,7 @@ class Rows(Table):
             if line < last:
                 raise FileError(
                     f"{self.label}: {self.unit} {line} has words where numbers belong; delete it, start it with # if "
-                    "it is a note, or name the word with --missing."
+                    f"it is a note, or name the word with {argument('missing')}."
                 )
         if empty := [line for line in self.skipped["empty"] if line < last]:
             self.notes.append(f"Skipped {len(empty)} empty {self.unit}(s) among the data, the first at {empty[0]}.")
@@ -139,8 +143,8 @@ class Rows(Table):
 
 def undecodable(path: object, encoding: str) -> FileError:
     return FileError(
-        f"{path}: it is not {encoding.removesuffix('-sig')} text; name its encoding with --encoding (`encoding` in a "
-        "scenario), such as cp1252 or utf-16."
+        f"{path}: it is not {encoding.removesuffix('-sig')} text; name its encoding with {argument('encoding')}"
+        ", such as cp1252 or utf-16."
     )
 
 
@@ -225,7 +229,7 @@ def workbook_table(path: Path, wanted: Sequence[str], reading: Reading) -> Table
     best = [name for name in found if found[name][0] == max(score for score, *_ in found.values())]
     if len(best) != 1:
         problem = f"the sheets {' and '.join(best)} could each be meant" if best else "no sheet holds rows of numbers"
-        raise FileError(f"{path}: {problem}; choose one with --sheet (`sheet` in a scenario).")
+        raise FileError(f"{path}: {problem}; choose one with {argument('sheet')}.")
     _, cells, head, layout = found[best[0]]
     table = _Sheet(str(path), head, layout, lambda first: ([*map(_cell_text, row)] for row in cells[first:]), reading)
     table.notes.insert(0, f"Read the sheet {best[0]}.")

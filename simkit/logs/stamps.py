@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simkit.compiling.fields import Floats
-from simkit.core.config.errors import FileError
+from simkit.core.config.errors import FileError, argument
 from simkit.core.config.times import DAY, HOUR
 from simkit.logs.cells import BLANKS, CLOCK, DATE, NUMBER, Where
 from simkit.logs.table import Table
@@ -148,7 +148,7 @@ def _order(days: pd.Series, table: Table, where: Where) -> str:
     elif len(parts) > 1:
         raise FileError(
             f"{where(row)} is {days[row]!r}, and no date shows whether the day or the month is first; "
-            "settle it with --date-order dmy or mdy (`date_order` in a scenario)."
+            f"settle it with {argument('date_order')}, as dmy or mdy."
         )
     return "mdy" if month_first else "dmy"
 

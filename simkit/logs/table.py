@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simkit.compiling.fields import Floats
-from simkit.core.config.errors import FileError, suggest
+from simkit.core.config.errors import FileError, argument, suggest
 from simkit.logs import cells
 from simkit.logs.layout import plain_name
 from simkit.logs.options import Reading
@@ -89,7 +89,7 @@ class Table(ABC):
         values[np.isinf(values)] = np.nan
         if (huge := np.flatnonzero(np.abs(values) > LARGEST)).size:
             place, value = self.where(column)(huge[0]), values[huge[0]]
-            raise FileError(f"{place} is {value:g}, too large to be a reading; name it with --missing.")
+            raise FileError(f"{place} is {value:g}, too large to be a reading; name it with {argument('missing')}.")
         return values
 
 

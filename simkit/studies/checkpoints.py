@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from simkit.core.config.errors import InputError
+from simkit.core.config.errors import InputError, argument
 from simkit.core.files import SCRATCH, replacing
 from simkit.studies.records import Outcome
 
@@ -30,7 +30,7 @@ class Checkpoints:
         if resume and others and self.folder not in others:
             raise InputError(
                 f"{out}: the scenario, its data or simkit has changed since the unfinished run; undo the change, or "
-                "start again without --resume."
+                f"start again without {argument('resume')}."
             )
 
     def start(self, firsts: Iterable[int]) -> dict[int, Outcome]:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from simkit.compiling.helper import compiling_ahead
-from simkit.core.config.errors import InputError
+from simkit.core.config.errors import InputError, argument
 from simkit.studies.checkpoints import Checkpoints
 from simkit.studies.records import Details, Outcome
 from simkit.studies.study import Study
@@ -37,7 +37,7 @@ class Workers:
 
     def __post_init__(self) -> None:
         if self.count is not None and (not isinstance(self.count, int | np.integer) or not 1 <= self.count <= 1024):
-            raise InputError(f"--workers is {self.count!r}; it must be a whole number from 1 to 1024.")
+            raise InputError(f"{argument('workers')} is {self.count!r}; it must be a whole number from 1 to 1024.")
 
 
 def run_chunk(study: Study, numbers: range) -> tuple[int, Outcome]:
@@ -150,7 +150,9 @@ def _client(scheduler: Any) -> Any:
     try:
         import distributed
     except ImportError:
-        raise InputError("--scheduler needs Dask; install simkit-adaptive with its `dask` extra.") from None
+        raise InputError(
+            f"{argument('scheduler')} needs Dask; install simkit-adaptive with its `dask` extra."
+        ) from None
     try:
         return (
             distributed.Client(scheduler, timeout=10, set_as_default=False) if isinstance(scheduler, str) else scheduler

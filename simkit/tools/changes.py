@@ -62,7 +62,7 @@ def changes(
             f"{label}: {context.targets[0]} has only {rows} rows, too few to see a change in; give at least "
             f"{FEWEST_ROWS}."
         )
-    with Document({}).located(), under("--false-alarm-interval"):
+    with Document({}).located(), under("false_alarm_interval"):
         interval = seconds(false_alarm_interval or f"{USUAL_INTERVAL} ticks", context.dt) / context.dt
     found = changes_of_targets(values, context, interval)
     table = pd.DataFrame([own for _, own in found], columns=list(Change._fields)).assign(

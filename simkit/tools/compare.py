@@ -8,7 +8,7 @@ import numpy as np
 from simkit.agents.detectors.detector import ChangeDetector
 from simkit.compiling.helper import compiling_ahead
 from simkit.core.config.documents import Document
-from simkit.core.config.errors import InputError
+from simkit.core.config.errors import InputError, argument
 from simkit.core.config.settings import as_list
 from simkit.core.simulation.detector import ChangeWatcher
 from simkit.environments.replay import LogSimulator
@@ -71,7 +71,7 @@ def compare(
     if out is not True:
         destination(out, label, overwrite)
     if period is not None and period < 2:
-        raise InputError(f"--period is {period}; a cycle is at least 2 rows long.")
+        raise InputError(f"{argument('period')} is {period}; a cycle is at least 2 rows long.")
     content, simulator = open_log(
         log, dt, target=target, inputs=inputs or as_list(known_ahead), known_ahead=known_ahead, time=time, **reading
     )

@@ -15,7 +15,7 @@ from simkit.agents.detectors.detector import ChangeDetector
 from simkit.compiling.fields import Floats
 from simkit.core.config import limits
 from simkit.core.config.documents import Document
-from simkit.core.config.errors import InputError, under
+from simkit.core.config.errors import InputError, argument, under
 from simkit.core.config.registry import AGENTS
 from simkit.core.config.settings import as_list
 from simkit.core.config.timebase import TimeBase
@@ -60,7 +60,7 @@ class Continuation:
         **reading: Any,
     ) -> None:
         if not 1 <= horizon <= limits.HORIZON:
-            raise InputError(f"--horizon is {horizon}; it must be from 1 to {limits.HORIZON}.")
+            raise InputError(f"{argument('horizon')} is {horizon}; it must be from 1 to {limits.HORIZON}.")
         is_saved = isinstance(agent, os.PathLike) or (
             isinstance(agent, str) and Path(agent).exists() and agent not in AGENTS.names()
         )
@@ -74,7 +74,7 @@ class Continuation:
             self.agent = trained
             simulator = _further_log(trained, log, target, inputs, time, dt, reading)
         elif target is None:
-            raise InputError("--target is missing; name the column to forecast, or give a saved agent.")
+            raise InputError(f"{argument('target')} is missing; name the column to forecast, or give a saved agent.")
         else:
             inputs = inputs or known_ahead
             simulator = open_log(log, dt, target=target, inputs=inputs, known_ahead=known_ahead, time=time, **reading)[
@@ -197,7 +197,7 @@ class Continuation:
 
 
 def _new_agent(settings: Any, simulator: LogSimulator, horizon: int) -> Agent:
-    with Document({}).located(), under("--agent"):
+    with Document({}).located(), under("agent"):
         parsed: Any = AGENTS.parse(settings)
         if parsed.role != "forecaster":
             raise InputError(f"is a {parsed.role}; choose a forecaster.")
@@ -224,8 +224,8 @@ def _further_log(
     if context.time.zone:
         reading.setdefault("timezone", context.time.zone)
     settings = {
-        "target": _in_order(target, context.targets, "--target"),
-        "inputs": _in_order(inputs, context.inputs, "--inputs"),
+        "target": _in_order(target, context.targets, argument("target")),
+        "inputs": _in_order(inputs, context.inputs, argument("inputs")),
         "time": time or known.get("time"),
         **reading,
     }
@@ -257,7 +257,7 @@ def _group_rows(key: Any, frame: pd.DataFrame, options: dict[str, Any]) -> tuple
 
 def _by_group(log: Any, by: str | int, workers: Workers, options: dict[str, Any]) -> pd.DataFrame:
     if len(sources := as_list(log)) > 1 or options["target"] is None:
-        raise InputError("--by needs one log, and --target.")
+        raise InputError(f"{argument('by')} needs one log, and {argument('target')}.")
     wanted = [own for key in ("target", "inputs", "known_ahead", "time") for own in as_list(options.get(key) or [])]
     reading = Reading.model_validate({key: options[key] for key in Reading.model_fields if key in options})
     name, count, parts = groups(sources[0], by, wanted, reading)

@@ -66,7 +66,7 @@ def sweep(
     """`grid` maps dotted keys, such as `agents.rls.forgetting`, to their values. All points share one seed."""
     grid = {key: as_list(values) for key, values in grid.items()}
     if not 0 < (size := math.prod(map(len, grid.values())) * bool(grid)) <= limits.SWEEP_POINTS:
-        raise InputError(f"The grid has {size:,} points; give --vary from 1 to {limits.SWEEP_POINTS:,}.")
+        raise InputError(f"The grid has {size:,} points; it must have from 1 to {limits.SWEEP_POINTS:,}.")
     document, points = (
         document_of(scenario, seed=seed, replications=replications),
         list(itertools.product(*grid.values())),

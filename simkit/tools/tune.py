@@ -9,7 +9,7 @@ from scipy import optimize
 
 from simkit.core.config import limits
 from simkit.core.config.documents import Document
-from simkit.core.config.errors import InputError
+from simkit.core.config.errors import InputError, argument
 from simkit.interfaces.roles import Range
 from simkit.studies.evaluation.pooling import Weights
 from simkit.studies.evaluation.score_sheet import row_means
@@ -107,7 +107,7 @@ def tune(
     Each type knows its usual knobs. `ranges` maps keys such as `agents.rls.forgetting` to (low, high) instead.
     """
     if not 2 <= budget <= limits.SWEEP_POINTS:
-        raise InputError(f"--budget is {budget}; it must be from 2 to {limits.SWEEP_POINTS:,}.")
+        raise InputError(f"{argument('budget')} is {budget}; it must be from 2 to {limits.SWEEP_POINTS:,}.")
     document = document_of(scenario, seed=seed, replications=replications)
     study, pool, ranges = study_of(document), Workers(workers, scheduler), dict(ranges or {})
     out = destination(out, f"{study.scenario.name} tuned", overwrite, sources_of(document, study))
@@ -166,8 +166,11 @@ def _spaces(study: Study, ranges: dict[str, Range]) -> dict[str, dict[str, Range
             spaces[name] = space
     for key in unused:
         raise InputError(
-            f"--range {key} is not a setting of an agent; write it like agents.{study.names[0]}.forgetting."
+            f"{argument('ranges')} {key} is not a setting of an agent; write it like "
+            f"agents.{study.names[0]}.forgetting."
         )
     if not spaces:
-        raise InputError("No agent has a setting to tune; name one with --range agents.NAME.KEY=LOW,HIGH.")
+        raise InputError(
+            f"No agent has a setting to tune; name one, such as agents.NAME.KEY, with {argument('ranges')}."
+        )
     return spaces

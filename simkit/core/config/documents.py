@@ -12,7 +12,7 @@ from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from simkit.core.config import limits
-from simkit.core.config.errors import FileError, InputError
+from simkit.core.config.errors import FileError, InputError, argument
 
 _NEEDS = {
     "greater_than": "above {gt:g}",
@@ -71,6 +71,8 @@ class Document:
 
     def _at(self, key: Sequence[Any], complaint: str) -> InputError:
         name = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
+        if self.path is None and len(key) == 1:
+            name = argument(name).strip("`")
         place = f"{self.path}:{self._line(key)}: " if self.path else ""
         return InputError(f"{place}{name or 'The scenario'} {complaint}")
 

@@ -1,8 +1,10 @@
 """The error that users see."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+
+_spellings: dict[str, str] = {}  # of arguments, in the interface that is in use
 
 
 class InputError(ValueError):
@@ -29,6 +31,17 @@ def under(*parents: str | int) -> Iterator[None]:
         if isinstance(error, FileError):
             raise
         raise InputError(str(error), *parents, *error.key) from None
+
+
+def argument(name: str) -> str:
+    """A function's argument or a scenario's key, for a message, as the user would write it."""
+    return _spellings.get(name, f"`{name}`")
+
+
+def spell_arguments(spellings: Mapping[str, str]) -> None:
+    """For an interface, such as the command line, that has its own names for the arguments."""
+    _spellings.clear()
+    _spellings.update(spellings)
 
 
 def suggest(wrong: object, choices: Iterable[str]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simkit.core.config.errors import FileError
+from simkit.core.config.errors import FileError, argument
 from simkit.core.config.settings import Settings
 from simkit.logs.cells import CLOCK, DATE
 from simkit.logs.formats import open_table
@@ -96,7 +96,7 @@ class Export:
         if not self.loops and self.clock and len(self.table.names) <= WIDEST_LONG_FORM:
             self._from_rows(source, alone, given)
         if not self.loops:
-            cure = "name its columns like FIC101.PV, .SP and .OP, or list them in a file for --loops"
+            cure = f"name its columns like FIC101.PV, .SP and .OP, or list them in a file for {argument('loops')}"
             raise FileError(f"{self.table.label}: no loop was found among {', '.join(self.table.names[:8])}; {cure}.")
 
     def _from_rows(self, source: Any, alone: str, given: Mapping[str, Tags]) -> None:
@@ -140,7 +140,7 @@ class Export:
         else:
             self.notes = [
                 *table.notes,
-                f"It has no times, so its rows are taken to be {step:g} s apart. --dt gives their step.",
+                f"It has no times, so its rows are taken to be {step:g} s apart. {argument('dt')} gives their step.",
             ]
         for tag, own in self.loops.items():
             roles = places.get(tag, {})

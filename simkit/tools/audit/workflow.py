@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import TypeAdapter
 
 from simkit.core.config.documents import Document, read_document
-from simkit.core.config.errors import InputError
+from simkit.core.config.errors import InputError, argument
 from simkit.core.config.settings import as_list
 from simkit.core.config.timebase import TimeBase
 from simkit.core.config.times import seconds
@@ -195,11 +195,12 @@ def audit(
         raise InputError("No export was given; name one or more.")
     folder, given = destination(out, f"{Path(log_label(logs)).stem}-audit", overwrite, logs), _mapping(loops)
     usual: dict[str, Any] = {
-        key: ranges(own, ["loops"], f"--{key}").get("loops") for key, own in (("limits", limits), ("span", span))
+        key: ranges(own, ["loops"], argument(key)).get("loops") for key, own in (("limits", limits), ("span", span))
     }
     if asked.system and asked.system.in_percent and not (span or any(own.span for own in given.values())):
         raise InputError(
-            f"{asked.system.title} works in per cent of span; give --span LOW,HIGH, or each loop's `span` in --loops."
+            f"{asked.system.title} works in per cent of span; give {argument('span')} LOW,HIGH, or each loop's "
+            f"`span` in {argument('loops')}."
         )
     with Document({}).located():
         exports = _Exports(logs, given, as_list(time or []), HistorianReading.model_validate(reading))

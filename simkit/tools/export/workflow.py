@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from simkit.core.config.errors import InputError
+from simkit.core.config.errors import InputError, argument
 from simkit.core.files import FORMAT, versions
 from simkit.tools.deploy import load_agent
 from simkit.tools.destination import Out, destination
@@ -52,7 +52,9 @@ def export(agent: Any, out: Out = True, overwrite: bool = False, *, prefix: str 
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,39}", prefix):
         raise InputError(f"The prefix is {prefix!r:.60}; give a letter, and then up to 39 letters, digits or _.")
     if fmu and not host_compiler():
-        raise InputError("--fmu needs a C compiler; install gcc or clang, or leave it out for the C alone.")
+        raise InputError(
+            f"{argument('fmu')} needs a C compiler; install gcc or clang, or leave it out for the C alone."
+        )
     trained = load_agent(agent) if isinstance(agent, str | os.PathLike) else getattr(agent, "winner", agent)
     if not hasattr(trained, "loop"):
         raise InputError(f"A {type(agent).__name__} cannot be exported; give an agent, a saved one, or a result.")

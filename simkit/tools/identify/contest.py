@@ -8,7 +8,7 @@ import numpy as np
 
 from simkit.agents.controllers.design.pid import Design, detuned, in_three_forms, pid_feedback
 from simkit.agents.controllers.design.robust_pid import Responses, robust_pid
-from simkit.core.config.errors import InputError
+from simkit.core.config.errors import InputError, argument
 from simkit.interfaces.context import Context
 from simkit.interfaces.environment import Timing
 from simkit.methods.margins import FREQUENCIES, MARGINS, margins, single_loop_margins
@@ -125,7 +125,9 @@ def contest(identified: IdentifiedLog, summary: dict[str, Any]) -> dict[str, Any
     return {
         "name": f"Controllers for {summary['name']}"[:200],
         "notes": NOTES.format(
-            "those that were given" if given else "the range that the log shows; give --limits for wider ones"
+            "those that were given"
+            if given
+            else f"the range that the log shows; give {argument('limits')} for wider ones"
         ),
         "dt": model.dt,
         "steps": next(starts),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simkit.compiling.fields import Floats
+from simkit.core.config.errors import argument
 from simkit.methods.process import Curve, Friction, Process, Section
 from simkit.studies.evaluation import wording
 from simkit.tools.identify.evidence import DRAWS, assess, held_out_error
@@ -66,7 +67,7 @@ def _lone_inputs(inputs: Mapping[str, Floats]) -> tuple[list[str], dict[str, str
         if np.ptp(own) == 0:
             reasons[name] = (
                 f"{name} never moves. If it was stepped to {own[0]:g} as the log began, give its earlier "
-                "value with --initial-input."
+                f"value with {argument('initial_input')}."
             )
             continue
         if is_explained(name, others):

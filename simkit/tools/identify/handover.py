@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simkit.agents.controllers.design.systems import System, system_named, tuned_for, typed_in
-from simkit.core.config.errors import InputError
+from simkit.core.config.errors import InputError, argument
 from simkit.tools.identify.contest import tunings
 from simkit.tools.identify.identified_log import IdentifiedLog
 from simkit.tools.identify.stretches import PERCENT
@@ -28,22 +28,28 @@ class Handover(NamedTuple):
         cls, max_sensitivity: float, dcs: str | None, scan: float | None, averaging: float | None = None
     ) -> "Handover":
         if not 1.05 < max_sensitivity <= 10:
-            raise InputError(f"--max-sensitivity is {max_sensitivity}; give a number above 1.05, such as 1.4 or 2.")
-        for option, value in (("--scan", scan), ("--averaging", averaging)):
+            raise InputError(
+                f"{argument('max_sensitivity')} is {max_sensitivity}; give a number above 1.05, such as 1.4 or 2."
+            )
+        for option, value in ((argument("scan"), scan), (argument("averaging"), averaging)):
             if value is not None and not 0 < value < 1e100:
                 raise InputError(f"{option} is {value}; it must be above 0.")
         if scan and not dcs:
-            raise InputError("--scan is for the system that --dcs names; give that too, such as standard.")
+            raise InputError(
+                f"{argument('scan')} is for the system that {argument('dcs')} names; give that too, such as standard."
+            )
         return cls(max_sensitivity, system_named(dcs) if dcs else None, scan, averaging)
 
     def check_ranges(self, span: Range | None, limits: Range | None, inputs: Any) -> None:
         system = self.system
         if system and system.in_percent and not span:
-            raise InputError(f"{system.title} works in per cent of span; give the measurement's with --span LOW,HIGH.")
+            raise InputError(
+                f"{system.title} works in per cent of span; give the measurement's with {argument('span')} LOW,HIGH."
+            )
         in_percent = np.nanmin(inputs) >= PERCENT[0] - 10 and 1 < np.nanmax(inputs) <= PERCENT[1] + 10
         if system and (system.in_percent or system.full_output) and not (limits or in_percent):
             raise InputError(
-                f"{system.title} scales its output, which is not in per cent here; give --limits LOW,HIGH."
+                f"{system.title} scales its output, which is not in per cent here; give {argument('limits')} LOW,HIGH."
             )
 
 
@@ -52,7 +58,7 @@ def _averaging(identified: IdentifiedLog, tight: dict[str, Any], leeway: float) 
     offset."""
     loop = identified.loops[0]
     if not (process := loop.plants.expected[0]).integrates:
-        raise InputError(f"--averaging is for a level, and {loop.output} settles by itself; leave it out.")
+        raise InputError(f"{argument('averaging')} is for a level, and {loop.output} settles by itself; leave it out.")
     upset = UPSET * float(np.ptp(identified.log.columns.limits.get(loop.input, PERCENT)))
     gain = float(np.copysign(min(2 * np.exp(-1) * upset / leeway, abs(tight["gain"])), tight["gain"]))
     integral_time = max(4 / (gain * process.figures["gain"]), tight["integral_time"])

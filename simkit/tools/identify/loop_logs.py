@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from simkit.core.config.documents import Document
-from simkit.core.config.errors import FileError, InputError
+from simkit.core.config.errors import FileError, InputError, argument
 from simkit.core.config.settings import as_list
 from simkit.core.config.timebase import TimeBase, as_clock
 from simkit.environments.plants.schedule import for_each
@@ -66,7 +66,9 @@ def _outside(window: Sequence[Any], time: TimeBase, ticks: int) -> np.ndarray:
     outside = ~((np.arange(ticks) >= first - 1e-6) & (np.arange(ticks) <= last + 1e-6))
     if outside.all():
         ends = [time.stamp(tick) if time.anchors else tick for tick in (0, ticks - 1)]
-        raise InputError(f"--window holds none of the log; give a start and an end within {ends[0]},{ends[1]}.")
+        raise InputError(
+            f"{argument('window')} holds none of the log; give a start and an end within {ends[0]},{ends[1]}."
+        )
     return outside
 
 
@@ -104,20 +106,20 @@ def open_loop_log(
         values[_outside(window, context.time, len(values))] = np.nan
     outputs, moves, wanted, states = np.split(values.T, np.cumsum([len(targets), len(names), len(setpoints)]))
     with Document({}).located():
-        wanted = np.array(for_each(list(wanted), context.targets, "--setpoint") if setpoints else wanted)
-        states = np.array(for_each(list(states), names, "--mode") if modes else states)
+        wanted = np.array(for_each(list(wanted), context.targets, "setpoint") if setpoints else wanted)
+        states = np.array(for_each(list(states), names, "mode") if modes else states)
         if initial_input is not None:
-            before = np.array(for_each(as_list(initial_input), names, "--initial-input"), float)
+            before = np.array(for_each(as_list(initial_input), names, "initial_input"), float)
             outputs, wanted, states = (np.insert(own, 0, np.nan, axis=1) for own in (outputs, wanted, states))
             moves = np.insert(moves, 0, before, axis=1)
     for name, column in zip(context.signals, [*outputs, *moves]):
         if np.isnan(column).all():
-            raise InputError(f"{name} has no value within --window; widen it.")
-    bounds = ranges(limits, names, "--limits")
+            raise InputError(f"{name} has no value within {argument('window')}; widen it.")
+    bounds = ranges(limits, names, argument("limits"))
     for (name, (low, high)), column in zip(bounds.items(), moves):
         if np.nanmin(column) < low - 0.1 * (high - low) or np.nanmax(column) > high + 0.1 * (high - low):
             raise InputError(
-                f"--limits is {low:g},{high:g}, but {name} goes from {np.nanmin(column):g} to "
+                f"{argument('limits')} is {low:g},{high:g}, but {name} goes from {np.nanmin(column):g} to "
                 f"{np.nanmax(column):g}; give them in its units."
             )
     named = [

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simkit.core.config.errors import InputError, suggest
+from simkit.core.config.errors import InputError, argument, suggest
 from simkit.core.config.settings import as_list
 from simkit.core.config.times import seconds
 from simkit.core.files import FORMAT
@@ -63,17 +63,24 @@ def identify(
     label, forms = log_label(log), [own for own in FORMS if form in (None, own.key)]
     folder = destination(out, f"{Path(label).stem}-model", overwrite, sources := [*as_list(log), equations])
     if not (equations is None) <= len(as_list(inputs)) <= MOST_SIGNALS >= len(as_list(target)):
-        raise InputError(f"--inputs must name from 1 to {MOST_SIGNALS} columns, and --target no more.")
+        raise InputError(
+            f"{argument('inputs')} must name from 1 to {MOST_SIGNALS} columns, and {argument('target')} no more."
+        )
     if not forms:
-        raise InputError(f"--form is {form}; {suggest(form, (own.key for own in FORMS))}")
+        raise InputError(f"{argument('form')} is {form}; {suggest(form, (own.key for own in FORMS))}")
     asked = Handover.of(max_sensitivity, dcs, None if scan is None else seconds(scan, 1.0), averaging)
     if (dcs or averaging) and len(as_list(target)) > 1:
-        raise InputError("--dcs and --averaging are for one loop; give one --target at a time.")
+        raise InputError(
+            f"{argument('dcs')} and {argument('averaging')} are for one loop; give one {argument('target')} at a time."
+        )
     if estimate and equations is None:
-        raise InputError("--estimate is for the parameters of --equations; give that too.")
+        raise InputError(f"{argument('estimate')} is for the parameters of {argument('equations')}; give that too.")
     written = None if equations is None else read_equations(equations)
     if written and (form or dcs or averaging or initial_input is not None):
-        raise InputError("--form, --dcs, --averaging and --initial-input are not for --equations; leave them out.")
+        raise InputError(
+            f"{argument('form')}, {argument('dcs')}, {argument('averaging')} and {argument('initial_input')} are "
+            f"not for {argument('equations')}; leave them out."
+        )
     dt = written.dt if written and dt is None and not time else dt
     options: dict[str, Any] = {"target": target, "inputs": inputs, "setpoint": setpoint, "mode": mode, "window": window}
     options |= {"limits": limits, "initial_input": initial_input, "dt": dt, "time": time, **reading}
@@ -90,11 +97,11 @@ def identify(
         return fit_equations(written, estimate or (), columns, head, reading, max_sensitivity).saved(
             folder, overwrite, sources
         )
-    spans, moved = ranges(span, [*columns.outputs], "--span"), next(iter(columns.inputs))
+    spans, moved = ranges(span, [*columns.outputs], argument("span")), next(iter(columns.inputs))
     for name, (low, high) in spans.items():
         if not low - (high - low) / 10 <= np.nanmedian(columns.outputs[name]) <= high + (high - low) / 10:
             raise InputError(
-                f"--span is {low:g},{high:g}, but {name} is near {np.nanmedian(columns.outputs[name]):g}; "
+                f"{argument('span')} is {low:g},{high:g}, but {name} is near {np.nanmedian(columns.outputs[name]):g}; "
                 "give it in its units."
             )
     asked.check_ranges(next(iter(spans.values()), None), columns.limits.get(moved), columns.inputs[moved])

@@ -12,7 +12,7 @@ import pandas as pd
 from simkit.agents.controllers.staffing.planning import Terms, plan_intervals, pooled_terms
 from simkit.core.config import limits
 from simkit.core.config.documents import Document
-from simkit.core.config.errors import InputError, under
+from simkit.core.config.errors import InputError, argument, under
 from simkit.core.config.settings import as_list
 from simkit.core.config.times import DAY, HOUR, seconds
 from simkit.core.files import FORMAT, versions
@@ -47,7 +47,7 @@ class Plan(TableResult):
 def _seconds(times: dict[str, Time | None]) -> dict[str, float]:
     found = {}
     for key, given in times.items():
-        with Document({}).located(), under(f"--{key.replace('_', '-')}"):
+        with Document({}).located(), under(key):
             found[key] = math.inf if given is None else seconds(given, 1.0)
             if found[key] < 0 or (found[key] == 0 and key != "within"):
                 raise InputError(f"is {given}; it must be above zero.")
@@ -62,7 +62,8 @@ def _ticks_in(interval: float, arrivals: Arrivals) -> int:
     ticks = 1.0 if interval == math.inf else interval / arrivals.time.dt
     if abs(ticks - round(ticks)) > 1e-6 or ticks < 0.5 or round(DAY / arrivals.time.dt) % round(ticks):
         raise InputError(
-            f"--interval (or --dt) is {interval:g} s; it must divide the day, and be a multiple of the log's "
+            f"{argument('interval')} (or {argument('dt')}) is {interval:g} s; it must divide the day, and be a "
+            "multiple of the log's "
             f"step, {arrivals.time.duration_text(1)}."
         )
     return round(ticks)
@@ -108,11 +109,13 @@ def staff(
     label, column = log_label(log), str(service) if _is_column(service) else None
     folder = destination(out, f"{Path(label).stem}-plan", overwrite, as_list(log))
     if not 1 <= days <= MOST_DAYS or not 0 <= shrinkage < 1:
-        raise InputError(f"--days must be from 1 to {MOST_DAYS}, and --shrinkage from 0 to under 1.")
+        raise InputError(
+            f"{argument('days')} must be from 1 to {MOST_DAYS}, and {argument('shrinkage')} from 0 to under 1."
+        )
     if not 0 < share < 1 or not 0.05 <= occupancy <= 1:
-        raise InputError("--share and --occupancy must be between 0 and 1, such as 0.8.")
+        raise InputError(f"{argument('share')} and {argument('occupancy')} must be between 0 and 1, such as 0.8.")
     if not 0 <= fewest <= limits.SERVERS or fewest % 1:
-        raise InputError(f"--fewest is {fewest}; it must be a whole number up to {limits.SERVERS:,}.")
+        raise InputError(f"{argument('fewest')} is {fewest}; it must be a whole number up to {limits.SERVERS:,}.")
     times = {
         "service": service,
         "within": within,
@@ -142,7 +145,8 @@ def staff(
     past, coming = forecast_days(arrivals, festive, days, None if column else given["service"])
     if max((own.mean * own.handle_time).max() for own in coming) / clock.dt > limits.SERVERS / 2:
         raise InputError(
-            f"The load passes the limit of {limits.SERVERS // 2:,} servers; check --service, or plan for a part of it."
+            f"The load passes the limit of {limits.SERVERS // 2:,} servers; check {argument('service')}, or plan "
+            "for a part of it."
         )
     recent = list(_recent(past))[::-1]
     (_, before), (ticks, wanted) = (

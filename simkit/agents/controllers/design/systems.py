@@ -8,7 +8,7 @@ from scipy import optimize
 
 from simkit.agents.controllers.design.robust_pid import Plants, Responses
 from simkit.compiling.fields import Floats
-from simkit.core.config.errors import InputError, suggest
+from simkit.core.config.errors import InputError, argument, suggest
 from simkit.methods.margins import peak_sensitivities
 from simkit.methods.pid_tuning import SPREAD
 
@@ -87,7 +87,7 @@ SYSTEMS = {
 
 def system_named(name: str) -> System:
     if name.casefold() not in SYSTEMS:
-        raise InputError(f"--dcs is {name}; {suggest(name, SYSTEMS)}")
+        raise InputError(f"{argument('dcs')} is {name}; {suggest(name, SYSTEMS)}")
     return SYSTEMS[name.casefold()]
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from simkit.core.config.errors import argument
 from simkit.tools.identify.contest import HELD_FOR, LONGEST_HOLD, NOTES, SHORTEST_HOLD, STEP_SHARE, plant_context
 from simkit.tools.identify.description import rounded
 from simkit.tools.identify.equations.fitted import FittedEquations
@@ -44,7 +45,9 @@ def equations_contest(fitted: FittedEquations, name: str, max_sensitivity: float
     return {
         "name": f"Controllers for {name}"[:200],
         "notes": NOTES.format(
-            "those that were given" if bounded else "the range that the log shows; give --limits for wider ones"
+            "those that were given"
+            if bounded
+            else f"the range that the log shows; give {argument('limits')} for wider ones"
         ),
         "dt": model.dt,
         "steps": hold * (3 + 2 * len(disturbances)),

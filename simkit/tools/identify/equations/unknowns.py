@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.core.config.errors import InputError, suggest
+from simkit.core.config.errors import InputError, argument, suggest
 from simkit.core.config.settings import as_list
 
 DEAD_TIME = "dead_time"
@@ -45,7 +45,9 @@ def _bounds(estimate: Estimate) -> dict[str, tuple[float, float]]:
         except (TypeError, ValueError):
             low = high = np.nan
         if not low < high:
-            raise InputError(f"--estimate has no usable bounds for {name}; write {name}=LOW:HIGH, with LOW the lower.")
+            raise InputError(
+                f"{argument('estimate')} has no usable bounds for {name}; write {name}=LOW:HIGH, with LOW the lower."
+            )
         found[name] = low, high
     return found
 
@@ -53,9 +55,11 @@ def _bounds(estimate: Estimate) -> dict[str, tuple[float, float]]:
 def unknowns_of(estimate: Estimate, known: Mapping[str, float], dt: float, longest_delay: float) -> Unknowns:
     """`known` has each parameter's value, and the dead time."""
     if not (bounds := _bounds(estimate)):
-        raise InputError(f"--estimate is missing; name the parameters to fit, out of {', '.join(known)}.")
+        raise InputError(f"{argument('estimate')} is missing; name the parameters to fit, out of {', '.join(known)}.")
     for name in (name for name in bounds if name not in known):
-        raise InputError(f"--estimate has {name}, which is not a parameter of the equations; {suggest(name, known)}")
+        raise InputError(
+            f"{argument('estimate')} has {name}, which is not a parameter of the equations; {suggest(name, known)}"
+        )
     ends, delay = np.array([*bounds.values()], float), np.array([name == DEAD_TIME for name in bounds])
     low, high = ends[:, 0], ends[:, 1]
     low[delay], high[delay & np.isinf(high)] = np.maximum(low[delay], 0), longest_delay

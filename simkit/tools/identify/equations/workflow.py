@@ -11,7 +11,7 @@ import numpy as np
 
 from simkit.compiling.fields import Floats
 from simkit.core.config.documents import Document, read_document, write_yaml
-from simkit.core.config.errors import InputError
+from simkit.core.config.errors import InputError, argument
 from simkit.core.config.times import seconds
 from simkit.environments.plants.equations.plant import Equations
 from simkit.studies.evaluation import wording
@@ -51,7 +51,7 @@ def _located(document: Document, key: tuple[str, ...], error: InputError) -> Inp
 
 def read_equations(source: Any) -> Written:
     if not isinstance(source, str | os.PathLike | Mapping):
-        raise InputError("--equations must be a file, or a mapping of an `equations` environment.")
+        raise InputError(f"{argument('equations')} must be a file, or a mapping of an `equations` environment.")
     document = Document(source) if isinstance(source, Mapping) else read_document(Path(source))
     key = ("environment",) * ("environment" in document.content)
     content = (
@@ -61,7 +61,9 @@ def read_equations(source: Any) -> Written:
     )
     with document.located():
         if not isinstance(content, Mapping) or content.get("type", "equations") != "equations":
-            raise InputError("must be `equations` to be fitted; leave out --equations for a black box.", *key, "type")
+            raise InputError(
+                f"must be `equations` to be fitted; leave out {argument('equations')} for a black box.", *key, "type"
+            )
         equations = Equations.model_validate({**content, "type": "equations"})
         if equations.events:
             raise InputError("cannot be fitted; remove them, or write their effect with `where`.", *key, "events")
@@ -193,15 +195,16 @@ def fit_equations(
     equations = written.equations
     if equations.updates and written.dt and not np.isclose(written.dt, columns.dt, rtol=0.01):
         raise InputError(
-            f"The `updates` are for a step of {written.dt:g} s, and the log's is {columns.dt:g} s; give --dt "
+            f"The `updates` are for a step of {written.dt:g} s, and the log's is {columns.dt:g} s; give "
+            f"{argument('dt')} "
             f"{written.dt:g}."
         )
     try:
         context = Runner(equations, columns.dt).context
     except InputError as error:
         raise _located(written.document, written.key, error) from None
-    targets = _columns_for(context.targets, [*columns.outputs], "output", "--target")
-    inputs = _columns_for(context.inputs, [*columns.inputs], "input", "--inputs")
+    targets = _columns_for(context.targets, [*columns.outputs], "output", argument("target"))
+    inputs = _columns_for(context.inputs, [*columns.inputs], "input", argument("inputs"))
     renamed = dataclasses.replace(
         columns,
         outputs={name: columns.outputs[own] for name, own in zip(context.targets, targets)},
