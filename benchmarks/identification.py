@@ -11,7 +11,7 @@ import simkit
 from simkit.core.config.registry import ENVIRONMENTS
 from simkit.interfaces.environment import Replication, Timing
 from simkit.interfaces.streams import Streams
-from simkit.logs.log import read_log
+from simkit.logs.recording import read_columns
 
 # The columns, the rows that are fitted, and SIPPY's free-run error: the best of 24 subspace models, in hindsight.
 LOGS = {
@@ -27,9 +27,9 @@ LOGS = {
 def public_logs(folder):
     ratios = []
     for file, (inputs, target, split, rival) in LOGS.items():
-        values = read_log(folder / "sysid" / file, [target, *inputs]).values
+        values = read_columns(folder / "sysid" / file, [target, *inputs]).values
         if target == "yEst":
-            values = np.vstack([values, read_log(folder / "sysid" / file, ["yVal", "uVal"]).values])
+            values = np.vstack([values, read_columns(folder / "sysid" / file, ["yVal", "uVal"]).values])
         log, began = pd.DataFrame(values).add_prefix("s"), time.perf_counter()
         fit = simkit.identify(log[:split], "s0", list(log)[1:])
         seconds, errors = time.perf_counter() - began, (fit.simulate(log)["s0"] - log["s0"])[split:]
@@ -82,7 +82,7 @@ def records_in_service(folder):
     """Each record's file, its label, and its columns."""
     for file, sticky in pd.read_csv(folder / "refinery" / "labels.csv").to_numpy():
         path = folder / "refinery" / file
-        yield path, bool(sticky), read_log(path, ["MV", "PV", "SV"]).values.T
+        yield path, bool(sticky), read_columns(path, ["MV", "PV", "SV"]).values.T
 
 
 def in_service(folder):

@@ -8,6 +8,8 @@ from .core.simulation.controller import Controller as Controller
 from .core.simulation.detector import ChangeWatcher as ChangeWatcher
 from .interfaces.alarms import Change as Change
 from .interfaces.forecast import Forecast as Forecast
+from .logs.log import Log as Log
+from .logs.log import read_log as read_log
 from .methods.bayesian_regression import BayesianRegression as BayesianRegression
 from .methods.ems import ems as ems
 from .methods.exponomial import exponomial as exponomial

@@ -115,9 +115,12 @@ def staff(
     logs: o.Logs,
     time: Annotated[str, Option(metavar="COL", help="The column of times, or DATE,TIME.")],
     service: Annotated[
-        str, Option(metavar="TIME|COL", help="The mean time to serve one, such as 3min, or a column of seconds.")
+        str, Option(metavar="TIME|COL", help="The mean time to serve one, such as 3min, or a column of those.")
     ],
     target: Annotated[str | None, Option(metavar="COL", help="The arrivals in each row. By default, one.")] = None,
+    service_unit: Annotated[
+        str | None, Option(metavar="UNIT", help="Of that column, if its header has none: ms, s, min or h.")
+    ] = None,
     within: Annotated[str, Option(metavar="TIME", help="The longest good wait.")] = "20s",
     share: Annotated[float, Option(help="Of the arrivals, that must be answered within it.")] = 0.8,
     interval: Annotated[str | None, Option(metavar="TIME", help="Of the plan. By default, the log's step.")] = None,
@@ -147,6 +150,7 @@ def staff(
         service,
         within,
         share,
+        service_unit=service_unit,
         interval=interval,
         days=days,
         patience=patience,

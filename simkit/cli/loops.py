@@ -15,9 +15,10 @@ def audit(
         list[Path], Argument(metavar="LOG...", help="A historian's exports, wide or long.", callback=o.shipped_logs)
     ],
     loops: Annotated[Path | None, Option(metavar="FILE", help="Each loop's columns, if they follow no rule.")] = None,
-    limits: Annotated[str | None, Option(metavar="LOW,HIGH", help="The outputs' range. By default, per cent.")] = None,
+    limits: Annotated[str | None, Option(metavar="LOW,HIGH", help="The outputs' clamp, if they have one.")] = None,
     dcs: o.Dcs = None,
     span: o.Span = None,
+    output_range: o.OutputRange = None,
     scan: o.Scan = None,
     max_sensitivity: o.MaxSensitivity = 1.6,
     retune: Annotated[int, Option(min=0, help="For how many of the worst loops new settings are sought.")] = 10,
@@ -32,6 +33,7 @@ def audit(
     from simkit.cli.output import progress, show
 
     ranges: dict[str, Any] = {"limits": o.numbers(limits, "--limits"), "span": o.numbers(span, "--span")}
+    ranges["output_range"] = o.numbers(output_range, "--output-range")
     tuning: dict[str, Any] = {"dcs": dcs, "scan": scan, "max_sensitivity": max_sensitivity, "retune": retune}
     with progress("loops") as report:
         running: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "progress": report}
@@ -54,10 +56,11 @@ def identify(
     mode: Annotated[str | None, Option(metavar="COL", help="The controller's mode, if it is not found.")] = None,
     window: Annotated[str | None, Option(metavar="START,END", help="The times to use. Either may be empty.")] = None,
     form: Annotated[str | None, Option(help="The form of model, such as lag, two_lags or integrator.")] = None,
-    limits: Annotated[str | None, Option(metavar="LOW,HIGH", help="The input's range. By default, the log's.")] = None,
+    limits: Annotated[str | None, Option(metavar="LOW,HIGH", help="The input's clamp. By default, the log's.")] = None,
     max_sensitivity: o.MaxSensitivity = 1.6,
     dcs: o.Dcs = None,
     span: o.Span = None,
+    output_range: o.OutputRange = None,
     scan: o.Scan = None,
     averaging: Annotated[float | None, Option(help="Also tune a level to stray this far, and smooth its flow.")] = None,
     initial_input: Annotated[
@@ -86,6 +89,7 @@ def identify(
         max_sensitivity=max_sensitivity,
         dcs=dcs,
         span=o.numbers(span, "--span"),
+        output_range=o.numbers(output_range, "--output-range"),
         scan=scan,
         averaging=averaging,
         initial_input=o.numbers(initial_input, "--initial-input"),

@@ -41,14 +41,20 @@ KnownAhead = Annotated[str | None, Option(metavar="COL,…", help="Inputs whose 
 MaxSensitivity = Annotated[float, Option(help="The bound on the settings' peak sensitivity. Lower is calmer.")]
 Dcs = Annotated[str | None, Option(metavar="NAME", help="The system to give settings for, such as deltav or series.")]
 Span = Annotated[str | None, Option(metavar="LOW,HIGH", help="The measurement's range, for a system in per cent.")]
+OutputRange = Annotated[
+    str | None, Option(metavar="LOW,HIGH", help="The controller output's scale, such as 0,255, if it is not per cent.")
+]
 Scan = Annotated[str | None, Option(metavar="TIME", help="That system's period. By default, up to the log's.")]
 Holidays = Annotated[str | None, Option(metavar="COUNTRY_OR_FILE", help="Such as US or DE-BY, or a file of dates.")]
 
 # How a log is read, by the keywords that the workflows take.
 _READING = {
     "time": Annotated[str | None, Option(metavar="COL", help="The column of times, or DATE,TIME.")],
-    "dt": Annotated[str | None, Option("--dt", help="The grid's step, such as 5min, for uneven times.")],
-    "missing": Annotated[list[str] | None, Option(metavar="VALUE", help="A number or word that means missing.")],
+    "time_unit": Annotated[
+        str | None, Option(metavar="UNIT", help="Of bare numbers: ms, s, min, h, day, epoch-s, epoch-ms or excel.")
+    ],
+    "dt": Annotated[str | None, Option("--dt", help="The step, such as 5min, if times are uneven or absent.")],
+    "missing": Annotated[list[str] | None, Option(metavar="VALUE", help="A number that means missing.")],
     "encoding": Annotated[str | None, Option(help="Of a text file that is not UTF-8, such as cp1252.")],
     "separator": Annotated[str | None, Option(help="Between columns, if it is not found.")],
     "decimal": Annotated[str | None, Option(help="The decimal mark, where 1,234 leaves it open.")],

@@ -1,26 +1,24 @@
 """Replay of recorded logs."""
 
 import dataclasses
-import hashlib
 import os
-from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
-from simkit.core.config import limits
-from simkit.core.config.errors import FileError, InputError, argument, suggest
+from simkit.core.config.errors import InputError, argument, suggest
 from simkit.core.config.settings import as_list
-from simkit.core.config.timebase import TimeBase
 from simkit.core.examples import shipped
 from simkit.interfaces.context import Context
 from simkit.interfaces.environment import Environment, Replication, Simulation, Simulator, Timing, Truth, check_names
 from simkit.logs.options import Reading
 
+if TYPE_CHECKING:
+    from simkit.logs.recording import Recording
+
 WORTH_MENTIONING = 0.1
-SEPARATION = limits.LAG + 1  # missing ticks between two recordings, so that no row spans both
 
 
 def _column(value: Any) -> str | int:
@@ -32,13 +30,19 @@ def _column(value: Any) -> str | int:
 def _source(value: Any) -> Any:
     if isinstance(value, str | os.PathLike) and "\0" not in str(value):
         return os.fspath(value)
+    from simkit.logs.log import Log
+
+    if isinstance(value, Log):
+        return value
     if not hasattr(value, "iloc"):
-        raise InputError(f"is {value!r}; give the path of a file or, in Python, a DataFrame.")
+        raise InputError(f"is {value!r}; give the path of a file or, in Python, a DataFrame or a `Log`.")
     return value.to_frame() if value.ndim == 1 else value
 
 
 def _sources_written(sources: list[Any]) -> Any:
-    names = [source if isinstance(source, str) else "(a DataFrame)" for source in sources]
+    from simkit.logs.log import path_of
+
+    names = [path_of(source) or "(a DataFrame)" for source in sources]
     return names[0] if len(names) == 1 else names
 
 
@@ -61,11 +65,12 @@ def absolute(source: Any, folder: Path) -> Any:
     return str(locate(source, folder).resolve()) if isinstance(source, str) else source
 
 
-class Log(Reading, Environment):
+class ReplayedLog(Reading, Environment):
     """A recorded log, replayed one tick at a time."""
 
     file: Sources = Field(min_length=1)
-    """A path from the scenario's folder, or a list of recordings of one plant. In Python, also a DataFrame."""
+    """A path from the scenario's folder, or a list of recordings of one plant. In Python, also a DataFrame, or
+    what `simkit.read_log` returns."""
     target: Columns = Field(min_length=1)
     """The column or columns to forecast, by name or by number from 1."""
     inputs: Columns = []
@@ -78,128 +83,95 @@ class Log(Reading, Environment):
     """A country such as US, a part of one such as DE-BY, or a file whose first column is dates. A holiday is a kind of
     day."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_options_of_log(cls, given: Any) -> Any:
+        """So that the scenario that a result keeps reads the file as `read_log` did."""
+        from simkit.logs.log import Log
+
+        sources = as_list(given.get("file")) if isinstance(given, dict) else []
+        if len(sources) != 1 or not isinstance(sources[0], Log):
+            return given
+        return {"time": sources[0].time, **sources[0].table.reading.given(), **given}
+
     @property
     def sets_length(self) -> bool:
         return True
 
-    def open(self, timing: Timing) -> Simulator:
-        return LogSimulator(self, timing)
+    def open(self, timing: Timing) -> "LogSimulator":
+        return LogSimulator(self, self.recording(timing.folder, timing.dt if timing.dt_given else None), timing)
 
+    def recording(self, folder: Path, dt: float | str | None, partial: bool = False) -> "Recording":
+        """Its targets and inputs. A `partial` log goes on from another, so a column may be empty in it."""
+        from simkit.logs.log import open_log
+        from simkit.logs.recording import Request, joined, record
 
-class HistorianLog(Log):
-    """A log of control loops, as a plant's historian exports it."""
+        request = Request(self.target, self.inputs, dt=dt, partial=partial)
+        columns = [*self.target, *self.inputs]
+        logs = (open_log(locate(source, folder), columns, self.time, self) for source in self.file)
+        return joined([record(log, request) for log in logs])
 
-    historian = True
+    def known_inputs(self, recording: "Recording") -> tuple[str, ...]:
+        """The recording's names for the inputs that are known ahead, with each category of one that is words."""
+        from simkit.logs.table import matching_names
 
-
-def _joined(time: TimeBase, filled: int, later: TimeBase | None) -> tuple[int, TimeBase]:
-    """The tick at which a further recording starts, and the time base of the two.
-
-    One that follows on keeps its own place. Any other is set apart by the fewest ticks that keep the point of the week.
-    """
-    start = filled + SEPARATION
-    if later is None or not time.anchors:
-        return start, time
-    own = round(time.position(*later.reading(0)))
-    if time.dated and filled <= own <= start:
-        start = own
-    elif time.dated:
-        start += (own - start) % max(time.cycles(), default=1)
-    anchors = (anchor._replace(tick=anchor.tick + start) for anchor in later.anchors)
-    return start, dataclasses.replace(time, anchors=(*time.anchors, *anchors))
-
-
-def _read(table: Any, settings: Log, timing: Timing, partial: bool) -> tuple[Any, list[int]]:
-    """The recording, and the places of its columns that are known ahead."""
-    from simkit.logs.log import read_table
-
-    columns = [*settings.target, *settings.inputs]
-    chosen, known = ([table.find(column) for column in own] for own in (columns, settings.known_ahead))
-    for column, index in zip(settings.known_ahead, known):
-        if index in chosen[: len(settings.target)]:
-            raise InputError(f"has {column}, which is a target; only an input can be known ahead.", "known_ahead")
-        if index not in chosen:
-            cure = suggest(column, map(str, settings.inputs)) if settings.inputs else "add it to the inputs."
-            raise InputError(f"has {column}, which is not among the inputs; {cure}", "known_ahead")
-    dt = timing.dt if timing.dt_given else None
-    return read_table(table, columns, settings.time, dt, partial), [chosen.index(index) for index in known]
-
-
-def _recorded(source: Any, settings: Log, timing: Timing, partial: bool) -> tuple[Any, list[int]]:
-    """A table that cannot be read as it stands may have its tags in rows, or categories among its inputs."""
-    from simkit.logs.formats import open_table
-    from simkit.logs.reshaping import pivoted, with_categories
-
-    columns = [*settings.target, *settings.inputs]
-    try:
-        return _read(open_table(source, [*columns, *settings.time], settings), settings, timing, partial)
-    except FileError:
-        table, found = None, None
-        with suppress(FileError):
-            found = with_categories(source, settings.target, settings.inputs, settings.time, settings)
-        if found:
-            table, expanded = found
-            renamed = {
-                key: [part for own in getattr(settings, key) for part in expanded.get(own, [own])]
-                for key in ("inputs", "known_ahead")
-            }
-            settings = settings.model_copy(update=renamed)
-        elif not (table := pivoted(source, columns, settings.time, settings)):
-            raise
-    return _read(table, settings, timing, partial)
+        header = recording.header
+        sources = [header.categories.get(column, (column,))[0] for column in header.columns]
+        known = set()
+        for wanted in self.known_ahead:
+            name = str(wanted).strip()
+            columns = matching_names(header.names, name) or ([int(name) - 1] if name.isdecimal() else [])
+            places = [place for place, pair in enumerate(zip(header.columns, sources)) if set(pair) & set(columns)]
+            if not places:
+                cure = suggest(wanted, map(str, self.inputs)) if self.inputs else "add it to the inputs."
+                raise InputError(f"has {wanted}, which is not among the inputs; {cure}", "known_ahead")
+            if places[0] < len(self.target):
+                raise InputError(f"has {wanted}, which is a target; only an input can be known ahead.", "known_ahead")
+            known.update(places)
+        return tuple(recording.names[place] for place in sorted(known))
 
 
 class LogSimulator(Simulator):
     recorded = True
 
-    def __init__(self, settings: Log, timing: Timing, partial: bool = False) -> None:
-        recordings, known = [], list[int]()
-        for source in settings.file:
-            recording, known = _recorded(locate(source, timing.folder), settings, timing, partial)
-            recordings.append(recording)
-        if any(own.names != recordings[0].names and "=" in "".join(own.names) for own in recordings):
-            raise InputError("holds recordings with different categories; join them into one file.", "file")
-        columns = recordings[0].names
-        first, targets = recordings[0], len(settings.target)
-        check_names(first.names, "inputs")
-        time = first.time or TimeBase(timing.dt, timed=timing.dt_given)
-        if any(abs((recording.time or time).dt / time.dt - 1) > 0.01 for recording in recordings):
-            raise InputError("holds recordings with different steps; give `dt` to put them on one grid.", "file")
-        pieces, self.starts = [first.values], [0]
-        for recording in recordings[1:]:
-            filled = sum(map(len, pieces))
-            start, time = _joined(time, filled, recording.time)
-            pieces += [np.full((start - filled, len(columns)), np.nan), recording.values]
-            self.starts.append(start)
-        self.values = np.vstack(pieces) if len(pieces) > 1 else first.values
-        self.values = self.values[: timing.steps or None]
-        self.steps, self.first = len(self.values), first._replace(values=self.values[:0])
-        self.resolved = {"file": _sources_written([absolute(source, timing.folder) for source in settings.file])}
-        self.recorded_ticks = sum(len(recording.values) for recording in recordings)
-        self.quality = tuple(note for recording in recordings for note in recording.notes)
-        self.digest = hashlib.sha256(np.ascontiguousarray(self.values).data).hexdigest()
-        names = tuple(first.names)
-        header, known_ahead = first.header, tuple(names[place] for place in sorted(set(known)))
-        reading = {key: value for key in Reading.model_fields if (value := getattr(settings, key))}
+    def __init__(self, settings: ReplayedLog, recording: "Recording", timing: Timing) -> None:
+        from simkit.logs.log import path_of
+
+        check_names(recording.names, "inputs")
+        self.recorded_ticks = len(recording.values) - recording.separating_ticks
+        self.recording = dataclasses.replace(recording, values=recording.values[: timing.steps or None])
+        self.values = self.recording.values
+        self.steps = len(self.values)
+        self.quality = tuple(recording.notes)
+        self.digest = self.recording.digest
+        paths = [absolute(path_of(source), timing.folder) for source in settings.file]
+        self.resolved = {"file": _sources_written(paths)}
+        header = recording.header
         log: dict[str, Any] = {
             "time": [header.names[column] for column in header.clock],
-            "reading": reading,
+            "reading": recording.reading.given(),
             "found": header.reading,
+            "averaged": recording.dt_given,
         }
-        log["averaged"] = timing.dt_given
         if settings.holidays:
             from simkit.logs.calendar import holiday_days
 
-            log["holidays"] = holiday_days(settings.holidays, time, self.steps, timing.folder, settings.date_order)
-            self.resolved |= (
-                {"holidays": absolute(settings.holidays, timing.folder)}
-                if locate(settings.holidays, timing.folder).is_file()
-                else {}
+            log["holidays"] = holiday_days(
+                settings.holidays, recording.time, self.steps, timing.folder, settings.date_order
             )
-        self.context = Context(names[:targets], names[targets:], known_ahead, time=time, log=log)
+            if locate(settings.holidays, timing.folder).is_file():
+                self.resolved["holidays"] = absolute(settings.holidays, timing.folder)
+        targets = len(settings.target)
+        self.context = Context(
+            targets=tuple(recording.names[:targets]),
+            inputs=tuple(recording.names[targets:]),
+            known_ahead=settings.known_inputs(recording),
+            time=recording.time,
+            log=log,
+        )
 
     def start(self, replication: Replication) -> Simulation:
-        replication.events += [(tick, "new recording") for tick in self.starts[1:]]
+        replication.events += [(tick, "new recording") for tick in self.recording.starts[1:]]
         return _Replay(self.values)
 
     def first_tenth(self) -> int:

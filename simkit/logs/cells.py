@@ -18,13 +18,9 @@ _SWITCHES = {
     "1": ["true", "on", "yes", "open", "running", "run", "active", "enabled"],
     "0": ["false", "off", "no", "closed", "shut", "stopped", "stop", "inactive", "disabled"],
 }
-# A controller's modes, as numbers that no control system uses for its own.
-MANUAL, AUTOMATIC, OUT_OF_SERVICE = -101.0, -102.0, -103.0
-_MODES = {
-    MANUAL: r"m|i?man(ual)?|hand|lo|rout|tra?c?k(ing)?",
-    AUTOMATIC: r"a|c|aut(o|omatic)?|[rb]?casc?(ade)?|remote",
-    OUT_OF_SERVICE: r"oos|o/s|out of service|off|stop(ped)?|shut ?down",
-}
+_WORD = r"^[^-+−.,\d]*\pL|^\[-?\d+\] *\pL"  # such as I/O Timeout, or [-11059] No Good Data
+MOSTLY = 0.5  # of a column's cells, beyond which its words are no longer a historian's remarks on its numbers
+THIRD_STATE = 0.1  # the same in a column of on and off, where a frequent word is a state of its own
 _GROUPING = "[ '’_\u00a0\u202f\u2009]"
 NUMBER = rf"[-+−]?(?:\d[\d.,]*(?:{_GROUPING}\d{{3}}[\d.,]*)*|[.,]\d+)(?:[eEdD][-+−]?\d+)? ?%?"
 CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d\d(?:[.,]\d+)?)? ?(?:[aApP][mM])?"
@@ -67,18 +63,64 @@ def usual_mark(cells: Iterable[str]) -> str | None:
     return next(iter(marks)) if len(marks) == 1 else None
 
 
-def numbers(cells: pa.Array, missing: Sequence[str], given: str | None, usual: str | None, where: Where) -> Floats:
-    """A column of text as numbers. `given` is the user's decimal mark, and `usual` the one that the file shows."""
-    if "," not in (given, usual):
-        try:
-            parts = (cells[start : start + PIECE] for start in range(0, len(cells) + 1, PIECE))
-            return np.concatenate([_floats(pc.if_else(pc.equal(part, ""), None, part)) for part in parts])
-        except pa.ArrowInvalid:
-            pass
-    lower = pc.replace_substring(pc.utf8_lower(cells), "−", "-")
-    text = pc.if_else(pc.is_in(lower, pa.array([*BLANKS, *(word.lower() for word in missing)])), None, lower)
-    for digit, words in _SWITCHES.items():
-        text = pc.if_else(pc.is_in(text, pa.array(words, text.type)), pa.scalar(digit, text.type), text)
+def plain_numbers(cells: pa.Array) -> Floats | None:
+    """The quick and usual case: each cell is empty, or a number as Python writes one."""
+    try:
+        parts = (cells[start : start + PIECE] for start in range(0, len(cells) + 1, PIECE))
+        return np.concatenate([_floats(pc.if_else(pc.equal(part, ""), None, part)) for part in parts])
+    except pa.ArrowInvalid:
+        return None
+
+
+def _count(flags: pa.Array) -> int:
+    return int(pc.sum(flags).as_py() or 0)
+
+
+def without_words(cells: pa.Array, missing: Sequence[str], where: Where) -> tuple[pa.Array, dict[str, int]]:
+    """With a switch's words as 1 and 0, and any other word blanked. Also returns how often each of those came."""
+    lower = pc.utf8_lower(cells)
+    is_blank = pc.is_in(lower, pa.array([*BLANKS, *(word.lower() for word in missing)], lower.type))
+    is_word = pc.and_not(pc.match_substring_regex(cells, _WORD), is_blank)
+    filled = len(cells) - _count(is_blank)
+    text = pc.if_else(pc.or_(is_blank, is_word), pa.scalar("", cells.type), cells)
+    most = MOSTLY
+    if pc.all(pc.is_in(text, pa.array(["", "0", "1"], text.type))).as_py():  # among readings, `stop` is a remark too
+        for digit, words in _SWITCHES.items():
+            is_state = pc.and_(is_word, pc.is_in(lower, pa.array(words, lower.type)))
+            text = pc.if_else(is_state, pa.scalar(digit, text.type), text)
+            is_word = pc.and_not(is_word, is_state)
+            most = THIRD_STATE if _count(is_state) else most
+    if _count(is_word) > most * filled:
+        row = pc.index(is_word, True).as_py()
+        raise FileError(
+            f"{where(row)} is {cells[row].as_py()[:40]!r}, not a number, and {_count(is_word):,} of its {filled:,} "
+            "cells "
+            f"are words; choose another column, or name the words with {argument('missing')}."
+        )
+    counts = pc.value_counts(cells.filter(is_word)).to_pylist()
+    return text, {count["values"]: count["counts"] for count in counts}
+
+
+def numbers(
+    cells: pa.Array, missing: Sequence[str], given: str | None, usual: str | None, where: Where
+) -> tuple[Floats, dict[str, int]]:
+    """A column of text as numbers, and how often each word came that was taken for a missing one.
+
+    `given` is the user's decimal mark, and `usual` the one that the file shows.
+    """
+    may_be_plain = "," not in (given, usual)
+    if may_be_plain and (values := plain_numbers(cells)) is not None:
+        return values, {}
+    text, words = without_words(cells, missing, where)
+    if may_be_plain and (values := plain_numbers(text)) is not None:
+        return values, words
+    return _written_numbers(text, given, usual, where), words
+
+
+def _written_numbers(cells: pa.Array, given: str | None, usual: str | None, where: Where) -> Floats:
+    """With either decimal mark, thousands marks, and the like."""
+    text = pc.replace_substring(pc.utf8_lower(cells), "−", "-")
+    text = pc.if_else(pc.equal(text, ""), None, text)
     _require(pc.match_substring_regex(text, f"^{NUMBER}$"), cells, where)
     text = pc.replace_substring_regex(text, " ?%$", "")
     mark = given or _own_mark(text, usual, where)
@@ -90,16 +132,6 @@ def numbers(cells: pa.Array, missing: Sequence[str], given: str | None, usual: s
     text = pc.replace_substring(pc.replace_substring_regex(text, f"[{other}]|{_GROUPING}", ""), mark, ".")
     _require(pc.less(pc.count_substring(text, "."), 2), cells, where, mark)
     return _floats(pc.replace_substring(text, "d", "e"))
-
-
-def with_modes_numbered(cells: pa.Array) -> pa.Array:
-    """If some cells name a mode. Without those, `off` is left to be the 0 of a switch."""
-    patterns = {mode: f"(?i)^({words})$" for mode, words in _MODES.items()}
-    distinct = pc.unique(cells)
-    if any(pc.any(pc.match_substring_regex(distinct, patterns[mode])).as_py() for mode in (MANUAL, AUTOMATIC)):
-        for mode, pattern in patterns.items():
-            cells = pc.replace_substring_regex(cells, pattern, f"{mode:.0f}")
-    return cells
 
 
 def _floats(text: pa.Array) -> Floats:

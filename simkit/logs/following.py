@@ -11,6 +11,7 @@ from simkit.core.config.errors import FileError
 from simkit.logs.cells import kind
 from simkit.logs.layout import find_separator, plain_name, split_each
 from simkit.logs.options import Reading
+from simkit.logs.quality import Scheme, bad_rows
 from simkit.logs.stamps import read_stamps
 from simkit.logs.table import TypedTable
 
@@ -28,8 +29,9 @@ class Header(NamedTuple):
     names: list[str]
     columns: list[int]
     clock: list[int]
-    reading: dict[str, str]  # the separator, decimal mark and date order that were found
+    reading: dict[str, str]  # the separator, decimal mark, date order and unit of time that were found
     categories: dict[int, tuple[int, str]] = {}  # for a column that stands for a word: the cell, and the word
+    quality: dict[int, tuple[int, Scheme]] = {}  # for a column that has one: its cell, and how it is spelt
 
 
 def read_row(line: str, number: int, header: Header, reading: Reading, newest: float = -np.inf) -> Row | None:
@@ -61,6 +63,11 @@ def read_row(line: str, number: int, header: Header, reading: Reading, newest: f
     table.read([*numeric, *header.clock])
     flags = {column: float(cells[cell].strip() == word) for column, (cell, word) in header.categories.items()}
     values = np.array([flags[column] if column in flags else table.numbers(column)[0] for column in header.columns])
+    for place_in_row, column in enumerate(header.columns):
+        if column in header.quality and header.quality[column][0] < len(table.names):
+            table.read([header.quality[column][0]])
+            if bad_rows(table, *header.quality[column])[0]:
+                values[place_in_row] = np.nan
     if not header.clock:
         return Row(place, values)
     stamps = read_stamps(table, header.clock)

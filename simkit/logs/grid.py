@@ -15,6 +15,8 @@ from simkit.logs.stamps import Stamps
 
 JITTER = 0.35  # of a step
 MANY_REPEATS = 0.3  # of the rows: more are several series, and not an overlap
+FEW_DIFFERENCES = 0.1  # of many repeated counts: an export's last intervals may be unfinished, and so differ
+LONGEST_OVERHANG = 2  # times a grid's length, up to which a signal with a clock of its own may run on
 SPARSEST = 1000  # ticks for each row
 QUIETEST = 100  # the same, where rows are written only on a change
 
@@ -163,7 +165,7 @@ def on_grid(
             "rows onto a grid of that step."
         )
     else:
-        ticks, dt = found[0][np.cumsum(fresh) - 1], _rounded(found[1], times, found[0][-1], dated)
+        ticks, dt = found[0][np.cumsum(fresh) - 1], _rounded(found[1], times, found[0][-1], dated or stamps.unit > 1)
         if not counts:
             _refuse_shared_stamps(fresh, values, rows, where)
     steps = np.diff(times[fresh])
@@ -175,18 +177,60 @@ def on_grid(
     for row in np.flatnonzero(np.diff(offsets))[: limits.CLOCK_CHANGES] + 1:
         time = time.with_offset(int(ticks[row]), float(offsets[row]))
     time = _with_drift(time, int(ticks[-1]), origin + float(clocks[-1]), float(offsets[-1]))
-    time = dataclasses.replace(time, zone=stamps.zone)
+    time = dataclasses.replace(time, zone=stamps.zone, unit=stamps.unit)
     shared = np.flatnonzero(np.diff(ticks) == 0)
-    differing = (np.abs(values[rows[shared]] - values[rows[shared + 1]]) > 0).any(axis=1) if counts else shared[:0]
-    added = counts and (given or shared.size > MANY_REPEATS * rows.size or 2 * differing.sum() > shared.size)
+    added = counts and (given or _are_several_series(values, rows, shared))
     return Grid(
         _combined(ticks, values, rows, bool(added)), time, notes + _findings(ticks, times, time, bool(added)), step
     )
 
 
-def _rounded(dt: float, times: Floats, ticks: int, dated: bool) -> float:
+def _are_several_series(counts: Floats, rows: Ints, shared: Ints) -> bool:
+    """Whether rows that share a tick are parts of its count. Where exports overlap, they are repeats."""
+    first = counts[rows[shared], 0]
+    second = counts[rows[shared + 1], 0]
+    differing = np.count_nonzero(np.abs(first - second) > 0)
+    busy = np.count_nonzero(first + second > 0)
+    enough = FEW_DIFFERENCES if shared.size > MANY_REPEATS * rows.size else 0.5
+    return bool(differing > enough * busy)
+
+
+def onto_grid(grid: Grid, stamps: Stamps, values: Floats, places: list[int], where: Where, on_change: bool) -> Grid:
+    """With these signals, which have a clock of their own, each row at its nearest tick.
+
+    With `on_change`, the last value from before the grid still holds when that begins.
+    """
+    time = grid.time
+    rows = np.flatnonzero(~np.isnan(stamps.seconds))
+    if not rows.size:
+        return grid
+    if (stamps.origin is not None, stamps.timed) != (time.dated, time.timed):
+        raise FileError(f"{where(rows[0])} is not written as the first time column is; write them alike.")
+    clocks = stamps.seconds[rows]
+    origin = stamps.origin or 0.0
+    if stamps.offsets is not None:
+        offsets = stamps.offsets[rows]
+    else:
+        offsets = _unfolding(clocks, origin, notes=[]) if time.dated else np.zeros(rows.size)
+    first = time.anchors[0]
+    positions = (clocks - offsets + (origin - first.clock + first.offset)) / time.dt
+    order = np.argsort(positions, kind="stable")
+    rows = rows[order]
+    ticks = np.rint(positions[order].clip(-1, LONGEST_OVERHANG * len(grid.values))).astype(np.int64)
+    if on_change and ticks[0] < 0 and not (ticks == 0).any():
+        ticks[np.searchsorted(ticks, 0) - 1] = 0
+    inside = (ticks >= 0) & (ticks < LONGEST_OVERHANG * len(grid.values))
+    if not inside.any():
+        return grid
+    placed = _combined(ticks[inside], values, rows[inside], added=False)
+    merged = np.pad(grid.values, ((0, max(len(placed) - len(grid.values), 0)), (0, 0)), constant_values=np.nan)
+    merged[: len(placed), places] = placed
+    return grid._replace(values=merged)
+
+
+def _rounded(dt: float, times: Floats, ticks: int, is_round: bool) -> float:
     """A logger's step is a round number, if one fits its stamps to a fraction of a tick over the whole log."""
-    for step in (round(dt / 60) * 60.0, float(round(dt)), float(f"{dt:.2g}")) if dated else ():
+    for step in (round(dt / 60) * 60.0, float(round(dt)), float(f"{dt:.2g}")) if is_round else ():
         if step and abs(times[-1] - times[0] - ticks * step) < JITTER * step and abs(step / dt - 1) < 0.01:
             return step
     return float(f"{dt:.9g}")

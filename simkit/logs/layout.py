@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from simkit.logs.cells import kind
+from simkit.logs.cells import CLOCK, DATE, kind
+from simkit.logs.units import is_percent, length_of_time
 
 _UNIT = re.compile(
     r"[(\[].*[)\]]|.*[°%/^²³].*|-|[mkµunMG]?(?:s|m|g|l|L|V|A|W|N|K|C|F|Hz|Pa|bar|ohm)"
-    r"|sec|min|h|deg ?[CF]?|rpm|ppm|psi|units?"
+    r"|sec|min|h|deg ?[CF]?|rpm|ppm|psi|units?|counts?|PWM"
 )
 _HEADER_LINES = 100  # that quoted line breaks may spread a header over
 _SURE_RUN = 3  # rows of pure data in a row, after which the table has certainly begun
@@ -22,6 +23,7 @@ class Layout(NamedTuple):
     header: int | None  # the index of its row
     first: int  # the index of the first row of data
     width: int
+    units: dict[int, str] = {}  # by column, from the rows under the header
 
 
 def plain_name(name: str) -> str:
@@ -110,7 +112,35 @@ def find_layout(rows: list[list[str]], wanted: Sequence[str]) -> Layout | None:
     names, first = _names(rows[header], len(tallies)), header + 1
     while first < begun and (not any(rows[first]) or _is_remark(rows[first])):
         first += 1
-    return Layout([name or f"c{i + 1}" for i, name in enumerate(names)], header, first, len(names))
+    return Layout(
+        [name or f"c{i + 1}" for i, name in enumerate(names)],
+        header,
+        first,
+        len(names),
+        _units(rows[header + 1 : first]),
+    )
+
+
+def _is_unit(cell: str) -> bool:
+    return bool(_UNIT.fullmatch(cell) or length_of_time(cell) or is_percent(cell))
+
+
+def _is_record(row: list[str]) -> bool:
+    """Whether it has a time, as a row of data does even where a historian has only words for its values."""
+    filled = [cell for cell in row if cell]
+    has_stamp = any(re.fullmatch(rf"{DATE}.*|(?=.*:){CLOCK}", cell) for cell in filled)
+    return has_stamp or (bool(filled) and kind(filled[0]) == "value")
+
+
+def _units(rows: list[list[str]]) -> dict[int, str]:
+    """From the first row that is mostly units. A unit of time in the first column is enough, too."""
+    for row in rows:
+        cells = {column: cell for column, cell in enumerate(row) if cell and cell != "-"}
+        if not cells or _is_record(row):
+            continue
+        if 2 * sum(map(_is_unit, cells.values())) >= len(cells) or length_of_time(row[0]):
+            return {column: cell.strip("()[] ") for column, cell in cells.items()}
+    return {}
 
 
 def _start_of_run(filled: list[int], pure: list[bool]) -> int:
@@ -144,11 +174,12 @@ def _header(above: list[list[str]], wanted: Sequence[str], usual: set[int]) -> i
     if named := [i for i in wide if matches[i]]:
         return max(named, key=lambda i: (matches[i], i))
     worded = [i for i in wide if _is_remark(above[i]) and any(re.search(r"\w", cell) for cell in above[i])]
+    worded = [i for i in worded if not _is_record(above[i])] or worded
     if not worded:
         return None
     header = worded[-1]
     while header - 1 in worded:  # the names come first, and descriptions, units and notes follow them
-        units = [bool(_UNIT.fullmatch(cell)) for cell in above[header] if cell]
+        units = [_is_unit(cell) for cell in above[header] if cell]
         names_all = len(set(filled[header - 1])) == len(usual) > 1 and len(above[header - 1]) >= len(above[header])
         if not names_all and sum(units) < len(units) / 2:
             break

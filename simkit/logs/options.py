@@ -1,12 +1,13 @@
 """What a user may say about a file, where the file alone does not settle it."""
 
 import codecs
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
 from simkit.core.config.errors import InputError
 from simkit.core.config.settings import Settings, as_list
+from simkit.logs.units import TIME_UNITS, UNKNOWN, time_unit_in
 
 
 def _encoding(name: str) -> str:
@@ -24,14 +25,24 @@ def _separator(name: str | None) -> str | None:
     return name
 
 
+def _time_unit(name: str | None) -> str | None:
+    if name is None or name == UNKNOWN:
+        return name
+    unit = time_unit_in(name)
+    if unit is None:
+        raise InputError(f"is {name!r}; choose from {', '.join(TIME_UNITS)}.")
+    return unit.name
+
+
 Encoding = Annotated[str, AfterValidator(_encoding)]
 
 
 class Reading(Settings):
-    historian: ClassVar[bool] = False  # rows may be written only on a change, and cells may name a controller's mode
-
     missing: Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=Any)] = []
-    """Numbers or words that stand for a missing value. Empty cells, NaN, NA, null and the like always do."""
+    """Numbers that stand for a missing value. An empty cell always does, and so does a word among numbers."""
+    time_unit: Annotated[str | None, AfterValidator(_time_unit)] = None
+    """Of times that are bare numbers: `ms`, `s`, `min`, `h`, `day`, `epoch-s`, `epoch-ms` or `excel`. By default, the
+    one in the header or in a row of units. `unknown` leaves the numbers as they are."""
     encoding: Encoding = "utf-8-sig"
     """Of a text file."""
     separator: Annotated[str | None, AfterValidator(_separator)] = None
@@ -44,3 +55,8 @@ class Reading(Settings):
     """Of stamps in local time, such as Europe/Paris. It undoes daylight saving."""
     sheet: str | None = None
     """Of a workbook. By default, the one that has the named columns."""
+
+    def given(self) -> dict[str, Any]:
+        """The options for reading that are not at their defaults."""
+        values = {key: getattr(self, key) for key in Reading.model_fields}
+        return {key: value for key, value in values.items() if value != Reading.model_fields[key].default}

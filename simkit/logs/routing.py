@@ -9,8 +9,8 @@ from simkit.compiling.fields import Floats
 from simkit.core.config import limits
 from simkit.core.config.errors import FileError, argument
 from simkit.logs.cells import NUMBER
-from simkit.logs.formats import open_table
 from simkit.logs.layout import plain_name
+from simkit.logs.log import open_log
 from simkit.logs.options import Reading
 from simkit.logs.stamps import read_stamps, time_columns
 from simkit.logs.table import Table
@@ -44,7 +44,7 @@ def _as_list(raw: Any) -> list[Any]:
 
 def read_routing(source: Any, reading: Reading) -> Routing:
     """A row for each link and a column for each flow. A first column may name the links."""
-    table = open_table(source, [], reading)
+    table = open_log(source, [], [], reading).table
     numeric = [column for column in range(len(table.names)) if table.looks_like(column, NUMBER)]
     if numeric and plain_name(table.names[numeric[0]]) in ("link", "links", "id", "name"):
         numeric.pop(0)
@@ -66,7 +66,7 @@ def read_routing(source: Any, reading: Reading) -> Routing:
 
 def read_series(source: Any, names: list[str] | None, count: int, reading: Reading) -> Series:
     """The columns with these names. Where either side has no names, the last `count` columns."""
-    table = open_table(source, names or [], reading)
+    table = open_log(source, names or [], [], reading).table
     if names and table.names != [f"c{i + 1}" for i in range(len(table.names))]:
         columns = [table.names.index(name) if name in table.names else table.find(name) for name in names]
     else:

@@ -3,7 +3,7 @@
 import csv
 import itertools
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -45,7 +45,9 @@ class Rows(Table):
         self.header = [] if layout.header is None else head[layout.header]
         self.body = [row for row in head[layout.first :] if any(row)]
         self.usual_mark = usual_mark(cell for row in self.body for cell in row[:200])
+        self.units = dict(layout.units)
         self.words = BLANKS | {word.lower() for word in reading.missing}
+        self.usual_count = int(np.median([sum(map(bool, row)) for row in self.body] or [0]))  # of filled cells
         self.starts_with_values = self.looks_like(0, VALUE)
         if layout.header is None:
             self.notes.append("There is no header, so the columns are named c1, c2 and so on.")
@@ -57,10 +59,17 @@ class Rows(Table):
     def sample(self, column: int) -> list[str]:
         return [row[column] for row in self.body[:40] if column < len(row) and kind(row[column]) != "blank"]
 
-    def read(self, columns: Sequence[int]) -> None:
+    def read(self, columns: Iterable[int]) -> None:
+        """The file is read again if any of these was not among those read before."""
+        wanted = set(columns)
+        if not wanted <= self.raw.keys():
+            self._read(sorted(wanted | self.raw.keys()))
+
+    def _read(self, columns: Sequence[int]) -> None:
         pieces: dict[int, list[pa.Array]] = {column: [] for column in columns}
         rows, line, lines = self.rest(self.layout.first), self.layout.first + 1, []
         self.skipped: dict[str, list[int]] = {"empty": [], "note": [], "unclear": []}
+        self.doubtful: list[int] = []  # lines that are data with words for values, unless they come after all the rest
         while chunk := list(itertools.islice(rows, min(CHUNK, -(-CHUNK_CELLS // self.layout.width)))):
             kept, texts = self._take(chunk, line, columns)
             for column, text in zip(columns, texts):
@@ -69,7 +78,7 @@ class Rows(Table):
             line += len(chunk)
             if line > limits.LOG_ROWS:
                 raise FileError(f"{self.label}: it passes the limit of {limits.LOG_ROWS:,} rows; split or thin it.")
-        self.lines = np.concatenate([self.lines, *lines])
+        self.lines = np.concatenate([self.lines[:0], *lines])
         self.raw = {column: pa.chunked_array(own, pa.string()) for column, own in pieces.items()}
         self._account_for_skipped()
 
@@ -96,7 +105,10 @@ class Rows(Table):
             odd[i] |= bool("".join(chunk[i][width:]).strip())
         kept = np.ones(len(chunk), bool)
         for i in np.flatnonzero(odd).tolist():
-            if reason := self._reason_to_skip([cell.strip() for cell in chunk[i]], line + i):
+            reason = self._reason_to_skip([cell.strip() for cell in chunk[i]], line + i)
+            if reason == "doubtful":
+                self.doubtful.append(line + i)
+            elif reason:
                 kept[i] = False
                 self.skipped[reason].append(line + i)
         return kept, texts
@@ -110,7 +122,7 @@ class Rows(Table):
         if row == self.header or (row[0][:1] in ("#", "%") and worded) or (len(filled) == len(worded) == 1 < width):
             return "note"
         if len(worded) == len(filled) or begins_in_words:
-            return "unclear"
+            return "doubtful" if len(filled) >= self.usual_count else "unclear"
         if any(row[width:]) or (len(row) < width and not self.aligned):
             cure = "put quotes around values that hold the separator, such as 1,5 or a date and its time"
             cure = cure if len(row) > width else "write NaN for a missing value, since spaces cannot show which it is"
@@ -120,7 +132,21 @@ class Rows(Table):
             )
         return None
 
+    def _drop_closing_words(self) -> None:
+        """Such as totals, and the end of an export."""
+        if not self.doubtful:
+            return
+        is_doubtful = np.isin(self.lines, self.doubtful)
+        is_sure = ~is_doubtful
+        if self.layout.width == 1:
+            is_sure &= pc.not_equal(self.raw[0], "").to_numpy()
+        end = int(np.flatnonzero(is_sure).max(initial=-1)) + 1
+        self.skipped["note"] += self.lines[end:][is_doubtful[end:]].tolist()
+        self.lines = self.lines[:end]
+        self.raw = {column: cells[:end] for column, cells in self.raw.items()}
+
     def _account_for_skipped(self) -> None:
+        self._drop_closing_words()
         if self.layout.width == 1:  # blank lines were kept as missing values, but those at the end are not
             filled = np.flatnonzero(pc.not_equal(self.raw[0], "").to_numpy())
             doubled = filled.size > 1 and np.all(np.diff(filled) == 2)

@@ -16,6 +16,7 @@ from simkit.core.config.errors import FileError, argument
 from simkit.core.config.times import DAY, HOUR
 from simkit.logs.cells import BLANKS, CLOCK, DATE, NUMBER, Where
 from simkit.logs.table import Table
+from simkit.logs.units import UNKNOWN, TimeUnit, is_minutes_and_seconds, time_unit_in
 
 _TIME_OF_DAY = rf"(?=.*(?::|\..*\.)){CLOCK}|\d+:\d\d:\d\d(?:[.,]\d+)?"
 _NUMERIC_DATE = r"^(?P<first>\d{1,2})(?P<mark>[-/.])(?P<second>\d{1,2})[-/.](?P<year>\d{4}|\d\d)\b"
@@ -25,6 +26,9 @@ _STAMP = (
     r"^(?P<date>.+?)(?:(?:[ t_,]+|,? at )(?P<clock>\d{1,2}(?:[:.]\d\d){1,2}(?:[.,]\d+)?(?: ?[ap]\.?m\.?)?"
     r"|\d{1,2} ?[ap]\.?m\.?) ?(?:(?P<utc>z|utc|gmt)?(?:(?P<hours>[-+]\d\d):?(?P<minutes>\d\d)?)?)(?P<year> \d{4})?)?$"
 )
+EARLIEST = -70 * 365 * DAY  # of dates that are written as numbers, in seconds since 1970
+LATEST = 230 * 365 * DAY
+FIRST_UNIX_DATE = 10 * 365 * DAY  # smaller numbers under the name `epoch` count something else
 _A_DATE = "a date or a number; write it like 2024-03-31 18:05:00"
 
 
@@ -34,6 +38,7 @@ class Stamps(NamedTuple):
     offsets: Floats | None = None  # of that clock from UTC, if they are known
     zone: str | None = None
     timed: bool = True  # they are seconds, and not numbers in a unit of the log's own
+    unit: float = 0.0  # the seconds in one of the log's numbers, if it has numbers that count time in a known unit
 
     @property
     def elapsed(self) -> Floats:
@@ -50,22 +55,45 @@ def time_columns(table: Table, given: Sequence[int]) -> list[int]:
     return list(given)
 
 
+def stated_unit(table: Table, column: int) -> TimeUnit | None:
+    """That of a column of times: from the option, or else from a row of units or the column's name."""
+    if table.reading.time_unit == UNKNOWN:
+        return None
+    for text in (table.reading.time_unit, table.units.get(column), table.names[column]):
+        if text and (unit := time_unit_in(text)):
+            return unit
+    return None
+
+
+def clock_seconds(table: Table, column: int) -> Floats:
+    """Of a column such as 18:05:00. Its name or its unit may say that 18:05 is minutes and seconds."""
+    text = _text(table.raw[column])
+    seconds = _clock(text, table.where(column))
+    if is_minutes_and_seconds(f"{table.names[column]} {table.units.get(column, '')}"):
+        has_hours = pc.greater(pc.count_substring(text, ":"), 1).fill_null(False).to_numpy(zero_copy_only=False)
+        seconds = np.where(has_hours, seconds, seconds / 60)
+    return seconds
+
+
 def read_stamps(table: Table, columns: Sequence[int]) -> Stamps:
-    raw, where = table.raw[columns[0]], table.where(columns[0])
+    column = columns[0]
+    raw = table.raw[column]
     if isinstance(raw, pd.Series) and raw.dtype.kind == "m":
-        return Stamps(raw.dt.total_seconds().to_numpy(float, na_value=np.nan))
-    if len(columns) == 1 and table.looks_like(columns[0], _TIME_OF_DAY):
-        seconds = _clock(_text(raw), where)
+        return Stamps(raw.dt.total_seconds().to_numpy(float, na_value=np.nan), unit=1.0)
+    if len(columns) == 1 and table.looks_like(column, _TIME_OF_DAY):
+        seconds = clock_seconds(table, column)
         known = ~np.isnan(seconds)
         seconds[known] += DAY * np.cumsum(np.diff(seconds[known], prepend=0) < -DAY / 2)  # past midnight
         return Stamps(seconds)
     if isinstance(raw, pd.Series) and raw.dtype.kind == "M":
-        dates, offsets, zone = _typed_dates(raw)
-    else:
-        text = _spelt_out(_text(raw)) if _may_be_dates(table, columns[0]) else None
-        if text is None or pc.all(pc.match_substring_regex(text, r"^[\d,]*\.?[\d,]*$")).as_py() is not False:
-            return Stamps(table.numbers(columns[0]), timed=False)
-        (dates, offsets), zone = _dates(text, table, where), None
+        return _dated(table, columns, *_typed_dates(raw))
+    text = _spelt_out(_text(raw)) if _may_be_dates(table, column) else None
+    if text is None or pc.all(pc.match_substring_regex(text, r"^[\d,]*\.?[\d,]*$")).as_py() is not False:
+        return _counted(table, column)
+    return _dated(table, columns, *_dates(text, table, table.where(column)), zone=None)
+
+
+def _dated(table: Table, columns: Sequence[int], dates: pd.Series, offsets: Floats | None, zone: str | None) -> Stamps:
     if dates.isna().all():
         return Stamps(np.full(len(dates), np.nan))
     origin = dates.min().normalize()
@@ -76,8 +104,38 @@ def read_stamps(table: Table, columns: Sequence[int]) -> Stamps:
     return _in_zone(stamps, table) if table.reading.timezone else stamps
 
 
+def _counted(table: Table, column: int) -> Stamps:
+    """Times that are numbers."""
+    numbers = table.numbers(column)
+    unit = stated_unit(table, column)
+    if unit is None:
+        return Stamps(numbers, timed=False)
+    seconds = np.multiply(numbers, unit.seconds, out=numbers if unit.epoch is None else None)
+    if unit.epoch is None:
+        table.found["time_unit"] = unit.name
+        return Stamps(seconds, unit=unit.seconds)
+    seconds += unit.epoch
+    earliest = FIRST_UNIX_DATE if unit.is_utc else EARLIEST
+    wrong = np.flatnonzero((seconds < earliest) | (seconds > LATEST))
+    if wrong.size and table.reading.time_unit:
+        place = table.where(column)(wrong[0])
+        raise FileError(
+            f"{place} is {numbers[wrong[0]]:g}, which is no date in {unit.name}; see {argument('time_unit')}."
+        )
+    if wrong.size or np.isnan(seconds).all():
+        return Stamps(numbers, timed=False)
+    table.found["time_unit"] = unit.name
+    origin = float(np.nanmin(seconds) // DAY * DAY)
+    offsets = np.zeros(seconds.size) if unit.is_utc else None
+    digits = 6 if unit.is_utc else 3  # a spreadsheet keeps its times to a millisecond
+    stamps = Stamps(np.round(seconds - origin, digits), origin, offsets)
+    return _in_zone(stamps, table) if table.reading.timezone else stamps
+
+
 def _may_be_dates(table: Table, column: int) -> bool:
     numeric = table.looks_like(column, rf"(?!{DATE}){NUMBER}") or not table.sample(column)
+    if numeric and table.reading.time_unit not in (None, UNKNOWN):
+        return False
     return not numeric or table.looks_like(column, rf"(?:{_COMPACT}|{_COMPACT_MONTH})(?:\.0)?")
 
 

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,19 +15,30 @@ from simkit.core.config.errors import FileError, argument, suggest
 from simkit.logs import cells
 from simkit.logs.layout import plain_name
 from simkit.logs.options import Reading
+from simkit.logs.units import unit_in_name
 
 Column = str | int
 LARGEST = 1e100  # squares of larger values overflow
+WORDS_NAMED = 5  # in a note
+SAMPLED_ROWS = 40
+
+
+def matching_names(names: Sequence[str], wanted: str) -> list[int]:
+    """The places of those that match best: as written, in any letter case, without a unit, or as the last field."""
+    for key in (str.strip, lambda name: name.strip().casefold(), plain_name):
+        if found := [place for place, name in enumerate(names) if key(name) == key(wanted)]:
+            return found
+    return [place for place, name in enumerate(names) if name.casefold().endswith(f".{wanted.strip().casefold()}")]
 
 
 class Table(ABC):
-    """`read` the columns that are needed, once; then take them as `numbers` or `raw`."""
+    """`read` the columns that are needed, all at once; then take them as `numbers` or `raw`."""
 
     unit = "line"
     usual_mark: str | None = None
 
     def __init__(self, label: str, names: list[str], reading: Reading) -> None:
-        self.categories: dict[int, tuple[int, str]] = {}  # as in `Header`
+        self.units: dict[int, str] = {}  # from a row of them
         self.label, self.names, self.reading = label, names, reading
         self.notes: list[str] = []
         self.found: dict[str, str] = {}  # reading options that the file itself has settled
@@ -35,7 +46,7 @@ class Table(ABC):
         self.lines = np.empty(0, dtype=np.int64)
 
     @abstractmethod
-    def read(self, columns: Sequence[int]) -> None: ...
+    def read(self, columns: Iterable[int]) -> None: ...
 
     @abstractmethod
     def sample(self, column: int) -> list[str]:
@@ -45,20 +56,28 @@ class Table(ABC):
         sample = self.sample(column) if 0 <= column < len(self.names) else []
         return sum(bool(re.fullmatch(pattern, cell)) for cell in sample) > len(sample) / 2
 
-    def find(self, column: Column) -> int:
-        """A column's index, from its name in any letter case, or its number from 1."""
+    def unit_of(self, column: int) -> str | None:
+        return unit_in_name(self.names[column]) or self.units.get(column)
+
+    def has(self, column: Column) -> bool:
+        is_number = str(column).strip().isdecimal() and 1 <= int(column) <= len(self.names)
+        return is_number or bool(matching_names(self.names, str(column)))
+
+    def find(self, column: Column, first: bool = False) -> int:
+        """A column's index, from its name in any letter case, or its number from 1.
+
+        A name that several columns have is refused, unless the `first` will do.
+        """
         if isinstance(column, str):
-            for key in (str.strip, lambda name: name.strip().casefold(), plain_name):
-                found = [i for i, name in enumerate(self.names) if key(name) == key(column)]
-                if len(found) == 1:
-                    return found[0]
-                if found:
-                    numbers = " and ".join(str(i + 1) for i in found)
-                    raise FileError(f"{self.label}: columns {numbers} are both named {column}; choose one by number.")
-            if dotted := [name for name in self.names if name.casefold().endswith(f".{column.strip().casefold()}")]:
-                if len(dotted) > 1:
-                    raise FileError(f"{self.label}: {column} could be {' or '.join(dotted)}; name one of them in full.")
-                return self.names.index(dotted[0])
+            found = matching_names(self.names, column)
+            names = list(dict.fromkeys(self.names[place] for place in found))
+            if len(found) == 1 or (found and first):
+                return found[0]
+            if len({name.strip().casefold() for name in names}) > 1:
+                raise FileError(f"{self.label}: {column} could be {' or '.join(names)}; name one of them in full.")
+            if found:
+                numbers = " and ".join(str(place + 1) for place in found)
+                raise FileError(f"{self.label}: columns {numbers} are both named {column}; choose one by number.")
             if not re.fullmatch(r"-?\d{1,9}", column.strip()):
                 raise FileError(f"{self.label}: there is no column {column}; {suggest(column, self.names)}")
         if not 1 <= int(column) <= len(self.names):
@@ -81,8 +100,8 @@ class Table(ABC):
                 raise FileError(f"{self.label}: {self.names[column]} holds {raw.dtype}, not numbers; choose another.")
             values = raw.to_numpy(dtype=float, na_value=np.nan, copy=True)
         else:
-            raw = cells.with_modes_numbered(raw) if reading.historian else raw
-            values = cells.numbers(raw, reading.missing, reading.decimal, self.usual_mark, self.where(column))
+            values, words = cells.numbers(raw, reading.missing, reading.decimal, self.usual_mark, self.where(column))
+            self._note_words(column, words)
         for word in reading.missing:
             if re.fullmatch(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?", word.strip()):
                 values[np.isclose(values, float(word.replace(",", ".")), rtol=1e-7, atol=0)] = np.nan
@@ -91,6 +110,66 @@ class Table(ABC):
             place, value = self.where(column)(huge[0]), values[huge[0]]
             raise FileError(f"{place} is {value:g}, too large to be a reading; name it with {argument('missing')}.")
         return values
+
+    def _note_words(self, column: int, counts: dict[str, int]) -> None:
+        if counts:
+            commonest = sorted(counts, key=lambda word: -counts[word])[:WORDS_NAMED]
+            listed = ", ".join(f"{word[:40]} ({counts[word]:,})" for word in commonest)
+            rows = sum(counts.values())
+            self.notes.append(f"{self.names[column]} has a word in {rows:,} row(s), which are missing: {listed}.")
+
+
+class HeldTable(Table):
+    """Columns that are in memory, and stay there. It speaks of the lines of the table that they came from."""
+
+    def __init__(self, source: Table, lines: np.ndarray) -> None:
+        super().__init__(source.label, [], source.reading)
+        self.unit = source.unit
+        self.usual_mark = source.usual_mark
+        self.notes = list(source.notes)
+        self.found = dict(source.found)
+        self.lines = lines
+        self.lines_of: dict[int, np.ndarray] = {}  # for a column whose cells came from other lines
+
+    @classmethod
+    def of(cls, source: Table) -> "HeldTable":
+        """All of a table. Plain decimals are converted at once, as they take less room so."""
+        columns = range(len(source.names))
+        source.read(columns)
+        held = cls(source, source.lines)
+        has_commas = "," in (source.reading.decimal, source.usual_mark)
+        for column in columns:
+            raw = source.raw[column]
+            if not (has_commas or isinstance(raw, pd.Series)) and source.looks_like(column, r"-?\d+\.\d+"):
+                values = cells.plain_numbers(raw)
+                raw = raw if values is None else pd.Series(values, copy=False)
+            held.add(source.names[column], raw, source.units.get(column))
+            source.release(column)
+        return held
+
+    def add(self, name: str, raw: Any, unit: str | None = None) -> int:
+        """Returns the new column's index."""
+        column = len(self.names)
+        self.names.append(name)
+        self.raw[column] = raw
+        if unit:
+            self.units[column] = unit
+        return column
+
+    def read(self, columns: Iterable[int]) -> None:
+        """They all have been."""
+
+    def release(self, column: int) -> None:
+        """Another tool may need it."""
+
+    def sample(self, column: int) -> list[str]:
+        first = self.raw[column][:SAMPLED_ROWS]
+        texts = map(str, first.dropna()) if isinstance(first, pd.Series) else first.to_pylist()
+        return [text for text in texts if cells.kind(text) != "blank"]
+
+    def where(self, column: int) -> cells.Where:
+        lines = self.lines_of.get(column, self.lines)
+        return lambda row: f"{self.label}: {self.unit} {lines[row]}: {self.names[column]}"
 
 
 class TypedTable(Table):
@@ -118,11 +197,11 @@ class TypedTable(Table):
         self.frame, self.lines = frame, np.arange(1, len(frame) + 1)
 
     def sample(self, column: int) -> list[str]:
-        texts = [str(cell).strip() for cell in self.frame.iloc[:40, column].dropna()]
+        texts = [str(cell).strip() for cell in self.frame.iloc[:SAMPLED_ROWS, column].dropna()]
         return [text for text in texts if cells.kind(text) != "blank"]
 
-    def read(self, columns: Sequence[int]) -> None:
-        for column in columns:
+    def read(self, columns: Iterable[int]) -> None:
+        for column in set(columns) - self.raw.keys():
             series = self.frame.iloc[:, column].reset_index(drop=True).infer_objects()
             if isinstance(series.dtype, pd.PeriodDtype):
                 series = series.dt.to_timestamp()

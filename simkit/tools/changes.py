@@ -10,12 +10,11 @@ from simkit.agents.detectors.detector import USUAL_INTERVAL
 from simkit.agents.detectors.hindsight import FEWEST_ROWS, changes_of_targets, step_responses, told
 from simkit.core.config.documents import Document
 from simkit.core.config.errors import InputError, under
-from simkit.core.config.settings import as_list
 from simkit.core.config.times import seconds
 from simkit.core.files import FORMAT
 from simkit.interfaces.alarms import Change
 from simkit.tools.destination import Out, destination
-from simkit.tools.logs import Columns, log_label, open_log, provenance, rerun_command
+from simkit.tools.logs import Columns, log_label, log_paths, provenance, replayed, rerun_command
 from simkit.tools.table_result import TableResult
 
 if TYPE_CHECKING:
@@ -54,8 +53,8 @@ def changes(
     ticks. Nothing is written without `out`. The rest are as in `compare`.
     """
     label = log_label(log)
-    folder = destination(out, f"{Path(label).stem}-changes", overwrite, as_list(log))
-    simulator = open_log(log, dt, target=target, inputs=inputs, time=time, **reading)[1]
+    folder = destination(out, f"{Path(label).stem}-changes", overwrite, log_paths(log))
+    simulator = replayed(log, dt, target=target, inputs=inputs, time=time, **reading)
     context, values = simulator.context, simulator.values
     if (rows := int((~np.isnan(values[:, 0])).sum())) < FEWEST_ROWS:
         raise InputError(
@@ -79,6 +78,6 @@ def changes(
         "verdict": verdict,
         "advice": advice,
         "changes": table.astype(object).where(table.notna(), None).to_dict("records"),
-        **provenance(simulator, dt is not None, rerun_command("changes", log, **options, **reading)),
+        **provenance(simulator.recording, rerun_command("changes", log, **options, **reading)),
     }
-    return Changes.of(table, summary, found, values, context).saved(folder, overwrite, as_list(log))
+    return Changes.of(table, summary, found, values, context).saved(folder, overwrite, log_paths(log))

@@ -16,7 +16,7 @@ from simkit.studies.forecasting import Forecasting
 from simkit.studies.scenario import Scenario
 from simkit.studies.workers import Workers
 from simkit.tools.destination import Out, destination
-from simkit.tools.logs import Columns, log_label, open_log
+from simkit.tools.logs import Columns, log_label, replayed
 from simkit.tools.run import run_opened
 from simkit.tools.study_result import Result
 
@@ -72,9 +72,12 @@ def compare(
         destination(out, label, overwrite)
     if period is not None and period < 2:
         raise InputError(f"{argument('period')} is {period}; a cycle is at least 2 rows long.")
-    content, simulator = open_log(
-        log, dt, target=target, inputs=inputs or as_list(known_ahead), known_ahead=known_ahead, time=time, **reading
-    )
+    columns = {"target": target, "inputs": inputs or as_list(known_ahead), "known_ahead": known_ahead, "time": time}
+    settings: dict[str, Any] = {key: value for key, value in (columns | reading).items() if value is not None}
+    simulator = replayed(log, dt, **settings)
+    content: dict[str, Any] = {"environment": {"type": "log", "file": log, **settings}}
+    if simulator.recording.dt_given:
+        content["dt"] = dt or simulator.context.dt
     if (rows := int((~np.isnan(simulator.values[:, 0])).sum())) < FEWEST_ROWS:
         name = simulator.context.targets[0]
         raise InputError(f"{label}: {name} has only {rows} rows, too few to compare on; give at least {FEWEST_ROWS}.")

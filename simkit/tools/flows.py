@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import os
 import shlex
 from collections.abc import Callable
 from pathlib import Path
@@ -16,11 +15,13 @@ from simkit.core.config import limits
 from simkit.core.config.documents import Document
 from simkit.core.config.errors import InputError, suggest
 from simkit.core.files import FORMAT, versions, write_csv
+from simkit.logs.log import path_of
 from simkit.logs.options import Reading
 from simkit.logs.routing import read_routing, read_series
 from simkit.methods.tomography import Tomography, relative_error
 from simkit.studies.evaluation.wording import listed
 from simkit.tools.destination import Out, destination
+from simkit.tools.logs import log_paths
 from simkit.tools.result import PartsResult
 from simkit.tools.tables import Table
 
@@ -55,7 +56,7 @@ class Flows(PartsResult):
 
 
 def _label(source: Any) -> str:
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else "(a DataFrame)"
+    return path_of(source) or "(a DataFrame)"
 
 
 def flows(
@@ -91,7 +92,7 @@ def flows(
     """
     if method not in METHODS:
         raise InputError(f"The method is {method!r}; {suggest(method, METHODS)}")
-    folder = destination(out, f"flows-{Path(_label(loads)).stem}", overwrite, (routing, loads, truth))
+    folder = destination(out, f"flows-{Path(_label(loads)).stem}", overwrite, log_paths([routing, loads, truth]))
     with Document(reading).located():
         options = Reading.model_validate(reading)
     matrix, links, names = read_routing(routing, options)
@@ -145,7 +146,7 @@ def flows(
         _score(summary, estimates, low, high)
     labels = {key: values for key, values in series.labels.items() if key not in names}
     tables = [pd.DataFrame({**labels, **dict(zip(names, values.T))}) for values in (estimates[chosen], low, high)]
-    return Flows(summary, tables, estimates).saved(folder, overwrite, (routing, loads, truth))
+    return Flows(summary, tables, estimates).saved(folder, overwrite, log_paths([routing, loads, truth]))
 
 
 class _Estimator:

@@ -53,7 +53,7 @@ class Follower:
         if row.clock is None:
             return newest + 1
         position = base.position(row.clock, row.offset if base.aware else None)
-        if base.timed and not base.dated:  # times of day start again at midnight
+        if base.is_time_of_day:
             position += DAY / base.dt * max(round((newest - position) * base.dt / DAY), 0)
         elif base.repeats_hour(row.clock, newest) and row.offset is None:
             self.agent.set_time(base.with_offset(newest + 1, base.anchors[-1].offset - HOUR))

@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,22 +23,26 @@ from simkit.core.config.times import DAY, seconds
 from simkit.core.files import FORMAT, versions
 from simkit.core.simulation.agent import Agent
 from simkit.core.simulation.detector import ChangeWatcher
-from simkit.environments.replay import LogSimulator
+from simkit.environments.replay import LogSimulator, locate
 from simkit.interfaces.forecast import means, quantiles
 from simkit.logs.calendar import is_open
+from simkit.logs.categories import groups
 from simkit.logs.layout import plain_name
+from simkit.logs.log import Log, open_log
 from simkit.logs.options import Reading
-from simkit.logs.reshaping import groups
+from simkit.logs.quality import quality_columns
+from simkit.logs.units import UNKNOWN
 from simkit.studies.workers import Progress, Workers, mapped
 from simkit.tools.deploy import load_agent
 from simkit.tools.destination import Out, destination
-from simkit.tools.logs import Columns, log_label, open_log, provenance, rerun_command
+from simkit.tools.logs import Columns, log_label, log_paths, provenance, reading_of, replayed, rerun_command
 from simkit.tools.table_result import TableResult
 
 if TYPE_CHECKING:
     from simkit.reports.page import Page
 
 SHOWN = 4  # horizons of the past, in a plot
+MOST_NAMED = 5  # series, in a sentence
 MOST_RECENT = 100_000  # ticks that the opening hours are learned from
 
 
@@ -77,15 +81,13 @@ class Continuation:
             raise InputError(f"{argument('target')} is missing; name the column to forecast, or give a saved agent.")
         else:
             inputs = inputs or known_ahead
-            simulator = open_log(log, dt, target=target, inputs=inputs, known_ahead=known_ahead, time=time, **reading)[
-                1
-            ]
+            simulator = replayed(log, dt, target=target, inputs=inputs, known_ahead=known_ahead, time=time, **reading)
             self.agent = _new_agent(trained, simulator, horizon)
-        context, self.horizon, self.header = self.agent.context, horizon, simulator.first.header
-        self.names, self.reading = (
-            simulator.context.targets,
-            Reading.model_validate((simulator.context.log or {})["reading"]),
-        )
+        context, self.horizon, self.header = self.agent.context, horizon, simulator.recording.header
+        self.names = simulator.context.targets
+        self.reading = simulator.recording.reading
+        targets = simulator.values[:, : len(self.names)]
+        self.are_counts = np.asarray(~((targets < 0) | (targets % 1 > 0)).any(axis=0))
         declared = [*(context.known_ahead or ()), *as_list(known_ahead)]
         self.known = [name for name in context.inputs if name in declared]
         self.planned: Floats = np.empty((0, len(context.signals)))
@@ -101,7 +103,7 @@ class Continuation:
             -SHOWN * horizon - 50 :
         ]
         self.recent = pd.DataFrame(shown, self.agent.tick - np.arange(len(shown))[::-1], list(self.names))
-        self.provenance = provenance(simulator, dt is not None, "") | {"time": self.agent.context.time.written()}
+        self.provenance = provenance(simulator.recording, "") | {"time": self.agent.context.time.written()}
 
     def _first_tick(self, simulator: LogSimulator) -> int:
         """The agent's tick for the log's first row. The agent takes over the log's clock, if it has none."""
@@ -118,7 +120,7 @@ class Continuation:
             )
         clock, offset = log.reading(0)
         position = own.position(clock, offset if own.aware and log.aware else None)
-        if not own.dated and own.timed and position < self.agent.tick - DAY / 2 / own.dt:  # times of day
+        if own.is_time_of_day and position < self.agent.tick - DAY / 2 / own.dt:
             position += DAY / own.dt * np.ceil((self.agent.tick - position) * own.dt / DAY - 0.5)
         if abs(position - (first := round(position))) > 0.35 or first - self.agent.tick > limits.LOG_ROWS:
             raise InputError(
@@ -145,6 +147,7 @@ class Continuation:
         self.planned = values[end:]
 
     def learn(self, rows: Floats) -> None:
+        self.are_counts &= ~(rows[:, : len(self.names)] < 0).any(axis=0)
         if self.watcher:
             self.watcher.loop.state.now[0] = self.agent.tick  # a saved agent has ticks behind it
             self.watcher.learn(rows)
@@ -175,6 +178,8 @@ class Continuation:
         for place, (signal, target) in enumerate(zip(self.names, context.targets)):
             issued, floor = agent.forecasts(self.horizon, ahead, target)
             figures = np.vstack([means(issued), *(np.maximum(quantiles(issued, own), floor) for own in (0.05, 0.95))])
+            if self.are_counts[place]:  # however few they are, and so whatever the agent has concluded
+                figures = np.maximum(figures, 0.0)
             figures[
                 :,
                 ~is_open(
@@ -221,21 +226,24 @@ def _further_log(
     context, known = agent.context, agent.context.log or {}
     found = {key: value for key, value in known.get("found", {}).items() if key == "date_order"}
     reading = {**found, **known.get("reading", {}), **reading}
+    if context.time.anchors and not context.time.timed:  # it counts in the log's own numbers, whatever they are
+        reading["time_unit"] = UNKNOWN
     if context.time.zone:
         reading.setdefault("timezone", context.time.zone)
+    first = as_list(log)[0]
     settings = {
         "target": _in_order(target, context.targets, argument("target")),
         "inputs": _in_order(inputs, context.inputs, argument("inputs")),
-        "time": time or known.get("time"),
+        "time": time or (first.time if isinstance(first, Log) else None) or known.get("time"),
         **reading,
     }
     if dt is not None and abs(seconds(dt, 1.0) / context.dt - 1) > 0.01:
         raise _other_step(context.time, TimeBase(seconds(dt, 1.0), timed=True))
     if not (context.time.anchors and settings["time"]):
-        return open_log(log, dt, partial=True, **settings)[1]
-    simulator = open_log(log, context.dt, partial=True, **settings)[1]
-    if not (dt or known.get("averaged")) and abs(simulator.first.step / context.dt - 1) > 0.2:
-        raise _other_step(context.time, dataclasses.replace(context.time, dt=simulator.first.step, months=0))
+        return replayed(log, dt, partial=True, **settings)
+    simulator = replayed(log, context.dt, partial=True, **settings)
+    if not (dt or known.get("averaged")) and abs(simulator.recording.step / context.dt - 1) > 0.2:
+        raise _other_step(context.time, dataclasses.replace(context.time, dt=simulator.recording.step, months=0))
     return simulator
 
 
@@ -246,30 +254,63 @@ def _other_step(own: TimeBase, log: TimeBase) -> InputError:
     )
 
 
-def _group_rows(key: Any, frame: pd.DataFrame, options: dict[str, Any]) -> tuple[Any, pd.DataFrame | str]:
+class _Group(NamedTuple):
+    key: Any
+    forecasts: pd.DataFrame | str  # or why there are none
+    end: float | None = None  # what the log's clock read at its last target
+    end_text: str = ""
+    dt: float = 0.0
+
+
+def _forecast_group(key: Any, log: Log, options: dict[str, Any]) -> _Group:
     try:
-        return key, pd.DataFrame(
-            Continuation(frame, **{**options, "agent": copy.deepcopy(options.get("agent", "auto"))}).rows()
-        )
+        continuation = Continuation(log, **{**options, "agent": copy.deepcopy(options.get("agent", "auto"))})
+        forecasts = pd.DataFrame(continuation.rows())
     except (InputError, ArithmeticError, ValueError) as error:
-        return key, str(error)
+        return _Group(key, str(error))
+    time = continuation.agent.context.time
+    if not time.anchors:
+        return _Group(key, forecasts)
+    last = continuation.agent.tick
+    return _Group(key, forecasts, time.reading(last)[0], time.moment_text(last), time.dt)
+
+
+def _ended_early(name: str, found: list[_Group]) -> list[str]:
+    """A sentence on the series whose forecasts are for times that others have already passed."""
+    latest = max((group.end for group in found if group.end is not None), default=0.0)
+    early = [group for group in found if group.end is not None and latest - group.end > group.dt / 2]
+    if not early:
+        return []
+    listed = ", ".join(f"{name} {group.key} at {group.end_text}" for group in early[:MOST_NAMED])
+    more = f", and {len(early) - MOST_NAMED:,} more" if len(early) > MOST_NAMED else ""
+    return [f"{len(early):,} series ended early, and are forecast from there, for times that are past: {listed}{more}."]
 
 
 def _by_group(log: Any, by: str | int, workers: Workers, options: dict[str, Any]) -> pd.DataFrame:
     if len(sources := as_list(log)) > 1 or options["target"] is None:
         raise InputError(f"{argument('by')} needs one log, and {argument('target')}.")
-    wanted = [own for key in ("target", "inputs", "known_ahead", "time") for own in as_list(options.get(key) or [])]
-    reading = Reading.model_validate({key: options[key] for key in Reading.model_fields if key in options})
-    name, count, parts = groups(sources[0], by, wanted, reading)
-    found = list(mapped(_group_rows, ((*own, options) for own in parts), count, workers))
-    failed = {key: own for key, own in found if isinstance(own, str)}
+    wanted = [column for key in ("target", "inputs", "known_ahead") for column in as_list(options.get(key) or [])]
+    reading = reading_of({key: options[key] for key in Reading.model_fields if key in options})
+    whole = open_log(locate(sources[0], Path()), [by, *wanted], as_list(options.get("time") or []), reading)
+    columns = [*map(whole.table.find, wanted), *whole.clock]
+    columns += quality_columns(whole.table, columns).values()
+    name = whole.names[whole.table.find(by)]
+    count, parts = groups(whole.table, whole.table.find(by), columns)
+    calls = ((key, Log(table, whole.time, dt=whole.dt), options) for key, table in parts)
+    found: list[_Group] = list(mapped(_forecast_group, calls, count, workers))
+    failed = {group.key: group.forecasts for group in found if isinstance(group.forecasts, str)}
     if len(failed) == count:
         raise InputError(f"No {name} could be forecast. {next(iter(failed.values()), 'The log has no rows.')}")
+    logger = logging.getLogger("simkit")
     for key, reason in failed.items():
-        logging.getLogger("simkit").warning("Left out %s %r: %s", name, key, reason)
-    table = pd.concat({key: own for key, own in found if key not in failed}, names=[name, None])
+        logger.warning("Left out %s %r: %s", name, key, reason)
+    advice = _ended_early(name, found)
+    for sentence in advice:
+        logger.warning("%s", sentence)
+    tables = {group.key: group.forecasts for group in found if isinstance(group.forecasts, pd.DataFrame)}
+    table = pd.concat(tables, names=[name, None])
     table = table.reset_index(level=0, allow_duplicates=True).reset_index(drop=True)
-    table.attrs["failed"] = failed
+    table.attrs |= {"failed": failed, "advice": advice}
     return table
 
 
@@ -305,7 +346,7 @@ def forecast(
     are those of `compare`.
     """
     label, options = log_label(log), {"target": target, "inputs": inputs, **options}
-    folder = destination(out, f"{Path(label).stem}-forecast", overwrite, as_list(log))
+    folder = destination(out, f"{Path(label).stem}-forecast", overwrite, log_paths(log))
     if by is None:
         continuation = Continuation(log, **options)
         table, recent, source = pd.DataFrame(continuation.rows()), continuation.recent, continuation.provenance
@@ -325,8 +366,9 @@ def forecast(
         "name": f"Forecasts from {label}"[:200],
         "verdict": f"{len(table) // horizon:,} series forecast {horizon:,} tick(s) ahead, with 90% intervals.",
         "advice": [f"{closed:,} of the {len(table):,} fall in hours that the log shows to be closed, and are empty."]
-        * bool(closed),
+        * bool(closed)
+        + table.attrs.get("advice", []),
         **source,
         "rerun": rerun_command("forecast", log, by=by, **named),
     }
-    return Forecasts.of(table, summary, recent).saved(folder, overwrite, as_list(log))
+    return Forecasts.of(table, summary, recent).saved(folder, overwrite, log_paths(log))

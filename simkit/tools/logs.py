@@ -1,58 +1,72 @@
-"""What the workflows on a log share: opening it, and saying where a result came from."""
+"""What the tools on a log share: opening it, and saying where a result came from."""
 
-import dataclasses
-import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from simkit.core.config.documents import Document
 from simkit.core.config.settings import as_list
 from simkit.core.files import versions
-from simkit.environments.replay import Log, LogSimulator
+from simkit.environments.replay import LogSimulator, ReplayedLog
 from simkit.interfaces.environment import Timing
-from simkit.studies.scenario import Scenario
+from simkit.logs.log import Log, path_of
+from simkit.logs.options import Reading
+from simkit.logs.recording import Recording
 
 Columns = str | int | Sequence[str | int]
 
 
-def open_log(
-    log: Any, dt: float | str | None, partial: bool = False, kind: type[Log] = Log, **settings: Any
-) -> tuple[dict[str, Any], LogSimulator]:
-    """A log's settings as a scenario's top level would hold them, and the log itself."""
-    environment = {"type": "log", "file": log, **{key: value for key, value in settings.items() if value is not None}}
-    content = {"environment": environment, **({} if dt is None else {"dt": dt})}
-    with Document(content).located():
-        period = Scenario.model_validate({**content, "agents": {"any": "persistence"}}).period
-        return content, LogSimulator(
-            kind.model_validate(environment), Timing(period, 0, dt_given=dt is not None), partial
-        )
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def reading_of(options: Mapping[str, Any]) -> Reading:
+    """From a tool's keywords."""
+    with Document({}).located():
+        return Reading.model_validate(_given(options))
+
+
+def replayed(log: Any, dt: float | str | None, partial: bool = False, **settings: Any) -> LogSimulator:
+    """A log as agents meet it. `settings` are the keys of a `log` environment."""
+    with Document({}).located():
+        environment = ReplayedLog.model_validate({"file": log, **_given(settings)})
+        recording = environment.recording(Path(), dt, partial)
+        return LogSimulator(environment, recording, Timing(recording.time.dt, 0))
 
 
 def log_label(log: Any) -> str:
-    first = as_list(log)[0]
-    return Path(first).name if isinstance(first, str | os.PathLike) else "DataFrame"
+    path = path_of(as_list(log)[0])
+    return Path(path).name if path else "DataFrame"
+
+
+def log_paths(log: Any) -> list[str]:
+    """The files that a result is made from, and so must not replace."""
+    return [path for path in map(path_of, as_list(log)) if path]
 
 
 def rerun_command(name: str, log: Any, **options: Any) -> str:
     """The command that does the same again."""
-    words = ["simkit", name, *(os.fspath(own) if isinstance(own, str | os.PathLike) else "LOG" for own in as_list(log))]
-    for key, value in options.items():
-        values = [] if value is None else [*map(str, as_list(value))]
-        for text in values if key == "missing" else [",".join(values)] * bool(values):
+    sources = as_list(log)
+    if isinstance(first := sources[0], Log):
+        options = {"time": first.time, "dt": first.dt, **first.table.reading.given(), **_given(options)}
+    words = ["simkit", name, *(path_of(source) or "LOG" for source in sources)]
+    for key, value in _given(options).items():
+        values = [str(item) for item in as_list(value)]
+        if key != "missing" and values:
+            values = [",".join(values)]
+        for text in values:
             words += [f"--{key.replace('_', '-')}", text]
     return shlex.join(words)
 
 
-def provenance(simulator: LogSimulator, dt_given: bool, rerun: str) -> dict[str, Any]:
+def provenance(recording: Recording, rerun: str) -> dict[str, Any]:
     """What the summary of any command on a log says of its source."""
-    context = simulator.context
     return {
-        "dt": context.dt,
-        "time": dataclasses.replace(context.time, timed=context.time.timed or dt_given).written(),
-        "data_quality": list(simulator.quality),
-        "data_hash": simulator.digest,
+        "dt": recording.time.dt,
+        "time": recording.time.written(),
+        "data_quality": recording.notes,
+        "data_hash": recording.digest,
         "versions": versions(),
         "rerun": rerun,
     }

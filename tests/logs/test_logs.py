@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import io
 
 from simkit import InputError
-from simkit.logs.log import read_log
 from simkit.logs.options import Reading
+from simkit.logs.recording import read_columns
 
 VALUES = np.round(np.random.default_rng(0).normal(1000, 900, (40, 2)), 2)
 VALUES[5, 0] = np.nan
@@ -25,7 +25,7 @@ HEADER, *ROWS = CLEAN.splitlines()
 def read(tmp_path):
     def read_text(text, columns=("level", "flow"), time=("time",), dt=None, **reading):
         (tmp_path / "log.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_log(tmp_path / "log.csv", columns, time, Reading(**reading), dt)
+        return read_columns(tmp_path / "log.csv", columns, time, Reading(**reading), dt)
 
     return read_text
 
@@ -87,7 +87,7 @@ def test_every_format_gives_the_same_log(tmp_path):
     io.savemat(tmp_path / "log.mat", {"run": arrays})
     np.savez(tmp_path / "log.npz", **arrays)
     for source in [FRAME, FRAME.astype(str), *tmp_path.iterdir()]:
-        log = read_log(source, ["level", "flow"], ["time"])
+        log = read_columns(source, ["level", "flow"], ["time"])
         np.testing.assert_array_equal(log.values, VALUES)
         assert log.time.dt == 21_600
 
@@ -117,24 +117,24 @@ def test_one_column_keeps_its_gaps_and_its_decimal_commas(read):
 def test_sentinels_are_missing_when_named_and_pointed_out_when_not(read):
     text = lines("y;u", "1,5;2", "-200,0;Comm fail", "2,5;3", "2;3", "1;2")
     assert np.isnan(read(text, ["y", "u"], [], missing=[-200, "comm fail"]).values[1]).all()
-    assert any("-200" in note and "--missing" in note for note in read(text, ["y"], []).notes)
+    assert any("-200" in note and "`missing`" in note for note in read(text, ["y"], []).notes)
 
 
 @pytest.mark.parametrize(
     ("text", "cause", "cure", "first"),
     [
-        ('time,level,flow\n1,"1,234",1\n2,"2,345",1\n', "line 2: level is '1,234'.*--decimal", {"decimal": "."}, 1234),
-        ("time,level,flow\n01/02/2024,1,1\n01/03/2024,1,1\n", "line 2.*--date-order", {"date_order": "mdy"}, 1),
+        ('time,level,flow\n1,"1,234",1\n2,"2,345",1\n', "line 2: level is '1,234'.*`decimal`", {"decimal": "."}, 1234),
+        ("time,level,flow\n01/02/2024,1,1\n01/03/2024,1,1\n", "line 2.*`date_order`", {"date_order": "mdy"}, 1),
         (
             "time,level °C,level,flow\n1,2,3,4\n2,2,3,4\n".encode("cp1252"),
-            "not utf-8.*--encoding",
+            "not utf-8.*`encoding`",
             {"encoding": "cp1252"},
             3,
         ),
-        (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}, VALUES[0, 0]),
+        (CLEAN.encode("utf-16"), "`encoding`", {"encoding": "utf-16"}, VALUES[0, 0]),
         (
             lines(HEADER, *(f"{time},7,1" for time in (0, 0.3, 1.2, 1.5, 1.9, 2.8, 3.8, 7.9, 9.7))),
-            "not evenly.*--dt",
+            "not evenly.*`dt`",
             {"dt": 1},
             7,
         ),
@@ -169,11 +169,11 @@ def test_what_is_wrong_is_refused_with_its_place(read, text, cause):
 def test_a_pickle_is_never_opened(tmp_path):
     np.savez(tmp_path / "log.npz", y=np.array([{}], dtype=object))
     with pytest.raises(InputError, match="cannot be read"):
-        read_log(tmp_path / "log.npz", ["y"])
+        read_columns(tmp_path / "log.npz", ["y"])
 
 
 def on_grid(times, **reading):
-    return read_log(pd.DataFrame({"t": times, "y": np.arange(len(times))}), ["y"], ["t"], Reading(**reading))
+    return read_columns(pd.DataFrame({"t": times, "y": np.arange(len(times))}), ["y"], ["t"], Reading(**reading))
 
 
 def test_a_fine_regular_grid_is_regular():
@@ -222,4 +222,4 @@ def test_a_damaged_log_is_read_or_refused_and_never_crashes(tmp_path_factory, te
         text = text[:place] + inserted + text[place + length :]
     (path := tmp_path_factory.getbasetemp() / "fuzz.csv").write_text(text, encoding="utf-8")
     with contextlib.suppress(InputError):
-        assert read_log(path, ["level", "flow"], ["time"]).values.shape[1] == 2
+        assert read_columns(path, ["level", "flow"], ["time"]).values.shape[1] == 2

@@ -11,7 +11,7 @@ from scipy import io
 
 import simkit
 from simkit.core.config.timebase import TimeBase
-from simkit.logs.log import read_log
+from simkit.logs.recording import read_columns
 
 
 def stamped(times, **options):
@@ -81,7 +81,7 @@ HOURS = pd.date_range("2024-01-13", periods=72, freq="h")
     ],
 )
 def test_hours_are_read_in_lower_case_and_without_marks(spelling):
-    log = read_log(pd.DataFrame({"t": HOURS.strftime(spelling).str.lower(), "y": range(72)}), ["y"], ["t"])
+    log = read_columns(pd.DataFrame({"t": HOURS.strftime(spelling).str.lower(), "y": range(72)}), ["y"], ["t"])
     assert list(log.values[:, 0]) == list(range(72)) and log.time.stamp(72) == "2024-01-16T00:00:00"
 
 
@@ -91,7 +91,7 @@ def test_a_stray_stamp_is_blamed_on_its_own_line(tmp_path, wrong):
     log.loc[200, "t"] = wrong
     log.to_csv(tmp_path / "log.csv", index=False)
     with pytest.raises(simkit.InputError, match="line 202: t"):
-        read_log(tmp_path / "log.csv", ["y"], ["t"])
+        read_columns(tmp_path / "log.csv", ["y"], ["t"])
 
 
 def test_workbooks_with_durations_and_merged_dates(tmp_path):
@@ -103,7 +103,7 @@ def test_workbooks_with_durations_and_merged_dates(tmp_path):
         book.active.merge_cells(f"A{2 + 24 * day}:A{25 + 24 * day}")
     book.save(tmp_path / "log.xlsx")
     for time in ("date", "elapsed"):
-        log = read_log(tmp_path / "log.xlsx", ["y"], [time])
+        log = read_columns(tmp_path / "log.xlsx", ["y"], [time])
         assert list(log.values[:, 0]) == list(range(72)) and log.time.dt == 3600
 
 
@@ -115,7 +115,7 @@ def test_frames_with_arrow_dates_and_any_index():
         log.set_index(days.to_period("D")),
         log.set_index(pd.MultiIndex.from_product([["north"], days], names=["site", "time"])),
     ):
-        assert read_log(frame, ["y"], ["time"]).time.stamp(72) == "2024-03-25T00:00:00"
+        assert read_columns(frame, ["y"], ["time"]).time.stamp(72) == "2024-03-25T00:00:00"
 
 
 def test_durations_are_in_the_readers_units():
@@ -132,14 +132,14 @@ def test_matlab_structs_are_named_in_full_or_refused_as_ambiguous(tmp_path):
     values, path = np.arange(9.0), tmp_path / "log.mat"
     io.savemat(path, {"raw": {"y": values}, "clean": {"y": -values}})
     with pytest.raises(simkit.InputError, match=r"raw\.y or clean\.y"):
-        read_log(path, ["y"])
-    assert read_log(path, ["clean.y"]).values[-1] == -8
+        read_columns(path, ["y"])
+    assert read_columns(path, ["clean.y"]).values[-1] == -8
     signals = np.array(
         [(values[:, None], 1, "level"), (-values[:, None], 1, "flow")],
         [(key, "O") for key in ("values", "dimensions", "label")],
     )
     io.savemat(path, {"simout": {"time": values[:, None] / 10, "signals": signals, "blockName": "scope"}})
-    log = read_log(path, ["level", "flow"], ["time"])
+    log = read_columns(path, ["level", "flow"], ["time"])
     assert log.values[-1].tolist() == [8, -8] and log.time.dt == 0.1
 
 
@@ -152,8 +152,8 @@ def test_a_matlab_object_does_not_hide_the_vectors(tmp_path):
     opaque = flags[0] + b"".join(element(1, name) for name in (b"note", b"MCOS", b"string")) + element(14, inner)
     io.savemat(path := tmp_path / "log.mat", {"y": np.arange(9.0)})
     path.write_bytes(path.read_bytes() + element(14, opaque))
-    assert read_log(path, ["y"]).values[-1] == 8
+    assert read_columns(path, ["y"]).values[-1] == 8
 
 
 def test_switches_are_ones_and_zeros():
-    assert list(read_log(pd.DataFrame({"u": ["ON", "Off", None, "on"]}), ["u"]).values[[0, 1, 3], 0]) == [1, 0, 1]
+    assert list(read_columns(pd.DataFrame({"u": ["ON", "Off", None, "on"]}), ["u"]).values[[0, 1, 3], 0]) == [1, 0, 1]

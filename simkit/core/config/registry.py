@@ -69,7 +69,7 @@ _ENVIRONMENTS = {
     "fmu": "environments.fmu.plant:Fmu",
     "identified": "tools.identify.plant:Identified",
     "motorway": "environments.motorway.settings:Motorway",
-    "log": "environments.replay:Log",
+    "log": "environments.replay:ReplayedLog",
     "queue": "environments.traffic.queue:Queue",
     "queue_network": "environments.traffic.queue_network:QueueNetwork",
     "network": "environments.traffic.network:Network",

@@ -60,6 +60,7 @@ class TimeBase:
     local_steps: bool = False  # ticks are even on the local clock, as days are, and not in elapsed time
     months: int = 0  # in a step, if it is a number of those
     day: int = 0  # of the month, for such steps; 31 is the last
+    unit: float = 0.0  # the seconds in one of a log's numbers, if its times are numbers in a known unit
 
     @classmethod
     def starting(cls, start: Any, dt: float) -> "TimeBase":
@@ -84,6 +85,11 @@ class TimeBase:
     def origin(self) -> float | None:
         """What the clock read at tick 0."""
         return self.anchors[0].clock if self.anchors else None
+
+    @property
+    def is_time_of_day(self) -> bool:
+        """Whether a log's clock starts again at midnight, and so tells no date."""
+        return self.timed and not self.dated and not self.unit
 
     def reading(self, tick: int) -> tuple[float, float]:
         """The local clock at a tick, and its offset from UTC."""
@@ -127,14 +133,14 @@ class TimeBase:
         """A tick's time as its log would give it: an ISO date, or a number."""
         clock, offset = self.reading(tick)
         if not self.dated:
-            return float(f"{clock:.12g}")
+            return float(f"{clock / (self.unit or 1.0):.13g}")
         date = as_date(clock).replace(tzinfo=timezone(timedelta(seconds=offset)) if self.aware else None)
         return date.date().isoformat() if self.months and not self.aware and clock % DAY == 0 else date.isoformat()
 
     def moment_text(self, tick: int) -> str:
         if self.dated:
             return str(self.stamp(tick)).replace("T00:00:00", "" if self.dt >= DAY else " 00:00:00").replace("T", " ")
-        if self.anchors and not self.timed:
+        if self.anchors and not self.is_time_of_day:
             return f"time {self.stamp(tick):g}"
         return f"{self.duration_text(tick)} (tick {tick:,})" if self.timed and tick else f"tick {tick:,}"
 

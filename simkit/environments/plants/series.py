@@ -31,11 +31,13 @@ class LogColumn(Reading):
         import pandas as pd
 
         from simkit.environments.replay import absolute
-        from simkit.logs.log import read_log
+        from simkit.logs.recording import read_columns
 
         file = absolute(self.file, timing.folder)
         reading = Reading.model_validate({key: getattr(self, key) for key in Reading.model_fields})
-        log = read_log(file, [self.column], [self.time] if self.time else [], reading, timing.dt if self.time else None)
+        log = read_columns(
+            file, [self.column], [self.time] if self.time else [], reading, timing.dt if self.time else None
+        )
         values = pd.Series(log.values[:, 0]).ffill().bfill().to_numpy()
         return self.model_copy(update={"file": file}), values
 

@@ -16,7 +16,7 @@ from simkit.core.config.settings import NonNegative, Probability, Settings, one_
 from simkit.core.config.times import DAY, Span, Time, seconds
 from simkit.environments.plants.schedule import Schedule, extremes
 from simkit.environments.plants.switching import Switching
-from simkit.environments.replay import Column, Columns, Log, LogSimulator
+from simkit.environments.replay import Column, Columns, LogSimulator, ReplayedLog
 from simkit.environments.traffic.drift import Drift, VaryingRate
 from simkit.environments.traffic.engine.variates import exponential, split_mix
 from simkit.interfaces.environment import Replication, Timing
@@ -87,7 +87,7 @@ class Recorded(Reading):
 
     def open(self, timing: Timing) -> LogSimulator:
         reading = {key: getattr(self, key) for key in Reading.model_fields}
-        simulator = LogSimulator(Log(file=[self.file], target=[self.column], time=self.time, **reading), timing)
+        simulator = ReplayedLog(file=[self.file], target=[self.column], time=self.time, **reading).open(timing)
         if not 0 <= np.nanmin(simulator.values) <= np.nanmax(simulator.values) <= limits.ARRIVALS:
             raise InputError(
                 f"must hold counts from 0 to {limits.ARRIVALS:,}; name any other value in `missing`.", "column"

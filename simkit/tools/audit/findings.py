@@ -76,7 +76,8 @@ def _of_cycle(measured: Measured, time: TimeBase) -> Finding | None:
         return None
     cycle, size = measured.figures["oscillation"], float(measured.inputs[measured.span].std() / measured.range)
     limited = measured.inputs.max() - measured.inputs.min() > 0.95 * measured.range
-    driven = (measured.cycle.steadiness > STEADY and not limited) or abs(cycle["period"] / DAY - 1) < SAME_PERIOD
+    is_daily = time.timed and abs(cycle["period"] / DAY - 1) < SAME_PERIOD
+    driven = (measured.cycle.steadiness > STEADY and not limited) or is_daily
     cycle["cause"] = "setpoint" if cycle["in_setpoint"] else "upstream" if driven else "tuning"
     reasons = {
         "setpoint": ("So does its set point.", "Look at the loop that gives it its set point."),

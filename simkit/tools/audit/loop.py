@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.core.config.errors import InputError
+from simkit.core.config.errors import InputError, argument
 from simkit.core.config.timebase import TimeBase
 from simkit.methods.thinning import thinned
 from simkit.signals.oscillation import power_spectrum
@@ -16,6 +16,7 @@ from simkit.tools.audit.stiction import liveliest
 from simkit.tools.identify.forms import USUAL_FORMS
 from simkit.tools.identify.handover import Handover, handed_over
 from simkit.tools.identify.identified_log import Columns, IdentifiedLog, ReadLog
+from simkit.tools.identify.scales import Scales, check_span, output_scale
 from simkit.tools.identify.sentences import pid_text, typed_text
 
 TREND_POINTS, SCATTER_POINTS, SPECTRUM_POINTS = 360, 300, 90
@@ -55,6 +56,11 @@ def _entry(record: Record, found: Finding, **more: Any) -> dict[str, Any]:
     return {"file": record.file, "tag": record.tag, **told, **more}
 
 
+def time_of(entry: dict[str, Any]) -> TimeBase:
+    """That in which a loop's figures are given."""
+    return TimeBase(entry["dt"], timed=entry["timed"])
+
+
 def audit_loop(record: Record) -> Audited:
     if record.error:
         return Audited(_entry(record, Finding("unknown", record.error, "Correct the export."), error=record.error))
@@ -62,7 +68,7 @@ def audit_loop(record: Record) -> Audited:
     if (rows := np.count_nonzero(~np.isnan(record.pv))) < FEWEST_ROWS:
         return Audited(_entry(record, Finding("unknown", f"It has only {rows} readings.", "Audit a longer record.")))
     try:
-        measured, time = Measured(record), TimeBase(record.dt, timed=True)
+        measured, time = Measured(record), TimeBase(record.dt, timed=record.timed)
         found = judged(measured, time)
     except (ArithmeticError, ValueError, np.linalg.LinAlgError) as error:
         reason = f"It could not be analysed: {error}"
@@ -75,7 +81,7 @@ def audit_loop(record: Record) -> Audited:
     )
     mark = cycle and signature(measured.errors, measured.span.start, measured.output.size, cycle.period)
     return Audited(
-        _entry(record, found, dt=record.dt, **measured.figures),
+        _entry(record, found, dt=record.dt, timed=record.timed, **measured.figures),
         _lines(measured),
         record.source,
         mark or None,
@@ -93,13 +99,21 @@ def retuned(record: Record, asked: Handover) -> dict[str, Any]:
         {} if own is None else {name: own[span]}
         for name, own in zip("yuyu", (record.pv, record.op, record.sp, record.mode))
     ]
+    scales = Scales(record.timed)
+    lacking = ""
     try:
-        asked.check_ranges(record.span, record.limits, record.op)
-    except InputError:
+        check_span(record.span, "the measurement", record.pv)
+        output_range = output_scale(record.output_range, record.stated_range, "the output", record.op)
+        scales = Scales(record.timed, record.span, output_range)
+        asked.check(scales, has_limits=bool(record.limits))
+    except InputError as error:
+        lacking = f" {error}" if asked.system else ""
+        if asked.system and asked.system.in_percent and record.timed and not record.span:
+            lacking = f" For {asked.system.title}, give this loop's `span` in {argument('loops')}."
         asked = asked._replace(system=None)
     try:
         log = ReadLog(Columns(record.dt, *named, {"u": record.limits} if record.limits else {}))  # type: ignore[call-arg, arg-type]
-        found = handed_over(IdentifiedLog(log, USUAL_FORMS), asked, record.span, choices=False)
+        found = handed_over(IdentifiedLog(log, USUAL_FORMS), asked, scales, choices=False)
     except (ArithmeticError, ValueError, np.linalg.LinAlgError):
         return {}
     if "pi" not in found.get("tuning", {}):
@@ -108,7 +122,7 @@ def retuned(record: Record, asked: Handover) -> dict[str, Any]:
         action = f"Retune it, in {found['system']['title']}, to {typed_text(typed)}. {found['system']['setup']}"
     else:
         action = (
-            f"Retune it to {pid_text(found['tuning']['pi'], TimeBase(record.dt, timed=True))}, in the ISA form "
-            "and the signals' own units."
+            f"Retune it to {pid_text(found['tuning']['pi'], TimeBase(record.dt, timed=record.timed))}, in the ISA form "
+            f"and the signals' own units.{lacking}"
         )
-    return {key: found[key] for key in ("tuning", "settings") if key in found} | {"action": action}
+    return {key: found[key] for key in ("tuning", "settings", "system") if key in found} | {"action": action}

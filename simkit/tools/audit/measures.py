@@ -1,4 +1,4 @@
-"""What is measured of one loop's record. Times are in seconds."""
+"""What is measured of one loop's record. Times are in seconds, or in the log's own unit if that is not known."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +7,8 @@ import numpy as np
 
 from simkit.compiling.fields import Floats
 from simkit.core.config.times import HOUR
-from simkit.logs.cells import OUT_OF_SERVICE
+from simkit.logs.modes import OUT_OF_SERVICE
+from simkit.logs.units import PERCENT
 from simkit.methods.structure import despiked
 from simkit.signals.oscillation import Oscillation, find_oscillation
 from simkit.tools.audit.performance import harris_index, recovery
@@ -16,7 +17,7 @@ from simkit.tools.identify.description import running_settings, step_test
 from simkit.tools.identify.feedback import FEWEST_MOVES, deviation, recover_controller
 from simkit.tools.identify.records import bridged
 from simkit.tools.identify.samples import runs_of
-from simkit.tools.identify.stretches import NEAR_ZERO, PERCENT, Kind, Loop, Signal, row_kinds
+from simkit.tools.identify.stretches import NEAR_ZERO, Kind, Loop, Signal, row_kinds
 
 FEWEST_ROWS = 60  # on end in automatic, to judge the control by
 SHORT_GAP = 10  # rows without values, or at a limit, that do not break such a stretch
@@ -36,12 +37,15 @@ class Record:
     tag: str
     source: Any = None
     dt: float = 1.0
+    timed: bool = True  # `dt` is in seconds
     pv: Floats | None = None
     op: Floats | None = None
     sp: Floats | None = None
     mode: Floats | None = None
     limits: tuple[float, float] | None = None
     span: tuple[float, float] | None = None
+    output_range: tuple[float, float] | None = None  # as the user gave it
+    stated_range: tuple[float, float] | None = None  # of the output, by its unit or its tag
     error: str = ""  # why it could not be read
 
 
@@ -70,7 +74,10 @@ class Measured:
         self.setpoint = None if record.sp is None or np.isnan(record.sp).all() else bridged(record.sp)
         self.inputs, self.output, read = inputs.filled, output.filled, ~np.isnan(record.pv)
         in_percent = PERCENT[0] - 10 <= self.inputs.min() and 1 < self.inputs.max() <= PERCENT[1] + 10
-        self.range = float(np.ptp(record.limits or (PERCENT if in_percent else (0, np.abs(self.inputs).max() or 1))))
+        # Findings are sized by this. Settings to type in never rest on it.
+        likely_range = PERCENT if in_percent else (0, np.abs(self.inputs).max() or 1)
+        self.range = float(np.ptp(record.limits or record.output_range or likely_range))
+        hours = present.sum() * dt / HOUR
         wanted = (
             np.full(kinds.size, np.median(self.output[running if running.any() else present]))
             if self.setpoint is None
@@ -78,6 +85,8 @@ class Measured:
         )
         self.span = _longest(running & (kinds == Kind.AUTOMATIC) & ~frozen)
         self.errors, moves = (wanted - self.output)[self.span], np.diff(self.inputs)
+
+        reversals = np.count_nonzero(np.diff(np.sign(moves[moves != 0])))
 
         def share(flags: np.ndarray) -> float:
             return float(np.mean(flags[running])) if running.any() else 0.0
@@ -93,8 +102,8 @@ class Measured:
             if output.samples.period == 1 or self.interpolated
             else 1.0,
             "noise_sd": deviation(np.diff(self.output, 2)) / 6**0.5,
-            "valve_travel": float(np.abs(moves).sum() / (present.sum() * dt / HOUR)),
-            "reversals": float(np.count_nonzero(np.diff(np.sign(moves[moves != 0]))) / (present.sum() * dt / HOUR)),
+            "valve_travel": float(np.abs(moves).sum() / hours) if record.timed else None,
+            "reversals": float(reversals / hours) if record.timed else None,
             "stuck_shut": self._is_shut(wanted, present & (kinds != Kind.MANUAL)),
         } | dict.fromkeys(("controller", "oscillation", "stiction", "harris_index", "recovery_time", "error_rms"))
         self.cycle: Oscillation | None = None

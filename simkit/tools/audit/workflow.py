@@ -12,21 +12,22 @@ from pydantic import TypeAdapter
 from simkit.core.config.documents import Document, read_document
 from simkit.core.config.errors import InputError, argument
 from simkit.core.config.settings import as_list
-from simkit.core.config.timebase import TimeBase
 from simkit.core.config.times import seconds
 from simkit.core.files import FORMAT, versions, write_csv
+from simkit.logs.log import path_of
 from simkit.studies.evaluation import wording
 from simkit.studies.workers import Progress, Workers, mapped
+from simkit.tools.audit.exports import Export, Tags
 from simkit.tools.audit.findings import WORST_FIRST
 from simkit.tools.audit.groups import cycling_together, likely_source
-from simkit.tools.audit.loop import Audited, audit_loop, retuned
+from simkit.tools.audit.loop import Audited, audit_loop, retuned, time_of
 from simkit.tools.audit.measures import Record
-from simkit.tools.audit.tags import Export, HistorianReading, Tags
 from simkit.tools.destination import Out, destination
 from simkit.tools.identify.handover import Handover
 from simkit.tools.identify.loop_logs import ranges
+from simkit.tools.identify.scales import Scales, check_enough
 from simkit.tools.identify.sentences import span as span_text
-from simkit.tools.logs import Columns, log_label, rerun_command
+from simkit.tools.logs import Columns, log_label, log_paths, reading_of, rerun_command
 from simkit.tools.result import WorkflowResult
 from simkit.tools.tables import Table
 
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 MOST_NOTES = 40
 WORTH_PROCESSES = 12  # loops
+RANGES = ("limits", "span", "output_range")
 _COLUMNS = (
     "manual",
     "saturated",
@@ -86,7 +88,7 @@ def _mapping(loops: Any) -> dict[str, Tags]:
     with document.located():
         found = TypeAdapter(dict[str, Tags]).validate_python({str(tag): own for tag, own in document.content.items()})
         for tag, own in found.items():
-            for key in ("limits", "span"):
+            for key in RANGES:
                 if (ends := getattr(own, key)) and ends[0] >= ends[1]:
                     raise InputError("must be [low, high].", tag, key)
     return found
@@ -102,7 +104,7 @@ class _Exports:
     def __init__(self, logs: list[Any], *how: Any) -> None:
         self.exports, self.notes, labels = collections.deque[Export | Record](), list[str](), [*map(log_label, logs)]
         for source, label in zip(logs, labels):
-            label = os.fspath(source) if labels.count(label) > 1 and isinstance(source, str | os.PathLike) else label
+            label = path_of(source) or label if labels.count(label) > 1 else label
             try:
                 self.exports.append(Export(source, label, *how))
             except InputError as error:
@@ -110,16 +112,13 @@ class _Exports:
         self.count = sum(len(own.loops) if isinstance(own, Export) else 1 for own in self.exports)
         self.tags = {tag for own in self.exports if isinstance(own, Export) for tag in own.loops}
 
-    def records(self, dt: float | None) -> Iterator[Record]:
+    def records(self, dt: float | str | None) -> Iterator[Record]:
         while self.exports:
             if isinstance(export := self.exports.popleft(), Record):
                 yield export
                 continue
-            try:
-                yield from export.records(dt)
-            except InputError as error:
-                yield from (dataclasses.replace(_unread(export.label, error), tag=tag) for tag in export.loops)
-            self.notes += [f"{export.label}: {note}" for note in export.notes]
+            yield from export.records(dt)
+            self.notes += [f"{export.label}: {note}" for note in dict.fromkeys(export.notes)]
 
 
 def _groups(audited: Sequence[Audited]) -> list[dict[str, Any]]:
@@ -150,17 +149,24 @@ def _sentences(entries: list[dict[str, Any]], groups: list[dict[str, Any]]) -> t
     counts = collections.Counter(own["finding"] for own in entries)
     bad, unknown = [own for own in entries if own["finding"] not in ("good", "unknown")], counts["unknown"]
     kinds = wording.listed([f"{counts[kind]} {kind}" for kind in WORST_FIRST[:-2] if counts[kind]] or [""])
-    verdict = (
-        f"{len(bad):,} of {len(entries):,} loops need{'s' * (len(bad) == 1)} attention: {kinds}."
-        if bad
-        else "No loop is found to need attention."
-    )
+    if bad:
+        verdict = f"{len(bad):,} of {len(entries):,} loops {'needs' if len(bad) == 1 else 'need'} attention: {kinds}."
+    elif unknown == len(entries):
+        verdict = "No loop could be judged."
+    else:
+        verdict = "No loop is found to need attention."
     advice = [f"{unknown:,} could not be judged."] * bool(unknown)
+    entry_of = {entry["tag"]: entry for entry in entries if "dt" in entry}
+    if any(not entry["timed"] for entry in entry_of.values()):
+        advice.append(
+            f"Times are in the log's own unit where that is not known; {argument('time_unit')} or {argument('dt')} "
+            "gives it."
+        )
     for group in groups[:10]:
         source = f"{group['source']} is the likely source" if group["source"] else "its source is not among them"
         advice.append(
             f"{wording.listed(group['loops'])} share a cycle of "
-            f"{span_text(group['period'], TimeBase(timed=True))}; {source}."
+            f"{span_text(group['period'], time_of(entry_of[group['loops'][0]]))}; {source}."
         )
     return verdict, advice
 
@@ -174,6 +180,7 @@ def audit(
     dt: float | str | None = None,
     limits: Sequence[float] | None = None,
     span: Sequence[float] | None = None,
+    output_range: Sequence[float] | None = None,
     dcs: str | None = None,
     scan: float | str | None = None,
     max_sensitivity: float = 1.6,
@@ -187,32 +194,42 @@ def audit(
     """Judge every loop in one export or a list of them, each a file or a DataFrame.
 
     `loops` is a file or a mapping that gives each tag's `pv`, `op`, `sp` and `mode` columns, where their names follow
-    no rule, and its `limits` and `span`. New settings are sought for the `retune` worst loops that need them. The rest
-    are as in `identify` and `run`.
+    no rule, and its `limits`, `span` and `output_range`. The argument `span` is for an audit of one loop. New settings
+    are sought for the `retune` worst loops that need them. The rest are as in `identify` and `run`.
     """
     logs, asked = as_list(logs), Handover.of(max_sensitivity, dcs, None if scan is None else seconds(scan, 1.0))
     if not logs:
         raise InputError("No export was given; name one or more.")
-    folder, given = destination(out, f"{Path(log_label(logs)).stem}-audit", overwrite, logs), _mapping(loops)
+    folder = destination(out, f"{Path(log_label(logs)).stem}-audit", overwrite, log_paths(logs))
+    given = _mapping(loops)
     usual: dict[str, Any] = {
-        key: ranges(own, ["loops"], argument(key)).get("loops") for key, own in (("limits", limits), ("span", span))
+        key: ranges(ends, ["loops"], argument(key)).get("loops")
+        for key, ends in zip(RANGES, (limits, span, output_range))
     }
-    if asked.system and asked.system.in_percent and not (span or any(own.span for own in given.values())):
+    if asked.system and asked.system.in_percent and not (span or any(tags.span for tags in given.values())):
         raise InputError(
-            f"{asked.system.title} works in per cent of span; give {argument('span')} LOW,HIGH, or each loop's "
-            f"`span` in {argument('loops')}."
+            f"{asked.system.title} works in per cent of span; give each loop's `span` in {argument('loops')}, or "
+            f"{argument('span')} for a lone loop."
         )
-    with Document({}).located():
-        exports = _Exports(logs, given, as_list(time or []), HistorianReading.model_validate(reading))
+    exports = _Exports(logs, given, as_list(time or []), reading_of(reading))
+    remarks = []
+    if span and len(exports.tags) > 1:
+        usual["span"] = None
+        remarks.append(
+            f"{argument('span')} was not used, since each loop has its own; give each one's `span` in "
+            f"{argument('loops')}."
+        )
     for tag in sorted(given.keys() - exports.tags) if exports.tags else ():
         exports.exports.append(Record("", tag, error="None of its columns is in any export."))
     records = (
-        (dataclasses.replace(own, **{key: getattr(own, key) or ends for key, ends in usual.items()}),)
-        for own in exports.records(None if dt is None else seconds(dt, 1.0))
+        (dataclasses.replace(record, **{key: getattr(record, key) or ends for key, ends in usual.items()}),)
+        for record in exports.records(dt)
     )
     audited = list(mapped(audit_loop, records, exports.count, Workers(workers, scheduler, progress), WORTH_PROCESSES))
-    if all("error" in own.entry for own in audited) and (len(audited) == 1 or not exports.tags):
-        raise InputError(audited[0].entry["error"])
+    if all("error" in loop.entry for loop in audited):
+        raise InputError(f"No loop could be read. {audited[0].entry['tag']}: {audited[0].entry['error']}")
+    if asked.system and not any(loop.entry.get("timed", True) for loop in audited if "error" not in loop.entry):
+        check_enough(asked.system, Scales(timed=False))
     audited.sort(key=lambda own: (WORST_FIRST.index(own.entry["finding"]), -own.entry["severity"]))
     groups, entries = _groups(audited), [own.entry for own in audited]
     chosen = [own for own in audited if own.retunable and "source" not in (own.entry["oscillation"] or {})][:retune]
@@ -227,6 +244,7 @@ def audit(
         "dt": dt,
         "limits": limits,
         "span": span,
+        "output_range": output_range,
     }
     options |= {
         "dcs": dcs,
@@ -237,6 +255,7 @@ def audit(
     name = f"Loops in {log_label(logs)}" + f" and {len(logs) - 1:,} more" * (len(logs) > 1)
     summary: dict[str, Any] = {"format": FORMAT, "kind": "audit", "name": name[:200]}
     summary["verdict"], summary["advice"] = _sentences(entries, groups)
+    summary["advice"] += remarks
     summary |= {"loops": entries, "groups": groups, "data_quality": exports.notes[:MOST_NOTES], "data_hash": None}
     summary |= {"versions": versions(), "rerun": rerun_command("audit", logs, **options)}
-    return Audit(summary, [own.lines for own in audited]).saved(folder, overwrite, logs)
+    return Audit(summary, [own.lines for own in audited]).saved(folder, overwrite, log_paths(logs))

@@ -11,8 +11,8 @@ from simkit.compiling.fields import Floats
 from simkit.core.config.documents import write_yaml
 from simkit.core.config.errors import InputError
 from simkit.core.files import write_json
-from simkit.logs.log import read_log
 from simkit.logs.options import Reading
+from simkit.logs.recording import read_columns
 from simkit.methods.linear import LinearModel, to_control
 from simkit.tools.identify.contest import contest, plant_context
 from simkit.tools.identify.identified_log import IdentifiedLog
@@ -57,7 +57,7 @@ class Fit(WorkflowResult, ABC):
         values = (
             np.empty((len(frame), 0))
             if not self._columns
-            else read_log(frame, self._columns, (), Reading.model_validate(self._reading)).values
+            else read_columns(frame, self._columns, (), Reading.model_validate(self._reading)).values
         )
         runs = self._free_run(bridged(values), dt or self.summary["dt"])
         return pd.DataFrame(runs, index=frame.index if isinstance(frame, pd.DataFrame) else None)

@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simkit.agents.controllers.design.systems import System, system_named, tuned_for, typed_in
+from simkit.agents.controllers.design.makers import Loop, System, system_named
+from simkit.agents.controllers.design.systems import tuned_for
 from simkit.core.config.errors import InputError, argument
 from simkit.tools.identify.contest import tunings
 from simkit.tools.identify.identified_log import IdentifiedLog
-from simkit.tools.identify.stretches import PERCENT
+from simkit.tools.identify.scales import Scales, check_enough
 
 SPEEDS = {"calm": 0.5, "normal": 1.0, "quick": 5 / 3}  # factors on how far the peak sensitivity exceeds 1
 UPSET = 0.1  # of the input's range: the step of flow that an averaging level is tuned for
-Range = tuple[float, float]
 
 
 class Handover(NamedTuple):
@@ -40,29 +40,34 @@ class Handover(NamedTuple):
             )
         return cls(max_sensitivity, system_named(dcs) if dcs else None, scan, averaging)
 
-    def check_ranges(self, span: Range | None, limits: Range | None, inputs: Any) -> None:
-        system = self.system
-        if system and system.in_percent and not span:
+    def check(self, scales: Scales, has_limits: bool) -> None:
+        """Refuse what would need a unit or a scale that is not known."""
+        if self.system:
+            check_enough(self.system, scales)
+        if self.averaging and not (has_limits or scales.output_range):
             raise InputError(
-                f"{system.title} works in per cent of span; give the measurement's with {argument('span')} LOW,HIGH."
-            )
-        in_percent = np.nanmin(inputs) >= PERCENT[0] - 10 and 1 < np.nanmax(inputs) <= PERCENT[1] + 10
-        if system and (system.in_percent or system.full_output) and not (limits or in_percent):
-            raise InputError(
-                f"{system.title} scales its output, which is not in per cent here; give {argument('limits')} LOW,HIGH."
+                f"{argument('averaging')} is against a tenth of the valve's range, which the log does not state; give "
+                f"it with {argument('output_range')}."
             )
 
 
-def _averaging(identified: IdentifiedLog, tight: dict[str, Any], leeway: float) -> dict[str, Any]:
+def _averaging(identified: IdentifiedLog, tight: dict[str, Any], leeway: float, scales: Scales) -> dict[str, Any]:
     """The gentlest critically damped PI that keeps the level within its leeway. Its peak error is 2/e of a P's
     offset."""
     loop = identified.loops[0]
     if not (process := loop.plants.expected[0]).integrates:
         raise InputError(f"{argument('averaging')} is for a level, and {loop.output} settles by itself; leave it out.")
-    upset = UPSET * float(np.ptp(identified.log.columns.limits.get(loop.input, PERCENT)))
+    upset = UPSET * float(np.ptp(identified.log.columns.limits.get(loop.input) or scales.output_range or ()))
     gain = float(np.copysign(min(2 * np.exp(-1) * upset / leeway, abs(tight["gain"])), tight["gain"]))
     integral_time = max(4 / (gain * process.figures["gain"]), tight["integral_time"])
     return {"gain": gain, "integral_time": integral_time, "derivative_time": 0.0, "input": loop.input, "upset": upset}
+
+
+def _scans(system: System, asked: Handover, dt: float) -> list[float]:
+    """Without a scan time, settings hold both at the system's usual one and at the log's step."""
+    if asked.scan:
+        return [asked.scan]
+    return sorted({system.scan, max(dt, system.scan)}) if system.scan else [dt]
 
 
 def _in_system(
@@ -70,24 +75,33 @@ def _in_system(
     asked: Handover,
     tuning: dict[str, Any],
     bound: float,
-    span: Range | None,
+    wiring: Loop,
     fastest: bool = True,
 ) -> dict[str, Any] | None:
-    """Without a scan time, they hold both at the system's usual one and at the log's step."""
     assert asked.system
-    loop, dt = identified.loops[0], identified.model.dt
-    scans = [asked.scan] if asked.scan else sorted({asked.system.scan or dt, max(dt, asked.system.scan or 0)})
+    loop = identified.loops[0]
+    scans = _scans(asked.system, asked, identified.model.dt)
     start = np.array([abs(tuning["gain"]), tuning["integral_time"], tuning["derivative_time"]])
-    if found := tuned_for(asked.system, loop.plants, scans, start, bound, loop.noise_gain, fastest):
-        limits = identified.log.columns.limits.get(loop.input, PERCENT)
-        return typed_in(asked.system, found[0], tuning["gain"], span, limits) | {
-            "max_sensitivity": found[1],
-            "scan": max(scans),
-        }
-    return None
+    found = tuned_for(asked.system, loop.plants, scans, start, bound, loop.noise_gain, fastest)
+    if found is None:
+        return None
+    (gain, integral, derivative), peak = found
+    return {
+        "action": "reverse" if wiring.is_reverse else "direct",
+        "values": asked.system.typed_in(gain, integral, derivative, wiring),
+        "max_sensitivity": peak,
+        "scan": wiring.scan,
+    }
 
 
-def handed_over(identified: IdentifiedLog, asked: Handover, span: Range | None, choices: bool = True) -> dict[str, Any]:
+def _described(system: System, wiring: Loop) -> dict[str, Any]:
+    """With every other field that must be set."""
+    fields = system.other_fields(wiring)
+    listed = "; ".join(f"{name}: {value}" for name, value in fields.items())
+    return {"title": system.title, "fields": fields, "setup": f"Also set {listed}. {system.remark}".strip()}
+
+
+def handed_over(identified: IdentifiedLog, asked: Handover, scales: Scales, choices: bool = True) -> dict[str, Any]:
     """The parts of a summary. There are none where no setting can be trusted."""
     if not (tuning := tunings(identified, asked.max_sensitivity)):
         return {}
@@ -101,14 +115,28 @@ def handed_over(identified: IdentifiedLog, asked: Handover, span: Range | None, 
     }
     found["choices"] = {name: dict(own) for name, own in speeds.items() if own}
     if asked.averaging:
-        found["choices"]["averaging"] = _averaging(identified, tuning["pi"], asked.averaging)
-    if asked.system:
-        typed = {form: _in_system(identified, asked, own, asked.max_sensitivity, span) for form, own in tuning.items()}
-        found["settings"] = {form: own for form, own in typed.items() if own}
-        found["system"] = {"title": asked.system.title, "setup": asked.system.setup}
-        for name, own in found["choices"].items():
-            bound = bounds.get(name, asked.max_sensitivity)
-            own["settings"] = (
-                typed["pi"] if name == "normal" else _in_system(identified, asked, own, bound, span, name in bounds)
-            )
+        found["choices"]["averaging"] = _averaging(identified, tuning["pi"], asked.averaging, scales)
+    if asked.system is None:
+        return found
+    wiring = Loop(
+        is_reverse=tuning["pi"]["gain"] > 0,
+        scan=max(_scans(asked.system, asked, identified.model.dt)),
+        span=scales.span,
+        output_range=scales.output_range,
+        limits=identified.log.columns.limits.get(identified.loops[0].input),
+    )
+    if asked.system.heats_only and not wiring.is_reverse:
+        reason = f"{asked.system.title}'s PID only heats, and this input lowers its output, so it gets no settings."
+        return found | {"settings": {}, "system": {"title": asked.system.title, "fields": {}, "setup": reason}}
+    typed = {form: _in_system(identified, asked, pid, asked.max_sensitivity, wiring) for form, pid in tuning.items()}
+    found["settings"] = {form: settings for form, settings in typed.items() if settings}
+    found["system"] = _described(asked.system, wiring)
+    if not found["settings"]:
+        found["system"]["setup"] = f"No settings for {asked.system.title} keep the bound at that scan."
+    for name, choice in found["choices"].items():
+        bound = bounds.get(name, asked.max_sensitivity)
+        if name == "normal":
+            choice["settings"] = typed["pi"]
+        else:
+            choice["settings"] = _in_system(identified, asked, choice, bound, wiring, fastest=name in bounds)
     return found

@@ -1,6 +1,5 @@
 """Opening the log of a control loop: its signals, set points and modes, within a window of time."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,15 +9,18 @@ import numpy as np
 import pandas as pd
 
 from simkit.core.config.documents import Document
-from simkit.core.config.errors import FileError, InputError, argument
+from simkit.core.config.errors import InputError, argument
 from simkit.core.config.settings import as_list
 from simkit.core.config.timebase import TimeBase, as_clock
 from simkit.environments.plants.schedule import for_each
-from simkit.environments.replay import HistorianLog, LogSimulator, locate
-from simkit.logs.formats import open_table
-from simkit.logs.options import Reading
+from simkit.environments.replay import ReplayedLog, locate
+from simkit.interfaces.environment import check_names
+from simkit.logs.log import Log, open_log
+from simkit.logs.recording import Recording, Request, joined, record
+from simkit.logs.tags import mode_of
 from simkit.tools.identify.identified_log import Columns as LogColumns
-from simkit.tools.logs import Columns, open_log
+from simkit.tools.identify.scales import check_fits
+from simkit.tools.logs import Columns
 
 
 def ranges(given: Any, names: Sequence[str], option: str) -> dict[str, tuple[float, float]]:
@@ -33,17 +35,17 @@ def ranges(given: Any, names: Sequence[str], option: str) -> dict[str, tuple[flo
     raise InputError(f"{option} is {given}; give LOW,HIGH with LOW the lower, once or for each of {', '.join(names)}.")
 
 
-def _mode_column(log: Any, wanted: list[Any], name: Any, reading: dict[str, Any]) -> list[str]:
-    """One that is named `mode`, or has the input's tag and that ending."""
-    with suppress(ValueError, TypeError, OSError):
-        options = Reading.model_validate(
-            {key: own for key, own in reading.items() if key in Reading.model_fields and own}
-        )
-        table = open_table(locate(as_list(log)[0], Path()), wanted, options)
-        tag = re.sub(r"[._: -]+[^._: -]*$", "", table.names[table.find(name)])
-        found = [own for own in table.names if re.fullmatch(rf"({re.escape(tag)}[._: -]+)?mode", own, re.IGNORECASE)]
-        return [own for own in found[:1] if table.find(own) not in map(table.find, wanted)]
-    return []
+def _mode_names(logs: Sequence[Log], wanted: list[Any], moved: Any) -> list[str]:
+    """The name of the input's mode, if every log has one that is not among the columns that are wanted."""
+    found = set()
+    for log in logs:
+        names = log.signal_names(wanted)
+        table = log.holding(wanted).table
+        chosen = {table.names[table.find(column)] for column in wanted if table.has(column)}
+        name = table.names[table.find(moved)] if table.has(moved) else ""
+        mode = mode_of(name, names)
+        found.add(None if mode in chosen or names.count(mode or "") > 1 else mode)
+    return [mode for mode in found if mode] if len(found) == 1 else []
 
 
 def _tick(moment: Any, time: TimeBase) -> float:
@@ -52,7 +54,7 @@ def _tick(moment: Any, time: TimeBase) -> float:
         return time.position(
             as_clock(date), offset.total_seconds() if (offset := date.utcoffset()) and time.aware else None
         )
-    return time.position(float(moment)) if time.anchors else float(moment)
+    return time.position(float(moment) * (time.unit or 1.0)) if time.anchors else float(moment)
 
 
 def _outside(window: Sequence[Any], time: TimeBase, ticks: int) -> np.ndarray:
@@ -83,47 +85,53 @@ def open_loop_log(
     initial_input: Any,
     dt: float | str | None,
     **reading: Any,
-) -> tuple[LogColumns, LogSimulator]:
+) -> tuple[LogColumns, Recording]:
     """With `initial_input`, a row at which the plant was at rest is put before the first."""
-    targets, inputs, setpoints, modes = (as_list(own or []) for own in (target, inputs, setpoint, mode))
-
-    def opened(modes: list[Any]) -> LogSimulator:
-        return open_log(log, dt, kind=HistorianLog, target=targets, inputs=inputs + setpoints + modes, **reading)[1]
-
-    simulator = None
-    if (
-        not modes
-        and len(inputs) == 1
-        and (found := _mode_column(log, targets + inputs + setpoints, inputs[0], reading))
-    ):
-        with suppress(FileError):  # it may hold something else
-            simulator = opened(found)
-            modes = found * (len(simulator.context.inputs) == len(inputs + setpoints + found))
-    simulator = simulator if simulator and modes else opened(modes)
-    context, values = simulator.context, simulator.values.copy()
-    names = context.inputs[: len(context.inputs) - len(setpoints + modes)]  # a column of words has become several
-    if window is not None:
-        values[_outside(window, context.time, len(values))] = np.nan
-    outputs, moves, wanted, states = np.split(values.T, np.cumsum([len(targets), len(names), len(setpoints)]))
+    setpoints = as_list(setpoint or [])
+    modes = as_list(mode or [])
+    given = {key: value for key, value in reading.items() if value is not None}
     with Document({}).located():
-        wanted = np.array(for_each(list(wanted), context.targets, "setpoint") if setpoints else wanted)
-        states = np.array(for_each(list(states), names, "mode") if modes else states)
+        source = ReplayedLog.model_validate({"file": log, "target": target, "inputs": inputs or [], **given})
+    wanted = [*source.target, *source.inputs, *setpoints]
+    logs = [open_log(locate(file, Path()), wanted, source.time, source) for file in source.file]
+    if not modes and len(source.inputs) == 1:
+        modes = _mode_names(logs, wanted, source.inputs[0])
+    request = Request([*source.target, *setpoints], source.inputs, modes, dt=dt, on_change=True)
+    recording = joined([record(opened, request) for opened in logs])
+
+    values = recording.values.copy()
+    if window is not None:
+        values[_outside(window, recording.time, len(values))] = np.nan
+    ends = [len(source.target), len(source.target) + len(setpoints), len(recording.names) - len(modes)]
+    outputs, wanted_values, moves, states = np.split(values.T, ends)
+    output_names = tuple(recording.names[: ends[0]])
+    input_names = tuple(recording.names[ends[1] : ends[2]])  # a column of words has become several
+    with Document({}).located():
+        check_names([*output_names, *input_names], "inputs")
+        if setpoints:
+            wanted_values = np.array(for_each(list(wanted_values), output_names, "setpoint"))
+        if modes:
+            states = np.array(for_each(list(states), input_names, "mode"))
         if initial_input is not None:
-            before = np.array(for_each(as_list(initial_input), names, "initial_input"), float)
-            outputs, wanted, states = (np.insert(own, 0, np.nan, axis=1) for own in (outputs, wanted, states))
+            before = np.array(for_each(as_list(initial_input), input_names, "initial_input"), float)
             moves = np.insert(moves, 0, before, axis=1)
-    for name, column in zip(context.signals, [*outputs, *moves]):
+            outputs = np.insert(outputs, 0, np.nan, axis=1)
+            wanted_values = np.insert(wanted_values, 0, np.nan, axis=1)
+            states = np.insert(states, 0, np.nan, axis=1)
+    for name, column in zip([*output_names, *input_names], [*outputs, *moves]):
         if np.isnan(column).all():
             raise InputError(f"{name} has no value within {argument('window')}; widen it.")
-    bounds = ranges(limits, names, argument("limits"))
-    for (name, (low, high)), column in zip(bounds.items(), moves):
-        if np.nanmin(column) < low - 0.1 * (high - low) or np.nanmax(column) > high + 0.1 * (high - low):
-            raise InputError(
-                f"{argument('limits')} is {low:g},{high:g}, but {name} goes from {np.nanmin(column):g} to "
-                f"{np.nanmax(column):g}; give them in its units."
-            )
-    named = [
-        dict(zip(*own))
-        for own in zip((context.targets, names, context.targets, names), (outputs, moves, wanted, states))
-    ]
-    return LogColumns(context.dt, *named, bounds, simulator.starts, initial_input is not None), simulator  # type: ignore[call-arg, arg-type]
+    bounds = ranges(limits, input_names, argument("limits"))
+    for name, column in zip(input_names, moves):
+        check_fits("limits", bounds.get(name), name, column)
+    columns = LogColumns(
+        dt=recording.time.dt,
+        outputs=dict(zip(output_names, outputs)),
+        inputs=dict(zip(input_names, moves)),
+        setpoints=dict(zip(output_names, wanted_values)),
+        modes={name: state for name, state in zip(input_names, states) if not np.isnan(state).all()},
+        limits=bounds,
+        starts=recording.starts,
+        at_rest=initial_input is not None,
+    )
+    return columns, recording

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from simkit.core.config.errors import argument
 from simkit.core.config.settings import as_list
 from simkit.core.config.timebase import TimeBase
 
@@ -28,7 +29,9 @@ def ranged(figure: dict[str, float], sign: float = 1.0) -> str:
 
 
 def span(seconds: float, time: TimeBase) -> str:
-    return time.duration_text(float(f"{seconds:.3g}") / time.dt) if time.timed or time.dt == 1 else f"{seconds:.3g}"
+    if time.timed or time.dt == 1:
+        return time.duration_text(float(f"{seconds:.3g}") / time.dt)
+    return f"{seconds:.3g}"
 
 
 def pid_text(settings: dict[str, Any], time: TimeBase) -> str:
@@ -40,8 +43,7 @@ def pid_text(settings: dict[str, Any], time: TimeBase) -> str:
 
 
 def typed_text(settings: dict[str, Any]) -> str:
-    values = ", ".join(f"{name} {value:g}" for name, value in settings["values"].items())
-    return f"{values}, {settings['action']} acting"
+    return ", ".join(f"{name} {value:g}" for name, value in settings["values"].items())
 
 
 def _to_type(summary: dict[str, Any], time: TimeBase) -> Iterator[str]:
@@ -50,7 +52,7 @@ def _to_type(summary: dict[str, Any], time: TimeBase) -> Iterator[str]:
             f"{form.upper()} for {summary['system']['title']}: {typed_text(own)}, for a scan of up to "
             f"{own['scan']:g} s."
         )
-    if summary.get("settings"):
+    if "system" in summary:
         yield summary["system"]["setup"]
     if level := summary.get("choices", {}).get("averaging"):
         values = typed_text(level["settings"]) if level.get("settings") else pid_text(level, time)
@@ -134,6 +136,13 @@ def _log(summary: dict[str, Any], time: TimeBase) -> Iterator[str]:
             yield f"{rows:,} rows were left out, because {why}."
 
 
+def _own_unit(time: TimeBase) -> Iterator[str]:
+    if time.anchors and not time.timed:
+        yield f"Times are in the log's own unit, which is not known; {argument('time_unit')} gives it."
+    elif not time.timed:
+        yield f"Times are in the log's own unit, its rows; {argument('dt')} gives their step."
+
+
 def sentences(summary: dict[str, Any]) -> list[str]:
     time, told, untold = TimeBase.of(summary), [], []
     for output, paths in summary["paths"].items():
@@ -162,6 +171,7 @@ def sentences(summary: dict[str, Any]) -> list[str]:
         *told,
         *_curves(summary),
         *grades,
+        *(_own_unit(time) if told else ()),
         *([*_to_type(summary, time)] if "settings" in summary else [*settings, *_to_type(summary, time)]),
         *untold,
         *_log(summary, time),

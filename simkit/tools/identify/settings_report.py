@@ -86,12 +86,12 @@ def settings_listings(summary: dict[str, Any]) -> list[Listing]:
     }
     fields = [*next(iter(typed.values()))["values"]] if typed else []
     rows = [
-        [name, own["action"], *(f"{value:g}" for value in own["values"].values()), f"{own['max_sensitivity']:.2f}"]
+        [name, *(f"{value:g}" for value in own["values"].values()), f"{own['max_sensitivity']:.2f}"]
         for name, own in typed.items()
     ]
     system = summary.get("system", {"title": "", "setup": ""})
     listings = [
-        Listing(f"To type into {system['title']}", ["", "action", *fields, "peak sensitivity"], rows, system["setup"]),
+        Listing(f"To type into {system['title']}", ["", *fields, "peak sensitivity"], rows, system["setup"]),
         pid_listing(settings | proposed, time_unit(summary)),
         Listing("Margins", header, margins, "On the best fit, at its operating point."),
     ]

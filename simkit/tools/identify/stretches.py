@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.logs import cells
+from simkit.logs.modes import AUTOMATIC, MANUAL, OUT_OF_SERVICE, UNKNOWN_MODE
+from simkit.logs.units import PERCENT
 from simkit.methods.structure import despiked
 from simkit.tools.identify.causality import FALSE_ALARM_RATE, feedback_p_value
 from simkit.tools.identify.feedback import (
@@ -25,7 +26,6 @@ BY_HAND = 0.2  # the share of rows below which an input's moves are taken for an
 BEYOND_CHANCE = 0.6  # of an input's moves: in open loop, a controller seems to explain up to half of white noise's
 FAR_OFF = 3.0  # working ranges, by which the output of a plant that is shut down lies outside its working range
 NEAR_ZERO = 0.02  # of the largest output
-PERCENT = (0.0, 100.0)  # where a valve's travel usually ends
 
 
 class Kind(IntEnum):
@@ -92,10 +92,11 @@ class Loop:
 
 def _modes(mode: Floats, moves: np.ndarray) -> Floats:
     """Each control system numbers its modes in its own way, so a number is judged by how the input moves under it."""
-    mode, named = bridged(mode), (cells.MANUAL, cells.AUTOMATIC, cells.OUT_OF_SERVICE)
+    mode, named = bridged(mode), (MANUAL, AUTOMATIC, OUT_OF_SERVICE)
     codes, places = np.unique(mode, return_inverse=True)
     shares = np.bincount(places, moves) / np.bincount(places)
-    judged = np.where(shares < BY_HAND * shares.max(), cells.MANUAL, np.nan)
+    judged = np.where(shares < BY_HAND * shares.max(), MANUAL, np.nan)
+    judged[codes == UNKNOWN_MODE] = np.nan
     return np.asarray(np.where(np.isin(codes, named), codes, judged)[places])
 
 
@@ -140,11 +141,9 @@ def row_kinds(
     """Each row as manual, automatic or saturated if there is a controller; its mode if known; and whether it is shut
     down."""
     modes = np.full(inputs.filled.size, np.nan) if mode is None else _modes(mode, inputs.moves)
-    kinds = np.where(
-        (modes == cells.MANUAL) | (np.isnan(modes) & _resting(inputs, output)), Kind.MANUAL, Kind.AUTOMATIC
-    )
-    kinds[_saturated(inputs.filled, limits) & (modes != cells.MANUAL)] = Kind.SATURATED
-    return kinds, modes, _shut_down(inputs, output) | (modes == cells.OUT_OF_SERVICE)
+    kinds = np.where((modes == MANUAL) | (np.isnan(modes) & _resting(inputs, output)), Kind.MANUAL, Kind.AUTOMATIC)
+    kinds[_saturated(inputs.filled, limits) & (modes != MANUAL)] = Kind.SATURATED
+    return kinds, modes, _shut_down(inputs, output) | (modes == OUT_OF_SERVICE)
 
 
 def _has_feedback(inputs: Signal, output: Signal, working: np.ndarray) -> bool:
@@ -185,7 +184,7 @@ def read_loop(
     wanted = None if setpoint is None else bridged(setpoint)
     is_busy = (moves & working).sum() >= FEWEST_MOVES
     controller = recover_controller(u, y, wanted, rows, working) if is_busy else None
-    is_declared = (modes == cells.AUTOMATIC).any() or (wanted is not None and _is_in_force(wanted, inputs, controller))
+    is_declared = (modes == AUTOMATIC).any() or (wanted is not None and _is_in_force(wanted, inputs, controller))
     closed = is_declared or _has_feedback(inputs, output, working)
     if not closed:
         kinds[:] = Kind.MANUAL

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from simkit.agents.controllers.staffing.planning import Terms, plan_intervals, pooled_terms
+from simkit.agents.controllers.staffing.planning import Interval, Terms, plan_intervals, pooled_terms
 from simkit.core.config import limits
 from simkit.core.config.documents import Document
 from simkit.core.config.errors import InputError, argument, under
@@ -18,11 +18,14 @@ from simkit.core.config.times import DAY, HOUR, seconds
 from simkit.core.files import FORMAT, versions
 from simkit.environments.replay import locate
 from simkit.logs.calendar import holiday_days
-from simkit.logs.counts import Arrivals, read_arrivals, without_outages
-from simkit.logs.options import Reading
+from simkit.logs.counts import Arrivals, read_arrivals
+from simkit.logs.counts import Columns as ArrivalColumns
+from simkit.logs.log import open_log
+from simkit.logs.units import TimeUnit, length_of_time
 from simkit.tools.destination import Out, destination
-from simkit.tools.logs import Columns, log_label, rerun_command
+from simkit.tools.logs import Columns, log_label, log_paths, reading_of, rerun_command
 from simkit.tools.staff.day_plans import Day, forecast_days, intervals_of, tried_on
+from simkit.tools.staff.screening import without_outages, without_wild_counts
 from simkit.tools.table_result import TableResult
 
 if TYPE_CHECKING:
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
 
 MOST_DAYS = 31
 CHECKED_DAYS, CUSTOMERS = 7, 1_000_000  # the past days that are planned too, and the most arrivals in all of them
+WARM_UP = 5.0  # handle times, after which a queue has forgotten that it began empty
+MOST_WARM_UP = 100  # intervals
 Time = float | str
 
 
@@ -69,6 +74,21 @@ def _ticks_in(interval: float, arrivals: Arrivals) -> int:
     return round(ticks)
 
 
+def _service_unit(given: str | None, column: str | None) -> TimeUnit | None:
+    if given is None:
+        return None
+    unit = length_of_time(given)
+    if unit is None or column is None:
+        raise InputError(f"{argument('service_unit')} is {given}; it is for a column, and is ms, s, min or h.")
+    return unit
+
+
+def _warm_up(first: Interval, dt: float) -> list[Interval]:
+    """Where no past day is planned, these fill a queue that is open when the plan begins."""
+    count = math.ceil(WARM_UP * first.handle_time / (first.arrivals.size * dt))
+    return [first] * min(count, MOST_WARM_UP)
+
+
 def _recent(past: list[Day]) -> Iterator[Day]:
     """Newest first. They also bring the queue to where it stands when the plan begins."""
     total = 0.0
@@ -79,12 +99,13 @@ def _recent(past: list[Day]) -> Iterator[Day]:
 
 def staff(
     log: Any,
-    target: str | int | None,
-    time: Columns,
-    service: Time,
+    target: str | int | None = None,
+    time: Columns | None = None,
+    service: Time | None = None,
     within: Time = 20,
     share: float = 0.8,
     *,
+    service_unit: str | None = None,
     interval: Time | None = None,
     days: int = 1,
     patience: Time | None = None,
@@ -102,12 +123,15 @@ def staff(
     """A row for each `interval` of the next open `days`, with its servers and what they can expect.
 
     `target` counts the arrivals, or is None if each row is one. `service` is the mean time to serve one, or a column of
-    handle times in seconds. In each interval, or over the whole plan if it is `pooled`, a `share` must be answered
-    `within` a time. `fewest`, `occupancy` and `mean_wait` are further bounds. `patience` is the mean wait before one
-    gives up. `shrinkage` is the share of the servers' time that is lost. The rest are as in `compare`.
+    handle times, whose unit is `service_unit`, that of its header, or else seconds. In each interval, or over the whole
+    plan if it is `pooled`, a `share` must be answered `within` a time. `fewest`, `occupancy` and `mean_wait` are
+    further bounds. `patience` is the mean wait before one gives up. `shrinkage` is the share of the servers' time that
+    is lost. The rest are as in `compare`.
     """
+    if service is None:
+        raise InputError(f"{argument('service')} is missing; give the mean time to serve one, or a column of those.")
     label, column = log_label(log), str(service) if _is_column(service) else None
-    folder = destination(out, f"{Path(label).stem}-plan", overwrite, as_list(log))
+    folder = destination(out, f"{Path(label).stem}-plan", overwrite, log_paths(log))
     if not 1 <= days <= MOST_DAYS or not 0 <= shrinkage < 1:
         raise InputError(
             f"{argument('days')} must be from 1 to {MOST_DAYS}, and {argument('shrinkage')} from 0 to under 1."
@@ -129,16 +153,17 @@ def staff(
         [given[key] for key in ("dt", "interval") if given[key] < math.inf],
         [locate(own, Path()) for own in as_list(log)],
     )
+    how = reading_of(reading)
+    named = [name for name in (target, column) if name is not None]
+    logs = [open_log(source, named, as_list(time or []), how) for source in sources]
+    columns = ArrivalColumns(target, column, _service_unit(service_unit, column))
+    step = next((span if span % HOUR else HOUR for span in steps), None)
+    arrivals = read_arrivals(logs, columns, step)
+    clock = arrivals.time
     with Document({}).located():
-        how = Reading.model_validate({key: own for key, own in reading.items() if own is not None})
-        step = next((own if own % HOUR else HOUR for own in steps), None)
-        arrivals = read_arrivals(sources, target, as_list(time), column, step, how)
-        clock = arrivals.time
         festive = holiday_days(holidays, clock, arrivals.counts.size, Path(), how.date_order) if holidays else []
-    length, (arrivals, outages) = (
-        _ticks_in(steps[-1] if steps else math.inf, arrivals),
-        without_outages(arrivals, festive),
-    )
+    length = _ticks_in(steps[-1] if steps else math.inf, arrivals)
+    arrivals = without_outages(without_wild_counts(arrivals), festive)
     terms = Terms(
         given["within"], share, given["patience"], max(int(fewest), 1), occupancy, given["mean_wait"], arrivals.spread
     )
@@ -154,6 +179,8 @@ def staff(
     )
     if before:
         wanted[0] = wanted[0]._replace(closed_before=(ticks[0][0] - recent[-1].ticks[-1] - 1) * clock.dt)
+    elif arrivals.in_use[: ticks[0][0]][-1:].all() and ticks[0][0] <= arrivals.counts.size:
+        before = _warm_up(wanted[0], clock.dt)
     terms = pooled_terms(before + wanted, len(wanted), terms, clock.dt) if pooled else terms
     found = plan_intervals(before + wanted, terms, clock.dt)
     figures = pd.DataFrame([own[bool(shrinkage)] for own in found[len(before) :]])
@@ -179,6 +206,7 @@ def staff(
         "target": target,
         "time": time,
         **times,
+        "service_unit": service_unit,
         "share": share,
         "days": days,
         "shrinkage": shrinkage,
@@ -194,13 +222,13 @@ def staff(
         "hours. "
         f"Of {plan.arrivals.sum():,.0f} arrivals, expect {level:.0%} to be answered within {terms.within:g} s, and "
         f"{plan.service_level.min():.0%} in the worst interval.",
-        "advice": outages,
+        "advice": arrivals.set_aside,
         "server_hours": hours,
         "service_level": level,
         "share": share,
         "dt": clock.dt,
         "time": clock.written(),
-        "data_quality": arrivals.notes + outages,
+        "data_quality": arrivals.notes + arrivals.set_aside,
         "data_hash": hashlib.sha256(arrivals.counts.tobytes()).hexdigest(),
         "versions": versions(),
         "rerun": rerun_command("staff", log, **options, **reading) + " --pooled" * pooled,
@@ -216,12 +244,12 @@ def staff(
             float(answered.sum() / max(arrived.sum(), 1)),
         )
         summary["advice"] = [
-            *outages,
+            *arrivals.set_aside,
             (
                 f"On the last {len(recent)} open days, such plans would have answered "
                 f"{summary['past_service_level']:.0%} in time, and {levels.min():.0%} on the worst day."
             ),
         ]
     return Plan.of(plan, summary, ticks, [int(own.ticks[0]) for own in recent], levels).saved(
-        folder, overwrite, as_list(log)
+        folder, overwrite, log_paths(log)
     )

@@ -69,12 +69,12 @@ def test_long_exports_other_endings_and_a_mapping_give_the_same(export, tmp_path
 
 def test_what_cannot_be_read_is_listed_and_stops_no_other(export, tmp_path):
     broken = export.filter(regex="time|L50[056]").astype({"L505.PV": object}).drop(columns="L506.OP")
-    broken.loc[7, "L505.PV"] = "oops"
+    broken.loc[7, "L505.PV"] = "1.2.3"
     broken.to_csv(tmp_path / "a.csv", index=False)
     loops = {own["tag"]: own for own in simkit.audit([tmp_path / "a.csv", tmp_path / "b.csv"]).summary["loops"]}
     assert loops["L500"]["finding"] == "good" and "line 9" in loops["L505"]["error"]
     assert "its output" in loops["L506"]["error"] and "no such file" in loops["b"]["error"]
-    with pytest.raises(simkit.InputError, match="--loops"):
+    with pytest.raises(simkit.InputError, match="`loops`"):
         simkit.audit(pd.DataFrame({"a": [1, 2], "b": [3, 4]}))
 
 
@@ -172,20 +172,38 @@ def algorithm(name, values, scan, series):
 )
 def test_each_systems_settings_keep_their_promise(name):
     scan = {"arduino": 0.1, "klipper": 0.25}.get(name, 1)
-    summary = simkit.identify(
-        slow_loop(), "PV", "OP", "SP", dt=1, dcs=name, scan=scan, span=(0, 200), limits=(0, 100), form="lag"
-    ).summary
+    log = slow_loop()
+    if name == "klipper":  # which only heats
+        output = log.filter(like="OP").columns
+        log[output] = 100 - log[output]
+    scales = {"span": (0, 200), "limits": (0, 100), "output_range": (0, 100)}
+    summary = simkit.identify(log, "PV", "OP", "SP", dt=1, dcs=name, scan=scan, form="lag", **scales).summary
     for settings in summary["settings"].values():
         forms = {"series": [True], "deltav": [False, True]}.get(name, [False])
         peak = max(peak_sensitivity(algorithm(name, settings["values"].values(), scan, own), scan) for own in forms)
         assert peak == pytest.approx(settings["max_sensitivity"], rel=0.05) and 1.4 < peak < 1.6 * 1.05
-    assert [*summary["settings"]] == ["pi", "pid"] and settings["action"] == "direct"
-    assert np.all(np.diff([own["gain"] / own["integral_time"] for own in summary["choices"].values()]) < 0)
+    assert [*summary["settings"]] == ["pi", "pid"]
+    assert settings["action"] == ("reverse" if name == "klipper" else "direct")
+    assert np.all(np.diff([abs(pi["gain"]) / pi["integral_time"] for pi in summary["choices"].values()]) > 0)
 
 
 def test_a_system_in_per_cent_needs_the_span():
-    with pytest.raises(simkit.InputError, match="--span"):
-        simkit.identify(slow_loop(), "PV", "OP", "SP", dcs="deltav")
+    with pytest.raises(simkit.InputError, match="`span`"):
+        simkit.identify(slow_loop(), "PV", "OP", "SP", dt=1, dcs="deltav")
+
+
+def test_each_loop_has_its_own_span_or_no_scaled_settings():
+    log = slow_loop().rename(columns=lambda name: name.rpartition(".")[2])[["PV", "SP", "OP"]]
+    sizes = {"A101": 0.01, "B102": 100.0}
+    loops = pd.concat([(log * [size, size, 1]).add_prefix(f"{tag}.") for tag, size in sizes.items()], axis=1)
+
+    shared = simkit.audit(loops, dt=1, dcs="deltav", span=(0, 100)).summary
+    assert all("tuning" in entry and "settings" not in entry for entry in shared["loops"])
+    assert "`span` was not used" in shared["advice"][-1]
+
+    spans = {tag: {"span": (0, 200 * size)} for tag, size in sizes.items()}
+    first, second = simkit.audit(loops, dt=1, dcs="deltav", loops=spans).summary["loops"]
+    assert first["settings"]["pi"]["values"] == pytest.approx(second["settings"]["pi"]["values"], rel=0.02)
 
 
 def test_an_averaging_level_strays_as_far_as_it_may():
@@ -193,7 +211,7 @@ def test_an_averaging_level_strays_as_far_as_it_may():
     log = pd.DataFrame(
         {"y": 50 + lfilter([0, 0, 0.01], [1, -1], u) + np.random.default_rng(0).normal(0, 0.02, u.size), "u": 50 + u}
     )
-    found = simkit.identify(log, "y", "u", averaging=8).summary["choices"]["averaging"]
+    found = simkit.identify(log, "y", "u", averaging=8, output_range=(0, 100)).summary["choices"]["averaging"]
     plant = {"type": "transfer_function", "denominator": [100, 0], "load": {"jumps": {5: 10}}}
     pi = {"type": "pid", "gain": found["gain"], "integral_time": found["integral_time"]}
     assert simkit.run({"replications": 1, "environment": plant, "agents": {"pi": pi}}).runs["peak_error"][

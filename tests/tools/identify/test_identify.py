@@ -97,7 +97,7 @@ def test_feedback_at_one_set_point_tells_nothing():
 
 def test_a_step_as_the_log_begins_needs_the_input_before_it():
     log = pd.DataFrame({"u": 100.0, "y": 20 + lag(np.append(0, np.full(600, 100.0)), 0.5, 120, 12)[1:].round(1)})
-    assert "--initial-input" in path_of(log)["reason"]
+    assert "`initial_input`" in path_of(log)["reason"]
     assert path_of(log, initial_input=0)["gain"]["mean"] == pytest.approx(0.5, rel=0.02)
 
 

@@ -1,94 +1,20 @@
-"""PID settings in the form, the units and the field names of a control system, tuned for its own algorithm."""
+"""PID settings that are tuned for a control system's own algorithm."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import optimize
 
+from simkit.agents.controllers.design.makers import SERIES, STANDARD, System
 from simkit.agents.controllers.design.robust_pid import Plants, Responses
 from simkit.compiling.fields import Floats
-from simkit.core.config.errors import InputError, argument, suggest
 from simkit.methods.margins import peak_sensitivities
 from simkit.methods.pid_tuning import SPREAD
 
-STANDARD, SERIES = "standard", "series"
 PENALTY = 30.0  # on the logarithm of a broken bound, against that of the integral gain
 TOLERANCE = 1.005  # times the bound
 KEPT_DRAWS = 12  # the worst at the start, which the search holds
-DIGITS = 3
-Fields = Callable[[float, float, float], dict[str, float]]  # from the gain, and the two times in seconds
-
-
-class System(NamedTuple):
-    title: str
-    fields: Fields
-    forms: tuple[str, ...] = (STANDARD,)  # the settings keep the bound in each
-    smoothing: float = 0.1  # the derivative filter's time, over the derivative time
-    in_percent: bool = False  # of the spans of the measurement and of the output
-    scan: float | None = None  # its usual one, in seconds
-    filter_time: float = 0.0  # that is fixed, in seconds
-    full_output: float | None = None  # what its gains count the whole range of the output as
-    setup: str = ""
-
-
-def _named(*names: str, unit: float = 1.0) -> Fields:
-    return lambda gain, integral, derivative: dict(zip(names, (gain, integral / unit, derivative / unit)))
-
-
-def _parallel(*names: str) -> Fields:
-    return lambda gain, integral, derivative: dict(zip(names, (gain, gain / integral, gain * derivative)))
-
-
-SYSTEMS = {
-    "standard": System("the standard form", _named("Kc", "Ti", "Td"), setup="Times are in seconds."),
-    "series": System("the series form", _named("Kc", "Ti", "Td"), (SERIES,), setup="Times are in seconds."),
-    "parallel": System("the parallel form", _parallel("Kp", "Ki", "Kd"), setup="Times are in seconds."),
-    "deltav": System(
-        "DeltaV",
-        _named("GAIN", "RESET", "RATE"),
-        (STANDARD, SERIES),
-        0.125,
-        in_percent=True,
-        setup="They suit either FORM, with ALPHA at 0.125.",
-    ),
-    "rockwell": System(
-        "a Logix PIDE",
-        _named("PGain", "IGain", "DGain", unit=60),
-        smoothing=0.0,
-        in_percent=True,
-        setup="Set DependIndepend, so that IGain and DGain are times in minutes.",
-    ),
-    "siemens": System(
-        "PID_Compact",
-        _named("Gain", "Ti", "Td"),
-        smoothing=0.2,
-        full_output=100,
-        setup="Keep TdFiltRatio at 0.2. Direct action is InvertControl.",
-    ),
-    "arduino": System(
-        "Arduino's PID_v1",
-        _parallel("Kp", "Ki", "Kd"),
-        smoothing=0.0,
-        scan=0.1,
-        setup="That library's names are the other way round: for reverse action, as of a heater, pass it DIRECT.",
-    ),
-    "klipper": System(
-        "Klipper",
-        _parallel("pid_Kp", "pid_Ki", "pid_Kd"),
-        smoothing=0.0,
-        scan=0.3,
-        filter_time=0.7,
-        full_output=255,
-        setup="Keep smooth_time at 1 s.",
-    ),
-}
-
-
-def system_named(name: str) -> System:
-    if name.casefold() not in SYSTEMS:
-        raise InputError(f"{argument('dcs')} is {name}; {suggest(name, SYSTEMS)}")
-    return SYSTEMS[name.casefold()]
 
 
 def _response(system: System, form: str, z: Any, scan: float, settings: Sequence[float]) -> Any:
@@ -152,11 +78,3 @@ def tuned_for(
                 float(peak_sensitivities(case[0].expected[0] * controller(*case, slowed))) for case in every
             )
     return None
-
-
-def typed_in(system: System, settings: Floats, sign: float, span: Any, limits: Any) -> dict[str, Any]:
-    """`sign` is that of the plant's gain. `span` and `limits` are the ranges of the measurement and of the output."""
-    gain = settings[0] * (np.ptp(span) / np.ptp(limits) if system.in_percent else 1.0)
-    gain *= system.full_output / np.ptp(limits) if system.full_output else 1.0
-    values = {name: float(f"{own:.{DIGITS}g}") for name, own in system.fields(gain, *settings[1:]).items()}
-    return {"action": "reverse" if sign > 0 else "direct", "values": values}

@@ -17,7 +17,7 @@ from simkit.core.config.settings import number_or_named
 from simkit.environments.replay import absolute
 from simkit.interfaces.context import Context
 from simkit.interfaces.roles import PolicySettings, Range
-from simkit.logs.log import read_log
+from simkit.logs.recording import read_columns
 
 ROUNDING = 1e-6  # ticks; a row that begins at a tick, but for rounding, applies there
 
@@ -75,11 +75,10 @@ class Plan(PolicySettings):
         find_pools(context)
         if len(context.moved) > 1:
             raise InputError("staffs a single pool; for a network, give its stations `shifts`.")
-        plan = read_log(self.file, ["servers"], ["time"])
+        plan = read_columns(self.file, ["servers"], ["time"])
         servers = pd.Series(plan.values[:, 0]).ffill().bfill().to_numpy()
         if not 0 <= servers.min() <= servers.max() <= limits.SERVERS:
             raise InputError(f"must have from 0 to {limits.SERVERS:,} servers in each row.", "file")
-        assert plan.time
         is_dated = plan.time.dated and context.time.dated
         first_tick = context.time.position(*plan.time.reading(0)) if is_dated else 0.0
         ticks_a_row = plan.time.dt / context.dt
