@@ -126,63 +126,114 @@ def _refuse_stray(ticks: Ints, rows: Ints, dt: float, where: Where) -> None:
         )
 
 
+class _Rows(NamedTuple):
+    """Those that have a time, in the order of time."""
+
+    numbers: Ints
+    clocks: Floats
+    offsets: Floats
+    elapsed: Floats
+
+
+def _in_order(stamps: Stamps, notes: list[str]) -> _Rows:
+    numbers = np.flatnonzero(~np.isnan(stamps.seconds))
+    clocks = stamps.seconds if numbers.size == stamps.seconds.size else stamps.seconds[numbers]
+    if stamps.offsets is not None:
+        offsets = stamps.offsets[numbers]
+    elif stamps.origin is not None:
+        offsets = _unfolding(clocks, stamps.origin, notes)
+    else:
+        offsets = np.zeros(1)
+    if offsets.any():
+        rows = _Rows(numbers, clocks, offsets, clocks - offsets)
+    else:  # a long log has no room for copies
+        rows = _Rows(numbers, clocks, np.broadcast_to(0.0, clocks.shape), clocks)
+    if (np.diff(rows.elapsed) < 0).any():
+        notes.append("The rows were not in order of time, and were sorted.")
+        order = np.argsort(rows.elapsed, kind="stable")
+        rows = _Rows(numbers[order], rows.clocks[order], rows.offsets[order], rows.elapsed[order])
+    return rows
+
+
+def _own_ticks(times: Floats, fresh: np.ndarray, on_change: bool, is_round: bool) -> tuple[Ints, float] | None:
+    """Each row's tick on the grid that the times follow, and its step. `fresh` flags the first row of each time."""
+    distinct = times if fresh.all() else times[fresh]
+    found = _ticks(distinct) or (_lattice(distinct) if on_change else None)
+    if found is None:
+        return None
+    ticks, dt = found
+    return ticks if fresh.all() else ticks[np.cumsum(fresh) - 1], _rounded(dt, times, ticks[-1], is_round)
+
+
+def _own_step(times: Floats, dt: float) -> float:
+    """That of the rows themselves, where enough of them show one."""
+    steps = np.diff(times)
+    steps = steps[steps > 0]
+    return _usual_step(steps) if steps.size > 2 or (steps < 0.65 * dt).any() else dt
+
+
+def _anchored(time: TimeBase, rows: _Rows, ticks: Ints, origin: float) -> TimeBase:
+    """With the log's clock at its first row, at each change of its offset, and at its end if it has wandered."""
+    first = Anchor(0, origin + float(rows.clocks[0]), float(rows.offsets[0]))
+    time = dataclasses.replace(time, anchors=(first,))
+    for row in np.flatnonzero(np.diff(rows.offsets))[: limits.CLOCK_CHANGES] + 1:
+        time = time.with_offset(int(ticks[row]), float(rows.offsets[row]))
+    return _with_drift(time, int(ticks[-1]), origin + float(rows.clocks[-1]), float(rows.offsets[-1]))
+
+
 def on_grid(
     stamps: Stamps, values: Floats, dt: float | None, where: Where, on_change: bool = False, counts: bool = False
 ) -> Grid:
     """Rows that share a tick are averaged. With `dt` given, each row goes to the nearest tick of that length.
 
     With `on_change`, times that are not evenly spaced are taken for rows that were written only on a change. With
-    `counts`, rows that share a tick are added up, unless they are a few repeats of the same values.
+    `counts`, rows that share a tick are added up, unless they are repeats of the same values.
     """
-    rows, notes, dated = np.flatnonzero(~np.isnan(stamps.seconds)), [], stamps.origin is not None
-    given = dt is not None
-    if lacking := int((~np.isnan(values).all(axis=1) & np.isnan(stamps.seconds)).sum()):
+    notes = []
+    is_given = dt is not None
+    dated = stamps.origin is not None
+    origin = stamps.origin or 0.0
+    timeless = np.isnan(stamps.seconds)
+    if timeless.all():
+        raise FileError(f"{where(0)} holds no times; choose another time column, or leave it out.")
+    if lacking := np.count_nonzero(~np.isnan(values[timeless]).all(axis=1)):
         notes.append(f"Left out {lacking} row(s) that have no time.")
-    clocks, origin = stamps.seconds[rows], stamps.origin or 0.0
-    if not rows.size or (np.ptp(stamps.elapsed[rows]) == 0 and not (dt and rows.size < 3)):
-        problem = "holds no times" if not rows.size else "is the same in every row"
-        raise FileError(f"{where(0)} {problem}; choose another time column, or leave it out.")
-    if stamps.offsets is not None:
-        offsets = stamps.offsets[rows]
-    else:
-        offsets = _unfolding(clocks, origin, notes) if dated else np.zeros(rows.size)
-    if (np.diff(clocks - offsets) < 0).any():
-        notes.append("The rows were not in order of time, and were sorted.")
-        order = np.argsort(clocks - offsets, kind="stable")
-        rows, clocks, offsets = rows[order], clocks[order], offsets[order]
-    monthly = _calendar_months(clocks + origin) if dated and abs((dt or MONTH) / MONTH % 1) < 1e-9 else None
-    local = dated and (bool(monthly) or _on_local_clock(clocks, clocks - offsets, dt))
-    times, months, day = clocks if local else clocks - offsets, 0, 0
-    fresh = np.append(True, np.diff(times) > 0)
+    if np.nanmin(stamps.elapsed) == np.nanmax(stamps.elapsed) and not (dt and np.count_nonzero(~timeless) < 3):
+        raise FileError(f"{where(0)} is the same in every row; choose another time column, or leave it out.")
+    rows = _in_order(stamps, notes)
+
+    may_be_months = dated and abs((dt or MONTH) / MONTH % 1) < 1e-9
+    monthly = _calendar_months(rows.clocks + origin) if may_be_months else None
+    local = dated and (bool(monthly) or _on_local_clock(rows.clocks, rows.elapsed, dt))
+    times = rows.clocks if local else rows.elapsed
+    months = day = 0
     if monthly:
         ticks, months, day = monthly
-        dt, times = months * MONTH, ticks * months * MONTH
+        dt = months * MONTH
+        times = ticks * dt
     elif dt is not None:
         ticks = np.rint(np.minimum((times - times[0]) / dt, 1e15)).astype(np.int64)
-    elif (found := _ticks(times[fresh]) or (_lattice(times[fresh]) if on_change else None)) is None:
-        raise FileError(
-            f"{where(rows[0])} begins times that are not evenly spaced; give {argument('dt')} to average the "
-            "rows onto a grid of that step."
-        )
     else:
-        ticks, dt = found[0][np.cumsum(fresh) - 1], _rounded(found[1], times, found[0][-1], dated or stamps.unit > 1)
+        fresh = np.append(True, np.diff(times) > 0)
+        found = _own_ticks(times, fresh, on_change, is_round=dated or stamps.unit > 1)
+        if found is None:
+            raise FileError(
+                f"{where(rows.numbers[0])} begins times that are not evenly spaced; give {argument('dt')} to average "
+                "the rows onto a grid of that step."
+            )
+        ticks, dt = found
         if not counts:
-            _refuse_shared_stamps(fresh, values, rows, where)
-    steps = np.diff(times[fresh])
-    step = _usual_step(steps) if steps.size > 2 or (steps < 0.65 * dt).any() else dt
-    if rows.size > 1:
-        _refuse_stray(ticks, rows, dt, where)
-    anchors = [Anchor(0, origin + float(clocks[0]), float(offsets[0]))]
-    time = TimeBase(dt, tuple(anchors), stamps.timed, dated, stamps.offsets is not None, None, local, months, day)
-    for row in np.flatnonzero(np.diff(offsets))[: limits.CLOCK_CHANGES] + 1:
-        time = time.with_offset(int(ticks[row]), float(offsets[row]))
-    time = _with_drift(time, int(ticks[-1]), origin + float(clocks[-1]), float(offsets[-1]))
-    time = dataclasses.replace(time, zone=stamps.zone, unit=stamps.unit)
-    shared = np.flatnonzero(np.diff(ticks) == 0)
-    added = counts and (given or _are_several_series(values, rows, shared))
-    return Grid(
-        _combined(ticks, values, rows, bool(added)), time, notes + _findings(ticks, times, time, bool(added)), step
-    )
+            _refuse_shared_stamps(fresh, values, rows.numbers, where)
+    if ticks.size > 1:
+        _refuse_stray(ticks, rows.numbers, dt, where)
+
+    aware = stamps.offsets is not None
+    time = TimeBase(dt, timed=stamps.timed, dated=dated, aware=aware, local_steps=local, months=months, day=day)
+    time = dataclasses.replace(_anchored(time, rows, ticks, origin), zone=stamps.zone, unit=stamps.unit)
+    added = counts and (is_given or _are_several_series(values, rows.numbers, np.flatnonzero(np.diff(ticks) == 0)))
+    notes += _findings(ticks, times, time, added)
+    step = _own_step(times, dt)
+    return Grid(_combined(ticks, values, rows.numbers, added), time, notes, step)
 
 
 def _are_several_series(counts: Floats, rows: Ints, shared: Ints) -> bool:
@@ -206,17 +257,11 @@ def onto_grid(grid: Grid, stamps: Stamps, values: Floats, places: list[int], whe
         return grid
     if (stamps.origin is not None, stamps.timed) != (time.dated, time.timed):
         raise FileError(f"{where(rows[0])} is not written as the first time column is; write them alike.")
-    clocks = stamps.seconds[rows]
-    origin = stamps.origin or 0.0
-    if stamps.offsets is not None:
-        offsets = stamps.offsets[rows]
-    else:
-        offsets = _unfolding(clocks, origin, notes=[]) if time.dated else np.zeros(rows.size)
+    ordered = _in_order(stamps, notes=[])
+    rows = ordered.numbers
     first = time.anchors[0]
-    positions = (clocks - offsets + (origin - first.clock + first.offset)) / time.dt
-    order = np.argsort(positions, kind="stable")
-    rows = rows[order]
-    ticks = np.rint(positions[order].clip(-1, LONGEST_OVERHANG * len(grid.values))).astype(np.int64)
+    positions = (ordered.elapsed + ((stamps.origin or 0.0) - first.clock + first.offset)) / time.dt
+    ticks = np.rint(positions.clip(-1, LONGEST_OVERHANG * len(grid.values))).astype(np.int64)
     if on_change and ticks[0] < 0 and not (ticks == 0).any():
         ticks[np.searchsorted(ticks, 0) - 1] = 0
     inside = (ticks >= 0) & (ticks < LONGEST_OVERHANG * len(grid.values))
@@ -255,8 +300,12 @@ def _refuse_shared_stamps(fresh: np.ndarray, values: Floats, rows: Ints, where: 
 
 
 def _combined(ticks: Ints, values: Floats, rows: Ints, added: bool) -> Floats:
-    grid = np.empty((ticks[-1] + 1, values.shape[1]))
+    grid = np.full((ticks[-1] + 1, values.shape[1]), np.nan)
+    is_shared = (ticks[1:] == ticks[:-1]).any()
     for column in range(values.shape[1]):
+        if not is_shared:
+            grid[ticks, column] = values[rows, column]
+            continue
         own = values[rows, column]
         known = ~np.isnan(own)
         count = np.bincount(ticks[known], None, len(grid))
