@@ -54,6 +54,7 @@ def test_the_shape_of_a_noise_changes_the_run_or_is_refused(plant, key):
 @pytest.mark.parametrize(
     ("settings", "place"),
     [
+        (scenario({"type": "queue", "arrivals": {"rate": 1}, "service": {"mean": 1, "cv": 2}}), "service.cv"),
         (scenario(sensor={"burst": 5}), "sensor.burst"),
         (scenario(sensor={"delay": 3, "reorder": False}), "sensor.reorder"),
         (scenario(NOISY_LAG | {"gain": {"start": 1, "period": 50}}), "environment.gain.period"),

@@ -1,6 +1,7 @@
 """Random lengths of time: a service, a customer's patience, or the delay before a retry."""
 
 import math
+from collections.abc import Collection
 from typing import Literal
 
 import numpy as np
@@ -31,6 +32,11 @@ class Duration(Settings):
     """A uniform one runs from zero to twice the mean."""
     cv: Positive = Field(1.0, ge=0.01, le=100)
     """The standard deviation over the mean, for gamma, lognormal, weibull and pareto."""
+
+    def inert_keys(self, supplied: Collection[str]) -> dict[str, str]:
+        if self.distribution not in ("exponential", "constant", "uniform"):
+            return {}
+        return {"cv": f"on the {self.distribution} distribution; remove it, or choose gamma or lognormal"}
 
     @model_validator(mode="after")
     def _mean_or_rate(self) -> "Duration":

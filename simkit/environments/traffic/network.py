@@ -62,6 +62,8 @@ class Wire(Settings):
     repair: Span = "1min"
     """Their mean length."""
 
+    needs = {"repair": "fails_every"}
+
 
 class Network(Environment):
     """Flow estimators see how many packets entered and left at each node, and how many each link was offered, in each
