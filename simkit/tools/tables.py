@@ -15,6 +15,10 @@ class Table(pd.DataFrame):
     It is its own `table()`, so that `result.table` and `result.table()` both serve where a result keeps one.
     """
 
+    @property
+    def _constructor(self) -> type["Table"]:
+        return Table  # so a table that is rounded or cut still escapes its names
+
     def __call__(self) -> "Table":
         return self
 

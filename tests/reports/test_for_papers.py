@@ -74,6 +74,7 @@ def test_the_verdicts_table_has_the_summarys_numbers_and_safe_latex(result):
     assert table.loc["rls", "rmse"] == score(result, "rls", "rmse")
     assert tuple(table.loc["rls", ["crps", "crps_low", "crps_high"]]) == result.score("rls")
     assert r"last\_value" in table.to_latex()
+    assert r"last\_value" in table.round(2)[["rank"]].to_latex()
 
 
 def test_every_result_has_a_table_and_shows_in_a_notebook():
