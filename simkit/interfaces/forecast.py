@@ -55,6 +55,16 @@ class Forecast:
         variance = float(weights @ (deviations**2 + (means - mean) ** 2))
         return cls(mean, math.sqrt(variance), components=(weights, means, deviations))
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Forecast):
+            return NotImplemented
+        return self._numbers() == other._numbers()
+
+    def _numbers(self) -> list[float | list[float]]:
+        """Its fields, with lists for arrays, since those compare as a whole."""
+        components = [np.asarray(part).tolist() for part in self.components or ()]
+        return [self.mean, self.scale, self.dof, self.floor, *components]
+
     def quantile(self, probability: float) -> float:
         if not 0 < probability < 1:
             raise InputError(f"The probability is {probability}; it must be between 0 and 1.")

@@ -93,6 +93,14 @@ def test_a_reduced_cloud_keeps_its_moments_and_its_distribution(shape, deviation
         assert reduced.quantile(probability) == pytest.approx(whole.quantile(probability), abs=0.05 * whole.scale)
 
 
+def test_mixtures_are_equal_if_their_components_are():
+    mixture = simkit.Forecast.mixture([1, 1], [-3, 3], 4)
+    assert mixture == simkit.Forecast.mixture([2, 2], [-3, 3], 4)
+    assert mixture != simkit.Forecast.mixture([1, 1], [-4, 4], 3)  # with the same mean and deviation
+    assert mixture != simkit.Forecast(0.0, 5.0)
+    assert mixture != 0.0
+
+
 def test_a_cloud_without_the_mixture_flag_is_scored_as_its_gaussian():
     class Cloud(Draw):
         def forecast(self, horizon):
