@@ -83,14 +83,22 @@ _FIGURES: dict[str, dict[Draw, str]] = {
     "detection": {change.alarms: "Alarms", common.runs: "Run by run"},
     "tomography": {traffic.flow_matrix: "Flow matrix", traffic.flows: "Flows"},
 }
+_OF_FIRST_OUTPUT = (common.estimates, common.drift, common.weights, common.forgetting, common.covariance)
 
 
 def _pictures(lines: Lines) -> list[Picture]:
     figures = {common.ranking: "Ranking", **_FIGURES[lines.summary["kind"]]}
-    return [
-        Picture(draw.__name__, title, (inspect.getdoc(draw) or "").replace("`", ""), functools.partial(draw, lines))
-        for draw, title in figures.items()
-    ]
+    pictures = []
+    for draw, title in figures.items():
+        caption = (inspect.getdoc(draw) or "").replace("`", "")
+        if draw in _OF_FIRST_OUTPUT:
+            caption = _scoped(caption, lines.summary)
+        pictures.append(Picture(draw.__name__, title, caption, functools.partial(draw, lines)))
+    return pictures
+
+
+def _scoped(caption: str, summary: dict[str, Any]) -> str:
+    return f"{caption} {headline.first_output_note(summary)}".strip()
 
 
 def _by_agent(
@@ -167,7 +175,8 @@ def _final_estimates(summary: dict[str, Any]) -> list[Listing]:
         [parameter, *(wording.figure(estimates[name].get(parameter)) for name in names)]
         for parameter in parameters[:MOST_PARAMETERS]
     ]
-    return [Listing("Final estimates", ["parameter", *names], rows, "In the first run. summary.json has all.")]
+    caption = _scoped("In the first run. summary.json has all.", summary)
+    return [Listing("Final estimates", ["parameter", *names], rows, caption)]
 
 
 def _details(result: StudyRecord) -> list[Listing]:

@@ -83,9 +83,22 @@ def _enough_data(summary: Summary) -> str:
 def _gain_clause(gain: Mapping[str, Any] | None, rival: str) -> str:
     if not gain or gain["mean"] is None:
         return ""
-    span = gain_interval(gain)
+    is_loss = gain["mean"] < 0
+    amount = _as_loss(gain) if is_loss else gain
+    span = gain_interval(amount)
     uncertainty = f"95% interval {span}" if span else "too few data for an interval"
-    return f"gains {gain_mean(gain)} over {rival} ({uncertainty})"
+    if is_loss:
+        return f"loses {gain_mean(amount)} to {rival} ({uncertainty})"
+    return f"gains {gain_mean(amount)} over {rival} ({uncertainty})"
+
+
+def _as_loss(gain: Mapping[str, Any]) -> dict[str, Any]:
+    """A negative gain with its sign changed, and the ends of its interval swapped."""
+    loss = {**gain, "mean": -gain["mean"]}
+    if gain["low"] is not None:
+        loss["low"] = -gain["high"]
+        loss["high"] = -gain["low"]
+    return loss
 
 
 def supporting_sentences(summary: Summary) -> list[str]:
@@ -110,7 +123,11 @@ def _baseline_sentence(summary: Summary) -> str:
         return ""
     leader = summary["best"][0]
     gain = _gain_clause(summary["agents"][leader]["gain"], f"{summary['baseline']}, the baseline")
-    return f"{leader} {gain}." if gain else ""
+    if not gain:
+        return ""
+    if breaks_a_requirement(summary["agents"][summary["baseline"]]):
+        return f"{leader} {gain}, but {summary['baseline']} breaks a requirement."
+    return f"{leader} {gain}."
 
 
 def _evidence_sentence(summary: Summary) -> str:
@@ -198,4 +215,13 @@ def findings(summary: Summary) -> dict[str, str]:
     for name, entry in summary["agents"].items():
         if sentences := [sentence for sentence in entry["findings"] if sentence not in already_told]:
             found[name] = " ".join(sentences)
+            if summary["kind"] == "forecasting" and (scope := first_output_note(summary)):
+                found[name] += f" {scope}"
     return found
+
+
+def first_output_note(summary: Summary) -> str:
+    """An agent has a model for each output, and only the first is recorded."""
+    if summary["kind"] not in ("forecasting", "control") or len(summary["targets"]) < 2:
+        return ""
+    return f"This is for the first output, {summary['targets'][0]}."

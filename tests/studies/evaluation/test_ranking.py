@@ -232,3 +232,21 @@ def test_the_winners_score_is_given_under_its_name():
     """The sentence before it may be about another agent."""
     summary = simkit.run(SMALL).summary
     assert headline.supporting_sentences(summary)[0].startswith(f"{summary['best'][0]}'s forecasts")
+
+
+def test_a_winner_that_is_behind_a_baseline_which_breaks_a_requirement_is_said_to_lose():
+    bound = {"metric": "rmse", "at_most": 1, "signal": "y2"}
+    summary = forecast_study(rank_on="y1", requirements=bound, baseline="kalman").summary
+    gain = summary["agents"]["auto"]["gain"]
+    loss = f"{-gain['mean']:.1%} to kalman, the baseline (95% interval {-gain['high']:.1%} to {-gain['low']:.1%})"
+    assert gain["mean"] < 0
+    assert f"auto loses {loss}, but kalman breaks a requirement." in headline.supporting_sentences(summary)
+
+
+def test_findings_and_estimates_name_the_output_that_they_are_for():
+    result = forecast_study()
+    note = "This is for the first output, y1."
+    assert headline.findings(result.summary)["auto"].endswith(note)
+    captions = {picture.name: picture.caption for picture in result.page().pictures}
+    assert captions["estimates"].endswith(note)
+    assert not headline.first_output_note(simkit.run(SMALL).summary)
