@@ -31,6 +31,7 @@ DATE = (
     rf"|\d{{1,2}}(?:st|nd|rd|th)?[-/. ]*{_MONTH}[-/., ]*\d{{2,4}}"
     rf"|{_MONTH}[-/ ]\d{{1,2}}(?:st|nd|rd|th)?[-/, ]+\d{{2,4}}))"
 )
+STAMP = rf"{DATE}.*|(?=.*:){CLOCK}"  # a date or a time of day
 VALUE = rf"(?i:{NUMBER}|true|false|{CLOCK}|{DATE}(?:[ T_,]+\d[\d:.,+\- ]*[a-z ]{{0,8}}[\d:+-]*|\d*Z?))"
 # A mark that is not followed by exactly three digits, or could not be a thousands mark for another reason.
 _DECIMAL = r"[{0}](?:\d{{0,2}}|\d{{4,}})(?:$|[eEdD])|[{0}]\d+[eEdD]|^[-+]?(?:0?|\d{{4,}})[{0}]|[{1} '’]\d{{3}}[{0}]"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from simkit.logs.cells import CLOCK, DATE, kind
+from simkit.logs.cells import STAMP, kind
 from simkit.logs.units import is_percent, length_of_time
 
 _UNIT = re.compile(
@@ -110,7 +110,9 @@ def find_layout(rows: list[list[str]], wanted: Sequence[str]) -> Layout | None:
         width = max(width, max(valued, default=0) + 1)
         return Layout([f"c{i + 1}" for i in range(width)], None, first, width)
     names, first = _names(rows[header], len(tallies)), header + 1
-    while first < begun and (not any(rows[first]) or _is_remark(rows[first])):
+    while first < begun and not _fits_the_body(rows[first], body[-1]):
+        if any(rows[first]) and not _is_remark(rows[first]):
+            break
         first += 1
     return Layout(
         [name or f"c{i + 1}" for i, name in enumerate(names)],
@@ -128,8 +130,15 @@ def _is_unit(cell: str) -> bool:
 def _is_record(row: list[str]) -> bool:
     """Whether it has a time, as a row of data does even where a historian has only words for its values."""
     filled = [cell for cell in row if cell]
-    has_stamp = any(re.fullmatch(rf"{DATE}.*|(?=.*:){CLOCK}", cell) for cell in filled)
+    has_stamp = any(re.fullmatch(STAMP, cell) for cell in filled)
     return has_stamp or (bool(filled) and kind(filled[0]) == "value")
+
+
+def _fits_the_body(row: list[str], sample: list[str]) -> bool:
+    """Whether it has a date or a time of day where a row of data has, however many of its other cells are words."""
+    if len(row) != len(sample):
+        return False
+    return any(re.fullmatch(STAMP, cell) and re.fullmatch(STAMP, usual) for cell, usual in zip(row, sample))
 
 
 def _units(rows: list[list[str]]) -> dict[int, str]:
