@@ -5,9 +5,9 @@ import pandas as pd
 
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import FileError, argument
-from simkit.logs.stamps import clock_seconds
+from simkit.logs.stamps import clock_seconds, counts_minutes
 from simkit.logs.table import Table
-from simkit.logs.units import TimeUnit, is_minutes_and_seconds, time_unit_in
+from simkit.logs.units import TimeUnit, time_unit_in
 
 DOUBTFUL = 30.0  # a median below this, with no unit, could as well be minutes as seconds
 WILD = 15.0  # times the 95th percentile. An exponential never gets there, and a lognormal of cv 2 once in 10,000
@@ -21,15 +21,14 @@ def _as_written(table: Table, column: int, given: TimeUnit | None) -> Floats:
     stated = [text for text in (table.units.get(column), name) if text]
     if isinstance(raw, pd.Series) and raw.dtype.kind == "m":
         return np.array(raw.dt.total_seconds(), dtype=float)
-    if table.looks_like(column, _TWO_PARTS) and not any(map(is_minutes_and_seconds, stated)):
-        if given is None or given.name not in ("min", "h"):
-            raise FileError(
-                f"{table.label}: {name} is written like 3:20, which may be minutes or hours; give min or h as "
-                f"{argument('service_unit')}."
-            )
-        return clock_seconds(table, column) * given.seconds / 3600
+    given_name = given.name if given else None
+    if table.looks_like(column, _TWO_PARTS) and given_name != "h" and not counts_minutes(table, column, given_name):
+        raise FileError(
+            f"{table.label}: {name} is written like 3:20, which may be minutes or hours; give min or h as "
+            f"{argument('service_unit')}."
+        )
     if table.looks_like(column, f"{_WITH_HOURS}|{_TWO_PARTS}"):
-        return clock_seconds(table, column)
+        return clock_seconds(table, column, given_name)
     numbers = table.numbers(column)
     unit = given or next(filter(None, map(time_unit_in, stated)), None)
     if unit:

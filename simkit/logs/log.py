@@ -24,6 +24,7 @@ from simkit.logs.quality import bad_rows, quality_columns, scheme_of
 from simkit.logs.stamps import Stamps, read_stamps, stated_unit, time_columns
 from simkit.logs.table import Column, HeldTable, Table, matching_names
 from simkit.logs.tags import mode_of
+from simkit.logs.units import UNKNOWN
 
 _SETTLED_BY_READING = ("encoding", "separator", "decimal", "sheet")
 
@@ -241,6 +242,12 @@ def step_in(log: Log, dt: float | str | None) -> float | None:
         if step == 0 or "tick" in str(dt):
             raise InputError(f"is {dt}; give a time above zero, such as 0.1 or 5min.")
     has_unit = isinstance(dt, str) and dt.strip()[-1].isalpha()
+    time_unit = log.table.reading.time_unit
+    if not (has_unit or step == log.dt or log.clock or time_unit in (None, "s", UNKNOWN)):
+        raise FileError(
+            f"{log.table.label}: {argument('time_unit')} is for a column of times, and none is named; give it with "
+            f"{argument('time')}, or leave the unit out and write it in {argument('dt')}, such as 5min."
+        )
     is_bare = bool(log.clock) and log.table.looks_like(log.clock[0], NUMBER) and not log.stamps(log.clock).timed
     if has_unit and is_bare:
         raise FileError(

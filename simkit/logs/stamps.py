@@ -65,11 +65,17 @@ def stated_unit(table: Table, column: int) -> TimeUnit | None:
     return None
 
 
-def clock_seconds(table: Table, column: int) -> Floats:
-    """Of a column such as 18:05:00. Its name or its unit may say that 18:05 is minutes and seconds."""
+def counts_minutes(table: Table, column: int, given: str | None) -> bool:
+    """Whether 18:05 is minutes and seconds, by the unit that was given, or else by the column's unit or name."""
+    stated = [given] if given else [table.units.get(column, ""), table.names[column]]
+    return any(map(is_minutes_and_seconds, stated))
+
+
+def clock_seconds(table: Table, column: int, given: str | None) -> Floats:
+    """Of a column such as 18:05:00 or 18:05. `given` is the user's unit for it."""
     text = _text(table.raw[column])
     seconds = _clock(text, table.where(column))
-    if is_minutes_and_seconds(f"{table.names[column]} {table.units.get(column, '')}"):
+    if counts_minutes(table, column, given):
         has_hours = pc.greater(pc.count_substring(text, ":"), 1).fill_null(False).to_numpy(zero_copy_only=False)
         seconds = np.where(has_hours, seconds, seconds / 60)
     return seconds
@@ -81,7 +87,8 @@ def read_stamps(table: Table, columns: Sequence[int]) -> Stamps:
     if isinstance(raw, pd.Series) and raw.dtype.kind == "m":
         return Stamps(raw.dt.total_seconds().to_numpy(float, na_value=np.nan), unit=1.0)
     if len(columns) == 1 and table.looks_like(column, _TIME_OF_DAY):
-        seconds = clock_seconds(table, column)
+        given = table.reading.time_unit
+        seconds = clock_seconds(table, column, None if given == UNKNOWN else given)
         known = ~np.isnan(seconds)
         seconds[known] += DAY * np.cumsum(np.diff(seconds[known], prepend=0) < -DAY / 2)  # past midnight
         return Stamps(seconds)

@@ -31,6 +31,8 @@ _SPREADSHEET = r"excel|spreadsheet|oa ?date|serial (date|day)|date serial"
 _UNIX = r"epoch|unix|unixtime|posix"
 _BRACKETED = r"[(\[]([^()\[\]]*)[)\]]\s*$"
 _ONLY_A_LABEL = r"of (the )?(day|week|month|year)"  # as in "hour of day", which does not count on
+# Steps of "10 ms", "s x 10" or "tenths of a second" are not in the unit that they name.
+_MULTIPLE = r"\d\s*[^\W\d]+$|(?:[*/×]|(?<![a-z])x)\s*\d|\b(?:half|quarter|tenth|hundredth|thousandth)s?\b"
 TIME_UNITS = ("ms", "s", "min", "h", "day", "epoch-s", "epoch-ms", "excel", UNKNOWN)  # those that a message lists
 
 
@@ -72,7 +74,7 @@ def time_unit_in(text: str) -> TimeUnit | None:
     bracketed = unit_in_name(text)
     if bracketed is not None:
         return time_unit_in(bracketed) if len(bracketed) < len(text) else None
-    is_multiple = re.search(r"\d\s*[^\W\d]+$", text)  # as in "10 ms" or "15min"
+    is_multiple = re.search(_MULTIPLE, text, re.IGNORECASE)
     if is_multiple or re.search(_ONLY_A_LABEL, phrase) or len(set(lengths)) != 1:
         return None
     return lengths[0]
@@ -80,4 +82,7 @@ def time_unit_in(text: str) -> TimeUnit | None:
 
 def is_minutes_and_seconds(text: str) -> bool:
     """Whether a name or a unit says that 3:20 is three minutes, and not three hours."""
-    return bool(re.search(r"(?<![h:])\b(mm?|min):(ss?|sec)\b", text, re.IGNORECASE))
+    if re.search(r"(?<![h:])\b(mm?|min):(ss?|sec)\b", text, re.IGNORECASE):
+        return True
+    unit = time_unit_in(text)
+    return ":" not in text and unit is not None and unit.name in ("min", "s")

@@ -131,3 +131,22 @@ def test_a_window_is_in_the_logs_own_numbers():
     assert max(stretch["stop"] for stretch in part["stretches"] if stretch["used"]) in (121, ROWS)
     with pytest.raises(simkit.InputError, match="holds none"):
         simkit.identify(log, "y", "u", time="time", window=[100, 200])
+
+
+@pytest.mark.parametrize("name", ["Time (s x 10)", "Time (ms/10)", "Time (tenths of a second)", "half hour"])
+def test_a_multiple_of_a_unit_is_not_that_unit(name):
+    assert time_unit_in(name) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "step"),
+    [("Time (min)", None, 10), ("Time", "min", 10), ("Time (h:mm)", None, 600), ("Time", None, 600)],
+)
+def test_a_clock_of_two_parts_is_in_the_unit_that_is_stated(name, option, step):
+    log = simkit.read_log(pd.DataFrame({name: ["0:00", "0:10", "0:20"], "y": 1.5}), "Time", option)
+    assert log.times.total_seconds().tolist() == [0, step, 2 * step]
+
+
+def test_a_bare_step_beside_a_unit_is_refused_where_there_are_no_times():
+    with pytest.raises(ValueError, match="such as 5min"):
+        simkit.identify(first_order(ROWS), "y", "u", dt=5, time_unit="min")
