@@ -12,7 +12,7 @@ from simkit.compiling.fields import Ints
 from simkit.core.config.errors import FileError
 from simkit.logs.cells import NUMBER
 from simkit.logs.layout import plain_name
-from simkit.logs.quality import is_quality_name, quality_columns
+from simkit.logs.quality import bad_rows, is_quality_name, quality_columns, scheme_of
 from simkit.logs.table import HeldTable, Table
 
 WIDEST = 8  # columns
@@ -88,12 +88,20 @@ class LongForm:
         repeats = pairs.groupby(pairs, sort=False).cumcount().to_numpy()
         return np.asarray(pd.factorize(moments + repeats * (moments.max() + 1))[0])
 
+    def _verdicts(self, value_column: int) -> pa.Array | None:
+        """Each row's quality as `good` or `bad`. Only the whole column shows what a dead tag's code of 0 means."""
+        column = quality_columns(self.table, [value_column]).get(value_column)
+        scheme = None if column is None else scheme_of(self.table, column)
+        if column is None or scheme is None:
+            return None
+        return pc.if_else(pa.array(bad_rows(self.table, column, scheme)), "bad", "good")
+
     def wide(self, tags: Sequence[str]) -> HeldTable:
         """The times, a column for each of these tags, and one for its quality. Cells stay as they were written, so
         that each tag is judged by itself."""
         table = self.table
         value_column = self._value_column()
-        quality_column = quality_columns(table, [value_column]).get(value_column)
+        verdicts = self._verdicts(value_column)
         code_of = {tag: code for code, tag in enumerate(self.tags)}
         rows = np.flatnonzero(np.isin(self.codes, [code_of[tag] for tag in tags]))
         wide_rows = self._wide_rows(rows)
@@ -108,8 +116,8 @@ class LongForm:
             source[wide_rows[places]] = rows[places]
             column = wide.add(tag, _taken(table.raw[value_column], source), self._unit(rows[places[0]]))
             wide.lines_of[column] = table.lines[source].astype(np.int32)
-            if quality_column is not None:
-                wide.add(f"{plain_name(tag)}.quality", _taken(table.raw[quality_column], source))
+            if verdicts is not None:
+                wide.add(f"{plain_name(tag)}.quality", _taken(verdicts, source))
         wide.notes.append(f"Each tag in {table.names[self.tag_column]} was taken as a column.")
         return wide
 

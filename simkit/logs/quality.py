@@ -13,25 +13,30 @@ import pyarrow.compute as pc
 from simkit.logs.layout import plain_name
 from simkit.logs.table import Table
 
-_ENDING = r"(?:(?P<tag>.+?)[\s._:/|\\-]*[(\[]?)??(?P<word>(?:opc ?)?quality|qual|status(?: ?code)?|(?<=[._])q)[)\]]?"
+_WORD = r"(?:opc ?)?quality|qual|status(?: ?code)?"
+_ENDING = rf"(?:(?P<tag>.+?)[\s._:/|\\-]*[(\[]?)??(?:{_WORD}|(?<=[._])q)[)\]]?"
+_BEGINNING = rf"(?:{_WORD})[\s._:/|\\(\[-]+(?P<tag>.+?)[)\]]?"
 _REPEAT = r"(?:[._ ]?\d{1,3})?"  # as pandas and spreadsheets number a name that comes again
 _VALUE_FIELD = r"[\s._:/|\\-]+(?:value|val|v|cv|f_cv)$"
-_GOOD = r"^(good.*|ok|)$"
-_VERDICT = r"good.*|bad.*|uncertain.*|questionable"
+_GOOD = r"good.*|ok"
+_COMPLAINT = r"bad.*|uncertain.*|questionable"
 MOST_CODES = 64  # a column with more is a measurement of a product's quality
 DA_GOOD = 0xC0  # the two bits of an OPC DA quality that are both set in a good one
 DA_USUAL = (192, 216)  # good, and good under a local override
 UA_UNCERTAIN = 0x4000_0000  # the least OPC UA status code that is not good
+UA_RESERVED = 0x3000_0000  # bits that are clear in every such code, and set in a small negative number
 
 
 class Scheme(Enum):
     WORDS = "words"
+    COMPLAINTS = "complaints"  # among states of another kind, such as `Running`
     OPC_DA = "OPC DA"
     OPC_UA = "OPC UA"
 
 
 def _parts(name: str) -> re.Match[str] | None:
-    return re.fullmatch(_ENDING + _REPEAT, name.strip(), re.IGNORECASE)
+    ending = re.fullmatch(_ENDING + _REPEAT, name.strip(), re.IGNORECASE)
+    return ending or re.fullmatch(_BEGINNING, name.strip(), re.IGNORECASE)
 
 
 def is_quality_name(name: str) -> bool:
@@ -41,8 +46,9 @@ def is_quality_name(name: str) -> bool:
 def quality_columns(table: Table, columns: Collection[int]) -> dict[int, int]:
     """For each of these columns that has one, the column that is named as its quality.
 
-    One that has a tag belongs to that tag. Of several that have none, each belongs to the column before it. A lone
-    one speaks for the whole row.
+    One that has a tag belongs to that tag. Of several that have none, each belongs to the column before it, or to
+    the one after it if the table ends in a signal and its first quality follows its first column, the time. A lone one
+    speaks for the whole row.
     """
     by_tag: dict[str, int] = {}
     bare = []
@@ -54,14 +60,16 @@ def quality_columns(table: Table, columns: Collection[int]) -> dict[int, int]:
             bare.append(index)
         else:
             by_tag[plain_name(parts["tag"])] = index
+    comes_first = len(bare) > 1 and bare[0] == 1 and bare[-1] == len(table.names) - 2
+    side = -1 if comes_first else 1
     found = {}
     for column in columns:
         name = plain_name(table.names[column])
         tag = re.sub(_VALUE_FIELD, "", name)
         if name in by_tag or tag in by_tag:
             found[column] = by_tag.get(name, by_tag.get(tag, 0))
-        elif column + 1 in bare:
-            found[column] = column + 1
+        elif column + side in bare:
+            found[column] = column + side
         elif len(bare) == 1:
             found[column] = bare[0]
     return found
@@ -87,22 +95,29 @@ def scheme_of(table: Table, column: int) -> Scheme | None:
     if len(distinct) > MOST_CODES:
         return None
     codes = distinct.to_pylist()
-    if any(re.fullmatch(_VERDICT, code) for code in codes):
+    is_named_quality = "qual" in table.names[column].casefold()
+    has_good = any(re.fullmatch(_GOOD, code) for code in codes)
+    has_complaints = any(re.fullmatch(_COMPLAINT, code) for code in codes)
+    if any(code.startswith("good") for code in codes) or (has_good and (has_complaints or is_named_quality)):
         return Scheme.WORDS
+    if has_complaints:
+        return Scheme.COMPLAINTS
     numbers = [number for number in map(_number, codes) if number is not None]
     if any(number in DA_USUAL for number in numbers):
         return Scheme.OPC_DA
-    if any(number >= UA_UNCERTAIN for number in numbers):
+    if any(number >= UA_UNCERTAIN and not number & UA_RESERVED for number in numbers):
         return Scheme.OPC_UA
-    if "qual" in table.names[column].casefold() and len(numbers) > 1:
+    if is_named_quality and len(numbers) > 1:
         table.notes.append(f"{table.names[column]} was not used, as it is not known which of its codes are good.")
     return None
 
 
 def _is_good(code: str, scheme: Scheme) -> bool:
+    if scheme is Scheme.COMPLAINTS:
+        return not re.fullmatch(_COMPLAINT, code)
     number = _number(code)
     if number is None:
-        return bool(re.match(_GOOD, code))
+        return not code or bool(re.fullmatch(_GOOD, code))
     if scheme is Scheme.OPC_UA:
         return number < UA_UNCERTAIN
     return number & DA_GOOD == DA_GOOD

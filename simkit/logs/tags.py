@@ -15,10 +15,12 @@ ENDINGS = {
     "op": "op|mv|out|output|co|cv|cveu",
 }
 _SEPARATOR = r"[._:/|\\ -]+"
-_FIELD = r"(?:\.(?:f_|a_)?cv|\.value|\.actual)?\s*(?:[(\[][^()\[\]]*[)\]]|%)?"  # of the tag, and a unit
+_FIELD = r"(?:\.(?:f_|a_)?cv|[._ ]value|\.actual)?\s*(?:[(\[][^()\[\]]*[)\]]|%)?"  # of the tag, and a unit
 _INSTRUMENT = r"(.*?[A-Z])(?:(?P<pv>I?T|I)|(?P<op>C?V))([-_ ]?\d\w*)"  # ISA 5.1: FT_211 and FV_211 are one loop
 _BLOCK = r"(.*[A-Z]C[-_ ]?\d+[A-Z]?)[./][A-Z_]+\d?"  # FIC101.DACA and FIC101.PIDA are parts of one module
-_IN_PERCENT = rf"(?:.+\.|.*[A-Z]{{2}}[-_ ]?\d{{2,}}\w*?(?:{_SEPARATOR})?|.+/)(?:op|mv|out){_FIELD}"
+# After a point, or after a controller's tag. `PWM01_out` is any output, and `TC01_mV` is in millivolts.
+_CONTROLLER = rf".*[A-Z]C[-_ ]?\d{{2,}}[\w/]*?(?:{_SEPARATOR})?"
+_IN_PERCENT = rf"(?:.+\.|{_CONTROLLER})(?:op|(?!(?-i:mV))mv|out){_FIELD}"
 
 
 def tag_and_role(name: str) -> tuple[str, str] | None:
@@ -53,6 +55,11 @@ def _with_blocks_joined(by_tag: dict[str, Roles]) -> dict[str, Roles]:
     return joined
 
 
+def _is_surely_output(name: str) -> bool:
+    """Beside an `OP` or an `MV`, a `CV` is the controlled variable, and not the output."""
+    return bool(re.fullmatch(rf".*(?:op|mv|out|output){_FIELD}", name.strip(), re.IGNORECASE))
+
+
 def roles_by_tag(names: Iterable[str]) -> dict[str, Roles]:
     """Each tag that these names have, whether or not it is a whole loop. Letter case does not tell tags apart."""
     by_tag: dict[str, Roles] = {}
@@ -61,7 +68,9 @@ def roles_by_tag(names: Iterable[str]) -> dict[str, Roles]:
         if found := tag_and_role(name):
             tag, role = found
             tag = spellings.setdefault(tag.casefold(), tag)
-            by_tag.setdefault(tag, {}).setdefault(role, name)
+            roles = by_tag.setdefault(tag, {})
+            if role not in roles or (_is_surely_output(name) and not _is_surely_output(roles[role])):
+                roles[role] = name
     return _with_blocks_joined(by_tag)
 
 

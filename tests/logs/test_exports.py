@@ -193,3 +193,65 @@ def test_an_audit_that_could_read_no_loop_says_so_and_fails(tmp_path):
     done = command("audit", saved(frame, tmp_path), "--out", tmp_path / "audit")
     assert done.returncode == 2
     assert "No loop could be read" in done.stderr
+
+
+def test_a_long_export_keeps_a_mode_that_is_its_first_row(tmp_path):
+    times = pd.date_range("2024-03-14", periods=20, freq="5s")
+    lines = ["Tag,Time,Value,Quality", f"TIC1.MODE,{times[0]},MAN,Good"]
+    lines += [f"TIC1.PV,{time},{row}.5,Good" for row, time in enumerate(times)]
+    (tmp_path / "log.csv").write_text("\n".join(lines))
+    assert set(simkit.read_log(tmp_path / "log.csv", "Time")["TIC1.PV"].mode) == {"manual"}
+
+
+def missing_rows(log, name):
+    return np.flatnonzero(np.isnan(log[name].values)).tolist()
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["t,PV,Quality_PV,OP,Quality_OP", "t,PV,Quality (PV),OP,Quality (OP)", "t,Quality,PV,Quality,OP"],
+)
+def test_a_quality_finds_its_signal_when_the_word_or_the_column_comes_first(tmp_path, header):
+    lines = [header]
+    for row in range(9):
+        pairs = [[f"{row}.5", "Bad" if row == bad else "Good"] for bad in (2, 4)]
+        cells = [cell for pair in pairs for cell in (pair[::-1] if header.startswith("t,Q") else pair)]
+        lines.append(",".join([str(row), *cells]))
+    (tmp_path / "log.csv").write_text("\n".join(lines))
+    log = simkit.read_log(tmp_path / "log.csv", "t")
+    assert missing_rows(log, "PV") == [2]
+    assert missing_rows(log, "OP") == [4]
+
+
+@pytest.mark.parametrize(
+    ("name", "usual", "other", "missing"),
+    [("status", 1, -1, []), ("status", "Running", "Bad sensor", [1]), ("quality", "OK", "FAULT", [1])],
+)
+def test_only_a_verdict_makes_a_row_missing(name, usual, other, missing):
+    frame = pd.DataFrame({"y": [1.5, 2.5, 3.5], name: [usual, other, usual]})
+    assert missing_rows(simkit.read_log(frame), "y") == missing
+
+
+def test_a_tag_whose_quality_is_always_0_has_no_readings():
+    frame = pd.DataFrame({"t": [0, 0, 1, 1], "tag": ["live", "dead"] * 2, "value": [1.5, 0] * 2})
+    log = simkit.read_log(frame.assign(quality=[192, 0] * 2), "t")
+    assert missing_rows(log, "live") == []
+    assert missing_rows(log, "dead") == [0, 1]
+
+
+def test_times_that_are_named_after_their_tags_are_each_tags_own():
+    frame = pd.DataFrame({"t_pv": [0, 1, 2], "pv": 1.5, "t_op": [5, 6, 7], "op": 2.5})
+    assert simkit.read_log(frame, "t_pv")["op"].times.tolist() == [5, 6, 7]
+
+
+def test_a_cv_beside_an_op_is_not_the_output():
+    assert roles_by_tag(["FIC101.PV", "FIC101.CV", "FIC101.OP"])["FIC101"]["op"] == "FIC101.OP"
+
+
+def test_the_word_value_may_follow_a_tag():
+    assert roles_by_tag(["FIC101.PV Value", "FIC101.OP Value"])["FIC101"].keys() == {"pv", "op"}
+
+
+@pytest.mark.parametrize("name", ["PWM01_out", "TC01_mV", "pwm/out"])
+def test_an_ending_says_per_cent_only_after_a_point_or_a_controllers_tag(name):
+    assert output_range_of(name, None) is None
