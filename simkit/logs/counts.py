@@ -17,7 +17,8 @@ from simkit.logs.cells import Where
 from simkit.logs.grid import Grid, on_grid
 from simkit.logs.handle_times import read_handle_times
 from simkit.logs.log import Log
-from simkit.logs.repeats import Records, call_ids, first_of_each, id_columns
+from simkit.logs.quality import quality_columns
+from simkit.logs.repeats import Records, call_ids, first_of_each, id_columns, pasted_parts
 from simkit.logs.stamps import Stamps
 from simkit.logs.table import Column, Table
 from simkit.logs.units import TimeUnit
@@ -43,6 +44,7 @@ class Arrivals(NamedTuple):
     spread: float  # the handle times' variance over their squared mean: that of an exponential unless each is known
     notes: list[str]
     set_aside: list[str]  # sentences on what was not counted
+    last_wild: int = -1  # the tick of the last count that was set aside as wild
 
     @property
     def in_use(self) -> np.ndarray:
@@ -117,7 +119,7 @@ def _read_export(log: Log, columns: Columns) -> _Export:
     handled = None if columns.service is None else table.find(columns.service)
     named = [column for column in (counted, handled) if column is not None]
     candidates = id_columns(table)
-    table.read([*named, *log.clock, *candidates])
+    table.read([*named, *log.clock, *candidates, *quality_columns(table, named).values()])
     stamps = log.stamps(log.clock) if table.lines.size and log.clock else Stamps(np.empty(0))
     if stamps.origin is None:
         raise FileError(f"{table.label}: {argument('time')} must hold dates, with their times of day.")
@@ -127,6 +129,11 @@ def _read_export(log: Log, columns: Columns) -> _Export:
     set_aside: list[str] = []
     if handled is not None:
         handle_times, set_aside = read_handle_times(table, handled, columns.service_unit)
+    if counts is not None and counted is not None:
+        bad = log.bad_rows([counted]).get(counted)
+        if bad is not None and bad.any():
+            counts[bad] = np.nan
+            set_aside.append(f"{bad.sum():,} count(s) whose quality is not good were set aside.")
     times = stamps.origin + stamps.elapsed
     if names_calls and counted is not None:
         candidates = [counted, *candidates]
@@ -149,7 +156,10 @@ def _sums(records: Records) -> Floats:
 def _together(exports: Sequence[_Export]) -> tuple[Stamps, Floats, list[str]]:
     """The times and the sums of all their rows, with each record once, and a sentence if any came again."""
     last = exports[-1].stamps
-    kept = np.concatenate(first_of_each([export.records for export in exports]))
+    parts = []
+    for export in exports:
+        parts += pasted_parts(export.records) if export.by_call else [export.records]
+    kept = np.concatenate(first_of_each(parts))
     seconds = np.concatenate([e.stamps.seconds + ((e.stamps.origin or 0.0) - (last.origin or 0.0)) for e in exports])
     offsets = [export.stamps.offsets for export in exports if export.stamps.offsets is not None]
     stamps = last._replace(

@@ -12,10 +12,11 @@ from simkit.logs.categories import as_series
 from simkit.logs.table import Table
 from simkit.logs.units import words_of
 
-_ID_WORDS = {"id", "callid", "uuid", "guid", "ucid", "no", "nr", "number", "ref", "reference", "ticket"}
+_ID_WORDS = {"no", "nr", "number", "ref", "reference", "ticket"}
 UNIQUE = 0.9  # the share of records with an id of their own, beyond which it names a call and not an agent or a queue
 SAME_RECORDS = 0.98  # the share of two exports' rows in a common span that must match; two queues come closer by chance
 MOST_ID_COLUMNS = 5
+MOST_PASTED = 50  # exports in one file; where time turns back more often, the rows are merely out of order
 
 
 class Records(NamedTuple):
@@ -35,7 +36,10 @@ class Records(NamedTuple):
 
 def id_columns(table: Table) -> list[int]:
     """Those whose names say that they may identify a call."""
-    named = [column for column, name in enumerate(table.names) if _ID_WORDS & set(words_of(name)[-1:])]
+    named = []
+    for column, name in enumerate(table.names):
+        if any(word in _ID_WORDS or word.endswith("id") for word in words_of(name)[-1:]):
+            named.append(column)
     return named[:MOST_ID_COLUMNS]
 
 
@@ -59,6 +63,18 @@ def _repeat_each_other(first: Records, second: Records, start: float, stop: floa
     second_counts = second.keys(inside[1]).value_counts()
     matched = np.minimum(*first_counts.align(second_counts, join="inner")).sum()
     return bool(matched >= SAME_RECORDS * max(first_counts.sum(), second_counts.sum()))
+
+
+def pasted_parts(calls: Records) -> list[Records]:
+    """The exports of calls that were pasted into one file. Each begins where time turns back."""
+    known = np.flatnonzero(~np.isnan(calls.times))
+    steps = np.diff(calls.times[known])
+    is_newest_first = np.count_nonzero(steps < 0) > np.count_nonzero(steps > 0)
+    starts = known[1:][steps > 0 if is_newest_first else steps < 0]
+    if calls.ids is not None or starts.size >= MOST_PASTED:
+        return [calls]
+    columns = (np.split(column, starts) for column in (calls.times, calls.counts, calls.handle_times))
+    return [Records(times, counts, handle_times, ids=None) for times, counts, handle_times in zip(*columns)]
 
 
 def first_of_each(exports: Sequence[Records]) -> list[np.ndarray]:

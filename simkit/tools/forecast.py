@@ -283,7 +283,7 @@ def _ended_early(name: str, found: list[_Group]) -> list[str]:
         return []
     listed = ", ".join(f"{name} {group.key} at {group.end_text}" for group in early[:MOST_NAMED])
     more = f", and {len(early) - MOST_NAMED:,} more" if len(early) > MOST_NAMED else ""
-    return [f"{len(early):,} series ended early, and are forecast from there, for times that are past: {listed}{more}."]
+    return [f"{len(early):,} series ended early, so the forecasts are for times that are past: {listed}{more}."]
 
 
 def _by_group(log: Any, by: str | int, workers: Workers, options: dict[str, Any]) -> pd.DataFrame:

@@ -64,6 +64,7 @@ def test_two_queues_are_added_up_although_their_stamps_and_agents_coincide():
         ("aht_ms", 180_000, {}),
         ("aht", "0:03:00", {}),
         ("aht (mm:ss)", "3:00", {}),
+        ("aht (min)", "3:00", {}),
         ("aht", pd.Timedelta(minutes=3), {}),
         ("aht", 3.0, {"service_unit": "min"}),
         ("aht", "3:00", {"service_unit": "min"}),
@@ -139,3 +140,30 @@ def test_many_series_keep_counts_above_zero_and_name_one_that_ended_early():
     forecasts = simkit.forecast(frame, "sold", by="shop", time="day", horizon=3, workers=1)
     assert forecasts.low_90.min() >= 0
     assert "shop shut at 2024-02-19" in forecasts.summary["advice"][-1]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_exports_without_ids_that_were_pasted_into_one_file_count_once(order):
+    calls = calls_of(office())[["time"]]
+    assert servers(pd.concat([calls[:-500][::order], calls[500:][::order]][::order])) == servers(calls)
+
+
+def test_an_id_in_capitals_tells_calls_apart():
+    calls = calls_of(office()).rename(columns={"call id": "CONTACTID"})
+    assert servers(pd.concat([calls, calls[500:]]).sort_values("time")) == servers(calls)
+
+
+def test_a_wild_count_in_the_last_row_still_ends_its_day():
+    frame = office()
+    frame.loc[len(frame) - 1, "calls"] = 9999
+    plan = simkit.staff(frame, "calls", "time", "3min")
+    assert plan.time.iloc[0].startswith("2024-01-22T08:00")
+    assert len(plan) == 20
+
+
+def test_counts_of_bad_quality_are_set_aside():
+    frame = office().assign(quality="Good")
+    doubtful = frame.index[-30:-25]
+    expected = servers(frame.drop(doubtful), "calls")
+    frame.loc[doubtful, ["calls", "quality"]] = [150, "Bad"]
+    assert servers(frame, "calls") == expected

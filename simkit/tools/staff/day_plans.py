@@ -112,7 +112,8 @@ def forecast_days(
     context = Context(("arrivals",), (), (), time=time, log={"holidays": holidays})
     direct = Block(new_direct(context, "arrivals", [day, 7 * day], True))
     loop, past = Loop(context, Parts([direct], learn)), np.flatnonzero(~np.isnan(counts))
-    last, in_use = int(past[-1]), arrivals.in_use[: past[-1] + 1]
+    last = max(int(past[-1]), arrivals.last_wild)
+    in_use = arrivals.in_use[: last + 1]
     coming = last + 1 + np.arange((7 * days + LONGEST_CLOSURE) * day)
     coming, past = coming[is_open(in_use, 0, time, holidays, coming)], past[is_open(in_use, 0, time, [], past)]
 

@@ -46,6 +46,7 @@ def without_wild_counts(arrivals: Arrivals) -> Arrivals:
         timed=np.where(is_wild, 0.0, arrivals.timed),
         work=np.where(is_wild, 0.0, arrivals.work),
         set_aside=[*arrivals.set_aside, f"These counts are wild, and were set aside: {named}."],
+        last_wild=int(wild.index[-1]),
     )
 
 
