@@ -255,3 +255,14 @@ def test_the_word_value_may_follow_a_tag():
 @pytest.mark.parametrize("name", ["PWM01_out", "TC01_mV", "pwm/out"])
 def test_an_ending_says_per_cent_only_after_a_point_or_a_controllers_tag(name):
     assert output_range_of(name, None) is None
+
+
+def test_a_step_during_an_outage_of_the_input_does_not_spoil_the_gain():
+    steps = np.repeat([40.0, 50, 38, 55, 45, 35], 100)
+    level = np.full(steps.size, 80.0)
+    for row in range(1, steps.size):
+        level[row] = 0.92 * level[row - 1] + 0.08 * 2 * steps[row - 1]
+    noise = np.random.default_rng(0).normal(0, 0.3, steps.size)
+    frame = pd.DataFrame({"y": level + noise, "u": steps.astype(object)})
+    frame.loc[190:260, "u"] = "Comm Fail"
+    assert simkit.identify(frame, "y", "u").to_control().dcgain() == pytest.approx(2, rel=0.03)

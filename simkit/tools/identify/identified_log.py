@@ -12,6 +12,7 @@ from simkit.tools.identify.estimation import Estimated, OutputLog, estimate_outp
 from simkit.tools.identify.evidence import DRAWS
 from simkit.tools.identify.forms import FORMS, Form
 from simkit.tools.identify.model import PlantModel
+from simkit.tools.identify.samples import hidden_moves
 from simkit.tools.identify.stretches import Kind, Loop, Output, Signal, read_loop
 from simkit.tools.identify.tuning import LoopModel, loop_model, pairing
 
@@ -35,9 +36,11 @@ class Columns:
         return np.asarray(~np.isnan([*self.outputs.values(), *self.inputs.values()]).all(axis=0))
 
     def breaks(self, present: np.ndarray) -> np.ndarray:
-        """Flags the empty row before each recording that does not follow on from the last."""
+        """Flags the empty row before each recording that does not follow on from the last, and inputs' outages."""
         breaks = np.zeros(present.size, bool)
         breaks[[start - 1 for start in self.starts[1:] if not present[start - 1]]] = True
+        for values in self.inputs.values():
+            breaks |= hidden_moves(values, present)
         return breaks
 
 

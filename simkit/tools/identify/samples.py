@@ -13,6 +13,7 @@ SMALL_JUMP = 3.0  # resolutions: a held value that mostly ends so was true, to i
 FROZEN_ROWS, FROZEN_RATIO = 30, 10.0  # a run is frozen past so many rows, and so many times the usual long run
 PILE_UP = 5.0  # times the count of its neighbours, that an extreme value must have to be the end of the sensor's range
 DISTINCT_VALUES = 30  # below which piling up is only rounding
+OUTAGE_ROWS = 10  # without an input, past which a move among them is too poorly timed to be fitted
 
 
 class Samples(NamedTuple):
@@ -27,6 +28,23 @@ def runs_of(flags: np.ndarray) -> list[slice]:
     """Of the rows that are flagged."""
     edges = np.flatnonzero(np.diff(flags.astype(np.int8), prepend=0, append=0))
     return [slice(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
+
+
+def hidden_moves(values: Floats, present: np.ndarray) -> np.ndarray:
+    """Flags the outages of an input during which it moved. `present` flags the rows in which any signal has a value.
+
+    An input that mostly repeats itself from row to row is not written only on a change, so its silence is no hold.
+    """
+    hidden = np.zeros(values.size, bool)
+    rows = np.flatnonzero(present)
+    logged = values[rows]
+    if np.count_nonzero(np.diff(logged) == 0) <= MOSTLY * logged.size:
+        return hidden
+    for run in runs_of(np.isnan(logged)):
+        is_inside = run.start > 0 and run.stop < logged.size
+        if is_inside and run.stop - run.start > OUTAGE_ROWS and logged[run.start - 1] != logged[run.stop]:
+            hidden[rows[run.start] : rows[run.stop]] = True
+    return hidden
 
 
 def rounding_of(values: Floats) -> float:
