@@ -1,5 +1,7 @@
 """The motorway against its published benchmark, and its meters."""
 
+import re
+
 import motorways
 import numpy as np
 import pytest
@@ -68,6 +70,22 @@ def test_an_off_ramp_takes_its_share_and_a_speed_limit_slows_its_segments():
     np.testing.assert_allclose(flows, [2000, 2000, 1500, 1500, 1500, 1500], rtol=1e-6)
     assert last["speed_6"] == pytest.approx(50, abs=1)
     assert last["speed_1"] > 90
+
+
+@pytest.mark.parametrize("road", [{"length": 0.3}, {"length": 0.35}, {"length": 0.4, "kappa": 13}])
+def test_a_tick_at_which_speeds_would_swing_is_refused_and_the_one_advised_is_calm(road):
+    road = {"segments": 12, "ramps": {"r1": {"demand": 0}}, "demand": 3000, **road}
+    with pytest.raises(simkit.InputError, match="unstable") as refusal:
+        study(**road)
+    advised = float(re.search(r"shorten `dt` to ([\d.]+) s", str(refusal.value))[1])
+    assert 5 < advised < 10
+    speeds = study(keys={"dt": advised}, **road).trace()["speed_10"]
+    assert np.ptp(speeds[-100:]) < 0.01
+
+
+@pytest.mark.parametrize("road", [{"length": 0.5}, {"length": 0.5, "free_speed": 120}, {"length": 5, "eta": 0}])
+def test_a_stable_tick_is_not_refused(road):
+    assert study(steps=10, **road).summary["agents"]["open"]["failed"] == 0
 
 
 def test_an_incident_lets_only_what_is_left_of_the_capacity_past():

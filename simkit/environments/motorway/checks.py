@@ -1,8 +1,11 @@
 """Refusing a motorway that cannot be, or that the model cannot step."""
 
+import decimal
+
 from simkit.core.config.errors import InputError
 from simkit.core.config.times import HOUR, seconds
 from simkit.environments.motorway.settings import Motorway
+from simkit.environments.motorway.stability import is_stable, longest_stable_tick
 from simkit.environments.plants.schedule import Schedule, extremes
 from simkit.interfaces.environment import Timing
 
@@ -54,13 +57,20 @@ def _check_ranges(road: Motorway, timing: Timing) -> None:
 
 
 def _check_stability(road: Motorway, timing: Timing) -> None:
-    """The Courant-Friedrichs-Lewy condition, and that of Euler's step on the speed's relaxation."""
+    """The Courant-Friedrichs-Lewy condition, that of Euler's step on the relaxation, and von Neumann's."""
     _, fastest = extremes(road.free_speed, timing)
     crossing_time = HOUR * road.length / fastest
-    if timing.dt > crossing_time:
-        problem = f"takes {crossing_time:.3g} s at {fastest:.4g} km/h, and a tick of {timing.dt:g} s is longer"
-        raise InputError(
-            f"{problem}, which makes the model unstable; shorten `dt`, or lengthen the segments.", "length"
-        )
-    if timing.dt > seconds(road.tau, timing.dt):
-        raise InputError(f"is under a tick of {timing.dt:g} s, which makes the model unstable; shorten `dt`.", "tau")
+    relaxation_time = seconds(road.tau, timing.dt)
+    if timing.dt <= min(crossing_time, relaxation_time) and is_stable(road, timing, timing.dt):
+        return
+    longest = _rounded_down(min(longest_stable_tick(road, timing), crossing_time, relaxation_time))
+    cure = f"shorten `dt` to {longest:g} s or less"
+    if relaxation_time < timing.dt <= crossing_time:
+        raise InputError(f"is under a tick of {timing.dt:g} s, which makes the model unstable; {cure}.", "tau")
+    problem = f"takes {crossing_time:.3g} s at {fastest:.4g} km/h, and a tick of {timing.dt:g} s is too long for that"
+    raise InputError(f"{problem}, which makes the model unstable; {cure}, or lengthen the segments.", "length")
+
+
+def _rounded_down(value: float) -> float:
+    """To two significant digits."""
+    return float(decimal.Context(prec=2, rounding=decimal.ROUND_DOWN).create_decimal(value))
