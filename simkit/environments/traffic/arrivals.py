@@ -187,14 +187,22 @@ def _chain(factors: list[float], stays: list[float], random: np.random.Generator
 def _on_off(
     settings: OnOff, ticks: Callable[[float | str], float], random: np.random.Generator
 ) -> Iterator[tuple[float, float]]:
-    off, on, shape = ticks(settings.off), ticks(settings.on), settings.shape
-    sending, first = bool(random.random() < on / (on + off)), True
+    """One source's spells, each a level and a length in ticks."""
+    on = ticks(settings.on)
+    off = ticks(settings.off)
+    shape = settings.shape
+    sending_level = (on + off) / on / settings.sources
+    is_sending = bool(random.random() < on / (on + off))
+    is_first = True
     while True:
-        least = (on if sending else off) * (shape - 1) / shape
-        # The first spell is what is left of one under way, so that the traffic is stationary from the start.
-        length = least * (1 + random.pareto(shape - first)) * (random.random() if first else 1)
-        yield sending * (on + off) / on / settings.sources, length
-        sending, first = not sending, False
+        least = (on if is_sending else off) * (shape - 1) / shape
+        if is_first:  # what is left of a spell under way, so that the traffic is stationary from the start
+            length = least * (1 + random.pareto(shape - 1)) * random.random()
+        else:
+            length = least * (1 + random.pareto(shape))
+        yield sending_level if is_sending else 0.0, length
+        is_sending = not is_sending
+        is_first = False
 
 
 @kernel
