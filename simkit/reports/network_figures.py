@@ -224,5 +224,8 @@ def station_listings(summary: Mapping[str, Any]) -> list[Listing]:
             figures = summary["stations"][name][station]
             cells = [wording.figure(figures.get(key), key in ("utilisation", "loss")) for key in _COLUMNS]
             rows.append([station, name, *cells])
-    caption = "Over all runs that finished. summary.json has every station and every agent."
+    caption = (
+        "Over all runs that finished. A station counts each retry as a visit, and work done in vain as throughput. "
+        "summary.json has every station and every agent."
+    )
     return [Listing("Stations", ["station", "agent", *_COLUMNS.values()], rows, caption)]

@@ -23,9 +23,7 @@ from simkit.environments.traffic.engine.state import (
     READING_COUNT,
     REFUSED,
     RETRIES,
-    STARTED,
     TIME_SUM,
-    WAITED,
     Tallies,
 )
 from simkit.environments.traffic.engine.tallies import lower_edges
@@ -49,7 +47,9 @@ FATES = {"refused": REFUSED, "dropped": DROPPED, "abandoned": ABANDONED, "lost_t
 
 MERGED_BINS = 16  # of a station's waits, in each that is kept over all runs
 _FIRST_BINS = np.append(0, np.arange(1, BINS, MERGED_BINS))
-STATION_TOTALS = READING_COUNT + 1 + _FIRST_BINS.size  # the readings, the scored ticks, and the waits
+# A station's totals are its readings, then these, and then the histogram of its waits.
+SCORED_TICKS, WAITED, FIRST_WAIT_BIN = range(READING_COUNT, READING_COUNT + 3)
+STATION_TOTALS = FIRST_WAIT_BIN + _FIRST_BINS.size
 
 
 def class_metrics(name: str) -> dict[str, Metric]:
@@ -81,7 +81,7 @@ def journey_metrics(
 def station_totals(tallies: Tallies, ticks: int) -> Floats:
     """What can be summed over runs, (stations, STATION_TOTALS)."""
     waits = np.add.reduceat(tallies.waits, _FIRST_BINS, axis=1)
-    return np.column_stack([tallies.stations, np.full(len(waits), ticks), waits])
+    return np.column_stack([tallies.stations, np.full(len(waits), ticks), tallies.wait_sums, waits])
 
 
 def _wait_percentiles(waits: Floats, shortest: float) -> dict[str, float]:
@@ -96,7 +96,7 @@ def _wait_percentiles(waits: Floats, shortest: float) -> dict[str, float]:
 
 def station_figures(totals: Floats, dt: float, shortest: float, is_router: bool) -> Mapping[str, Any]:
     """One station's, from its totals over some runs. A figure that has no value is None."""
-    ticks = totals[READING_COUNT]
+    ticks = totals[SCORED_TICKS]
     figures = {
         "throughput": totals[DEPARTURES] / (ticks * dt),
         "loss": ratio(totals[LOST], totals[OFFERED]),
@@ -104,8 +104,9 @@ def station_figures(totals: Floats, dt: float, shortest: float, is_router: bool)
     if not is_router:
         figures["utilisation"] = ratio(totals[BUSY], totals[BILLED])
         figures["mean_queue"] = totals[MEAN_QUEUE] / ticks
-        figures["mean_wait"] = ratio(totals[WAITED], totals[STARTED])
-        figures |= _wait_percentiles(totals[READING_COUNT + 1 :], shortest)
+        waits = totals[FIRST_WAIT_BIN:]
+        figures["mean_wait"] = ratio(totals[WAITED], waits.sum())
+        figures |= _wait_percentiles(waits, shortest)
     return {name: None if np.isnan(value) else float(value) for name, value in figures.items()}
 
 

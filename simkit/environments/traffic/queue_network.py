@@ -24,7 +24,7 @@ from simkit.environments.traffic.arrivals import MISSING_TICKS, Arrivals
 from simkit.environments.traffic.controlled import ControlledNetwork, ControlledSimulation
 from simkit.environments.traffic.engine.layout import Edge
 from simkit.environments.traffic.engine.model import Order
-from simkit.environments.traffic.engine.state import FAIL, NONE, READINGS, ROSTER, Retry
+from simkit.environments.traffic.engine.state import ALL_SERVERS, FAIL, NONE, READINGS, ROSTER, Retry
 from simkit.environments.traffic.outages import Change, Spell, announce, known_spells, random_spells
 from simkit.environments.traffic.queue import Target, boot_ticks
 from simkit.environments.traffic.routes import check_routes
@@ -34,7 +34,6 @@ from simkit.interfaces.environment import Environment, Replication, Simulation, 
 from simkit.interfaces.metrics import METRICS
 
 ROUTER_READINGS = ("arrivals", "departures", "lost")
-ALL_SERVERS = 2**40  # that fail together
 Name = Annotated[str, Field(min_length=1, max_length=100)]
 Key = tuple[str, ...]  # the place of some settings
 

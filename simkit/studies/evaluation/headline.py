@@ -7,6 +7,7 @@ from simkit.core.config.timebase import TimeBase
 from simkit.studies.evaluation.wording import (
     Summary,
     breaks_a_requirement,
+    figure,
     gain_interval,
     gain_mean,
     is_not_scored,
@@ -22,7 +23,7 @@ MOST_OTHER_WINNERS = 4  # that get a sentence; the summary has all
 _OUTCOMES = {
     "mae": "{leader}'s forecasts of {target} are off by {value:.3g} on average.",
     "tracking_mae": "{leader} stays {value:.3g} from the set point on average.",
-    "server_hours": "{leader} takes {value:,.0f} server-hours.",
+    "server_hours": "{leader} takes {figure} server-hours.",
     "ticks_lost": "{leader} loses {value:.0f} ticks in a run.",
 }
 
@@ -114,7 +115,12 @@ def _outcome_sentence(summary: Summary) -> str:
     for metric, sentence in _OUTCOMES.items():
         is_built_in = metric not in summary.get("metric_definitions", {})
         if is_built_in and (value := scores.get(metric, {}).get("mean")) is not None:
-            return sentence.format(leader=summary["best"][0], value=value, target=summary["targets"][0])
+            return sentence.format(
+                leader=summary["best"][0],
+                value=value,
+                figure=figure(value, digits=3),
+                target=summary["targets"][0],
+            )
     return ""
 
 

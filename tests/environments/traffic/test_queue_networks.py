@@ -7,6 +7,7 @@ from support import assert_agrees, example, mostly_slow, score
 
 import simkit
 from simkit.core.config import limits
+from simkit.studies.evaluation.headline import supporting_sentences
 
 
 def network(stations, agent="constant", steps=3000, replications=12, keys=(), **environment):
@@ -225,11 +226,59 @@ def test_a_queue_that_grows_without_bound_is_a_failed_run():
 @pytest.mark.parametrize(
     "station",
     [
+        desk(0.1, 11),
+        desk(0.1, arrivals={"rate": 12, "cycle": {"amplitude": 0.5, "period": 300}}),
+        desk({"start": 0.1, "jumps": {900: 0.25}}, 5),  # it slows down for good
+    ],
+)
+def test_a_mean_load_above_one_is_a_failed_run(station):
+    assert "grows without bound" in failure(network({"a": station}, replications=3))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("a_speed", 0), ("a_speed", -1), ("a_speed", np.nan), ("a_failed", np.nan)]
+)
+def test_a_station_that_a_process_stops_is_as_if_its_servers_had_failed(name, value):
+    def time_in_system(name, value):
+        def pause(env, plant):
+            usual = plant[name]
+            yield env.timeout(500)
+            plant[name] = value
+            yield env.timeout(20)
+            plant[name] = usual
+
+        return network({"a": desk(0.1, 5)}, replications=1, processes=[pause]).score("a").mean
+
+    assert time_in_system(name, value) == time_in_system("a_failed", 1)
+
+
+@pytest.mark.parametrize("serves_abandoned", [False, True])
+def test_a_stations_mean_wait_is_of_the_same_visits_as_its_percentiles(serves_abandoned):
+    patience = {"mean": 2, "distribution": "constant"}
+    station = desk(0.1, 15, buffer=200, patience=patience, serves_abandoned=serves_abandoned)
+    result = network({"a": station}, replications=1)
+    mean_wait = result.summary["stations"]["a"]["a"]["mean_wait"]
+    assert mean_wait == pytest.approx(result.score("a", "mean_wait").mean)
+    assert mean_wait <= 2 + 1e-9
+
+
+def test_the_verdict_does_not_round_a_few_server_hours_away():
+    agents = {"one": "constant", "two": {"type": "fixed_servers", "servers": 2}}
+    result = network({"a": desk(0.1, 8)}, steps=500, replications=4, keys={"agents": agents})
+    assert "two takes 0.250 server-hours." in supporting_sentences(result.summary)
+
+
+@pytest.mark.parametrize(
+    "station",
+    [
         desk(0.099, 10),  # it is seldom empty, and wanders
         desk(1, 10, buffer=10**6),
         desk(1, 10, patience={"mean": 5000}),
         desk(0.1, {"start": 5, "jumps": {1000: 30, 2250: 5}}),  # a peak that is draining
         desk(0.1, {"start": 5, "jumps": {2000: 30}}),  # the run ends in a peak
+        desk(0.1, {"start": 5, "jumps": {1400: 12}}),  # a long one, which the quiet hours could absorb
+        desk(0.1, {"start": 8, "end": 11.5}),
+        desk(0.1, arrivals={"rate": 9, "cycle": {"amplitude": 0.5, "period": 3000, "peak": 2100}}),
     ],
 )
 def test_a_long_queue_that_may_be_bounded_is_scored(station):

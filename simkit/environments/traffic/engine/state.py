@@ -13,6 +13,7 @@ from simkit.compiling.fields import Floats, Ints
 Record = Any  # a row of a table; NumPy has no type that names its fields
 Table = np.ndarray
 NONE = -1  # in place of the number of a row
+ALL_SERVERS = 2**40  # that fail together
 
 
 def record_type(**fields: type) -> np.dtype:
@@ -125,8 +126,8 @@ PROGRESS = record_type(
 # A station's readings at the end of a tick. Those from BILLED on are for the scores alone.
 READINGS = ("arrivals", "queue", "busy", "departures", "in_time", "late", "wait", "lost", "present")
 ARRIVALS, QUEUE, BUSY, DEPARTURES, IN_TIME, LATE, WAIT, LOST, PRESENT = range(9)
-BILLED, MEAN_QUEUE, STARTED, WAITED, OFFERED = range(9, 14)
-READING_COUNT = 14
+BILLED, MEAN_QUEUE, OFFERED = range(9, 12)
+READING_COUNT = 12
 PARAMETERS = {"speed": 1.0, "failed": 0.0}  # of each station, that a process may set
 SPEED, FAILED = range(len(PARAMETERS))
 
@@ -158,6 +159,7 @@ class Tallies(NamedTuple):
     hours: Floats  # (hours, 2): the visits that were judged, and those on time. The last takes all that are later
     stations: Floats  # (stations, readings), summed over the scored ticks
     waits: Floats  # (stations, BINS)
+    wait_sums: Floats  # (stations,), of the same waits
     times_in_system: Floats  # (BINS,), or empty if they are not wanted
 
 

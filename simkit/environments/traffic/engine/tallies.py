@@ -46,6 +46,7 @@ def new_tallies(
         hours=np.zeros((hours, 2)),
         stations=np.zeros((stations, READING_COUNT)),
         waits=np.zeros((stations, BINS)),
+        wait_sums=np.zeros(stations),
         times_in_system=np.zeros(BINS if times_journeys else 0),
     )
 
@@ -85,6 +86,7 @@ def count_wait(tallies: Tallies, customer: Record, wait: float) -> None:
     visits[WAIT_SUM] += wait
     if customer.joined_segment > 0:
         tallies.waits[unsigned(customer.station), unsigned(_bin(tallies, wait))] += 1.0
+        tallies.wait_sums[unsigned(customer.station)] += wait
 
 
 @inlined

@@ -7,6 +7,7 @@ from simkit.compiling.kernels import implements, inlined, kernel, outlined
 from simkit.core.config import limits
 from simkit.environments.traffic.engine.events import advance, rebill, serve_next, unblock
 from simkit.environments.traffic.engine.state import (
+    ALL_SERVERS,
     ARRIVALS,
     BILLED,
     BILLED_TICKS,
@@ -27,10 +28,8 @@ from simkit.environments.traffic.engine.state import (
     REROUTE,
     ROSTER,
     SPEED,
-    STARTED,
     VISITS,
     WAIT,
-    WAITED,
     WAITING,
     EngineState,
     Record,
@@ -91,6 +90,16 @@ def _use_idle_servers(engine: EngineState, place: int) -> None:
 
 
 @inlined
+def _take_parameters(station: Record, speed: float, failed: float) -> None:
+    """At a speed of zero no service begins, since it would never end. NaN fails both tests, and reaches no calendar."""
+    if speed > SLOWEST and failed < ALL_SERVERS:
+        station.slowness = 1.0 / speed
+        station.stopped = int(max(failed, 0.0))
+    else:
+        station.stopped = ALL_SERVERS
+
+
+@inlined
 def _open_station(engine: EngineState, place: int, inputs: Floats, parameters: Floats) -> None:
     station = engine.stations[unsigned(place)]
     station.arrivals = 0
@@ -104,8 +113,7 @@ def _open_station(engine: EngineState, place: int, inputs: Floats, parameters: F
     station.busy_time = station.busy * engine.dt
     station.queue_time = station.waiting * engine.dt
     station.billed_time = station.billed * engine.dt
-    station.slowness = 1.0 / max(parameters[unsigned(2 * place + SPEED)], SLOWEST)
-    station.stopped = int(min(max(parameters[unsigned(2 * place + FAILED)], 0.0), 1e15))
+    _take_parameters(station, parameters[unsigned(2 * place + SPEED)], parameters[unsigned(2 * place + FAILED)])
     if station.admit_input != NONE:
         station.admit = inputs[station.admit_input]
     if station.servers_input != NONE:
@@ -194,8 +202,6 @@ def _read_station(engine: EngineState, place: int) -> None:
     readings[PRESENT] = station.waiting + station.busy
     readings[BILLED] = station.billed_time / engine.dt + station.booting if engine.progress[0].is_open else 0.0
     readings[MEAN_QUEUE] = max(station.queue_time, 0.0) / engine.dt
-    readings[STARTED] = station.started
-    readings[WAITED] = station.waited
     readings[OFFERED] = station.arrivals + station.refused
 
 
