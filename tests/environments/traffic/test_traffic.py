@@ -51,7 +51,8 @@ def test_erlang_a():
     ("distribution", "square"), [("constant", 0), ("uniform", 1 / 3), ("gamma", 0.25), ("weibull", 0.25)]
 )
 def test_pollaczek_khinchine(distribution, square):
-    result = pool(1, 0.6, {"distribution": distribution, "cv": 0.5}, steps=30_000)
+    spread = {"cv": 0.5} if distribution in ("gamma", "weibull") else {}
+    result = pool(1, 0.6, {"distribution": distribution, **spread}, steps=30_000)
     assert_agrees(result, "a", "mean_wait", 0.6 * (1 + square) / (2 * 0.4))
 
 
