@@ -35,6 +35,8 @@ def controller(system, fields, s, span, scale):
         return (first + second / s + third * s / (1 + 0.1 * third / first * s)) * span / scale
     if system == "deltav":
         return first * (1 + 1 / (second * s) + third * s / (1 + 0.125 * third * s))
+    if system == "deltav series":
+        return first * (1 + 1 / (second * s)) * (1 + third * s) / (1 + 0.125 * third * s)
     if system == "rockwell":
         return first * (1 + 1 / (60 * second * s) + 60 * third * s)
     if system == "siemens":
@@ -96,8 +98,9 @@ def test_the_printed_numbers_keep_their_promise_or_the_missing_option_is_named(s
             key = next(key for key in unsaid if f"`{key}`" in str(error))
             options[key] = unsaid.pop(key)
     assert fit.summary["settings"]
+    forms = ["deltav", "deltav series"] if system == "deltav" else [system]  # its promise is for either FORM
     for settings in fit.summary["settings"].values():
-        peak = peak_sensitivity(system, settings, np.ptp(span), np.ptp(scale))
+        peak = max(peak_sensitivity(form, settings, np.ptp(span), np.ptp(scale)) for form in forms)
         assert peak == pytest.approx(settings["max_sensitivity"], rel=0.05)
         assert peak < 1.05 * BOUND
 
