@@ -182,3 +182,14 @@ def decide(controller: Any, values: Floats, setpoints: Floats, inputs: Floats) -
 @port(_ROW)
 def note_applied(controller: Any, inputs: Floats) -> None:
     """A user's controller: take note of the inputs that were applied at the last tick."""
+
+
+@port(returns=numba.boolean)
+def is_relearning(state: Any) -> bool:
+    """Whether the data have just contradicted the model, which is being learned again and needs a little time."""
+    return False
+
+
+@port(_ROW)
+def restrain_moves(state: Any, moves: Floats) -> None:
+    """Shorten a controller's moves, if they go further than the model can now be trusted."""

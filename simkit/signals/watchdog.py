@@ -53,6 +53,13 @@ def calm(watchdog: Watchdog) -> None:
 
 
 @inlined
+def excuse_swings(watchdog: Watchdog) -> None:
+    """Forget the swings so far. It still acts on an error that diverges, and on inputs that saturate or chatter."""
+    for i in range(watchdog.swings.size):
+        watchdog.swings[i] = 0.0
+
+
+@inlined
 def _oscillates(watchdog: Watchdog, i: int, error: float, band: float) -> bool:
     """Loads that come and go also make swings, but with rests between them."""
     if abs(error) < band:

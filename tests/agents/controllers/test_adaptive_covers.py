@@ -62,6 +62,39 @@ def test_it_holds_a_set_point_against_a_load_and_survives_saving(law, pole, is_t
     assert np.abs(np.subtract(levels[-200:], 1)).max() < 0.05
 
 
+def first_order_errors(estimator, pole, noise_sd, load):
+    """The tracking errors after a step of the load at tick 200."""
+    plant = {"type": "state_space", "time": "discrete", "A": pole, "B": 0.5, "C": 1}
+    plant |= {"measurement_noise": noise_sd**2, "process_noise": noise_sd**2 / 9}
+    controller = simkit.make_agent({"type": "predictive", "estimator": estimator}, plant=plant)
+    level = 0.0
+    errors = []
+    for tick, (noise, shock) in enumerate(np.random.default_rng(0).normal(0, noise_sd, (400, 2))):
+        setpoint = 1.0 if tick > 60 else 0.0
+        move = controller.act({"y": level + noise}, setpoint=setpoint)
+        if tick >= 200:
+            move += load
+            errors.append(level - setpoint)
+        level = pole * level + 0.5 * move + shock / 3
+    return np.array(errors)
+
+
+@pytest.mark.parametrize("pole", [0.9, 0.98])
+@pytest.mark.parametrize("noise_sd", [0.1, 0.003])
+def test_a_step_of_the_load_is_not_taken_for_a_change_of_the_gain(pole, noise_sd):
+    adaptive = first_order_errors("mean_learner", pole, noise_sd, load=1.0)
+    fixed = first_order_errors("kalman", pole, noise_sd, load=1.0)
+    assert adaptive @ adaptive < fixed @ fixed
+
+
+@pytest.mark.parametrize("estimator", [COVER, "mean_learner"], ids=["q_cover", "mean_learner"])
+def test_it_keeps_the_loop_when_the_gains_jump(estimator):
+    jumping = PLANT | {"B": [[{"start": b, "jumps": {1000: 4 * b}} for b in row] for row in GAINS.tolist()]}
+    result = contest(jumping, {"loop": {"type": "predictive", "estimator": estimator}})
+    assert result.summary["agents"]["loop"]["findings"] == []
+    assert score(result, "loop", "peak_error") < 15
+
+
 @pytest.mark.parametrize("keys", [{"probe": 1}, {"q": 2, "estimator": "mean_learner"}], ids=["probe", "q"])
 def test_a_key_of_lqg_that_would_have_no_effect_is_refused(keys):
     with pytest.raises(simkit.InputError, match=rf"{next(iter(keys))}.*estimator"):

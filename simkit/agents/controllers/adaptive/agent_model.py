@@ -21,7 +21,16 @@ from simkit.core.config.registry import AGENTS, AnyAgent
 from simkit.interfaces.arx import ArxModel
 from simkit.interfaces.context import Actuators, Context, unlimited
 from simkit.interfaces.history import History
-from simkit.interfaces.ports import diagnose, free_response, learn, output_weights, propose, step_response
+from simkit.interfaces.ports import (
+    diagnose,
+    free_response,
+    is_relearning,
+    learn,
+    output_weights,
+    propose,
+    restrain_moves,
+    step_response,
+)
 from simkit.interfaces.python_parts import PythonPart
 
 CAUTION = 10.0  # how much the relative variance of a gain adds to the penalty on moves
@@ -65,6 +74,14 @@ def _diagnose(state: OnAgent, diagnostics: Floats) -> None:
     diagnose(state.models[0], diagnostics)
 
 
+@implements(is_relearning, OnAgent)
+def _is_relearning(state: OnAgent) -> bool:
+    relearning = False
+    for model in state.models:
+        relearning |= is_relearning(model)
+    return relearning
+
+
 @inlined
 def _couple(state: OnAgent, responses: Floats) -> None:
     """Add to responses[output, tick] what each output does through the others' models."""
@@ -106,6 +123,8 @@ def _propose(state: OnAgent, history: History, now: int, setpoints: Floats, inpu
     if ready:
         _predict(state, history, now)
         choose(state.rule, responses, setpoints, inputs, state.moves)
+        for model in state.models:
+            restrain_moves(model, state.moves)
     for k in range(inputs.size):
         ready &= np.isfinite(state.moves[k])
     for k in range(inputs.size if ready else 0):
@@ -168,11 +187,11 @@ class EstimatorSettings(AdaptiveSettings):
             np.tile([0.0, self.integral, -1.0], (p, 1)),
         )
         models, work = (
-            Parts(built, learn, diagnose, free_response, step_response, output_weights),
+            Parts(built, learn, diagnose, free_response, step_response, output_weights, is_relearning, restrain_moves),
             np.zeros((p * (p > 1), p, order + 1)),
         )
         law = Block(OnAgent(models, rule, responses, bias, work, np.zeros((p, ticks + 1)), np.zeros(m)))
-        return self.supervised(context, Parts([law], learn, propose, diagnose), ticks + 1, self.safe), [
+        return self.supervised(context, Parts([law], learn, propose, diagnose, is_relearning), ticks + 1, self.safe), [
             *built[0].diagnostic_names,
             "phase/",
         ]

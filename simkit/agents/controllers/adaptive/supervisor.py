@@ -38,9 +38,9 @@ from simkit.interfaces.modes import (
     enter,
     has_model,
 )
-from simkit.interfaces.ports import diagnose, learn, propose
+from simkit.interfaces.ports import diagnose, is_relearning, learn, propose
 from simkit.signals.sensors import Sensors
-from simkit.signals.watchdog import Watchdog, calm, watch
+from simkit.signals.watchdog import Watchdog, calm, excuse_swings, watch
 
 # The relative variance of a gain at which an agent's model is taken up, and at which it is dropped.
 TRUSTED, DISTRUSTED = 1 / 25, 1 / 4
@@ -242,6 +242,9 @@ def _steer_on_agent(
     state: Supervisor, status: LoopStatus, history: History, now: int, setpoints: Floats, inputs: Floats
 ) -> None:
     journal, limits, reason = state.journal, state.fallback.limits, NO_REASON
+    for agent in state.agent:
+        if is_relearning(agent):  # the swings are what it learns from
+            excuse_swings(state.watchdog)
     if state.guarded and journal.current[0] == IN_CHARGE:
         reason = watch(state.watchdog, status.sensors, now, setpoints[0], inputs, limits, state.horizon)
     elif state.guarded and now - journal.since[0] > PROBE_PATIENCE and state.fallback.gain.size == 0:

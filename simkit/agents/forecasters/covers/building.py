@@ -17,6 +17,7 @@ from simkit.interfaces.context import Context
 from simkit.interfaces.history import ring_size
 from simkit.methods.innovations import Armax, OutputResponses, gradient_rows
 from simkit.methods.linear import triangle
+from simkit.methods.scaling import spectral_radius
 
 # A nominal cover is worth so many rows of data, in which each input moves the output twice as far as the noise does.
 NOMINAL_ROWS = 100.0
@@ -27,6 +28,7 @@ TRUST = 1e4  # times that, in a model that trusts the nominal plant; it is resta
 TRUSTED_ERROR = 1e-3  # of a cover's impulse responses, within which it is as good as the nominal plant
 NOMINAL_ERRORS = 5.0  # how many errors the nominal noise variance is worth
 LEAST_NOISE = 1e-12  # of a nominal plant that has none, relative to the square of its gains
+INTEGRATING = 1 - 1e-6  # the radius from which a pole is taken to be on the unit circle
 
 
 @dataclass(frozen=True)
@@ -180,6 +182,8 @@ def new_ladder(context: Context, target: str, design: Design) -> Ladder:
         rate=float(design.rate),
         smoothing=float(design.smoothing),
         mixes=design.mixes,
+        controls=bool(context.loop.controlling),
+        may_wait=nominal is None or bool(spectral_radius(nominal.A) < INTEGRATING),
     )
     for rung, order in enumerate(layout.order.tolist()):
         _set_forgetting(ladder, rung, schemes)

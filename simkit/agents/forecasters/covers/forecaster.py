@@ -10,18 +10,29 @@ from simkit.agents.forecasters.covers.building import Design, new_ladder
 from simkit.agents.forecasters.covers.forecasts import forecast
 from simkit.agents.forecasters.covers.ladder import Ladder, leader
 from simkit.agents.forecasters.covers.learning import learn_ticks
+from simkit.agents.forecasters.covers.relearning import needs_time, shorten_moves
 from simkit.agents.forecasters.covers.responses import coast, respond_to_steps
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import implements, inlined
 from simkit.interfaces.context import Context
 from simkit.interfaces.forecaster import Forecaster
-from simkit.interfaces.ports import diagnose, free_response, learn, predict, step_response
+from simkit.interfaces.ports import (
+    diagnose,
+    free_response,
+    is_relearning,
+    learn,
+    predict,
+    restrain_moves,
+    step_response,
+)
 from simkit.methods.linear import observer_form, to_control
 
 implements(learn, Ladder)(learn_ticks)
 implements(predict, Ladder)(forecast)
 implements(free_response, Ladder)(coast)
 implements(step_response, Ladder)(respond_to_steps)
+implements(is_relearning, Ladder)(needs_time)
+implements(restrain_moves, Ladder)(shorten_moves)
 
 
 @inlined

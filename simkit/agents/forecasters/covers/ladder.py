@@ -46,6 +46,9 @@ class Outputs(NamedTuple):
     leap: Floats  # that change, if the newest reading was far from its prediction; otherwise 0
     spikes: Floats  # the share of recent leaps that the next reading took back
     surge: Floats  # the mean square of the last few errors, over the usual one
+    rows_to_relearn: Ints  # that are left, since the errors last contradicted the models
+    rows_relearned: Ints  # in the present spell of that, and otherwise 0
+    restrained: Ints  # 1 once the errors of that spell have outlasted what a load would explain
     covariance: Floats  # (outputs, outputs): of the mixtures' recent errors
     bias: Floats  # the recent mean of the innovations, which only a controller's model keeps
     gate: RevisedGate
@@ -84,6 +87,8 @@ class Ladder(NamedTuple):
     rate: float  # of online EM
     smoothing: float
     mixes: bool  # it forecasts with the mixture, and not with the leading model alone
+    controls: bool  # it is a controller's model
+    may_wait: bool  # the plant is not known to run away while a controller holds back
 
 
 def new_scores(rungs: int, orders: int) -> Scores:
@@ -114,6 +119,9 @@ def new_outputs(context: Context, slots: int) -> Outputs:
         leap=np.zeros(count),
         spikes=np.full(count, 0.4),  # a single spike tips it
         surge=np.zeros(count),
+        rows_to_relearn=np.zeros(count, np.int64),
+        rows_relearned=np.zeros(count, np.int64),
+        restrained=np.zeros(count, np.int64),
         covariance=np.zeros((count, count)),
         bias=np.zeros(count),
         gate=new_revised_gate(count, slots, context.loop.controlling),

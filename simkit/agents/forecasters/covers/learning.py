@@ -24,6 +24,7 @@ from simkit.agents.forecasters.covers.ladder import (
     noise_variance,
     usual_variance,
 )
+from simkit.agents.forecasters.covers.relearning import answer_contradiction
 from simkit.agents.forecasters.covers.screening import is_believed
 from simkit.agents.forecasters.covers.weights import (
     LARGE_SQUARE,
@@ -152,9 +153,11 @@ def _follow_errors(ladder: Ladder, output: int, tick: int) -> None:
     """Update the surge of the mixture's errors, and their covariance with those of the outputs read at this tick."""
     outputs = ladder.outputs
     errors = ladder.window.value[slot(ladder.window.value, tick), ladder.window.source.size :]
-    square = min(errors[output] ** 2 / usual_variance(outputs, output), SURGE_CEILING)
-    outputs.surge[output] += (square - outputs.surge[output]) / SURGE_MEMORY
+    square = errors[output] ** 2 / usual_variance(outputs, output)
+    outputs.surge[output] += (min(square, SURGE_CEILING) - outputs.surge[output]) / SURGE_MEMORY
     outputs.rows[output] += 1
+    if ladder.controls:
+        answer_contradiction(ladder, output, tick, errors[output], square)
     rate = averaging_rate(float(outputs.rows[output]))
     for other in range(outputs.rows.size):
         if not np.isnan(outputs.reading[other]):
