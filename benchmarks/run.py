@@ -30,6 +30,7 @@ TABLES = {
         "Controller | Plant | Lost | Error | Worst | Whole run | Largest departure | Largest RMS move",
     ),
     "sensors": ("sensor_faults.table", "Sensor | Went safe | After | Back at the set point"),
+    "stuck-sensors": ("stuck_sensors.table", "Sensor | Controller | Went safe | Above the set point | Below it"),
     "structures": ("structures.table", "Structure | Plants | Mean absolute error | Worst | RMS error | Worst"),
     "audit": (
         "audit.table",

@@ -12,7 +12,7 @@ import numpy as np
 from simkit.compiling.fields import Floats, Ints, Setting
 from simkit.compiling.kernels import inlined, outlined
 from simkit.interfaces.history import History, read, slot
-from simkit.signals.wild_readings import Gate, admits, nearest_turn, new_gate
+from simkit.signals.wild_readings import WILD, Gate, admits, nearest_turn, new_gate
 
 NOISE_MEMORY = 200.0  # readings
 ROUGHNESS = 1.95  # the mean size of the second difference of white noise, in deviations
@@ -32,6 +32,8 @@ REVERSAL_MEMORY = 20.0  # readings
 ROUNDING_BEND = 2.5  # resolutions; rounding a smooth signal gives second differences of up to 2
 NOISY = 0.2  # the share of second differences that reverse; white noise gives 0.73, and a smooth signal next to none
 DEAD_STOP = 1000.0  # resolutions; a plant with a lag does not come to rest within a tick from such a speed
+NOISY_MOVE = 3.0  # deviations of the noise, which may account for this much of a single move
+HIDDEN_SPEED = 0.5  # deviations in a reading, by which the noise may make the trend look slower than it is
 
 
 class Sensors(NamedTuple):
@@ -40,6 +42,7 @@ class Sensors(NamedTuple):
     screened: bool  # whether wild and frozen readings are looked for
     turns: Setting[Floats]  # a whole turn if it is an angle, which is then unwrapped, and otherwise 0
     largest_jump: Floats  # that the plant can make in a tick, or 0 if that is not known
+    fall_time: Floats  # ticks that a load needs to take the whole reading away, or NaN if a model bounds the jump
     stops_dead: Ints  # whether the plant can come to rest within a tick, as a pure delay or an integrator can
     gate: Gate
     fresh: Floats  # the reading that was believed at this tick, or NaN
@@ -55,8 +58,10 @@ class Sensors(NamedTuple):
     roughness: Floats
     resolution: Floats  # the smallest change
     recent: Floats  # the mean size of the last few changes
+    trend: Floats  # their mean
     stillness: Floats  # the evidence that it has stuck
     clipped: Ints  # whether it has stuck at what may be the end of its range
+    revisited: Ints  # whether it has come back to exactly its highest or lowest value, as it does at a true end
     unresponsive: Ints  # whether it has stayed as it is for longer than the plant could have
     noise: Floats  # its deviation
     low: Floats
@@ -70,6 +75,7 @@ def new_sensors(turns: Floats, screened: bool) -> Sensors:
         screened=screened,
         turns=turns,
         largest_jump=np.zeros(count),
+        fall_time=np.ones(count),
         stops_dead=np.zeros(count, np.int64),
         gate=new_gate(count),
         fresh=np.full(count, np.nan),
@@ -85,8 +91,10 @@ def new_sensors(turns: Floats, screened: bool) -> Sensors:
         roughness=np.zeros(count),
         resolution=np.full(count, np.inf),
         recent=np.zeros(count),
+        trend=np.zeros(count),
         stillness=np.zeros(count),
         clipped=np.zeros(count, np.int64),
+        revisited=np.zeros(count, np.int64),
         unresponsive=np.zeros(count, np.int64),
         noise=np.full(count, 1e-100),
         low=np.full(count, np.inf),
@@ -107,7 +115,7 @@ def is_frozen(sensors: Sensors, k: int) -> bool:
 
 
 @inlined
-def _size(sensors: Sensors, k: int) -> float:
+def size_of(sensors: Sensors, k: int) -> float:
     """The largest magnitude of any reading so far."""
     return float(max(abs(sensors.low[k]), abs(sensors.high[k])))
 
@@ -115,12 +123,36 @@ def _size(sensors: Sensors, k: int) -> float:
 @inlined
 def resolution_of(sensors: Sensors, k: int) -> float:
     """The smallest change that the sensor is known to show. It is infinite until the reading has changed."""
-    return float(max(sensors.resolution[k], ROUNDOFF * _size(sensors, k)))
+    return float(max(sensors.resolution[k], ROUNDOFF * size_of(sensors, k)))
+
+
+@inlined
+def approach_speed(sensors: Sensors, k: int) -> float:
+    """How far the output may have been moving in a tick when its reading last changed."""
+    move_before = sensors.last_move[k] - sensors.last_bend[k]
+    sudden = max(abs(sensors.last_move[k]), abs(move_before)) - NOISY_MOVE * sensors.noise[k]
+    sustained = abs(sensors.trend[k]) + HIDDEN_SPEED * sensors.noise[k]
+    return float(max(sudden, sustained) / sensors.usual_gap[k])
 
 
 @inlined
 def _believable_jump(sensors: Sensors, k: int) -> float:
-    return float(max(sensors.largest_jump[k], OF_RANGE * _size(sensors, k)))
+    return float(max(sensors.largest_jump[k], OF_RANGE * size_of(sensors, k)) * sensors.usual_gap[k])
+
+
+@inlined
+def _believable_jump_to_end(sensors: Sensors, k: int, end: float, setpoint: float) -> float:
+    """The largest jump to an end of the range. Less is believed of a fall, since that turns a heater up."""
+    jump = _believable_jump(sensors, k)
+    if end >= setpoint:
+        return jump
+    if np.isnan(sensors.fall_time[k]):
+        fall = sensors.largest_jump[k]
+    elif end >= 0.0:
+        fall = size_of(sensors, k) / sensors.fall_time[k]
+    else:
+        return jump  # the size of a signal that takes either sign says nothing of its range
+    return float(min(jump, fall * sensors.usual_gap[k] + WILD * sensors.noise[k]))
 
 
 @inlined
@@ -136,7 +168,8 @@ def may_be_bound(sensors: Sensors, k: int, setpoint: float) -> bool:
     The plant must have been able to get there. And the set point must be inside the range, since acting on a bound
     that falls short of it would only drive the plant further out of sight.
     """
-    reached_gradually = abs(sensors.last_move[k]) <= _believable_jump(sensors, k) * sensors.usual_gap[k]
+    believable = _believable_jump_to_end(sensors, k, sensors.value[k], setpoint)
+    reached_gradually = abs(sensors.last_move[k]) <= believable
     return bool(reached_gradually and _is_outermost(sensors, k, sensors.value[k], setpoint))
 
 
@@ -147,7 +180,7 @@ def _repeat_evidence(sensors: Sensors, k: int) -> float:
     It is rare only behind noise that the sensor resolves, or when the plant was moving too fast to have stopped.
     """
     resolution = resolution_of(sensors, k)
-    noisy = sensors.reversals[k] > NOISY and abs(sensors.last_move[k]) > ROUNDOFF * _size(sensors, k)
+    noisy = sensors.reversals[k] > NOISY and abs(sensors.last_move[k]) > ROUNDOFF * size_of(sensors, k)
     moving_fast = abs(sensors.last_move[k]) > DEAD_STOP * resolution and sensors.stops_dead[k] == 0
     if not (noisy or moving_fast):
         return 0.0
@@ -158,14 +191,16 @@ def _repeat_evidence(sensors: Sensors, k: int) -> float:
 @inlined
 def _allowance(sensors: Sensors, k: int, value: float, setpoint: float) -> float:
     """The change within which this reading is not wild, whatever the usual change is."""
-    size = _size(sensors, k)
+    size = size_of(sensors, k)
     noiseless = sensors.noise[k] < NOISELESS * size
     extent = size if noiseless else sensors.high[k] - sensors.low[k]
     allowance = max(OF_ERROR * abs(setpoint - sensors.value[k]), OF_RANGE * extent)
     # A fault code repeats itself, but so does a real jump that is clipped, or that a sensor without noise reads.
     repeated = value == sensors.gate.last_value[k]
-    if repeated and (sensors.reversals[k] <= NOISY or _is_outermost(sensors, k, value, setpoint)):
-        return float(max(allowance, _believable_jump(sensors, k) * sensors.usual_gap[k]))
+    if repeated and sensors.reversals[k] <= NOISY:
+        return float(max(allowance, _believable_jump(sensors, k)))
+    if repeated and _is_outermost(sensors, k, value, setpoint):
+        return float(max(allowance, _believable_jump_to_end(sensors, k, value, setpoint)))
     return float(allowance)
 
 
@@ -174,6 +209,7 @@ def _note_move(sensors: Sensors, k: int, move: float) -> None:
     """Learn from a reading that differs from the last."""
     sensors.resolution[k] = min(sensors.resolution[k], abs(move))
     sensors.recent[k] += (abs(move) - sensors.recent[k]) / RECENT_MEMORY
+    sensors.trend[k] += (move - sensors.trend[k]) / RECENT_MEMORY
     bend = move - sensors.last_move[k]
     has_reversed = bend * sensors.last_bend[k] < 0.0 and abs(bend) > ROUNDING_BEND * resolution_of(sensors, k)
     sensors.reversals[k] += ((1.0 if has_reversed else 0.0) - sensors.reversals[k]) / REVERSAL_MEMORY
@@ -205,6 +241,8 @@ def _believe(sensors: Sensors, k: int, tick: int, value: float) -> None:
         sensors.usual_gap[k] = min(sensors.gap[k], gap)
         sensors.gap[k] = gap
         sensors.change[k] = (value - sensors.value[k]) / gap
+    if value != sensors.value[k]:
+        sensors.revisited[k] = 1 if value == sensors.low[k] or value == sensors.high[k] else 0
     sensors.low[k] = min(sensors.low[k], value)
     sensors.high[k] = max(sensors.high[k], value)
     sensors.fresh[k] = value
@@ -231,7 +269,7 @@ def _judge(sensors: Sensors, k: int, tick: int, value: float, setpoint: float, t
     if not np.isnan(change):
         allowance = _allowance(sensors, k, value, setpoint) if sensors.screened and not trusting else np.inf
         usual_change = sensors.gate.usual[k] * math.sqrt(tick - sensors.sent[k])
-        if not admits(sensors.gate, k, value, change, usual_change, allowance, _size(sensors, k)):
+        if not admits(sensors.gate, k, value, change, usual_change, allowance, size_of(sensors, k)):
             return False
     if change != 0.0 and sensors.low[k] == sensors.high[k] and sensors.gate.believed[k] > NOISE_MEMORY:
         sensors.gate.believed[k] = 1.0  # it may have been out of range all this time, so its noise is learned afresh

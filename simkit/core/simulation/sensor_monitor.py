@@ -1,16 +1,18 @@
 """Deciding that a sensor has failed: it gives nothing to believe, or it stays still when the plant must have moved.
 
 A reading also stands still during a dead time, within one step of a quantiser and at the end of its range. So it is
-doubted only once the controller has driven an input to its limit, and the plant has had time to answer that.
+doubted only once the controller has driven an input to its limit, and the plant has had time to answer that. At an
+end of the range that is not proven, the limit is the nearer one of `blind_moves.py`.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from simkit.compiling.fields import Floats, Ints, Setting
+from simkit.compiling.fields import Floats, Ints, Scratch, Setting
 from simkit.compiling.kernels import inlined, outlined
 from simkit.core.config.times import seconds
+from simkit.core.simulation.blind_moves import largest_blind_move, plausible_depth
 from simkit.core.simulation.laws import LoopStatus
 from simkit.interfaces.context import Actuators, Context
 from simkit.interfaces.modes import FROZE, NO_REASON, SILENT
@@ -28,6 +30,7 @@ VISIBLE = 3.0  # resolutions, by which the plant must move for the reading to be
 DEPTH_MARGIN = 1.5  # on how far beyond the end of the range the true value is taken to be
 # Undoing a load takes this many times as long as it went unopposed, if it uses 80% of what the input had in hand.
 RECOVERY = 4.0
+BLIND_MOVE_RECOVERY = 1.0  # the same for the largest blind move, of which a plausible load uses no more than half
 LEAST_LAG = 2.0  # ticks; a plant with a shorter time constant can come to rest from one reading to the next
 # Ticks to wait if nothing is known of the plant: for a dead time to pass, and for a return into the sensor's range.
 BLIND_DEAD_TIME = 300.0
@@ -47,6 +50,9 @@ class SensorMonitor(NamedTuple):
     moving_ticks: Floats  # since the reading last changed, in which an input has moved
     saturated_ticks: Floats  # since the reading last changed, for which an input has been driven to its limit
     inputs_at_change: Floats  # (outputs, inputs): when the reading last changed
+    left_by_hand: Ints  # whether the loop has been out of automatic since then, which explains a plant out of range
+    lowest: Scratch[Floats]  # for each input, the least that the controller may ask for at this tick
+    highest: Scratch[Floats]
 
 
 def new_sensor_monitor(
@@ -77,21 +83,65 @@ def new_sensor_monitor(
         moving_ticks=np.zeros(outputs),
         saturated_ticks=np.zeros(outputs),
         inputs_at_change=np.tile(limits.initial, (outputs, 1)),
+        left_by_hand=np.zeros(outputs, np.int64),
+        lowest=limits.low.copy(),
+        highest=limits.high.copy(),
     )
 
 
 @inlined
 def expect_reaction(sensors: Sensors, reaction: ReactionCurve, limits: Actuators) -> None:
-    """Tell the screening how abruptly the plant can move. A load is taken to be no stronger than the inputs."""
+    """Tell the screening how abruptly the plant can move. A load is taken to be no stronger than the inputs.
+
+    Where a path is not known to settle, a load is taken to need the dead time to take the whole reading away.
+    """
     for i in range(sensors.value.size):
         sensors.largest_jump[i] = 0.0
         sensors.stops_dead[i] = 0
+        modelled = True
+        dead_time = np.inf
         for k in range(limits.low.size):
             span = limits.high[k] - limits.low[k]
             if span < np.inf and not np.isnan(reaction.rate[i, k]):
                 sensors.largest_jump[i] += reaction.rate[i, k] * span
+            if reaction.rate[i, k] > 0.0:
+                modelled &= span < np.inf and reaction.time_constant[i, k] < np.inf
+                dead_time = min(dead_time, reaction.dead_time[i, k])
             if reaction.time_constant[i, k] < LEAST_LAG:
                 sensors.stops_dead[i] = 1
+        if dead_time == np.inf:  # no path is known
+            sensors.fall_time[i] = 1.0
+        else:
+            sensors.fall_time[i] = np.nan if modelled else max(dead_time, 1.0)
+
+
+@inlined
+def _is_unproven_end(monitor: SensorMonitor, sensors: Sensors, i: int) -> bool:
+    """Whether the reading has stuck under automatic control, at an extreme that it has never had before."""
+    has_been_in_range = sensors.low[i] < sensors.high[i]
+    explained = sensors.revisited[i] != 0 or monitor.left_by_hand[i] != 0
+    return bool(sensors.clipped[i] != 0 and has_been_in_range and not explained)
+
+
+@inlined
+def lift_limits(monitor: SensorMonitor) -> None:
+    """Give each input its whole range, before the sensors are watched at a tick."""
+    for k in range(monitor.lowest.size):
+        monitor.lowest[k] = monitor.limits.low[k]
+        monitor.highest[k] = monitor.limits.high[k]
+
+
+@outlined
+def _limit_blind_moves(monitor: SensorMonitor, status: LoopStatus, i: int, setpoint: float) -> None:
+    """Keep the inputs that depend on sensor i near those that held the loop steady, or that it stuck at."""
+    for k in range(monitor.lowest.size):
+        if monitor.reliance[i, k] == 0:
+            continue
+        span = monitor.limits.high[k] - monitor.limits.low[k]
+        move = largest_blind_move(status.sensors, status.reaction, i, k, setpoint, span)
+        stuck_at = monitor.inputs_at_change[i, k]
+        monitor.lowest[k] = max(monitor.lowest[k], min(stuck_at, status.steady[k]) - move)
+        monitor.highest[k] = min(monitor.highest[k], max(stuck_at, status.steady[k]) + move)
 
 
 @inlined
@@ -125,16 +175,21 @@ def _answer_time(monitor: SensorMonitor, status: LoopStatus, i: int, k: int, mov
             dead_time += monitor.moving_ticks[i]
         return float(dead_time + time_to_move(reaction, i, k, move, VISIBLE * resolution_of(sensors, i)))
     settling_time = time_to_move(reaction, i, k, move, np.inf)
-    recovery_time = time_to_move(reaction, i, k, move, _depth(monitor, sensors, i, setpoint))
-    recovery_time += RECOVERY * (reaction.dead_time[i, k] + monitor.moving_ticks[i])
+    depth = _depth(monitor, sensors, i, setpoint)
+    recovery = RECOVERY
+    if monitor.limits.low[k] < status.previous[k] < monitor.limits.high[k] and _is_unproven_end(monitor, sensors, i):
+        depth = min(depth, plausible_depth(sensors, reaction, i, k, setpoint))
+        recovery = BLIND_MOVE_RECOVERY
+    recovery_time = time_to_move(reaction, i, k, move, depth)
+    recovery_time += recovery * (reaction.dead_time[i, k] + monitor.moving_ticks[i])
     return float(dead_time + min(recovery_time, settling_time))
 
 
 @inlined
-def _is_at_limit(limits: Actuators, k: int, value: float) -> bool:
-    span = limits.high[k] - limits.low[k]
+def _is_at_limit(monitor: SensorMonitor, k: int, value: float) -> bool:
+    span = monitor.limits.high[k] - monitor.limits.low[k]
     margin = NEAR_LIMIT * span if span < np.inf else 0.0
-    return bool(value <= limits.low[k] + margin or value >= limits.high[k] - margin)
+    return bool(value <= monitor.lowest[k] + margin or value >= monitor.highest[k] - margin)
 
 
 @outlined
@@ -146,19 +201,18 @@ def _is_overdue(
     A reading that may only be steady calls for a large move. One that is stuck is not steady, so any limit will do
     once no other input is left to move.
     """
-    limits = monitor.limits
     stuck = is_stuck(status.sensors, i)
     moving = False
     for k in range(inputs.size):
-        if monitor.reliance[i, k] != 0 and not _is_at_limit(limits, k, inputs[k]):
+        if monitor.reliance[i, k] != 0 and not _is_at_limit(monitor, k, inputs[k]):
             moving |= inputs[k] != status.previous[k]
     patience = np.inf
     for k in range(inputs.size):
         if monitor.reliance[i, k] == 0:
             continue
         move = abs(inputs[k] - monitor.inputs_at_change[i, k])
-        large_move = LARGE_MOVE * (limits.high[k] - limits.low[k])
-        if _is_at_limit(limits, k, inputs[k]) and _is_at_limit(limits, k, commands[k]):
+        large_move = LARGE_MOVE * (monitor.highest[k] - monitor.lowest[k])
+        if _is_at_limit(monitor, k, inputs[k]) and _is_at_limit(monitor, k, commands[k]):
             if move > large_move or (stuck and not moving):
                 step = max(move, large_move) if large_move < np.inf else move
                 patience = min(patience, _answer_time(monitor, status, i, k, step, setpoint))
@@ -183,16 +237,22 @@ def watch_response(
 ) -> None:
     """Mark sensor i as unresponsive once the plant should have answered the `commands`, which became these `inputs`."""
     sensors = status.sensors
+    if status.automatic[0] == 0:
+        monitor.left_by_hand[i] = 1
     if sensors.change[i] != 0.0:
+        monitor.left_by_hand[i] = 0
         monitor.moving_ticks[i] = 0.0
         monitor.saturated_ticks[i] = 0.0
         for k in range(inputs.size):
             monitor.inputs_at_change[i, k] = inputs[k]
     elif status.automatic[0] == 0 or not abs(setpoint - sensors.value[i]) > sensors.noise[i]:
         monitor.saturated_ticks[i] = 0.0  # no error is driving the inputs
-    elif _is_overdue(monitor, status, i, setpoint, commands, inputs):
-        sensors.unresponsive[i] = 1
-        monitor.last_heard[i] = -np.inf
+    else:
+        if _is_unproven_end(monitor, sensors, i):
+            _limit_blind_moves(monitor, status, i, setpoint)
+        if _is_overdue(monitor, status, i, setpoint, commands, inputs):
+            sensors.unresponsive[i] = 1
+            monitor.last_heard[i] = -np.inf
 
 
 @inlined

@@ -11,6 +11,7 @@ from simkit.core.simulation.laws import LoopStatus, observe, steer
 from simkit.core.simulation.sensor_monitor import (
     SensorMonitor,
     expect_reaction,
+    lift_limits,
     new_sensor_monitor,
     sensor_fault,
     watch_response,
@@ -179,6 +180,7 @@ def _check_sensors(station: Station, now: int, setpoints: Floats, inputs: Floats
     """Mark the inputs that have lost a sensor. Returns why, or NO_REASON."""
     monitor = station.monitor
     reason = NO_REASON
+    lift_limits(monitor)
     for k in range(inputs.size):
         station.lost[k] = 0
     for i in range(setpoints.size):
@@ -200,7 +202,7 @@ def _follow_errors(station: Station, setpoints: Floats, inputs: Floats) -> None:
         setpoint = nearest_turn(setpoints[i], sensors.value[i], sensors.turns[i])
         error, same = abs(setpoint - sensors.value[i]), setpoint == station.setpoints[0, i]
         station.setpoints[0, i], station.largest_errors[i] = setpoint, max(station.largest_errors[i] * same, error)
-        settled &= not np.isnan(sensors.fresh[i]) and _is_settled(station, i)
+        settled &= not np.isnan(sensors.fresh[i]) and sensors.clipped[i] == 0 and _is_settled(station, i)
     for k in range(inputs.size if settled else 0):
         station.status.steady[k] += (inputs[k] - station.status.steady[k]) / STEADY_MEMORY
 
@@ -245,8 +247,14 @@ def _issue_commands(station: Station, mode: int, inputs: Floats) -> None:
         elif station.ramp[k] < RAMP:
             move = limited(station.limits, k, inputs[k], held) - held
             inputs[k] = held + (station.ramp[k] / RAMP) ** 2 * move
-        station.command[k] = limited(station.limits, k, inputs[k], held)
-        status.resumed[k] = 1 if mode != AUTOMATIC else station.lost[k]
+        command = limited(station.limits, k, inputs[k], held)
+        allowed = min(max(command, station.monitor.lowest[k]), station.monitor.highest[k])
+        restrained = station.lost[k] == 0 and abs(allowed - command) > 0.0
+        if restrained:
+            inputs[k] = allowed
+            command = limited(station.limits, k, allowed, held)
+        station.command[k] = command
+        status.resumed[k] = 1 if mode != AUTOMATIC or restrained else station.lost[k]
         station.tracked[k] = np.nan
 
 
