@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, signal
+from scipy import linalg
 
 from simkit.compiling.fields import Floats
 from simkit.methods.armax import ROOT_RADIUS
@@ -118,6 +118,8 @@ class OutputResponses:
         lagged = np.lib.stride_tricks.sliding_window_view(weighted[:, 1:], order + 1, axis=1).reshape(-1, order + 1)
         a = linalg.lstsq(lagged[:, -2::-1], lagged[:, -1], cond=1e-14)[0]
         denominator = np.append(1.0, -a)
+        from scipy import signal  # slow to import, and most studies never get here
+
         numerators = signal.lfilter(denominator, 1.0, self._responses[:, : order + 1])
         fitted = signal.lfilter(1.0, denominator, np.pad(numerators, ((0, 0), (0, RESPONSE_TICKS - order - 1))))
         error = np.linalg.norm((fitted - self._responses) * self.weights[:, None], axis=1).max()
@@ -168,6 +170,8 @@ def gradient_rows(cover: Armax, order: int, taps: list[int], signal_to_noise: fl
     The model is padded to this `order` and to so many `taps` for each driver. Each driver is white, and gives the
     output `signal_to_noise` times the variance that its own innovations do.
     """
+    from scipy import signal  # slow to import, and most studies never get here
+
     denominator = np.append(1.0, -cover.a)
     noise_polynomial = np.append(1.0, cover.c)
     ticks = np.arange(RESPONSE_TICKS)
