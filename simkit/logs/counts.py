@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import ndimage
 
 from simkit.compiling.fields import Floats
@@ -13,8 +14,9 @@ from simkit.core.config.errors import FileError, argument
 from simkit.core.config.timebase import TimeBase
 from simkit.core.config.times import DAY, HOUR
 from simkit.logs.calendar import local_ticks
+from simkit.logs.categories import as_series
 from simkit.logs.cells import Where
-from simkit.logs.grid import Grid, on_grid
+from simkit.logs.grid import MANY_REPEATS, Grid, on_grid
 from simkit.logs.handle_times import read_handle_times
 from simkit.logs.log import Log
 from simkit.logs.quality import quality_columns
@@ -30,6 +32,7 @@ SHORTEST_NIGHT = 6 * HOUR  # a shorter time of day that never has a call, betwee
 BUSY = 20.0  # the mean count, above which a single zero shows a closure
 QUIET = 2.0  # the mean count, up to which a zero is no surprise
 MANY_ONES = 0.01  # of the rows: where so many count 1, some would count 0 unless those were left out
+MOST_LABELS = 5  # columns
 COUNT, TIMED, WORK, SQUARES = range(4)  # the sums that are kept for each tick
 
 
@@ -85,6 +88,7 @@ class _Export(NamedTuple):
     records: Records
     stamps: Stamps
     by_call: bool
+    several_series: bool
     where: Where
     notes: list[str]
     set_aside: list[str]
@@ -113,13 +117,25 @@ def _rises_or_falls(numbers: Floats, distinct: int) -> bool:
     return bool(distinct > 0.9 * numbers.size or (np.abs(np.diff(numbers)) == 1).mean() > 0.9)
 
 
+def _label_columns(table: Table) -> list[int]:
+    """Those of words, which may name a queue."""
+    return [column for column in range(len(table.names)) if table.looks_like(column, r"[^\W\d].*")][:MOST_LABELS]
+
+
+def _has_several_series(table: Table, labels: Sequence[int], times: Floats) -> bool:
+    """Whether rows of one time are told apart by a label, and so are no repeats even if their counts are equal."""
+    rows = pd.DataFrame({"time": times} | {f"{column}": as_series(table, column) for column in labels})
+    return len(rows.drop_duplicates()) > (1 + MANY_REPEATS) * rows["time"].nunique()
+
+
 def _read_export(log: Log, columns: Columns) -> _Export:
     table = log.table
     counted = None if columns.target is None else table.find(columns.target)
     handled = None if columns.service is None else table.find(columns.service)
     named = [column for column in (counted, handled) if column is not None]
     candidates = id_columns(table)
-    table.read([*named, *log.clock, *candidates, *quality_columns(table, named).values()])
+    labels = _label_columns(table)
+    table.read([*named, *log.clock, *candidates, *labels, *quality_columns(table, named).values()])
     stamps = log.stamps(log.clock) if table.lines.size and log.clock else Stamps(np.empty(0))
     if stamps.origin is None:
         raise FileError(f"{table.label}: {argument('time')} must hold dates, with their times of day.")
@@ -144,7 +160,8 @@ def _read_export(log: Log, columns: Columns) -> _Export:
         ids=call_ids(table, candidates, times) if counts is None else None,
     )
     notes = [f"Read {times.size:,} rows, with {np.nansum(records.counts):,.0f} arrivals.", *log.notes]
-    return _Export(records, stamps, counts is None, table.where(log.clock[0]), notes, set_aside)
+    several_series = counts is not None and _has_several_series(table, labels, times)
+    return _Export(records, stamps, counts is None, several_series, table.where(log.clock[0]), notes, set_aside)
 
 
 def _sums(records: Records) -> Floats:
@@ -220,7 +237,8 @@ def read_arrivals(logs: Sequence[Log], columns: Columns, step: float | None) -> 
     grid = None
     if not exports[-1].by_call:
         with suppress(FileError):  # uneven rows are binned as calls are
-            grid = on_grid(stamps, sums, None, where, counts=True)
+            several_series = any(export.several_series for export in exports)
+            grid = on_grid(stamps, sums, None, where, counts=True, several_series=several_series)
     is_binned = grid is None
     grid = grid or _binned(stamps, sums, step or USUAL_STEP, where)
     day = round(DAY / grid.time.dt)

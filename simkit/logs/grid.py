@@ -182,15 +182,22 @@ def _anchored(time: TimeBase, rows: _Rows, ticks: Ints, origin: float) -> TimeBa
 
 
 def on_grid(
-    stamps: Stamps, values: Floats, dt: float | None, where: Where, on_change: bool = False, counts: bool = False
+    stamps: Stamps,
+    values: Floats,
+    dt: float | None,
+    where: Where,
+    on_change: bool = False,
+    counts: bool = False,
+    several_series: bool = False,
 ) -> Grid:
     """Rows that share a tick are averaged. With `dt` given, each row goes to the nearest tick of that length.
 
     With `on_change`, times that are not evenly spaced are taken for rows that were written only on a change. With
-    `counts`, rows that share a tick are added up, unless they are repeats of the same values.
+    `counts`, rows that share a tick are added up, unless they are repeats of the same values and the log is
+    not known to hold `several_series`.
     """
     notes = []
-    is_given = dt is not None
+    always_adds = several_series or dt is not None
     dated = stamps.origin is not None
     origin = stamps.origin or 0.0
     timeless = np.isnan(stamps.seconds)
@@ -230,7 +237,7 @@ def on_grid(
     aware = stamps.offsets is not None
     time = TimeBase(dt, timed=stamps.timed, dated=dated, aware=aware, local_steps=local, months=months, day=day)
     time = dataclasses.replace(_anchored(time, rows, ticks, origin), zone=stamps.zone, unit=stamps.unit)
-    added = counts and (is_given or _are_several_series(values, rows.numbers, np.flatnonzero(np.diff(ticks) == 0)))
+    added = counts and (always_adds or _are_several_series(values, rows.numbers, np.flatnonzero(np.diff(ticks) == 0)))
     notes += _findings(ticks, times, time, added)
     step = _own_step(times, dt)
     return Grid(_combined(ticks, values, rows.numbers, added), time, notes, step)

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from simkit.reports.page import Page
 
 SHOWN = 4  # horizons of the past, in a plot
+FEW_ROWS = 30  # with more, the agent itself tells counts from a trend that heads below zero
 MOST_NAMED = 5  # series, in a sentence
 MOST_RECENT = 100_000  # ticks that the opening hours are learned from
 
@@ -87,7 +88,8 @@ class Continuation:
         self.names = simulator.context.targets
         self.reading = simulator.recording.reading
         targets = simulator.values[:, : len(self.names)]
-        self.are_counts = np.asarray(~((targets < 0) | (targets % 1 > 0)).any(axis=0))
+        are_few = np.count_nonzero(~np.isnan(targets), axis=0) < FEW_ROWS
+        self.are_counts = np.asarray(are_few & ~((targets < 0) | (targets % 1 > 0)).any(axis=0))
         declared = [*(context.known_ahead or ()), *as_list(known_ahead)]
         self.known = [name for name in context.inputs if name in declared]
         self.planned: Floats = np.empty((0, len(context.signals)))
@@ -178,7 +180,7 @@ class Continuation:
         for place, (signal, target) in enumerate(zip(self.names, context.targets)):
             issued, floor = agent.forecasts(self.horizon, ahead, target)
             figures = np.vstack([means(issued), *(np.maximum(quantiles(issued, own), floor) for own in (0.05, 0.95))])
-            if self.are_counts[place]:  # however few they are, and so whatever the agent has concluded
+            if self.are_counts[place]:  # too few for the agent to have concluded that
                 figures = np.maximum(figures, 0.0)
             figures[
                 :,
