@@ -82,7 +82,8 @@ def test_a_plant_that_does_not_rest_is_caught(plant):
 
 
 def test_the_report_tells_when_the_watchdog_acted():
-    findings = " ".join(stepped(CASES["late"], "pole_placement").summary["agents"]["c"]["findings"])
+    without_dead_time = {"type": "pole_placement", "model": {"na": 2, "nb": 2}}
+    findings = " ".join(stepped(CASES["late"], without_dead_time).summary["agents"]["c"]["findings"])
     assert "fell back after" in findings and "handed the loop to the self-tuner" in findings
 
 

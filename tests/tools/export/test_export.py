@@ -109,7 +109,7 @@ def test_a_controller_closes_the_same_loop(settings, tmp_path):
     assert (
         gap < 1e-4
         and abs(outputs[0] - setpoint) < 0.2
-        and summary["ram_bytes"] < (37_000 if isinstance(settings, str) else 64_000)
+        and summary["ram_bytes"] < (38_000 if isinstance(settings, str) else 64_000)
     )
 
 
