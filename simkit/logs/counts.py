@@ -202,6 +202,14 @@ def _leaves_out_zeros(counts: Floats) -> bool:
     return bool(known.size < counts.size and known.min() > 0 and np.mean(known == 1) > MANY_ONES)
 
 
+def _with_zeros(grid: Grid) -> Floats:
+    """A day with no row at all stays unknown, since its zeros would lower the means of the open days."""
+    day = round(DAY / grid.time.dt)
+    date = local_ticks(grid.time, np.arange(len(grid.values))) // day
+    has_rows = np.isin(date, date[grid.values[:, COUNT] > 0])
+    return np.where(has_rows[:, None], np.nan_to_num(grid.values), np.nan)
+
+
 def _to_the_end_of_the_day(grid: Grid, by_call: bool) -> Floats:
     """If few calls are usual after the last, on that day of the week, the day is whole. Otherwise the last step of a
     log of calls may not be, and is left out."""
@@ -248,7 +256,7 @@ def read_arrivals(logs: Sequence[Log], columns: Columns, step: float | None) -> 
     implies_zeros = is_binned or _leaves_out_zeros(grid.values[:, COUNT])
     if implies_zeros and not is_binned:
         note = "No row counts 0, so an interval without a row is taken to have had no arrival."
-        grid = grid._replace(values=np.nan_to_num(grid.values), notes=[grid.notes[0], note])
+        grid = grid._replace(values=_with_zeros(grid), notes=[grid.notes[0], note])
     sums = _to_the_end_of_the_day(grid, is_binned) if implies_zeros else grid.values
     if columns.service is not None and not np.nansum(sums[:, TIMED]):
         raise FileError(f"{logs[-1].table.label}: no arrival has a handle time in {columns.service}; check it.")

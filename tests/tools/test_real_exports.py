@@ -115,6 +115,13 @@ def test_rows_of_zero_may_be_absent_at_a_desk_that_never_closes(peak):
     assert len(plan) == HALF_HOURS
 
 
+def test_closed_weekends_do_not_lower_a_quiet_offices_forecast():
+    frame = office(rate=2.5, days=33)
+    frame = frame[(frame.time.dt.weekday < 5) & (frame.calls > 0)]
+    plan = simkit.staff(frame, "calls", "time", "3min")
+    assert plan.arrivals.mean() == pytest.approx(2.5, rel=0.1)
+
+
 def test_a_quiet_office_is_still_closed_at_night():
     frame = office(rate=1.5)
     assert len(servers(frame[frame.calls > 0], "calls")) == 20
