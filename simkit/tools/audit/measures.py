@@ -14,10 +14,9 @@ from simkit.signals.oscillation import Oscillation, find_oscillation
 from simkit.tools.audit.performance import harris_index, recovery
 from simkit.tools.audit.stiction import SUSPECT, WINDOW, examine_valve
 from simkit.tools.identify.description import running_settings, step_test
-from simkit.tools.identify.feedback import FEWEST_MOVES, deviation, recover_controller
-from simkit.tools.identify.records import bridged
-from simkit.tools.identify.samples import runs_of
-from simkit.tools.identify.stretches import NEAR_ZERO, Kind, Loop, Signal, row_kinds
+from simkit.tools.loops.feedback import FEWEST_MOVES, deviation, recover_controller
+from simkit.tools.loops.samples import bridged, runs_of
+from simkit.tools.loops.stretches import NEAR_ZERO, Kind, Loop, Signal, row_kinds
 
 FEWEST_ROWS = 60  # on end in automatic, to judge the control by
 SHORT_GAP = 10  # rows without values, or at a limit, that do not break such a stretch

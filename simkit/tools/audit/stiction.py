@@ -10,12 +10,11 @@ import numpy as np
 from scipy import optimize
 
 from simkit.compiling.fields import Floats
+from simkit.methods.noise import Noise, Whitening, fit_noise, least_squares
 from simkit.methods.process import Friction, Section
 from simkit.tools.identify.estimation import estimate_output
-from simkit.tools.identify.fitting import least_squares
 from simkit.tools.identify.forms import USUAL_FORMS
 from simkit.tools.identify.identified_log import Columns, ReadLog
-from simkit.tools.identify.noise import Noise, Whitening, fit_noise
 from simkit.tools.identify.valves import scan_valves, valve_grid
 
 WINDOW, FEWEST_ROWS = 760, 100  # of a screen; a longer record is also averaged, to see slow cycles

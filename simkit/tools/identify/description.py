@@ -8,12 +8,12 @@ import numpy as np
 from simkit.compiling.fields import Floats
 from simkit.signals.oscillation import find_oscillation, power_spectrum
 from simkit.tools.identify.estimation import Estimated
-from simkit.tools.identify.feedback import RunningController, deviation
 from simkit.tools.identify.grading import FAIR, GOOD, POOR, Finding, interval
 from simkit.tools.identify.identified_log import IdentifiedLog
 from simkit.tools.identify.model import OutputModel
-from simkit.tools.identify.samples import runs_of
-from simkit.tools.identify.stretches import Kind, Loop
+from simkit.tools.loops.feedback import RunningController, deviation
+from simkit.tools.loops.samples import runs_of
+from simkit.tools.loops.stretches import Kind, Loop
 
 OPERATING_POINTS = 5  # at which a curved path's gain is given
 ABOVE_NOISE = 10.0  # deviations of the output at rest, by which a test should move it

@@ -9,6 +9,7 @@ import numpy as np
 
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import argument
+from simkit.methods.noise import fit_noise
 from simkit.methods.process import Curve, Friction, Process, Section
 from simkit.studies.evaluation import wording
 from simkit.tools.identify.evidence import DRAWS, assess, held_out_error
@@ -16,11 +17,10 @@ from simkit.tools.identify.fitting import Fitter, Solution
 from simkit.tools.identify.forms import FORMS, USUAL_FORMS, Form
 from simkit.tools.identify.grading import Finding, graded
 from simkit.tools.identify.model import OutputModel, Paths
-from simkit.tools.identify.noise import fit_noise
 from simkit.tools.identify.records import Record, begins_at_rest, first_guess, segments_of, thinned_record
 from simkit.tools.identify.search import Chosen, name_of
 from simkit.tools.identify.selection import choose_model
-from simkit.tools.identify.stretches import Kind, Loop, Output, Signal
+from simkit.tools.loops.stretches import Kind, Loop, Output, Signal
 
 FEWEST_SAMPLES = 20
 TOGETHER = 0.01  # of an input's deviation: if the others explain all but this, it never moved alone

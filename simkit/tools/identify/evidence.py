@@ -8,10 +8,10 @@ import numpy as np
 from scipy import fft, ndimage, stats
 
 from simkit.compiling.fields import Floats
+from simkit.methods.noise import cosine_frequencies, fit_noise, least_squares
 from simkit.methods.process import Friction
-from simkit.tools.identify.fitting import Fitter, Path, Solution, least_squares
+from simkit.tools.identify.fitting import Fitter, Path, Solution
 from simkit.tools.identify.instruments import instruments_for
-from simkit.tools.identify.noise import cosine_frequencies, fit_noise
 from simkit.tools.identify.search import Chosen, is_barred
 
 DRAWS = 160

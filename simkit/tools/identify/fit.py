@@ -18,7 +18,7 @@ from simkit.tools.identify.contest import contest, plant_context
 from simkit.tools.identify.identified_log import IdentifiedLog
 from simkit.tools.identify.model import EquationsModel, PlantModel
 from simkit.tools.identify.plant import MODEL_FILE, Identified
-from simkit.tools.identify.records import bridged
+from simkit.tools.loops.samples import bridged
 from simkit.tools.result import WorkflowResult
 from simkit.tools.tables import estimates_table
 

@@ -15,9 +15,9 @@ import numpy as np
 from scipy import optimize
 
 from simkit.compiling.fields import Floats
+from simkit.methods.noise import Noise, Whitening, least_squares
 from simkit.methods.process import Curve, Friction
 from simkit.tools.identify.forms import STRAIGHT, CurveForm, Form
-from simkit.tools.identify.noise import Noise, Whitening
 from simkit.tools.identify.records import Record
 
 EARLIEST = -1.0  # rows: a dead time below zero is an output that answers within its row
@@ -26,7 +26,6 @@ LONGEST_WAIT = 200  # samples' worth of time, past which a gap leaves the noise 
 NUDGE = 1e-4  # of a number's scale, for its derivative
 SETTLED = 0.02  # in the log likelihood: the search stops when a step gains less
 PLAY_SCALE = 0.06  # of an input's range: the backlash that may go unnoticed
-RIDGE = 1e-10  # on columns of unit length, so that twins do not break the solve
 
 
 @dataclass(frozen=True)
@@ -100,14 +99,6 @@ class Solution(NamedTuple):
         """Of a path's sections, among the columns."""
         counts = [len(path.form.sections(np.array(path.poles))) for path in self.candidate.paths[: k + 1]]
         return slice(sum(counts[:-1]), sum(counts))
-
-
-def least_squares(columns: Floats, targets: Floats) -> Floats:
-    """The weights of the columns for each target. Both are in rows."""
-    products = columns @ columns.T
-    size = np.sqrt(products.diagonal()) + 1e-150
-    scaled = products / size / size[:, None] + RIDGE * np.eye(size.size)
-    return np.asarray(np.linalg.solve(scaled, (targets @ columns.T / size).T).T / size)
 
 
 class Fitter:

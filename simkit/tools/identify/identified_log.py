@@ -12,9 +12,9 @@ from simkit.tools.identify.estimation import Estimated, OutputLog, estimate_outp
 from simkit.tools.identify.evidence import DRAWS
 from simkit.tools.identify.forms import FORMS, Form
 from simkit.tools.identify.model import PlantModel
-from simkit.tools.identify.samples import hidden_moves
-from simkit.tools.identify.stretches import Kind, Loop, Output, Signal, read_loop
 from simkit.tools.identify.tuning import LoopModel, loop_model, pairing
+from simkit.tools.loops.samples import hidden_moves
+from simkit.tools.loops.stretches import Kind, Loop, Output, Signal, read_loop
 
 
 @dataclass(frozen=True)

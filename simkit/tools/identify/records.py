@@ -5,7 +5,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import fft, signal, stats
 
 from simkit.compiling.fields import Floats, Ints
@@ -41,11 +40,6 @@ class Record(NamedTuple):
         output, inputs, outside = (np.hstack([own[..., span] for span in spans]) for own in self[:3])
         starts = np.cumsum([0, *(span.stop - span.start for span in spans)])
         return self._replace(output=output, inputs=inputs, outside=outside, starts=starts)
-
-
-def bridged(inputs: Floats) -> Floats:
-    """A missing input is taken to be as it was."""
-    return np.asarray(pd.DataFrame(inputs).ffill().bfill().to_numpy()).reshape(inputs.shape)
 
 
 def segments_of(present: np.ndarray, breaks: np.ndarray) -> list[slice]:

@@ -18,9 +18,9 @@ from simkit.studies.evaluation import wording
 from simkit.tools.identify.description import free_run
 from simkit.tools.identify.identified_log import IdentifiedLog
 from simkit.tools.identify.model import PlantModel
-from simkit.tools.identify.samples import runs_of
 from simkit.tools.identify.settings_report import closed_loop_responses, settings_listings
-from simkit.tools.identify.stretches import Kind
+from simkit.tools.loops.samples import runs_of
+from simkit.tools.loops.stretches import Kind
 
 MOST_SIGNALS, MOST_PATHS, MOST_SHADED = 3, 6, 300
 _TITLES = {

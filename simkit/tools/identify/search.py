@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from simkit.compiling.fields import Floats
+from simkit.methods.noise import Noise, fit_noise
 from simkit.tools.identify import forms
 from simkit.tools.identify.fitting import LEAST_ERROR, PLAY_SCALE, Candidate, Fitter, Path, Solution
 from simkit.tools.identify.forms import Form
 from simkit.tools.identify.instruments import instruments_for
-from simkit.tools.identify.noise import Noise, fit_noise
 from simkit.tools.identify.records import Record
 from simkit.tools.identify.valves import refined, turns_back, with_valves
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from simkit.compiling.fields import Floats
+from simkit.methods.noise import Noise, fit_noise
 from simkit.tools.identify import forms
 from simkit.tools.identify.fitting import Candidate, Fitter, Path, Solution
 from simkit.tools.identify.forms import Form
-from simkit.tools.identify.noise import Noise, fit_noise
 from simkit.tools.identify.records import SWEEPS, Record, first_guess
 from simkit.tools.identify.search import CLEAR, CLEARLY, SELDOM_SETTLES, Chosen, Search, forward_error
 

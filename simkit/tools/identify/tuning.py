@@ -11,9 +11,9 @@ from simkit.compiling.fields import Floats
 from simkit.methods.margins import FREQUENCIES
 from simkit.methods.pid_tuning import move_per_noise
 from simkit.methods.process import Curve, Process
-from simkit.tools.identify.feedback import RunningController
 from simkit.tools.identify.grading import Finding
 from simkit.tools.identify.model import OutputModel, PlantModel
+from simkit.tools.loops.feedback import RunningController
 
 BOLDEST = 4.0  # times the running gain. Only dead time bounds an integrator's, and a slow loop shows that least
 BEYOND_THE_LOG = 2.0  # where no limits are given, a valve's range is taken to be this many times what it travelled

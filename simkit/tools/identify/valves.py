@@ -8,10 +8,10 @@ import numpy as np
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import kernel
 from simkit.methods.kalman import dot
+from simkit.methods.noise import fit_noise, innovate
 from simkit.methods.process import move_stem, respond
 from simkit.tools.identify.fitting import Candidate, Fitter, Path, Solution
 from simkit.tools.identify.forms import INTEGRATOR, LAG, STRAIGHT
-from simkit.tools.identify.noise import fit_noise, innovate
 from simkit.tools.identify.records import Record
 
 BANDS = np.geomspace(0.01, 1.0, 40)  # shares of the input's range

@@ -9,8 +9,8 @@ import untidy
 from scipy import signal
 
 import simkit
-from simkit.tools.identify.causality import FALSE_ALARM_RATE, feedback_p_value
-from simkit.tools.identify.stretches import Output, Signal
+from simkit.tools.loops.causality import FALSE_ALARM_RATE, feedback_p_value
+from simkit.tools.loops.stretches import Output, Signal
 
 PLANT = family.Drawn("balanced", 30, 2.0, [2.0], [30, 1], 10)
 

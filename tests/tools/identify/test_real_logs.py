@@ -12,8 +12,8 @@ from support import FIXTURES, command
 
 import simkit
 from simkit.core.config.documents import read_document
+from simkit.methods.noise import Noise, Whitening
 from simkit.methods.process import Process, Section
-from simkit.tools.identify.noise import Noise, Whitening
 from simkit.tools.identify.plant import read_plant_model
 
 PLANT = family.Drawn("balanced", 30, 2.0, [2.0], [30, 1], 10)

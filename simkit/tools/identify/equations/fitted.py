@@ -21,7 +21,8 @@ from simkit.tools.identify.estimation import STORED_DRAWS
 from simkit.tools.identify.grading import FAIR, GOOD, NARROW, POOR
 from simkit.tools.identify.identified_log import Columns, IdentifiedLog, ReadLog
 from simkit.tools.identify.model import EquationsModel, with_values
-from simkit.tools.identify.records import bridged, segments_of
+from simkit.tools.identify.records import segments_of
+from simkit.tools.loops.samples import bridged
 
 MOST_ROWS = 50_000  # that are fitted
 LONGEST_DELAY = 0.25  # of the longest recording

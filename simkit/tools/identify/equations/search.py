@@ -11,8 +11,8 @@ from simkit.compiling.fields import Floats
 from simkit.tools.identify.equations.problem import NUDGE, Data, Problem, Trial, minimised
 from simkit.tools.identify.equations.shooting import Runner
 from simkit.tools.identify.equations.unknowns import DEAD_TIME, OFF_BY, Unknowns
-from simkit.tools.identify.feedback import deviation
-from simkit.tools.identify.records import bridged
+from simkit.tools.loops.feedback import deviation
+from simkit.tools.loops.samples import bridged
 
 TIGHTNESS = (1.0, 6.0, 40.0, 400.0)  # of the joins, stage by stage
 ALIKE = 0.7  # the autocorrelation over a segment: an eighth of a cycle, in which no wrong frequency gets out of step

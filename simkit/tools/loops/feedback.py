@@ -6,8 +6,7 @@ import numpy as np
 from scipy import signal
 
 from simkit.compiling.fields import Floats, Ints
-from simkit.tools.identify.fitting import least_squares
-from simkit.tools.identify.noise import Noise, Whitening, fit_noise
+from simkit.methods.noise import Noise, Whitening, fit_noise, least_squares
 
 FEWEST_MOVES = 24  # of an input, for a controller to be looked for
 SHORTEST_HOLD = 6  # rows, that an inferred set point must outlast

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import linalg, signal, stats
 
 from simkit.compiling.fields import Floats, Ints
-from simkit.tools.identify.feedback import FEWEST_MOVES, LONGEST, OUTLYING, deviation
-from simkit.tools.identify.fitting import least_squares
+from simkit.methods.noise import least_squares
+from simkit.tools.loops.feedback import FEWEST_MOVES, LONGEST, OUTLYING, deviation
 
 FALSE_ALARM_RATE = 1e-3  # the share of open-loop logs that are taken for feedback, at most
 ROWS_PER_LAG = 15  # of a regression, so that it keeps most of its degrees of freedom

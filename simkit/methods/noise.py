@@ -14,6 +14,7 @@ LEAST_WALK = 0.3  # white variances over the squared length: a weaker drift coul
 LEAST_WHITE = 1e-6  # of the mean power, which keeps the other parts' ratios to it finite
 PART_COST = 2.0  # in the log likelihood, that a correlated or a lagged part must earn
 BANDS = 150  # into which the periodogram is averaged
+RIDGE = 1e-10  # on columns of unit length, so that twins do not break the solve
 
 
 class Noise(NamedTuple):
@@ -111,6 +112,14 @@ class Whitening:
         out = np.empty((len(columns), self.rows.size))
         _innovate_all(float(self.noise.pole), self.elapsed, self.gains, self.rows, columns, out)
         return out
+
+
+def least_squares(columns: Floats, targets: Floats) -> Floats:
+    """The weights of the columns for each target. Both are in rows."""
+    products = columns @ columns.T
+    size = np.sqrt(products.diagonal()) + 1e-150
+    scaled = products / size / size[:, None] + RIDGE * np.eye(size.size)
+    return np.asarray(np.linalg.solve(scaled, (targets @ columns.T / size).T).T / size)
 
 
 def cosine_frequencies(size: int) -> Floats:

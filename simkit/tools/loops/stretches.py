@@ -10,15 +10,14 @@ from simkit.compiling.fields import Floats
 from simkit.logs.modes import AUTOMATIC, MANUAL, OUT_OF_SERVICE, UNKNOWN_MODE
 from simkit.logs.units import PERCENT
 from simkit.methods.structure import despiked
-from simkit.tools.identify.causality import FALSE_ALARM_RATE, feedback_p_value
-from simkit.tools.identify.feedback import (
+from simkit.tools.loops.causality import FALSE_ALARM_RATE, feedback_p_value
+from simkit.tools.loops.feedback import (
     FEWEST_MOVES,
     RunningController,
     implied_setpoint,
     recover_controller,
 )
-from simkit.tools.identify.records import bridged
-from simkit.tools.identify.samples import FROZEN_ROWS, Samples, real_samples, runs_of, sensor_range
+from simkit.tools.loops.samples import FROZEN_ROWS, Samples, bridged, real_samples, runs_of, sensor_range
 
 SATURATED_ROWS = 3  # on end, at a limit
 RESTING = 4  # times the square of its usual hold, since the holds of a rounded signal have a long tail

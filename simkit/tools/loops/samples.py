@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from simkit.compiling.fields import Floats, Ints
 
@@ -22,6 +23,11 @@ class Samples(NamedTuple):
     filling: str  # "held", "interpolated", or empty if the rows are as they were read
     period: int  # the rows between real samples, if they keep to one, and otherwise 1
     resolution: float  # the least change that is logged
+
+
+def bridged(inputs: Floats) -> Floats:
+    """A missing input is taken to be as it was."""
+    return np.asarray(pd.DataFrame(inputs).ffill().bfill().to_numpy()).reshape(inputs.shape)
 
 
 def runs_of(flags: np.ndarray) -> list[slice]:

@@ -1,0 +1,1 @@
+"""The one analysis of a control loop, which `audit` and `identify` share."""
