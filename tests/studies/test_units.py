@@ -21,7 +21,6 @@ FORECASTERS = {
     "auto": "auto",
 }
 COVERS = ("q_cover", "mean_learner")
-COVERS_START_BY_UNITS = pytest.mark.xfail(reason="a known fault: on a third of plants, their first updates differ")
 DESIGNED = {"pid": "pid", "lqg": "lqg", "predictive": {"type": "predictive", "estimator": "kalman"}}
 KINDS = [(plants.state_space, 2), (plants.transfer_function, 1), (plants.transfer_matrix, 2), (plants.state_space, 1)]
 SEEDS = [9, 12, 18, 7, 2, *(seed for seed in range(40) if seed not in (9, 12, 18, 7, 2))]
@@ -65,14 +64,8 @@ def assert_free_of_units(study, seed, agents, tolerance):
 
 @pytest.mark.parametrize("seed", mostly_slow(SEEDS, quick=5))
 def test_a_forecasting_study_is_the_same_in_any_units(seed):
-    fixed_covers = {name: {"type": name, "q": 2, "adapt": False} for name in COVERS}
+    fixed_covers = {f"fixed_{name}": {"type": name, "q": 2, "adapt": False} for name in COVERS}
     assert_free_of_units(plants.forecasting_study, seed, FORECASTERS | fixed_covers, tolerance=1e-5)
-
-
-@pytest.mark.parametrize("seed", [*SEEDS[:5], pytest.param(4, marks=COVERS_START_BY_UNITS)])
-def test_the_adaptive_covers_are_the_same_in_any_units(seed):
-    agents = {name: FORECASTERS[name] for name in COVERS}
-    assert_free_of_units(plants.forecasting_study, seed, agents, tolerance=1e-5)
 
 
 @pytest.mark.parametrize("seed", mostly_slow(SEEDS, quick=5))

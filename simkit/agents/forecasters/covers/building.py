@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simkit.agents.forecasters.arx.window import new_input_models, new_window
+from simkit.agents.forecasters.arx.window import TINY, new_input_models, new_window
 from simkit.agents.forecasters.covers.bank import LANES, Layout, new_models, new_predictors
 from simkit.agents.forecasters.covers.dead_time import LONGEST_DELAY, new_delay_search
 from simkit.agents.forecasters.covers.ladder import Ladder, Outlook, new_outputs, new_scores
@@ -27,7 +27,7 @@ NOMINAL_PRECISION = 100.0
 TRUST = 1e4  # times that, in a model that trusts the nominal plant; it is restarted if the data disagree
 TRUSTED_ERROR = 1e-3  # of a cover's impulse responses, within which it is as good as the nominal plant
 NOMINAL_ERRORS = 5.0  # how many errors the nominal noise variance is worth
-LEAST_NOISE = 1e-12  # of a nominal plant that has none, relative to the square of its gains
+LEAST_NOISE = 1e-12  # of a nominal plant that has none, relative to the variance that its inputs cause
 INTEGRATING = 1 - 1e-6  # the radius from which a pole is taken to be on the unit circle
 
 
@@ -126,10 +126,17 @@ def _nominal_law(cover: Armax, order: int, first: Ints, variance: float) -> tupl
     return theta, factor, precision
 
 
-def _start_from_cover(ladder: Ladder, rung: int, schemes: Sequence[Scheme], cover: Armax) -> None:
+def _nominal_variance(cover: Armax, context: Context) -> float:
+    """The variance of the cover's noise. A plant without any is given a trace, in proportion to its inputs' effects."""
+    if cover.variance > 0.0:
+        return cover.variance
+    input_sizes = context.plant.input_sizes or (1.0,) * len(context.inputs)
+    effects = [size * np.linalg.norm(taps) for size, taps in zip(input_sizes, cover.b)]
+    return LEAST_NOISE * float(np.sum(np.square(effects)))
+
+
+def _start_from_cover(ladder: Ladder, rung: int, schemes: Sequence[Scheme], cover: Armax, variance: float) -> None:
     models = ladder.models
-    inputs = ladder.window.source.size - 1
-    variance = max(cover.variance, LEAST_NOISE * sum(float(taps @ taps) for taps in cover.b[:inputs]))
     theta, factor, precision = _nominal_law(cover, ladder.layout.order[rung], ladder.layout.first[rung], variance)
     size = theta.size
     models.theta[rung, :size] = theta[:, None]
@@ -168,8 +175,9 @@ def new_ladder(context: Context, target: str, design: Design) -> Ladder:
         window=window,
         inputs=new_input_models(context, signals),
         origins=np.zeros(window.value.shape[1]),
+        prior_variances=np.full(window.value.shape[1], TINY),
         outlook=Outlook(
-            predictors=new_predictors(layout, ring_size(max(orders) + 1)),
+            predictors=new_predictors(layout, ring_size(max(orders) + 2)),  # as long as the rings on a device
             weight=np.zeros((len(orders), LANES)),
             mean=np.zeros((len(orders), LANES)),
             noise=np.zeros((len(orders), LANES)),
@@ -188,7 +196,8 @@ def new_ladder(context: Context, target: str, design: Design) -> Ladder:
     for rung, order in enumerate(layout.order.tolist()):
         _set_forgetting(ladder, rung, schemes)
         if responses:
-            _start_from_cover(ladder, rung, schemes, responses[rung // len(orders)].smallest_cover(order))
+            cover = responses[rung // len(orders)].smallest_cover(order)
+            _start_from_cover(ladder, rung, schemes, cover, _nominal_variance(cover, context))
         else:
             ladder.models.theta[rung, order] = 1.0
     if responses:
@@ -203,7 +212,8 @@ def _expect_test_inputs(ladder: Ladder, context: Context) -> None:
     inputs = slice(1, 1 + len(context.inputs))
     ladder.origins[inputs] = context.loop.resting or 0.0
     ladder.window.value[:, inputs] = ladder.origins[inputs]
-    ladder.window.shock[:, inputs] += np.square(context.plant.input_sizes or 0.0)
+    ladder.prior_variances[inputs] += np.square(context.plant.input_sizes or 0.0)
+    ladder.window.shock[:, inputs] = ladder.prior_variances[inputs]
 
 
 def _favour_exact_covers(ladder: Ladder, responses: Sequence[OutputResponses]) -> None:

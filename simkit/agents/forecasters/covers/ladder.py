@@ -79,6 +79,7 @@ class Ladder(NamedTuple):
     window: Window  # the target, the inputs, and then each output's innovation
     inputs: InputModels
     origins: Floats  # of the window's columns: the value about which each input was at first, and otherwise 0
+    prior_variances: Setting[Floats]  # of the window's columns about those origins, before the first tick
     outlook: Scratch[Outlook]
     scheme: Setting[Ints]  # (lanes,): the place of each lane's way of forgetting among the diagnostics
     steadiness: Setting[Floats]  # (lanes,): from 1 for a model that never forgets, down towards 0

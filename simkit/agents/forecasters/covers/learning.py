@@ -74,7 +74,7 @@ def _take_inputs(ladder: Ladder, history: History, tick: int) -> None:
     for column in range(1, window.source.size):
         value = read(history, tick, window.source[column])
         is_first = window.high[column] < window.low[column]
-        expected_variance = window.shock[slot(window.shock, -1), column]
+        expected_variance = ladder.prior_variances[column]
         if is_first and (value - ladder.origins[column]) ** 2 > LARGE_SQUARE * expected_variance:
             ladder.origins[column] = value
             for at in range(len(window.value)):
@@ -89,6 +89,8 @@ def _start(ladder: Ladder, output: int, tick: int, reading: float) -> None:
     ladder.outputs.start[output] = tick
     ladder.outputs.origin[output] = reading
     ladder.outputs.last[output] = reading
+    ladder.outputs.low[output] = reading
+    ladder.outputs.high[output] = reading
     for rung in range(output * ladder.orders, (output + 1) * ladder.orders):
         order = ladder.layout.order[rung]
         for packet in range(LANES // WIDTH):
@@ -101,7 +103,9 @@ def _start(ladder: Ladder, output: int, tick: int, reading: float) -> None:
                 models.row[models.row.size - 1] = zero + 1.0
                 filter_gradient(predictors, unseen, order, models.row)
                 skip_reading(predictors, unseen, models.theta[order : 2 * order], models.theta[:order], zero)
-                _add_guessed_drivers(ladder, output, rung, packet, unseen + 1)
+                for driver in range(ladder.layout.column.shape[1]):
+                    variance = ladder.prior_variances[ladder.layout.column[rung, driver]]
+                    _add_driver_uncertainty(ladder, output, rung, packet, unseen + 1, driver, variance)
 
 
 @inlined
@@ -192,12 +196,23 @@ def _add_guessed_drivers(ladder: Ladder, output: int, rung: int, packet: int, ti
     layout = ladder.layout
     for driver in range(layout.column.shape[1]):
         lag = max(layout.delay[rung, driver], 1)
-        shock = ladder.window.shock[slot(ladder.window.value, tick - lag), layout.column[rung, driver]]
-        if shock > TINY:
-            first = layout.first[rung, driver] + lag - layout.delay[rung, driver]
-            taps = vectors(ladder.models.theta)[rung, first : layout.first[rung, driver + 1], packet]
-            variance = shock / noise_variance(ladder, output, rung, packet)
-            add_uncertainty(predictors_in(ladder.predictors, rung, packet), tick, taps, variance)
+        variance = ladder.window.shock[slot(ladder.window.value, tick - lag), layout.column[rung, driver]]
+        _add_driver_uncertainty(ladder, output, rung, packet, tick, driver, variance)
+
+
+@inlined
+def _add_driver_uncertainty(
+    ladder: Ladder, output: int, rung: int, packet: int, tick: int, driver: int, variance: float
+) -> None:
+    """The newest past value of a driver in this tick's row has an error of this variance."""
+    if variance > TINY:
+        layout = ladder.layout
+        first = layout.first[rung, driver]
+        if layout.delay[rung, driver] == 0:
+            first += 1  # the first tap is that of the present value
+        taps = vectors(ladder.models.theta)[rung, first : layout.first[rung, driver + 1], packet]
+        relative_variance = variance / noise_variance(ladder, output, rung, packet)
+        add_uncertainty(predictors_in(ladder.predictors, rung, packet), tick, taps, relative_variance)
 
 
 @inlined
