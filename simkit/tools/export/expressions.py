@@ -220,6 +220,8 @@ class Expressions:
         if isinstance(a, Number) and a.value is not None and a.value == b.value:
             return a
         is_view = isinstance(a, View)
+        if is_view and a.strides != b.strides:
+            raise NotImplementedError(f"One pointer cannot stand for both {a.base} and {b.base}: their strides differ.")
         name = self.temporary(f"{a.stored} *" if is_view else widest(a.kind, b.kind))
         for lines, own in ((first, a), (second, b)):
             lines.append(f"{name} = {own.pointer if is_view else own.text};")

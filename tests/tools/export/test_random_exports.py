@@ -71,16 +71,14 @@ def check(kind, seed, folder):
     np.testing.assert_allclose(found, np.array(expected[trained:], float), rtol=1e-4, atol=1e-5, err_msg=str(settings))
 
 
-@pytest.mark.parametrize(("kind", "seed"), [("auto", 0), ("auto", 1), ("kalman", 0), ("nlms", 0), ("pid", 0)])
+@pytest.mark.parametrize(
+    ("kind", "seed"), [("auto", 0), ("auto", 1), ("kalman", 0), ("nlms", 0), ("pid", 0), ("q_cover", 10)]
+)
 def test_a_few_agents(kind, seed, tmp_path):
     check(kind, seed, tmp_path)
 
 
 PART_FROM_PYTHON = [
-    ("mean_learner", 2),
-    ("mean_learner", 3),
-    ("mean_learner", 4),
-    ("q_cover", 3),
     ("pole_placement", 2),
 ]
 
