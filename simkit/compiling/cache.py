@@ -7,71 +7,107 @@ import os
 import re
 import shutil
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numba
 import numpy as np
 import platformdirs
 from llvmlite import binding as llvm
 from numba import config
+from numba.core.base import BaseContext
 from numba.core.caching import FunctionCache, NullCache, _CacheLocator
+from numba.core.compiler import CompileResult
+from numba.core.typing import Signature
+
+from simkit.compiling.pipeline import backend
+from simkit.compiling.registry import IMPLEMENTATIONS, INLINED, OUTLINED
 
 KEPT_DAYS = 30
 KEPT_KERNELS = 4000  # room for several processor types or checkouts that share one cache
-SHIPPED, SHIPPED_CPU = Path(__file__).parents[1] / "precompiled", "x86-64-v3"  # of the release wheel
-_SHIPPED_NEEDS = ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
-IMPLEMENTATIONS: dict[type, dict[Callable[..., Any], Callable[..., Any]]] = defaultdict(dict)  # by class and generic
-INLINED: set[Callable[..., Any]] = set()
-OUTLINED: set[Callable[..., Any]] = set()
+SECONDS_PER_DAY = 86_400
+SECONDS_BETWEEN_NOTICES = 3.0  # that tell the user of a long compile
+
+# The kernels in the release wheel, the processor that they are for, and the features that this implies.
+SHIPPED = Path(__file__).parents[1] / "precompiled"
+SHIPPED_CPU = "x86-64-v3"
+_SHIPPED_FEATURES = ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+
+_ENTRY_NAME = re.compile(r"(\w+-)?[0-9a-f]{16}")
+_ENTRY_SUFFIXES = (".nbi", ".nbc", ".so")
 _log = logging.getLogger("simkit")
 
 Processor = tuple[str, str, str]  # LLVM's target triple, and the name and the features of the CPU
 
 
 def digest(*parts: object) -> str:
+    """Return 16 hexadecimal digits that stand for the `repr` of some values."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def _code(code: CodeType, doc: str | None) -> tuple[list[Any], list[str]]:
-    """What a function does, without its comments and line numbers, and the names that it uses."""
-    parts, names = [code.co_code, code.co_names], list(code.co_names)
+def _behaviour_of(code: CodeType, docstring: str | None) -> tuple[list[object], list[str]]:
+    """Return what some code does, without its comments and line numbers; and the names that it uses."""
+    behaviour: list[object] = [code.co_code, code.co_names]
+    names = list(code.co_names)
     for constant in code.co_consts:
-        inner = _code(constant, None) if isinstance(constant, CodeType) else ([constant] * (constant != doc), [])
-        parts, names = parts + inner[0], names + inner[1]
-    return parts, names
+        if isinstance(constant, CodeType):
+            inner_behaviour, inner_names = _behaviour_of(constant, None)
+            behaviour += inner_behaviour
+            names += inner_names
+        elif constant != docstring:
+            behaviour.append(constant)
+    return behaviour, names
 
 
-def fingerprint(*roots: Any) -> str:
-    """Of functions and of classes of state, with all that they reach."""
-    parts, pending, seen = [], list(roots), set()
+def _values_reached(function: FunctionType, names: list[str]) -> list[object]:
+    """Return the globals that a function names, those members of modules that it names, and its closure."""
+    global_values = [function.__globals__.get(name) for name in names]
+    reached = list(global_values)
+    for value in global_values:
+        if isinstance(value, ModuleType):
+            members = vars(value)
+            reached += [members[name] for name in names if name in members]
+    return reached + [cell.cell_contents for cell in function.__closure__ or ()]
+
+
+def fingerprint(*roots: object) -> str:
+    """Return a digest of some functions or classes of state, with all the compiled code and constants they reach."""
+    parts: list[object] = []
+    pending = list(roots)
+    seen: set[object] = set()
     while pending:
-        if isinstance(value := pending.pop(), int | float | str | tuple | np.ndarray):
-            parts.append(value.tolist() if isinstance(value, np.ndarray) else value)
-        elif isinstance(value, FunctionType | type) and value not in seen:
+        value = pending.pop()
+        if isinstance(value, np.ndarray):
+            parts.append(value.tolist())
+        elif isinstance(value, int | float | str | tuple):
+            parts.append(value)
+        elif isinstance(value, type) and value not in seen:
             seen.add(value)
-            if isinstance(value, type):
-                parts.append(getattr(value, "_fields", ()))
-                pending += IMPLEMENTATIONS.get(value, {}).values()
-            elif value in INLINED or value in roots:
-                function = getattr(value, "__wrapped__", value)
-                code, names = _code(function.__code__, function.__doc__)
-                found = [function.__globals__.get(name) for name in names]
-                modules = [vars(own) for own in found if isinstance(own, ModuleType)]
-                pending += found + [module[name] for module in modules for name in names if name in module]
-                pending += [cell.cell_contents for cell in function.__closure__ or ()]
-                parts += [code, getattr(value, "slot", None), value in OUTLINED]
+            parts.append(getattr(value, "_fields", ()))
+            pending += IMPLEMENTATIONS.get(value, {}).values()
+        elif isinstance(value, FunctionType) and value not in seen and (value in INLINED or value in roots):
+            seen.add(value)
+            function = getattr(value, "__wrapped__", value)
+            behaviour, names = _behaviour_of(function.__code__, function.__doc__)
+            pending += _values_reached(function, names)
+            parts += [behaviour, getattr(value, "slot", None), value in OUTLINED]
     return digest(parts)
 
 
 @functools.cache
-def _home() -> tuple[Path, str]:
-    """The cache's folder, and a digest of the machinery that every kernel depends on."""
-    folder = Path(os.environ.get("SIMKIT_CACHE") or platformdirs.user_cache_dir("simkit"))
-    return folder, digest([path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))])
+def cache_folder() -> Path:
+    """Return the folder that holds what simkit has compiled for this user."""
+    return Path(os.environ.get("SIMKIT_CACHE") or platformdirs.user_cache_dir("simkit"))
+
+
+@functools.cache
+def _compiler_digest() -> str:
+    """Return a digest of what every kernel depends on: this package, Numba, and the pipeline between them."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    return digest(sources, numba.__version__, backend.NAME)
 
 
 @functools.cache
@@ -79,18 +115,24 @@ def _runs_shipped_code() -> bool:
     if not SHIPPED.is_dir() or config.CPU_NAME:
         return False
     features = llvm.get_host_cpu_features()
-    return all(features.get(name) for name in _SHIPPED_NEEDS)
+    return all(features.get(name) for name in _SHIPPED_FEATURES)
+
+
+def _holds_only_kernels(entry: Path) -> bool:
+    return all(file.suffix in _ENTRY_SUFFIXES for file in entry.rglob("*.*") if file.is_file())
 
 
 @functools.cache
 def prune(folder: Path) -> None:
-    """Remove the kernels that have gone unused for long, and the least used of too many."""
+    """Remove the kernels that have gone unused for long, and the least recently used of too many."""
     with suppress(OSError):
-        ours = [path for path in folder.iterdir() if re.fullmatch(r"(\w+-)?[0-9a-f]{16}", path.name) and path.is_dir()]
-        for place, path in enumerate(sorted(ours, key=lambda path: -path.stat().st_mtime)):
-            stale = place >= KEPT_KERNELS or time.time() - path.stat().st_mtime > KEPT_DAYS * 86_400
-            if stale and all(file.suffix in (".nbi", ".nbc", ".so") for file in path.rglob("*.*") if file.is_file()):
-                shutil.rmtree(path, ignore_errors=True)
+        entries = [path for path in folder.iterdir() if _ENTRY_NAME.fullmatch(path.name) and path.is_dir()]
+        entries.sort(key=lambda entry: entry.stat().st_mtime, reverse=True)
+        for rank, entry in enumerate(entries):
+            idle_days = (time.time() - entry.stat().st_mtime) / SECONDS_PER_DAY
+            is_stale = rank >= KEPT_KERNELS or idle_days > KEPT_DAYS
+            if is_stale and _holds_only_kernels(entry):
+                shutil.rmtree(entry, ignore_errors=True)
 
 
 class Locator(_CacheLocator):
@@ -114,70 +156,79 @@ class Locator(_CacheLocator):
 
 
 class KernelCache(NullCache):
-    """A Numba cache for each signature of a kernel."""
+    """A Numba cache for each signature of a kernel. An entry that cannot be read or written only costs a compile."""
 
-    compiled, announced = 0, -np.inf
+    compiled = 0  # how many kernels this process did not find
+    last_notice = -np.inf
     on_miss: Callable[[str], None] | None = None  # it is given the entry's name, and may fill it
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function: Any = function
 
-    def _for(self, signature: Any, processor: Processor, shipped: bool = False) -> FunctionCache:
+    def _entry(self, root: Path, signature: Signature, processor: Processor) -> FunctionCache:
         """Return Numba's cache for one signature on one processor type, in a folder that holds nothing else."""
-        home, machinery = _home()
         key = digest(
-            machinery,
+            _compiler_digest(),
             fingerprint(self.function),
             self.function.__qualname__,
             signature,
             processor,
             config.BOUNDSCHECK,
         )
-        root = SHIPPED if shipped else home
         self.function.cache_folder = root / f"{self.function.__name__.strip('_')}-{key}"
-        previous = config.CACHE_LOCATOR_CLASSES
+        usual_locators = config.CACHE_LOCATOR_CLASSES
         vars(config)["CACHE_LOCATOR_CLASSES"] = f"{__name__}.Locator"
         try:
             return FunctionCache(self.function)
         finally:
-            vars(config)["CACHE_LOCATOR_CLASSES"] = previous
+            vars(config)["CACHE_LOCATOR_CLASSES"] = usual_locators
 
-    def _shipped(self, signature: Any, target: Any) -> Any:
-        """Numba's key names the processor, and its index the versions of Numba and Python."""
-        system = target.codegen().magic_tuple()[0]
-        processor = (system, SHIPPED_CPU, "")
-        cache = self._for(signature, processor, shipped=True)
-        kinds, _, code = cache._index_key(signature, target.codegen())
-        cache._index_key = lambda *_: (kinds, processor, code)
-        return cache.load_overload(signature, target)
-
-    def _cached(self, signature: Any, target: Any) -> Any:
-        with suppress(Exception):  # a damaged entry is compiled again
-            cache = self._for(signature, target.codegen().magic_tuple())
-            if loaded := cache.load_overload(signature, target):
-                with suppress(OSError):
-                    os.utime(cache.cache_path)
-                return loaded
+    def _load_shipped(self, signature: Signature, context: BaseContext) -> CompileResult | None:
+        """Load from the wheel, whose kernels are filed under a processor type that this one includes."""
+        with suppress(Exception):
+            if not _runs_shipped_code():
+                return None
+            target_triple = context.codegen().magic_tuple()[0]
+            processor = (target_triple, SHIPPED_CPU, "")
+            entry = self._entry(SHIPPED, signature, processor)
+            argument_types, _, code_hashes = entry._index_key(signature, context.codegen())
+            entry._index_key = lambda *_: (argument_types, processor, code_hashes)
+            return backend.load_cached(entry, signature, context)
         return None
 
-    def load_overload(self, signature: Any, target: Any) -> Any:
+    def _load_cached(self, signature: Signature, context: BaseContext) -> CompileResult | None:
         with suppress(Exception):
-            if _runs_shipped_code() and (loaded := self._shipped(signature, target)):
-                return loaded
-        if loaded := self._cached(signature, target):
+            entry = self._entry(cache_folder(), signature, context.codegen().magic_tuple())
+            loaded = backend.load_cached(entry, signature, context)
+            if loaded:
+                with suppress(OSError):
+                    os.utime(entry.cache_path)  # `prune` goes by the time of last use
             return loaded
-        if time.monotonic() - KernelCache.announced > 3:
-            KernelCache.announced, done = time.monotonic(), KernelCache.compiled
-            _log.info(f"Compiling: {done} kernels so far." if done else "Compiling. Later runs start at once.")
-        KernelCache.compiled += 1
+        return None
+
+    @classmethod
+    def _count_miss(cls) -> None:
+        if time.monotonic() - cls.last_notice > SECONDS_BETWEEN_NOTICES:
+            cls.last_notice = time.monotonic()
+            if cls.compiled:
+                _log.info(f"Compiling: {cls.compiled} kernels so far.")
+            else:
+                _log.info("Compiling. Later runs start at once.")
+        cls.compiled += 1
+
+    def load_overload(self, signature: Signature, context: BaseContext) -> CompileResult | None:
+        loaded = self._load_shipped(signature, context) or self._load_cached(signature, context)
+        if loaded:
+            return loaded
+        self._count_miss()
         if not KernelCache.on_miss:
             return None
         KernelCache.on_miss(self.function.cache_folder.name)
-        return self._cached(signature, target)
+        return self._load_cached(signature, context)
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        prune(_home()[0])
-        with suppress(OSError):  # without a cache, it still runs
-            cache = self._for(signature, compiled.library.codegen.magic_tuple())
-            cache._cache_file._load_index = dict  # whatever is there is the same, or damaged
-            cache.save_overload(signature, compiled)
+    def save_overload(self, signature: Signature, compiled: CompileResult) -> None:
+        prune(cache_folder())
+        with suppress(OSError):
+            entry = self._entry(cache_folder(), signature, compiled.library.codegen.magic_tuple())
+            entry._cache_file._load_index = dict  # whatever is there is the same, or damaged
+            entry.save_overload(signature, compiled)

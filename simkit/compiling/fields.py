@@ -8,12 +8,13 @@ from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from numba import config
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 COMPILED = not config.DISABLE_JIT
-SAME_SHAPE: dict[Any, tuple[str, ...]] = {}
+SAME_SHAPE: dict[object, tuple[str, ...]] = {}  # for each class of state, the arrays that share a shape
 
 _Field = TypeVar("_Field")
+_StateClass = TypeVar("_StateClass")
 Setting = Annotated[_Field, "setting"]  # built from the settings, and so never read from a file
 Scratch = Annotated[_Field, "scratch"]  # holds nothing from one step to the next
 Floats = NDArray[np.floating[Any]]
@@ -25,28 +26,30 @@ unsigned: Any = np.uint64 if COMPILED else int
 
 
 def cell(value: float = 0.0) -> Floats:
-    """A number that a kernel can change, although the tuple that holds it cannot."""
+    """Return a number that a kernel can change, although the tuple that holds it cannot: an array of shape (1,)."""
     return np.array([value], dtype=np.float64)
 
 
 def counter(value: int = 0) -> Ints:
-    """The integer form of `cell`."""
+    """Return the integer form of `cell`."""
     return np.array([value], dtype=np.int64)
 
 
-def indices(values: Any) -> Indices:
+def indices(values: ArrayLike) -> Indices:
+    """Return an array of positions that are never negative, and so are quicker to index with."""
     return np.array(values, dtype=np.uint32 if COMPILED else np.int64, order="C")
 
 
-def same_shape(*names: str) -> Callable[[_Field], _Field]:
-    """Declare that these arrays of a class have one shape. Compiled code then works out a place in them once."""
+def same_shape(*names: str) -> Callable[[_StateClass], _StateClass]:
+    """Declare that these arrays of a class have one shape. Compiled code then works out a position in them once."""
 
-    def declare(owner: _Field) -> _Field:
-        SAME_SHAPE[owner] = names
-        return owner
+    def declare(state_class: _StateClass) -> _StateClass:
+        SAME_SHAPE[state_class] = names
+        return state_class
 
     return declare
 
 
-def is_state(owner: type, name: str) -> bool:
-    return not hasattr(owner.__annotations__[name], "__metadata__")
+def is_state(state_class: type, name: str) -> bool:
+    """Whether a field is marked neither as a `Setting` nor as `Scratch`."""
+    return not hasattr(state_class.__annotations__[name], "__metadata__")

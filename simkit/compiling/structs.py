@@ -1,38 +1,55 @@
-"""A NamedTuple behind one pointer: a C struct of numbers, and of the addresses and shapes of arrays."""
+"""A NamedTuple behind one pointer: a C struct of numbers, and of the addresses and shapes of arrays.
+
+The struct is a row of 64-bit words. A number takes one word. An array takes one for its address and one for the length
+of each axis. A tuple within the tuple is laid out in place.
+"""
 
 import ctypes
 import functools
 import struct
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import NativeValue, infer_getattr, lower_getattr_generic, models, register_model, unbox
 
 from simkit.compiling.cache import digest, fingerprint
 from simkit.compiling.fields import SAME_SHAPE
-from simkit.compiling.lowering import array_value
+from simkit.compiling.pipeline import backend
 
 _WORD = ir.IntType(64)
-_SCALARS = {bool: types.boolean, int: types.int64, float: types.float64}
-CLASSES: dict[str, type] = {}  # by a struct's name; a cached kernel must not need a plug-in's class to be importable
+_SCALAR_TYPES = {bool: types.boolean, int: types.int64, float: types.float64}
+ANY_LENGTH = 0  # of an axis whose length is read at run time
+
+# The class of state for each struct's name. A cached kernel must not need a plug-in's class to be importable.
+CLASSES: dict[str, type] = {}
+
+
+class Field(NamedTuple):
+    """Where a field stands in its struct."""
+
+    first_word: int
+    numba_type: types.Type
+    lengths: tuple[int, ...]  # of an array's axes, where they are constants of the type
 
 
 class Struct(types.Type):
-    """`fields` gives each name's first word, its type and, for an array, those of its sizes that are constants."""
+    """Numba's type for a class of state. The arrays that are named in `same_shape` share one shape."""
 
-    def __init__(
-        self, name: str, fields: dict[str, tuple[int, Any, tuple[int, ...]]], words: int, alike: tuple[str, ...]
-    ) -> None:
+    def __init__(self, name: str, fields: dict[str, Field], word_count: int, same_shape: tuple[str, ...]) -> None:
         super().__init__(name)
-        self.fields, self.words, self.alike = fields, words, alike
+        self.fields = fields
+        self.word_count = word_count
+        self.same_shape = same_shape
 
 
-register_model(Struct)(lambda manager, kind: models.PrimitiveModel(manager, kind, _WORD.as_pointer()))
+register_model(Struct)(lambda manager, struct_type: models.PrimitiveModel(manager, struct_type, _WORD.as_pointer()))
 
 
 class Indirect:
@@ -42,76 +59,108 @@ class Indirect:
     table: Any
 
 
-def outline(value: Any, unrolled: int = 0) -> Any:
-    """All that the type of a value depends on. An axis whose length is `unrolled` has that length in its type."""
+def outline(value: object, unrolled: int = 0) -> Hashable:
+    """Return all that the compiled type of a value depends on.
+
+    A number gives its Python type, an array its dtype and its constant lengths, and a tuple its class followed by the
+    outline of each field. An axis has a constant length only if that length is `unrolled`.
+    """
     if isinstance(value, tuple):
-        assert len({getattr(value, name).shape for name in SAME_SHAPE.get(type(value), ())}) <= 1
-        return type(value), *(outline(part, unrolled) for part in value)
+        shapes = {getattr(value, name).shape for name in SAME_SHAPE.get(type(value), ())}
+        assert len(shapes) <= 1
+        return type(value), *[outline(field, unrolled) for field in value]
     if isinstance(value, np.ndarray):
-        return value.dtype, tuple(size * (size == unrolled) for size in value.shape)
+        return value.dtype, tuple([length if length == unrolled else ANY_LENGTH for length in value.shape])
     if isinstance(value, Indirect):
-        return np.dtype(np.int64), (0,) * value.axes
-    return next(kind for kind in _SCALARS if isinstance(np.asarray(value).item(), kind))
+        return np.dtype(np.int64), (ANY_LENGTH,) * value.axes
+    number = np.asarray(value).item()
+    return next(scalar_type for scalar_type in _SCALAR_TYPES if isinstance(number, scalar_type))
+
+
+def type_of(value: object, unrolled: int = 0) -> types.Type:
+    """Return the type that a number, an array or a state has in compiled code."""
+    return _type_from_outline(outline(value, unrolled))
 
 
 @functools.cache
-def type_of(shape: Any) -> Any:
-    """From an outline."""
-    if not isinstance(shape, tuple):
-        return _SCALARS[shape]
-    if isinstance(shape[0], np.dtype):
-        return types.Array(numba.from_dtype(shape[0]), len(shape[1]), "C")
-    fields, words = {}, 0
-    for name, own in zip(shape[0]._fields, shape[1:]):
-        kind = type_of(own)
-        fields[name] = words, kind, own[1] if isinstance(kind, types.Array) else ()
-        words += kind.words if isinstance(kind, Struct) else 1 + len(fields[name][2])
-    alike = SAME_SHAPE.get(shape[0], ())
-    CLASSES[name := f"{shape[0].__name__}_{digest(fields, alike, fingerprint(shape[0]))}"] = shape[0]
-    return Struct(name, fields, words, alike)
+def _type_from_outline(value_outline: type | tuple[Any, ...]) -> types.Type:
+    if not isinstance(value_outline, tuple):
+        return _SCALAR_TYPES[value_outline]
+    if isinstance(value_outline[0], np.dtype):
+        dtype, lengths = value_outline
+        return types.Array(numba.from_dtype(dtype), len(lengths), "C")
+
+    state_class, *field_outlines = value_outline
+    fields = {}
+    word_count = 0
+    for name, field_outline in zip(state_class._fields, field_outlines):
+        field_type = _type_from_outline(field_outline)
+        lengths = field_outline[1] if isinstance(field_type, types.Array) else ()
+        fields[name] = Field(first_word=word_count, numba_type=field_type, lengths=lengths)
+        word_count += field_type.word_count if isinstance(field_type, Struct) else 1 + len(lengths)
+    same_shape = SAME_SHAPE.get(state_class, ())
+    struct_name = f"{state_class.__name__}_{digest(fields, same_shape, fingerprint(state_class))}"
+    CLASSES[struct_name] = state_class
+    return Struct(struct_name, fields, word_count, same_shape)
 
 
 def address_of(array: Any) -> int:
-    """It refuses an array that is not contiguous, and is many times quicker than `array.ctypes.data`."""
+    """Return the address of a contiguous array. This is many times quicker than `array.ctypes.data`."""
     return ctypes.addressof(ctypes.c_char.from_buffer(array)) if array.size else 0
 
 
 def words_of(value: Any) -> list[int]:
+    """Return the words that stand for a value in a struct."""
     if type(value) is np.ndarray:
         return [address_of(value), *value.shape]
     if isinstance(value, tuple):
-        return [word for part in value for word in words_of(part)]
+        return [word for field in value for word in words_of(field)]
     if isinstance(value, Indirect):
         return words_of(value.table)
-    return list(struct.unpack("q", struct.pack("d", value))) if isinstance(value, float) else [int(value)]
+    if isinstance(value, float):
+        return list(struct.unpack("q", struct.pack("d", value)))
+    return [int(value)]
 
 
 @infer_getattr
-class _Fields(AttributeTemplate):
+class _FieldTypes(AttributeTemplate):
     key = Struct
 
-    def generic_resolve(self, kind: Struct, name: str) -> Any:
-        return kind.fields[name][1] if name in kind.fields else None
+    def generic_resolve(self, struct_type: Struct, name: str) -> types.Type | None:
+        field = struct_type.fields.get(name)
+        return None if field is None else field.numba_type
 
 
 @lower_getattr_generic(Struct)
-def _field(context: Any, builder: Any, owner: Struct, pointer: Any, name: str) -> Any:
-    first, kind, sizes = owner.fields[name]
+def _emit_field(
+    context: BaseContext, builder: ir.IRBuilder, struct_type: Struct, pointer: ir.Value, name: str
+) -> ir.Value:
+    def load_word(position: int, machine_type: ir.Type = _WORD) -> ir.Value:
+        address = builder.gep(pointer, [_WORD(position)])
+        word = builder.load(builder.bitcast(address, machine_type.as_pointer()))
+        word.set_metadata("invariant.load", builder.module.add_metadata([]))  # so no store makes it load again
+        return word
 
-    def word(place: int, machine: Any = _WORD) -> Any:
-        loaded = builder.load(builder.bitcast(builder.gep(pointer, [_WORD(first + place)]), machine.as_pointer()))
-        loaded.set_metadata("invariant.load", builder.module.add_metadata([]))  # so no store makes it load again
-        return loaded
+    field = struct_type.fields[name]
+    if isinstance(field.numba_type, Struct):
+        return builder.gep(pointer, [_WORD(field.first_word)])
+    if field.numba_type == types.boolean:
+        return cgutils.is_not_null(builder, load_word(field.first_word))
+    if not isinstance(field.numba_type, types.Array):
+        return load_word(field.first_word, context.get_value_type(field.numba_type))
 
-    if isinstance(kind, Struct):
-        return builder.gep(pointer, [_WORD(first)])
-    if not isinstance(kind, types.Array):
-        return cgutils.is_not_null(builder, word(0)) if kind == types.boolean else word(0, context.get_value_type(kind))
-    shared = owner.fields[owner.alike[0]][0] - first if name in owner.alike else 0
-    shape = [_WORD(size) if size else word(shared + 1 + axis) for axis, size in enumerate(sizes)]
-    return array_value(context, builder, kind, word(0, context.get_data_type(kind.dtype).as_pointer()), shape)
+    shape_holder = struct_type.same_shape[0] if name in struct_type.same_shape else name
+    first_length_word = struct_type.fields[shape_holder].first_word + 1
+    shape = [
+        load_word(first_length_word + axis) if length == ANY_LENGTH else _WORD(length)
+        for axis, length in enumerate(field.lengths)
+    ]
+    data = load_word(field.first_word, context.get_data_type(field.numba_type.dtype).as_pointer())
+    return backend.array_value(context, builder, field.numba_type, data, shape)
 
 
 @unbox(Struct)
-def _from_address(kind: Struct, address: Any, c: Any) -> NativeValue:
-    return NativeValue(c.builder.bitcast(c.pyapi.long_as_voidptr(address), _WORD.as_pointer()))
+def _from_address(struct_type: Struct, address: ir.Value, unboxing: Any) -> NativeValue:
+    """Python passes a struct to a kernel as its address."""
+    pointer = unboxing.pyapi.long_as_voidptr(address)
+    return NativeValue(unboxing.builder.bitcast(pointer, _WORD.as_pointer()))

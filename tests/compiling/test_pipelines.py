@@ -1,4 +1,4 @@
-"""The direct code for loops, extremes and calls does what Python does."""
+"""Loops, extremes and calls do what Python does. `.ci/run` runs this file under each pipeline."""
 
 from typing import NamedTuple
 
@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simkit.compiling.blocks import Block
+from simkit.compiling.blocks import Block, Callback, call_python
 from simkit.compiling.fields import Floats, same_shape
 from simkit.compiling.kernels import inlined, kernel, outlined
+from simkit.compiling.pipeline import CHECKED_NUMBA, pipeline_module
 
 SMALL = st.integers(-6, 6)
 
@@ -86,3 +87,48 @@ def test_arrays_that_are_declared_alike_must_be():
     assert Block(_Pair(np.zeros((2, 3)), np.arange(6.0).reshape(2, 3))).call(_corner) == 3.0
     with pytest.raises(AssertionError):
         Block(_Pair(np.zeros((2, 3)), np.zeros((3, 2)))).call(_corner)
+
+
+class _Caller(NamedTuple):
+    python: Callback
+    progress: Floats
+
+
+@outlined
+def _call_second(caller):
+    call_python(caller.python, 1)
+
+
+@kernel
+def _call_both(caller):
+    call_python(caller.python, 0)
+    caller.progress[0] = 1.0
+    _call_second(caller)
+    caller.progress[0] = 2.0
+
+
+class _Failing:
+    def __init__(self, error):
+        self.error = error
+
+    def work(self):
+        return "a result, which is ignored"
+
+    def fail(self):
+        raise self.error
+
+
+@pytest.mark.parametrize("error", [KeyError("lost"), KeyboardInterrupt()])
+def test_an_error_in_a_python_method_stops_the_kernel_and_reaches_its_caller(error):
+    block = Block(_Caller(python=Callback(_Failing(error), "work", "fail"), progress=np.zeros(1)))
+    with pytest.raises(type(error)) as raised:
+        block.call(_call_both)
+    assert raised.value is error
+    assert block.state.progress[0] == 1.0
+
+
+def test_the_lean_pipeline_serves_only_checked_versions_of_numba():
+    major, minor = max(CHECKED_NUMBA)
+    assert pipeline_module((major, minor), None).endswith("lean_pipeline")
+    assert pipeline_module((major, minor), "numba").endswith("stock_pipeline")
+    assert pipeline_module((major, minor + 1), None).endswith("stock_pipeline")
