@@ -1,25 +1,32 @@
 """Choosing orders, delays and seasons from a stretch of data. Column 0 is the target, and NaN is missing."""
 
-import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, linalg, ndimage
+from numpy.lib.stride_tricks import sliding_window_view
 
 from simkit.compiling.fields import Floats
-from simkit.methods.linear import triangle
+from simkit.methods.subset_fits import SubsetFits, complete_rows, without_drift
 
-LONGEST_ORDER, LONGEST_DELAY = 12, 60
-MOST_ROWS = 12_000  # that a search looks at
+LONGEST_ORDER = 12
+LONGEST_DELAY = 60
+MOST_CANDIDATES = 600  # lags of all signals together
+MOST_ROUNDS = 4  # of the search through the signals
 SPARE_LAGS = 4  # kept beyond the chosen ones, for the online evidence to take up or not
-SEASON_GAIN, CURVE_GAIN = 0.01, 0.05  # the share of the squared error that each must remove
+STRONG_EVIDENCE = 10.0  # in Schwarz's criterion
+SEASON_GAIN = 0.01  # the share of the squared error that a season must remove
+CURVE_GAIN = 0.05  # and that an input's squares must
+SUGGESTED_ADVANTAGE = 0.98  # on the squared error of a period that the calendar suggests
+MOST_FOUND_SEASONS = 2
+SHORT_RUN = 3  # lags of each signal, where a rough model is enough
 LEVEL_TICKS = 64  # enough to average the noise away, and few enough to follow a slow drift
-FEEDBACK_EVIDENCE = 10.0  # in Schwarz's criterion
+DRIFT_MEMORIES = (12, 36, 120)  # rows, at which an offset may be followed. A quicker change counts as dynamics
 UNEXPLAINED_MOVES = 1e-3  # the share of a controller's squared moves that rounding may leave
 
 Lag = tuple[int, int, int]  # a column, its lag and its power
+Runs = tuple[range, ...]  # the consecutive lags of each column
 
 
 class Structure(NamedTuple):
@@ -29,24 +36,43 @@ class Structure(NamedTuple):
 
 
 def lagged(values: Floats, lag: int) -> Floats:
+    """Return a signal delayed by so many ticks, with NaN at its start."""
     return np.concatenate([np.full(min(lag, values.size), np.nan), values[: max(values.size - lag, 0)]])
 
 
+def _lag_matrix(values: Floats, lags: range) -> Floats:
+    """Return a read-only view with the signal at each of these lags in a row."""
+    padded = np.concatenate([np.full(lags.stop, np.nan), values])
+    return sliding_window_view(padded, values.size)[::-1][lags.start : lags.stop]
+
+
 def despiked(values: Floats) -> Floats:
-    """Without readings that stand far further from their neighbours than nearly all others do, and beyond them too."""
+    """Return a table of signals with NaN in place of each isolated spike."""
     cleaned = values.copy()
     for column in cleaned.T:
-        if (known := np.flatnonzero(~np.isnan(column))).size > 10:
-            own = column[known]
-            apart, (low, high) = np.abs(own - ndimage.median_filter(own, 9)), np.quantile(own, [0.05, 0.95])
-            outside = np.maximum(low - own, own - high) > high - low
-            wild = known[outside & (apart > 10 * np.quantile(apart, 0.95)) & (high > low)]
-            if wild.size <= 3 or (np.ptp(column[wild]) == 0 and np.ptp(np.diff(wild)) > 1):  # or they are a pattern
-                column[wild] = np.nan
+        known = np.flatnonzero(~np.isnan(column))
+        if known.size <= 10:
+            continue
+        spikes = known[_is_spike(column[known])]
+        is_fault_code = spikes.size > 3 and np.ptp(column[spikes]) == 0 and np.ptp(np.diff(spikes)) > 1
+        if spikes.size <= 3 or is_fault_code:  # otherwise they are a pattern of the signal
+            column[spikes] = np.nan
     return cleaned
 
 
-def _bridged(values: Floats) -> Floats:
+def _is_spike(readings: Floats) -> np.ndarray:
+    """Whether each reading lies far outside the usual range, and much further from its neighbours than most do."""
+    low, high = np.quantile(readings, [0.05, 0.95])
+    is_outside = (np.maximum(low - readings, readings - high) > high - low) & (high > low)
+    if not is_outside.any():
+        return is_outside
+    from scipy import ndimage  # slow to import, and seldom needed
+
+    distance = np.abs(readings - ndimage.median_filter(readings, 9))
+    return is_outside & (distance > 10 * np.quantile(distance, 0.95))
+
+
+def _interpolated(values: Floats) -> Floats:
     known = np.flatnonzero(~np.isnan(values))
     return np.interp(np.arange(values.size), known, values[known], left=np.nan, right=np.nan)
 
@@ -62,215 +88,319 @@ def _standardised(values: Floats) -> Floats:
     return (values - known.mean()) / known.std() if known.size and np.ptp(known) > 0 else values * 0
 
 
-class _Fits:
-    """Least squares on any subset of some columns, from one factorisation of their complete rows."""
-
-    def __init__(self, target: Floats, columns: Sequence[Floats]) -> None:
-        rows = np.column_stack([*columns, target])
-        rows = rows[~np.isnan(rows).any(axis=1)][-MOST_ROWS:]
-        self.count = len(rows)
-        rows -= rows.sum(axis=0) / max(self.count, 1)
-        self.factor = triangle(np.vstack([rows, 1e-6 * np.eye(rows.shape[1])]))
-
-    def squares(self, subset: Sequence[int]) -> float:
-        return float(linalg.lapack.dgeqrf(self.factor[:, [*subset, -1]])[0][len(subset), -1] ** 2)
-
-    def criterion(self, subset: Sequence[int]) -> float:
-        """Schwarz's, with a correction for few rows."""
-        free = self.count - len(subset) - 2
-        if free < len(subset):
-            return math.inf
-        return self.count * (math.log(self.squares(subset)) + len(subset) * math.log(self.count + 1) / max(free, 1))
-
-
-def _profiles(values: Floats, period: int, lags: int) -> list[Floats]:
-    """The mean of the earlier cycles at each point, or the last value where there is none, at lags 0 to `lags`."""
-    cycles, last = np.zeros((-(-values.size // period), period)), lagged(values, 1)
+def _seasonal_profile(values: Floats, period: int) -> Floats:
+    """Return the mean of the earlier cycles at each tick's point in the cycle, or the last value if there is none."""
+    cycles = np.zeros((math.ceil(values.size / period), period))
     cycles.ravel()[: values.size] = lagged(values, period)
     known = ~np.isnan(cycles)
-    totals, counts = (own.cumsum(axis=0).ravel()[: values.size] for own in (np.where(known, cycles, 0.0), known))
-    profile = np.where(counts > 0, totals / np.maximum(counts, 1), np.where(np.isnan(last), 0.0, last))
-    return [lagged(profile, lag) for lag in range(lags + 1)]
+    totals = np.where(known, cycles, 0.0).cumsum(axis=0).ravel()[: values.size]
+    counts = known.cumsum(axis=0).ravel()[: values.size]
+    last = lagged(values, 1)
+    return np.where(counts > 0, totals / np.maximum(counts, 1), np.where(np.isnan(last), 0.0, last))
+
+
+def _profiles(values: Floats, period: int, longest_lag: int) -> list[Floats]:
+    """Return a season's regressors: its profile at each lag from 0."""
+    return list(_lag_matrix(_seasonal_profile(values, period), range(longest_lag + 1)))
 
 
 def _recent_level(values: Floats) -> Floats:
-    """The mean of the values before each tick, over the last few dozen."""
+    """Return the mean of the values in the LEVEL_TICKS before each tick."""
     last = lagged(values, 1)
-    totals, counts = (own.cumsum() for own in (np.nan_to_num(last), 1.0 * ~np.isnan(last)))
-    totals, counts = (own - np.nan_to_num(lagged(own, LEVEL_TICKS)) for own in (totals, counts))
+    known = ~np.isnan(last)
+    running = np.array([np.where(known, last, 0.0), known]).cumsum(axis=1)
+    running[:, LEVEL_TICKS:] -= running[:, :-LEVEL_TICKS].copy()
+    totals, counts = running
     return totals / np.maximum(counts, 1)
 
 
-def _peaks(values: Floats) -> list[int]:
-    """The lags at which the autocorrelation has its highest peaks."""
-    known, size = ~np.isnan(values), fft.next_fast_len(2 * values.size)
-    products, pairs = (
-        fft.irfft(np.abs(fft.rfft(own, size)) ** 2, size)[: values.size // 3 + 2]
-        for own in (np.where(known, _standardised(values), 0.0), known * 1.0)
-    )
-    strength = products / np.maximum(pairs, 1) * np.sqrt(np.maximum(pairs, 0) / max(pairs[0], 1))
-    lags = np.flatnonzero((strength[1:-1] > strength[:-2]) & (strength[1:-1] >= strength[2:])) + 1
-    lags = lags[strength[lags] > 3 / math.sqrt(max(pairs[0], 1))]
-    return lags[np.argsort(-strength[lags])[:4]].tolist()
+def _lagged_products(values: Floats, lags: int) -> Floats:
+    """Return the sum of the products of values that are 0, 1, … ticks apart."""
+    size = 1 << (values.size + lags).bit_length()  # so that no product wraps around
+    spectrum = np.fft.rfft(values, size)
+    return np.fft.irfft(spectrum.real**2 + spectrum.imag**2, size)[:lags]
+
+
+def _autocorrelation_peaks(values: Floats) -> list[int]:
+    """Return the lags of the autocorrelation's four highest peaks that are significant."""
+    known = ~np.isnan(values)
+    lags = values.size // 3 + 2
+    products = _lagged_products(np.where(known, _standardised(values), 0.0), lags)
+    pairs = values.size - np.arange(lags) if known.all() else _lagged_products(known.astype(float), lags)
+    count = max(pairs[0], 1)
+    strength = products / np.maximum(pairs, 1) * np.sqrt(np.maximum(pairs, 0) / count)
+    peaks = np.flatnonzero((strength[1:-1] > strength[:-2]) & (strength[1:-1] >= strength[2:])) + 1
+    peaks = peaks[strength[peaks] > 3 / math.sqrt(count)]
+    return peaks[np.argsort(-strength[peaks])[:4]].tolist()
+
+
+def _is_mismeasured(peak: int, period: int) -> bool:
+    """Whether a peak is next to a period or to a multiple of it, and so is that period measured with error."""
+    distance = abs(peak / period - round(peak / period)) * period
+    return 0 < distance <= max(1, 0.02 * peak)
+
+
+def _clearly_helps(fits: SubsetFits, narrow: Sequence[int], wide: Sequence[int], least_gain: float) -> bool:
+    """Whether the wider model removes this share of the squared error, and has strong evidence for it."""
+    if fits.squares(wide) > (1 - least_gain) * fits.squares(narrow):
+        return False
+    # With too few rows both criteria are infinite, and the gain alone decides.
+    return fits.criterion(wide) <= fits.criterion(narrow) - STRONG_EVIDENCE
 
 
 def find_seasons(values: Floats, suggested: Sequence[int], given: Sequence[int]) -> list[int]:
-    """Add, one at a time, the period whose profile best explains what the recent lags do not."""
-    y, seasons = values[:, 0], list(given)
-    found = [*_peaks(y), *_peaks(np.diff(y))]
-    # A peak next to a suggested period, or to a multiple of one, is that period measured with error.
-    found = [
-        lag
-        for lag in found
-        if all(not 0 < abs(lag / own - round(lag / own)) * own <= max(1, 0.02 * lag) for own in suggested)
-    ]
-    candidates = [lag for lag in dict.fromkeys([*suggested, *found]) if 2 * lag <= y.size and lag not in seasons]
-    lags = range(1, 3 if np.isnan(y).mean() > 0.5 else 4)
-    columns = [lagged(own, lag) for own in values.T for lag in lags]
-    columns.append(_recent_level(y))  # without it, a level that wanders makes any period seem to help
-    used, places = [*range(len(columns))], {}
+    """Add to the `given` periods, one at a time, the one whose profile best explains what the recent lags do not."""
+    target = values[:, 0]
+    seasons = list(given)
+    peaks = [*_autocorrelation_peaks(target), *_autocorrelation_peaks(np.diff(target))]
+    peaks = [peak for peak in peaks if not any(_is_mismeasured(peak, period) for period in suggested)]
+    periods = dict.fromkeys([*suggested, *peaks])
+    candidates = [period for period in periods if 2 * period <= target.size and period not in seasons]
+    if not candidates:
+        return sorted(seasons)
+
+    order = SHORT_RUN - 1 if np.isnan(target).mean() > 0.5 else SHORT_RUN
+    regressors = [row for signal in values.T for row in _lag_matrix(signal, range(1, order + 1))]
+    regressors.append(_recent_level(target))  # without it, a level that wanders makes any period seem to help
+    used = list(range(len(regressors)))
+    positions = {}
     for period in [*seasons, *candidates]:
-        places[period] = range(len(columns), len(columns) + 1 + len(lags))
-        columns += _profiles(y, period, len(lags))
-    fits = _Fits(y, columns)
-    used += [place for period in seasons for place in places[period]]
-    while candidates and len(seasons) < len(given) + 2:
-        best = min(
-            candidates, key=lambda period: fits.squares([*used, *places[period]]) * (0.98 if period in suggested else 1)
-        )
-        wider = [*used, *places[best]]
-        if (
-            fits.squares(wider) > (1 - SEASON_GAIN) * fits.squares(used)
-            or fits.criterion(wider) > fits.criterion(used) - 10
-        ):
+        positions[period] = range(len(regressors), len(regressors) + order + 1)
+        regressors += _profiles(target, period, order)
+    fits = SubsetFits.of(target, regressors)
+    used += [position for period in seasons for position in positions[period]]
+
+    def squares_with(period: int) -> float:
+        advantage = SUGGESTED_ADVANTAGE if period in suggested else 1.0
+        return advantage * fits.squares([*used, *positions[period]])
+
+    while candidates and len(seasons) < len(given) + MOST_FOUND_SEASONS:
+        best = min(candidates, key=squares_with)
+        if not _clearly_helps(fits, used, [*used, *positions[best]], SEASON_GAIN):
             break
         seasons.append(best)
         candidates.remove(best)
-        used = wider
+        used += positions[best]
     return sorted(seasons)
 
 
-def _reach(values: Floats, longest: int) -> int:
-    """The longest lag that leaves most rows complete."""
+def _longest_lag(values: Floats) -> int:
+    """Return the longest lag that is worth trying, and that leaves most rows complete."""
+    ticks, signals = values.shape
+    affordable = min(MOST_CANDIDATES // signals, ticks // 6)
+    longest = min(max(affordable, 3), LONGEST_DELAY + LONGEST_ORDER)
     known = ~np.isnan(values).any(axis=1)
-    run = np.arange(known.size) - np.maximum.accumulate(np.where(known, -1, np.arange(known.size)))
-    return int(np.clip(np.quantile(run[known] - 1, 0.15), 2, longest)) if known.any() else 2
+    if not known.any():
+        return 2
+    last_gap = np.maximum.accumulate(np.where(known, -1, np.arange(ticks)))
+    complete_lags = (np.arange(ticks) - last_gap - 1)[known]
+    return int(min(max(np.quantile(complete_lags, 0.15), 2), longest))
+
+
+class _LagSearch:
+    """A search for each signal's run of lags, by Schwarz's criterion with a charge for the delay.
+
+    Parameters
+    ----------
+    signals
+        Of the shape (regressors + 1, rows): every allowed lag of each signal in turn, then the seasons' regressors,
+        which every model has, and last the target.
+    allowed
+        The lags that each signal may have.
+    """
+
+    def __init__(self, signals: Floats, allowed: Runs) -> None:
+        self.signals = signals
+        self.allowed = allowed
+        self.fits = SubsetFits(signals)
+        self.first_rows = np.cumsum([0, *map(len, allowed)]).tolist()
+        self.seasonal = range(self.first_rows[-1], len(signals) - 1)
+
+    def rows_of(self, runs: Runs) -> list[int]:
+        """Return the rows of `signals` that hold these lags."""
+        starts = [first - lags.start for first, lags in zip(self.first_rows, self.allowed)]
+        return [start + lag for start, run in zip(starts, runs) for lag in run]
+
+    def cost(self, runs: Runs) -> float:
+        delays = sum(math.log(run.start - lags.start + 1) for run, lags in zip(runs, self.allowed) if run)
+        return self.fits.criterion([*self.rows_of(runs), *self.seasonal]) + 2 * delays
+
+    def best_runs(self, order: int) -> Runs:
+        """Improve one signal's run at a time until none changes, starting from so many lags of the target alone."""
+        runs = [range(1, order + 1)] + [range(0)] * (len(self.allowed) - 1)
+        for _ in range(MOST_ROUNDS):
+            before = list(runs)
+            for column in [*range(1, len(runs)), 0]:
+                runs[column] = self._best_run(tuple(runs), column)
+            if runs == before:
+                break
+        return tuple(runs)
+
+    def _best_run(self, runs: Runs, column: int) -> range:
+        present = runs[column]
+        allowed = self.allowed[column]
+        others = (*runs[:column], range(0), *runs[column + 1 :])
+        fixed = [*self.rows_of(others), *self.seasonal]
+        candidates = range(self.first_rows[column], self.first_rows[column + 1])
+        squares = self.fits.squares_of_runs(fixed, candidates, LONGEST_ORDER)
+        costs = self.fits.criteria(squares, len(fixed) + np.arange(LONGEST_ORDER + 1))
+        costs += 2 * np.log(np.arange(1, len(costs) + 1))[:, None]
+        costs[~_options(costs.shape, present, allowed.start, is_target=column == 0)] = np.inf
+        delay, length = divmod(int(costs.argmin()), costs.shape[1])
+        if costs[delay, length] == np.inf:
+            return present
+        return range(allowed.start + delay, allowed.start + delay + length) if length else range(0)
+
+
+def _options(shape: tuple[int, ...], present: range, first_lag: int, is_target: bool) -> np.ndarray:
+    """Return which runs are tried, by delay and length. Far from the present one, only two lengths are."""
+    tried = np.zeros(shape, bool)
+    tried[0] = True
+    if is_target:
+        tried[0, 0] = False
+        return tried
+    tried[:, [2, max(len(present), 1)]] = True
+    if present:
+        delay = present.start - first_lag
+        tried[max(delay - 2, 0) : delay + 3, 1:] = True
+    return tried
+
+
+def _drift_memory(search: _LagSearch, runs: Runs) -> float | None:
+    """Return the memory at which a rough model best follows its offset, or None if a constant offset is better."""
+    rough = search.signals[[*search.rows_of(tuple(run[:SHORT_RUN] for run in runs)), *search.seasonal, -1]]
+    fits = {None: SubsetFits(rough)} | {memory: SubsetFits(without_drift(rough, memory)) for memory in DRIFT_MEMORIES}
+    return min(fits, key=lambda memory: fits[memory].squares(range(len(rough) - 1)))
+
+
+def _simpler_under_drift(search: _LagSearch, runs: Runs) -> tuple[Runs, bool]:
+    """Return a plant's lags, and whether it still needs its seasons, once its offset is allowed to drift.
+
+    With a constant offset, a drift can be explained only by ever more lags and by false seasons. The drifting model
+    replaces that one only if it is both smaller and clearly better.
+    """
+    is_small = max(map(len, runs)) <= SHORT_RUN and not search.seasonal
+    memory = None if is_small else _drift_memory(search, runs)
+    if memory is None:
+        return runs, True
+    drifting = _LagSearch(without_drift(search.signals, memory), search.allowed)
+    found = drifting.best_runs(order=2)
+    lags = drifting.rows_of(found)
+    needs_seasons = drifting.fits.criterion([*lags, *drifting.seasonal]) <= drifting.fits.criterion(lags)
+    is_smaller = len(lags) < len(search.rows_of(runs)) or not needs_seasons
+    is_better = drifting.cost(found) < search.cost(runs) - STRONG_EVIDENCE
+    return (found, needs_seasons) if is_smaller and is_better else (runs, True)
 
 
 def find_structure(
-    values: Floats, known_ahead: Sequence[bool], suggested: Sequence[int] = (), given: Sequence[int] = ()
+    values: Floats,
+    known_ahead: Sequence[bool],
+    suggested: Sequence[int] = (),
+    given: Sequence[int] = (),
+    offset_may_drift: bool = False,
 ) -> Structure:
-    """Search one signal's run of lags at a time, until none improves. `known_ahead` has a flag for each input."""
-    values = np.column_stack([_standardised(own) for own in values.T])
-    if sparse := is_sparse(values[:, 0]):  # lines between its readings still show which inputs act, and how late
-        values[:, 0] = _bridged(values[:, 0])
-    seasons, y = list(given) if sparse else find_seasons(values, suggested, given), values[:, 0]
-    reach = _reach(values, int(np.clip(min(600 // values.shape[1], len(y) // 6), 3, LONGEST_DELAY + LONGEST_ORDER)))
-    starts = [1, *(0 if known else 1 for known in known_ahead)]
-    ends = [1 if sparse else min(reach, LONGEST_ORDER), *[reach] * len(known_ahead)]
-    pool = [(column, lag) for column, (start, end) in enumerate(zip(starts, ends)) for lag in range(start, end + 1)]
-    profiles = [own for period in seasons for own in _profiles(y, period, min(reach, 3))]
-    fits, place = (
-        _Fits(y, [*(lagged(values[:, column], lag) for column, lag in pool), *profiles]),
-        {key: i for i, key in enumerate(pool)},
-    )
+    """Choose the regressors of an ARX model.
 
-    @functools.cache  # each round tries most of the last one's runs again
-    def cost(runs: tuple[range, ...]) -> float:
-        subset = [place[column, lag] for column, run in enumerate(runs) for lag in run]
-        delays = sum(math.log(run.start - start + 1) for run, start in zip(runs, starts) if run)
-        return fits.criterion([*subset, *range(len(pool), len(pool) + len(profiles))]) + 2 * delays
+    Parameters
+    ----------
+    values
+        Of the shape (ticks, signals): the target, and then the inputs.
+    known_ahead
+        For each input, whether its value at the tick itself may be used.
+    suggested, given
+        Periods in ticks: those that the calendar makes likely, and those that the model must have.
+    offset_may_drift
+        Whether the estimator can follow a drifting offset, so that the lags need not explain one.
+    """
+    values = np.array([_standardised(signal) for signal in values.T]).T
+    sparse = is_sparse(values[:, 0])
+    if sparse:  # lines between its readings still show which inputs act, and how late
+        values[:, 0] = _interpolated(values[:, 0])
+    target = values[:, 0]
+    seasons = list(given) if sparse else find_seasons(values, suggested, given)
+    longest = _longest_lag(values)
+    longest_order = 1 if sparse else min(longest, LONGEST_ORDER)
+    input_lags = [range(0 if known else 1, longest + 1) for known in known_ahead]
+    allowed = (range(1, longest_order + 1), *input_lags)
+    profiles = [profile for period in seasons for profile in _profiles(target, period, min(longest, SHORT_RUN))]
+    lags = [_lag_matrix(signal, signal_lags) for signal, signal_lags in zip(values.T, allowed)]
+    search = _LagSearch(complete_rows(np.vstack([*lags, *profiles, target])), allowed)
+    runs = search.best_runs(order=1 if sparse else 2)
 
-    runs = (range(1, 2 if sparse else 3), *(range(0) for _ in known_ahead))
-    for _ in range(4):
-        before = runs
-        for column in [*range(1, len(runs)), 0]:
-            options = _runs(runs[column], starts[column], ends[column], movable=column > 0)
-            runs = min(((*runs[:column], run, *runs[column + 1 :]) for run in options), key=cost)
-        if runs == before:
-            break
-    chosen = sorted(
-        ((column, lag, 1) for column, run in enumerate(runs) for lag in run),
-        key=lambda own: own[1] - runs[own[0]].start,
-    )
+    is_plant = any(runs[1:]) and not given and not set(seasons) & set(suggested)
+    if offset_may_drift and is_plant and not sparse:
+        runs, needs_seasons = _simpler_under_drift(search, runs)
+        if not needs_seasons:
+            seasons = []
+            profiles = []
+    chosen = [(column, lag, 1) for column, run in enumerate(runs) for lag in run]
+    chosen.sort(key=lambda term: term[1] - runs[term[0]].start)
     if sparse:
         return Structure(chosen, [], seasons)
-    spare = _spare(runs, starts, [min(reach, LONGEST_ORDER + SPARE_LAGS), *ends[1:]], fits.count)
-    return Structure(chosen, _curves(values, chosen, profiles) + spare, seasons)
+    spare_orders = range(1, min(longest, LONGEST_ORDER + SPARE_LAGS) + 1)
+    spare = _spare_lags(runs, (spare_orders, *input_lags), search.fits.count)
+    return Structure(chosen, _squared_lags(values, chosen, profiles) + spare, seasons)
 
 
-def _runs(present: range, start: int, end: int, movable: bool) -> Iterator[range]:
-    yield present
-    yield range(0) if movable else range(1, 2)
-    for first in range(start, end + 1 if movable else start + 1):
-        near = first == start or (present and abs(first - present.start) <= 2)
-        for count in range(1, LONGEST_ORDER + 1) if near else {2, max(len(present), 1)}:
-            if first + count <= end + 1:
-                yield range(first, first + count)
-
-
-def _spare(runs: Sequence[range], starts: list[int], ends: list[int], rows: int) -> list[Lag]:
+def _spare_lags(runs: Runs, allowed: Runs, rows: int) -> list[Lag]:
+    """Return the lags on either side of the chosen ones, the nearest first."""
     spare = []
-    for further in range(SPARE_LAGS):
+    for distance in range(SPARE_LAGS):
         for column, run in enumerate(runs):
-            lags = [run.stop + further, run.start - 1 - further] if run else [starts[column] + further]
-            spare += [(column, lag, 1) for lag in lags if starts[column] <= lag <= ends[column]]
+            lags = [run.stop + distance, run.start - 1 - distance] if run else [allowed[column].start + distance]
+            spare += [(column, lag, 1) for lag in lags if lag in allowed[column]]
     return spare[: min(24, 2 + rows // 8)]
 
 
-def _curves(values: Floats, chosen: list[Lag], profiles: list[Floats]) -> list[Lag]:
-    """The squares of an input's first lags, where they clearly help."""
-    linear = [*(lagged(values[:, column], lag) for column, lag, _ in chosen), *profiles]
-    curves = []
+def _squared_lags(values: Floats, chosen: list[Lag], profiles: list[Floats]) -> list[Lag]:
+    """Return the squares of each input's first lags, where they clearly help."""
+    linear = [lagged(values[:, column], lag) for column, lag, _ in chosen] + profiles
+    squared = []
     for column in range(1, values.shape[1]):
-        if squares := [(column, lag, 2) for own, lag, _ in chosen if own == column][:3]:
-            fits = _Fits(values[:, 0], [*linear, *(lagged(values[:, column], lag) ** 2 for _, lag, _ in squares)])
-            plain, curved = range(len(linear)), range(len(linear) + len(squares))
-            if (
-                fits.squares(curved) < (1 - CURVE_GAIN) * fits.squares(plain)
-                and fits.criterion(curved) < fits.criterion(plain) - 10
-            ):
-                curves += squares
-    return curves
+        lags = [lag for source, lag, _ in chosen if source == column][:SHORT_RUN]
+        if not lags:
+            continue
+        fits = SubsetFits.of(values[:, 0], linear + [lagged(values[:, column], lag) ** 2 for lag in lags])
+        if _clearly_helps(fits, range(len(linear)), range(len(linear) + len(lags)), CURVE_GAIN):
+            squared += [(column, lag, 2) for lag in lags]
+    return squared
 
 
 def same_row_gains(values: Floats) -> list[float]:
-    """For each input, the share of the one-step error that knowing its present value would remove."""
-    values = np.column_stack([_standardised(own) for own in values.T])
-    past = [lagged(own, lag) for own in values.T for lag in range(1, 5)]
-    fits, usual = _Fits(values[:, 0], [*past, *values.T[1:]]), range(len(past))
+    """Return, for each input, the share of the one-step error that knowing its present value would remove."""
+    target, *inputs = (_standardised(signal) for signal in values.T)
+    past = [lagged(signal, lag) for signal in (target, *inputs) for lag in range(1, 5)]
+    fits = SubsetFits.of(target, past + inputs)
     if fits.count < 5 * len(past):
         return []
-    return [
-        1 - math.sqrt(fits.squares([*usual, len(past) + k]) / fits.squares(usual)) for k in range(values.shape[1] - 1)
-    ]
+    usual = range(len(past))
+    return [1 - math.sqrt(fits.squares([*usual, len(past) + k]) / fits.squares(usual)) for k in range(len(inputs))]
 
 
 def is_season(values: Floats, structure: Structure, period: int) -> bool:
     """Whether what the lags leave has a profile that is the same from cycle to cycle."""
-    rows = np.column_stack(
-        [
-            values[:, 0],
-            *(lagged(values[:, column], lag) for column, lag, _ in structure.chosen if lag < period or column),
-        ]
-    )
+    lags = [lagged(values[:, column], lag) for column, lag, _ in structure.chosen if lag < period or column]
+    rows = np.column_stack([values[:, 0], *lags])
     known = ~np.isnan(rows).any(axis=1)
     if known.sum() < 3 * period:
         return False
     design = np.column_stack([np.ones(known.sum()), rows[known, 1:]])
     errors = rows[known, 0] - design @ np.linalg.lstsq(design, rows[known, 0])[0]
-    ticks, signs = np.flatnonzero(known), np.clip(errors / (np.median(np.abs(errors)) + 1e-300), -3, 3)
-    sums = np.zeros((len(values) // period + 1, period))
-    sums[ticks // period, ticks % period] = signs - signs.mean()
-    for width in (1, -(-period // 24)):  # a smooth profile shows in wider bins
-        bins = np.add.reduceat(sums, np.arange(0, period, width), axis=1)
-        agreement = (bins * (bins.sum(axis=0) - bins)).sum(axis=1)
-        sure = agreement.sum() > 6 * math.sqrt(2) * np.linalg.norm((bins**2).sum(axis=0))
-        if sure and (
-            len(bins) > 8 or agreement.sum() > 0.4 * (len(bins) - 1) * (bins**2).sum()
-        ):  # few cycles must be alike
-            return True
-    return False
+    clipped = np.clip(errors / (np.median(np.abs(errors)) + 1e-300), -3, 3)
+    ticks = np.flatnonzero(known)
+    cycles = np.zeros((len(values) // period + 1, period))
+    cycles[ticks // period, ticks % period] = clipped - clipped.mean()
+    bin_widths = (1, math.ceil(period / 24))  # a smooth profile shows in wider bins
+    return any(_cycles_agree(np.add.reduceat(cycles, np.arange(0, period, width), axis=1)) for width in bin_widths)
+
+
+def _cycles_agree(cycles: Floats) -> bool:
+    """Whether the rows are significantly correlated with one another. If they are few, they must also be alike."""
+    agreement = (cycles * (cycles.sum(axis=0) - cycles)).sum()
+    squares = (cycles**2).sum(axis=0)
+    is_significant = agreement > 6 * math.sqrt(2) * np.linalg.norm(squares)
+    are_alike = agreement > 0.4 * (len(cycles) - 1) * squares.sum()
+    return bool(is_significant and (len(cycles) > 8 or are_alike))
 
 
 def is_fed_back(values: Floats) -> bool:
@@ -278,10 +408,11 @@ def is_fed_back(values: Floats) -> bool:
 
     Either the output's past foretells the input (Granger, 1969), or the input's moves are all but exactly a PI's.
     """
-    y, u = (_standardised(own) for own in values.T)
-    fits = _Fits(np.diff(u, prepend=np.nan), [*(lagged(own, lag) for own in (u, y) for lag in range(1, 5)), y])
-    foretold = fits.criterion(range(8)) < fits.criterion(range(4)) - FEEDBACK_EVIDENCE
-    return foretold or (
-        fits.squares([4, 5, 6, 8]) < UNEXPLAINED_MOVES * fits.squares([])
-        and fits.squares([0, 4, 5, 6, 8]) > 0.5 * fits.squares([4, 5, 6, 8])
-    )
+    output, moved = (_standardised(signal) for signal in values.T)
+    past = [lagged(signal, lag) for signal in (moved, output) for lag in range(1, 5)]
+    fits = SubsetFits.of(np.diff(moved, prepend=np.nan), [*past, output])
+    if fits.criterion(range(8)) < fits.criterion(range(4)) - STRONG_EVIDENCE:
+        return True
+    pid_terms = [4, 5, 6, 8]  # the output at lags 1, 2, 3 and 0
+    unexplained = fits.squares(pid_terms)
+    return unexplained < UNEXPLAINED_MOVES * fits.squares([]) and fits.squares([0, *pid_terms]) > 0.5 * unexplained

@@ -8,6 +8,7 @@ import numpy as np
 from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import Floats, Ints, Scratch, Setting, counter
 from simkit.compiling.kernels import inlined, kernel, outlined
+from simkit.compiling.structs import Indirect
 from simkit.core.simulation.calibration import Calibration, new_calibration, run_trials, widen
 from simkit.core.simulation.links import PERFECT, Channel, transmit
 from simkit.core.simulation.plant import NO_PLANT, Plant, drive, record, sample
@@ -236,6 +237,9 @@ def forecast_now(loop: LoopState, target: int, ahead: Floats, horizons: Ints) ->
     _forecast_calibrated(loop, target, ahead, horizons, 0)
 
 
+_HOLDERS_OF_BLOCKS = (tuple, Block, Indirect)
+
+
 def _handle_event(part: Any, history: History, now: int) -> None:
     """Tell every forecaster within this part of a state, with the history that it learns from."""
     if isinstance(part, SignalForecast):
@@ -247,7 +251,8 @@ def _handle_event(part: Any, history: History, now: int) -> None:
         part = part.state
     if isinstance(part, tuple | Parts):
         for inner in part:
-            _handle_event(inner, history, now)
+            if isinstance(inner, _HOLDERS_OF_BLOCKS):
+                _handle_event(inner, history, now)
 
 
 class Loop(Block):

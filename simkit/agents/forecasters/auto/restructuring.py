@@ -122,7 +122,8 @@ class Restructuring(Forecaster):
         suggested = context.time.cycles() if context.time.dated or context.nonnegative else []
         known = [name in (context.known_ahead or ()) for name in context.inputs]
         clean = despiked(values)
-        structure = find_structure(_on_local_clock(clean, kept, history), known, suggested, self.seasons)
+        local = _on_local_clock(clean, kept, history)
+        structure = find_structure(local, known, suggested, self.seasons, offset_may_drift=True)
         if structure != self.structure or (ticks == FIRST_REVIEW and np.isnan(clean).sum() > np.isnan(values).sum()):
             self._adopt(structure, np.nansum(clean, axis=0) / np.maximum((~np.isnan(clean)).sum(axis=0), 1))
             values[:FIRST_REVIEW] = clean[:FIRST_REVIEW]  # the screen cannot judge the first readings
