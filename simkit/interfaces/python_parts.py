@@ -135,8 +135,10 @@ def nominal_system(context: Context) -> "control.StateSpace":
 def estimates_of(agent: object, context: Context) -> dict[str, float]:
     """An agent's `parameters` and its `state`, by the names of diagnostics. Attributes of other forms are its own."""
     parameters = getattr(agent, "parameters", None)
-    estimates = _numbers("parameter", parameters) if has_names(parameters) else {}
     state = getattr(agent, "state", None)
+    if parameters is None and state is None:
+        return {}
+    estimates = _numbers("parameter", parameters) if has_names(parameters) else {}
     if has_names(state):
         return estimates | _numbers("state", state)
     if context.plant.states and isinstance(state, np.ndarray | list | tuple):

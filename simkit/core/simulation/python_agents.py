@@ -2,13 +2,14 @@
 
 import inspect
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from simkit.compiling.blocks import Callback, call_python
 from simkit.compiling.fields import Floats, Ints, Scratch, counter
-from simkit.compiling.kernels import implements
+from simkit.compiling.kernels import implements, inlined
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError
 from simkit.core.simulation.plant import copy_values
@@ -21,20 +22,29 @@ from simkit.interfaces.ports import Issued, diagnose, issue, learn, least_scale,
 from simkit.interfaces.python_parts import estimates_of, first_estimates
 from simkit.methods.mixture_reduction import reduced_mixture
 
-ERROR_MEMORY = 100  # forecasts
+ERROR_MEMORY = 100.0  # forecasts
+_NO_ERRORS = (0.0, 0.0)
 STARTING_TICKS = 100  # in which an agent's estimates may not exist yet, and are looked for at every tick
 MOST_ESTIMATES = limits.REGRESSORS + limits.STATES
 OBSERVE, FORECAST, REPORT = range(3)
+LOW, HIGH, LAST = range(3)  # of the targets so far
+POINT, MEAN_SQUARE, COUNT = range(3)  # a point forecast, and the agent's past errors at its horizon
+NO_POINT = -1.0  # as the count, when the agent has given a distribution
+LEAST_DOF = 3.0  # of the spread that is given to a point forecast
 
 
 class _ForecasterProxy(NamedTuple):
     python: Callback
     target: int
     wait: int  # ticks, for a target that comes late
+    takes_ahead: bool
     fed: Ints  # (1,): the newest tick that the agent was given
-    request: Scratch[Ints]  # the origin and the horizon of a forecast
-    rows: Scratch[Floats]  # the tick that is observed; or what is known of each tick after the one last fed
-    answer: Scratch[Floats]  # (components, 4): the weight, mean, scale and degrees of freedom
+    targets: Floats  # LOW, HIGH and LAST
+    observed: Scratch[Floats]  # (signals,): the tick that the agent is to observe
+    request: Scratch[Ints]  # a forecast's tick, its horizon, and how far it is from the tick last fed
+    known: Scratch[Floats]  # (ticks, signals): what is known of each tick after the one last fed
+    point: Scratch[Floats]  # POINT, MEAN_SQUARE and COUNT
+    answer: Scratch[Floats]  # (components, 4): a distribution's weights, means, scales and degrees of freedom
     estimates: Scratch[Floats]
     has_new_names: Ints  # (1,): of estimates, so the loop must stop to make room for them
 
@@ -42,11 +52,17 @@ class _ForecasterProxy(NamedTuple):
 @implements(learn, _ForecasterProxy)
 def _feed(proxy: _ForecasterProxy, history: History, now: int) -> None:
     """Each tick once and in order. Where values come late, it waits for the newest target."""
-    for tick in range(proxy.fed[0] + 1, max(newest(history, now, proxy.target, 1), now - proxy.wait) + 1):
-        for signal in range(proxy.rows.shape[1]):
-            proxy.rows[0, signal] = read(history, tick, signal)
+    last_tick = max(newest(history, now, proxy.target, 1), now - proxy.wait)
+    for tick in range(proxy.fed[0] + 1, last_tick + 1):
+        for signal in range(proxy.observed.size):
+            proxy.observed[signal] = read(history, tick, signal)
         proxy.fed[0] = tick
         call_python(proxy.python, OBSERVE)
+        value = proxy.observed[proxy.target]
+        if not np.isnan(value):
+            proxy.targets[LOW] = min(proxy.targets[LOW], value)
+            proxy.targets[HIGH] = max(proxy.targets[HIGH], value)
+            proxy.targets[LAST] = value
     history.event[0] |= proxy.has_new_names[0]
 
 
@@ -56,35 +72,73 @@ def _diagnose(proxy: _ForecasterProxy, diagnostics: Floats) -> None:
     copy_values(proxy.estimates, 0, diagnostics, 0, diagnostics.size)
 
 
+@inlined
+def _spread_point(proxy: _ForecasterProxy) -> None:
+    """Give a point forecast the spread of the agent's past errors, or at first that of the targets."""
+    answer = proxy.answer
+    for component in range(len(answer)):
+        answer[component, 0] = 0.0
+        answer[component, 1] = 0.0
+        answer[component, 2] = 1.0
+        answer[component, 3] = max(proxy.point[COUNT], LEAST_DOF)
+    answer[0, 0] = 1.0
+    answer[0, 1] = proxy.point[POINT]
+    if proxy.point[COUNT] > 0.0:
+        answer[0, 2] = math.sqrt(proxy.point[MEAN_SQUARE])
+    else:
+        answer[0, 2] = max(proxy.targets[HIGH] - proxy.targets[LOW], 0.0)
+
+
 @implements(predict, _ForecasterProxy)
 def _ask(
     proxy: _ForecasterProxy, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int
 ) -> None:
-    behind, answer = now - proxy.fed[0], proxy.answer
-    for i in range(behind + horizons[-1]):
-        for signal in range(proxy.rows.shape[1]):
-            proxy.rows[i, signal] = (
-                read(history, now - behind + 1 + i, signal) if i < behind else ahead[i - behind, signal]
-            )
+    behind = now - proxy.fed[0]
+    for i in range(behind + horizons[-1] if proxy.takes_ahead else 0):
+        for signal in range(proxy.observed.size):
+            if i < behind:
+                proxy.known[i, signal] = read(history, proxy.fed[0] + 1 + i, signal)
+            else:
+                proxy.known[i, signal] = ahead[i - behind, signal]
+    answer = proxy.answer
+    narrowest = least_scale(proxy.targets[LOW], proxy.targets[HIGH])
     for j in range(horizons.size):
-        proxy.request[0], proxy.request[1] = now, horizons[j]
+        proxy.request[0] = now + horizons[j]
+        proxy.request[1] = horizons[j]
+        proxy.request[2] = behind + horizons[j]
         call_python(proxy.python, FORECAST)
-        for c in range(len(answer)):
-            issue(out, row, j, c, answer[c, 0], answer[c, 1], answer[c, 2], answer[c, 3])
+        if proxy.point[COUNT] != NO_POINT:
+            _spread_point(proxy)
+        for component in range(len(answer)):
+            weight = answer[component, 0]
+            scale = max(answer[component, 2], narrowest) if answer[component, 2] >= 0.0 else np.nan
+            issue(out, row, j, component, weight, answer[component, 1], scale, answer[component, 3])
 
 
 class PythonForecasterBlock(Forecaster, HoldsPython):
-    python_state = ("agent", "pending", "errors", "low", "high", "last", "diagnostic_names", "found_names")
+    """A user's object with `observe` and `forecast`.
+
+    The two callbacks that run at every tick are closures over memory views of the block's arrays. That is several times
+    as fast as a method that looks up and indexes NumPy arrays.
+    """
+
+    python_state = ("agent", "pending", "errors", "diagnostic_names", "found_names")
 
     def __init__(self, agent: Any, context: Context, target: str) -> None:
         components = MAX_COMPONENTS if getattr(agent, "mixture", False) else 1
+        takes_ahead = "ahead" in inspect.signature(agent.forecast).parameters
+        known_ticks = context.links.max_delay + limits.HORIZON if takes_ahead else 0
         proxy = _ForecasterProxy(
             python=Callback(self, "_observe", "_forecast", "_report"),
             target=context.signals.index(target),
             wait=context.links.max_delay if context.links.delayed else 0,
+            takes_ahead=takes_ahead,
             fed=counter(-1),
-            request=np.zeros(2, np.int64),
-            rows=np.empty((context.links.max_delay + limits.HORIZON, len(context.signals))),
+            targets=np.array([np.inf, -np.inf, 0.0]),
+            observed=np.zeros(len(context.signals)),
+            request=np.zeros(3, np.int64),
+            known=np.empty((known_ticks, len(context.signals))),
+            point=np.zeros(3),
             answer=np.zeros((components, 4)),
             estimates=np.zeros(MOST_ESTIMATES),
             has_new_names=counter(),
@@ -93,12 +147,8 @@ class PythonForecasterBlock(Forecaster, HoldsPython):
         self.found_names = list(self.diagnostic_names)
         self.agent = agent
         self.context = context
-        self.takes_ahead = "ahead" in inspect.signature(agent.forecast).parameters
-        self.low = math.inf  # of the targets so far
-        self.high = -math.inf
-        self.last = 0.0
         self.pending: dict[int, dict[int, float]] = {}  # target tick → horizon → point forecast
-        self.errors: dict[int, tuple[float, int]] = {}  # horizon → mean square and count
+        self.errors: dict[int, tuple[float, float]] = {}  # horizon → mean square and count
 
     def handle_event(self, history: History, now: int) -> None:
         if self.state.has_new_names[0]:
@@ -131,44 +181,74 @@ class PythonForecasterBlock(Forecaster, HoldsPython):
             )
         self.agent.observe(values, tick=tick)
 
-    def _observe(self) -> None:
-        values = self.state.rows[0].tolist()
-        self.agent.observe(dict(zip(self.context.signals, values)))
-        if self.state.fed[0] < STARTING_TICKS:
-            self._estimates()
-        value = values[self.state.target]
-        points = self.pending.pop(self.state.fed.item(), {})
-        if not math.isnan(value):
-            self.low = min(self.low, value)
-            self.high = max(self.high, value)
-            self.last = value
-            for horizon, point in points.items():
-                square, count = self.errors.get(horizon, (0.0, 0))
-                count = min(count + 1, ERROR_MEMORY)
-                self.errors[horizon] = square + ((value - point) ** 2 - square) / count, count
+    @property
+    def _observe(self) -> Callable[[], None]:
+        signals = self.context.signals
+        target = self.state.target
+        fed = self.state.fed.data
+        observed = self.state.observed.data
 
-    def _forecast(self) -> None:
-        now, horizon = self.state.request.tolist()
-        known = []
-        reach = horizon + now - self.state.fed.item()
-        if self.takes_ahead:
-            columns = dict(zip(self.context.signals, self.state.rows[:reach].T.tolist()))
-            known = [{name: columns[name] for name in self.context.inputs if not all(map(math.isnan, columns[name]))}]
-        answer = self.agent.forecast(reach, *known)
-        forecast = answer if isinstance(answer, Forecast) else self._spread(answer, now, horizon)
+        def observe() -> None:
+            tick = fed[0]
+            values = observed.tolist()
+            self.agent.observe(dict(zip(signals, values)))
+            if tick < STARTING_TICKS:
+                self._estimates()
+            points = self.pending.pop(tick, None)
+            value = values[target]
+            if points is None or value != value:
+                return
+            errors = self.errors
+            for horizon in points:
+                mean_square, count = errors.get(horizon, _NO_ERRORS)
+                if count < ERROR_MEMORY:
+                    count += 1.0
+                error = value - points[horizon]
+                errors[horizon] = mean_square + (error * error - mean_square) / count, count
+
+        return observe
+
+    @property
+    def _forecast(self) -> Callable[[], None]:
+        takes_ahead = self.state.takes_ahead
+        request = self.state.request.data
+        targets = self.state.targets.data
+        point = self.state.point.data
+
+        def forecast() -> None:
+            tick, horizon, reach = request.tolist()
+            answer = (
+                self.agent.forecast(reach, self._known_inputs(reach)) if takes_ahead else self.agent.forecast(reach)
+            )
+            if type(answer) is not float:
+                if isinstance(answer, Forecast):
+                    point[COUNT] = NO_POINT
+                    self._write_distribution(answer)
+                    return
+                answer = targets[LAST] if answer is None else float(answer)
+            point[POINT] = answer
+            point[MEAN_SQUARE], point[COUNT] = self.errors.get(horizon, _NO_ERRORS)
+            has_seen_target = targets[LOW] < math.inf
+            if has_seen_target and math.isfinite(answer):
+                if tick in self.pending:
+                    self.pending[tick][horizon] = answer
+                else:
+                    self.pending[tick] = {horizon: answer}
+
+        return forecast
+
+    def _known_inputs(self, reach: int) -> dict[str, list[float]]:
+        """Return each input of which any coming value is known."""
+        columns = dict(zip(self.context.signals, self.state.known[:reach].T.tolist()))
+        return {name: columns[name] for name in self.context.inputs if not all(map(math.isnan, columns[name]))}
+
+    def _write_distribution(self, forecast: Forecast) -> None:
         if forecast.dof < 2:
             raise ValueError(f"a forecast has {forecast.dof} degrees of freedom; it needs at least 2")
         parts = [(1.0, forecast.mean, forecast.scale)]
-        if forecast.components and self.components > 1:
-            parts = list(zip(*reduced_mixture(*forecast.components, self.components)))
-        for place, (weight, mean, scale) in enumerate(parts + [(0.0, 0.0, 1.0)] * (self.components - len(parts))):
-            scale = max(scale, least_scale(self.low, self.high)) if scale >= 0 else math.nan
-            self.state.answer[place] = weight, mean, scale, forecast.dof
-
-    def _spread(self, point: float | None, now: int, horizon: int) -> Forecast:
-        """A point forecast gets the spread of the agent's past errors at this horizon."""
-        mean = self.last if point is None else float(point)
-        if self.high >= self.low and math.isfinite(mean):
-            self.pending.setdefault(now + horizon, {})[horizon] = mean
-        square, count = self.errors.get(horizon, (0.0, 0))
-        return Forecast(mean, math.sqrt(square) if count else max(self.high - self.low, 0.0), max(count, 3))
+        if self.components > 1:
+            if forecast.components:
+                parts = list(zip(*reduced_mixture(*forecast.components, self.components)))
+            parts += [(0.0, 0.0, 1.0)] * (self.components - len(parts))
+        for component, (weight, mean, scale) in enumerate(parts):
+            self.state.answer[component] = weight, mean, scale, forecast.dof

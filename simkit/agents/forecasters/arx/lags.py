@@ -8,6 +8,7 @@ import numpy as np
 from simkit.agents.forecasters.arx.features import Features, learn_seasons, new_features, write_features
 from simkit.agents.forecasters.arx.noise_model import new_noise_model
 from simkit.agents.forecasters.arx.window import (
+    INPUT_ORDER,
     TINY,
     InputModels,
     Window,
@@ -22,7 +23,7 @@ from simkit.agents.forecasters.arx.window import (
 )
 from simkit.compiling.fields import Floats, Indices, Ints, Scratch, Setting, cell, counter, indices, unsigned
 from simkit.compiling.kernels import copy, flat, generic, implements, inlined, local, outlined
-from simkit.compiling.simd import fma, rare
+from simkit.compiling.simd import WIDTH, fma, rare
 from simkit.core.config.errors import InputError
 from simkit.interfaces.arx import Term
 from simkit.interfaces.context import Context
@@ -37,6 +38,8 @@ UNLEARNED = 10.0  # the leverage of a forecast whose weights the data barely fix
 BRIDGE_DOUBT, SETTLING = 4.0, 50.0  # times the noise, and readings
 NEGLIGIBLE, OVERWHELMING = 1e-4, 1e6  # influences of a guess that are traced no further back
 SPARSE = 10  # readings for each complete row
+FEWEST_IN_LANES = 4  # horizons; fewer are quicker to trace one by one
+TRACED_GAP = 32  # ticks before the origin, for which the lanes have room
 SHORT_GAP = 8  # past this many missing ticks, guesses stay near the range that has been seen
 
 
@@ -56,6 +59,30 @@ class Design(NamedTuple):
     curved: bool  # some power is above 1
 
 
+class HorizonLanes(NamedTuple):
+    """Room for `horizons.trace_lanes`. Each array is a flat row of SIMD vectors, with a lane for each horizon."""
+
+    influence: Floats  # by age and then signal: of each guess on the forecasts; all 0 between forecasts
+    gradient: Floats  # by regressor
+    pivots: Floats  # by regressor
+    results: Floats  # the horizons, their variances, the parts of those from inputs, and the leverages
+    longest_horizon: int
+    longest_gap: int = TRACED_GAP
+
+
+def _new_lanes(horizon: int, signals: int, terms: list[Term]) -> HorizonLanes:
+    is_needed = horizon >= FEWEST_IN_LANES
+    ages = horizon + TRACED_GAP + max(INPUT_ORDER, *(term.lag for term in terms))
+    lanes = WIDTH if is_needed else 0
+    return HorizonLanes(
+        influence=np.zeros(ages * signals * lanes),
+        gradient=np.zeros(len(terms) * lanes),
+        pivots=np.zeros(len(terms) * lanes),
+        results=np.zeros(4 * lanes),
+        longest_horizon=horizon if is_needed else 0,
+    )
+
+
 class Lags(NamedTuple):
     design: Design
     window: Window
@@ -73,6 +100,7 @@ class Lags(NamedTuple):
     polynomial: Scratch[Floats]  # (the target's longest lag + 1,)
     tamed: bool  # an explosive estimate may not carry a forecast far from what has been seen
     noise_model: Any  # a NoiseModel, or NoNoiseModel
+    lanes: Scratch[HorizonLanes]
 
 
 @generic
@@ -122,27 +150,28 @@ def new_lags(context: Context, target: str, terms: list[Term], transform: str, c
     inputs = new_input_models(context, signals)
     stamps = np.full(ring_size(context.links.max_delay + 1), -1)
     return Lags(
-        design,
-        window,
-        inputs,
-        new_features(context, periods, waves),
-        np.zeros(n),
-        np.zeros(n),
-        stamps,
-        stamps.copy(),
-        counter(-1),
-        counter(),
-        counter(),
-        cell(),
-        len(context.targets),
-        np.zeros(1 + max(term.lag * (term.source == target) for term in terms)),
-        False,
-        new_noise_model(context, target, terms),
+        design=design,
+        window=window,
+        inputs=inputs,
+        features=new_features(context, periods, waves),
+        row=np.zeros(n),
+        gradient=np.zeros(n),
+        learned=stamps,
+        seen=stamps.copy(),
+        latest=counter(-1),
+        rows=counter(),
+        readings=counter(),
+        skill=cell(),
+        outputs=len(context.targets),
+        polynomial=np.zeros(1 + max((term.lag for term in terms if term.source == target), default=0)),
+        tamed=False,
+        noise_model=new_noise_model(context, target, terms),
+        lanes=_new_lanes(context.horizon, len(signals), terms),
     )
 
 
 @inlined
-def _place(design: Design, window: Window, tick: int, j: int) -> int:
+def flat_position(design: Design, window: Window, tick: int, j: int) -> int:
     """Where a tick's regressor j is in the flat window. That takes half the work of finding its slot."""
     place = np.int64(slot(window.value, tick)) * window.value.shape[1] - design.back[j]
     return unsigned(place + window.value.size if rare(place < 0) else place)
@@ -151,15 +180,17 @@ def _place(design: Design, window: Window, tick: int, j: int) -> int:
 @outlined
 def _raise_to_powers(design: Design, window: Window, tick: int, row: Floats) -> None:
     for j in range(row.size):
-        base = flat(window.value)[_place(design, window, tick, j)]
-        row[j] = _power(base, design.power[j]) - design.centre[j]
+        base = flat(window.value)[flat_position(design, window, tick, j)]
+        row[j] = power(base, design.power[j]) - design.centre[j]
 
 
 @inlined
-def _power(base: float, exponent: int) -> float:
+def power(base: float, exponent: int) -> float:
+    """A whole power, by multiplying."""
     value = 1.0
     while exponent > 0:
-        value, exponent = value * base, exponent - 1
+        value *= base
+        exponent -= 1
     return value
 
 
@@ -168,7 +199,7 @@ def gather(design: Design, window: Window, tick: int, row: Floats) -> bool:
     """Write the regressors of a tick, and say whether all of them are known."""
     doubt = 0.0
     for j in range(row.size):
-        at = _place(design, window, tick, j)
+        at = flat_position(design, window, tick, j)
         row[j] = flat(window.value)[at] - design.centre[j]
         doubt += flat(window.shock)[at]
     if rare(design.curved):
@@ -373,15 +404,15 @@ def error_variance(
         noise += influence * influence
         if NEGLIGIBLE < abs(influence) < OVERWHELMING and t > origin - window.depth:
             for j in range(gradient.size):
-                before = _place(design, window, t, j)
+                before = flat_position(design, window, t, j)
                 base = regressor = flat(window.value)[before]
                 if rare(design.curved):
-                    regressor = _power(base, design.power[j])
+                    regressor = power(base, design.power[j])
                 gradient[j] = fma(influence, regressor - design.centre[j], gradient[j])
                 if flat(window.shock)[before] > 0.0:
                     slope = theta[j]
                     if rare(design.curved):
-                        slope *= design.power[j] * _power(base, design.power[j] - 1)
+                        slope *= design.power[j] * power(base, design.power[j] - 1)
                     flat(window.influence)[before] += influence * slope
                     oldest, guessed_inputs = min(oldest, t - design.lag[j]), guessed_inputs | (design.column[j] > 0)
         if t > origin or t == oldest:

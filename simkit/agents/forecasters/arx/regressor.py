@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simkit.agents.forecasters.arx.estimator import noise, update
+from simkit.agents.forecasters.arx.horizons import FROM_INPUTS, HORIZON, LEVERAGE, TOTAL, trace_lanes
 from simkit.agents.forecasters.arx.lags import (
+    FEWEST_IN_LANES,
     LEAST_DOF,
     UNLEARNED,
     Lags,
@@ -30,9 +32,10 @@ from simkit.agents.forecasters.arx.prediction_error import (
     learn_with_noise_model,
 )
 from simkit.agents.forecasters.arx.responses import arx_free_response, respond_to_steps
+from simkit.agents.forecasters.arx.window import Window
 from simkit.compiling.fields import Floats, Ints
-from simkit.compiling.kernels import implements, inlined
-from simkit.compiling.simd import rare
+from simkit.compiling.kernels import generic, implements, inlined, outlined
+from simkit.compiling.simd import WIDTH, rare
 from simkit.core.config.errors import InputError, suggest
 from simkit.interfaces.arx import ArxModel, Term
 from simkit.interfaces.context import Context
@@ -90,29 +93,80 @@ def forecast_component(
     variance that does not come from guessed inputs, for the caller to use and replace."""
     if forecast_with_noise_model(lags.noise_model, lags, estimator, history, now, ahead, horizons, out, row, component):
         return
-    window, theta = lags.window, estimator.theta
+    window = lags.window
+    theta = estimator.theta
     variance, dof = noise(estimator)
+    is_many = horizons.size >= FEWEST_IN_LANES and horizons[-1] <= lags.lanes.longest_horizon
+    if rare(is_many) and dof > 0.0 and forecast_in_lanes(estimator, lags, history, now, ahead, horizons, out, row):
+        return
     reached = 0
     for j in range(horizons.size):
+        mean = window.value[slot(window.value, now), 0]
+        total = np.inf
+        from_inputs = 0.0
         if dof > 0.0:
             complete = False
             while reached < horizons[j]:
                 reached += 1
                 complete = look_ahead(lags, history, now + reached, ahead[reached - 1], theta, variance)
-            mean = window.value[slot(window.value, now + reached), 0]
             if complete and reached == 1:
-                estimate, drift = uncertainty(estimator, lags.row)
-                total, inputs = variance * (1.0 + estimate + drift), 0.0
+                leverage, drift = uncertainty(estimator, lags.row)
+                total = variance * (1.0 + leverage + drift)
             else:
-                total, inputs, _, estimate = error_variance(
-                    lags, window, now, now + reached, theta, variance, estimator
-                )
-            if rare(estimate > UNLEARNED):
-                mean = restrained(window, mean, window.value[slot(window.value, now), 0], variance * estimate)
-        else:
-            mean, total, inputs = window.value[slot(window.value, now), 0], np.inf, 0.0
-        share = 1.0 - inputs / total if inputs > 0.0 else 1.0
-        issue(out, row, j, component, share, mean, usable_scale(window, total, variance), max(dof, LEAST_DOF))
+                tick = now + reached
+                total, from_inputs, _, leverage = error_variance(lags, window, now, tick, theta, variance, estimator)
+            mean = _forecast_mean(window, now, reached, leverage, variance)
+        scale = usable_scale(window, total, variance)
+        issue(out, row, j, component, _own_share(total, from_inputs), mean, scale, max(dof, LEAST_DOF))
+
+
+@inlined
+def _forecast_mean(window: Window, now: int, horizon: int, leverage: float, variance: float) -> float:
+    mean = window.value[slot(window.value, now + horizon), 0]
+    if rare(leverage > UNLEARNED):
+        return restrained(window, mean, window.value[slot(window.value, now), 0], variance * leverage)
+    return mean
+
+
+@inlined
+def _own_share(total: float, from_inputs: float) -> float:
+    """The share of a forecast's variance that does not come from guessed inputs."""
+    return 1.0 - from_inputs / total if from_inputs > 0.0 else 1.0
+
+
+@generic
+def forecast_in_lanes(
+    estimator: Any, lags: Lags, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int
+) -> bool:
+    """Optional. Do as `forecast_component` does, for many horizons at once, and return whether that was possible."""
+    return False
+
+
+@outlined
+def forecast_posterior_in_lanes(
+    estimator: Any, lags: Lags, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int
+) -> bool:
+    """`forecast_in_lanes`, for an estimator that has a `posterior` and its `inflation`."""
+    posterior = estimator.posterior
+    for k in range(lags.row.size):
+        if not posterior.precision[k] > 0.0:
+            return False
+    variance, dof = noise(estimator)
+    for step in range(horizons[-1]):
+        look_ahead(lags, history, now + 1 + step, ahead[step], estimator.theta, variance)
+    results = lags.lanes.results
+    for stop in range(horizons.size, 0, -WIDTH):  # so that spare lanes fall among the short, cheap horizons
+        start = max(stop - WIDTH, 0)
+        for lane in range(WIDTH):
+            results[HORIZON * WIDTH + lane] = horizons[min(start + lane, stop - 1)]
+        if not trace_lanes(lags, estimator.theta, posterior, estimator.inflation, variance, now, horizons[stop - 1]):
+            return False
+        for j in range(start, stop):
+            total = results[TOTAL * WIDTH + j - start]
+            share = _own_share(total, results[FROM_INPUTS * WIDTH + j - start])
+            mean = _forecast_mean(lags.window, now, horizons[j], results[LEVERAGE * WIDTH + j - start], variance)
+            issue(out, row, j, 0, share, mean, usable_scale(lags.window, total, variance), max(dof, LEAST_DOF))
+    return True
 
 
 @inlined
@@ -177,6 +231,8 @@ regression(Regressor)
 class RegressionForecaster(Forecaster):
     """Its first diagnostics are the parameters, in the estimator's order; `terms` has them in the user's."""
 
+    gains_by_unrolling = True  # enough to be worth compiling again for each number of regressors
+
     def __init__(
         self,
         state: Any,
@@ -188,8 +244,8 @@ class RegressionForecaster(Forecaster):
         components: int = 1,
     ) -> None:
         names = [*(f"parameter/{term.name}" for term in order), *diagnostics]
-        is_plain = isinstance(state, Regressor) and isinstance(state.lags.noise_model, NoNoiseModel)
-        super().__init__(state, names, components, unrolled=len(terms) if is_plain else 0)
+        is_unrolled = self.gains_by_unrolling and isinstance(state.lags.noise_model, NoNoiseModel)
+        super().__init__(state, names, components, unrolled=len(terms) if is_unrolled else 0)
         self.context, self.target, self.terms = context, target, terms
         self.order = max(term.lag for term in terms)
 

@@ -24,6 +24,8 @@ SEASON_LAGS = 3
 
 
 class _AutoForecaster(RegressionForecaster):
+    gains_by_unrolling = False
+
     def __init__(
         self, lags: Lags, context: Context, target: str, order: list[Term], singles: list[Term], cuts: list[int]
     ) -> None:

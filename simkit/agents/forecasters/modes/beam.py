@@ -12,7 +12,7 @@ import numpy as np
 from simkit.agents.forecasters.arx.estimator import impose, noise, update
 from simkit.agents.forecasters.arx.lags import uncertainty
 from simkit.agents.forecasters.rls.posterior import Repeats, new_repeats, stuck
-from simkit.compiling.fields import Floats, Ints, Scratch, Setting, cell, counter
+from simkit.compiling.fields import Floats, Ints, Scratch, Setting, cell, counter, unsigned
 from simkit.compiling.kernels import implements, inlined
 from simkit.interfaces.ports import diagnose
 from simkit.methods.forgetting import forget
@@ -28,7 +28,7 @@ from simkit.methods.regression import (
 )
 
 PATHS = 8
-TAIL = 12.0  # the degrees of freedom of a mode's errors; it makes a mode forgiving, and leaves wild rows to outliers
+NEGLIGIBLE_ODDS = 1e-7  # as a share of those of the choices already taken
 RECENT = 16**3  # paths whose last three choices agree are merged
 BORROWED_ROWS = 10.0  # a young mode takes its noise from the others
 NOVELTY = 0.2  # the share of changes that lead to a mode not seen before
@@ -49,6 +49,8 @@ class Beam(NamedTuple):
     leaving: float  # the chance of a change of mode at a row
     factors: Setting[Floats]
     odds: Scratch[Floats]  # (paths, modes + 2): of each choice; the last two are a new mode and an outlier
+    best_choice: Scratch[Ints]  # (paths,): the likeliest that has not yet been taken
+    best_odds: Scratch[Floats]  # (paths,): its odds
     picks: Scratch[Ints]  # (paths, 3): the parent, choice and place of each survivor
     gained: Scratch[Floats]  # (paths,)
     repeats: Repeats
@@ -56,34 +58,37 @@ class Beam(NamedTuple):
 
 def new_beam(n: int, modes: int, dwell: float, forgetting: float) -> Beam:
     return Beam(
-        np.zeros(n),
-        diffuse(n, (PATHS * modes,)),
-        diffuse(n),
-        np.eye(PATHS)[0],
-        np.zeros(PATHS, np.int64),
-        np.zeros(PATHS, np.int64),
-        np.zeros((PATHS, modes)),
-        np.zeros((PATHS, 2)),
-        np.zeros(3),
-        cell(0.01),
-        counter(),
-        1 / dwell,
-        np.full(n, forgetting),
-        np.zeros((PATHS, modes + 2)),
-        np.zeros((PATHS, 3), np.int64),
-        np.zeros(PATHS),
-        new_repeats(n, min(forgetting, 0.99)),
+        theta=np.zeros(n),
+        posteriors=diffuse(n, (PATHS * modes,)),
+        pooled=diffuse(n),
+        weight=np.eye(PATHS)[0],
+        mode=np.zeros(PATHS, np.int64),
+        choices=np.zeros(PATHS, np.int64),
+        used=np.zeros((PATHS, modes)),
+        noise=np.zeros((PATHS, 2)),
+        target=np.zeros(3),
+        outliers=cell(0.01),
+        leader=counter(),
+        leaving=1 / dwell,
+        factors=np.full(n, forgetting),
+        odds=np.zeros((PATHS, modes + 2)),
+        best_choice=np.zeros(PATHS, np.int64),
+        best_odds=np.zeros(PATHS),
+        picks=np.zeros((PATHS, 3), np.int64),
+        gained=np.zeros(PATHS),
+        repeats=new_repeats(n, min(forgetting, 0.99)),
     )
 
 
 @inlined
 def mode_of(beam: Beam, path: int) -> int:
-    return beam.mode[path] % beam.used.shape[1]
+    """A path's present mode, kept in range in case it comes from a damaged file."""
+    return min(max(beam.mode[path], 0), beam.used.shape[1] - 1)
 
 
 @inlined
 def posterior_of(beam: Beam, path: int, mode: int) -> Regression:
-    return member(beam.posteriors, path * beam.used.shape[1] + mode)
+    return member(beam.posteriors, unsigned(path * beam.used.shape[1] + mode))
 
 
 @inlined
@@ -103,62 +108,113 @@ def broad_variance(beam: Beam, variance: float) -> float:
 
 
 @inlined
-def mode_chance(beam: Beam, path: int, mode: int, changed: float) -> float:
-    """The chance of being in a known mode, given the chance of having changed."""
-    if mode == mode_of(beam, path):
-        return 1.0 - changed
+def recall_chance(beam: Beam, path: int) -> float:
+    """The chance that a change leads to any one of the other modes that a path knows."""
     others = -1.0
-    for k in range(beam.used.shape[1]):
-        others += beam.used[path, k] > 0.0
-    return changed * (1.0 - NOVELTY) / others if beam.used[path, mode] > 0.0 else 0.0
+    for mode in range(beam.used.shape[1]):
+        if beam.used[path, mode] > 0.0:
+            others += 1.0
+    return (1.0 - NOVELTY) / max(others, 1.0)
 
 
 @inlined
-def _density(error: float, variance: float, dof: float) -> float:
-    """A Student t's, but for a factor that is nearly the same for any `dof`."""
-    return math.pow(1.0 + min(error * error / (dof * variance), 1e40), -0.5 * (dof + 1.0)) / math.sqrt(variance)
+def _mode_density(error: float, variance: float) -> float:
+    """That of a Student t with 12 degrees of freedom, but for a constant.
+
+    It makes a mode forgiving, and leaves wild rows to the outliers.
+    """
+    base = 1.0 + min(error * error / (12.0 * variance), 1e40)
+    cube = base * base * base
+    return 1.0 / (cube * cube * math.sqrt(base * variance))
+
+
+@inlined
+def _broad_density(error: float, variance: float) -> float:
+    """That of a Student t with 3 degrees of freedom, but for nearly the same constant."""
+    base = 1.0 + min(error * error / (3.0 * variance), 1e40)
+    return 1.0 / (base * base * math.sqrt(variance))
 
 
 @inlined
 def _weigh_choices(beam: Beam, row: Floats, target: float) -> None:
-    modes, novel = beam.used.shape[1], target - project(beam.pooled, row)[0]
+    """Write the odds of each path's choices at this row."""
+    modes = beam.used.shape[1]
+    pooled_error = target - project(beam.pooled, row)[0]
     for path in range(PATHS):
-        weight, odds = beam.weight[path], beam.odds[path]
+        weight = beam.weight[path]
+        odds = beam.odds[path]
         for choice in range(modes + 2):
             odds[choice] = 0.0
-        for mode in range(modes if weight > 0.0 else 0):
-            chance = mode_chance(beam, path, mode, beam.leaving)
-            if chance > 0.0:
-                mean, leverage = project(posterior_of(beam, path, mode), row)
-                variance, leverage = mode_variance(beam, path, mode), min(leverage, 1e6)
-                odds[mode] = weight * chance * _density(target - mean, variance * (1.0 + leverage), TAIL)
-                if mode == mode_of(beam, path):
-                    broad = broad_variance(beam, variance)
-                    odds[modes] = weight * beam.leaving * NOVELTY * _density(novel, broad, 3.0)
-                    odds[modes + 1] = (
-                        weight * beam.outliers[0] * _density(target - mean, broad + variance * leverage, 3.0)
-                    )
+        if not weight > 0.0:
+            continue
+        present = mode_of(beam, path)
+        recalling = beam.leaving * recall_chance(beam, path)
+        for mode in range(modes):
+            if mode != present and beam.used[path, mode] == 0.0:
+                continue
+            mean, leverage = project(posterior_of(beam, path, mode), row)
+            leverage = min(leverage, 1e6)
+            variance = mode_variance(beam, path, mode)
+            chance = 1.0 - beam.leaving if mode == present else recalling
+            odds[mode] = weight * chance * _mode_density(target - mean, variance * (1.0 + leverage))
+            if mode == present:
+                broad = broad_variance(beam, variance)
+                odds[modes] = weight * beam.leaving * NOVELTY * _broad_density(pooled_error, broad)
+                odds[modes + 1] = weight * beam.outliers[0] * _broad_density(target - mean, broad + variance * leverage)
+
+
+@inlined
+def _position_of_largest(values: Floats) -> int:
+    """The first, in a tie."""
+    position = 0
+    largest = values[0]
+    for i in range(1, values.size):
+        position = i if values[i] > largest else position
+        largest = max(largest, values[i])
+    return position
+
+
+@inlined
+def _note_best_choice(beam: Beam, path: int) -> None:
+    beam.best_choice[path] = _position_of_largest(beam.odds[path])
+    beam.best_odds[path] = beam.odds[path, beam.best_choice[path]]
+
+
+@inlined
+def _survivor_like(beam: Beam, count: int, parent: int, choice: int) -> int:
+    """The survivor whose recent past this choice would repeat, or `count` if there is none."""
+    twin = count
+    for survivor in range(count):
+        elder = beam.picks[survivor, 0]
+        if beam.picks[survivor, 1] == choice and beam.mode[elder] == beam.mode[parent]:
+            has_same_past = (beam.choices[elder] - beam.choices[parent]) % (RECENT // 16) == 0
+            twin = survivor if has_same_past else twin
+    return twin
 
 
 @inlined
 def _pick_survivors(beam: Beam) -> int:
-    """Take choices from the likeliest down. One that repeats a survivor's recent past adds its weight to it."""
-    count, total = 0, 0.0
-    while True:
-        parent, choice = divmod(beam.odds.argmax(), beam.odds.shape[1])
-        odds = beam.odds[parent, choice]
-        if not odds > 1e-7 * total or count == PATHS:
+    """Take choices from the likeliest down, and return how many paths they make. Twins pool their weight."""
+    for path in range(PATHS):
+        _note_best_choice(beam, path)
+    count = 0
+    total = 0.0
+    while count < PATHS:
+        parent = _position_of_largest(beam.best_odds)
+        choice = beam.best_choice[parent]
+        odds = beam.best_odds[parent]
+        if not odds > NEGLIGIBLE_ODDS * total:
             break
-        beam.odds[parent, choice], total, twin = 0.0, total + odds, count
-        for other in range(count):
-            elder = beam.picks[other, 0]
-            same_past = (beam.choices[elder] - beam.choices[parent]) % (RECENT // 16) == 0
-            if same_past and beam.picks[other, 1] == choice and beam.mode[elder] == beam.mode[parent]:
-                twin = other
-        if twin == count:
-            beam.picks[count, 0], beam.picks[count, 1], beam.gained[count] = parent, choice, 0.0
+        total += odds
+        beam.odds[parent, choice] = 0.0
+        _note_best_choice(beam, parent)
+        survivor = _survivor_like(beam, count, parent, choice)
+        if survivor == count:
+            beam.picks[count, 0] = parent
+            beam.picks[count, 1] = choice
+            beam.gained[count] = 0.0
             count += 1
-        beam.gained[twin] += odds
+        beam.gained[survivor] += odds
     for survivor in range(count):
         beam.gained[survivor] /= total
     return count

@@ -6,6 +6,7 @@ import numpy as np
 
 from simkit.agents.forecasters.arx.estimator import discount, impose, noise
 from simkit.agents.forecasters.arx.lags import uncertainty
+from simkit.agents.forecasters.arx.regressor import forecast_in_lanes, forecast_posterior_in_lanes
 from simkit.compiling.fields import Floats, Ints, cell
 from simkit.compiling.kernels import implements, inlined
 from simkit.compiling.simd import fma, rare, where
@@ -83,6 +84,7 @@ def with_posterior(state: Any) -> Any:
     steps: dict[Any, Any] = {
         noise: _noise,
         uncertainty: _uncertainty,
+        forecast_in_lanes: forecast_posterior_in_lanes,
         impose: _impose,
         discount: _discount,
         diagnose: _diagnose,
