@@ -59,7 +59,7 @@ def _square_root(signals: Floats) -> Floats:
         if (factor.diagonal() ** 2 > LEAST_PIVOT * products.diagonal()).all():
             return factor
     rows = np.vstack([(signals - means).T, math.sqrt(RIDGE) * np.eye(size)])
-    return np.linalg.qr(rows, mode="r").T
+    return np.asarray(np.linalg.qr(rows, mode="r")).T
 
 
 class SubsetFits:

@@ -13,6 +13,7 @@ from simkit.core.config.errors import InputError, under
 from simkit.core.config.times import seconds
 from simkit.core.files import FORMAT
 from simkit.interfaces.alarms import Change
+from simkit.methods.threads import one_blas_thread
 from simkit.tools.destination import Out, destination
 from simkit.tools.logs import Columns, log_label, log_paths, provenance, replayed, rerun_command
 from simkit.tools.table_result import TableResult
@@ -34,6 +35,7 @@ class Changes(TableResult):
         return change_page(self.summary, context.signals, values, [own for _, own in found], responses)
 
 
+@one_blas_thread
 def changes(
     log: Any,
     target: Columns,

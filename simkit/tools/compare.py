@@ -12,6 +12,7 @@ from simkit.core.config.errors import InputError, argument
 from simkit.core.config.settings import as_list
 from simkit.core.simulation.detector import ChangeWatcher
 from simkit.environments.replay import LogSimulator
+from simkit.methods.threads import one_blas_thread
 from simkit.studies.forecasting import Forecasting
 from simkit.studies.scenario import Scenario
 from simkit.studies.workers import Workers
@@ -47,6 +48,7 @@ def _agents(simulator: LogSimulator, period: int | None) -> dict[str, Any]:
     return agents | {name: {**settings, "model": model} for name, settings in regressions.items()}
 
 
+@one_blas_thread
 def compare(
     log: Any,
     target: Columns,

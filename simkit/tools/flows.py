@@ -18,6 +18,7 @@ from simkit.core.files import FORMAT, versions, write_csv
 from simkit.logs.log import path_of
 from simkit.logs.options import Reading
 from simkit.logs.routing import read_routing, read_series
+from simkit.methods.threads import one_blas_thread
 from simkit.methods.tomography import Tomography, relative_error
 from simkit.studies.evaluation.wording import listed
 from simkit.tools.destination import Out, destination
@@ -59,6 +60,7 @@ def _label(source: Any) -> str:
     return path_of(source) or "(a DataFrame)"
 
 
+@one_blas_thread
 def flows(
     routing: Any,
     loads: Any,

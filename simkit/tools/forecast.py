@@ -32,6 +32,7 @@ from simkit.logs.log import Log, open_log
 from simkit.logs.options import Reading
 from simkit.logs.quality import quality_columns
 from simkit.logs.units import UNKNOWN
+from simkit.methods.threads import one_blas_thread
 from simkit.studies.workers import Progress, Workers, mapped
 from simkit.tools.deploy import load_agent
 from simkit.tools.destination import Out, destination
@@ -327,6 +328,7 @@ class Forecasts(TableResult):
         return forecast_page(self.summary, self, *self.drawn)
 
 
+@one_blas_thread
 def forecast(
     log: Any,
     target: Columns | None = None,

@@ -9,6 +9,7 @@ from simkit.core.config.documents import Document, read_document
 from simkit.core.config.errors import InputError
 from simkit.core.config.settings import as_list
 from simkit.core.examples import shipped
+from simkit.methods.threads import one_blas_thread
 from simkit.studies.checkpoints import Checkpoints
 from simkit.studies.runner import fingerprint, open_environment, open_study, run_study
 from simkit.studies.scenario import Scenario
@@ -61,6 +62,7 @@ def check(scenario: Source) -> str:
     return " ".join([f"{study.scenario.name} is a valid {study.kind} study: {size}.", *study.simulator.quality])
 
 
+@one_blas_thread
 def run(
     scenario: Source | Document,
     out: Out = None,

@@ -16,6 +16,7 @@ from simkit.core.config.documents import write_yaml
 from simkit.core.config.errors import InputError
 from simkit.core.config.settings import as_list
 from simkit.core.files import FORMAT, versions, write_csv
+from simkit.methods.threads import one_blas_thread
 from simkit.studies.evaluation.wording import ranking_score
 from simkit.studies.runner import judged_study, resolved_scenario
 from simkit.studies.workers import Progress, Workers
@@ -51,6 +52,7 @@ class Sweep(PartsResult):
         write_csv(self.table, folder / "sweep.csv")
 
 
+@one_blas_thread
 def sweep(
     scenario: Source,
     grid: Mapping[str, Sequence[Any]],

@@ -11,6 +11,7 @@ from simkit.core.config import limits
 from simkit.core.config.documents import Document
 from simkit.core.config.errors import InputError, argument
 from simkit.interfaces.roles import Range
+from simkit.methods.threads import one_blas_thread
 from simkit.studies.evaluation.pooling import Weights
 from simkit.studies.evaluation.score_sheet import row_means
 from simkit.studies.runner import judged_study
@@ -89,6 +90,7 @@ def _split(document: Document, study: Study) -> tuple[Document, Document, str]:
     )
 
 
+@one_blas_thread
 def tune(
     scenario: Source,
     out: Out = None,

@@ -217,9 +217,8 @@ class PythonForecasterBlock(Forecaster, HoldsPython):
 
         def forecast() -> None:
             tick, horizon, reach = request.tolist()
-            answer = (
-                self.agent.forecast(reach, self._known_inputs(reach)) if takes_ahead else self.agent.forecast(reach)
-            )
+            agent = self.agent
+            answer = agent.forecast(reach, self._known_inputs(reach)) if takes_ahead else agent.forecast(reach)
             if type(answer) is not float:
                 if isinstance(answer, Forecast):
                     point[COUNT] = NO_POINT

@@ -22,6 +22,7 @@ from simkit.logs.counts import Arrivals, read_arrivals
 from simkit.logs.counts import Columns as ArrivalColumns
 from simkit.logs.log import open_log
 from simkit.logs.units import TimeUnit, length_of_time
+from simkit.methods.threads import one_blas_thread
 from simkit.tools.destination import Out, destination
 from simkit.tools.logs import Columns, log_label, log_paths, reading_of, rerun_command
 from simkit.tools.staff.day_plans import Day, forecast_days, intervals_of, tried_on
@@ -97,6 +98,7 @@ def _recent(past: list[Day]) -> Iterator[Day]:
             yield own
 
 
+@one_blas_thread
 def staff(
     log: Any,
     target: str | int | None = None,

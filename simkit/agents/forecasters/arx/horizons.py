@@ -4,8 +4,6 @@ The derivative is that of `lags.error_variance`, which traces one forecast of an
 The horizons share their ticks, so here each regressor is fetched once for eight of them.
 """
 
-import numpy as np
-
 from simkit.agents.forecasters.arx.lags import NEGLIGIBLE, OVERWHELMING, Lags, flat_position, power
 from simkit.agents.forecasters.arx.window import INPUT_ORDER
 from simkit.compiling.fields import Floats, unsigned
@@ -41,7 +39,7 @@ def _trace_target(lags: Lags, theta: Floats, tick: int, age: int, influence: Lan
             slope *= design.power[j] * power(base, design.power[j] - 1)
         gradient[j] += influence * (regressor - design.centre[j])
         if flat(window.shock)[position] > 0.0:
-            regressor_age = age + np.int64(design.lag[j])
+            regressor_age = age + design.lag[j]
             influences[_cell(lags, regressor_age, design.column[j])] += influence * slope
             oldest = max(oldest, regressor_age)
     return oldest

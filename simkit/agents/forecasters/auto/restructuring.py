@@ -3,10 +3,11 @@
 import dataclasses
 import json
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from simkit.agents.forecasters.arx.regressor import RegressionForecaster
 from simkit.agents.forecasters.auto.direct import new_direct, periods_of
 from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import Floats, Indices, Ints, counter, indices
@@ -18,12 +19,15 @@ from simkit.interfaces.forecaster import FORECASTING, Forecaster
 from simkit.interfaces.history import History, read
 from simkit.interfaces.ports import Issued, diagnose, learn, predict
 from simkit.methods.structure import Structure, despiked, find_structure, is_season
+from simkit.methods.threads import one_blas_thread
 
 FIRST_REVIEW = 24  # ticks
 GROWTH = 1.5  # from one review to the next, so that all replays together cost a few passes
 HISTORY = 2**16  # ticks that are kept
+MOST_SAVED_LAGS = 1000  # with the next, more than any search finds; a file with more is damaged
+MOST_SAVED_SEASONS = 10
 
-Build = Callable[[Structure, Floats], Any]
+Build = Callable[[Structure, Floats], RegressionForecaster]  # it is given the mean of each signal
 
 
 class Archive(NamedTuple):
@@ -42,16 +46,18 @@ class Archive(NamedTuple):
 @implements(learn, Archive)
 def _learn(archive: Archive, history: History, now: int) -> None:
     for tick in range(history.changed[0], now + 1):
-        at = tick % len(archive.values)
+        row = tick % len(archive.values)
         for k in range(archive.columns.size):
             value = read(history, tick, archive.columns[k])
-            if tick == now or value != archive.values[at, k]:
-                archive.values[at, k], archive.delays[at, k] = value, now - tick
+            if tick == now or value != archive.values[row, k]:
+                archive.values[row, k] = value
+                archive.delays[row, k] = now - tick
     archive.seen[0] = now + 1
     learn(archive.current[0], history, now)
     for direct in archive.direct:
         learn(direct, history, now)
-    history.event[0] |= now + 1 >= archive.review[0]
+    if now + 1 >= archive.review[0]:
+        history.event[0] = 1
 
 
 @implements(predict, Archive)
@@ -69,90 +75,136 @@ def _diagnose(archive: Archive, diagnostics: Floats) -> None:
 
 
 def _on_local_clock(values: Floats, ticks: Ints, history: History) -> Floats:
-    """With an hour that the clock skips left empty, and one that it repeats kept once."""
-    shifts = np.append(0, history.clock_shifts)[history.clock_ticks.searchsorted(ticks, "right")]
-    steps = np.diff(np.rint(shifts), prepend=np.rint(shifts[0]))
-    places = np.arange(ticks.size) + np.where(np.abs(steps) < ticks.size / 10, steps, 0).cumsum().astype(np.int64)
-    local = np.full((np.ptp(places) + 1, values.shape[1]), np.nan)
-    local[places - places.min()] = values
+    """Return the values with an hour that the clock skips left empty, and one that it repeats kept once."""
+    if not history.clock_ticks.size:
+        return values
+    shifts = np.rint(np.append(0, history.clock_shifts)[history.clock_ticks.searchsorted(ticks, "right")])
+    steps = np.diff(shifts, prepend=shifts[0])
+    small_steps = np.where(np.abs(steps) < ticks.size / 10, steps, 0)
+    rows = np.arange(ticks.size) + small_steps.cumsum().astype(np.int64)
+    local = np.full((np.ptp(rows) + 1, values.shape[1]), np.nan)
+    local[rows - rows.min()] = values
     return local
 
 
+def _means(values: Floats) -> Floats:
+    """Return the mean of each column, or 0 where it has no value."""
+    return np.nansum(values, axis=0) / np.maximum((~np.isnan(values)).sum(axis=0), 1)
+
+
+def _replay_loop(context: Context, parts: Parts, history: History, first_tick: int) -> Loop:
+    """Return a loop with an empty history on the same clock, which is about to run `first_tick`."""
+    loop = Loop(context, parts)
+    loop.replace(
+        history=history._replace(values=loop.state.history.values, changed=counter(first_tick), event=counter())
+    )
+    loop.state.now[0] = first_tick - 1
+    return loop
+
+
 class Restructuring(Forecaster):
-    """At each review it searches its archive for a structure. If that is new, it builds a new forecaster and plays the
-    archive to it, each value at the tick at which it came."""
+    """A forecaster that searches its archive for a structure at each review.
+
+    If the structure is new, it builds a new forecaster and replays the archive to it, each value at the tick at which
+    it came.
+    """
 
     def __init__(self, build: Build, context: Context, target: str, seasons: list[int]) -> None:
-        self.build, self.context, self.seasons, self.names = build, context, seasons, (target, *context.inputs)
-        columns, shape = indices([*map(context.signals.index, self.names)]), (FIRST_REVIEW, len(self.names))
-        buffers = np.zeros(shape), np.zeros(shape, np.int64), counter(FIRST_REVIEW), np.zeros(0, np.uint8), counter()
-        super().__init__(Archive(Parts(), Parts(), columns, *buffers))
-        self._cycles: tuple[list[int], bool] = [], False
+        self.build = build
+        self.context = context
+        self.seasons = seasons
+        self.names = (target, *context.inputs)
+        archive = Archive(
+            current=Parts(),
+            direct=Parts(),
+            columns=indices([context.signals.index(name) for name in self.names]),
+            values=np.zeros((FIRST_REVIEW, len(self.names))),
+            delays=np.zeros((FIRST_REVIEW, len(self.names)), np.int64),
+            review=counter(FIRST_REVIEW),
+            structure=np.zeros(0, np.uint8),
+            seen=counter(),
+        )
+        super().__init__(archive)
+        self._cycles: tuple[list[int], bool] = ([], False)  # the direct forecaster's periods, and if they are dated
         lags = [(column, lag, 1) for lag in (1, 2) for column in range(len(self.names))]
-        self._adopt(Structure(lags[:1], lags[1:8], seasons), np.zeros(len(self.names)))
+        self._adopt(Structure(chosen=lags[:1], spare=lags[1:8], seasons=seasons), np.zeros(len(self.names)))
 
     @property
-    def current(self) -> Any:
-        return self.state.current[0]
+    def current(self) -> RegressionForecaster:
+        """The forecaster that has the present structure."""
+        return cast(RegressionForecaster, self.state.current[0])
+
+    @property
+    def _one_target(self) -> Context:
+        """The context whose signals are the archive's columns."""
+        return dataclasses.replace(self.context, targets=self.names[:1])
 
     def _adopt(self, structure: Structure, centre: Floats) -> None:
         described = np.frombuffer(json.dumps(structure).encode(), np.uint8).copy()
         self.replace(current=Parts([self.build(structure, centre)], *FORECASTING), structure=described)
-        self.structure, self.diagnostic_names = structure, self.current.diagnostic_names
+        self.structure = structure
+        self.diagnostic_names = self.current.diagnostic_names
         periods, dated = periods_of(self.context, structure.seasons)
-        if not dated and any(column for column, _, _ in structure.chosen):  # a plant, whose inputs say far more
+        has_inputs = any(column > 0 for column, _, _ in structure.chosen)
+        if has_inputs and not dated:  # a plant, whose inputs say far more than its seasons
             periods = []
         if (periods, dated) != self._cycles:
             blocks = [Block(new_direct(self.context, self.names[0], periods, dated))] if periods else []
             self.replace(direct=Parts(blocks, learn, predict))
-            self._cycles = periods, dated
+            self._cycles = (periods, dated)
 
     def _make_room(self) -> None:
-        shape = min(max(self.state.review.item(), len(self.state.values)), HISTORY), len(self.names)
+        """Grow the archive to hold every tick until the next review."""
+        rows = min(max(self.state.review.item(), len(self.state.values)), HISTORY)
+        shape = (rows, len(self.names))
         self.replace(values=np.resize(self.state.values, shape), delays=np.resize(self.state.delays, shape))
 
-    def handle_event(self, history: History, now: int) -> None:
-        ticks, context, archive = now + 1, self.context, self.state
-        if ticks < archive.review[0]:
-            return
-        kept = np.arange(max(ticks - HISTORY, 0), ticks)
-        values, delays = archive.values[kept % len(archive.values)], archive.delays[kept % len(archive.values)]
-        archive.review[0] = int(ticks * GROWTH)
-        self._make_room()
-        suggested = context.time.cycles() if context.time.dated or context.nonnegative else []
-        known = [name in (context.known_ahead or ()) for name in context.inputs]
-        clean = despiked(values)
-        local = _on_local_clock(clean, kept, history)
-        structure = find_structure(local, known, suggested, self.seasons, offset_may_drift=True)
-        if structure != self.structure or (ticks == FIRST_REVIEW and np.isnan(clean).sum() > np.isnan(values).sum()):
-            self._adopt(structure, np.nansum(clean, axis=0) / np.maximum((~np.isnan(clean)).sum(axis=0), 1))
-            values[:FIRST_REVIEW] = clean[:FIRST_REVIEW]  # the screen cannot judge the first readings
-            self._replay(history, int(kept[0]), values, delays)
+    def _archived(self, seen: int) -> tuple[Ints, Floats, Ints]:
+        """Return the ticks that are kept of the first `seen`, with copies of their values and their delays."""
+        ticks = np.arange(max(seen - HISTORY, 0), seen)
+        rows = ticks % len(self.state.values)
+        return ticks, self.state.values.take(rows, axis=0), self.state.delays.take(rows, axis=0)
 
-    def _replay(self, history: History, first: int, values: Floats, delays: Ints) -> None:
-        """In a loop of its own, whose history has the archive's columns alone."""
-        loop = self._own_loop(
-            dataclasses.replace(self.context, targets=self.names[:1]), self.state.current, history, first
+    def handle_event(self, history: History, now: int) -> None:
+        if now + 1 >= self.state.review[0]:
+            self._review(history, now + 1)
+
+    @one_blas_thread
+    def _review(self, history: History, seen: int) -> None:
+        context = self.context
+        ticks, values, delays = self._archived(seen)
+        self.state.review[0] = int(seen * GROWTH)
+        self._make_room()
+        clean = despiked(values)
+        structure = find_structure(
+            _on_local_clock(clean, ticks, history),
+            known_ahead=[name in (context.known_ahead or ()) for name in context.inputs],
+            suggested=context.time.cycles() if context.time.dated or context.nonnegative else [],
+            given=self.seasons,
+            offset_may_drift=True,
         )
+        # The screen cannot judge the first readings, so their spikes are removed here.
+        has_learned_spike = seen == FIRST_REVIEW and np.isnan(clean).sum() > np.isnan(values).sum()
+        if structure != self.structure or has_learned_spike:
+            self._adopt(structure, _means(clean))
+            values[:FIRST_REVIEW] = clean[:FIRST_REVIEW]
+            self._replay(history, int(ticks[0]), values, delays)
+
+    def _replay(self, history: History, first_tick: int, values: Floats, delays: Ints) -> None:
+        """Teach the archive to a new forecaster, in a loop whose history has the archive's columns alone."""
+        loop = _replay_loop(self._one_target, self.state.current, history, first_tick)
         source = self.current.state.lags.window.source
-        usual = source.copy()
-        source[:] = [self.state.columns.tolist().index(column) for column in usual]
+        usual_source = source.copy()
+        source[:] = [self.state.columns.tolist().index(column) for column in usual_source]
         loop.run(EMPTY._replace(values=values, delays=delays))
-        source[:] = usual
-        if len(self.state.direct) and self.state.direct[0].state.done[0] < 0:
+        source[:] = usual_source
+
+        is_direct_new = len(self.state.direct) > 0 and self.state.direct[0].state.done[0] < 0
+        if is_direct_new:
             rows = np.full((len(values), len(self.context.signals)), np.nan)
             rows[:, self.state.columns] = values
-            self._own_loop(self.context, Parts(self.state.direct, learn), history, first).run(
-                EMPTY._replace(values=rows)
-            )
-
-    def _own_loop(self, context: Context, parts: Parts, history: History, first: int) -> Loop:
-        loop = Loop(context, parts)
-        loop.replace(
-            history=history._replace(values=loop.state.history.values, changed=counter(first), event=counter())
-        )
-        loop.state.now[0] = first - 1
-        return loop
+            loop = _replay_loop(self.context, Parts(self.state.direct, learn), history, first_tick)
+            loop.run(EMPTY._replace(values=rows))
 
     def parameters(self) -> dict[str, float]:
         return dict(self.current.parameters())
@@ -160,42 +212,49 @@ class Restructuring(Forecaster):
     def system(self, at: Mapping[str, float]) -> Any:
         return self.current.system(at)
 
+    def _lags_in_words(self, column: int) -> str:
+        lags = [lag for source, lag, _ in self.structure.chosen if source == column]
+        if not lags:
+            span = "no lag"
+        elif len(lags) == 1:
+            span = f"lag {lags[0]}"
+        else:
+            span = f"lags {min(lags)} to {max(lags)}"
+        is_curved = any(source == column and power > 1 for source, _, power in self.structure.spare)
+        return f"{span} of {self.names[column]}{' (with squares)' if is_curved else ''}"
+
     def findings(self) -> list[str]:
-        from simkit.agents.detectors.hindsight import (  # half a second, which a stream is spared
-            changes_of_targets,
-            told,
-        )
+        from simkit.agents.detectors.hindsight import changes_of_targets, told  # a stream is spared this import
 
-        def span(column: int) -> str:
-            lags = [lag for own, lag, _ in self.structure.chosen if own == column]
-            return f"lag {lags[0]}" if len(lags) == 1 else f"lags {min(lags)} to {max(lags)}" if lags else "no lag"
+        time = self.context.time
+        seen = self.state.seen.item()
+        ticks, values, _ = self._archived(seen)
+        terms = [self._lags_in_words(column) for column in range(len(self.names))]
+        for period in self.structure.seasons:
+            if period in self.seasons or is_season(values, self.structure, period):
+                terms.append(f"a season of {time.duration_text(period)}")
+        choice = f"It chose {', '.join(terms)}, and an offset."
 
-        curved = {column for column, _, power in self.structure.spare if power > 1}
-        parts = [
-            f"{span(column)} of {name}" + " (with squares)" * (column in curved)
-            for column, name in enumerate(self.names)
-        ]
-        first, ticks, time = max(self.state.seen.item() - HISTORY, 0), self.state.seen.item(), self.context.time
-        values = self.state.values[np.arange(first, ticks) % len(self.state.values)]
-        seasons = [
-            own for own in self.structure.seasons if own in self.seasons or is_season(values, self.structure, own)
-        ]
-        parts += [f"a season of {time.duration_text(period)}" for period in seasons]
-        found = changes_of_targets(values, dataclasses.replace(self.context, targets=self.names[:1]), most=4)
-        changes = told([own._replace(step=own.step + first) for _, own in found], time, 3)
-        return [*changes, f"It chose {', '.join(parts)}, and an offset.", *([] if changes else self.current.findings())]
+        first_tick = seen - ticks.size
+        found = changes_of_targets(values, self._one_target, most=4)
+        changes = told([change._replace(step=change.step + first_tick) for _, change in found], time, 3)
+        return [*changes, choice] if changes else [choice, *self.current.findings()]
 
     def prepare(self, fetch: Callable[[str], np.ndarray]) -> None:
         chosen, spare, seasons = json.loads(fetch("structure").tobytes())
-        structure = Structure([*map(tuple, chosen)], [*map(tuple, spare)], seasons)
-        lags, rows = np.array(chosen + spare, dtype=np.int64), len(fetch("values"))
-        within = np.all((lags >= [0, 0, 1]) & (lags <= [len(self.names) - 1, limits.LAG, 2])) and len(lags) <= 10**3
-        if (
-            not within
-            or not FIRST_REVIEW <= rows <= HISTORY
-            or len(seasons) > 10
-            or not all(2 <= period <= limits.SEASON for period in seasons)
-        ):
+        lags = np.array(chosen + spare, dtype=np.int64)
+        rows = len(fetch("values"))
+        checks = [
+            np.all(lags >= [0, 0, 1]),
+            np.all(lags <= [len(self.names) - 1, limits.LAG, 2]),
+            len(lags) <= MOST_SAVED_LAGS,
+            FIRST_REVIEW <= rows <= HISTORY,
+            len(seasons) <= MOST_SAVED_SEASONS,
+            all(2 <= period <= limits.SEASON for period in seasons),
+        ]
+        if not all(checks):
             raise ValueError("its structure is out of range")
-        self.replace(values=np.zeros((rows, len(self.names))), delays=np.zeros((rows, len(self.names)), np.int64))
+        shape = (rows, len(self.names))
+        self.replace(values=np.zeros(shape), delays=np.zeros(shape, np.int64))
+        structure = Structure(chosen=list(map(tuple, chosen)), spare=list(map(tuple, spare)), seasons=seasons)
         self._adopt(structure, np.zeros(len(self.names)))
