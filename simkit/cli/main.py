@@ -8,6 +8,7 @@ import os
 import sys
 
 from simkit.core.config.errors import InputError
+from simkit.reports.sharing import allow_forking
 
 BAD_INPUT, FAILURE = 2, 1
 _USERS_PATHS = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError)
@@ -34,8 +35,9 @@ def _explained(error: OSError) -> str:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # replications use the cores, and the matrices are small
-    gc.set_threshold(10_000)  # importing and exiting would otherwise spend a fifth of a short run on collection
+    gc.set_threshold(100_000)  # importing and exiting would otherwise spend a fifth of a short run on collection
     atexit.register(gc.freeze)
+    allow_forking()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")  # type: ignore[union-attr]
     logger = logging.getLogger("simkit")

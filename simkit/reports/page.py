@@ -1,6 +1,7 @@
 """A self-contained HTML page, with its figures and tables beside it as files."""
 
 import base64
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from matplotlib.axes import Axes
 
 from simkit.core.config.settings import as_list
 from simkit.reports.canvas import PAGE, drawing_on
+from simkit.reports.sharing import share_out
 from simkit.studies.evaluation import wording
 
 
@@ -47,17 +49,23 @@ def _with_code(sentence: str) -> Markup:
     return Markup().join(Markup("<code>{}</code>").format(own) if k % 2 else own for k, own in enumerate(parts))
 
 
+def _save_figure(folder: Path, picture: Picture) -> None:
+    """Write a picture as PNG and SVG, if it has anything to show."""
+    with drawing_on(PAGE):
+        grid = picture.draw()
+        if grid:
+            figure: Any = grid[0].figure
+            figure.savefig(folder / f"{picture.name}.png", dpi=120, pil_kwargs={"compress_level": 3})
+            figure.savefig(folder / f"{picture.name}.svg", metadata={"Date": None})
+
+
 def write_page(folder: Path, page: Page, summary: dict[str, Any]) -> None:
-    """Write report.html, and each figure that has anything to show as PNG and SVG."""
-    (folder / "figures").mkdir(exist_ok=True)
-    shown = []
-    for picture in page.pictures:
-        with drawing_on(PAGE):
-            if grid := picture.draw():
-                figure: Any = grid[0].figure
-                figure.savefig(folder / "figures" / f"{picture.name}.png", dpi=120, pil_kwargs={"compress_level": 3})
-                figure.savefig(svg := folder / "figures" / f"{picture.name}.svg", metadata={"Date": None})
-                shown.append((picture, base64.b64encode(svg.read_bytes()).decode()))
+    """Write report.html into a new folder, and each figure that has anything to show as PNG and SVG."""
+    figures = folder / "figures"
+    figures.mkdir(exist_ok=True)
+    share_out(functools.partial(_save_figure, figures), page.pictures)
+    files = [(picture, figures / f"{picture.name}.svg") for picture in page.pictures]
+    shown = [(picture, base64.b64encode(svg.read_bytes()).decode()) for picture, svg in files if svg.exists()]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("simkit.reports"),
         autoescape=True,

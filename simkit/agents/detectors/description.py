@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import signal
 
 from simkit.agents.detectors.regressors import denominator, plain_weights
 from simkit.agents.detectors.shifts import DOF, Fit, Shift
 from simkit.compiling.fields import Floats
+from simkit.methods.filtering import lfilter
 
 NEAR = 20  # rows; changes within this of each other are one event
 MINOR = 0.2  # of a change of level: a smaller one that touches it is its overshoot
@@ -46,7 +46,7 @@ def _level_paths(fit: Fit) -> dict[Shift, Floats]:
     rows, paths = fit.stretch.rows, {}
     for shift, size in zip(fit.shifts, fit.sizes):
         if shift.is_added or shift.form == "load":
-            path = signal.lfilter([1], [1] if shift.is_added else fit.polynomial, size[0] * shift.shape(rows))
+            path = lfilter([1], [1] if shift.is_added else fit.polynomial, size[0] * shift.shape(rows))
             paths[shift] = np.clip(np.nan_to_num(path), -1e100, 1e100)
     return paths
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy import signal
 
 from simkit.agents.detectors.description import Event, events_of
 from simkit.agents.detectors.detector import USUAL_INTERVAL, ChangeDetector, new_detector, threshold_for
@@ -20,6 +19,7 @@ from simkit.core.config.timebase import TimeBase
 from simkit.core.simulation.detector import ChangeWatcher
 from simkit.interfaces.alarms import Change
 from simkit.interfaces.context import Context
+from simkit.methods.filtering import lfilter
 
 REACH = 1500  # rows on each side of an alarm
 LONGEST_STRETCH = 100_000  # rows, over which a drift is followed
@@ -187,7 +187,7 @@ def step_responses(values: Floats, context: Context, changes: Sequence[Change]) 
             if stop - start > 3 * len(lags):
                 weights, (columns, orders) = plain_weights(values[start:stop], lags), np.transpose(lags)
                 numerator = np.bincount(orders, weights * (columns == column))
-                steps.append(signal.lfilter(numerator, denominator(lags, weights), np.ones(300)))
+                steps.append(lfilter(numerator, denominator(lags, weights), np.ones(300)))
         if len(steps) == 2 and np.abs(steps).max() < 1e12:
             moving = np.flatnonzero((np.abs(np.diff(steps)) > 0.01 * np.abs(np.diff(steps)).max()).any(axis=0))
             found.append((change, context.signals[column], np.array(steps)[:, : int(moving.max(initial=10)) + 5]))

@@ -4,10 +4,11 @@ import itertools
 import math
 
 import numpy as np
-from scipy import fft, signal
+from scipy import fft
 
 from simkit.agents.detectors.shifts import Shift
 from simkit.compiling.fields import Floats, Ints
+from simkit.methods.filtering import lfilter
 
 EDGE = 6  # rows that a change leaves on each side, at least
 WIDER = 1.8  # from one width of ramp that is tried to the next
@@ -29,7 +30,7 @@ def best_place(
     """
     rows, weighted = errors.size, precisions * carrier
     size, total = fft.next_fast_len(2 * rows, real=True), weighted @ carrier + 1e-300
-    templates = signal.lfilter(own, [1], np.minimum(np.arange(1, rows + 1) / widths[:, None], 1.0))
+    templates = lfilter(own, [1], np.minimum(np.arange(1, rows + 1) / widths[:, None], 1.0))
     plain, squared = (fft.rfft(part, size).conj() for part in (templates, templates**2))
     products, shared, squares = (
         fft.irfft(spectra * fft.rfft(series, size), size)[:, :rows]

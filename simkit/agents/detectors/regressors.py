@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import signal
 
 from simkit.agents.detectors.residuals import Lag
 from simkit.compiling.fields import Floats
 from simkit.interfaces.context import Context
+from simkit.methods.filtering import lfilter
 from simkit.methods.structure import Structure, despiked, find_structure, is_fed_back, is_season, lagged
 from simkit.signals.seasons import closed_rows, seasonal_part
 
@@ -76,7 +76,7 @@ def free_run(values: Floats, lags: Sequence[Lag], weights: Floats) -> Floats:
     own, effect = own * shrinking ** np.arange(own.size), _effect(values, lags, weights)
     reach = max(lag for _, lag in lags)
     effect[:reach] = effect[min(reach, effect.size - 1)]
-    return np.asarray(signal.lfilter([1], own, effect, zi=signal.lfilter_zi([1], own) * effect[0])[0])
+    return lfilter([1], own, effect, steady=True)
 
 
 def _standard(column: Floats) -> Floats:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import signal
 
 from simkit.agents.detectors.regressors import denominator, lag_table, plain_weights
 from simkit.agents.detectors.residuals import Lag
 from simkit.compiling.fields import Floats
+from simkit.methods.filtering import lfilter
 
 DOF = 5.0  # of the errors, so that a lone outlier is no change
 BLOCKS = (20, 80, 320)  # rows, over which errors are summed to see how far they are correlated
@@ -108,7 +108,7 @@ class Fit:
         """What a unit of the shift adds to the regression's errors."""
         shape = shift.shape(self.stretch.rows)[:, None]
         if shift.is_added:
-            return np.asarray(signal.lfilter(self.polynomial, [1], shape, axis=0))
+            return lfilter(self.polynomial, [1], shape, axis=0)
         return shape[:, :0] if shift.form == "noise" else shape * self.carriers(shift.form, shift.column)
 
     def inflation(self, shift: Shift) -> float:

@@ -6,9 +6,20 @@ from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    PlainValidator,
+    TypeAdapter,
+    model_validator,
+)
+from pydantic_core import CoreSchema
 
 from simkit.core.config import limits
+from simkit.core.config.docstrings import field_docstrings
 from simkit.core.config.errors import InputError, suggest
 
 
@@ -19,7 +30,6 @@ class Settings(BaseModel):
         extra="forbid",
         frozen=True,
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
         defer_build=True,
         coerce_numbers_to_str=True,
     )
@@ -37,6 +47,17 @@ class Settings(BaseModel):
             for key, needed in self.needs.items()
             if needed not in self.model_fields_set or getattr(self, needed) is None
         }
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        """Describe each field by its docstring. Pydantic's own option would read the source at every import."""
+        schema = handler(core_schema)
+        properties = handler.resolve_ref_schema(schema).get("properties", {})
+        for name, docstring in field_docstrings(cls).items():
+            key = cls.model_fields[name].alias or name
+            if key in properties:
+                properties[key]["description"] = docstring
+        return schema
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Any:
         return self  # it is frozen
