@@ -5,9 +5,11 @@ The dynamics are one section, or the sum of two:
     (rate + lead s) / (inertia s² + s + decay)
 
 That is one lag (no inertia), two lags, ringing, an integrator (no decay) or an unstable pole (negative decay), each
-with a zero if there is a lead. The section's states are its output y, and inertia y' + y - lead u.
+with a zero if there is a lead. An integrator with a boundless inertia is a double integrator.
+The section's states are its output y, and inertia y' + y - lead u.
 """
 
+import cmath
 import dataclasses
 import functools
 import math
@@ -20,6 +22,7 @@ from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import inlined, kernel, outlined
 
 LEAST_INERTIA = 1e-5  # of a tick: a lone lag is sampled as if it had a second one this short
+BOUNDLESS_INERTIA = 1e20  # a lag that is longer, in any unit of time, never shows as one
 SERIES_TERMS, SERIES_RADIUS = 10, 0.1  # the exponential's series is exact to rounding within this squared norm
 
 
@@ -140,6 +143,21 @@ class Section(NamedTuple):
     inertia: float
     decay: float
 
+    @property
+    def integrates_twice(self) -> bool:
+        return self.decay == 0 and self.inertia > BOUNDLESS_INERTIA
+
+    def at(self, s: np.ndarray) -> np.ndarray:
+        """Return its transfer function at these complex frequencies."""
+        return np.asarray((self.rate + self.lead * s) / (self.inertia * s * s + s + self.decay))
+
+    def polynomials(self) -> tuple[Floats, Floats]:
+        """Return its numerator and its denominator in s, highest power first."""
+        numerator = np.array([self.lead, self.rate] if self.lead else [self.rate])
+        if self.integrates_twice:
+            return numerator / self.inertia, np.array([1.0, 0.0, 0.0])
+        return numerator, np.array([self.inertia, 1.0, self.decay] if self.inertia else [1.0, self.decay])
+
     def in_unit(self, unit: float) -> "Section":
         """With time counted in units of this length."""
         return Section(self.rate * unit, self.lead, self.inertia / unit, self.decay * unit)
@@ -149,6 +167,9 @@ class Section(NamedTuple):
         inputs, out = np.array(inputs, float), np.empty(inputs.size)
         _respond(np.array(self, float), float(dead_time), kick, inputs, _whole(inputs, starts), out)
         return out
+
+
+DOUBLE_INTEGRATION = Section(rate=1e30, lead=0.0, inertia=1e30, decay=0.0)  # 1 / s²
 
 
 class Friction(NamedTuple):
@@ -203,39 +224,74 @@ class Process:
     def integrates(self) -> bool:
         return any(section.decay == 0 for section in self.sections)
 
+    @property
+    def integrators(self) -> int:
+        """How many times it integrates its input."""
+        if any(section.integrates_twice for section in self.sections):
+            return 2
+        return 1 if self.integrates else 0
+
     def changed(self, factor: float = 1.0, later: float = 0.0) -> "Process":
-        """With its gain multiplied, and its dead time lengthened."""
-        sections = tuple(own._replace(rate=own.rate * factor, lead=own.lead * factor) for own in self.sections)
+        """Return it with its gain multiplied, and its dead time lengthened."""
+        sections = tuple(
+            section._replace(rate=section.rate * factor, lead=section.lead * factor) for section in self.sections
+        )
         return dataclasses.replace(self, sections=sections, dead_time=self.dead_time + later)
 
     def polynomials(self) -> tuple[Floats, Floats]:
-        """The numerator and the denominator in s, highest power first."""
-        numerator, denominator = np.zeros(1), np.ones(1)
-        for rate, lead, inertia, decay in self.sections:
-            top, bottom = np.array([lead, rate][not lead :]), np.array([inertia, 1.0, decay][not inertia :])
+        """Return the numerator and the denominator in s, highest power first."""
+        numerator = np.zeros(1)
+        denominator = np.ones(1)
+        for section in self.sections:
+            top, bottom = section.polynomials()
             numerator = np.polyadd(np.convolve(numerator, bottom), np.convolve(top, denominator))
             denominator = np.convolve(denominator, bottom)
-        size = denominator[-1] or denominator[-2]
-        return numerator[min(np.argmax(numerator != 0), numerator.size - 1) :] / size, denominator / size
+        size = denominator[-1 - self.integrators]
+        first_term = min(np.argmax(numerator != 0), numerator.size - 1)
+        return numerator[first_term:] / size, denominator / size
+
+    @functools.cached_property
+    def poles(self) -> list[complex]:
+        """Those that are not at the origin, slowest first."""
+        poles = []
+        for section in self.sections:
+            if section.inertia and section.decay:
+                root = cmath.sqrt(1 - 4 * section.inertia * section.decay)
+                poles += [-2 * section.decay / (1 + root), -(1 + root) / (2 * section.inertia)]
+            elif section.decay:
+                poles.append(complex(-section.decay))
+            elif section.inertia and not section.integrates_twice:
+                poles.append(complex(-1 / section.inertia))
+        return sorted(poles, key=abs)
 
     @functools.cached_property
     def figures(self) -> dict[str, float]:
-        """Its gain, dead time and lags, and its damping and lead if it has those. An integrator's gain is a rate."""
-        numerator, denominator = self.polynomials()
-        poles = sorted(np.roots(np.trim_zeros(denominator, "b")), key=abs)
+        """Its gain, dead time and lags, and its damping, period and lead if it has those.
+
+        An integrator's gain is a rate, and a double integrator's an acceleration. The damping and the period are those
+        of its least damped poles.
+        """
+        numerator, _ = self.polynomials()
         figures = {"gain": numerator[-1], "dead_time": max(self.dead_time, 0.0)}
-        figures |= {key: 1 / abs(pole) for key, pole in zip(("lag", "second_lag"), poles)}
-        if len(poles) > 1:
-            figures["damping"] = -poles[0].real / abs(poles[0])
+        figures |= {key: 1 / abs(pole) for key, pole in zip(("lag", "second_lag"), self.poles)}
+        if len(self.poles) > 1:
+            least_damped = max(self.poles, key=lambda pole: pole.real / abs(pole))
+            figures["damping"] = -least_damped.real / abs(least_damped)
+            if least_damped.imag:
+                figures["period"] = math.tau / abs(least_damped.imag)
         if numerator.size > 1 and numerator[-1]:
             figures["lead"] = numerator[-2] / numerator[-1]
         return {key: float(value) for key, value in figures.items()}
 
     @property
+    def decay_time(self) -> float:
+        """The time constant with which its slowest transient dies away."""
+        return max((-1 / pole.real for pole in self.poles), default=0.0)
+
+    @property
     def response_time(self) -> float:
         """The dead time and the lags together."""
-        figures = self.figures
-        return figures["dead_time"] + figures.get("lag", 0) / figures.get("damping", 1) + figures.get("second_lag", 0)
+        return self.figures["dead_time"] + self.decay_time + self.figures.get("second_lag", 0)
 
     def run(self, commands: Floats, dt: float) -> Floats:
         """The change of the output, from rest at the first command."""

@@ -125,10 +125,8 @@ def _model(identified: IdentifiedLog, output: str, estimated: Estimated) -> dict
     return {
         "structure": estimated.structure,
         "grade": next((own for own in (FAIR, GOOD) if own in grades), POOR),
-        "free_run_error": float(
-            np.sqrt(np.mean((readings - free_run(identified, output)[estimated.used]) ** 2)) / readings.std()
-        ),
-        "held_out_errors": estimated.held_out,
+        "free_run_error": estimated.judged_run.error,
+        "held_out_errors": estimated.held_out_errors(),
         "noise_sd": estimated.model.noise_sd,
         "drift_sd": estimated.model.drift_sd,
         "feedback": output in identified.log.in_service,

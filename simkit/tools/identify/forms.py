@@ -6,84 +6,136 @@ from typing import NamedTuple
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.methods.process import Curve, Section
+from simkit.methods.process import DOUBLE_INTEGRATION, Curve, Section
 
-SHORTEST_LAG, LONGEST_LAG = 0.02, 20.0  # in rows, and in lengths of the log
-OVERDAMPED, RINGING, ANY_DAMPING = (1.0, 30.0), (0.02, 1.0), (0.02, 30.0)
+SHORTEST_LAG = 0.02  # rows
+LONGEST_LAG = 20.0  # lengths of the log
+LONGEST_LAG_OF_INTEGRATOR = 0.1  # lengths of the log: a slower lag after an integrator is a second integrator
+OVERDAMPED = (1.0, 30.0)  # ranges of a damping ratio
+UNDERDAMPED = (0.002, 1.0)
+RESONANT = (0.002, 0.3)
+ANY_DAMPING = (0.002, 30.0)
 CURVE_POINTS = 33
 STEEPEST = 3.0  # the logarithm of the largest ratio of slopes that one number of a curve may give
+FURTHEST_BEND = 0.9  # from the middle of a curve, in half ranges
 
 
 class Form(NamedTuple):
-    """Its numbers are logarithms: of each pair of poles' time and damping, and then of the lone lag."""
+    """A transfer function, as a sum of partial fractions whose weights are left to least squares.
+
+    Its numbers are logarithms: of each pair of poles' time constant and damping ratio, and then of the lone lag.
+    """
 
     key: str  # by which a user chooses it
     name: str
     dampings: tuple[tuple[float, float], ...] = ()  # the range for each pair of poles
-    lag: bool = False
-    zero: bool = False
-    integrates: bool = False
-    unusual: bool = False  # it needs clear evidence
+    has_lag: bool = False
+    has_zeros: bool = False
+    integrators: int = 0
+    is_unusual: bool = False  # it needs clear evidence
+
+    @property
+    def integrates(self) -> bool:
+        return self.integrators > 0
 
     def bounds(self, rows: int) -> list[tuple[float, float]]:
-        """A slow lag after an integrator would be a second integrator."""
-        times = SHORTEST_LAG, LONGEST_LAG * rows
-        ends = [own for damping in self.dampings for own in (times, damping)] + [
-            (SHORTEST_LAG, rows / 10) if self.integrates else times
-        ] * self.lag
-        return [(math.log(low), math.log(high)) for low, high in ends]
+        """Return the low and the high end of each number, for a log of so many rows."""
+        any_time = (SHORTEST_LAG, LONGEST_LAG * rows)
+        ranges = []
+        for damping in self.dampings:
+            ranges += [any_time, damping]
+        if self.has_lag:
+            ranges.append((SHORTEST_LAG, LONGEST_LAG_OF_INTEGRATOR * rows) if self.integrates else any_time)
+        return [(math.log(low), math.log(high)) for low, high in ranges]
 
-    def time(self, numbers: tuple[float, ...]) -> float:
-        """The longest of its sections' lags."""
-        return max((1 / own.decay for own in self.sections(np.array(numbers)) if own.decay), default=0.0)
+    def longest_lag(self, numbers: tuple[float, ...]) -> float:
+        """Return the longest time for which a section's response lasts: a lag, or the decay of a resonance."""
+        lags = [max(1 / section.decay, 2 * section.inertia) for section in self.sections(numbers) if section.decay]
+        return max(lags, default=0.0)
 
-    def sections(self, numbers: Floats) -> list[Section]:
-        """The path is a weighted sum of these. Those without a lead have a gain of 1."""
-        values, sections = np.exp(numbers).tolist(), []
-        for time, damping in zip(values[: 2 * len(self.dampings) : 2], values[1::2]):
+    def sections(self, numbers: tuple[float, ...]) -> list[Section]:
+        """Return the partial fractions. Any integrator is the first, and each lag has a gain of 1."""
+        values = [math.exp(number) for number in numbers]
+        lag = values[-1] if self.has_lag else 0.0
+        sections = []
+        if self.integrators == 2:
+            sections.append(DOUBLE_INTEGRATION)
+        elif self.integrators == 1:
+            sections.append(Section(rate=1.0, lead=0.0, inertia=lag, decay=0.0))
+        for pair in range(len(self.dampings)):
+            time, damping = values[2 * pair : 2 * pair + 2]
             decay = 1 / (2 * damping * time)
-            sections += [Section(decay, 0.0, time * time * decay, decay)]
-        if self.integrates:
-            sections = [Section(1.0, 0.0, values[-1] if self.lag else 0.0, 0.0)]
-        sections += [own._replace(rate=0.0, lead=1.0) for own in sections if self.zero]
-        return sections + [Section(1 / lag, 0.0, 0.0, 1 / lag) for lag in values[-1:] if self.lag > self.integrates]
+            sections.append(Section(rate=decay, lead=0.0, inertia=time * time * decay, decay=decay))
+        if self.has_zeros:
+            sections += [Section(0.0, 1.0, section.inertia, section.decay) for section in sections if section.inertia]
+        if self.has_lag and not self.integrates:
+            sections.append(unit_lag(lag))
+        return sections
 
 
-LAG = Form("lag", "a lag", lag=True)
-INTEGRATOR = Form("integrator", "an integrator", integrates=True)
-LAGGED_INTEGRATOR = Form("lagged_integrator", "an integrator and a lag", lag=True, integrates=True)
+def unit_lag(time_constant: float) -> Section:
+    """Return a first-order lag with a gain of 1."""
+    return Section(rate=1 / time_constant, lead=0.0, inertia=0.0, decay=1 / time_constant)
+
+
+LAG = Form("lag", "a lag", has_lag=True)
+INTEGRATOR = Form("integrator", "an integrator", integrators=1)
+LAGGED_INTEGRATOR = Form("lagged_integrator", "an integrator and a lag", has_lag=True, integrators=1)
 TWO_LAGS = Form("two_lags", "two lags", (OVERDAMPED,))
-RINGING_PAIR = Form("ringing", "two ringing poles", (RINGING,), unusual=True)
-WITH_ZERO = Form("zero", "two poles and a zero", (ANY_DAMPING,), zero=True, unusual=True)
-SWELLING_INTEGRATOR = LAGGED_INTEGRATOR._replace(
-    key="integrator_zero", name="an integrator, a lag and a zero", zero=True, unusual=True
+RINGING_PAIR = Form("ringing", "two ringing poles", (UNDERDAMPED,), is_unusual=True)
+WITH_ZERO = Form("zero", "two poles and a zero", (ANY_DAMPING,), has_zeros=True, is_unusual=True)
+DOUBLE_INTEGRATOR = Form("double_integrator", "a double integrator", integrators=2, is_unusual=True)
+SWELLING_INTEGRATOR = Form(
+    "integrator_zero", "an integrator, a lag and a zero", has_lag=True, has_zeros=True, integrators=1, is_unusual=True
 )
-THIRD_ORDER = Form("third_order", "three poles and two zeros", (ANY_DAMPING,), lag=True, zero=True, unusual=True)
-FOURTH_ORDER = Form("fourth_order", "four poles and three zeros", (ANY_DAMPING,) * 2, zero=True, unusual=True)
+RINGING_INTEGRATOR = Form(
+    "ringing_integrator", "an integrator and a resonance", (RESONANT,), has_zeros=True, integrators=1, is_unusual=True
+)
+THIRD_ORDER = Form(
+    "third_order", "three poles and two zeros", (ANY_DAMPING,), has_lag=True, has_zeros=True, is_unusual=True
+)
+FOURTH_ORDER = Form(
+    "fourth_order", "four poles and three zeros", (ANY_DAMPING, ANY_DAMPING), has_zeros=True, is_unusual=True
+)
 USUAL_FORMS = LAG, INTEGRATOR, LAGGED_INTEGRATOR, TWO_LAGS
-FORMS = (*USUAL_FORMS, RINGING_PAIR, WITH_ZERO, SWELLING_INTEGRATOR, THIRD_ORDER, FOURTH_ORDER)
+FORMS = (
+    *USUAL_FORMS,
+    RINGING_PAIR,
+    WITH_ZERO,
+    SWELLING_INTEGRATOR,
+    RINGING_INTEGRATOR,
+    DOUBLE_INTEGRATOR,
+    THIRD_ORDER,
+    FOURTH_ORDER,
+)
 
 
 class CurveForm(NamedTuple):
     """A rising curve over -1 to 1, by the logarithm of its slope."""
 
     name: str
-    size: int
+    size: int  # of its numbers
 
     def bounds(self) -> list[tuple[float, float]]:
-        return [(-STEEPEST, STEEPEST), (-0.9, 0.9) if self is BEND else (-STEEPEST, STEEPEST)][: self.size]
+        if self is BEND:
+            return [(-STEEPEST, STEEPEST), (-FURTHEST_BEND, FURTHEST_BEND)]
+        return [(-STEEPEST, STEEPEST)] * self.size
 
     def curve(self, numbers: Floats, low: float, high: float) -> Curve:
-        """Over this range, with its ends left in place."""
+        """Return the curve over this range, with its ends left in place."""
         if self is BEND:
-            points, slopes = np.array([-1, numbers[1], 1]), np.exp([0, numbers[0]])
+            points = np.array([-1, numbers[1], 1])
+            slopes = np.exp([0, numbers[0]])
         else:
             points = np.linspace(-1, 1, CURVE_POINTS)
             middles = (points[1:] + points[:-1]) / 2
             slopes = np.exp(middles * (numbers[0] + numbers[1:].sum() * middles))
         values = np.append(0, np.cumsum(slopes * np.diff(points)))
-        return Curve(tuple(low + (high - low) * (points + 1) / 2), tuple(low + (high - low) * values / values[-1]))
+        width = high - low
+        return Curve(tuple(low + width * (points + 1) / 2), tuple(low + width * values / values[-1]))
 
 
-STRAIGHT, EXPONENTIAL = CurveForm("straight", 0), CurveForm("equal-percentage", 1)
-SMOOTH, BEND = CurveForm("smooth", 2), CurveForm("bend", 2)
+STRAIGHT = CurveForm("straight", 0)
+EXPONENTIAL = CurveForm("equal-percentage", 1)
+SMOOTH = CurveForm("smooth", 2)
+BEND = CurveForm("bend", 2)

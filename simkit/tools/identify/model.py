@@ -1,5 +1,6 @@
 """An identified plant, in the log's own units. It is stored as plain JSON."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,8 @@ class OutputModel(Settings):
         total: Any = self.level
         for name, path in self.paths.items():
             first = inputs[name][0] if path.curve is None else path.curve(inputs[name][0])
-            held = dt * np.arange(inputs[name].size) if path.integrates else 1.0
+            times = dt * np.arange(inputs[name].size)
+            held = times**path.integrators / math.factorial(path.integrators)
             total = total + path.run(inputs[name], dt) + path.figures["gain"] * (first - self.resting[name]) * held
         return np.asarray(total)
 

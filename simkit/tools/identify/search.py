@@ -3,22 +3,24 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from simkit.compiling.fields import Floats
 from simkit.methods.noise import Noise, fit_noise
 from simkit.tools.identify import forms
 from simkit.tools.identify.fitting import LEAST_ERROR, PLAY_SCALE, Candidate, Fitter, Path, Solution
 from simkit.tools.identify.forms import Form
+from simkit.tools.identify.guesses import Guess
 from simkit.tools.identify.instruments import instruments_for
-from simkit.tools.identify.records import Record
+from simkit.tools.identify.records import Record, centred
+from simkit.tools.identify.starts import starts_for
 from simkit.tools.identify.valves import refined, turns_back, with_valves
 
-CLEAR, CLEAR_SHARE = 4.0, 0.01  # in the log likelihood, and in that for each sample: what anything unusual must earn
-PER_NUMBER = 0.02  # of a free run's error
+CLEAR = 4.0  # in the log likelihood, that anything unusual must earn
+CLEAR_PER_SAMPLE = 0.01  # and so much more for each sample, since no form is the truth
+ERROR_PER_NUMBER = 0.02  # the share of a free run's error that each number must remove
 BARRED = 1e9  # in the criterion
 SAMPLES_PER_NUMBER = 5  # and twice as many for an unusual form to be chosen
 SETTLES = 4.0  # lags that the log must hold, for a zero beside that lag to be more than drift; more with two sections
@@ -32,240 +34,320 @@ COARSE = 0.5  # of its deviation: an output that is logged more coarsely stands 
 FEWEST_LEVELS = 3  # of an input, for a curve
 
 
+class Rival(NamedTuple):
+    """A model that the log does not rule out."""
+
+    worse_by: float  # in the criterion
+    solution: Solution
+
+
 class Chosen(NamedTuple):
     fitter: Fitter
     solution: Solution
-    rivals: list[tuple[float, Solution]]  # with how much worse each is
-    free_run: bool = False  # it was fitted by its free run, with no model of the noise
+    rivals: list[Rival]  # best first
+    by_free_run: bool = False  # it was fitted by its free run, with no model of the noise
 
 
 def name_of(candidate: Candidate) -> str:
-    names = [
-        path.form.name + " after a valve" * bool(path.play) + " after a curve" * bool(path.curve)
-        for path in candidate.paths
-    ]
-    return "; ".join(dict.fromkeys(names)).replace("valve after a", "valve and a") + ", then a curve" * bool(
-        candidate.curve
-    )
+    """Return a candidate's structure in words."""
+    names = []
+    for path in candidate.paths:
+        before = [part for part, is_there in (("a valve", path.play), ("a curve", path.curve)) if is_there]
+        names.append(f"{path.form.name} after {' and '.join(before)}" if before else path.form.name)
+    name = "; ".join(dict.fromkeys(names))
+    return f"{name}, then a curve" if candidate.curve else name
 
 
-def strength(solution: Solution, k: int, frequency: float = 1e-9) -> complex:
-    """A path's response at a frequency, without its dead time. An integrator's is turned so that it is real."""
-    path, s = solution.candidate.paths[k], 1j * frequency
-    parts = [
-        (own.rate + own.lead * s) / (own.inertia * s * s + s + own.decay)
-        for own in path.form.sections(np.array(path.poles))
-    ]
-    return complex(solution.weights[solution.places(k)] @ parts * (1j if path.form.integrates else 1))
+def _gain(solution: Solution, k: int) -> float:
+    """Return the gain of path k, or its integrator's."""
+    path = solution.candidate.paths[k]
+    weights = solution.weights[solution.candidate.columns_of(k)]
+    if path.form.integrates:
+        return float(weights[0])
+    return float(sum(weight for weight, section in zip(weights, path.sections) if section.rate))
 
 
 def is_barred(fitter: Fitter, solution: Solution) -> bool:
-    """For a gain that the running controller could not hold, or a zero that lets a slow lag follow the drift."""
-    for k, (path, sign) in enumerate(zip(solution.candidate.paths, fitter.record.signs)):
-        decays = [own.decay or math.inf for own in path.form.sections(np.array(path.poles)) if own.rate]
-        lags = min(decays) * fitter.rows.size * fitter.spacing / len(decays) ** 2
-        if strength(solution, k).real * sign < 0 or (path.form.zero and lags < SETTLES):
+    """Return whether the running controller could not hold a gain, or a zero lets a slow lag follow the drift."""
+    for k, path in enumerate(solution.candidate.paths):
+        if _gain(solution, k) * fitter.record.signs[k] < 0:
             return True
+        decays = [section.decay for section in path.sections if section.rate and section.decay]
+        if path.form.has_zeros and decays:
+            lags_in_log = min(decays) * fitter.rows.size * fitter.spacing
+            if lags_in_log < SETTLES * len(decays) ** 2:
+                return True
     return False
 
 
-def _complexity(solution: Solution, record: Record) -> tuple[int, int]:
-    """How many numbers it has, and how many unusual features. Under feedback, a lag that seldom settles is one."""
+def _count_numbers(solution: Solution) -> int:
     candidate = solution.candidate
-    numbers = candidate.numbers.size + solution.places(len(candidate.paths) - 1).stop + len(candidate.noise.parts)
-    features = (path.form.unusual + bool(path.curve) + bool(path.play) for path in candidate.paths)
-    slow = (
-        path.form.time(path.poles) * SELDOM_SETTLES * record.closed > record.output.size for path in candidate.paths
-    )
-    return numbers, bool(candidate.curve) + sum(features) + sum(slow)
+    return candidate.numbers.size + solution.weights.size + len(candidate.noise.parts)
 
 
-def _starts(form: Form, found: Mapping[Form, Solution]) -> list[tuple[float, ...]]:
-    """Dead times and poles at which to begin a form, from the simpler ones."""
-    delay, lag = found[forms.LAG].candidate.paths[0].numbers[:2]
-    late = max(delay, 0.3)
-    short = math.log(min(late / 2, math.exp(lag)))
-    two = delay - late / 2, (lag + short) / 2, math.log(math.cosh((lag - short) / 2)) + 0.05
-    if form.integrates:
-        return [(delay - late * (0.9 if form.zero else 0.5), short) if form.lag else (delay,)]
-    if form is forms.TWO_LAGS:
-        return [two]
-    if form is forms.RINGING_PAIR:
-        return [(delay - 0.8 * late, math.log(late + math.exp(lag)) - 0.2, -1.0), (*two[:2], -0.3)]
-    simpler = forms.WITH_ZERO if form is forms.THIRD_ORDER else forms.THIRD_ORDER
-    pairs = [
-        found[own]
-        for own in ((forms.TWO_LAGS, forms.RINGING_PAIR) if form is forms.WITH_ZERO else [simpler])
-        if own in found
-    ]
-    path = min(pairs, key=lambda own: own.cost).candidate.paths[0] if pairs else Path(form, two[0], two[1:])
-    if form is forms.WITH_ZERO:
-        return [
-            (path.dead_time, *path.poles),
-            (min(path.dead_time, 0.1 * path.dead_time), max(path.poles[0], short), 0.1),
-        ]
-    sooner = max(path.dead_time, 0.4) / 2
-    if form is forms.THIRD_ORDER:
-        return [(path.dead_time - sooner, *path.poles, math.log(sooner)), (path.dead_time, *path.poles, lag + 1.5)]
-    return [(path.dead_time, *(*path.poles, math.log(sooner))[:3], 0.2)]
+def _count_unusual(candidate: Candidate, record: Record) -> int:
+    """Count what needs clear evidence. Under feedback, that includes a lag that seldom settles."""
+    features = [bool(candidate.curve)]
+    for path in candidate.paths:
+        seldom_settles = record.closed and path.longest_lag * SELDOM_SETTLES > record.output.size
+        features += [path.form.is_unusual, bool(path.curve), bool(path.play), seldom_settles]
+    return features.count(True)
+
+
+def forward_error(fitter: Fitter, solution: Solution) -> float:
+    """Return the error of a free run on the last rows, from a fit to the others. The level does not count."""
+    record = fitter.record
+    is_late = np.arange(record.output.size) >= np.quantile(fitter.rows, 1 - LAST_ROWS)
+    refitted = Fitter(record, left_out=is_late).fit(solution.candidate, trials=10, noise=False)
+    rows = fitter.rows[is_late[fitter.rows]]
+    segments = fitter.segment_of_row[rows]
+    errors = centred(fitter.residuals(refitted)[rows], segments)
+    if curve := fitter.straightening(refitted.candidate):
+        readings = record.output[rows]
+        errors = readings - curve.inverse()(curve(readings) - errors)
+    return float(errors.std())
 
 
 class Search:
-    """For one input. With `free_run` the noise is taken to be white, so that the model must explain drift too."""
+    """The candidates that have been fitted to a record, and the criterion that compares them.
+
+    Parameters
+    ----------
+    record
+        With one input, for `run`. The criterion serves any number.
+    allowed
+        The forms that may be chosen.
+    by_free_run
+        The noise is taken to be white, so that the model must explain the drift too.
+    with_friction, with_output_curves
+        Whether those are looked for.
+    """
 
     def __init__(
-        self, record: Record, allowed: Sequence[Form], free_run: bool, friction: bool, whole_output: bool = True
+        self,
+        record: Record,
+        allowed: Sequence[Form],
+        *,
+        by_free_run: bool = False,
+        with_friction: bool = False,
+        with_output_curves: bool = False,
     ) -> None:
-        self.output_curves = whole_output and not record.closed  # under feedback, a curve before the plant serves
-        self.fitter, self.allowed, self.free_run = Fitter(record), allowed, free_run
-        self.friction = friction and record.resolution < COARSE
+        self.fitter = Fitter(record)
+        self.allowed = allowed
+        self.by_free_run = by_free_run
+        self.with_friction = with_friction and record.resolution < COARSE
+        self.with_output_curves = with_output_curves and not record.closed  # there, a curve before the plant serves
         self.tried: list[Solution] = []
-        self._forward: dict[Candidate, float] = {}
         self.doubted: list[Solution] = []  # rivals that may not lead
+        self._free_run_errors: dict[Candidate, float] = {}
 
     def fit(self, start: Candidate) -> Solution:
-        return self.fitter.fit(start, noise=not self.free_run)
+        return self.fitter.fit(start, noise=not self.by_free_run)
 
-    def renewed(self, solution: Solution) -> Solution:
-        """With the parts of the noise chosen afresh, if that is better. In a log so short that its paths share their
-        poles, a smooth drift could mimic any of them, and is not allowed."""
-        if self.free_run:
+    def with_new_noise(self, solution: Solution) -> Solution:
+        """Choose the parts of the noise afresh, and fit again if that is better.
+
+        In a log so short that its paths share their poles, a smooth drift could mimic any of them, and is not allowed.
+        """
+        if self.by_free_run:
             return solution
-        left = self.fitter.residuals(solution.candidate, solution.weights)[self.fitter.rows]
-        start = dataclasses.replace(solution.candidate, noise=fit_noise(left, not solution.candidate.shared_poles)[0])
-        better = self.merit(self.fitter.solve(start)) < self.merit(solution) + 1
-        return min(solution, self.fit(start), key=self.merit) if better else solution
+        noise = fit_noise(self.fitter.left_over(solution), smooth=not solution.candidate.shared_poles)[0]
+        start = solution.candidate.with_noise(noise)
+        if self.criterion(self.fitter.solve(start)) > self.criterion(solution) + 1:
+            return solution
+        return min(solution, self.fit(start), key=self.criterion)
 
-    def merit(self, solution: Solution, surcharge: bool = True) -> float:
-        """Schwarz's criterion, with a surcharge on anything unusual. A free run's errors are far from independent, so
-        it is judged on the last rows instead, where each number must earn a share of the error."""
-        (numbers, unusual), samples = _complexity(solution, self.fitter.record), max(self.fitter.samples, 2)
-        if self.free_run:
-            if solution.candidate not in self._forward:
-                self._forward[solution.candidate] = forward_error(self.fitter, solution)
-            merit = math.log(self._forward[solution.candidate] + LEAST_ERROR) / PER_NUMBER + numbers + unusual
+    def _free_run_error(self, solution: Solution) -> float:
+        """Return that on the last rows for a fit by the free run, and otherwise that on the rows that were fitted."""
+        fitter = self.fitter
+        if solution.candidate in self._free_run_errors:
+            return self._free_run_errors[solution.candidate]
+        if self.by_free_run:
+            error = forward_error(fitter, solution)
         else:
-            merit = (
-                solution.cost + numbers * math.log(samples) / 2 + surcharge * unusual * (CLEAR + CLEAR_SHARE * samples)
-            )
-            left = self.fitter.residuals(solution.candidate, solution.weights)[self.fitter.rows]
-            if curve := self.fitter.straightening(solution.candidate):
-                left = (left - left.mean()) / curve.slope(self.fitter.record.output[self.fitter.rows])
-            merit += DRIFT_SAMPLES * math.log(left.std() + LEAST_ERROR)
-        return merit + BARRED * is_barred(self.fitter, solution)
+            errors = centred(fitter.residuals(solution)[fitter.rows], fitter.segment_of_sample)
+            if curve := fitter.straightening(solution.candidate):
+                errors = errors / curve.slope(fitter.record.output[fitter.rows])
+            error = float(errors.std())
+        self._free_run_errors[solution.candidate] = error
+        return error
+
+    def criterion(self, solution: Solution, surcharge: bool = True) -> float:
+        """Return Schwarz's criterion, with a surcharge on anything unusual. Lower is better.
+
+        A free run's errors are far from independent, so a fit by the free run is judged on the last rows instead.
+        """
+        numbers = _count_numbers(solution)
+        unusual = _count_unusual(solution.candidate, self.fitter.record)
+        log_error = math.log(self._free_run_error(solution) + LEAST_ERROR)
+        if self.by_free_run:
+            criterion = log_error / ERROR_PER_NUMBER + numbers + unusual
+        else:
+            samples = max(self.fitter.samples, 2)
+            further_states = solution.state_weights[1:].size  # of the segments after the first, as Akaike counts them
+            criterion = solution.cost + numbers * math.log(samples) / 2 + further_states + DRIFT_SAMPLES * log_error
+            if surcharge:
+                criterion += unusual * (CLEAR + CLEAR_PER_SAMPLE * samples)
+        return criterion + BARRED if is_barred(self.fitter, solution) else criterion
+
+    def _with_some_backlash(self, best: Solution) -> Rival:
+        low, high = self.fitter.ranges[0]
+        start = best.candidate.with_changed_path(0, play=(PLAY_SCALE * (high - low) / 3, 0.0))
+        count = len(start.paths[0].numbers)
+        held = () if turns_back(self.fitter.record) else (count - 2, count - 1)
+        loose = self.fitter.fit(start, held=held)
+        return Rival(max(loose.cost - best.cost + FRICTION_DOUBT, 0.0), loose)
 
     def chosen(self, best: Solution, others: Sequence[Solution]) -> Chosen:
-        """A richer model is a rival if it is likely, although its evidence was not clear enough to choose it. Of rivals
-        that have one name only the best is kept, but for valves beside a chosen one."""
-        rivals: dict[object, tuple[float, Solution]] = {}
-        for own in others:
-            worse = max(min(self.merit(own, each) - self.merit(best, each) for each in (True, False)), 0.0)
-            worse += CLEAR * any(own is each for each in self.doubted)
-            name = id(own) if best.candidate.paths[0].play else name_of(own.candidate)
-            if own is not best and worse < rivals.get(name, (RIVALRY,))[0]:
-                rivals[name] = worse, own
-        if self.friction and not best.candidate.paths[0].play:
-            start = best.candidate.with_path(0, play=(PLAY_SCALE * np.ptp(self.fitter.ranges[0]) / 3, 0.0))
-            place = len(start.paths[0].numbers)
-            loose = self.fitter.fit(start, held=() if turns_back(self.fitter.record) else (place - 2, place - 1))
-            rivals[name_of(loose.candidate)] = max(loose.cost - best.cost + FRICTION_DOUBT, 0.0), loose
-        return Chosen(self.fitter, best, sorted(rivals.values(), key=lambda own: own[0]), self.free_run)
+        """Return a model with its rivals.
+
+        A richer model is a rival if it is likely, although its evidence was not clear enough to choose it. Of rivals
+        that have one structure only the best is kept, but for valves beside a chosen one.
+        """
+        has_valve = bool(best.candidate.paths[0].play)
+        rivals: dict[str | int, Rival] = {}
+        for place, other in enumerate(others):
+            gaps = [self.criterion(other, surcharge) - self.criterion(best, surcharge) for surcharge in (True, False)]
+            worse_by = max(min(gaps), 0.0)
+            if any(other is doubted for doubted in self.doubted):
+                worse_by += CLEAR
+            key = place if has_valve else name_of(other.candidate)
+            if other is not best and worse_by < (rivals[key].worse_by if key in rivals else RIVALRY):
+                rivals[key] = Rival(worse_by, other)
+        if self.with_friction and not has_valve:
+            loose = self._with_some_backlash(best)
+            rivals[name_of(loose.solution.candidate)] = loose
+        return Chosen(self.fitter, best, sorted(rivals.values(), key=lambda rival: rival.worse_by), self.by_free_run)
+
+    @property
+    def eligible(self) -> list[Solution]:
+        """Those that were tried and have an allowed form."""
+        return [solution for solution in self.tried if solution.candidate.paths[0].form in self.allowed]
 
     def leader(self) -> Solution:
-        return min((own for own in self.tried if own.candidate.paths[0].form in self.allowed), key=self.merit)
+        return min(self.eligible, key=self.criterion)
 
     def _is_borne_out(self, solution: Solution, simpler: Solution) -> bool:
         """Under feedback an unusual form can mimic the noise, so the outside moves alone must ask for it."""
         if not len(self.fitter.record.outside):
             return True
-        seen = Fitter(self.fitter.record, instruments=instruments_for(self.fitter, solution))
-        start = dataclasses.replace(simpler.candidate, noise=solution.candidate.noise)
-        rich, plain = (np.sum(seen.seen(seen.fit(own, 8).errors) ** 2) for own in (solution.candidate, start))
-        return bool((plain - rich) / (2 * seen.variance(solution.errors)) > 2 * CLEAR)
+        instrumented = Fitter(self.fitter.record, instruments=instruments_for(self.fitter, solution))
 
-    def first(self, guess: Floats) -> Solution:
-        """A lag, from the guess or from the best of a few others."""
-        dead_time, lag = guess
-        noise = Noise() if self.free_run else Noise(walk=min(1 / lag, 1.0) ** 2)
-        rough = self.fitter.fit(Candidate((Path(forms.LAG, dead_time, (math.log(lag),)),), noise), 8, noise=False)
-        if not self.free_run:
-            noise = fit_noise(self.fitter.residuals(rough.candidate, rough.weights)[self.fitter.rows])[0]
-        spacing = self.fitter.spacing
-        others = itertools.product((0.2 * spacing, 1.5 * spacing, lag / 3), np.log([lag / 10, lag / 3, lag, 4 * lag]))
-        paths = [rough.candidate.paths[0], *(Path(forms.LAG, float(late), (float(pole),)) for late, pole in others)]
-        best = min((self.fitter.solve(Candidate((path,), noise)) for path in paths), key=self.merit)
-        return self.renewed(self.fit(best.candidate))
+        def explained_error(candidate: Candidate) -> float:
+            return float(np.sum(instrumented.seen(instrumented.fit(candidate, trials=8).errors) ** 2))
 
-    def _each_form(self, lag: Solution) -> None:
-        """With the valve and the curves of this solution, which has one lag."""
-        found, leader = {forms.LAG: lag}, lag
+        plain = explained_error(simpler.candidate.with_noise(solution.candidate.noise))
+        gained = (plain - explained_error(solution.candidate)) / (2 * instrumented.variance(solution.errors))
+        return gained > 2 * CLEAR
+
+    def fit_lag(self, guess: Guess) -> Solution:
+        """Fit a lag, from the guess or from the best of a few others."""
+        fitter = self.fitter
+        noise = Noise() if self.by_free_run else Noise(walk=min(1 / guess.lag, 1.0) ** 2)
+        rough = fitter.fit(Candidate((guess.path,), noise), trials=8, noise=False)
+        if not self.by_free_run:
+            noise = fit_noise(fitter.left_over(rough))[0]
+        dead_times = [*np.geomspace(0.2 * fitter.spacing, max(guess.lag / 3, fitter.spacing), 5).tolist(), guess.dead_time]
+        lags = guess.lag / 10, guess.lag / 3, guess.lag, 4 * guess.lag
+        paths = [rough.candidate.paths[0]]
+        paths += [Guess(dead_time, lag).path for dead_time, lag in itertools.product(dead_times, lags)]
+        best = min((fitter.solve(Candidate((path,), noise)) for path in paths), key=self.criterion)
+        return self.with_new_noise(self.fit(best.candidate))
+
+    def _room_for(self, form: Form) -> float:
+        """Return how many times as many samples there are as a form needs."""
+        poles = len(form.bounds(1))
+        numbers = 2 + (2 * poles if form.has_zeros else poles)
+        return self.fitter.samples / (numbers * SAMPLES_PER_NUMBER)
+
+    def _is_worth_trying(self, form: Form, leader: Path) -> bool:
+        """Return whether a form is one step on from the leader. The richest are not tried from further away."""
+        closed = self.fitter.record.closed
+        if self._room_for(form) <= 1:
+            return False
+        if form is forms.SWELLING_INTEGRATOR:
+            return leader.form.integrates
+        if form is forms.RINGING_INTEGRATOR:
+            return not closed
+        if form is forms.THIRD_ORDER:
+            return not (leader.form.integrates or closed)
+        if form is forms.FOURTH_ORDER:
+            resonates = bool(leader.form.dampings) and leader.poles[1] < math.log(forms.RESONANT[1])
+            return leader.form is forms.THIRD_ORDER or (resonates and not closed)
+        return True
+
+    def _try_each_form(self, lag: Solution) -> None:
+        """Fit the other forms, with the valve and the curves of this solution, which has one lag."""
+        is_forced = len(self.allowed) == 1
+        found = {forms.LAG: lag}
+        leader = lag
         for form in forms.FORMS[1:]:
-            room = self.fitter.samples / (2 + len(form.bounds(1)) * (1 + form.zero)) / SAMPLES_PER_NUMBER
-            integrates = leader.candidate.paths[0].form.integrates
-            simpler = {forms.THIRD_ORDER: not (integrates or self.fitter.record.closed)}
-            simpler[forms.FOURTH_ORDER] = leader.candidate.paths[0].form is forms.THIRD_ORDER
-            simpler[forms.SWELLING_INTEGRATOR] = integrates
-            if form in self.allowed and (len(self.allowed) == 1 or (room > 1 and simpler.get(form, True))):
-                starts = [
-                    leader.candidate.with_path(0, form=form, dead_time=own[0], poles=own[1:])
-                    for own in _starts(form, found)
-                ]
-                found[form] = min(map(self.fit, starts), key=self.merit)
-                if self.merit(found[form]) < self.merit(leader) + RIVALRY:
-                    found[form] = self.renewed(found[form])
-                doubted = form.unusual and len(self.allowed) > 1 and self.merit(found[form]) < self.merit(leader)
-                if doubted and (room < 2 or not self._is_borne_out(found[form], leader)):
-                    self.doubted.append(found.pop(form))
-                leader = min(leader, found.get(form, leader), key=self.merit)
+            if form not in self.allowed or not (is_forced or self._is_worth_trying(form, leader.candidate.paths[0])):
+                continue
+            solution = min(map(self.fit, starts_for(self.fitter, form, found, leader)), key=self.criterion)
+            # What a double integrator leaves is unlike what any other form does.
+            if form is forms.DOUBLE_INTEGRATOR or self.criterion(solution) < self.criterion(leader) + RIVALRY:
+                solution = self.with_new_noise(solution)
+            leads = self.criterion(solution) < self.criterion(leader)
+            needs_proof = leads and form.is_unusual and not is_forced
+            if needs_proof and (self._room_for(form) < 2 or not self._is_borne_out(solution, leader)):
+                self.doubted.append(solution)
+                continue
+            found[form] = solution
+            if leads:
+                leader = solution
         self.tried += found.values()
 
-    def _with_curves(self, solution: Solution) -> Iterator[Solution]:
-        fitter, candidate = self.fitter, solution.candidate
-        levels = np.unique(fitter.record.inputs[0]).size
+    def _with_curves(self, straight: Candidate) -> Iterator[Solution]:
+        levels = np.unique(self.fitter.record.inputs[0]).size
         if levels < FEWEST_LEVELS:
             return
-        bends = [
-            candidate.with_path(0, curve_form=forms.BEND, curve=own)
-            for own in itertools.product((-0.7, 0.7), (-0.5, 0, 0.5))
-        ]
-        for form in (forms.EXPONENTIAL, forms.SMOOTH)[: 1 + (levels > FEWEST_LEVELS)]:
-            yield self.fit(candidate.with_path(0, curve_form=form, curve=(0.0,) * form.size))
-            if self.output_curves and not candidate.paths[0].form.integrates:
-                yield self.fit(dataclasses.replace(candidate, curve_form=form, curve=(0.0,) * form.size))
+        for form in [forms.EXPONENTIAL] if levels == FEWEST_LEVELS else [forms.EXPONENTIAL, forms.SMOOTH]:
+            flat = (0.0,) * form.size
+            yield self.fit(straight.with_changed_path(0, curve_form=form, curve=flat))
+            if self.with_output_curves and not straight.integrators:
+                yield self.fit(dataclasses.replace(straight, curve_form=form, curve=flat))
         if levels > FEWEST_LEVELS:
-            yield self.fit(min(map(fitter.solve, bends), key=self.merit).candidate)
+            grid = itertools.product((-0.7, 0.7), (-0.5, 0, 0.5))
+            bends = [straight.with_changed_path(0, curve_form=forms.BEND, curve=numbers) for numbers in grid]
+            yield self.fit(min(map(self.fitter.solve, bends), key=self.criterion).candidate)
 
-    def run(self, guess: Floats) -> None:
-        self._each_form(lag := self.first(guess))
+    def _try_curves(self, straight: Solution) -> None:
+        for curved in self._with_curves(straight.candidate):
+            if self.criterion(curved) < self.criterion(straight) + RIVALRY:
+                curved = self.with_new_noise(curved)
+            # A curve at the output can shrink the noise, so it must improve the free run too.
+            at_output = bool(curved.candidate.curve)
+            if not at_output or forward_error(self.fitter, curved) < CLEARLY * forward_error(self.fitter, straight):
+                self.tried.append(curved)
+
+    def _reconsider(self, lag: Solution) -> None:
+        """What looked like dynamics may have been the valve or the curve, and either may have mimicked the other."""
+        leader = self.leader().candidate
+        path = leader.paths[0] if leader.paths[0].form is forms.LAG else lag.candidate.paths[0]
+        as_lag = leader.with_changed_path(0, form=forms.LAG, dead_time=path.dead_time, poles=path.poles)
+        self._try_each_form(self.fit(as_lag))
+
+        rich = self.leader().candidate
+        without_valve = rich.with_changed_path(0, stiction=0.0, play=())
+        without_input_curve = rich.with_changed_path(0, curve_form=forms.STRAIGHT, curve=())
+        without_output_curve = dataclasses.replace(rich, curve_form=forms.STRAIGHT, curve=())
+        for simpler in (without_valve, without_input_curve, without_output_curve):
+            if simpler != rich:
+                self.tried.append(self.with_new_noise(self.fit(simpler)))
+        if self.leader().candidate.paths[0].play:
+            self.tried += refined(self.fitter, self.leader())
+
+    def run(self, guess: Guess) -> None:
+        """Try the linear forms, and then a valve and curves on the best of them."""
+        lag = self.fit_lag(guess)
+        self._try_each_form(lag)
         linear = self.leader()
-        self.tried += map(self.renewed, with_valves(self.fitter, linear) if self.friction else [])
-        for straight in {id(own): own for own in (linear, self.leader())}.values():
-            for own in sorted(self._with_curves(straight), key=self.merit):
-                curved = self.renewed(own) if self.merit(own) < self.merit(straight) + RIVALRY else own
-                if not curved.candidate.curve or forward_error(self.fitter, curved) < CLEARLY * forward_error(
-                    self.fitter, straight
-                ):
-                    self.tried.append(curved)
-        if (leader := self.leader()) is not linear:  # what looked like dynamics may have been the valve or the curve
-            path = leader.candidate.paths[0] if leader.candidate.paths[0].form is forms.LAG else lag.candidate.paths[0]
-            self._each_form(
-                self.fit(leader.candidate.with_path(0, form=forms.LAG, dead_time=path.dead_time, poles=path.poles))
-            )
-            rich = self.leader().candidate
-            simpler = [rich.with_path(0, stiction=0.0, play=()), rich.with_path(0, curve_form=forms.STRAIGHT, curve=())]
-            simpler.append(dataclasses.replace(rich, curve_form=forms.STRAIGHT, curve=()))
-            self.tried += [
-                self.renewed(self.fit(own)) for own in simpler if own != rich
-            ]  # one may have mimicked another
-            if self.leader().candidate.paths[0].play:
-                self.tried += refined(self.fitter, self.leader())
-
-
-def forward_error(fitter: Fitter, solution: Solution) -> float:
-    """Of a free run on the last rows, from a fit to the others. The level does not count."""
-    late = np.arange(fitter.record.output.size) >= np.quantile(fitter.rows, 1 - LAST_ROWS)
-    refitted = Fitter(fitter.record, late).fit(solution.candidate, 10, noise=False)
-    run, curve = refitted.weights @ fitter.basis(refitted.candidate), fitter.straightening(refitted.candidate)
-    if curve:
-        run[:] = curve.inverse()(run + np.nanmean((curve(fitter.record.output) - run)[late]))
-    return float(np.nanstd((fitter.record.output - run)[late]))
+        if self.with_friction:
+            self.tried += map(self.with_new_noise, with_valves(self.fitter, linear))
+        with_valve = self.leader()
+        self._try_curves(linear)
+        if with_valve is not linear:
+            self._try_curves(with_valve)
+        if self.leader() is not linear:
+            self._reconsider(lag)

@@ -12,14 +12,16 @@ from simkit.methods.noise import fit_noise, innovate
 from simkit.methods.process import move_stem, respond
 from simkit.tools.identify.fitting import Candidate, Fitter, Path, Solution
 from simkit.tools.identify.forms import INTEGRATOR, LAG, STRAIGHT
-from simkit.tools.identify.records import Record
+from simkit.tools.identify.records import Record, stitched
 
 BANDS = np.geomspace(0.01, 1.0, 40)  # shares of the input's range
 SLIP_SHARES = (0.0, 0.3, 0.6, 1.0)  # of the band that is stiction, and not backlash
-OFFSETS = (-1.0, 0.0, 1.0)
+OFFSETS = (-1.0, 0.0, 1.0)  # where in its band the stem begins
 NEARBY = np.linspace(0.8, 1.25, 19)  # factors on a band, in a second and finer scan
+NEARBY_SHARE = 0.15  # likewise, a step in the share that is stiction
 FEWEST_TURNS = 2  # of an input: with fewer, friction is the same as a lower gain
 PROMISING = 3.0  # in the log likelihood: a scan that gains less over no valve is not followed up
+PLAIN_PATHS = Path(LAG, 0.5, (0.0,)), Path(LAG, 2.0, (2.0,)), Path(INTEGRATOR, 1.0, ())
 
 
 @kernel
@@ -36,80 +38,109 @@ def scan_valves(
 ) -> None:
     """For each row of stiction, backlash and offset: how much of the output a section after that valve explains.
 
-    `known` is orthonormal: the columns that are in the model anyway, and last what they leave of the output.
+    `known` has the columns that are in the model anyway, orthonormal within each segment, and last what they leave of
+    the output, with a norm of 1.
     """
-    stem, response, whitened = room[0], room[1], room[2, : known.shape[1]]
+    pole, elapsed, gains, rows = whitening
+    stem = room[0]
+    response = room[1]
+    whitened = room[2, : known.shape[1]]
     for i in range(len(valves)):
         move_stem(commands, starts, valves[i, 0], valves[i, 1], valves[i, 2], stem)
         respond(section, dead_time, 0.0, stem, starts, response)
-        innovate(whitening[0], whitening[1], whitening[2], whitening[3], response, whitened)
+        innovate(pole, elapsed, gains, rows, response, whitened)
         square = dot(whitened, whitened) * (1.0 + 1e-9) + 1e-100
-        for j in range(len(known) - 1):
-            square -= dot(whitened, known[j]) ** 2
+        start = 0
+        for stop in range(1, whitened.size + 1):
+            if stop == whitened.size or elapsed[stop] == 0:
+                for j in range(len(known) - 1):
+                    square -= dot(whitened[start:stop], known[j, start:stop]) ** 2
+                start = stop
         out[i] = dot(whitened, known[len(known) - 1]) / np.sqrt(square)
 
 
-def _scanned(fitter: Fitter, candidate: Candidate, valves: Floats) -> Floats:
-    """The cost with each valve before the candidate's one path, which is taken without its curve or zero."""
-    path, record = candidate.paths[0], fitter.record
-    solution, whitening = fitter.solve(candidate), fitter.whitening(candidate.noise)
+def _costs(fitter: Fitter, candidate: Candidate, valves: Floats) -> Floats:
+    """Return the cost with each valve before the candidate's one path, which is taken without its curve or zero."""
+    path = candidate.paths[0]
+    record = fitter.record
+    solution = fitter.solve(candidate)
     target = solution.errors + solution.weights @ solution.columns
-    basis, triangle = np.linalg.qr(np.vstack([solution.columns[solution.places(0).stop :], target]).T)
-    section, shares = np.array(path.form.sections(np.array(path.poles))[0]), np.empty(len(valves))
-    filtering = float(candidate.noise.pole), fitter.elapsed, whitening.gains, fitter.rows
-    room, known = np.empty((3, record.output.size)), np.ascontiguousarray(basis.T * np.sign(triangle[-1, -1]))
-    scan_valves(valves, section, float(path.dead_time), record.inputs[0], record.starts, filtering, known, room, shares)
-    shares[shares * record.signs[0] < 0] = 0.0
-    return np.asarray(fitter.samples / 2 * np.log(triangle[-1, -1] ** 2 * np.maximum(1 - shares**2, 1e-12) + 1e-100))
+    total = float(target @ target) + 1e-100
+    known = []
+    for state in solution.states:
+        norms = np.sqrt(np.bincount(fitter.segment_of_sample, state**2)) + 1e-150
+        known.append(state / norms[fitter.segment_of_sample])
+    known.append(target / np.sqrt(total))
+
+    whitening = float(candidate.noise.pole), fitter.elapsed, fitter.whitening(candidate.noise).gains, fitter.rows
+    correlations = np.empty(len(valves))
+    scan_valves(
+        valves,
+        np.array(path.sections[0]),
+        float(path.dead_time),
+        record.inputs[0],
+        record.starts,
+        whitening,
+        np.array(known),
+        np.empty((3, record.output.size)),
+        correlations,
+    )
+    correlations[correlations * record.signs[0] < 0] = 0.0
+    return np.asarray(fitter.samples / 2 * np.log(total * np.maximum(1 - correlations**2, 1e-12)))
 
 
 def _with_valve(candidate: Candidate, valve: Floats) -> Candidate:
-    return candidate.with_path(0, stiction=float(valve[0]), play=(float(valve[1]), float(valve[2])))
+    stiction, backlash, offset = valve.tolist()
+    return candidate.with_changed_path(0, stiction=stiction, play=(backlash, offset))
 
 
 def valve_grid(bands: Floats, shares: tuple[float, ...], offsets: tuple[float, ...]) -> Floats:
-    return np.array(
-        [(band * slip, band * (1 - slip), at) for band, slip, at in itertools.product(bands, shares, offsets)]
-    )
+    """Return a row of stiction, backlash and offset for each band, each share of it that slips, and each offset."""
+    combinations = itertools.product(bands, shares, offsets)
+    return np.array([(band * share, band * (1 - share), offset) for band, share, offset in combinations])
 
 
 def refined(fitter: Fitter, solution: Solution) -> list[Solution]:
-    """The best valves near a solution's, best first. One for each share of stiction is fitted again."""
-    path, found = solution.candidate.paths[0], [solution]
+    """Return the best valves near a solution's, best first. One for each share of stiction is fitted again."""
+    path = solution.candidate.paths[0]
     share = path.stiction / (path.friction.band + 1e-300)
-    for own in {*np.clip([share - 0.15, share, share + 0.15], 0, 1).tolist()}:
-        valves = valve_grid(path.friction.band * NEARBY, (own,), (*OFFSETS, path.play[1]))
-        best = valves[_scanned(fitter, solution.candidate, valves).argmin()]
-        found.append(fitter.fit(_with_valve(solution.candidate, best), 8))
-    return sorted(found, key=lambda own: own.cost)
+    found = [solution]
+    for nearby_share in np.unique(np.clip([share - NEARBY_SHARE, share, share + NEARBY_SHARE], 0, 1)).tolist():
+        valves = valve_grid(path.friction.band * NEARBY, (nearby_share,), (*OFFSETS, path.play[1]))
+        best = valves[_costs(fitter, solution.candidate, valves).argmin()]
+        found.append(fitter.fit(_with_valve(solution.candidate, best), trials=8))
+    return sorted(found, key=lambda fitted: fitted.cost)
+
+
+def count_turns(values: Floats) -> int:
+    """Return how often a signal changes its direction."""
+    directions = np.sign(np.diff(values))
+    return int(np.count_nonzero(np.diff(directions[directions != 0])))
 
 
 def turns_back(record: Record) -> bool:
-    """Whether its one input does so often enough for friction to show."""
-    turns = np.sign(np.diff(record.inputs[0]))
-    return bool(np.count_nonzero(np.diff(turns[turns != 0])) >= FEWEST_TURNS)
+    """Return whether the record's one input turns back often enough for friction to show."""
+    return count_turns(record.inputs[0]) >= FEWEST_TURNS
 
 
 def with_valves(fitter: Fitter, linear: Solution) -> list[Solution]:
-    """Solutions with a valve, best first. Friction can spoil a linear fit, so plain dynamics are tried beside it."""
-    low, high = fitter.ranges[0]
+    """Return solutions with a valve, best first. Friction can spoil a linear fit, so plain dynamics are tried too."""
     if not turns_back(fitter.record):
         return []
-    valves = np.vstack([np.zeros(3), valve_grid((high - low) * BANDS, SLIP_SHARES, OFFSETS)])
-    starts = [linear.candidate.with_path(0, curve_form=STRAIGHT, curve=())]
+    low, high = fitter.ranges[0]
+    valves = valve_grid((high - low) * BANDS, SLIP_SHARES, OFFSETS)
+    starts = [linear.candidate.with_changed_path(0, curve_form=STRAIGHT, curve=())]
     if fitter.record.closed:
-        unexplained = fit_noise(fitter.record.output[fitter.rows])[0]
-        plain = [Path(LAG, 0.5, (0.0,)), Path(LAG, 2.0, (2.0,)), Path(INTEGRATOR, 1.0, ())]
-        starts += [dataclasses.replace(linear.candidate, paths=(path,), noise=unexplained) for path in plain]
+        unexplained = fit_noise(stitched(fitter.record.output[fitter.rows], fitter.sample_starts))[0]
+        starts += [dataclasses.replace(linear.candidate, paths=(path,), noise=unexplained) for path in PLAIN_PATHS]
     found = []
     for start in starts:
-        costs = _scanned(fitter, start, valves)
-        if costs[0] - costs.min() > PROMISING:
-            found.append(fitter.fit(_with_valve(start, valves[costs.argmin()]), 10))
+        without_valve, *costs = _costs(fitter, start, np.vstack([np.zeros(3), valves]))
+        if without_valve - min(costs) > PROMISING:
+            found.append(fitter.fit(_with_valve(start, valves[np.argmin(costs)]), trials=10))
     if not found:
         return []
-    best = min(found, key=lambda own: own.cost)
-    again = fitter.fit(
-        _with_valve(best.candidate, valves[1 + _scanned(fitter, best.candidate, valves[1:]).argmin()]), 10
-    )
-    return refined(fitter, min(best, again, key=lambda own: own.cost))
+    best = min(found, key=lambda fitted: fitted.cost)
+    rescanned = valves[_costs(fitter, best.candidate, valves).argmin()]
+    again = fitter.fit(_with_valve(best.candidate, rescanned), trials=10)
+    return refined(fitter, min(best, again, key=lambda fitted: fitted.cost))

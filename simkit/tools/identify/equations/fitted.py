@@ -18,7 +18,7 @@ from simkit.tools.identify.equations.shooting import Runner
 from simkit.tools.identify.equations.uncertainty import covariance, drawn_values, parameter_entries, with_rivals
 from simkit.tools.identify.equations.unknowns import Estimate, unknowns_of
 from simkit.tools.identify.estimation import STORED_DRAWS
-from simkit.tools.identify.grading import FAIR, GOOD, NARROW, POOR
+from simkit.tools.identify.grading import FAIR, GOOD, GOOD_WITHIN, POOR
 from simkit.tools.identify.identified_log import Columns, IdentifiedLog, ReadLog
 from simkit.tools.identify.model import EquationsModel, with_values
 from simkit.tools.identify.records import segments_of
@@ -44,7 +44,7 @@ class FittedEquations:
                 column[seen] = np.unwrap(column[seen], period=turn)
         inputs = np.reshape([columns.inputs[name] for name in self.context.inputs], (-1, len(outputs))).T
         present = columns.present
-        spans = [span for span in segments_of(present, columns.breaks(present)) if np.isfinite(outputs[span]).any()]
+        spans = [span for span in segments_of(present, columns.breaks(present), 20) if np.isfinite(outputs[span]).any()]
         kept = min(MOST_ROWS / sum(span.stop - span.start for span in spans), 1.0)
         spans = [slice(span.start, span.start + int(np.ceil(kept * (span.stop - span.start)))) for span in spans]
         self.inputs, flows, self.readings = bridged(inputs), np.zeros(inputs.shape), np.full(outputs.shape, np.nan)
@@ -85,7 +85,7 @@ class FittedEquations:
         return {
             name: {
                 "structure": "equations",
-                "grade": POOR if missed[k] > MISSED else GOOD if told and missed[k] < NARROW - 1 else FAIR,
+                "grade": POOR if missed[k] > MISSED else GOOD if told and missed[k] < GOOD_WITHIN else FAIR,
                 "rmse": float(sizes[k]),
                 "free_run_error": float(sizes[k] / scales[k]),
                 "noise_sd": float(sizes[k] * np.sqrt(1 - lasting[k])),
