@@ -14,10 +14,10 @@ from simkit.core.files import write_json
 from simkit.logs.options import Reading
 from simkit.logs.recording import read_columns
 from simkit.methods.linear import LinearModel, to_control
-from simkit.tools.identify.contest import contest, plant_context
+from simkit.tools.identify.contest import contest
 from simkit.tools.identify.identified_log import IdentifiedLog
 from simkit.tools.identify.model import EquationsModel, PlantModel
-from simkit.tools.identify.plant import MODEL_FILE, Identified
+from simkit.tools.identify.plant import MODEL_FILE, Identified, plant_context
 from simkit.tools.loops.samples import bridged
 from simkit.tools.result import WorkflowResult
 from simkit.tools.tables import estimates_table

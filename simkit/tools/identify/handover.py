@@ -1,18 +1,38 @@
-"""Settings to type in: a choice of speeds, averaging for a level, and the form of the system that will run them."""
+"""Settings to type in: a PI and a PID, a choice of speeds, averaging for a level, and each in a control system's form."""
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from simkit.agents.controllers.design.makers import Loop, System, system_named
+from simkit.agents.controllers.design.pid import Design, detuned, in_three_forms, pid_feedback
+from simkit.agents.controllers.design.robust_pid import Responses, loosened, robust_pid
 from simkit.agents.controllers.design.systems import tuned_for
 from simkit.core.config.errors import InputError, argument
-from simkit.tools.identify.contest import tunings
+from simkit.methods.margins import MARGINS, margins
+from simkit.methods.pid_tuning import SPREAD
+from simkit.studies.evaluation.score_sheet import named
+from simkit.tools.identify.description import running_settings
 from simkit.tools.identify.identified_log import IdentifiedLog
+from simkit.tools.identify.plant import plant_context
+from simkit.tools.identify.replay import margins_on, performance, replay_of
 from simkit.tools.identify.scales import Scales, check_enough
 
 SPEEDS = {"calm": 0.5, "normal": 1.0, "quick": 5 / 3}  # factors on how far the peak sensitivity exceeds 1
 UPSET = 0.1  # of the input's range: the step of flow that an averaging level is tuned for
+WORTHWHILE = 0.9  # of the present settings' cost: a smaller gain is not worth retuning a loop for
+Tuning = Any  # the settings in three forms with their margins, as `in_three_forms` gives them for one loop or several
+
+
+class TypedSettings(TypedDict):
+    """For a control system, in its own fields and units."""
+
+    action: str
+    values: dict[str, float]
+    max_sensitivity: float
+    scan: float
 
 
 class Handover(NamedTuple):
@@ -27,6 +47,7 @@ class Handover(NamedTuple):
     def of(
         cls, max_sensitivity: float, dcs: str | None, scan: float | None, averaging: float | None = None
     ) -> "Handover":
+        """Check the options, and look up the control system."""
         if not 1.05 < max_sensitivity <= 10:
             raise InputError(
                 f"{argument('max_sensitivity')} is {max_sensitivity}; give a number above 1.05, such as 1.4 or 2."
@@ -50,93 +71,167 @@ class Handover(NamedTuple):
                 f"it with {argument('output_range')}."
             )
 
+    def bound(self, speed: str) -> float:
+        """Return the bound on the peak sensitivity at one of the `SPEEDS`."""
+        return 1 + (self.max_sensitivity - 1) * SPEEDS.get(speed, 1.0)
 
-def _averaging(identified: IdentifiedLog, tight: dict[str, Any], leeway: float, scales: Scales) -> dict[str, Any]:
-    """The gentlest critically damped PI that keeps the level within its leeway. Its peak error is 2/e of a P's
-    offset."""
+
+def _tuning(identified: IdentifiedLog, responses: Sequence[Responses], bound: float, form: str) -> Tuning | None:
+    """Return a PI or a PID with its margins, if any keeps the bound on all that the log leaves open."""
+    loops = identified.loops
+    dt = identified.model.dt
+    spread = SPREAD if form == "pid" else 0.0
+    rows = [robust_pid(response, bound, loop.noise_gain, spread) for response, loop in zip(responses, loops)]
+    if any(row is None for row in rows):
+        return None
+    design = Design(list(range(len(loops))), *np.transpose(np.array(rows)))
+    moved = [loop.input for loop in loops]
+    if len(loops) == 1:
+        settings: Tuning = in_three_forms(design, moved, dt)
+        found = margins_on(loops[0].plants.expected[0], settings, dt)
+    else:
+        context = plant_context(identified.model)
+        try:
+            design = detuned(design._replace(inputs=[context.moved.index(name) for name in moved]), context, bound)
+        except InputError:
+            return None
+        settings = in_three_forms(design, context.moved, dt)
+        found = margins(context.loop_model, pid_feedback(design, len(context.moved)), dt)
+    return settings | {"margins": named(MARGINS, found.values())}
+
+
+def _against_present(identified: IdentifiedLog, tuning: Mapping[str, Tuning], bound: float) -> dict[str, Any]:
+    """Compare the running settings with the proposed ones, on the log's own set point and disturbance."""
     loop = identified.loops[0]
-    if not (process := loop.plants.expected[0]).integrates:
+    dt = identified.model.dt
+    running = running_settings(loop.running, dt) if loop.output in identified.log.in_service else None
+    if running is None:
+        return {}
+    present_margins = margins_on(loop.plants.expected[0], running, dt)
+    found: dict[str, Any] = {"present_margins": named(MARGINS, present_margins.values()), "keep_present": False}
+    replay = replay_of(identified)
+    if replay is None or math.isinf(present_margins["max_sensitivity"]):
+        return found
+    present = performance(replay, running)
+    proposed = {form: performance(replay, settings) for form, settings in tuning.items()}
+    found["replay"] = {name: result._asdict() for name, result in ({"running": present} | proposed).items()}
+    usual_travel = present.valve_travel or math.inf
+    least_cost = min(result.cost(usual_travel) for result in proposed.values())
+    is_robust = present_margins["max_sensitivity"] <= loosened(bound)
+    found["keep_present"] = is_robust and least_cost > WORTHWHILE * present.cost(usual_travel)
+    return found
+
+
+def _averaging(identified: IdentifiedLog, tight: Tuning, leeway: float, scales: Scales) -> Tuning:
+    """Return the gentlest critically damped PI that keeps a level within its leeway.
+
+    Its peak error is 2/e of a proportional controller's offset.
+    """
+    loop = identified.loops[0]
+    process = loop.plants.expected[0]
+    if not process.integrates:
         raise InputError(f"{argument('averaging')} is for a level, and {loop.output} settles by itself; leave it out.")
     upset = UPSET * float(np.ptp(identified.log.columns.limits.get(loop.input) or scales.output_range or ()))
-    gain = float(np.copysign(min(2 * np.exp(-1) * upset / leeway, abs(tight["gain"])), tight["gain"]))
+    gain = math.copysign(min(2 / math.e * upset / leeway, abs(tight["gain"])), tight["gain"])
     integral_time = max(4 / (gain * process.figures["gain"]), tight["integral_time"])
     return {"gain": gain, "integral_time": integral_time, "derivative_time": 0.0, "input": loop.input, "upset": upset}
 
 
-def _scans(system: System, asked: Handover, dt: float) -> list[float]:
-    """Without a scan time, settings hold both at the system's usual one and at the log's step."""
-    if asked.scan:
-        return [asked.scan]
-    return sorted({system.scan, max(dt, system.scan)}) if system.scan else [dt]
+class _Translator:
+    """Tunes one loop's settings again for a control system's own algorithm, and gives them in its fields."""
 
+    def __init__(self, identified: IdentifiedLog, system: System, scan: float | None, scales: Scales) -> None:
+        self.system = system
+        self.loop = identified.loops[0]
+        dt = identified.model.dt
+        if scan:
+            self.scans = [scan]
+        else:  # settings must hold both at the system's usual period and at the log's step
+            self.scans = sorted({system.scan, max(dt, system.scan)}) if system.scan else [dt]
+        self.wiring = Loop(
+            is_reverse=self.loop.plants.expected[0].figures["gain"] > 0,
+            scan=max(self.scans),
+            span=scales.span,
+            output_range=scales.output_range,
+            limits=identified.log.columns.limits.get(self.loop.input),
+        )
 
-def _in_system(
-    identified: IdentifiedLog,
-    asked: Handover,
-    tuning: dict[str, Any],
-    bound: float,
-    wiring: Loop,
-    fastest: bool = True,
-) -> dict[str, Any] | None:
-    assert asked.system
-    loop = identified.loops[0]
-    scans = _scans(asked.system, asked, identified.model.dt)
-    start = np.array([abs(tuning["gain"]), tuning["integral_time"], tuning["derivative_time"]])
-    found = tuned_for(asked.system, loop.plants, scans, start, bound, loop.noise_gain, fastest)
-    if found is None:
-        return None
-    (gain, integral, derivative), peak = found
-    return {
-        "action": "reverse" if wiring.is_reverse else "direct",
-        "values": asked.system.typed_in(gain, integral, derivative, wiring),
-        "max_sensitivity": peak,
-        "scan": wiring.scan,
-    }
+    def typed(self, tuning: Tuning, bound: float, fastest: bool = True) -> TypedSettings | None:
+        start = np.array([abs(tuning["gain"]), tuning["integral_time"], tuning["derivative_time"]])
+        found = tuned_for(self.system, self.loop.plants, self.scans, start, bound, self.loop.noise_gain, fastest)
+        if found is None:
+            return None
+        (gain, integral_time, derivative_time), peak = found
+        return TypedSettings(
+            action="reverse" if self.wiring.is_reverse else "direct",
+            values=self.system.typed_in(gain, integral_time, derivative_time, self.wiring),
+            max_sensitivity=peak,
+            scan=self.wiring.scan,
+        )
 
-
-def _described(system: System, wiring: Loop) -> dict[str, Any]:
-    """With every other field that must be set."""
-    fields = system.other_fields(wiring)
-    listed = "; ".join(f"{name}: {value}" for name, value in fields.items())
-    return {"title": system.title, "fields": fields, "setup": f"Also set {listed}. {system.remark}".strip()}
+    def translated(self, tuning: Mapping[str, Tuning], choices: Mapping[str, Tuning], asked: Handover) -> dict[str, Any]:
+        """Return the summary's `settings` and `system`. Each of the `choices` gets its own `settings`."""
+        title = self.system.title
+        if self.system.heats_only and not self.wiring.is_reverse:
+            reason = f"{title}'s PID only heats, and this input lowers its output, so it gets no settings."
+            return {"settings": {}, "system": {"title": title, "fields": {}, "setup": reason}}
+        typed = {form: self.typed(settings, asked.max_sensitivity) for form, settings in tuning.items()}
+        for speed, choice in choices.items():
+            is_normal = speed == "normal"
+            choice["settings"] = typed["pi"] if is_normal else self.typed(choice, asked.bound(speed), speed in SPEEDS)
+        settings = {form: found for form, found in typed.items() if found}
+        fields = self.system.other_fields(self.wiring)
+        listed = "; ".join(f"{name}: {value}" for name, value in fields.items())
+        setup = f"Also set {listed}. {self.system.remark}".strip()
+        if not settings:
+            setup = f"No settings for {title} keep the bound at that scan."
+        return {"settings": settings, "system": {"title": title, "fields": fields, "setup": setup}}
 
 
 def handed_over(identified: IdentifiedLog, asked: Handover, scales: Scales, choices: bool = True) -> dict[str, Any]:
-    """The parts of a summary. There are none where no setting can be trusted."""
-    if not (tuning := tunings(identified, asked.max_sensitivity)):
+    """Return the parts of a summary that hold settings. There are none where no setting can be trusted.
+
+    Parameters
+    ----------
+    identified
+        The log, its model and its loops.
+    asked
+        The bound on the peak sensitivity, and any control system.
+    scales
+        Those that the control system works in.
+    choices
+        Whether a calm and a quick PI are tuned too.
+
+    Returns
+    -------
+    dict
+        `tuning` and, for one loop, `choices`. Beside a running controller it has `keep_present`, which is true where
+        the proposed settings would do no better. For a control system it has `settings` and `system`.
+    """
+    # Integral action on a double integrator is only conditionally stable: it fails when the valve saturates.
+    if not identified.loops or any(loop.plants.expected[0].integrators > 1 for loop in identified.loops):
+        return {}
+    responses = [Responses.of(loop.plants, identified.model.dt) for loop in identified.loops]
+    tuning = {}
+    for form in ("pi", "pid"):
+        if settings := _tuning(identified, responses, asked.max_sensitivity, form):
+            tuning[form] = settings
+    if not tuning:
         return {}
     found: dict[str, Any] = {"tuning": tuning}
-    if len(identified.loops) > 1 or "pi" not in tuning:
+    if len(identified.loops) > 1:
         return found
-    bounds = {name: 1 + (asked.max_sensitivity - 1) * factor for name, factor in SPEEDS.items() if choices}
-    speeds = {
-        name: tuning["pi"] if name == "normal" else tunings(identified, bound, ["pi"]).get("pi")
-        for name, bound in bounds.items()
-    }
-    found["choices"] = {name: dict(own) for name, own in speeds.items() if own}
+    found |= _against_present(identified, tuning, asked.max_sensitivity)
+    if "pi" not in tuning:
+        return found
+
+    found["choices"] = {}
+    for speed in SPEEDS if choices else ():
+        settings = tuning["pi"] if speed == "normal" else _tuning(identified, responses, asked.bound(speed), "pi")
+        if settings:
+            found["choices"][speed] = dict(settings)
     if asked.averaging:
         found["choices"]["averaging"] = _averaging(identified, tuning["pi"], asked.averaging, scales)
-    if asked.system is None:
-        return found
-    wiring = Loop(
-        is_reverse=tuning["pi"]["gain"] > 0,
-        scan=max(_scans(asked.system, asked, identified.model.dt)),
-        span=scales.span,
-        output_range=scales.output_range,
-        limits=identified.log.columns.limits.get(identified.loops[0].input),
-    )
-    if asked.system.heats_only and not wiring.is_reverse:
-        reason = f"{asked.system.title}'s PID only heats, and this input lowers its output, so it gets no settings."
-        return found | {"settings": {}, "system": {"title": asked.system.title, "fields": {}, "setup": reason}}
-    typed = {form: _in_system(identified, asked, pid, asked.max_sensitivity, wiring) for form, pid in tuning.items()}
-    found["settings"] = {form: settings for form, settings in typed.items() if settings}
-    found["system"] = _described(asked.system, wiring)
-    if not found["settings"]:
-        found["system"]["setup"] = f"No settings for {asked.system.title} keep the bound at that scan."
-    for name, choice in found["choices"].items():
-        bound = bounds.get(name, asked.max_sensitivity)
-        if name == "normal":
-            choice["settings"] = typed["pi"]
-        else:
-            choice["settings"] = _in_system(identified, asked, choice, bound, wiring, fastest=name in bounds)
+    if asked.system:
+        found |= _Translator(identified, asked.system, asked.scan, scales).translated(tuning, found["choices"], asked)
     return found

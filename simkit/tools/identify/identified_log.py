@@ -1,6 +1,7 @@
 """All that one log tells: its loops, a model of each output, and PID settings where they can be trusted."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simkit.compiling.fields import Floats
+from simkit.methods.process import Friction
 from simkit.tools.identify.estimation import Estimated, OutputLog, estimate_output
 from simkit.tools.identify.evidence import DRAWS
 from simkit.tools.identify.forms import FORMS, Form
@@ -63,56 +65,81 @@ class ReadLog:
             for output, name in itertools.product(self.outputs, self.inputs)
         }
         self.in_service: dict[str, str] = {}  # each controlled output's input
-        for output, name in sorted(self.pairs, key=lambda pair: -getattr(self.pairs[pair].controller, "explained", 0)):
-            if (
-                self.pairs[output, name].closed
-                and output not in self.in_service
-                and name not in self.in_service.values()
-            ):
+        for output, name in sorted(self.pairs, key=self._explained, reverse=True):
+            is_taken = output in self.in_service or name in self.in_service.values()
+            if self.pairs[output, name].closed and not is_taken:
                 self.in_service[output] = name
 
+    def _explained(self, pair: tuple[str, str]) -> float:
+        """Return the share of an input's moves that a controller on an output explains."""
+        controller = self.pairs[pair].controller
+        return controller.explained if controller else 0.0
+
     def loop_of(self, name: str, output: str) -> Loop:
-        """An input with the output that it controls, if any, and otherwise with this one, in open loop."""
-        for controlled, own in self.in_service.items():
-            if own == name:
+        """Return an input's loop with the output that it controls, if any, and otherwise its open loop with this one."""
+        for controlled, moved in self.in_service.items():
+            if moved == name:
                 return self.pairs[controlled, name]
         kinds = self.pairs[output, name].kinds
         return Loop(np.where(kinds > Kind.SATURATED, kinds, Kind.MANUAL))
 
+    def main_loop(self, output: str) -> Loop:
+        """Return the loop that controls an output or, if none does, that of the first input."""
+        return self.loop_of(self.in_service.get(output, next(iter(self.inputs))), output)
+
     def for_output(self, output: str) -> OutputLog:
-        breaks = self.columns.breaks(self.present)
-        loops = {name: self.loop_of(name, output) for name in self.inputs}
-        known = self.outputs[output], self.inputs, loops, self.in_service.get(output), self.present, breaks
-        return OutputLog(*known, self.columns.dt, self.columns.at_rest)
+        return OutputLog(
+            output=self.outputs[output],
+            inputs=self.inputs,
+            loops={name: self.loop_of(name, output) for name in self.inputs},
+            controlled_by=self.in_service.get(output),
+            present=self.present,
+            breaks=self.columns.breaks(self.present),
+            dt=self.columns.dt,
+            at_rest=self.columns.at_rest,
+        )
 
 
 class IdentifiedLog:
+    """A model of each output of a log, and the loops that can be tuned on it.
+
+    Parameters
+    ----------
+    log
+        Its signals, and who moved them.
+    allowed
+        The forms that a path may take.
+    draws
+        About how many plants are drawn from each fit's uncertainty.
+    """
+
     def __init__(self, log: ReadLog, allowed: Sequence[Form] = FORMS, draws: int = DRAWS) -> None:
-        self.log, columns = log, log.columns
+        self.log = log
         self.estimated: dict[str, Estimated] = {
-            name: estimate_output(log.for_output(name), allowed, draws) for name in log.outputs
+            output: estimate_output(log.for_output(output), allowed, draws) for output in log.outputs
         }
-        logged = {name: (float(own.filled.min()), float(own.filled.max())) for name, own in log.inputs.items()}
-        self.model = PlantModel(
+        self.model = self._plant_model()
+        self.loops: list[LoopModel] = []
+        for output, name in pairing(self.model, log.in_service).items():
+            finding = self.estimated[output].findings[name]
+            running = log.pairs[output, name].controller
+            self.loops.append(loop_model(self.model, output, name, finding, running, name in log.columns.limits))
+
+    def _plant_model(self) -> PlantModel:
+        columns = self.log.columns
+        limits = {name: (float(moves.filled.min()), float(moves.filled.max())) for name, moves in self.log.inputs.items()}
+        undetermined = []
+        for output, estimated in self.estimated.items():
+            undetermined += [(output, name) for name, finding in estimated.findings.items() if finding.reason]
+        return PlantModel(
             dt=columns.dt,
             inputs=list(columns.inputs),
-            outputs={name: own.model for name, own in self.estimated.items() if own.model},
-            undetermined=[
-                (output, name)
-                for output, own in self.estimated.items()
-                for name, found in own.findings.items()
-                if found.reason
-            ],
-            limits=logged | dict(columns.limits),
+            outputs={output: estimated.model for output, estimated in self.estimated.items() if estimated.model},
+            undetermined=undetermined,
+            limits=limits | dict(columns.limits),
         )
-        self.loops: list[LoopModel] = [
-            loop_model(
-                self.model,
-                output,
-                name,
-                self.estimated[output].findings[name],
-                log.pairs[output, name].controller,
-                name in columns.limits,
-            )
-            for output, name in pairing(self.model, log.in_service).items()
-        ]
+
+    @functools.cached_property
+    def valves(self) -> dict[str, Friction]:
+        """The friction of each valve that sticks, by its input."""
+        return {name: valve for estimated in self.estimated.values() for name, valve in estimated.valves.items()}

@@ -1,178 +1,237 @@
 """An identification's summary in words, with what matters most first."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from simkit.core.config.errors import argument
 from simkit.core.config.settings import as_list
 from simkit.core.config.timebase import TimeBase
+from simkit.tools.identify.grading import FAIR, GOOD, GOOD_WITHIN, Interval, relative_width
+from simkit.tools.identify.step_tests import StepTest, rounded
 
-RINGS_BELOW = 0.7  # a damping
-_LEFT_OUT = {
+RINGS_BELOW = 0.7  # a damping ratio
+NOTICEABLE_DEAD_TIME = 0.05  # ticks
+NOTICEABLE_FRICTION = 0.1  # of the band, for stiction or backlash to be named
+WHY_LEFT_OUT = {
     "saturated": "the input was at a limit",
     "frozen": "the sensor was frozen",
     "shutdown": "the plant was shut down",
     "automatic": "a controller held one set point",
 }
-_GRADES = {
-    "good": "its response is known to within 20%",
-    "fair": "it leaves more open, and any settings are the gentler for it",
-}
+Entry = Mapping[str, Any]  # a summary, or a part of one
 
 
-def ranged(figure: dict[str, float], sign: float = 1.0) -> str:
-    low, high = sorted(sign * figure[end] for end in ("low", "high"))
-    digits = min(max(math.ceil(math.log10(abs(figure["mean"]) / (high - low + 1e-300) + 1)) + 1, 2), 5)
-    mean, low, high = (float(f"{own:.{digits}g}") for own in (sign * figure["mean"], low, high))
-    return f"{mean:g} ({low:g} to {high:g})"
+def ranged(figure: Interval, sign: float = 1.0) -> str:
+    """Return an estimate and its interval, with as many digits as the interval's width calls for."""
+    mean = sign * figure["mean"]
+    low, high = sorted((sign * figure["low"], sign * figure["high"]))
+    widths = abs(mean) / (high - low + 1e-300)
+    digits = min(max(math.ceil(math.log10(widths + 1)) + 1, 2), 5)
+    return f"{rounded(mean, digits):g} ({rounded(low, digits):g} to {rounded(high, digits):g})"
 
 
 def span(seconds: float, time: TimeBase) -> str:
+    """Return a duration in the log's unit of time."""
     if time.timed or time.dt == 1:
-        return time.duration_text(float(f"{seconds:.3g}") / time.dt)
+        return time.duration_text(rounded(seconds, 3) / time.dt)
     return f"{seconds:.3g}"
 
 
-def pid_text(settings: dict[str, Any], time: TimeBase) -> str:
+def pid_text(settings: Entry, time: TimeBase) -> str:
+    """Return settings in the ISA form."""
     parts = [f"gain {settings['gain']:.3g}"]
-    parts += [f"integral time {span(own, time)}" if (own := settings["integral_time"]) else "no integral action"]
-    return ", ".join(
-        parts + [f"derivative time {span(settings['derivative_time'], time)}"] * bool(settings["derivative_time"])
-    )
+    if settings["integral_time"]:
+        parts.append(f"integral time {span(settings['integral_time'], time)}")
+    else:
+        parts.append("no integral action")
+    if settings["derivative_time"]:
+        parts.append(f"derivative time {span(settings['derivative_time'], time)}")
+    return ", ".join(parts)
 
 
-def typed_text(settings: dict[str, Any]) -> str:
+def typed_text(settings: Entry) -> str:
+    """Return settings in a control system's own fields."""
     return ", ".join(f"{name} {value:g}" for name, value in settings["values"].items())
 
 
-def _to_type(summary: dict[str, Any], time: TimeBase) -> Iterator[str]:
-    for form, own in summary.get("settings", {}).items():
-        yield (
-            f"{form.upper()} for {summary['system']['title']}: {typed_text(own)}, for a scan of up to "
-            f"{own['scan']:g} s."
-        )
-    if "system" in summary:
-        yield summary["system"]["setup"]
-    if level := summary.get("choices", {}).get("averaging"):
-        values = typed_text(level["settings"]) if level.get("settings") else pid_text(level, time)
-        yield f"For averaging, against a step of flow worth {level['upset']:g} of {level['input']}: {values}."
+def test_text(name: str, test: StepTest, time: TimeBase) -> str:
+    """Return the instructions for a step test of the input with this name."""
+    if "setpoint_step" in test:
+        what = f"Step the set point by {test['setpoint_step']:g}, or in manual step {name} by {test['step']:g}"
+    else:
+        what = f"Step {name} by {test['step']:g} alone"
+    text = f"{what}; go up, down twice and up again, and hold each step for {span(test['hold'], time)}."
+    if test["turn_back_at"]:
+        text += f" Turn back early if the measurement moves by {test['turn_back_at']:g}, and double a step that it ignores."
+    return text
 
 
-def test_text(name: str, test: dict[str, float], time: TimeBase) -> str:
-    by_hand = f"{name} by {test['step']:g}"
-    first = (
-        f"Step the set point by {test['setpoint_step']:g}, or in manual step {by_hand}"
-        if test.get("setpoint_step")
-        else f"Step {by_hand} alone"
-    )
-    return f"{first}; go up, down twice and up again, and hold each step for {span(test['hold'], time)}."
-
-
-def valve_text(name: str, valve: dict[str, float]) -> str:
-    parts = " and ".join(
-        f"{kind} of {valve[kind]:.2g}" for kind in ("stiction", "backlash") if valve[kind] > 0.1 * valve["band"]
-    )
+def valve_text(name: str, valve: Mapping[str, float]) -> str:
+    """Return the finding that a valve sticks."""
+    kinds = [kind for kind in ("stiction", "backlash") if valve[kind] > NOTICEABLE_FRICTION * valve["band"]]
+    sizes = " and ".join(f"{kind} of {valve[kind]:.2g}" for kind in kinds)
     return (
-        f"The valve of {name} sticks: {name} must turn back by {valve['band']:.2g} before it moves ({parts}). Tuning "
+        f"The valve of {name} sticks: {name} must turn back by {valve['band']:.2g} before it moves ({sizes}). Tuning "
         "will not cure that; repair the valve."
     )
 
 
-def _path_text(output: str, name: str, path: dict[str, Any], time: TimeBase) -> str:
-    rises, late = path["gain"]["mean"] > 0, path["dead_time"]["mean"]
-    each = f" each {'second' if time.timed else 'tick' if time.dt == 1 else 'unit of time'}" * path["integrating"]
-    parts = [
-        (
-            f"A rise of 1 in {name} {'raises' if rises else 'lowers'} {output} by "
-            f"{ranged(path['gain'], 1 if rises else -1)}{each}"
-        )
-    ]
-    parts += [f"after {span(late, time)}"] * (late > 0.05 * time.dt)
+def _effect_text(output: str, name: str, path: Entry, time: TimeBase) -> str:
+    rises = path["gain"]["mean"] > 0
+    size = ranged(path["gain"], 1 if rises else -1)
+    unit = "second" if time.timed else "tick" if time.dt == 1 else "unit of time"
+    if path["integrators"] == 2:
+        return f"A rise of 1 in {name} accelerates {output} {'up' if rises else 'down'}wards by {size} a {unit} squared"
+    effect = f"A rise of 1 in {name} {'raises' if rises else 'lowers'} {output} by {size}"
+    return f"{effect} each {unit}" if path["integrating"] else effect
+
+
+def _path_text(output: str, name: str, path: Entry, time: TimeBase) -> str:
+    parts = [_effect_text(output, name, path, time)]
+    dead_time = path["dead_time"]["mean"]
+    if dead_time > NOTICEABLE_DEAD_TIME * time.dt:
+        parts.append(f"after {span(dead_time, time)}")
+    lags = [span(path[key]["mean"], time) for key in ("lag", "second_lag") if key in path]
+    rings = "period" in path and path["damping"]["mean"] < RINGS_BELOW
     if path["faster_than_log"]:
-        parts += ["faster than the log shows"]
-    elif (damping := path.get("damping", {}).get("mean", 1)) < RINGS_BELOW:
-        parts += [
-            f"ringing with a period of {span(2 * math.pi * path['lag']['mean'] / math.sqrt(1 - damping**2), time)}"
-        ]
-    elif lags := [span(path[key]["mean"], time) for key in ("lag", "second_lag") if key in path]:
-        parts += [f"with a lag of {lags[0]}" if len(lags) == 1 else f"with lags of {lags[0]} and {lags[1]}"]
-    return ", ".join(parts + ["first moving the wrong way"] * (path.get("lead", {}).get("high", 0) < 0)) + "."
+        parts.append("faster than the log shows")
+    elif rings:
+        period = span(path["period"]["mean"], time)
+        parts.append(f"ringing with a period of {period} and a damping ratio of {path['damping']['mean']:.2g}")
+    elif len(lags) == 1:
+        parts.append(f"with a lag of {lags[0]}")
+    elif lags:
+        parts.append(f"with lags of {lags[0]} and {lags[1]}")
+    if not rings and "lead" in path and path["lead"]["high"] < 0:
+        parts.append("first moving the wrong way")
+    return ", ".join(parts) + "."
 
 
-def _curves(summary: dict[str, Any]) -> Iterator[str]:
+def _paths(summary: Entry) -> Iterator[tuple[str, str, Entry]]:
     for output, paths in summary["paths"].items():
-        for name, points in ((name, own["gain_by_input"]) for name, own in paths.items() if "gain_by_input" in own):
-            low, high = (f"{own['gain']['mean']:.3g} at {own['input']:.3g}" for own in (points[0], points[-1]))
+        for name, path in paths.items():
+            yield output, name, path
+
+
+def _curves(summary: Entry) -> Iterator[str]:
+    for output, name, path in _paths(summary):
+        if points := path.get("gain_by_input"):
+            first, last = (f"{point['gain']['mean']:.3g} at {point['input']:.3g}" for point in (points[0], points[-1]))
             yield (
-                f"The gain from {name} to {output} changes with the operating point, from {low} to {high}. The figures "
-                f"above are for {name} near {summary['operating_point'][name]:.3g}, and any settings hold "
+                f"The gain from {name} to {output} changes with the operating point, from {first} to {last}. The "
+                f"figures above are for {name} near {summary['operating_point'][name]:.3g}, and any settings hold "
                 "over the whole range."
             )
 
 
-def _log(summary: dict[str, Any], time: TimeBase) -> Iterator[str]:
-    for output, loop in summary["feedback"].items():
-        running, unnamed = (
-            loop["controller"],
-            " Its set point was not named, and was inferred." * loop["setpoint_implied"],
-        )
-        if running:
-            yield (
-                f"The running controller of {output} has {pid_text(running, time)}; that explains "
-                f"{running['explained']:.0%} of the moves of {loop['input']}.{unnamed}"
-            )
-        else:
-            yield f"A controller was moving {loop['input']} to hold {output}, but the log does not show its settings."
-    for output, cycle in summary["oscillation"].items():
-        yield f"{output} cycles by ±{cycle['amplitude']:.2g}, with a period of {span(cycle['period'], time)}."
-    for name, own in summary["real_samples"].items():
-        yield f"{name} was {own['filling']} between {own['count']:,} real samples, and only those count."
-    for kind, why in _LEFT_OUT.items():
-        rows = sum(
-            own["stop"] - own["start"] for own in summary["stretches"] if own["kind"] == kind and not own["used"]
-        )
-        if rows and (kind != "automatic" or summary["models"]):
-            yield f"{rows:,} rows were left out, because {why}."
+def _grades(summary: Entry) -> Iterator[str]:
+    for output, model in summary["models"].items():
+        if model["grade"] == GOOD:
+            yield f"The fit of {output} is good: its gain and its response are known to within {GOOD_WITHIN:.0%}."
+        elif model["grade"] == FAIR:
+            paths = summary["paths"][output].values()
+            width = max(relative_width(path["gain"]) for path in paths if path["determined"])
+            doubt = f"its gain may be off by {width:.0%}" if width > GOOD_WITHIN else "its dynamics are less sure"
+            yield f"The fit of {output} is fair: {doubt}, and any settings allow for that."
 
 
-def _own_unit(time: TimeBase) -> Iterator[str]:
+def _unit_of_time(time: TimeBase) -> Iterator[str]:
     if time.anchors and not time.timed:
         yield f"Times are in the log's own unit, which is not known; {argument('time_unit')} gives it."
     elif not time.timed:
         yield f"Times are in the log's own unit, its rows; {argument('dt')} gives their step."
 
 
-def sentences(summary: dict[str, Any]) -> list[str]:
-    time, told, untold = TimeBase.of(summary), [], []
-    for output, paths in summary["paths"].items():
-        for name, path in paths.items():
-            if path["determined"]:
-                told.append(_path_text(output, name, path, time))
-            else:
-                untold.append(
-                    f"The log cannot tell how {name} moves {output}. {path['reason']} "
-                    f"{test_text(name, path['test'], time)}"
-                )
-    grades = [
-        f"The fit of {output} is {own['grade']}: {_GRADES[own['grade']]}."
-        for output, own in summary["models"].items()
-        if own["grade"] in _GRADES
-    ]
-    settings = [
-        f"{form.upper()} on {moved}, in the ISA form: {pid_text(dict(zip(keys, values)), time)}."
-        for form, own in summary.get("tuning", {}).items()
-        for keys in [("gain", "integral_time", "derivative_time")]
-        for moved, *values in zip(*(as_list(own[key]) for key in ("input", *keys)))
-    ]
-    valves = [valve_text(name, valve) for name, valve in summary["valves"].items()]
-    return [
-        *valves,
-        *told,
-        *_curves(summary),
-        *grades,
-        *(_own_unit(time) if told else ()),
-        *([*_to_type(summary, time)] if "settings" in summary else [*settings, *_to_type(summary, time)]),
-        *untold,
-        *_log(summary, time),
-    ]
+def _proposed_settings(summary: Entry, time: TimeBase) -> Iterator[str]:
+    if "settings" in summary:
+        title = summary["system"]["title"]
+        for form, settings in summary["settings"].items():
+            yield f"{form.upper()} for {title}: {typed_text(settings)}, for a scan of up to {settings['scan']:g} s."
+        yield summary["system"]["setup"]
+        return
+    keys = "gain", "integral_time", "derivative_time"
+    for form, tuning in summary["tuning"].items():
+        for loop, moved in enumerate(as_list(tuning["input"])):
+            settings = {key: as_list(tuning[key])[loop] for key in keys}
+            yield f"{form.upper()} on {moved}, in the ISA form: {pid_text(settings, time)}."
+
+
+def _against_present(summary: Entry) -> Iterator[str]:
+    if "replay" not in summary:
+        return
+    running = summary["replay"]["running"]
+    form = next(iter(summary["tuning"]))
+    proposed = summary["replay"][form]
+    error = proposed["rms_error"] / (running["rms_error"] + 1e-300)
+    travel = proposed["valve_travel"] / (running["valve_travel"] + 1e-300)
+    comparison = (
+        f"n the log's own set point and disturbance, a retuned {form.upper()} would have {error:.2g} times the "
+        f"present error and {travel:.2g} times the valve travel."
+    )
+    if summary["keep_present"]:
+        yield f"Keep the present settings: o{comparison}"
+        return
+    peak = summary["present_margins"]["max_sensitivity"]
+    retuned_peak = summary["tuning"][form]["margins"]["max_sensitivity"]
+    yield f"O{comparison} Its peak sensitivity is {retuned_peak:.2g}, against {peak:.2g} now."
+
+
+def _settings(summary: Entry, time: TimeBase) -> Iterator[str]:
+    if "tuning" not in summary:
+        if any(path.get("integrators") == 2 for _, _, path in _paths(summary)):
+            yield "No PID is given, since none holds a double integrator safely; the contest has `lqg` and `predictive`."
+        else:
+            yield "No PID is given, since none was found that keeps its margins on all that the log leaves open."
+        return
+    if not summary.get("keep_present"):
+        yield from _proposed_settings(summary, time)
+    yield from _against_present(summary)
+    if level := summary.get("choices", {}).get("averaging"):
+        values = typed_text(level["settings"]) if level.get("settings") else pid_text(level, time)
+        yield f"For averaging, against a step of flow worth {level['upset']:g} of {level['input']}: {values}."
+
+
+def _controllers(summary: Entry, time: TimeBase) -> Iterator[str]:
+    for output, loop in summary["feedback"].items():
+        running = loop["controller"]
+        if not running:
+            yield f"A controller was moving {loop['input']} to hold {output}, but the log does not show its settings."
+            continue
+        text = (
+            f"The running controller of {output} has {pid_text(running, time)}; that explains "
+            f"{running['explained']:.0%} of the moves of {loop['input']}."
+        )
+        yield f"{text} Its set point was not named, and was inferred." if loop["setpoint_implied"] else text
+    for output, cycle in summary["oscillation"].items():
+        yield f"{output} cycles by ±{cycle['amplitude']:.2g}, with a period of {span(cycle['period'], time)}."
+
+
+def _rows_used(summary: Entry) -> Iterator[str]:
+    for name, samples in summary["real_samples"].items():
+        yield f"{name} was {samples['filling']} between {samples['count']:,} real samples, and only those count."
+    for output, model in summary["models"].items():
+        windows = model["fitted_spans"]
+        fitted = sum(window["stop"] - window["start"] for window in windows)
+        rows = max(stretch["stop"] for stretch in summary["stretches"])
+        if fitted < rows / 2:
+            yield f"The evidence on {output} is in {len(windows):,} window(s), which hold {fitted:,} of the {rows:,} rows."
+    for kind, why in WHY_LEFT_OUT.items():
+        left_out = [stretch for stretch in summary["stretches"] if stretch["kind"] == kind and not stretch["used"]]
+        rows = sum(stretch["stop"] - stretch["start"] for stretch in left_out)
+        if rows and (kind != "automatic" or summary["models"]):
+            yield f"{rows:,} rows were left out, because {why}."
+
+
+def sentences(summary: Entry) -> list[str]:
+    """Return the verdict, and then the advice."""
+    time = TimeBase.of(summary)
+    found = [valve_text(name, valve) for name, valve in summary["valves"].items()]
+    told = [_path_text(output, name, path, time) for output, name, path in _paths(summary) if path["determined"]]
+    if told:
+        found += [*told, *_curves(summary), *_grades(summary), *_unit_of_time(time), *_settings(summary, time)]
+    for output, name, path in _paths(summary):
+        if not path["determined"]:
+            test = test_text(name, path["test"], time)
+            found.append(f"The log cannot tell how {name} moves {output}. {path['reason']} {test}")
+    return [*found, *_controllers(summary, time), *_rows_used(summary)]

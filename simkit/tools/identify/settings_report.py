@@ -20,79 +20,111 @@ from simkit.tools.identify.tuning import LoopModel
 
 MOST_TICKS = 2000  # of a drawn response; a slower loop is drawn at a longer step
 SHOWN_FOR = 6.0  # times the sum of the proposed integral time and the dead time
+Entry = dict[str, Any]  # a summary, or a part of one
 
 
-def _responses(process: Process, settings: dict[str, Any], dt: float, ticks: int) -> Floats:
-    """(a set-point step and a load step; the output and the input; ticks). Polynomials are in 1/z."""
-    plant = np.diff(Process(process.sections, max(process.dead_time, 0)).run(1.0 * (np.arange(ticks + 1) > 0), dt))
-    derivative, step = settings["derivative_time"] / dt, np.ones(ticks)
-    share, pulse = 1 / (1 + derivative / DERIVATIVE_FILTER), 1.0 * (np.arange(ticks) == 0)
+def _step_responses(process: Process, settings: Entry, dt: float, ticks: int) -> Floats:
+    """Return (4, ticks): the output after a step of the set point and after one of the load, and then the input."""
+    step = np.ones(ticks)
+    pulse = np.append(1.0, np.zeros(ticks - 1))
+    linear = Process(process.sections, max(process.dead_time, 0))
+    plant = np.diff(linear.run(np.append(0.0, step), dt))  # each of these is an impulse response
+
+    derivative_ticks = settings["derivative_time"] / dt
+    share = 1 / (1 + derivative_ticks / DERIVATIVE_FILTER)
+    derivative = derivative_ticks * signal.lfilter([share, -share], [1, share - 1], pulse)
     integral = (1 - pulse) * dt / (settings["integral_time"] or np.inf)
-    feedback = settings["gain"] * (
-        pulse + integral + derivative * signal.lfilter([share, -share], [1, share - 1], pulse)
-    )
+    feedback = settings["gain"] * (pulse + integral + derivative)
     forward = settings["gain"] * (settings.get("setpoint_weight", 1.0) * pulse + integral)
-    closed = pulse + np.convolve(plant, feedback)[:ticks]
+    return_difference = pulse + np.convolve(plant, feedback)[:ticks]
     with np.errstate(all="ignore"):
-        flows = [signal.lfilter(own, closed, step) for own in (forward, pulse)]
-        return np.array([[np.convolve(plant, flow)[:ticks], flow - load] for flow, load in zip(flows, (0, 1))])
+        after_setpoint = signal.lfilter(forward, return_difference, step)
+        after_load = signal.lfilter(pulse, return_difference, step)
+        outputs = [np.convolve(plant, flow)[:ticks] for flow in (after_setpoint, after_load)]
+    return np.array([*outputs, after_setpoint, after_load - 1])
 
 
-def closed_loop_responses(summary: dict[str, Any], loops: Sequence[LoopModel]) -> list[Axes]:
+def _other_speeds(summary: Entry) -> dict[str, Entry]:
+    choices = summary.get("choices", {})
+    return {f"{speed} PI": choices[speed] for speed in ("calm", "quick") if speed in choices}
+
+
+def closed_loop_responses(summary: Entry, loops: Sequence[LoopModel]) -> list[Axes]:
+    """Draw how the proposed and the running settings of one loop answer a set point and a load."""
     if len(loops) != 1 or "tuning" not in summary:
         return []
-    process, settings = loops[0].plants.expected[0], {name.upper(): own for name, own in summary["tuning"].items()}
-    span = SHOWN_FOR * (max(own["integral_time"] for own in settings.values()) + process.figures["dead_time"])
-    dt = max(summary["dt"], span / MOST_TICKS)
-    settings |= {f"{name} PI": own for name, own in summary.get("choices", {}).items() if name in ("calm", "quick")}
-    settings |= {"running": summary["controller"]} if summary["controller"] else {}
-    grid, looks = (
-        panels(2, 2, 1.8, sharex=True),
-        {name: {"color": FAINT if name == "running" else colour} for name, colour in zip(settings, COLOURS)},
-    )
-    for name, own in settings.items():
-        lines = _responses(process, own, dt, max(int(span / dt), 20)).transpose(1, 0, 2).reshape(4, -1)
+    process = loops[0].plants.expected[0]
+    compared = {form.upper(): settings for form, settings in summary["tuning"].items()}
+    longest_integral_time = max(settings["integral_time"] for settings in compared.values())
+    shown_time = SHOWN_FOR * (max(longest_integral_time, process.figures.get("period", 0)) + process.figures["dead_time"])
+    dt = max(summary["dt"], shown_time / MOST_TICKS)
+    compared |= _other_speeds(summary)
+    if summary["controller"]:
+        compared["running"] = summary["controller"]
+
+    grid = panels(2, 2, 1.8, sharex=True)
+    looks = {name: {"color": FAINT if name == "running" else colour} for name, colour in zip(compared, COLOURS)}
+    for name, settings in compared.items():
+        lines = _step_responses(process, settings, dt, max(int(shown_time / dt), 20))
+        stays_in_view = name != "running" or bool(np.abs(lines[0]).max() < 3)  # it may be unstable on the model
         for axes, line in zip(grid, lines):
-            axes.set_autoscaley_on(
-                name != "running" or bool(np.abs(lines[0]).max() < 3)
-            )  # it may be unstable on the model
+            axes.set_autoscaley_on(stays_in_view)
             axes.plot(dt * np.arange(line.size), line, color=looks[name]["color"])
             axes.autoscale_view()
     for axes, title in zip(grid, ("output, set-point step", "output, load step", "input", "input")):
-        axes.set(title=title, xlabel=f"time ({time_unit(summary)})" * (axes in grid[2:]))
+        axes.set_title(title)
+    for axes in grid[2:]:
+        axes.set_xlabel(f"time ({time_unit(summary)})")
     legend(grid[0], list(looks.items()))
     return grid
 
 
-def settings_listings(summary: dict[str, Any]) -> list[Listing]:
-    settings = {}
+def _running_in_three_forms(summary: Entry) -> dict[str, Entry]:
+    found: dict[str, Entry] = {}
     for output, loop in summary["feedback"].items():
         if running := loop["controller"]:
-            values = [[running["gain"]], [1 / (running["integral_time"] or np.inf)], [running["derivative_time"]]]
-            name = "running" + f" on {output}" * (len(summary["feedback"]) > 1)
-            settings[name] = in_three_forms(Design([0], *np.array(values)), [loop["input"]], 1.0)
-    proposed = {f"normal {name.upper()}": own for name, own in summary.get("tuning", {}).items()}
-    proposed |= {f"{name} PI": own for name, own in summary.get("choices", {}).items() if name in ("calm", "quick")}
-    margins = [
-        [name, *(wording.figure(value, digits=3) for value in own["margins"].values())]
-        for name, own in proposed.items()
-    ]
-    header = ["PID", "peak sensitivity", "gain margin", "phase margin (°)", f"delay margin ({time_unit(summary)})"]
-    typed = {form.upper(): own for form, own in summary.get("settings", {}).items()}
-    typed |= {
-        f"{name} PI": own["settings"]
-        for name, own in summary.get("choices", {}).items()
-        if name != "normal" and own.get("settings")
-    }
-    fields = [*next(iter(typed.values()))["values"]] if typed else []
+            design = Design(
+                inputs=[0],
+                gains=np.array([running["gain"]]),
+                resets=np.array([1 / (running["integral_time"] or np.inf)]),
+                derivatives=np.array([running["derivative_time"]]),
+            )
+            name = f"running on {output}" if len(summary["feedback"]) > 1 else "running"
+            found[name] = in_three_forms(design, [loop["input"]], 1.0)
+    return found
+
+
+def _typed_listing(summary: Entry) -> Listing:
+    typed = {form.upper(): settings for form, settings in summary.get("settings", {}).items()}
+    for speed, choice in summary.get("choices", {}).items():
+        if speed != "normal" and choice.get("settings"):
+            typed[f"{speed} PI"] = choice["settings"]
+    if not typed:
+        return Listing("", [], [])
+    fields = next(iter(typed.values()))["values"]
     rows = [
-        [name, *(f"{value:g}" for value in own["values"].values()), f"{own['max_sensitivity']:.2f}"]
-        for name, own in typed.items()
+        [name, *(f"{value:g}" for value in settings["values"].values()), f"{settings['max_sensitivity']:.2f}"]
+        for name, settings in typed.items()
     ]
-    system = summary.get("system", {"title": "", "setup": ""})
+    system = summary["system"]
+    return Listing(f"To type into {system['title']}", ["", *fields, "peak sensitivity"], rows, system["setup"])
+
+
+def _margins_listing(summary: Entry, proposed: dict[str, Entry]) -> Listing:
+    margins = {"running": summary["present_margins"]} if "present_margins" in summary else {}
+    margins |= {name: settings["margins"] for name, settings in proposed.items()}
+    rows = [[name, *(wording.figure(value, digits=3) for value in found.values())] for name, found in margins.items()]
+    header = ["PID", "peak sensitivity", "gain margin", "phase margin (°)", f"delay margin ({time_unit(summary)})"]
+    return Listing("Margins", header, rows, "On the best fit, at its operating point.")
+
+
+def settings_listings(summary: Entry) -> list[Listing]:
+    """Return the tables of the settings to type in, of the running and the proposed ones, and of their margins."""
+    proposed = {f"normal {form.upper()}": settings for form, settings in summary.get("tuning", {}).items()}
+    proposed |= _other_speeds(summary)
     listings = [
-        Listing(f"To type into {system['title']}", ["", *fields, "peak sensitivity"], rows, system["setup"]),
-        pid_listing(settings | proposed, time_unit(summary)),
-        Listing("Margins", header, margins, "On the best fit, at its operating point."),
+        _typed_listing(summary),
+        pid_listing(_running_in_three_forms(summary) | proposed, time_unit(summary)),
+        _margins_listing(summary, proposed),
     ]
-    return [own for own in listings if own.rows]
+    return [listing for listing in listings if listing.rows]

@@ -1,4 +1,4 @@
-"""PID settings for an identified plant, which are safe for all that its log leaves open."""
+"""The loops of an identified plant: which input holds each output, and the plants that its settings must hold."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -29,34 +29,51 @@ class LoopModel(NamedTuple):
     running: RunningController | None
 
 
-def slopes(curve: Curve | None) -> Floats:
-    """The least and the greatest."""
-    pieces = np.diff(curve.values) / np.diff(curve.points) if curve else np.ones(1)
-    return np.array([pieces.min(), pieces.max()])
+def _extreme_slopes(curve: Curve | None) -> Floats:
+    slopes = np.diff(curve.values) / np.diff(curve.points) if curve else np.ones(1)
+    return np.array([slopes.min(), slopes.max()])
 
 
 def _at_extremes(process: Process, model: OutputModel) -> list[Process]:
-    """Where it is flattest, and where it is steepest. A loop around an integrator can fail at either."""
-    return [process.changed(factor) for factor in np.unique(slopes(process.curve) * slopes(model.curve)).tolist()]
+    """Return a process where it is flattest, and where it is steepest. A loop around an integrator can fail at either."""
+    factors = np.unique(_extreme_slopes(process.curve) * _extreme_slopes(model.curve))
+    return [process.changed(factor) for factor in factors.tolist()]
 
 
 def loop_model(
     plant: PlantModel, output: str, name: str, finding: Finding, running: RunningController | None, limits_given: bool
 ) -> LoopModel:
+    """Return the loop in which the input with this name holds an output."""
     model = plant.outputs[output]
-    best, (low, high) = model.paths[name], plant.limits[name]
-    extremes = [own for own in _at_extremes(best, model) if own != best]
-    possible = [own for process in finding.possible for own in _at_extremes(process, model)]
-    plants = Plants([best, *extremes], possible, [_at_extremes(own, model)[-1] for own in finding.draws])
-    allowed = VALVE_NOISE * (high - low) * (1 if limits_given else BEYOND_THE_LOG) / (model.noise_sd + 1e-300)
-    borne = move_per_noise(abs(running.gain), running.derivative) if running and running.is_known else 0.0
-    allowed = min(allowed, BOLDEST * borne) if borne and best.integrates else allowed
-    return LoopModel(output, name, plants, max(allowed, borne), running)
+    best = model.paths[name]
+    plants = Plants(
+        expected=[best, *(process for process in _at_extremes(best, model) if process != best)],
+        possible=[extreme for process in finding.possible for extreme in _at_extremes(process, model)],
+        draws=[_at_extremes(drawn, model)[-1] for drawn in finding.draws],
+    )
+    low, high = plant.limits[name]
+    valve_range = high - low if limits_given else BEYOND_THE_LOG * (high - low)
+    noise_gain = VALVE_NOISE * valve_range / (model.noise_sd + 1e-300)
+    if running and running.is_known:
+        already_borne = move_per_noise(abs(running.gain), running.derivative)
+        if best.integrates:
+            noise_gain = min(noise_gain, BOLDEST * already_borne)
+        noise_gain = max(noise_gain, already_borne)
+    return LoopModel(output, name, plants, noise_gain, running)
+
+
+def _static_gain(process: Process | None, dt: float) -> float:
+    """Return the response at the lowest frequency, with an integrator's turned so that it is real."""
+    if process is None:
+        return 0.0
+    return float(np.copysign(abs(process.frequency_response(FREQUENCIES[:1], dt)[0]), process.figures["gain"]))
 
 
 def pairing(plant: PlantModel, in_service: Mapping[str, str]) -> dict[str, str]:
-    """Each output's input: as the running loops have them, or else by their relative gains. It is empty unless the log
-    tells a path for every output."""
+    """Return each output's input: as the running loops have them, or else by their relative gains.
+
+    It is empty unless the log tells the path of every pair.
+    """
     told = plant.determined()
     names = [name for name in plant.inputs if any(name in paths for paths in told.values())]
     if in_service.keys() >= told.keys() or len(names) < len(told):
@@ -64,9 +81,6 @@ def pairing(plant: PlantModel, in_service: Mapping[str, str]) -> dict[str, str]:
     elif len(told) == 1:
         pairs = dict.fromkeys(told, names[0])
     else:
-        slow = [
-            [paths[name].frequency_response(FREQUENCIES[:1], plant.dt)[0] if name in paths else 0j for name in names]
-            for paths in told.values()
-        ]
-        pairs = dict(zip(told, (names[k] for k in paired(np.abs(slow) * np.sign(np.real(slow) - np.imag(slow))))))
+        gains = [[_static_gain(paths.get(name), plant.dt) for name in names] for paths in told.values()]
+        pairs = {output: names[k] for output, k in zip(told, paired(np.array(gains)))}
     return pairs if all(name in told[output] for output, name in pairs.items()) else {}

@@ -13,7 +13,7 @@ from scipy import signal
 from support import command, first_order
 
 import simkit
-from simkit.tools.identify.description import step_test
+from simkit.tools.identify.step_tests import step_test
 
 
 def lag(u, gain=2.0, time=20.0, delay=3):
