@@ -13,7 +13,8 @@ from simkit.methods.structure import despiked
 from simkit.signals.oscillation import Oscillation, find_oscillation
 from simkit.tools.audit.performance import harris_index, recovery
 from simkit.tools.audit.stiction import SUSPECT, WINDOW, examine_valve
-from simkit.tools.identify.description import running_settings, step_test
+from simkit.tools.identify.description import running_settings
+from simkit.tools.identify.step_tests import StepTest, step_test
 from simkit.tools.loops.feedback import FEWEST_MOVES, deviation, recover_controller
 from simkit.tools.loops.samples import bridged, runs_of
 from simkit.tools.loops.stretches import NEAR_ZERO, Kind, Loop, Signal, row_kinds
@@ -165,6 +166,6 @@ class Measured:
         found = {"period": cycle.period * self.record.dt, "amplitude": cycle.amplitude, "regularity": cycle.regularity}
         return found | {"in_setpoint": commanded}
 
-    def step_test(self) -> dict[str, float]:
+    def step_test(self) -> StepTest:
         band = (self.figures["stiction"] or {}).get("band", 0.0)
         return step_test(self.inputs, self.output, self.loop, self.record.limits, band, self.record.dt)

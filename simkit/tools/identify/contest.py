@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simkit.compiling.fields import Floats
+from simkit.compiling.fields import Floats, Ints
 from simkit.core.config.errors import argument
 from simkit.methods.process import Process
 from simkit.tools.identify.identified_log import IdentifiedLog
@@ -44,13 +44,16 @@ def there_and_back(start: float, rise: float, times: Iterator[int]) -> Scenario:
     return {"start": rounded(start, 6), "jumps": jumps}
 
 
-def _schedule(values: Floats) -> Scenario:
+def _schedule(values: Floats, dt: float) -> Scenario:
     """Return a series as its jumps if it has few, and otherwise as evenly spaced points."""
+
+    def at_times(ticks: Ints) -> dict[float, float]:
+        return {rounded(tick * dt, 12): rounded(values[tick], 7) for tick in ticks.tolist()}
+
     changes = np.flatnonzero(np.diff(values)) + 1
     if changes.size < min(MOST_POINTS, values.size / 10):
-        return {"start": rounded(values[0], 7), "jumps": {f"{tick} ticks": rounded(values[tick], 7) for tick in changes}}
-    ticks = np.unique(np.linspace(0, values.size - 1, MOST_POINTS).astype(int))
-    return {"points": {f"{tick} ticks": rounded(values[tick], 7) for tick in ticks}}
+        return {"start": rounded(values[0], 7), "jumps": at_times(changes)}
+    return {"points": at_times(np.unique(np.linspace(0, values.size - 1, MOST_POINTS).astype(int)))}
 
 
 def _pid_agent(settings: Mapping[str, Any]) -> Scenario:
@@ -113,9 +116,9 @@ class _Contest:
         environment = {
             "initial_input": [replay.first_input],
             "load": [self.resting[self.moved[0]] - first_flow],
-            "offset": [_schedule(replay.disturbance)],
+            "offset": [_schedule(replay.disturbance, replay.dt)],
         }
-        setpoint = [_schedule(replay.setpoint)]
+        setpoint = [_schedule(replay.setpoint, replay.dt)]
         return {"steps": replay.setpoint.size, "warmup": 0, "environment": environment, "setpoint": setpoint}
 
     def _fed_forward(self) -> list[str]:
@@ -135,7 +138,8 @@ class _Contest:
         output_weights = _weights(list(self.setpoint_steps.values()))
         input_weights = _weights([self.input_steps[name] for name in self.moved], INPUT_WEIGHT)
         agents["lqg"] = {"type": "lqg", "output_weight": output_weights, "input_weight": input_weights}
-        agents["predictive"] = {"type": "predictive", "estimator": "kalman", "output_weight": output_weights.copy()}
+        if all(path.integrators < 2 for paths in self.paths.values() for path in paths.values()):
+            agents["predictive"] = {"type": "predictive", "estimator": "kalman", "output_weight": output_weights.copy()}
         return agents
 
 

@@ -102,7 +102,9 @@ def _usable(log: OutputLog) -> _Usable:
 
     closed = {name: loop for name, loop in log.loops.items() if loop.closed}
     setpoint_moves = [moves for loop in closed.values() if (moves := loop.setpoint_moves()).any()]
-    manual_moves = [moves for name, loop in closed.items() if (moves := loop.manual_moves(log.inputs[name].filled)).any()]
+    manual_moves = [
+        moves for name, loop in closed.items() if (moves := loop.manual_moves(log.inputs[name].filled)).any()
+    ]
     outside = [np.cumsum(moves) for moves in setpoint_moves + manual_moves]
     if manual_moves and not setpoint_moves:
         breaks |= np.any([np.isin(loop.kinds, (Kind.AUTOMATIC, Kind.SATURATED)) for loop in closed.values()], axis=0)
@@ -126,7 +128,7 @@ def _at_every_tick(signal: Signal, loop: Loop) -> Floats:
 
 
 def _separable_inputs(inputs: Mapping[str, Floats]) -> tuple[list[str], dict[str, Finding]]:
-    """Return those to fit, and why the paths of some cannot be told. Of those that move together, one stands for all."""
+    """Return those to fit, and why some paths cannot be told. Of inputs that move together, one stands for all."""
     thinned = {name: values[:: max(values.size // COMPARED_ROWS, 1)] for name, values in inputs.items()}
 
     def is_explained(name: str, others: Sequence[str]) -> bool:

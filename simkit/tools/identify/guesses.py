@@ -84,7 +84,9 @@ def _swept(record: Record, cutoff: float, cutoff_in_lags: float = 0.0) -> list[G
         for k, inputs in enumerate(record.inputs):
             left = output - explained.sum(axis=0) + explained[k]
             joined = stitched(inputs, record.starts, neighbours=1)
-            guesses[k], explained[k] = _best_lag(left, joined, record.signs[k], longest_dead_time, cutoff, cutoff_in_lags)
+            guesses[k], explained[k] = _best_lag(
+                left, joined, record.signs[k], longest_dead_time, cutoff, cutoff_in_lags
+            )
     return guesses
 
 
@@ -94,7 +96,7 @@ def _drift_time(record: Record) -> float:
     noise = fit_noise(stitched(record.output[fitter.rows], fitter.sample_starts))[0]
     periods = np.geomspace(2, fitter.rows.size, 40)
     is_white = noise.spectrum(1 / periods) < 2
-    return 2 * fitter.spacing * float(periods[max(np.count_nonzero(is_white) - 1, 0)])
+    return 2 * fitter.spacing * float(periods[max(int(is_white.sum()) - 1, 0)])
 
 
 def solved_with_noise(fitter: Fitter, guesses: list[Guess]) -> Solution:

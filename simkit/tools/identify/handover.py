@@ -1,4 +1,4 @@
-"""Settings to type in: a PI and a PID, a choice of speeds, averaging for a level, and each in a control system's form."""
+"""Settings to type in: a PI and a PID, a choice of speeds, and averaging for a level, in any system's form."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -169,7 +169,9 @@ class _Translator:
             scan=self.wiring.scan,
         )
 
-    def translated(self, tuning: Mapping[str, Tuning], choices: Mapping[str, Tuning], asked: Handover) -> dict[str, Any]:
+    def translated(
+        self, tuning: Mapping[str, Tuning], choices: Mapping[str, Tuning], asked: Handover
+    ) -> dict[str, Any]:
         """Return the summary's `settings` and `system`. Each of the `choices` gets its own `settings`."""
         title = self.system.title
         if self.system.heats_only and not self.wiring.is_reverse:

@@ -76,7 +76,7 @@ class ReadLog:
         return controller.explained if controller else 0.0
 
     def loop_of(self, name: str, output: str) -> Loop:
-        """Return an input's loop with the output that it controls, if any, and otherwise its open loop with this one."""
+        """Return an input's loop with the output that it controls or, if there is none, with this one."""
         for controlled, moved in self.in_service.items():
             if moved == name:
                 return self.pairs[controlled, name]
@@ -127,7 +127,9 @@ class IdentifiedLog:
 
     def _plant_model(self) -> PlantModel:
         columns = self.log.columns
-        limits = {name: (float(moves.filled.min()), float(moves.filled.max())) for name, moves in self.log.inputs.items()}
+        limits = {
+            name: (float(moves.filled.min()), float(moves.filled.max())) for name, moves in self.log.inputs.items()
+        }
         undetermined = []
         for output, estimated in self.estimated.items():
             undetermined += [(output, name) for name, finding in estimated.findings.items() if finding.reason]

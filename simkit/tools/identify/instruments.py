@@ -1,4 +1,4 @@
-"""Instrumental variables: signals that follow the moves from outside a loop, and know nothing of its noise and loads."""
+"""Instrumental variables: signals that follow the moves from outside a loop, and not its noise or its loads."""
 
 import math
 
@@ -35,7 +35,7 @@ def instruments_for(fitter: Fitter, solution: Solution) -> Floats:
     responses = []
     for outside in record.outside:
         bank = lag_bank(fitter, outside)
-        for k in np.flatnonzero(under_feedback):
+        for k in np.flatnonzero(under_feedback).tolist():
             path = candidate.paths[k]
             through_path = [path.sections[0].run(signal, path.dead_time, record.starts) for signal in bank]
             responses += [*np.diff(through_path, axis=0), bank[-1], np.gradient(through_path[0] - through_path[1])]

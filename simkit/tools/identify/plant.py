@@ -146,7 +146,9 @@ class Identified(PlantSettings):
         settings["disturbances"] = measured
         return Equations.model_validate(settings)
 
-    def _offsets(self, model: PlantModel, paths: dict[str, Paths], moved: list[str], dt: float) -> list[float | Schedule]:
+    def _offsets(
+        self, model: PlantModel, paths: dict[str, Paths], moved: list[str], dt: float
+    ) -> list[float | Schedule]:
         resting = model.resting()
         levels: list[float | Schedule] = []
         if self.offset:
@@ -159,7 +161,9 @@ class Identified(PlantSettings):
         for level, to_output in zip(levels, paths.values()):
             # A measured disturbance has no load to take its resting value away.
             measured = {name: path for name, path in to_output.items() if name not in moved and not path.integrates}
-            offsets.append(_shifted(level, -sum(path.figures["gain"] * resting[name] for name, path in measured.items())))
+            offsets.append(
+                _shifted(level, -sum(path.figures["gain"] * resting[name] for name, path in measured.items()))
+            )
         return offsets
 
     def as_transfer_matrix(self, model: PlantModel, paths: dict[str, Paths], dt: float) -> TransferMatrix:

@@ -113,7 +113,7 @@ class _Figures:
         name = self.log.in_service.get(output) or next(iter(self.identified.model.determined()[output]))
         lines = self._output_lines(output)
         grid = panels(2, len(windows), 1.9)
-        for above, below, window in zip(grid, grid[len(windows) :], sorted(windows)):
+        for above, below, window in zip(grid, grid[len(windows) :], sorted(windows, key=lambda span: span.start)):
             ticks = np.arange(window.start, window.stop)
             for label, line in lines.items():
                 above.plot(ticks, line[window], **LOOKS[label])
@@ -230,7 +230,7 @@ def _in_pairs(count: int) -> list[Axes]:
 
 
 def _paths_listing(summary: dict[str, Any]) -> Listing:
-    told = {}
+    told: dict[str, dict[str, Any]] = {}
     for output, paths in summary["paths"].items():
         told |= {f"{name} → {output}": path for name, path in paths.items() if path["determined"]}
     keys = [key for key in FIGURE_TITLES if any(key in path for path in told.values())]
@@ -294,5 +294,7 @@ def identification_page(summary: dict[str, Any], identified: IdentifiedLog) -> P
         ),
     ]
     listings = [_paths_listing(summary)]
-    listings += [_structures_listing(name, model) for name, model in summary["models"].items() if model["grade"] != POOR]
+    listings += [
+        _structures_listing(name, model) for name, model in summary["models"].items() if model["grade"] != POOR
+    ]
     return Page(pictures, settings_listings(summary), [listing for listing in listings if listing.rows])

@@ -247,7 +247,10 @@ class Search:
         rough = fitter.fit(Candidate((guess.path,), noise), trials=8, noise=False)
         if not self.by_free_run:
             noise = fit_noise(fitter.left_over(rough))[0]
-        dead_times = [*np.geomspace(0.2 * fitter.spacing, max(guess.lag / 3, fitter.spacing), 5).tolist(), guess.dead_time]
+        dead_times = [
+            *np.geomspace(0.2 * fitter.spacing, max(guess.lag / 3, fitter.spacing), 5).tolist(),
+            guess.dead_time,
+        ]
         lags = guess.lag / 10, guess.lag / 3, guess.lag, 4 * guess.lag
         paths = [rough.candidate.paths[0]]
         paths += [Guess(dead_time, lag).path for dead_time, lag in itertools.product(dead_times, lags)]

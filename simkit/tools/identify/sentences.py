@@ -63,7 +63,9 @@ def test_text(name: str, test: StepTest, time: TimeBase) -> str:
         what = f"Step {name} by {test['step']:g} alone"
     text = f"{what}; go up, down twice and up again, and hold each step for {span(test['hold'], time)}."
     if test["turn_back_at"]:
-        text += f" Turn back early if the measurement moves by {test['turn_back_at']:g}, and double a step that it ignores."
+        text += (
+            f" Turn back early if the measurement moves by {test['turn_back_at']:g}, and double a step that it ignores."
+        )
     return text
 
 
@@ -180,7 +182,7 @@ def _against_present(summary: Entry) -> Iterator[str]:
 def _settings(summary: Entry, time: TimeBase) -> Iterator[str]:
     if "tuning" not in summary:
         if any(path.get("integrators") == 2 for _, _, path in _paths(summary)):
-            yield "No PID is given, since none holds a double integrator safely; the contest has `lqg` and `predictive`."
+            yield "No PID is given, since none holds a double integrator safely; the contest has `lqg`."
         else:
             yield "No PID is given, since none was found that keeps its margins on all that the log leaves open."
         return
@@ -215,7 +217,7 @@ def _rows_used(summary: Entry) -> Iterator[str]:
         fitted = sum(window["stop"] - window["start"] for window in windows)
         rows = max(stretch["stop"] for stretch in summary["stretches"])
         if fitted < rows / 2:
-            yield f"The evidence on {output} is in {len(windows):,} window(s), which hold {fitted:,} of the {rows:,} rows."
+            yield f"The evidence on {output} is in {len(windows):,} window(s): {fitted:,} of {rows:,} rows."
     for kind, why in WHY_LEFT_OUT.items():
         left_out = [stretch for stretch in summary["stretches"] if stretch["kind"] == kind and not stretch["used"]]
         rows = sum(stretch["stop"] - stretch["start"] for stretch in left_out)

@@ -56,7 +56,9 @@ def closed_loop_responses(summary: Entry, loops: Sequence[LoopModel]) -> list[Ax
     process = loops[0].plants.expected[0]
     compared = {form.upper(): settings for form, settings in summary["tuning"].items()}
     longest_integral_time = max(settings["integral_time"] for settings in compared.values())
-    shown_time = SHOWN_FOR * (max(longest_integral_time, process.figures.get("period", 0)) + process.figures["dead_time"])
+    shown_time = SHOWN_FOR * (
+        max(longest_integral_time, process.figures.get("period", 0)) + process.figures["dead_time"]
+    )
     dt = max(summary["dt"], shown_time / MOST_TICKS)
     compared |= _other_speeds(summary)
     if summary["controller"]:

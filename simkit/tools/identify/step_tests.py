@@ -85,12 +85,12 @@ def step_test(
     else:
         hold = max(SETTLING * _correlation_time(errors), SHORTEST_HOLD)
         if loop.closed:  # the loop has borne its own moves
-            step = np.clip(2 * _without_drift(inputs).std(), SMALL_STEP * input_range, USUAL_STEP * input_range)
+            step = min(max(2 * float(_without_drift(inputs).std()), SMALL_STEP * input_range), USUAL_STEP * input_range)
         else:  # the moves so far have had no clear effect
-            step = np.clip(2 * np.ptp(inputs), USUAL_STEP * input_range, LARGE_STEP * input_range)
+            step = min(max(2 * float(np.ptp(inputs)), USUAL_STEP * input_range), LARGE_STEP * input_range)
 
     test = StepTest(step=rounded(step + band, 1), hold=rounded(dt * hold), turn_back_at=rounded(room))
-    if loop.closed and 0 < clear_move and (clear_move < room or not has_level):
+    if loop.closed and clear_move > 0 and (clear_move < room or not has_level):
         test["setpoint_step"] = rounded(clear_move, 1)
         test["turn_back_at"] = rounded(min(3 * clear_move, max(room, clear_move)))
     return test

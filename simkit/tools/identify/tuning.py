@@ -35,7 +35,7 @@ def _extreme_slopes(curve: Curve | None) -> Floats:
 
 
 def _at_extremes(process: Process, model: OutputModel) -> list[Process]:
-    """Return a process where it is flattest, and where it is steepest. A loop around an integrator can fail at either."""
+    """Return a process at its flattest and at its steepest. A loop around an integrator can fail at either."""
     factors = np.unique(_extreme_slopes(process.curve) * _extreme_slopes(model.curve))
     return [process.changed(factor) for factor in factors.tolist()]
 

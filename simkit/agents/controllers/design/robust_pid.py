@@ -15,6 +15,8 @@ LEEWAY = 1.5  # on a plant that is only possible, the peak sensitivity may excee
 OUTLYING_DRAWS = 0.02  # the share of the draws that need not keep even that
 ROUNDS = 12  # of adding the worst plant to those that are tuned for
 POINTS = 400  # of each frequency response
+SHARP = 0.15  # a damping ratio below which those points would miss the top of a peak
+HALF_WIDTHS = np.linspace(-6, 6, 49)  # of such a peak, at which it is sampled too
 
 
 class Plants(NamedTuple):
@@ -23,6 +25,17 @@ class Plants(NamedTuple):
     expected: Sequence[Process]  # the best fit, at its steepest and its flattest too
     possible: Sequence[Process] = ()  # each must be held
     draws: Sequence[Process] = ()  # nearly all must be
+
+
+def _frequencies(plants: Plants, dt: float) -> Floats:
+    """Return radians a tick, with more of them across each resonance, whose peak could fall between the others."""
+    slowest = max(process.response_time for process in (*plants.expected, *plants.possible)) / dt + 1
+    grids = [np.geomspace(1e-3 / slowest, math.pi, POINTS)]
+    for pole in plants.expected[0].poles:
+        if -pole.real < SHARP * pole.imag:
+            grids.append(dt * (pole.imag - pole.real * HALF_WIDTHS))
+    frequencies = np.unique(np.concatenate(grids))
+    return frequencies[(frequencies > 0) & (frequencies <= math.pi)]
 
 
 class Responses(NamedTuple):
@@ -36,11 +49,15 @@ class Responses(NamedTuple):
 
     @classmethod
     def of(cls, plants: Plants, dt: float) -> "Responses":
-        best = plants.expected[0]
-        slowest = max(own.response_time for own in (*plants.expected, *plants.possible)) / dt + 1
-        frequencies, sign = np.geomspace(1e-3 / slowest, math.pi, POINTS), math.copysign(1, best.figures["gain"])
-        responses = ([sign * own.frequency_response(frequencies, dt) for own in group] for group in plants)
-        return cls(frequencies, sign, *(np.reshape(own, (-1, POINTS)) for own in responses))
+        """Return the responses of some plants that are sampled every `dt`."""
+        frequencies = _frequencies(plants, dt)
+        sign = math.copysign(1, plants.expected[0].figures["gain"])
+
+        def responses(processes: Sequence[Process]) -> np.ndarray:
+            rows = [sign * process.frequency_response(frequencies, dt) for process in processes]
+            return np.reshape(rows, (-1, frequencies.size))
+
+        return cls(frequencies, sign, responses(plants.expected), responses(plants.possible), responses(plants.draws))
 
     def strain(self, controller: np.ndarray, bound: float) -> tuple[float, np.ndarray]:
         """The largest ratio of a peak sensitivity to its bound, and the plant that has it."""
