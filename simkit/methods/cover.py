@@ -9,11 +9,13 @@ import numpy as np
 from scipy import linalg
 
 from simkit.compiling.fields import Floats
+from simkit.methods.dense import TINY
 from simkit.methods.gramians import UnusableModel, gramian_factor, require_stable
 from simkit.methods.linear import LinearModel, balanced_states, markov_parameters, triangle
 
 RANK_TOLERANCE = 1e-11  # of the largest singular value; what is smaller is rounding error
-VARIANCE_TOLERANCE = 1e-4
+EXCITATION_TOLERANCE = 1e-14  # the same, for the directions of the state that the inputs excite
+VARIANCE_TOLERANCE = 1e-4  # the relative error of the output variance, past which a cover is degenerate
 LEAST_DAMPING = 1e-13  # of a pole's size; a cover's damping is the square of its scaled Markov parameters
 
 
@@ -47,26 +49,30 @@ class Covers:
 
     def _basis(self, blocks: int) -> Floats:
         """Orthonormal columns that span the rows of C, CA, …, by block Arnoldi. Powers of A are never formed."""
-        A, C = self.system.A, self.system.C
-        basis, block = np.empty((len(A), 0)), C.T
+        A = self.system.A
+        basis = np.empty((len(A), 0))
+        block = self.system.C.T
         for _ in range(blocks):
-            block = block / np.maximum(np.linalg.norm(block, axis=0), 1e-300)
-            for _ in range(2):
+            block = block / np.maximum(np.linalg.norm(block, axis=0), TINY)
+            for _ in range(2):  # one pass of Gram-Schmidt leaves too much rounding error
                 block = block - basis @ (basis.T @ block)
             vectors, values, _ = np.linalg.svd(block, full_matrices=False)
             fresh = vectors[:, values > RANK_TOLERANCE]
             if not fresh.size:
                 break
             fresh = np.linalg.qr(fresh - basis @ (basis.T @ fresh))[0]
-            basis, block = np.hstack([basis, fresh]), A.T @ fresh
+            basis = np.hstack([basis, fresh])
+            block = A.T @ fresh
         return basis
 
     def _projected(self, blocks: int) -> tuple[LinearModel, Floats]:
         """The truncation (46)-(49), in coordinates where the state covariance is I, and its basis among the noises."""
-        (A, B, C, D), basis = self.system.matrices, self._basis(blocks)
+        A, B, C, D = self.system.matrices
+        basis = self._basis(blocks)
         noises, values, Vt = np.linalg.svd(self.factor.T @ basis, full_matrices=False)
-        kept = values > 1e-14 * values[0]
-        left, right = (basis @ Vt[kept].T / values[kept]).T, self.factor @ noises[:, kept]
+        kept = values > EXCITATION_TOLERANCE * values[0]
+        left = (basis @ Vt[kept].T / values[kept]).T
+        right = self.factor @ noises[:, kept]
         return LinearModel(left @ A @ right, left @ B, C @ right, D), noises[:, kept]
 
     def _candidate(self, q: int) -> LinearModel:
@@ -87,23 +93,29 @@ class Covers:
         poles = np.linalg.eigvals(cover.A)
         if self.discrete:
             return bool(np.abs(poles).max() < 1 - LEAST_DAMPING)
-        scale = max(
-            np.abs(poles).max(), np.linalg.norm(self.system.A @ self.factor) / np.linalg.norm(self.factor) * 1e-3
-        )
+        typical_rate = np.linalg.norm(self.system.A @ self.factor) / np.linalg.norm(self.factor)
+        scale = max(np.abs(poles).max(), typical_rate * SLOWEST_SCALE)
         return bool(poles.real.max() < -LEAST_DAMPING * scale)
 
     def works(self, q: int) -> LinearModel | None:
         """The cover, unless it is degenerate. Damping that is only rounding error shows in a wrong variance."""
         cover = self._candidate(q)
-        return cover if self._is_damped(cover) and self.mismatch(cover, 0)[1][0] < VARIANCE_TOLERANCE else None
+        if not self._is_damped(cover):
+            return None
+        _, covariance_errors = self.mismatch(cover, 0)
+        return cover if covariance_errors[0] < VARIANCE_TOLERANCE else None
 
     def cover(self, q: int) -> LinearModel:
         """It matches CA^jB for j < q, and the covariances or their derivatives for j ≤ q: Theorem 4."""
-        if (cover := self.works(q)) is not None:
+        cover = self.works(q)
+        if cover is not None:
             return cover
-        n = len(self.system.A)
-        larger = next((more for more in range(q + 1, min(n, q + 50) + 1) if self.works(more) is not None), None)
-        cure = f"the smallest q that works is {larger}" if larger else "use balanced truncation"
+        cure = "use balanced truncation"
+        largest = min(len(self.system.A), q + LARGER_ORDERS_TRIED)
+        for larger in range(q + 1, largest + 1):
+            if self.works(larger) is not None:
+                cure = f"the smallest q that works is {larger}"
+                break
         raise UnusableModel(
             f"has a degenerate cover at q = {q}, with undamped poles, as its first Markov parameters are zero; {cure}"
         )
@@ -113,42 +125,81 @@ class Covers:
 
         With σ_j = ‖C A^j R‖, each is divided by the most that it could be, so a parameter that is zero does no harm.
         """
-        models = self.system, cover
-        factors = self.factor, gramian_factor(cover.A, cover.B @ self.shaping, self.discrete)
-        deviations = np.linalg.norm(self.system.C @ self.factor, axis=1, keepdims=True)
+        full_factor = self.factor
+        cover_factor = gramian_factor(cover.A, cover.B @ self.shaping, self.discrete)
+        deviations = np.linalg.norm(self.system.C @ full_factor, axis=1, keepdims=True)
         deviations[deviations == 0] = deviations.max()
-        rows = [model.C / deviations for model in models]  # every output counts alike, whatever its unit
-        outputs = [row @ R for row, R in zip(rows, factors)]
-        first, markov, covariance = float(np.linalg.norm(outputs[0])), [], []
+        # These are C A^j, with every output counting alike, whatever its unit.
+        full_rows = self.system.C / deviations
+        cover_rows = cover.C / deviations
+        full_output = full_rows @ full_factor
+        cover_output = cover_rows @ cover_factor
+        output_size = float(np.linalg.norm(full_output))
+
+        markov_errors = []
+        covariance_errors = []
         for _ in range(q + 1):
-            size = float(np.linalg.norm(rows[0] @ factors[0]))
-            rows = [row / size for row in rows] if size and not self.discrete else rows
-            size = first if self.discrete else 1.0
-            full, reduced = (row @ R @ output.T for row, R, output in zip(rows, factors, outputs))
-            covariance.append(np.linalg.norm(full - reduced) / (size * first))
-            full, reduced = (row @ model.B @ self.shaping for row, model in zip(rows, models))
-            rows = [row @ model.A for row, model in zip(rows, models)]
-            bound = first if self.discrete else np.sqrt(2 * np.linalg.norm(rows[0] @ factors[0]))
-            markov.append(np.linalg.norm(full - reduced) / bound)
-        return np.array(markov[:q]), np.array(covariance)
+            if not self.discrete:  # derivatives grow without bound, so each is scaled to a size of 1
+                derivative_size = float(np.linalg.norm(full_rows @ full_factor)) or 1.0
+                full_rows = full_rows / derivative_size
+                cover_rows = cover_rows / derivative_size
+            covariance_gap = full_rows @ full_factor @ full_output.T - cover_rows @ cover_factor @ cover_output.T
+            markov_gap = full_rows @ self.system.B @ self.shaping - cover_rows @ cover.B @ self.shaping
+            full_rows = full_rows @ self.system.A
+            cover_rows = cover_rows @ cover.A
+            if self.discrete:
+                largest_covariance = output_size * output_size
+                largest_markov = output_size
+            else:
+                largest_covariance = output_size
+                largest_markov = np.sqrt(2 * np.linalg.norm(full_rows @ full_factor))
+            covariance_errors.append(np.linalg.norm(covariance_gap) / largest_covariance)
+            markov_errors.append(np.linalg.norm(markov_gap) / largest_markov)
+        return np.array(markov_errors[:q]), np.array(covariance_errors)
+
+
+SLOWEST_SCALE = 1e-3  # of the system's typical rate; a cover's poles are not judged on a scale below this
+LARGER_ORDERS_TRIED = 50  # for the message about a degenerate cover
+ROWS_PER_COLUMN = 3  # that a long autoregression needs
 
 
 def _completed(exact: Floats, wanted: Floats) -> Floats:
     """Orthonormal rows that equal `wanted` along the columns of `exact`, and are otherwise as near it as can be."""
-    fixed, free = exact.T @ wanted, linalg.null_space(exact.T) if exact.size else np.eye(len(wanted))
+    fixed = exact.T @ wanted
+    free = linalg.null_space(exact.T) if exact.size else np.eye(len(wanted))
     if not free.size:
         return wanted
-    room = linalg.null_space(fixed) if fixed.size else np.eye(wanted.shape[1])
-    U, _, Vt = np.linalg.svd(free.T @ wanted @ room, full_matrices=False)
-    return exact @ fixed + free @ U @ Vt @ room.T
+    unused = linalg.null_space(fixed) if fixed.size else np.eye(wanted.shape[1])
+    U, _, Vt = np.linalg.svd(free.T @ wanted @ unused, full_matrices=False)  # orthogonal Procrustes
+    return exact @ fixed + free @ U @ Vt @ unused.T
 
 
 def output_covariances(system: LinearModel, count: int) -> Floats:
     """E[y(k+j) y(k)'] of a discrete system under unit white input, for j from 0."""
     A, B, C, D = balanced_states(system).matrices
-    factor = gramian_factor(A, B, True)
-    seen = C @ factor
-    return markov_parameters(LinearModel(A, A @ factor @ seen.T + B @ D.T, C, seen @ seen.T + D @ D.T), count)
+    factor = gramian_factor(A, B, discrete=True)
+    output_factor = C @ factor
+    cross_covariance = A @ factor @ output_factor.T + B @ D.T  # of the next state with this output
+    variance = output_factor @ output_factor.T + D @ D.T
+    return markov_parameters(LinearModel(A, cross_covariance, C, variance), count)
+
+
+def _block_toeplitz(below: Floats, above: Floats) -> Floats:
+    """Block (i, j) is `below[i - j]` on and below the diagonal, and `above[j - i]` above it."""
+    places = range(len(below))
+    return np.block([[below[i - j] if i >= j else above[j - i] for j in places] for i in places])
+
+
+def _observability_matrix(markov: Floats, covariances: Floats) -> Floats:
+    """C, CA, … stacked, in coordinates where the state covariance is I.
+
+    It is a factor of what is left of the outputs' covariance, once the part that their own inputs force is taken out.
+    """
+    stacked_covariance = _block_toeplitz(covariances, covariances.mT)
+    forced_response = _block_toeplitz(markov, np.zeros_like(markov))
+    values, vectors = np.linalg.eigh(stacked_covariance - forced_response @ forced_response.T)
+    kept = values > RANK_TOLERANCE * values.max()
+    return vectors[:, kept] * np.sqrt(values[kept])
 
 
 def cover_from_moments(markov: Floats, covariances: Floats) -> LinearModel:
@@ -156,43 +207,63 @@ def cover_from_moments(markov: Floats, covariances: Floats) -> LinearModel:
 
     Estimated moments may belong to no system; the nearest that do are then matched.
     """
-    count, p, m = markov.shape
-    unit = np.sqrt(np.diag(covariances[0]))[:, None]
-    H, R = markov / unit, covariances / unit / unit.T
-    stacked = np.block([[R[i - j] if i >= j else R[j - i].T for j in range(count)] for i in range(count)])
-    forced = np.block([[H[i - j] * (i >= j) for j in range(count)] for i in range(count)])
-    values, vectors = np.linalg.eigh(stacked - forced @ forced.T)
-    kept = values > RANK_TOLERANCE * values.max()
-    sight = vectors[:, kept] * np.sqrt(values[kept])
-    U, sizes, Vt = np.linalg.svd(sight[:-p], full_matrices=False)
-    known = sizes > np.sqrt(RANK_TOLERANCE) * sizes[0]
-    rows = U[:, known].T @ np.hstack([sight[p:], H[1:].reshape(-1, m)]) / sizes[known, None]
-    exact, n = Vt[known].T, sight.shape[1]
+    _, outputs, inputs = markov.shape
+    deviations = np.sqrt(np.diag(covariances[0]))[:, None]
+    scaled_markov = markov / deviations
+    observability = _observability_matrix(scaled_markov, covariances / deviations / deviations.T)
+    states = observability.shape[1]
+
+    # Shift invariance fixes the rows of [A B] along the directions that the first q blocks observe.
+    U, sizes, Vt = np.linalg.svd(observability[:-outputs], full_matrices=False)
+    is_observed = sizes > np.sqrt(RANK_TOLERANCE) * sizes[0]
+    shifted = np.hstack([observability[outputs:], scaled_markov[1:].reshape(-1, inputs)])
+    observed_rows = U[:, is_observed].T @ shifted / sizes[is_observed, None]
+    observed = Vt[is_observed].T
+
     # Free rows lean on the new input and not on the state, which keeps the poles well inside the circle.
-    free = linalg.null_space(exact.T)
-    lean = free @ np.hstack([np.zeros((free.shape[1], n)), np.eye(free.shape[1], m)[:, ::-1]])
-    rows = _completed(exact, exact @ linalg.polar(rows)[0] + lean)
-    return LinearModel(rows[:, :n], rows[:, n:], unit * sight[:p], markov[0])
+    free = linalg.null_space(observed.T)
+    free_count = free.shape[1]
+    on_inputs = np.hstack([np.zeros((free_count, states)), np.eye(free_count, inputs)[:, ::-1]])
+    rows = _completed(observed, observed @ linalg.polar(observed_rows)[0] + free @ on_inputs)
+    return LinearModel(A=rows[:, :states], B=rows[:, states:], C=deviations * observability[:outputs], D=markov[0])
 
 
-def fitted_model(outputs: Floats, inputs: Floats, order: int) -> LinearModel:
-    """A long autoregression of a log, whose inputs are the log's own and then unit white noises.
+def _long_autoregression(outputs: Floats, inputs: Floats, order: int) -> tuple[Floats, Floats]:
+    """Least-squares weights, and a factor of the residuals' covariance.
 
-    Correlating the signals directly would give Markov parameters only if the inputs were white.
+    The weights have a row for each signal at each lag, then for each present input, and last for the offset.
     """
-    (ticks, p), m = outputs.shape, inputs.shape[1]
+    ticks, output_count = outputs.shape
     signals = np.hstack([outputs, inputs])
     lagged = [signals[order - lag : ticks - lag] for lag in range(1, order + 1)]
     rows = np.hstack([*lagged, inputs[order:], np.ones((ticks - order, 1)), outputs[order:]])
     rows = rows[np.isfinite(rows).all(axis=1)]
-    if len(rows) < 3 * rows.shape[1]:
-        raise UnusableModel(f"has {len(rows)} complete rows, and this q needs {3 * rows.shape[1]}; lower q")
-    size = np.maximum(np.abs(rows[:, :-p]).max(axis=0), 1e-300)
-    weights = np.linalg.lstsq(rows[:, :-p] / size, rows[:, -p:])[0] / size[:, None]
-    errors = rows[:, -p:] - rows[:, :-p] @ weights
-    noise = triangle(errors).T / np.sqrt(len(rows) - len(weights))
-    by_lag = np.vstack([block.T for block in np.split(weights[: order * (p + m)], order)])
-    feedback, direct = by_lag[:, :p], np.hstack([weights[order * (p + m) : -1].T, noise])
-    A = np.eye(order * p, k=p)
-    A[:, :p] = feedback
-    return LinearModel(A, np.pad(by_lag[:, p:], ((0, 0), (0, p))) + feedback @ direct, np.eye(p, order * p), direct)
+    needed = ROWS_PER_COLUMN * rows.shape[1]
+    if len(rows) < needed:
+        raise UnusableModel(f"has {len(rows)} complete rows, and this q needs {needed}; lower q")
+
+    regressors = rows[:, :-output_count]
+    targets = rows[:, -output_count:]
+    sizes = np.maximum(np.abs(regressors).max(axis=0), TINY)
+    weights = np.linalg.lstsq(regressors / sizes, targets)[0] / sizes[:, None]
+    residuals = targets - regressors @ weights
+    return weights, triangle(residuals).T / np.sqrt(len(rows) - len(weights))
+
+
+def fitted_model(outputs: Floats, inputs: Floats, order: int) -> LinearModel:
+    """A long autoregression of a log, in observer form. Its inputs are the log's own, and then unit white noises.
+
+    Correlating the signals directly would give Markov parameters only if the inputs were white.
+    """
+    output_count = outputs.shape[1]
+    states = order * output_count
+    weights, noise_factor = _long_autoregression(outputs, inputs, order)
+    lagged_count = order * (output_count + inputs.shape[1])
+    by_lag = np.vstack([block.T for block in np.split(weights[:lagged_count], order)])
+    output_weights = by_lag[:, :output_count]
+    input_weights = np.pad(by_lag[:, output_count:], ((0, 0), (0, output_count)))  # past noises have no weight
+
+    A = np.eye(states, k=output_count)
+    A[:, :output_count] = output_weights
+    D = np.hstack([weights[lagged_count:-1].T, noise_factor])
+    return LinearModel(A=A, B=input_weights + output_weights @ D, C=np.eye(output_count, states), D=D)

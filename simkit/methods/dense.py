@@ -5,16 +5,30 @@ import math
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import inlined
 
+TINY = 1e-300  # a floor that keeps a division or a logarithm finite, and changes nothing else
+LEAST_PIVOT = 1e-14  # of its diagonal entry, so that a singular matrix still has a Cholesky factor
+
+
+@inlined
+def swap(values: Floats, i: int, j: int) -> None:
+    """Exchange two entries."""
+    held = values[i]
+    values[i] = values[j]
+    values[j] = held
+
 
 @inlined
 def lu_factorise(matrix: Floats, pivots: Ints) -> None:
-    """In place, by Gaussian elimination with partial pivoting."""
+    """LU factorisation in place, by Gaussian elimination with partial pivoting."""
     for k in range(pivots.size):
         pivots[k] = k
         for i in range(k + 1, pivots.size):
-            pivots[k] = i if abs(matrix[i, k]) > abs(matrix[pivots[k], k]) else pivots[k]
+            if abs(matrix[i, k]) > abs(matrix[pivots[k], k]):
+                pivots[k] = i
         for j in range(pivots.size):
-            matrix[k, j], matrix[pivots[k], j] = matrix[pivots[k], j], matrix[k, j]
+            held = matrix[k, j]
+            matrix[k, j] = matrix[pivots[k], j]
+            matrix[pivots[k], j] = held
         for i in range(k + 1, pivots.size):
             matrix[i, k] /= matrix[k, k]
             for j in range(k + 1, pivots.size):
@@ -23,9 +37,9 @@ def lu_factorise(matrix: Floats, pivots: Ints) -> None:
 
 @inlined
 def lu_solve(factors: Floats, pivots: Ints, vector: Floats) -> None:
-    """In place."""
+    """Forward and back substitution, which turn `vector` into the solution."""
     for k in range(pivots.size):
-        vector[k], vector[pivots[k]] = vector[pivots[k]], vector[k]
+        swap(vector, k, pivots[k])
         for j in range(k):
             vector[k] -= factors[k, j] * vector[j]
     for k in range(pivots.size - 1, -1, -1):
@@ -36,18 +50,21 @@ def lu_solve(factors: Floats, pivots: Ints, vector: Floats) -> None:
 
 @inlined
 def cholesky(matrix: Floats, n: int) -> None:
-    """Of the first n rows and columns, in place in the lower triangle."""
+    """Cholesky factorisation of the first n rows and columns, in place in the lower triangle."""
     for i in range(n):
         for j in range(i + 1):
             total = matrix[i, j]
             for k in range(j):
                 total -= matrix[i, k] * matrix[j, k]
-            matrix[i, j] = total / matrix[j, j] if j < i else math.sqrt(max(total, 1e-14 * matrix[i, i], 1e-300))
+            if j < i:
+                matrix[i, j] = total / matrix[j, j]
+            else:
+                matrix[i, i] = math.sqrt(max(total, LEAST_PIVOT * matrix[i, i], TINY))
 
 
 @inlined
 def cholesky_solve(factor: Floats, n: int, vector: Floats) -> None:
-    """In place."""
+    """Forward and back substitution, which turn the first n entries of `vector` into the solution."""
     for i in range(n):
         for j in range(i):
             vector[i] -= factor[i, j] * vector[j]

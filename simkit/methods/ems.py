@@ -3,59 +3,86 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from simkit.compiling.fields import Floats
+from simkit.methods.dense import TINY
 
 Map = Callable[[Floats], Floats]
 
 
+Matrix: TypeAlias = "Floats | sparse.sparray"
+# SQUAREM's safeguards.
+MOST_SHRINKAGE = 10  # of an entry in one leap, since an entry that reaches zero never leaves it
+MOST_WORSENING = 10  # of the change in one iteration; a leap that does worse is taken back
+STEP_GROWTH = 4  # of the longest step allowed, each time that it is reached; a failed leap shrinks it as much
+DIFFERENCE_STEP = 1e-5  # relative, for the Jacobian of a nonlinear smoother
+LEAST_ENTRY = 1e-12  # of the largest, so that an entry of zero has a step too
+WORST_CONDITION = 1e10  # of the system for the sensitivities; past this, θ is not identifiable
+
+
 def quotient(top: Floats, bottom: Floats) -> Floats:
-    """Zero where the bottom is."""
-    return np.divide(top, bottom, out=np.zeros(np.broadcast_shapes(top.shape, bottom.shape)), where=bottom > 0)
+    """Divide, giving zero where the bottom is zero."""
+    zeros = np.zeros(np.broadcast_shapes(top.shape, bottom.shape))
+    return np.divide(top, bottom, out=zeros, where=bottom > 0)
 
 
-def em_step(P: Any, counts: Floats, theta: Floats) -> Floats:
+def em_step(P: Matrix, counts: Floats, theta: Floats) -> Floats:
     """(6)-(9), for rows of P that sum to one. `theta` and `counts` may have a column for each of many problems."""
     return theta * (P @ quotient(counts, P.T @ theta))
+
+
+def _squarem_leap(start: Floats, once: Floats, twice: Floats, longest: float) -> tuple[Floats, float]:
+    """Extrapolate two iterations (Varadhan and Roland, 2008). Returns the point and the step length."""
+    velocity = once - start
+    acceleration = twice - 2 * once + start
+    wanted = np.linalg.norm(velocity) / np.maximum(np.linalg.norm(acceleration), TINY)
+    length = float(np.clip(wanted, 1.0, longest))
+    leap = start + 2 * length * velocity + length**2 * acceleration
+    return np.maximum(leap, twice / MOST_SHRINKAGE), length
 
 
 def fixed_point(
     step: Map, start: Floats, tolerance: float, most: int, accelerate: bool = True
 ) -> tuple[Floats, int, float]:
-    """Iterate a map of non-negative arrays. Returns the point, the maps used, and the last relative change.
+    """Iterate a map of non-negative arrays, at `most` so many times, with SQUAREM's acceleration.
 
-    The acceleration is SQUAREM (Varadhan and Roland, 2008). A leap may shrink no entry below a tenth, since an entry
-    that reaches zero never leaves it, and a leap that makes the change much larger is taken back.
+    Returns the point, the number of times that the map was applied, and the last relative change.
     """
-    theta, used, reach = start, 0, 1.0
+    theta = start
+    iterations = 0
+    longest_step = 1.0
     while True:
         once = step(theta)
+        iterations += 1
         change = float(np.abs(once - theta).sum())
-        residual, used = change / max(float(once.sum()), 1e-300), used + 1
-        if residual <= tolerance or used >= most:
-            return once, used, residual
-        if not accelerate or used + 4 > most:
+        residual = change / max(float(once.sum()), TINY)
+        if residual <= tolerance or iterations >= most:
+            return once, iterations, residual
+        if not accelerate or iterations + 4 > most:
             theta = once
             continue
+
         twice = step(once)
-        first, second = once - theta, twice - 2 * once + theta
-        length = float(np.clip(np.linalg.norm(first) / np.maximum(np.linalg.norm(second), 1e-300), 1.0, reach))
-        leap = np.maximum(theta + 2 * length * first + length**2 * second, twice / 10)
-        landed, used = step(leap), used + 2
-        if np.abs(landed - leap).sum() <= 10 * change:
-            theta, reach = landed, reach * (4 if length == reach else 1)
+        leap, length = _squarem_leap(theta, once, twice, longest_step)
+        landed = step(leap)
+        iterations += 2
+        if np.abs(landed - leap).sum() <= MOST_WORSENING * change:
+            theta = landed
+            if length == longest_step:
+                longest_step *= STEP_GROWTH
         else:
-            theta, reach = twice, max(1.0, length / 4)
+            theta = twice
+            longest_step = max(1.0, length / STEP_GROWTH)
 
 
-def log_smoother(S: Any) -> Map:
+def log_smoother(S: Matrix) -> Map:
     """The nonlinear smoother of Remark 2, which averages log θ."""
-    return lambda theta: np.exp(S @ np.log(np.maximum(theta, 1e-300)))
+    return lambda theta: np.exp(S @ np.log(np.maximum(theta, TINY)))
 
 
 def neighbour_smoother(size: int, strength: float) -> Floats:
@@ -64,8 +91,8 @@ def neighbour_smoother(size: int, strength: float) -> Floats:
     return S + np.diag(1 - S.sum(axis=0))
 
 
-def _dense(matrix: Any) -> Floats:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
+def _dense(matrix: Matrix) -> Floats:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 @dataclass(frozen=True)
@@ -76,10 +103,10 @@ class EmsFit:
     converged: bool
     iterations: int
     residual: float  # the relative L1 change in the last iteration
-    P: Any  # with rows that sum to one
-    scale: Floats
+    P: Matrix  # with rows that sum to one
+    scale: Floats  # (B,): what each row of the given P summed to
     counts: Floats
-    smoother: Any
+    smoother: "Matrix | Map | None"
 
     @property
     def fitted(self) -> Floats:
@@ -89,11 +116,16 @@ class EmsFit:
     @functools.cached_property
     def _smoothing(self) -> Floats:
         """The smoother's matrix, or for a nonlinear one its Jacobian, by central differences."""
+        if self.smoother is None:
+            return np.eye(self.theta.size)
         if not callable(self.smoother):
-            return np.eye(self.theta.size) if self.smoother is None else _dense(self.smoother)
+            return _dense(self.smoother)
         point = em_step(self.P, self.counts, self.theta * self.scale)
-        steps = np.diag(1e-5 * np.maximum(point, 1e-12 * point.max()))
-        return np.column_stack([(self.smoother(point + h) - self.smoother(point - h)) / (2 * h.sum()) for h in steps])
+        columns = []
+        for step in np.diag(DIFFERENCE_STEP * np.maximum(point, LEAST_ENTRY * point.max())):
+            difference = self.smoother(point + step) - self.smoother(point - step)
+            columns.append(difference / (2 * step.sum()))
+        return np.column_stack(columns)
 
     @property
     def invariant(self) -> float:
@@ -119,11 +151,13 @@ class EmsFit:
 
     def _respond(self, forcing: Floats) -> Floats:
         """Solve (I - DF) x = S forcing: Theorem 3, (24)-(30), corrected to agree with finite differences."""
-        P, theta, S = _dense(self.P), self.theta * self.scale, self._smoothing
+        P = _dense(self.P)
+        S = self._smoothing
+        theta = self.theta * self.scale
         curvature = theta[:, None] * (P * quotient(self.counts, self.fitted**2)) @ P.T
         system = np.eye(theta.size) - S @ (np.diag(self._ratio) - curvature)
-        unsmoothed = self.smoother is None and np.linalg.matrix_rank(P) < theta.size
-        if unsmoothed or np.linalg.cond(system) > 1e10:
+        is_underdetermined = self.smoother is None and np.linalg.matrix_rank(P) < theta.size
+        if is_underdetermined or np.linalg.cond(system) > WORST_CONDITION:
             raise ValueError("θ is not identifiable from these counts, so it has no sensitivity; add a smoother.")
         return np.linalg.solve(system, S @ forcing) / self.scale[:, None]
 
@@ -134,8 +168,12 @@ class EmsFit:
 
     def sensitivity_to_system(self, b: int, d: int) -> Floats:
         """∂θ/∂P[b, d], (B,), for an entry of the normalised P, with the others held still."""
-        theta, fitted = self.theta * self.scale, self.fitted[d]
-        forcing = theta * ((np.arange(theta.size) == b) - theta[b] * _dense(self.P)[:, d] / fitted)
+        theta = self.theta * self.scale
+        fitted = self.fitted[d]
+        direct = np.zeros(theta.size)
+        direct[b] = 1.0
+        through_fit = theta[b] * _dense(self.P)[:, d] / fitted
+        forcing = theta * (direct - through_fit)
         return self._respond(forcing[:, None] * self.counts[d] / fitted)[:, 0]
 
     @property
@@ -144,10 +182,15 @@ class EmsFit:
         return np.sqrt(self.sensitivity**2 @ self.counts)
 
 
-def _nonnegative(given: Any, name: str, shape: tuple[int, ...] | None = None) -> Any:
-    array = sparse.csr_array(given, dtype=float) if sparse.issparse(given) else np.asarray(given, dtype=float)
-    values = np.asarray(array.data if sparse.issparse(array) else array)
-    if (array.shape != shape) if shape else (array.ndim != 2):
+def _nonnegative(given: "ArrayLike | sparse.sparray", name: str, shape: tuple[int, ...] | None = None) -> Matrix:
+    """Check an argument. Without a `shape`, it may be any matrix."""
+    if sparse.issparse(given):
+        array = sparse.csr_array(given, dtype=float)
+        values = array.data
+    else:
+        array = values = np.asarray(given, dtype=float)
+    fits = array.shape == shape if shape else array.ndim == 2
+    if not fits:
         raise ValueError(
             f"{name} has the shape {array.shape}; with P as (unknowns, counts), it needs {shape or 'two axes'}."
         )
@@ -157,34 +200,75 @@ def _nonnegative(given: Any, name: str, shape: tuple[int, ...] | None = None) ->
 
 
 def ems(
-    P: Any,
+    P: "ArrayLike | sparse.sparray",
     counts: ArrayLike,
-    smoother: Any = None,
+    smoother: "Matrix | Map | None" = None,
     *,
     start: ArrayLike | None = None,
     tolerance: float = 1e-12,
     max_iterations: int = 20_000,
     accelerate: bool = True,
 ) -> EmsFit:
-    """Solve counts ≈ P'θ by the iteration θ ← S(θ ⊙ P(counts / P'θ)), (10)-(11).
+    """Solve counts ≈ P'θ by EM with smoothing: θ ← S(θ ⊙ P(counts / P'θ)), (10)-(11).
 
-    P is (B, D), dense or sparse. `smoother` is a (B, B) matrix, a function of θ, or None for plain EM.
+    Parameters
+    ----------
+    P : array of shape (unknowns, counts), dense or sparse
+        How much of each unknown reaches each count. No entry is negative.
+    counts : array of shape (counts,)
+        The data.
+    smoother : array of shape (unknowns, unknowns), or callable, optional
+        A matrix, or a function of θ. Without one this is plain EM.
+    start : array of shape (unknowns,), optional
+        The first estimate. By default the total count is shared equally.
+    tolerance : float
+        The relative L1 change of θ at which to stop.
+    max_iterations : int
+        The most steps of EM.
+    accelerate : bool
+        Whether to use SQUAREM, which reaches the same fixed point sooner.
+
+    Returns
+    -------
+    EmsFit
+        The estimate `theta`, whether it `converged`, and its sensitivities.
+
+    Examples
+    --------
+    >>> simkit.ems([[0.9, 0.1], [0.2, 0.8]], counts=[130, 170]).theta.round(3)
+    array([100., 200.])
     """
-    P = _nonnegative(P, "P")
-    n = _nonnegative(counts, "counts", P.shape[1:])
-    if (orphans := np.flatnonzero((n > 0) & (P.sum(axis=0) == 0))).size:
-        raise ValueError(f"counts[{orphans[0]}] is positive, but that column of P is zero; no θ can explain it.")
+    system = _nonnegative(P, "P")
+    unknowns, count_size = system.shape
+    observed = _nonnegative(counts, "counts", (count_size,))
+    unexplained = np.flatnonzero((observed > 0) & (system.sum(axis=0) == 0))
+    if unexplained.size:
+        raise ValueError(f"counts[{unexplained[0]}] is positive, but that column of P is zero; no θ can explain it.")
     if smoother is not None and not callable(smoother):
-        smoother = _nonnegative(smoother, "smoother", (P.shape[0],) * 2)
-    smooth = smoother if callable(smoother) else (lambda theta: theta if smoother is None else smoother @ theta)
-    scale = np.where((sums := P.sum(axis=1)) > 0, sums, 1.0)
-    P = sparse.diags_array(1 / scale) @ P
-    first = (
-        np.full(scale.size, n.sum() / scale.size)
-        if start is None
-        else _nonnegative(start, "start", scale.shape) * scale
+        smoother = _nonnegative(smoother, "smoother", (unknowns, unknowns))
+
+    row_sums = system.sum(axis=1)
+    scale = np.where(row_sums > 0, row_sums, 1.0)
+    normalised = sparse.diags_array(1 / scale) @ system
+    if start is None:
+        first = np.full(unknowns, observed.sum() / unknowns)
+    else:
+        first = _nonnegative(start, "start", (unknowns,)) * scale
+
+    def step(theta: Floats) -> Floats:
+        theta = em_step(normalised, observed, theta)
+        if smoother is None:
+            return theta
+        return smoother(theta) if callable(smoother) else smoother @ theta
+
+    theta, iterations, residual = fixed_point(step, first, tolerance, max_iterations, accelerate)
+    return EmsFit(
+        theta=theta / scale,
+        converged=residual <= tolerance,
+        iterations=iterations,
+        residual=residual,
+        P=normalised,
+        scale=scale,
+        counts=observed,
+        smoother=smoother,
     )
-    theta, used, residual = fixed_point(
-        lambda x: smooth(em_step(P, n, x)), first, tolerance, max_iterations, accelerate
-    )
-    return EmsFit(theta / scale, residual <= tolerance, used, residual, P, scale, n, smoother)

@@ -5,27 +5,33 @@ import math
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import inlined, kernel
 
+FORGOTTEN_START = 10.0  # standard deviations below the load, from where the recursion for Erlang B forgets its start
+
 
 @inlined
-def fractional_servers(load: float, patience: float, level: float, most: int) -> float:
-    """The servers of an M/M/n queue that start a share `level` of the customers within `patience` mean service times.
+def fractional_servers(load: float, wait: float, level: float, most: int) -> float:
+    """The servers of an M/M/n queue that answer a share `level` of the customers within `wait` mean service times.
 
-    Its ceiling is the fewest that do.
+    The `load` is in erlangs. The result is interpolated between whole numbers, and its ceiling is the fewest that do.
     """
     load = min(load, most) if load > 0.0 else 0.0
-    n = max(int(load - 10.0 * math.sqrt(load)), 0)  # the recursion for Erlang B forgets how it began
-    blocking, late = 1.0 - n / load if n else 1.0, 1.0
-    while n < most:
-        n, before = n + 1, late
-        blocking = load * blocking / (n + load * blocking)
-        if n > load:
-            late = n * blocking / (n - load + load * blocking) * math.exp((load - n) * patience)
+    servers = max(int(load - FORGOTTEN_START * math.sqrt(load)), 0)
+    blocking = 1.0 - servers / load if servers else 1.0  # Erlang B
+    late = 1.0  # the share who wait too long
+    while servers < most:
+        servers += 1
+        late_with_one_fewer = late
+        blocking = load * blocking / (servers + load * blocking)
+        if servers > load:
+            waiting = servers * blocking / (servers - load + load * blocking)  # Erlang C
+            late = waiting * math.exp((load - servers) * wait)
             if late <= 1.0 - level:
-                return n - (1.0 - level - late) / (before - late)
-    return n
+                return servers - (1.0 - level - late) / (late_with_one_fewer - late)
+    return servers
 
 
 @kernel
-def servers_needed(loads: Floats, patience: float, level: float, most: int, out: Floats) -> None:
+def servers_needed(loads: Floats, wait: float, level: float, most: int, out: Floats) -> None:
+    """Write into `out` the fewest whole servers for each load."""
     for i in range(loads.size):
-        out[i] = math.ceil(fractional_servers(loads[i], patience, level, most))
+        out[i] = math.ceil(fractional_servers(loads[i], wait, level, most))

@@ -9,17 +9,21 @@ from numpy.typing import ArrayLike
 
 from simkit.compiling.fields import Floats
 
+LEAST_LOG_SHARE = -700.0  # below this, subnormal numbers would slow everything that follows
+
 
 def normalised(joint: Floats) -> tuple[Floats, Floats]:
     """From log joint densities (components, points): the log of their sum, and the responsibilities (67)."""
-    top = joint.max(axis=0)
-    shares = np.exp(np.maximum(joint - top, -700.0))  # below that, denormal numbers slow everything after
+    largest = joint.max(axis=0)
+    shares = np.exp(np.maximum(joint - largest, LEAST_LOG_SHARE))
     total = shares.sum(axis=0)
     shares /= total
-    return top + np.log(total), shares
+    return largest + np.log(total), shares
 
 
 class Gaussians(NamedTuple):
+    """A weighted sum of Gaussian densities."""
+
     weights: Floats  # (components,)
     means: Floats  # (components, dimensions)
     covariances: Floats  # (components, dimensions, dimensions)
@@ -36,30 +40,32 @@ class Gaussians(NamedTuple):
         return (constants - len(points) / 2 * math.log(2 * math.pi))[:, None] - joint / 2
 
     def log_density(self, points: ArrayLike) -> Floats:
-        """Of points that are (points, dimensions)."""
-        return normalised(self.log_joint(np.asarray(points, dtype=float).reshape(-1, self.means.shape[1]).T))[0]
+        """Return the log density at each row of `points`, which is (points, dimensions)."""
+        rows = np.asarray(points, dtype=float).reshape(-1, self.means.shape[1])
+        log_densities, _ = normalised(self.log_joint(rows.T))
+        return log_densities
 
     @property
     def mean(self) -> Floats:
         return self.weights @ self.means
 
     def regress(self, known: Sequence[int], values: ArrayLike) -> tuple[Floats, Floats, Floats]:
-        """The mixture for the other coordinates at each row of `values`: its weights (components, rows), its means
-        (components, rows, others) and its covariances (components, others, others)."""
+        """Condition on the `known` coordinates, at each row of `values`.
+
+        Returns the mixture of the other coordinates: its weights (components, rows), its means (components, rows,
+        others) and its covariances (components, others, others).
+        """
         known = list(known)
-        others, rows = (
-            np.delete(np.arange(self.means.shape[1]), known),
-            np.asarray(values, dtype=float).reshape(-1, len(known)),
-        )
-        seen = Gaussians(self.weights, self.means[:, known], self.covariances[:, known][:, :, known])
+        others = np.delete(np.arange(self.means.shape[1]), known)
+        rows = np.asarray(values, dtype=float).reshape(-1, len(known))
+        marginal = Gaussians(self.weights, self.means[:, known], self.covariances[:, known][:, :, known])
         cross = self.covariances[:, known][:, :, others]
-        slopes = np.linalg.solve(seen.covariances, cross)
-        means = self.means[:, None, others] + (rows - seen.means[:, None]) @ slopes
-        return (
-            normalised(seen.log_joint(rows.T))[1],
-            means,
-            self.covariances[:, others][:, :, others] - cross.mT @ slopes,
-        )
+        slopes = np.linalg.solve(marginal.covariances, cross)
+
+        _, weights = normalised(marginal.log_joint(rows.T))
+        means = self.means[:, None, others] + (rows - marginal.means[:, None]) @ slopes
+        covariances = self.covariances[:, others][:, :, others] - cross.mT @ slopes
+        return weights, means, covariances
 
     def measurement_update(self, known: Sequence[int], values: ArrayLike) -> "Gaussians":
         """The law of the other coordinates, given one value for each of the `known`."""
@@ -67,9 +73,11 @@ class Gaussians(NamedTuple):
         return Gaussians(weights[:, 0], means[:, 0], covariances)
 
     def sample(self, count: int, random: np.random.Generator) -> tuple[Floats, np.ndarray]:
-        which = random.choice(len(self.weights), count, p=self.weights)
+        """Draw points. Returns them, and the component that each came from."""
+        components = random.choice(len(self.weights), count, p=self.weights)
         noise = random.standard_normal((count, self.means.shape[1], 1))
-        return self.means[which] + (np.linalg.cholesky(self.covariances)[which] @ noise)[..., 0], which
+        factors = np.linalg.cholesky(self.covariances)[components]
+        return self.means[components] + (factors @ noise)[..., 0], components
 
 
 def averaged(mixtures: Sequence[Gaussians]) -> Gaussians:

@@ -1,5 +1,7 @@
 """Gramians in factored form, and what rests on them: balanced truncation and H2 errors."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import linalg
 
@@ -7,18 +9,33 @@ from simkit.compiling.fields import Floats
 from simkit.methods.linear import LinearModel, root, scales_of, triangle
 from simkit.methods.scaling import discrete_poles
 
+LEAST_STABILITY_MARGIN = 1e-12  # relative; a pole that is nearer the boundary cannot be told from one on it
+LEAST_DIAGONAL = 1e-140  # of a Gramian's factor; the square of a smaller one would underflow
+HANKEL_TOLERANCE = 1e-14  # of the largest Hankel singular value; a smaller one belongs to a state that is not minimal
+
 
 class UnusableModel(ValueError):
     """The model cannot be reduced as asked. The message says why, and what would work."""
 
 
 def require_stable(A: Floats, discrete: bool) -> None:
-    poles = discrete_poles(A) if discrete else np.linalg.eigvals(A)
-    margins = np.abs(poles) - 1 if discrete else poles.real
-    if margins.max() >= -1e-12 * (1 if discrete else np.abs(poles).max()):
-        pole, region = poles[margins.argmax()], "inside the unit circle" if discrete else "in the left half plane"
-        named = f"{pole.real + 0:.6g}" + (f"±{abs(pole.imag):.6g}j" if pole.imag else "")
-        raise UnusableModel(f"has a pole at {named}, so it is not stable; every pole must lie {region}")
+    """Raise `UnusableModel`, naming the worst pole, unless every pole is strictly stable."""
+    if discrete:
+        poles = discrete_poles(A)
+        growth = np.abs(poles) - 1
+        scale = 1.0
+        region = "inside the unit circle"
+    else:
+        poles = np.linalg.eigvals(A)
+        growth = poles.real
+        scale = np.abs(poles).max()
+        region = "in the left half plane"
+    if growth.max() >= -LEAST_STABILITY_MARGIN * scale:
+        pole = poles[growth.argmax()]
+        text = f"{pole.real + 0:.6g}"  # adding zero drops the sign of -0
+        if pole.imag:
+            text += f"±{abs(pole.imag):.6g}j"
+        raise UnusableModel(f"has a pole at {text}, so it is not stable; every pole must lie {region}")
 
 
 def _continuous_twin(A: Floats, B: Floats) -> tuple[Floats, Floats]:
@@ -32,19 +49,22 @@ def gramian_factor(A: Floats, B: Floats, discrete: bool) -> Floats:
 
     X is never formed, so R keeps its accuracy when the model is not minimal.
     """
-    A, B = _continuous_twin(A, B) if discrete else (A, B)
+    if discrete:
+        A, B = _continuous_twin(A, B)
     T, U = linalg.rsf2csf(*linalg.schur(A))
-    left, R, poles = U.conj().T @ B, np.zeros_like(T), np.diag(T).copy()
+    poles = np.diag(T).copy()
+    forcing = U.conj().T @ B
+    R = np.zeros_like(T)
     for k in range(len(A) - 1, -1, -1):
-        size = np.linalg.norm(left[k]) / np.sqrt(-2 * poles[k].real)
-        if size > 1e-140:
-            R[k, k], direction = size, left[k] / size
+        diagonal = np.linalg.norm(forcing[k]) / np.sqrt(-2 * poles[k].real)
+        if diagonal > LEAST_DIAGONAL:
+            direction = forcing[k] / diagonal
             shifted = T[:k, :k].copy()
             np.fill_diagonal(shifted, poles[:k] + poles[k].conj())
-            R[:k, k] = -linalg.solve_triangular(
-                shifted, T[:k, k] * size + left[:k] @ direction.conj(), check_finite=False
-            )
-            left[:k] -= np.outer(R[:k, k], direction)
+            coupling = T[:k, k] * diagonal + forcing[:k] @ direction.conj()
+            R[k, k] = diagonal
+            R[:k, k] = -linalg.solve_triangular(shifted, coupling, check_finite=False)
+            forcing[:k] -= np.outer(R[:k, k], direction)
     factor = U @ R
     return triangle(np.hstack([factor.real, factor.imag]).T).T
 
@@ -61,31 +81,52 @@ def stationary_covariance(A: Floats, noise: Floats, C: Floats) -> Floats:
 
 
 def balanced_realisation(system: LinearModel, discrete: bool) -> tuple[LinearModel, Floats]:
-    """The minimal balanced system and its Hankel singular values. `truncated` reduces it."""
+    """The minimal balanced system and its Hankel singular values, by the square-root method."""
     A, B, C, D = system.matrices
-    reach, sight = gramian_factor(A, B, discrete), gramian_factor(A.T, C.T, discrete)
-    U, values, Vt = np.linalg.svd(sight.T @ reach)
-    kept = values > 1e-14 * values[0]
-    left, right = (sight @ U[:, kept] / np.sqrt(values[kept])).T, reach @ Vt[kept].T / np.sqrt(values[kept])
+    controllability = gramian_factor(A, B, discrete)
+    observability = gramian_factor(A.T, C.T, discrete)
+    U, values, Vt = np.linalg.svd(observability.T @ controllability)
+    kept = values > HANKEL_TOLERANCE * values[0]
+    roots = np.sqrt(values[kept])
+    left = (observability @ U[:, kept] / roots).T
+    right = controllability @ Vt[kept].T / roots
     return LinearModel(left @ A @ right, left @ B, C @ right, D), values[kept]
 
 
 def truncated(system: LinearModel, order: int) -> LinearModel:
+    """Keep the first states. On a balanced realisation this is balanced truncation."""
     return LinearModel(system.A[:order, :order], system.B[:order], system.C[:, :order], system.D)
+
+
+class _SchurForm(NamedTuple):
+    """A continuous system whose state matrix T is quasi-triangular."""
+
+    T: Floats
+    B: Floats
+    C: Floats
+
+
+def _schur_form(model: LinearModel, discrete: bool) -> _SchurForm:
+    A, B, C, _ = model.matrices
+    if discrete:
+        A, B = _continuous_twin(A, B)
+    T, U = linalg.schur(A)
+    return _SchurForm(T, U.T @ B, C @ U)
+
+
+def _h2_inner_product(first: _SchurForm, second: _SchurForm) -> float:
+    """By the Sylvester equation for the covariance between the two systems' states."""
+    cross, scale, _ = linalg.lapack.dtrsyl(first.T, second.T, -first.B @ second.B.T, tranb="T")
+    return float(np.trace(first.C @ cross @ second.C.T) / scale)
 
 
 def h2_errors(system: LinearModel, reduced: list[LinearModel], discrete: bool) -> list[float]:
     """The H2 norm of each difference, over that of the system. D is common to both, and is left out."""
-
-    def twin(model: LinearModel) -> tuple[Floats, Floats, Floats]:
-        A, B = _continuous_twin(model.A, model.B) if discrete else (model.A, model.B)
-        T, U = linalg.schur(A)
-        return T, U.T @ B, model.C @ U
-
-    def inner(one: tuple[Floats, ...], other: tuple[Floats, ...]) -> float:
-        cross, scale, _ = linalg.lapack.dtrsyl(one[0], other[0], -one[1] @ other[1].T, tranb="T")
-        return float(np.trace(one[2] @ cross @ other[2].T) / scale)
-
-    full = twin(system)
-    norm = inner(full, full)
-    return [float(np.sqrt(max(1 + (inner(own, own) - 2 * inner(full, own)) / norm, 0))) for own in map(twin, reduced)]
+    full = _schur_form(system, discrete)
+    squared_norm = _h2_inner_product(full, full)
+    errors = []
+    for model in reduced:
+        small = _schur_form(model, discrete)
+        excess = _h2_inner_product(small, small) - 2 * _h2_inner_product(full, small)
+        errors.append(float(np.sqrt(max(1 + excess / squared_norm, 0))))
+    return errors

@@ -25,19 +25,30 @@ class Propagator(NamedTuple):
     work: Scratch[Floats]
 
 
+ROUNDING = 1e-13  # of the variance of a reading's terms; a reading with less variance is already known
+
+
 def new_propagator(A: Floats, Q: Floats) -> Propagator:
-    return Propagator(A, Q, np.full(A.shape, np.nan), np.zeros(A.shape), np.zeros(A.shape))
+    return Propagator(
+        A=A,
+        Q=Q,
+        before=np.full(A.shape, np.nan),
+        after=np.zeros(A.shape),
+        work=np.zeros(A.shape),
+    )
 
 
 @inlined
 def dot(left: Floats, right: Floats) -> float:
-    total, whole = 0.0, vectors(left).size
-    if whole:
+    """The inner product, in SIMD vectors as far as they go."""
+    total = 0.0
+    packets = vectors(left).size
+    if packets:
         sums = vectors(left)[0] * vectors(right)[0]
-        for p in range(1, whole):
-            sums += vectors(left)[p] * vectors(right)[p]
+        for packet in range(1, packets):
+            sums += vectors(left)[packet] * vectors(right)[packet]
         total = lane_sum(sums)
-    for i in range(whole * WIDTH, left.size):
+    for i in range(packets * WIDTH, left.size):
         total += left[i] * right[i]
     return total
 
@@ -52,36 +63,42 @@ def spread(covariance: Floats, row: Floats, product: Floats) -> float:
 
 @inlined
 def measure(mean: Floats, covariance: Floats, row: Floats, error: float, variance: float, work: Floats) -> None:
-    """Condition on row'x being `error` more than its mean. `variance` and `work` are as `spread` left them."""
-    size = 0.0
+    """The measurement update, for row'x being `error` above its mean. `variance` and `work` are from `spread`."""
+    variance_of_terms = 0.0
     for i in range(row.size):
-        size += row[i] * row[i] * abs(covariance[i, i])
-    if variance > 1e-13 * size:  # otherwise the value was already known, but for rounding
+        variance_of_terms += row[i] * row[i] * abs(covariance[i, i])
+    if variance > ROUNDING * variance_of_terms:
         inverse = 1.0 / variance
         for i in range(row.size):
             mean[i] += work[i] * inverse * error
-            for p in range(vectors(work).size):
-                vectors(covariance[i])[p] -= work[i] * vectors(work)[p] * inverse
+            for packet in range(vectors(work).size):
+                vectors(covariance[i])[packet] -= work[i] * vectors(work)[packet] * inverse
             for j in range(vectors(work).size * WIDTH, row.size):
                 covariance[i, j] -= work[i] * work[j] * inverse
 
 
 @inlined
 def propagate(propagator: Propagator, covariance: Floats, out: Floats) -> None:
-    A, n = propagator.A, covariance.shape[0]
-    settled = True
-    for i in range(n):
+    """The time update of a covariance, into `out`."""
+    A = propagator.A
+    states = covariance.shape[0]
+    is_settled = True
+    for i in range(states):
         for j in range(i + 1):
             change = covariance[i, j] - propagator.before[i, j]
-            settled &= change * change <= SETTLED**2 * propagator.after[i, i] * propagator.after[j, j]
-    if not settled:
-        for i in range(n):
-            for j in range(n):
+            allowed_square = SETTLED**2 * propagator.after[i, i] * propagator.after[j, j]
+            is_entry_settled = change * change <= allowed_square
+            is_settled &= is_entry_settled
+    if not is_settled:
+        for i in range(states):
+            for j in range(states):
                 propagator.before[i, j] = covariance[i, j]
                 propagator.work[i, j] = dot(A[i], covariance[j])
-        for i in range(n):
+        for i in range(states):
             for j in range(i + 1):
-                propagator.after[i, j] = propagator.after[j, i] = dot(propagator.work[i], A[j]) + propagator.Q[i, j]
-    for i in range(n):
-        for j in range(n):
+                entry = dot(propagator.work[i], A[j]) + propagator.Q[i, j]
+                propagator.after[i, j] = entry
+                propagator.after[j, i] = entry
+    for i in range(states):
+        for j in range(states):
             out[i, j] = propagator.after[i, j]

@@ -3,14 +3,17 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import linalg
 
 from simkit.compiling.fields import Floats
+from simkit.methods.dense import TINY
 from simkit.methods.scaling import Scales, natural_scales
 
+if TYPE_CHECKING:
+    import control
 SHORT_STEP = 0.5  # of the fastest time constant: over such a step, the exponential's series has no cancellation
 ROUNDING = np.finfo(float).eps
 RANK_TOLERANCE = 1e-10  # of a balanced system's size; a direction that is weaker is rounding error
@@ -31,10 +34,18 @@ class LinearModel:
     initial_covariance: Any = None
 
     def __post_init__(self) -> None:
-        n, p = len(self.A), len(self.C)
-        for field, shape in zip(dataclasses.fields(self)[4:], [(n + p, n + p), n, p, n, (n, n)]):
-            if getattr(self, field.name) is None:
-                object.__setattr__(self, field.name, np.zeros(shape))
+        states = len(self.A)
+        outputs = len(self.C)
+        shapes = {
+            "noise": (states + outputs, states + outputs),
+            "state_offset": (states,),
+            "output_offset": (outputs,),
+            "initial_mean": (states,),
+            "initial_covariance": (states, states),
+        }
+        for name, shape in shapes.items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, np.zeros(shape))
 
     @property
     def matrices(self) -> tuple[Floats, Floats, Floats, Floats]:
@@ -45,15 +56,20 @@ def transposed(stack: Floats) -> Floats:
     return np.swapaxes(stack, -1, -2)
 
 
+INVERSE_TOLERANCE = 1e-14  # the same, for the eigenvalues of a matrix of correlations
+
+
 def root(covariance: Floats) -> Floats:
     """A factor G with G G' equal to a covariance, or to each in a stack. It is triangular where that is safe."""
-    size = np.sqrt(np.maximum(np.diagonal(covariance, axis1=-2, axis2=-1), 1e-300))[..., None]
-    correlation = np.clip(covariance / size / transposed(size), -1, 1)  # a zero variance may carry rounding error
+    variances = np.diagonal(covariance, axis1=-2, axis2=-1)
+    deviations = np.sqrt(np.maximum(variances, TINY))[..., None]
+    correlation = covariance / deviations / transposed(deviations)
+    correlation = np.clip(correlation, -1, 1)  # a zero variance may carry rounding error
     values, vectors = np.linalg.eigh(correlation)
-    if covariance.ndim == 2 and np.all(values > 1e-10):
-        return size * np.linalg.cholesky(correlation)
-    factor = (vectors * np.sqrt(np.maximum(values, 0.0))[..., None, :]) @ transposed(vectors)
-    return np.where(size > 1e-150, size, 0.0) * factor
+    if covariance.ndim == 2 and np.all(values > RANK_TOLERANCE):
+        return deviations * np.linalg.cholesky(correlation)
+    symmetric_root = (vectors * np.sqrt(np.maximum(values, 0.0))[..., None, :]) @ transposed(vectors)
+    return np.where(deviations > np.sqrt(TINY), deviations, 0.0) * symmetric_root
 
 
 def covariance_inverse(covariance: Floats) -> Floats:
@@ -61,7 +77,7 @@ def covariance_inverse(covariance: Floats) -> Floats:
     variances = np.diag(covariance)
     deviations = np.sqrt(np.where(variances > 0, variances, 1.0))
     sizes = np.outer(deviations, deviations)
-    return np.asarray(np.linalg.pinv(covariance / sizes, 1e-14, hermitian=True) / sizes)
+    return np.asarray(np.linalg.pinv(covariance / sizes, INVERSE_TOLERANCE, hermitian=True) / sizes)
 
 
 def triangle(rows: Floats) -> Floats:
@@ -161,50 +177,61 @@ def steady_state(A: Floats, forcing: Floats) -> Floats:
 
 
 def observer_form(weights: Mapping[tuple[str, int], float], target: str, inputs: Sequence[str]) -> LinearModel:
-    """A realisation of target[k] = Σ weights[signal, lag] signal[k - lag]."""
-    n = max([1, *(lag for _, lag in weights)])
-    a = np.array([weights.get((target, lag), 0.0) for lag in range(1, n + 1)])
-    b = np.array([[weights.get((name, lag), 0.0) for name in inputs] for lag in range(n + 1)])
-    A = np.eye(n, k=1)
+    """The observer canonical form of target[k] = Σ weights[signal, lag] signal[k - lag]."""
+    order = max([1, *(lag for _, lag in weights)])
+    a = np.array([weights.get((target, lag), 0.0) for lag in range(1, order + 1)])
+    b = np.array([[weights.get((name, lag), 0.0) for name in inputs] for lag in range(order + 1)])
+    A = np.eye(order, k=1)
     A[:, 0] = a
-    return LinearModel(A, b[1:] + np.outer(a, b[0]), np.eye(1, n), b[:1])
+    return LinearModel(A=A, B=b[1:] + np.outer(a, b[0]), C=np.eye(1, order), D=b[:1])
 
 
 def markov_parameters(system: LinearModel, count: int) -> Floats:
     """D, CB, CAB, …: a discrete system's impulse response, (count, outputs, inputs)."""
-    parameters, rows = [system.D], system.C
+    parameters = [system.D]
+    rows = system.C
     for _ in range(count - 1):
         parameters.append(rows @ system.B)
         rows = rows @ system.A
     return np.array(parameters)
 
 
-def to_control(system: LinearModel, dt: Any, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> Any:
+def to_control(
+    system: LinearModel,
+    dt: float | bool | None,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+) -> "control.StateSpace":
+    """The system as python-control's, with its `dt`: 0 for continuous time, and True for a period that is unknown."""
     import control
 
     def labels(names: Sequence[str]) -> list[str] | None:
         return [name.replace(".", "_") for name in names] or None  # python-control reserves the dot
 
     if not system.B.size:  # a series without inputs is described by its response to noise
-        system, inputs = LinearModel(system.A, system.A[:, :1], system.C, np.ones((len(system.C), 1))), ["noise"]
+        system = LinearModel(A=system.A, B=system.A[:, :1], C=system.C, D=np.ones((len(system.C), 1)))
+        inputs = ["noise"]
     return control.ss(*system.matrices, dt=dt, inputs=labels(inputs), outputs=labels(outputs))
 
 
-def restricted(model: LinearModel, outputs: list[int], mixing: Floats, offset: Any = 0.0) -> LinearModel:
-    """With only these outputs, and with new inputs v, of which the old ones are `mixing` v + `offset`."""
-    noises, shift = [*range(len(model.A)), *np.add(len(model.A), outputs)], np.zeros(len(mixing)) + offset
+def restricted(model: LinearModel, outputs: list[int], mixing: Floats, offset: Floats | float = 0.0) -> LinearModel:
+    """The model with only these outputs, and with new inputs v, of which the old ones are `mixing` v + `offset`."""
+    states = len(model.A)
+    noises = [*range(states), *(states + output for output in outputs)]
+    offsets = np.zeros(len(mixing)) + offset
     return dataclasses.replace(
         model,
         B=model.B @ mixing,
         C=model.C[outputs],
         D=model.D[outputs] @ mixing,
         noise=model.noise[np.ix_(noises, noises)],
-        state_offset=model.state_offset + model.B @ shift,
-        output_offset=(model.output_offset + model.D @ shift)[outputs],
+        state_offset=model.state_offset + model.B @ offsets,
+        output_offset=(model.output_offset + model.D @ offsets)[outputs],
     )
 
 
-def first_outputs(model: LinearModel, inputs: Any) -> Floats:
+def first_outputs(model: LinearModel, inputs: Floats | Sequence[float]) -> Floats:
+    """The expected outputs at the first tick."""
     return np.asarray(model.C @ model.initial_mean + model.D @ inputs + model.output_offset)
 
 
@@ -221,26 +248,41 @@ def with_input_scaled(model: LinearModel, k: int, slope: float, offset: float) -
 
 
 def with_input_lag(model: LinearModel, k: int, lag: float, resting: float) -> LinearModel:
-    """A discrete model whose input k first passes a lag of so many ticks. The new state is the last."""
-    n, kept = len(model.A), np.exp(-1 / lag)
-    share, (A, B, C, D) = lag * (1 - kept), model.matrices
-    A, B = np.block([[A, share * B[:, [k]]], [np.zeros((1, n)), kept]]), np.vstack([B, np.zeros(B.shape[1])])
-    B[:n, k], B[n, k] = (1 - share) * B[:n, k], 1 - kept
-    noise = np.insert(np.insert(model.noise, n, 0.0, axis=0), n, 0.0, axis=1)
-    start = np.append(model.initial_mean, resting), np.pad(model.initial_covariance, (0, 1))
-    C, D = np.hstack([C, D[:, [k]]]), D * (np.arange(D.shape[1]) != k)
-    return LinearModel(A, B, C, D, noise, np.append(model.state_offset, 0.0), model.output_offset, *start)
+    """A discrete model whose input k first passes a first-order lag of so many ticks. The new state is the last."""
+    states, inputs = model.B.shape
+    pole = np.exp(-1 / lag)
+    lagging_share = lag * (1 - pole)  # of the input that acts during a tick, on average
+
+    A = np.block([[model.A, lagging_share * model.B[:, [k]]], [np.zeros((1, states)), pole]])
+    B = np.vstack([model.B, np.zeros(inputs)])
+    B[:states, k] *= 1 - lagging_share
+    B[states, k] = 1 - pole
+    D = model.D.copy()
+    D[:, k] = 0.0
+    noise = np.insert(model.noise, states, 0.0, axis=0)
+    return LinearModel(
+        A=A,
+        B=B,
+        C=np.hstack([model.C, model.D[:, [k]]]),
+        D=D,
+        noise=np.insert(noise, states, 0.0, axis=1),
+        state_offset=np.append(model.state_offset, 0.0),
+        output_offset=model.output_offset,
+        initial_mean=np.append(model.initial_mean, resting),
+        initial_covariance=np.pad(model.initial_covariance, (0, 1)),
+    )
 
 
 def _reachable(A: Floats, B: Floats) -> Floats:
-    """An orthonormal basis of the states that the inputs reach."""
+    """An orthonormal basis of the states that the inputs reach, by block Arnoldi."""
     basis = fresh = linalg.orth(B)
     while fresh.size and basis.shape[1] < len(A):
         block = A @ fresh
-        for _ in range(2):
+        for _ in range(2):  # one pass of Gram-Schmidt leaves too much rounding error
             block = block - basis @ (basis.T @ block)
         directions, sizes, _ = np.linalg.svd(block, full_matrices=False)
-        basis = np.hstack([basis, fresh := directions[:, sizes > RANK_TOLERANCE * np.linalg.norm(A, 2)]])
+        fresh = directions[:, sizes > RANK_TOLERANCE * np.linalg.norm(A, 2)]
+        basis = np.hstack([basis, fresh])
     return np.asarray(basis)
 
 
@@ -268,35 +310,43 @@ def _minimal(system: LinearModel, discrete: bool) -> LinearModel:
     return LinearModel(A, B / scales.inputs, C * scales.outputs[:, None], system.D)
 
 
-def from_control(system: Any) -> LinearModel:
+def from_control(system: "control.StateSpace | control.TransferFunction") -> LinearModel:
     """A python-control system's matrices. It realises a transfer matrix only with Slycot, so that is done here."""
     import control
 
     if isinstance(system, control.StateSpace):
         return LinearModel(*(np.array(getattr(system, name), dtype=float) for name in "ABCD"))
-    outputs = np.eye(system.noutputs)
-    inputs = np.eye(system.ninputs)
-    paths = {
-        (i, j): _controller_form(system.num[i][j], system.den[i][j])
-        for i in range(len(outputs))
-        for j in range(len(inputs))
-    }
-    joined = LinearModel(
-        A=linalg.block_diag(*(path.A for path in paths.values())),
-        B=np.vstack([path.B * inputs[j] for (_, j), path in paths.items()]),
-        C=np.hstack([outputs[:, [i]] * path.C for (i, _), path in paths.items()]),
-        D=np.reshape([path.D.item() for path in paths.values()], (len(outputs), len(inputs))),
-    )
-    return joined if system.issiso() or not joined.A.size else _minimal(joined, discrete=bool(system.dt))
+    output_columns = np.eye(system.noutputs)
+    input_rows = np.eye(system.ninputs)
+    A_blocks = []
+    B_blocks = []
+    C_blocks = []
+    D = np.zeros((system.noutputs, system.ninputs))
+    for i, j in np.ndindex(D.shape):
+        path = _controller_form(system.num[i][j], system.den[i][j])
+        A_blocks.append(path.A)
+        B_blocks.append(path.B * input_rows[j])
+        C_blocks.append(output_columns[:, [i]] * path.C)
+        D[i, j] = path.D.item()
+    joined = LinearModel(linalg.block_diag(*A_blocks), np.vstack(B_blocks), np.hstack(C_blocks), D)
+    if system.issiso() or not joined.A.size:
+        return joined
+    return _minimal(joined, discrete=bool(system.dt))
 
 
 def sampled(A: Floats, B: Floats, intensity: Floats, dt: float) -> tuple[Floats, Floats, Floats]:
     """`discretise` for matrices that may change with the tick. Ticks that repeat the one before cost nothing."""
-    ticks = [len(part) for part in (A, B, intensity) if part.ndim == 3]
-    if not ticks:
+    matrices = (A, B, intensity)
+    lengths = [len(matrix) for matrix in matrices if matrix.ndim == 3]
+    if not lengths:
         return discretise(A, B, intensity, dt)
-    stacks = [np.broadcast_to(part, (ticks[0], *part.shape[-2:])) for part in (A, B, intensity)]
-    changed = np.append(True, np.any([(stack[1:] != stack[:-1]).any(axis=(1, 2)) for stack in stacks], axis=0))
-    A, B, noise = discretise(stacks[0][changed], stacks[1][changed], stacks[2][changed], dt)
-    latest = np.cumsum(changed) - 1
+    ticks = lengths[0]
+    stacks = [np.broadcast_to(matrix, (ticks, *matrix.shape[-2:])) for matrix in matrices]
+    is_new = np.zeros(ticks, bool)
+    is_new[0] = True
+    for stack in stacks:
+        is_new[1:] |= np.not_equal(stack[1:], stack[:-1]).any(axis=(1, 2))
+    new_A, new_B, new_intensity = (stack[is_new] for stack in stacks)
+    A, B, noise = discretise(new_A, new_B, new_intensity, dt)
+    latest = np.cumsum(is_new) - 1
     return A[latest], B[latest], noise[latest]

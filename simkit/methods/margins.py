@@ -4,6 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from simkit.compiling.fields import Floats
+from simkit.methods.dense import TINY
 from simkit.methods.linear import LinearModel, balanced_states
 from simkit.methods.scaling import spectral_radius
 
@@ -11,29 +12,43 @@ FREQUENCIES = np.unique(np.append(np.geomspace(1e-7, np.pi, 1500), np.linspace(0
 DIED_DOWN = 0.05  # of a pulse
 LEAST_INTERACTION = 1e-9  # between scaled loops; it keeps the scales finite where one loop does not affect another
 BALANCING_SWEEPS = 30
+STABILITY_TOLERANCE = 1e-8  # on the spectral radius, since an integrator that the loop cannot move stays at 1
+LARGEST_LOG_GAIN_MARGIN = 20  # beyond this, a phase crossover is rounding error
+MOST_TURNING = 2  # radians that 1 + L may turn overall; an encirclement adds π at least
 MARGINS = ("max_sensitivity", "gain_margin", "phase_margin", "delay_margin")
 
 
+def _named(peak: float, gain: float, phase: float, delay: float) -> dict[str, float]:
+    return dict(zip(MARGINS, map(float, (peak, gain, phase, delay))))
+
+
+def _unstable() -> dict[str, float]:
+    return _named(peak=np.inf, gain=0.0, phase=0.0, delay=0.0)
+
+
 def frequency_response(model: LinearModel, frequencies: Floats = FREQUENCIES) -> np.ndarray:
-    """(frequencies, outputs, inputs), by back substitution on the Schur form."""
+    """The response, of shape (frequencies, outputs, inputs), by back substitution on the Schur form."""
     z = np.exp(1j * frequencies)
     if not model.A.size:
         return np.broadcast_to(model.D + 0j, (z.size, *model.D.shape))
     model = balanced_states(model)
     T, U = linalg.schur(model.A, output="complex")
-    forcing, states = U.conj().T @ model.B, np.zeros((len(T), z.size, model.B.shape[1]), complex)
+    forcing = U.conj().T @ model.B
+    states = np.zeros((len(T), z.size, model.B.shape[1]), complex)
     for i in reversed(range(len(T))):
         later = i + 1 + np.flatnonzero(T[i, i + 1 :])
-        states[i] = (forcing[i] + np.tensordot(T[i, later], states[later], 1)) / (z - T[i, i])[:, None]
+        coupling = np.tensordot(T[i, later], states[later], 1)
+        states[i] = (forcing[i] + coupling) / (z - T[i, i])[:, None]
     return np.asarray(np.einsum("pn,nfm->fpm", model.C @ U, states) + model.D)
 
 
 def delayed(model: LinearModel, ticks: int) -> LinearModel:
-    """With its outputs so many ticks late."""
+    """The model with its outputs so many ticks late."""
     for _ in range(ticks):
-        (A, B, C, D), p = model.matrices, len(model.C)
-        shifted = np.block([[A, np.zeros((len(A), p))], [C, np.zeros((p, p))]])
-        model = LinearModel(shifted, np.vstack([B, D]), np.eye(p, len(shifted), len(A)), 0 * D)
+        A, B, C, D = model.matrices
+        outputs, states = C.shape
+        shifted = np.block([[A, np.zeros((states, outputs))], [C, np.zeros((outputs, outputs))]])
+        model = LinearModel(A=shifted, B=np.vstack([B, D]), C=np.eye(outputs, len(shifted), states), D=0 * D)
     return model
 
 
@@ -44,9 +59,11 @@ def feedback_part(controller: LinearModel, outputs: int) -> LinearModel:
 
 
 def is_stable(plant: LinearModel, controller: LinearModel) -> bool:
-    """Under u = -controller(y), for a plant that does not respond within the tick."""
-    (A, B, C, _), (F, G, H, J) = plant.matrices, controller.matrices
-    return spectral_radius(np.block([[A - B @ J @ C, -B @ H], [G @ C, F]])) < 1 + 1e-8
+    """Whether the loop u = -controller(y) is stable, for a plant that does not respond within the tick."""
+    A, B, C, _ = plant.matrices
+    F, G, H, J = controller.matrices
+    closed_loop = np.block([[A - B @ J @ C, -B @ H], [G @ C, F]])
+    return spectral_radius(closed_loop) < 1 + STABILITY_TOLERANCE
 
 
 def _loop_scales(interactions: Floats) -> Floats:
@@ -76,62 +93,82 @@ def peak_sensitivity(loop: np.ndarray) -> float:
 
 
 def _crossings(level: Floats, *curves: np.ndarray) -> list[np.ndarray]:
-    at = np.flatnonzero(level[:-1] * level[1:] < 0)
-    share = level[at] / (level[at] - level[at + 1])
-    return [curve[at] + share * (curve[at + 1] - curve[at]) for curve in curves]
+    """The value of each curve wherever `level` crosses zero, by linear interpolation."""
+    before = np.flatnonzero(level[:-1] * level[1:] < 0)
+    share = level[before] / (level[before] - level[before + 1])
+    return [curve[before] + share * (curve[before + 1] - curve[before]) for curve in curves]
 
 
-def _single_loop(loop: np.ndarray) -> Floats:
-    """The gain margin nearest to 1, the phase margin in degrees, and the delay margin in ticks."""
-    size, phase = np.log(np.abs(loop) + 1e-300), np.unwrap(np.angle(loop))
-    sizes, real = _crossings(np.sin(phase), size, np.cos(phase))
-    factors = -np.append(sizes[real < 0], size[-1:] if loop[-1].real < 0 else [])
-    factors = factors[np.abs(factors) < 20]
-    frequency, lag = _crossings(size, FREQUENCIES, phase)
-    lag = (lag + np.pi) % (2 * np.pi)
-    gain = np.exp(factors[np.abs(factors).argmin()]) if factors.size else np.inf
-    return np.array(
-        [gain, np.degrees(np.minimum(lag, 2 * np.pi - lag).min(initial=np.inf)), (lag / frequency).min(initial=np.inf)]
-    )
+def _classical_margins(loop: np.ndarray, dt: float) -> tuple[float, float, float]:
+    """The gain margin nearest to 1, the phase margin in degrees, and the delay margin in the unit of `dt`."""
+    log_gain = np.log(np.abs(loop) + TINY)
+    phase = np.unwrap(np.angle(loop))
+
+    crossing_gains, cosines = _crossings(np.sin(phase), log_gain, np.cos(phase))
+    log_margins = -crossing_gains[cosines < 0]
+    if loop[-1].real < 0:  # the Nyquist frequency is a phase crossover too
+        log_margins = np.append(log_margins, -log_gain[-1])
+    log_margins = log_margins[np.abs(log_margins) < LARGEST_LOG_GAIN_MARGIN]
+    gain_margin = np.exp(log_margins[np.abs(log_margins).argmin()]) if log_margins.size else np.inf
+
+    crossovers, crossover_phases = _crossings(log_gain, FREQUENCIES, phase)
+    spare_lags = (crossover_phases + np.pi) % (2 * np.pi)
+    phase_margin = np.minimum(spare_lags, 2 * np.pi - spare_lags).min(initial=np.inf)
+    delay_margin = (spare_lags / crossovers).min(initial=np.inf)
+    return gain_margin, np.degrees(phase_margin), delay_margin * dt
 
 
 def peak_sensitivities(loops: np.ndarray) -> Floats:
-    """Of single loops around stable or integrating plants, with the frequency last. An unstable one's is infinite."""
-    distance = 1 + loops
-    first = np.angle(1j * distance[..., 0]) - np.pi / 2  # between no integrator and two
-    turned = first + np.angle(distance[..., 1:] / distance[..., :-1]).sum(axis=-1)
-    return np.asarray(np.where(np.abs(turned) < 2, 1 / np.abs(distance).min(axis=-1), np.inf))
+    """Of single loops around stable or integrating plants, with the frequency last. An unstable one's is infinite.
+
+    Stability is judged by Nyquist's criterion.
+    """
+    return_difference = 1 + loops
+    first_angle = np.angle(1j * return_difference[..., 0]) - np.pi / 2  # between no integrator and two
+    turns = np.angle(return_difference[..., 1:] / return_difference[..., :-1])
+    is_stable_loop = np.abs(first_angle + turns.sum(axis=-1)) < MOST_TURNING
+    return np.asarray(np.where(is_stable_loop, 1 / np.abs(return_difference).min(axis=-1), np.inf))
 
 
 def single_loop_margins(loop: np.ndarray, dt: float) -> dict[str, float]:
-    """From its response at `FREQUENCIES`, around a stable or integrating plant."""
+    """The margins of a loop around a stable or integrating plant, from its response at `FREQUENCIES`."""
     peak = float(peak_sensitivities(loop))
-    return dict(zip(MARGINS, (peak, *(_single_loop(loop) * [1, 1, dt] if peak < np.inf else np.zeros(3)).tolist())))
+    if not peak < np.inf:
+        return _unstable()
+    return _named(peak, *_classical_margins(loop, dt))
 
 
 def margins(plant: LinearModel, controller: LinearModel, dt: float) -> dict[str, float]:
-    """With several loops, the worst with one input broken at a time. An unstable loop has none."""
+    """The margins of a closed loop. With several inputs, they are the worst with one input broken at a time."""
     if not is_stable(plant, controller):
-        return dict(zip(MARGINS, (np.inf, 0.0, 0.0, 0.0)))
-    P, K = frequency_response(plant), frequency_response(controller)
-    return _worst_margins(np.linalg.inv(np.eye(K.shape[1]) + K @ P), peak_sensitivity(P @ K), dt)
+        return _unstable()
+    P = frequency_response(plant)
+    K = frequency_response(controller)
+    input_sensitivity = np.linalg.inv(np.eye(K.shape[1]) + K @ P)
+    return _worst_margins(input_sensitivity, peak_sensitivity(P @ K), dt)
 
 
 def _worst_margins(sensitivity: np.ndarray, peak: float, dt: float) -> dict[str, float]:
-    loops = [_single_loop(1 / own - 1) * [1, 1, dt] for own in np.diagonal(sensitivity, 0, 1, 2).T]
-    return worst_of([dict(zip(MARGINS, (peak, *own))) for own in loops])
+    found = []
+    for channel in range(sensitivity.shape[1]):
+        loop = 1 / sensitivity[:, channel, channel] - 1
+        found.append(_named(peak, *_classical_margins(loop, dt)))
+    return worst_of(found)
 
 
 def worst_of(found: list[dict[str, float]]) -> dict[str, float]:
-    peaks, gains, phases, delays = np.array([list(own.values()) for own in found]).T
-    nearest = gains[np.abs(np.log(gains)).argmin()] if gains.all() else 0.0
-    return dict(zip(MARGINS, map(float, (peaks.max(), nearest, phases.min(), delays.min()))))
+    """The worst of each margin, over several loops."""
+    peaks, gains, phases, delays = np.array([list(loop.values()) for loop in found]).T
+    nearest_to_one = gains[np.abs(np.log(gains)).argmin()] if gains.all() else 0.0
+    return _named(peaks.max(), nearest_to_one, phases.min(), delays.min())
 
 
 def pulse_margins(readings: Floats, dt: float) -> dict[str, float]:
-    """From `readings[tick, output, pulsed]`: what a closed loop reads after a unit pulse on each of its sensors."""
-    if not np.abs(readings[-len(readings) // 10 :]).max() < DIED_DOWN:
-        return dict(zip(MARGINS, (np.inf, 0.0, 0.0, 0.0)))
+    """The margins, from `readings[tick, output, pulsed]`: a closed loop's answer to a unit pulse on each sensor."""
+    last_tenth = readings[-len(readings) // 10 :]
+    if not np.abs(last_tenth).max() < DIED_DOWN:
+        return _unstable()
     resolved = np.maximum(FREQUENCIES, 2 / len(readings))  # a response of this length tells nothing of lower ones
     sensitivity = np.polynomial.polynomial.polyval(np.exp(-1j * resolved), readings).transpose(2, 0, 1)
-    return _worst_margins(sensitivity, peak_sensitivity(np.linalg.inv(sensitivity) - np.eye(readings.shape[1])), dt)
+    loop = np.linalg.inv(sensitivity) - np.eye(readings.shape[1])
+    return _worst_margins(sensitivity, peak_sensitivity(loop), dt)

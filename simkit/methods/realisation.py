@@ -2,37 +2,63 @@
 
 import numpy as np
 
-from simkit.compiling.fields import Floats
+from simkit.compiling.fields import Floats, Ints
+from simkit.methods.dense import TINY
 
 MOST_STATES = 40
-DENSE, SPARSE = 25, 30  # lags of the matrix that are consecutive, and that then widen
+CONSECUTIVE_LAGS = 25  # with which the Hankel matrix begins
+WIDENING_LAGS = 30  # that follow them in a geometric series
+RANK_TOLERANCE = 1e-10  # of the largest singular value; what is smaller is rounding error
 CLOSE = 2e-4  # of an output's largest response: the smallest model that is so near is taken
+NEARLY_BEST = 2  # times the least error, which does instead if no model is that near
+
+
+def _lags(longest: int) -> Ints:
+    consecutive = min(CONSECUTIVE_LAGS, longest)
+    widening = np.geomspace(consecutive, longest, WIDENING_LAGS)
+    return np.unique(np.append(np.arange(consecutive), widening).astype(int))
+
+
+def _hankel(steps: Floats, lags: Ints, shift: int) -> Floats:
+    """An entry sums the pulse response between two lags, which averages a solver's errors."""
+    weights = np.diff(lags)[:, None, None] ** -0.5
+    blocks = np.diff(steps[shift + lags[:, None] + lags], axis=1) * weights
+    return blocks.transpose(0, 2, 1, 3).reshape(lags.size * steps.shape[1], -1)
+
+
+def _step_error(A: Floats, B: Floats, C: Floats, steps: Floats, lags: Ints) -> float:
+    """The largest error of a model's step response at these lags."""
+    states, inputs = B.shape
+    with_held_inputs = np.block([[A, B], [np.zeros((inputs, states)), np.eye(inputs)]])
+    with np.errstate(all="ignore"):
+        responses = [C @ np.linalg.matrix_power(with_held_inputs, lag)[:states, states:] for lag in lags]
+    return float(np.nan_to_num(np.abs(responses - steps[lags]).max(), nan=np.inf))
 
 
 def realised(steps: Floats) -> tuple[Floats, Floats, Floats]:
-    """A, B and C, from (ticks, outputs, inputs) that are 0 at tick 0."""
-    half, (_, p, m) = (len(steps) - 2) // 2, steps.shape
-    sizes = np.abs(steps).max(axis=(0, 2))[:, None] + 1e-300
-    scaled = steps / sizes
-    lags = np.unique(np.append(np.arange(min(DENSE, half)), np.geomspace(min(DENSE, half), half, SPARSE)).astype(int))
-    weights = np.diff(lags)[:, None, None] ** -0.5
+    """Return A, B and C, from step responses of shape (ticks, outputs, inputs) that are 0 at tick 0."""
+    ticks, outputs, inputs = steps.shape
+    longest_lag = (ticks - 2) // 2
+    lags = _lags(longest_lag)
+    output_sizes = np.abs(steps).max(axis=(0, 2))[:, None] + TINY
+    scaled = steps / output_sizes
 
-    def hankel(shift: int) -> Floats:
-        """An entry sums the pulse response between two lags, which averages a solver's errors."""
-        blocks = np.diff(scaled[shift + lags[:, None] + lags], axis=1) * weights
-        return blocks.transpose(0, 2, 1, 3).reshape(lags.size * p, -1)
+    left, values, right = np.linalg.svd(_hankel(scaled, lags, shift=0), full_matrices=False)
+    rank = int(np.sum(values > RANK_TOLERANCE * values[0]))
+    most_states = min(MOST_STATES, max(rank, 1))
+    roots = np.sqrt(values[:most_states]) + np.sqrt(TINY)
+    left = left[:, :most_states]
+    right = right[:most_states]
+    A = left.T @ _hankel(scaled, lags, shift=1) @ right.T / np.outer(roots, roots)
+    B = roots[:, None] * right[:, :inputs]
+    C = left[:outputs] * roots
 
-    left, values, right = np.linalg.svd(hankel(0), full_matrices=False)
-    roots = np.sqrt(values[: min(MOST_STATES, max(int(np.sum(values > 1e-10 * values[0])), 1))]) + 1e-150
-    left, right = left[:, : roots.size], right[: roots.size]
-    A, B, C = left.T @ hankel(1) @ right.T / np.outer(roots, roots), roots[:, None] * right[:, :m], left[:p] * roots
-    checked, errors = np.append(lags, 2 * half), []
-    for n in range(1, roots.size + 1):
-        held = np.block([[A[:n, :n], B[:n]], [np.zeros((m, n)), np.eye(m)]])
-        with np.errstate(all="ignore"):
-            runs = [C[:, :n] @ np.linalg.matrix_power(held, lag)[:n, n:] for lag in checked]
-        errors.append(np.nan_to_num(np.abs(runs - scaled[checked]).max(), nan=np.inf))
+    checked_lags = np.append(lags, 2 * longest_lag)
+    errors = []
+    for states in range(1, most_states + 1):
+        errors.append(_step_error(A[:states, :states], B[:states], C[:, :states], scaled, checked_lags))
         if errors[-1] < CLOSE:
             break
-    n = int(np.argmax(np.array(errors) <= max(CLOSE, 2 * min(errors)))) + 1
-    return A[:n, :n], B[:n], C[:, :n] * sizes
+    is_good_enough = np.array(errors) <= max(CLOSE, NEARLY_BEST * min(errors))
+    states = int(np.argmax(is_good_enough)) + 1
+    return A[:states, :states], B[:states], C[:, :states] * output_sizes

@@ -57,20 +57,21 @@ def steady_targets(plant: LinearModel, controlled: np.ndarray, output_weights: F
     """
     scales = scales_of(plant)
     A, B, C, D = rescaled(plant, scales).matrices
-    n, m = B.shape
-    p = len(C)
+    states, inputs = B.shape
+    outputs = len(C)
+    given = states + outputs
     error_weights = output_weights * scales.outputs**2
     error_weights = np.maximum(error_weights / (error_weights.max() or 1.0), LEAST_WEIGHT) * controlled
     error_roots = np.sqrt(error_weights)[:, None]
     input_roots = (np.sqrt(input_weights) * scales.inputs)[:, None]
-    demands = [
-        (np.hstack([np.eye(n) - A, -B]), np.eye(n, n + p)),
-        (error_roots * np.hstack([C, D]), error_roots * np.eye(p, n + p, n)),
-        (input_roots * np.eye(m, n + m, n), np.zeros((m, n + p))),
-    ]
+
+    at_rest = (np.hstack([np.eye(states) - A, -B]), np.eye(states, given))
+    on_target = (error_roots * np.hstack([C, D]), error_roots * np.eye(outputs, given, states))
+    cheap = (input_roots * np.eye(inputs, states + inputs, states), np.zeros((inputs, given)))
+    solution = _in_order_of_priority([at_rest, on_target, cheap])
     target_scales = np.append(scales.states, scales.inputs)
     demand_scales = np.append(scales.states, scales.outputs)
-    return np.asarray(target_scales[:, None] * _in_order_of_priority(demands) / demand_scales)
+    return np.asarray(target_scales[:, None] * solution / demand_scales)
 
 
 def _in_order_of_priority(demands: list[tuple[Floats, Floats]]) -> Floats:

@@ -3,11 +3,13 @@
 import functools
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from simkit.compiling.fields import Floats
+from simkit.methods.dense import TINY
 from simkit.methods.ems import em_step, fixed_point, quotient
 
 SMOOTHING = 0.25  # the share of a flow that passes to each neighbouring tick
@@ -20,7 +22,37 @@ CONFIDENCE = 0.9  # one-sided, that the prior helps; a wrong prior can double th
 ROUNDING = 1e-5  # of a tick's largest load
 
 
+RECIPE_ROUNDING = 1e-9  # a smaller weight of a link in a total is zero
+IMPLIED = 1e-8  # the error within which the links add up to a node's total
+INDEPENDENT = 1e-6  # the error beyond which the nodes' totals do not add up to a link
+EM_TOLERANCE = 1e-7  # the relative change of the flows at which EM stops
+EMS_STEPS = 3000  # at most
+TIGHTENING_PASSES = 4  # over the links, for the bounds of the flows
+
+
+class NodeTotals(NamedTuple):
+    """The totals of the origins, or of the destinations."""
+
+    members: Floats  # (nodes, flows): 1 where a flow counts towards a node's total
+    recipes: Floats  # (nodes, links): the weights with which the loads come nearest to it
+
+
+def _node_totals_of(nodes: Sequence[str], routing: Floats) -> NodeTotals:
+    """`nodes` names each flow's origin, or each flow's destination."""
+    members = (np.unique(nodes)[:, None] == np.array(nodes)).astype(float)
+    recipes = np.linalg.lstsq(routing.T, members.T)[0].T
+    for node, member_flows in enumerate(members):
+        # A link that carries just this total is the best recipe, since it needs no other load.
+        same_links = np.flatnonzero((routing == member_flows).all(axis=1))
+        if same_links.size:
+            recipes[node] = 0.0
+            recipes[node, same_links[0]] = 1.0
+    recipes[np.abs(recipes) < RECIPE_ROUNDING] = 0.0
+    return NodeTotals(members, recipes)
+
+
 def ends_of(name: str) -> tuple[str, str] | None:
+    """The origin and the destination in a flow's name, if it has them."""
     parts = re.split(r"\s*(?:-+>|→|=>|\sto\s)\s*", name.strip().casefold())
     return (parts[0], parts[1]) if len(parts) == 2 else None
 
@@ -35,23 +67,22 @@ class Tomography:
     def __init__(self, routing: Floats, names: Sequence[str]) -> None:
         self.names = names
         self.links = len(routing)
-        ends = [ends_of(name) for name in names]
-        self.totals: list[tuple[Floats, Floats]] = []  # for origins, then destinations: who belongs, and the recipe
-        rows, recipes = [routing], [np.eye(self.links)]
-        for side in range(2 if all(ends) else 0):
-            nodes = np.array([end[side] for end in ends if end])
-            members = (np.unique(nodes)[:, None] == nodes).astype(float)
-            recipe = np.linalg.lstsq(routing.T, members.T)[0].T
-            for own, row in zip(recipe, members):
-                if (same := np.flatnonzero((routing == row).all(axis=1))).size:
-                    own[:] = np.arange(self.links) == same[0]
-            recipe[np.abs(recipe) < 1e-9] = 0.0
-            implied = np.abs(recipe @ routing - members).max(axis=1) < 1e-8
-            fresh = implied & (np.count_nonzero(recipe, axis=1) > 1)
-            rows, recipes = [*rows, members[fresh]], [*recipes, recipe[fresh]]
-            if implied.all():
-                self.totals.append((members, recipe))
-        self.routing, self.recipes = np.vstack(rows), np.vstack(recipes)
+        self.totals: list[NodeTotals] = []  # of the origins and then the destinations, where the links imply them all
+        self.routing = routing
+        self.recipes = np.eye(self.links)  # for each row of that, the weights of the measured loads
+
+        ends = [pair for pair in map(ends_of, names) if pair]
+        if len(ends) < len(names):
+            return
+        for nodes in zip(*ends):
+            totals = _node_totals_of(nodes, routing)
+            is_implied = np.abs(totals.recipes @ routing - totals.members).max(axis=1) < IMPLIED
+            takes_several_links = np.count_nonzero(totals.recipes, axis=1) > 1
+            is_added = is_implied & takes_several_links
+            self.routing = np.vstack([self.routing, totals.members[is_added]])
+            self.recipes = np.vstack([self.recipes, totals.recipes[is_added]])
+            if is_implied.all():
+                self.totals.append(totals)
 
     @property
     def has_gravity(self) -> bool:
@@ -59,18 +90,20 @@ class Tomography:
 
     @staticmethod
     def _combined(loads: Floats, recipes: Floats) -> Floats:
-        unknown = np.isnan(loads) @ (recipes.T != 0)
-        return np.where(unknown, np.nan, np.maximum(np.nan_to_num(loads) @ recipes.T, 0.0))
+        """Weighted sums of the loads, which are NaN where they need a missing one."""
+        is_needed = recipes.T != 0
+        is_unknown = np.isnan(loads) @ is_needed
+        return np.where(is_unknown, np.nan, np.maximum(np.nan_to_num(loads) @ recipes.T, 0.0))
 
     def _node_totals(self, loads: Floats) -> list[Floats]:
         """What each origin sends, and what each destination receives."""
         return [self._combined(loads, recipe) for _, recipe in self.totals]
 
     def _shared_by_gravity(self, sent: Floats, received: Floats) -> Floats:
-        (origins, _), (destinations, _) = self.totals
-        pull = received @ destinations
+        origins, destinations = (totals.members for totals in self.totals)
+        attraction = received @ destinations
         with np.errstate(invalid="ignore"):
-            return (sent / np.maximum(pull @ origins.T, 1e-300)) @ origins * pull
+            return (sent / np.maximum(attraction @ origins.T, TINY)) @ origins * attraction
 
     def gravity(self, loads: Floats) -> Floats:
         """Each origin's total, shared among its destinations in proportion to theirs."""
@@ -126,11 +159,12 @@ class Tomography:
 
         first = np.full(row_sums.shape, counts.sum() / max(row_sums.sum(), 1.0)) if start is None else start.T
         is_counted = self.routing.T.any(axis=1, keepdims=True)
-        return fixed_point(step, first * is_counted, 1e-7, most)[0].T
+        return fixed_point(step, first * is_counted, EM_TOLERANCE, most)[0].T
 
     def ems(self, loads: Floats, gravity_weight: float = 0.0) -> Floats:
         """EMS, which borrows from neighbouring ticks, then plain EM, which makes the flows add up to the loads."""
-        return self.em(loads, self.em(loads, smoothing=SMOOTHING, most=3000, gravity_weight=gravity_weight))
+        smooth = self.em(loads, smoothing=SMOOTHING, most=EMS_STEPS, gravity_weight=gravity_weight)
+        return self.em(loads, start=smooth)
 
     @functools.cached_property
     def _inner_rank(self) -> int:
@@ -157,9 +191,8 @@ class Tomography:
         totals = np.hstack(self._node_totals(loads))
         from_totals = Tomography(self._totals_routing, self.names)
         links = self.routing[: self.links]
-        is_inner = (
-            np.abs(links - links @ np.linalg.pinv(self._totals_routing) @ self._totals_routing).max(axis=1) > 1e-6
-        )
+        explained = links @ np.linalg.pinv(self._totals_routing) @ self._totals_routing
+        is_inner = np.abs(links - explained).max(axis=1) > INDEPENDENT
         smooth = None
         errors = {}
         for weight in GRAVITY_WEIGHTS:
@@ -171,29 +204,45 @@ class Tomography:
         standard_error = gains.std(ddof=1) / np.sqrt(self._inner_rank)  # links that others imply add no evidence
         return best if gains.mean() > special.stdtrit(self._inner_rank - 1, CONFIDENCE) * standard_error else 0.0
 
+    def _load_uncertainty(self, loads: Floats, flows: Floats) -> Floats:
+        """How far each tick's loads may be wrong: by the misfit of `flows`, and by rounding."""
+        misfits = np.abs(flows @ self.routing[: self.links].T - loads)
+        uncertainty = np.nan_to_num(misfits).max(axis=1, keepdims=True)
+        uncertainty += ROUNDING * np.nan_to_num(loads).max(axis=1, keepdims=True)
+        if np.all(loads % 1 == 0):
+            uncertainty += 0.5
+        return uncertainty
+
     def bounds(self, loads: Floats, flows: Floats) -> tuple[Floats, Floats]:
-        """The range that the loads leave each flow: no more than any of its links carries, and no less than what the
-        link's other flows cannot. `flows` is a fit, whose misfit shows how far the loads contradict each other."""
-        misfit = np.nan_to_num(np.abs(flows @ self.routing[: self.links].T - loads)).max(axis=1, keepdims=True)
-        doubt = misfit + ROUNDING * np.nan_to_num(loads).max(axis=1, keepdims=True) + 0.5 * (loads % 1 == 0).all()
-        counts, slack = self._combined(loads, self.recipes), doubt * np.abs(self.recipes).sum(axis=1)
-        low, high = np.zeros(flows.shape), np.full(flows.shape, np.inf)
+        """The range that the loads leave each flow, by interval propagation.
+
+        A flow is no more than any of its links carries, and no less than what the link's other flows cannot. `flows` is
+        a fit, whose misfit shows how far the loads contradict each other.
+        """
+        counts = self._combined(loads, self.recipes)
+        margins = self._load_uncertainty(loads, flows) * np.abs(self.recipes).sum(axis=1)
+        low = np.zeros(flows.shape)
+        high = np.full(flows.shape, np.inf)
         with np.errstate(invalid="ignore"):
-            for _ in range(4):
-                for shares, count, margin in zip(self.routing, counts.T[..., None], slack.T[..., None]):
-                    on = shares > 0
-                    least = low[:, on] * shares[on]
-                    high[:, on] = np.fmin(
-                        high[:, on], (count + margin - least.sum(axis=1, keepdims=True) + least) / shares[on]
-                    )
-                    most = high[:, on] * shares[on]
-                    low[:, on] = np.fmax(
-                        low[:, on], (count - margin - most.sum(axis=1, keepdims=True) + most) / shares[on]
-                    )
+            for _ in range(TIGHTENING_PASSES):
+                for link, all_shares in enumerate(self.routing):
+                    carried = all_shares > 0
+                    shares = all_shares[carried]
+                    largest_load = counts[:, [link]] + margins[:, [link]]
+                    smallest_load = counts[:, [link]] - margins[:, [link]]
+                    ceilings = _left_over(largest_load, low[:, carried] * shares) / shares
+                    high[:, carried] = np.fmin(high[:, carried], ceilings)
+                    floors = _left_over(smallest_load, high[:, carried] * shares) / shares
+                    low[:, carried] = np.fmax(low[:, carried], floors)
         return np.minimum(low, flows), np.maximum(high, flows)
+
+
+def _left_over(load: Floats, parts: Floats) -> Floats:
+    """For each part of a load, what is left once all the other parts are taken out."""
+    return load - parts.sum(axis=1, keepdims=True) + parts
 
 
 def relative_error(estimate: Floats, truth: Floats) -> float:
     """The relative L1 error, where both are known."""
     known = ~np.isnan(estimate + truth)
-    return float(np.abs(estimate - truth)[known].sum() / max(truth[known].sum(), 1e-300))
+    return float(np.abs(estimate - truth)[known].sum() / max(truth[known].sum(), TINY))
