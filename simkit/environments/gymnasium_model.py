@@ -8,7 +8,7 @@ import simpy
 
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError
-from simkit.environments.plants.plant import Limits
+from simkit.environments.plants.actuators import Limits
 from simkit.environments.python_model import PythonModel, PythonSimulator
 from simkit.interfaces.environment import Simulator, Timing
 from simkit.interfaces.metrics import Metric

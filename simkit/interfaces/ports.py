@@ -61,9 +61,9 @@ class Places(NamedTuple):
     end: int
 
     @classmethod
-    def of(cls, inputs: int, outputs: int, noises: int = 0, states: int = 0) -> "Places":
+    def of(cls, inputs: int, outputs: int, noises: int = 0, states: int = 0, inner: int = 0) -> "Places":
         """From the number of each. A model that keeps its state to itself has no states here."""
-        return cls(*np.cumsum([states, inputs, 1, noises, 0, outputs, outputs, states]).tolist())
+        return cls(*np.cumsum([states, inputs, 1, noises, inner, outputs, outputs, states]).tolist())
 
 
 class Point(NamedTuple):

@@ -20,7 +20,7 @@ from simkit.core.simulation.agent import Agent
 from simkit.core.simulation.controller import Controller
 from simkit.core.simulation.detector import ChangeWatcher
 from simkit.core.simulation.storage import restore_agent
-from simkit.environments.plants.plant import Limits
+from simkit.environments.plants.actuators import Limits
 from simkit.environments.plants.renaming import with_plant
 from simkit.environments.plants.series import bind_all
 from simkit.interfaces.context import DEFAULT_MAX_DELAY, Context, Links

@@ -40,19 +40,30 @@ class Relays(NamedTuple):
 
 
 @inlined
-def switched(relays: Relays, k: int, command: float) -> float:
-    """The command is read at the start of each period."""
+def _on_time(relays: Relays, k: int, command: float) -> None:
+    """Turn a command into the ticks for which a relay is on in this period."""
     period = relays.period[k]
+    duty = (command - relays.low[k]) / (relays.high[k] - relays.low[k])
+    wanted = period * min(max(duty, 0.0), 1.0)
+    if 0.0 < wanted < period:  # a command at a limit settles any debt
+        wanted += relays.owed[k]
+    given = min(max(np.rint(wanted), 0.0), period)
+    if period - relays.least_off[k] < given < period:
+        given = period - relays.least_off[k]
+    if given < relays.least_on[k]:
+        given = 0.0
+    relays.on_time[k] = given
+    relays.owed[k] = wanted - given
+
+
+@inlined
+def switched(relays: Relays, k: int, command: float) -> float:
+    """Pulse-width modulation. The command is read at the start of each period."""
     if relays.age[k] == 0.0:
-        asked = period * min(max((command - relays.low[k]) / (relays.high[k] - relays.low[k]), 0.0), 1.0)
-        wanted = asked + relays.owed[k] * (0.0 < asked < period)
-        given = min(max(np.rint(wanted), 0.0), period)
-        if period - relays.least_off[k] < given < period:
-            given = period - relays.least_off[k]
-        given *= given >= relays.least_on[k]
-        relays.on_time[k], relays.owed[k] = given, wanted - given
-    on, relays.age[k] = relays.age[k] < relays.on_time[k], (relays.age[k] + 1.0) % period
-    return float(relays.high[k] if on else relays.low[k])
+        _on_time(relays, k, command)
+    is_on = relays.age[k] < relays.on_time[k]
+    relays.age[k] = (relays.age[k] + 1.0) % relays.period[k]
+    return float(relays.high[k] if is_on else relays.low[k])
 
 
 class Valves(NamedTuple):
@@ -78,9 +89,13 @@ def flow(valves: Valves, k: int, opening: float) -> float:
 
 @inlined
 def through_valve(valves: Valves, k: int, command: float) -> float:
-    """The mean flow over a tick."""
-    command = switched(valves.relays, k, command) if valves.relays.period[k] else command
+    """Move valve k for a tick, and return its mean flow."""
+    if valves.relays.period[k]:
+        command = switched(valves.relays, k, command)
     play, stem = stem_position(valves.play[k], valves.stem[k], command, valves.stiction[k], valves.backlash[k])
-    left, kept = valves.opening[k] - stem, math.exp(-1.0 / valves.lag[k])
-    valves.play[k], valves.stem[k], valves.opening[k] = play, stem, stem + kept * left
-    return flow(valves, k, stem + left * valves.lag[k] * (1.0 - kept))
+    remaining = valves.opening[k] - stem
+    pole = math.exp(-1.0 / valves.lag[k])
+    valves.play[k] = play
+    valves.stem[k] = stem
+    valves.opening[k] = stem + pole * remaining
+    return flow(valves, k, stem + remaining * valves.lag[k] * (1.0 - pole))

@@ -238,7 +238,7 @@ class Instance:
             status=counter(),
         )
         count = len(outputs)
-        places = Places(*np.cumsum([0, len(inputs), 1, count, 0, count, count, 0]).tolist())
+        places = Places.of(len(inputs), outputs=count, noises=count)
         model = Model(unit, places, np.empty(0), unit.tuned)
         self._resources.status = model.state.status  # a block has its own copy of each array
         return model

@@ -29,7 +29,9 @@ from simkit.methods.realisation import realised
 
 NUDGE = 2e-3  # of an input's range or size: small enough to be linear, and well above a solver's tolerance
 COARSE_NUDGE = 5e-2  # the same where a signal is not a double, so that rounding does not hide the response
-SHORTEST_TEST, LONGEST_TEST, FEWEST_TICKS = 400, 4000, 8
+SHORTEST_TEST = 400  # ticks of the step tests that give the nominal model
+LONGEST_TEST = 4000
+FEWEST_TICKS = 8  # that such a test needs
 CURVED = 0.1  # how far twice the step may be from twice the response; an unstable plant's test ends there
 LONGEST_DELAY = 200  # ticks
 
@@ -90,7 +92,8 @@ def _hold(point: Point, model: Any, outputs: Floats) -> None:
 
 
 class FmuSimulator(Simulator):
-    controllable, compiled = True, False  # an FMU need not be safe on threads
+    controllable = True
+    compiled = False  # an FMU need not be safe on threads
 
     def __init__(self, settings: Fmu, timing: Timing) -> None:
         self.settings = settings

@@ -223,7 +223,8 @@ def _retune(unit: Unit, parameters: Floats) -> None:
     """Setting a parameter may restart the FMU's solver, so that is done only when one changes."""
     changed = False
     for k in range(parameters.size):
-        changed |= unit.tuned[k] != parameters[k]
+        if unit.tuned[k] != parameters[k]:
+            changed = True
         unit.tuned[k] = parameters[k]
         store(unit.tunables, k, parameters[k])
     if changed:

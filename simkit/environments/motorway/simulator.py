@@ -13,8 +13,9 @@ from simkit.core.simulation.loop import Chunk
 from simkit.environments.motorway.checks import check_motorway
 from simkit.environments.motorway.metanet import NONE, Metanet
 from simkit.environments.motorway.settings import BENCHMARK_DENSITIES, BENCHMARK_SPEEDS, Motorway
+from simkit.environments.plants.actuators import Limits
 from simkit.environments.plants.equations.plant import by_name
-from simkit.environments.plants.plant import Limits, PlantSimulation
+from simkit.environments.plants.plant import PlantSimulation
 from simkit.environments.plants.schedule import Track, for_each, nominal
 from simkit.environments.plants.signals import Input, Noise, NoiseSource
 from simkit.interfaces.environment import Replication, Simulator, Timing, Truth

@@ -12,17 +12,22 @@ from simkit.compiling.fields import Floats
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError
 from simkit.environments.plants.linear import Fill, LinearSettings, Matrices
-from simkit.environments.plants.schedule import Varying, nominal
+from simkit.environments.plants.schedule import Schedule, Varying, nominal
 
 
 @functools.lru_cache(maxsize=16)
 def _shift_register(depths: tuple[int, ...]) -> tuple[Floats, Floats]:
-    """How so many lags of each signal move on, and where each signal enters them."""
-    A, entry = np.eye(sum(depths), k=-1), np.zeros((sum(depths), len(depths)))
-    for signal, first in enumerate(np.cumsum(depths) - depths):
-        if depths[signal]:
-            A[first], entry[first, signal] = 0.0, 1.0
-    return A, entry
+    """The matrix that moves on so many lags of each signal, and the one by which each signal enters them."""
+    states = sum(depths)
+    shift = np.eye(states, k=-1)
+    entry = np.zeros((states, len(depths)))
+    first = 0
+    for signal, depth in enumerate(depths):
+        if depth:
+            shift[first] = 0.0
+            entry[first, signal] = 1.0
+        first += depth
+    return shift, entry
 
 
 class Arx(LinearSettings):
@@ -40,19 +45,23 @@ class Arx(LinearSettings):
         return {"process_shape": "on an arx plant, which has one noise; give its shape as `noise`"}
 
     @functools.cached_property
-    def _lags(self) -> dict[str, dict[int, Any]]:
-        lags: dict[str, dict[int, Any]] = {self.target: {}}
-        for name, value in self.parameters.items():
+    def _lags(self) -> dict[str, dict[int, float | Schedule]]:
+        """The weights by signal and lag. The target comes first."""
+        lags: dict[str, dict[int, float | Schedule]] = {self.target: {}}
+        for name, weight in self.parameters.items():
+            if name == "offset":
+                continue
             match = re.fullmatch(r"(.+)_lag(0|[1-9]\d{0,5})", name)
-            if name != "offset":
-                if not match or (match[1], match[2]) == (self.target, "0"):
-                    cure = f"name it offset, or like {self.target}_lag1 or u_lag0."
-                    raise InputError(f"is not a parameter; {cure}", "parameters", name)
-                lags.setdefault(match[1], {})[int(match[2])] = value
-        if (states := sum(max(own, default=0) for own in lags.values())) > limits.STATES:
+            if not match or name == f"{self.target}_lag0":
+                cure = f"name it offset, or like {self.target}_lag1 or u_lag0."
+                raise InputError(f"is not a parameter; {cure}", "parameters", name)
+            signal, lag = match.groups()
+            lags.setdefault(signal, {})[int(lag)] = weight
+        states = sum(max(weights, default=0) for weights in lags.values())
+        if states > limits.STATES:
             raise InputError(f"needs {states} states, and the limit is {limits.STATES}; use `dead_time`.", "parameters")
         if nominal(self.noise_sd) < 0:
-            raise InputError("is negative; a deviation is 0 or more.", "noise_sd")
+            raise InputError("is negative; a standard deviation is 0 or more.", "noise_sd")
         return lags
 
     def signals(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -63,15 +72,24 @@ class Arx(LinearSettings):
 
     def matrices(self, fill: Fill, dt: float) -> Matrices:
         """The state is the lags themselves, so a weight may change at any tick."""
-        depths = tuple(max([*own, int(name == self.target)]) for name, own in self._lags.items())
-        weights = [own.get(lag + 1, 0.0) for own, depth in zip(self._lags.values(), depths) for lag in range(depth)]
-        (A, entry), direct = _shift_register(depths), [own.get(0, 0.0) for own in self._lags.values()][1:]
+        depths = []
+        lagged_weights = []
+        present_weights = []
+        for signal, weights in self._lags.items():
+            depth = max(weights, default=0)
+            if signal == self.target:
+                depth = max(depth, 1)  # a plant has at least one state
+            else:
+                present_weights.append(weights.get(0, 0.0))
+            depths.append(depth)
+            lagged_weights += [weights.get(lag, 0.0) for lag in range(1, depth + 1)]
+        shift, entry = _shift_register(tuple(depths))
         return Matrices(
-            A,
-            entry[:, 1:],
-            fill([weights]),
-            fill([direct]),
-            G=np.zeros((len(A), 0)),
+            A=shift,
+            B=entry[:, 1:],
+            C=fill([lagged_weights]),
+            D=fill([present_weights]),
+            G=np.zeros((len(shift), 0)),
             L=np.zeros((1, 1)),
             E=fill([[self.noise_sd]]),
             F=entry[:, :1],

@@ -8,20 +8,21 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import kernel
-from simkit.core.config.errors import InputError, suggest, under
-from simkit.core.config.settings import NonNegative, Numbers, Positive, Settings, as_list, one_or_many
+from simkit.core.config.errors import InputError, suggest
+from simkit.core.config.settings import Numbers, Positive, as_list, one_or_many
 from simkit.core.config.timebase import TimeBase
-from simkit.core.config.times import Time, seconds, ticks
+from simkit.core.config.times import seconds
 from simkit.core.simulation.driven import DrivenSimulation
 from simkit.core.simulation.loop import EMPTY, Chunk, Loop
 from simkit.core.simulation.plant import NO_PLANT, new_plant
 from simkit.core.simulation.processes import Process
-from simkit.core.simulation.valves import Relays, Valves, new_curves
+from simkit.core.simulation.valves import Valves
+from simkit.environments.plants.actuators import Limits, Valve, new_valves
 from simkit.environments.plants.schedule import (
     Schedule,
     Track,
@@ -40,76 +41,27 @@ from simkit.interfaces.ports import Point
 from simkit.methods.linear import LinearModel, with_input_lag, with_input_scaled
 from simkit.methods.process import Curve
 
-OVERFLOW = 1e100
+OVERFLOW = 1e100  # a plant whose state passes this has diverged
 
 
-class Limits(Settings):
-    """What the actuators can do. Each key takes one number, or one for each input."""
-
-    low: Numbers | None = None
-    """The least value."""
-    high: Numbers | None = None
-    """The greatest value."""
-    rate: Annotated[list[Positive], one_or_many(float)] | None = None
-    """The greatest change in a second."""
-
-    def actuators(self, inputs: tuple[str, ...], dt: float, initial: Floats) -> Actuators:
-        with under("limits"):
-            low, high, rate = (
-                np.array(for_each(getattr(self, key) or [default], inputs, key), dtype=float)
-                for key, default in (("low", -np.inf), ("high", np.inf), ("rate", np.inf))
-            )
-            if np.any(low >= high):
-                raise InputError("must be above `low`.", "high")
-        return Actuators(low, high, rate * dt, np.clip(initial, low, high))
+def _disturbance(given: Any) -> Input | Schedule | float:
+    """A mapping is a test input, unless it has only the keys of a schedule."""
+    if isinstance(given, Input):
+        return given
+    if isinstance(given, Mapping) and not is_source(given):
+        is_schedule = given and "type" not in given and given.keys() <= Schedule.model_fields.keys()
+        if not is_schedule:
+            return Input.model_validate(given)
+    return as_varying(given)
 
 
-class Valve(Settings):
-    """What stands between an input and the plant. Agents know only what they asked of it."""
-
-    stiction: NonNegative = 0.0
-    """It sticks until it is asked to move by more than this, and then slips all the way."""
-    backlash: NonNegative = 0.0
-    """The play that is taken up when it reverses."""
-    lag: Time = 0.0
-    """Its time constant."""
-    curve: dict[float, float] = Field({}, max_length=1000)
-    """The flow at each of some openings, such as `{0: 0, 50: 20, 100: 100}`. It is straight between and beyond them."""
-    period: Time = 0.0
-    """Makes it a relay between the input's limits, which is on for its share of each period."""
-    least_on: Time = 0.0
-    """The shortest time for which a relay is on. What is then left out is made up later."""
-    least_off: Time = 0.0
-    """The same for being off."""
-
-    def relay(self, dt: float) -> tuple[int, int, int]:
-        """Its three times in ticks. Without a period it has the shortest that holds the other two."""
-        period, on, off = (ticks(time, dt) for time in (self.period, self.least_on, self.least_off))
-        if 0 < period < max(on, off):
-            raise InputError("is shorter than a least time; lengthen it.", "valve", "period")
-        return period or on + off, on, off
-
-    @model_validator(mode="after")
-    def _curve_rises(self) -> "Valve":
-        if len(self.curve) == 1 or (np.diff(self.characteristic.values) <= 0).any():
-            raise InputError("needs two points or more, and a flow that rises with the opening.", "curve")
-        return self
-
-    @property
-    def characteristic(self) -> Curve:
-        return Curve(*zip(*sorted(self.curve.items())))
+def _written_disturbance(disturbance: Input | Schedule | float) -> Any:
+    if isinstance(disturbance, Input):
+        return {"type": disturbance.type, **disturbance.model_dump(mode="json", exclude_unset=True)}
+    return written_varying(disturbance)
 
 
-def _disturbance(given: Any) -> Any:
-    generated = isinstance(given, Input) or (
-        isinstance(given, Mapping)
-        and not is_source(given)
-        and ("type" in given or not given.keys() <= Schedule.model_fields.keys() or not given)
-    )
-    return Input.model_validate(given) if generated else as_varying(given)
-
-
-def _size(source: Any, timing: Timing) -> float:
+def _size(source: Input | Schedule | float, timing: Timing) -> float:
     """How far a test input or a disturbance varies. One that does not is measured by its level, or else by 1."""
     if isinstance(source, Input):
         return source.deviation() or abs(source.level) or 1.0
@@ -117,7 +69,7 @@ def _size(source: Any, timing: Timing) -> float:
     return float((high - low) / 2 or abs(high) or 1.0)
 
 
-def _range(disturbance: Any, timing: Timing) -> list[float]:
+def _range(disturbance: Input | Schedule | float, timing: Timing) -> list[float]:
     return disturbance.extremes() if isinstance(disturbance, Input) else list(extremes(disturbance, timing))
 
 
@@ -128,13 +80,7 @@ def _in_radians(given: Any) -> Any:
 Disturbance = Annotated[
     Any,
     PlainValidator(_disturbance, json_schema_input_type=Input | Schedule | float),
-    PlainSerializer(
-        lambda own: (
-            {"type": own.type, **own.model_dump(mode="json", exclude_unset=True)}
-            if isinstance(own, Input)
-            else written_varying(own)
-        )
-    ),
+    PlainSerializer(_written_disturbance),
 ]
 
 
@@ -169,13 +115,16 @@ class PlantSettings(Environment):
 
     @property
     def resting_disturbances(self) -> list[float]:
-        return [own.level if isinstance(own, Input) else nominal(own) for own in self.disturbances.values()]
+        """What each disturbance was before tick 0."""
+        sources = self.disturbances.values()
+        return [source.level if isinstance(source, Input) else nominal(source) for source in sources]
 
     def resting_input(self, moved: tuple[str, ...], timing: Timing) -> Floats:
+        """What each moved input was before tick 0."""
         usual = [0.0] if timing.closed else [source.level for source in for_each(self.input, moved, "input")]
         return np.array(for_each(self.initial_input or usual or [0.0], moved, "initial_input"), dtype=float)
 
-    def context(self, outputs: tuple[str, ...], moved: tuple[str, ...], timing: Timing, initial: Floats) -> Context:
+    def _check_signals(self, outputs: tuple[str, ...], moved: tuple[str, ...], timing: Timing) -> None:
         inputs = (*moved, *self.disturbances)
         check_names([*outputs, *inputs], "inputs")
         for name in set(self.integer_inputs) - set(inputs):
@@ -185,73 +134,86 @@ class PlantSettings(Environment):
         if timing.closed and len(moved) > 1 and any(source != Input() for source in self.input):
             cure = "list an input that it may not move under `disturbances`"
             raise InputError(f"has no effect, since the controller moves {', '.join(moved)}; {cure}.", "input")
+
+    def _known_ahead(self, moved: tuple[str, ...]) -> tuple[str, ...]:
+        """The inputs whose future is known in open loop. A disturbance's is known only if the scenario says so."""
         known = [name for name, source in zip(moved, for_each(self.input, moved, "input")) if source.known_ahead]
-        known += [
-            name
-            for name, own in self.disturbances.items()
-            if "known_ahead" in getattr(own, "model_fields_set", ()) and own.known_ahead
-        ]
-        actuators, curves = self.limits.actuators(moved, timing.dt, initial), self.curves(moved)
-        self.valves(moved, timing.dt, actuators)
+        for name, source in self.disturbances.items():
+            if isinstance(source, Input) and "known_ahead" in source.model_fields_set and source.known_ahead:
+                known.append(name)
+        return tuple(known)
+
+    def _known_plant(self, moved: tuple[str, ...], timing: Timing) -> KnownPlant:
+        curves = self.curves(moved)
+        is_curved = any(curve != Curve() for curve in curves)
         sources = [*for_each(self.input, moved, "input"), *self.disturbances.values()]
+        return KnownPlant(
+            angles=self.angles or None,
+            curves=tuple((list(curve.points), list(curve.values)) for curve in curves) if is_curved else (),
+            input_sizes=tuple(_size(source, timing) for source in sources),
+        )
+
+    def context(self, outputs: tuple[str, ...], moved: tuple[str, ...], timing: Timing, initial: Floats) -> Context:
+        """What agents may know of this plant, but for its nominal model. `initial` is the resting input."""
+        self._check_signals(outputs, moved, timing)
+        inputs = (*moved, *self.disturbances)
+        known_ahead = self._known_ahead(moved)
+        actuators = self.limits.actuators(moved, timing.dt, initial)
+        self.valves(moved, timing.dt, actuators)  # so that a mistake in them shows before any run
         return Context(
-            outputs,
-            inputs,
-            () if timing.closed else tuple(known),
-            (timing.closed and not self.disturbances) or tuple(known) == inputs,
-            TimeBase(timing.dt),
+            targets=outputs,
+            inputs=inputs,
+            known_ahead=() if timing.closed else known_ahead,
+            certain=(timing.closed and not self.disturbances) or known_ahead == inputs,
+            time=TimeBase(timing.dt),
             disturbances=len(self.disturbances),
-            plant=KnownPlant(
-                angles=self.angles or None,
-                curves=tuple(tuple(map(list, own)) for own in curves) if any(own != Curve() for own in curves) else (),
-                input_sizes=tuple(_size(source, timing) for source in sources),
-            ),
+            plant=self._known_plant(moved, timing),
             loop=ControlLoop(
                 actuators=actuators,
-                ranges={name: _range(own, timing) for name, own in self.disturbances.items()} or None,
+                ranges={name: _range(source, timing) for name, source in self.disturbances.items()} or None,
                 resting=(*actuators.initial.tolist(), *self.resting_disturbances),
             ),
         )
 
     def valves(self, moved: tuple[str, ...], dt: float, actuators: Actuators) -> Valves:
+        """The state of the moved inputs' valves at tick 0."""
         if not self.valve:
             return NO_PLANT.valves
-        valves = for_each(self.valve, moved, "valve")
-        settings = np.reshape([[own.stiction, own.backlash, seconds(own.lag, dt) / dt] for own in valves], (-1, 3))
-        times = np.reshape([own.relay(dt) for own in valves], (-1, 3)).T.astype(float)
-        low, high, initial = (part[: len(valves)] for part in (actuators.low, actuators.high, actuators.initial))
-        if not np.isfinite(high - low)[times[0] > 0].all():
-            raise InputError("is a relay, which switches between the input's `limits`; give both of them.", "valve")
-        relays = Relays(*times.copy(), low, high, *np.zeros((3, len(valves))))  # type: ignore[call-arg]
-        curves, states = new_curves([own.characteristic for own in valves]), np.tile(initial, (3, 1))
-        return Valves(relays, *settings.T.copy(), curves, *states)  # type: ignore[call-arg]
+        return new_valves(for_each(self.valve, moved, "valve"), dt, actuators)
 
     def curves(self, moved: tuple[str, ...]) -> list[Curve]:
-        return [own.characteristic for own in for_each(self.valve or [Valve()], moved, "valve")]
+        """The characteristic of each moved input's valve, which is a straight line if it has none."""
+        return [valve.characteristic for valve in for_each(self.valve or [Valve()], moved, "valve")]
 
     def resting_flows(self, context: Context) -> Floats:
         """What reaches the plant from each input before tick 0."""
-        flows = [curve(own) for curve, own in zip(self.curves(context.moved), context.loop.resting)]
+        flows = [curve(opening) for curve, opening in zip(self.curves(context.moved), context.loop.resting)]
         return np.append(flows, context.loop.resting[len(flows) :])
 
     def with_valves(self, model: LinearModel, context: Context) -> LinearModel:
-        """The nominal model, with the slope of each valve's curve where it rests, and a state for its lag. A relay
-        adds half its period to that."""
-        for k, valve in enumerate(for_each(self.valve, context.moved, "valve") if self.valve else []):
-            curve, resting = valve.characteristic, context.loop.resting[k]
+        """The nominal model, with the slope of each valve's curve where it rests, and a state for its lag."""
+        if not self.valve:
+            return model
+        for k, valve in enumerate(for_each(self.valve, context.moved, "valve")):
+            resting = context.loop.resting[k]
             if valve.curve:
+                curve = valve.characteristic
                 slope = float(curve.slope(resting))
                 model = with_input_scaled(model, k, slope, float(curve(resting)) - slope * resting)
-            if lag := seconds(valve.lag, context.dt) / context.dt + valve.relay(context.dt)[0] // 2:
+            relay_lag = valve.relay(context.dt).period // 2
+            lag = seconds(valve.lag, context.dt) / context.dt + relay_lag
+            if lag:
                 model = with_input_lag(model, k, lag, resting)
         return model
 
 
 @kernel
 def _limit(values: Floats, actuators: Actuators, held: Floats) -> None:
+    """Keep each row of inputs within the limits, in place. `held` is the row before the first."""
     for i in range(values.shape[0]):
         for k in range(held.size):
-            values[i, k] = held[k] = limited(actuators, k, values[i, k], held[k])
+            held[k] = limited(actuators, k, values[i, k], held[k])
+            values[i, k] = held[k]
 
 
 class PlantSimulation(DrivenSimulation):
@@ -270,25 +232,28 @@ class PlantSimulation(DrivenSimulation):
         events: Sequence[Process] = (),
     ) -> None:
         assert context.loop.actuators
-        valves = settings.valves(context.moved, context.dt, context.loop.actuators)
+        self.context = context
+        self.actuators = context.loop.actuators
+        self.held = self.actuators.initial.copy()
+        self.is_limited = bool(settings.limits.model_fields_set)
+        valves = settings.valves(context.moved, context.dt, self.actuators)
         whole_inputs = [context.inputs.index(name) for name in settings.integer_inputs]
         self.plant = new_plant(model, point, valves, whole_inputs)
         if processes := [*settings.processes, *events]:
             point.values[point.at.inputs : point.at.one] = settings.resting_flows(context)
             outputs = {name: point.at.true + k for k, name in enumerate(context.targets)}
             self.start_processes(processes, outputs | dict(values or {}), parameters or {}, replication, context.dt)
-        self.context, self.actuators, self.held = context, context.loop.actuators, context.loop.actuators.initial.copy()
-        self.is_limited = bool(settings.limits.model_fields_set)
+
         self.sources = [
             InputSource(source, name, context.dt, replication.streams)
             for name, source in zip(context.moved, for_each(settings.input, context.moved, "input"))
         ]
-        self.disturbances = [
-            InputSource(own, name, context.dt, replication.streams)
-            if isinstance(own, Input)
-            else Track(own, name, timing, replication)
-            for name, own in settings.disturbances.items()
-        ]
+        self.disturbances: list[InputSource | Track] = []
+        for name, source in settings.disturbances.items():
+            if isinstance(source, Input):
+                self.disturbances.append(InputSource(source, name, context.dt, replication.streams))
+            else:
+                self.disturbances.append(Track(source, name, timing, replication))
 
     @abstractmethod
     def draws(self, start: int, stop: int) -> Truth:
@@ -297,31 +262,42 @@ class PlantSimulation(DrivenSimulation):
     hidden: Sequence[str] = ()  # the names, as diagnostics, of the states and parameters that are recorded
 
     def chunk(self, start: int, stop: int) -> tuple[Chunk, Truth]:
-        truth, count, context = self.draws(start, stop), stop - start, self.context
-        signals, hidden = (
-            np.empty((count, len(context.signals))),
-            np.empty((count * bool(self.hidden), len(self.hidden))),
-        )
-        for column, source in enumerate(self.disturbances, len(context.signals) - context.disturbances):
+        context = self.context
+        ticks = stop - start
+        truth = self.draws(start, stop)
+        signals = np.empty((ticks, len(context.signals)))
+        first_disturbance = len(context.signals) - context.disturbances
+        for column, source in enumerate(self.disturbances, first_disturbance):
             signals[:, column] = source.values(start, stop)
+        hidden = np.empty((ticks if self.hidden else 0, len(self.hidden)))  # the loop fills it in
         truth |= {f"truth/{name}": values for name, values in zip(self.hidden, hidden.T) if name}
-        drawn: dict[str, Any] = {"noise": truth["noise"], "parameters": truth["parameters"], "hidden": hidden}
-        return EMPTY._replace(values=signals, true=np.empty((count, len(context.targets))), **drawn), truth
+        chunk = EMPTY._replace(
+            values=signals,
+            true=np.empty((ticks, len(context.targets))),
+            noise=truth["noise"],
+            parameters=truth["parameters"],
+            hidden=hidden,
+        )
+        return chunk, truth
 
     def truth(self, start: int, stop: int) -> Truth:
-        (chunk, truth), loop = self.chunk(start, stop), _open_loop(threading.get_ident())
+        """Run these ticks in open loop, under the test inputs."""
+        chunk, truth = self.chunk(start, stop)
         inputs = chunk.values[:, len(self.context.targets) :]
         for column, source in enumerate(self.sources):
             inputs[:, column] = source.values(start, stop)
         if self.is_limited:
             _limit(inputs, self.actuators, self.held)
+
+        loop = _open_loop(threading.get_ident())
         self.enter(loop, OVERFLOW)
         loop.state.now[0] = start - 1
-        if (done := loop.run(chunk)) < stop - start:
+        reached = start + loop.run(chunk)
+        if reached < stop:
             if fault := self.fault():
-                raise PlantFailure(f"{fault} at tick {start + done}")
+                raise PlantFailure(f"{fault} at tick {reached}")
             raise InputError(
-                f"diverges by tick {start + done}; make it stable, shorten the run, or control it.", "environment"
+                f"diverges by tick {reached}; make it stable, shorten the run, or control it.", "environment"
             )
         return {**truth, "signals": chunk.values}
 

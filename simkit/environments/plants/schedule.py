@@ -148,27 +148,45 @@ def nominal(value: float | Schedule) -> float:
     return value.start + first_mode + first_given + first_point
 
 
+DEVIATIONS = 5  # how far chance is taken to move a schedule, for its bounds
+MOST_COMPOUNDED_JUMPS = 50  # that multiply a schedule, for its bounds
+LARGEST_FACTOR = 1e6  # of those jumps together
+
+
+def _smooth_extremes(schedule: Schedule, steps: int) -> tuple[float, float]:
+    """The bounds of a schedule without its jumps."""
+    ends = [schedule.start, schedule.start if schedule.end is None else schedule.end]
+    modes = schedule.modes or [0.0]
+    swing = abs(schedule.amplitude) + DEVIATIONS * schedule.walk_sd * math.sqrt(steps)
+    low = min(ends) + min(modes) - swing
+    high = max(ends) + max(modes) + swing
+    if schedule.values:
+        low += float(schedule.values.values.min())
+        high += float(schedule.values.values.max())
+    if schedule.points:
+        low += min(schedule.points.values())
+        high += max(schedule.points.values())
+    return low, high
+
+
 def extremes(value: float | Schedule, timing: Timing) -> tuple[float, float]:
-    """Bounds that a schedule keeps, but for chance beyond five deviations."""
+    """Bounds that a schedule keeps, but for chance beyond five standard deviations."""
     if not isinstance(value, Schedule):
         return value, value
-    ends, modes = [value.start, value.start if value.end is None else value.end], value.modes or [0.0]
-    reach = abs(value.amplitude) + 5 * value.walk_sd * math.sqrt(timing.steps)
-    low, high = min(ends) + min(modes) - reach, max(ends) + max(modes) + reach
-    if value.values:
-        low += float(value.values.values.min())
-        high += float(value.values.values.max())
-    if value.points:
-        low += min(value.points.values())
-        high += max(value.points.values())
-    moving = high - low
+    low, high = _smooth_extremes(value, timing.steps)
+    smooth_range = high - low
     for jump in value.jumps:
-        count = 1 if jump.every is None else 3 + 2 * timing.steps * timing.dt / seconds(jump.every, timing.dt)
-        factor, shift = min(abs(jump.times or 1.0) ** min(count, 50), 1e6), (jump.by or 0.0) * count
-        spread = 5 * (jump.sd or 0.0) * math.sqrt(count)
-        after = [low * factor + shift - spread, high * factor + shift + spread]
-        after += [] if jump.to is None else [jump.to - moving, jump.to + moving]
-        low, high = min(low, *after), max(high, *after)
+        count = 1.0
+        if jump.every is not None:  # twice as many as are expected, and a few more
+            count = 3 + 2 * timing.steps * timing.dt / seconds(jump.every, timing.dt)
+        factor = min(abs(jump.times or 1.0) ** min(count, MOST_COMPOUNDED_JUMPS), LARGEST_FACTOR)
+        shift = (jump.by or 0.0) * count
+        spread = DEVIATIONS * (jump.sd or 0.0) * math.sqrt(count)
+        reachable = [low * factor + shift - spread, high * factor + shift + spread]
+        if jump.to is not None:
+            reachable += [jump.to - smooth_range, jump.to + smooth_range]
+        low = min(low, *reachable)
+        high = max(high, *reachable)
     return low, high
 
 

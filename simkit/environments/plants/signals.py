@@ -8,11 +8,14 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from simkit.compiling.fields import Floats
+from simkit.compiling.fields import Floats, Ints
 from simkit.core.config.settings import NonNegative, Numbers, Positive, Probability, Settings, as_list
 from simkit.core.config.times import Span, Time, seconds, ticks
 from simkit.environments.plants.series import AnySeries, is_numbers, is_source
 from simkit.interfaces.streams import Streams
+
+STEP_TICKS = 50  # for which `steps` holds each level, unless it has a `hold`
+PRBS_PERIOD = 2**15 - 1  # holds, after which the sequence repeats
 
 SHAPE_KEYS = ("sd", "amplitude", "hold", "levels", "period", "quiet")
 KEYS_OF_TYPE = {
@@ -106,34 +109,45 @@ def _maximal_sequence() -> Floats:
 
 class InputSource:
     def __init__(self, settings: Input, name: str, dt: float, streams: Streams) -> None:
-        self.settings, self.dt, self.random = settings, dt, streams(f"input/{name}")
-        self.hold = ticks(settings.hold, dt) if settings.hold else 50 if settings.type == "steps" else 1
-        self.phase = int(self.random.integers(2**15 - 1)) if settings.type == "prbs" else 0
-        self.last = 0.0
+        self.settings = settings
+        self.dt = dt
+        self.random = streams(f"input/{name}")
+        usual_hold = STEP_TICKS if settings.type == "steps" else 1
+        self.hold = ticks(settings.hold, dt) if settings.hold else usual_hold
+        self.phase = int(self.random.integers(PRBS_PERIOD)) if settings.type == "prbs" else 0
+        self.last = 0.0  # the random level that is being held
+
+    def _levels(self, holds: Ints, continues: bool) -> Floats:
+        """The level in each of these holds. If the first `continues` from the last chunk, it is not drawn again."""
+        settings = self.settings
+        if settings.type == "prbs":
+            return settings.amplitude * _maximal_sequence().take((holds + self.phase) % PRBS_PERIOD)
+        if settings.type == "sine":
+            holds_per_cycle = seconds(settings.period, self.dt) / (self.dt * self.hold)
+            return settings.amplitude * np.sin(2 * math.pi * holds / holds_per_cycle)
+        if settings.type == "constant":
+            return np.zeros(holds.size)
+        if settings.type == "steps" and settings.levels:
+            return np.array(settings.levels)[holds % len(settings.levels)]
+        kept = [self.last] if continues else []
+        levels = np.append(kept, settings.sd * self.random.standard_normal(holds.size - len(kept)))
+        self.last = levels[-1]
+        return levels
 
     def values(self, start: int, stop: int) -> Floats:
+        """The input at these ticks. Chunks must be asked for in order."""
         if self.settings.values:
             return self.settings.values.between(start, stop)
-        settings, first, last = self.settings, start // self.hold, (stop - 1) // self.hold
-        turns = np.arange(first, last + 1)
-        if settings.type == "prbs":
-            values = settings.amplitude * _maximal_sequence().take((turns + self.phase) % (2**15 - 1))
-        elif settings.type == "sine":
-            cycle = seconds(settings.period, self.dt) / (self.dt * self.hold)
-            values = settings.amplitude * np.sin(2 * math.pi * turns / cycle)
-        elif settings.type == "constant":
-            values = np.zeros(turns.size)
-        elif settings.type == "steps" and settings.levels:
-            values = np.array(settings.levels)[turns % len(settings.levels)]
-        else:
-            continued = [self.last] if start % self.hold else []
-            values = np.append(continued, settings.sd * self.random.standard_normal(turns.size - len(continued)))
-            self.last = values[-1]
+        first_hold = start // self.hold
+        last_hold = (stop - 1) // self.hold
+        values = self._levels(np.arange(first_hold, last_hold + 1), continues=start % self.hold > 0)
         if self.hold > 1:
-            values = values[np.arange(start, stop) // self.hold - first]
-        for begin, end in settings.quiet:
-            values[max(ticks(begin, self.dt) - start, 0) : max(ticks(end, self.dt) - start, 0)] = 0.0
-        return values + settings.mean
+            values = values[np.arange(start, stop) // self.hold - first_hold]
+        for begin, end in self.settings.quiet:
+            first_quiet = max(ticks(begin, self.dt) - start, 0)
+            end_quiet = max(ticks(end, self.dt) - start, 0)
+            values[first_quiet:end_quiet] = 0.0
+        return values + self.settings.mean
 
 
 class Noise(Settings):
@@ -155,12 +169,15 @@ class NoiseSource:
     """Independent draws of unit variance, a row for each tick."""
 
     def __init__(self, shape: Noise, name: str, width: int, streams: Streams) -> None:
-        self.shape, self.width = shape, width
+        self.shape = shape
+        self.width = width
         self.random = streams(name) if width else None
         self.outliers = streams(f"{name}/outliers") if shape.outliers else None
 
     def values(self, count: int) -> Floats:
-        shape, size = self.shape, (count, self.width)
+        """The next `count` rows of draws, which have unit variance but for the outliers."""
+        shape = self.shape
+        size = (count, self.width)
         if self.random is None:
             return np.empty(size)
         if shape.dof is None:
@@ -168,6 +185,6 @@ class NoiseSource:
         else:
             values = self.random.standard_t(shape.dof, size) * math.sqrt(1 - 2 / shape.dof)
         if self.outliers:
-            hit = self.outliers.random(size) < shape.outliers
-            values[hit] = values[hit] * shape.outlier_scale + shape.outlier_shift
+            is_outlier = self.outliers.random(size) < shape.outliers
+            values[is_outlier] = values[is_outlier] * shape.outlier_scale + shape.outlier_shift
         return values

@@ -90,15 +90,20 @@ class StateSpace(LinearSettings):
             given = {**settings_of(given["system"]), **{key: given[key] for key in given if key != "system"}}
         return given
 
+    def _input_count(self) -> int:
+        if self.B is None:
+            return 0
+        is_one_column_written_flat = len(self.B) == 1 and len(self.A) > 1
+        return 1 if is_one_column_written_flat else len(self.B[0])
+
+    def _names(self, key: str, letter: str, count: int) -> tuple[str, ...]:
+        names = getattr(self, key) or default_names(letter, count)
+        if len(names) != count:
+            raise InputError(f"has {len(names)} names, and the matrices have {count}; give one each.", key)
+        return tuple(names)
+
     def signals(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        inputs = 0 if self.B is None else 1 if len(self.B) == 1 < len(self.A) else len(self.B[0])
-        names = []
-        for key, letter, count in (("outputs", "y", len(self.C)), ("inputs", "u", inputs)):
-            given = getattr(self, key) or [letter + f"{i + 1}" * (count > 1) for i in range(count)]
-            if len(given) != count:
-                raise InputError(f"has {len(given)} names, and the matrices have {count}; give one each.", key)
-            names.append(tuple(given))
-        return names[0], names[1]
+        return self._names("outputs", "y", len(self.C)), self._names("inputs", "u", self._input_count())
 
     def state_names(self) -> tuple[str, ...]:
         """x, or x1, x2, …. Where a signal has one of those names, each has `state_` before it."""
@@ -117,16 +122,20 @@ class StateSpace(LinearSettings):
         }
 
     def matrices(self, fill: Fill, dt: float) -> Matrices:
-        n, p = len(self.A), len(self.C)
-        A, C = _shaped(fill(self.A), n, n, "A"), _shaped(fill(self.C), p, n, "C")
-        B = _shaped(fill(self.B), n, None, "B") if self.B else np.zeros((n, 0))
-        D = _shaped(fill(self.D), p, B.shape[-1], "D") if self.D else np.zeros((p, B.shape[-1]))
-        Q = _covariance(fill(self.process_noise), n, "process_noise")
-        R = _covariance(fill(self.measurement_noise), p, "measurement_noise")
+        states = len(self.A)
+        outputs = len(self.C)
+        A = _shaped(fill(self.A), states, states, "A")
+        C = _shaped(fill(self.C), outputs, states, "C")
+        B = _shaped(fill(self.B), states, None, "B") if self.B else np.zeros((states, 0))
+        inputs = B.shape[-1]
+        D = _shaped(fill(self.D), outputs, inputs, "D") if self.D else np.zeros((outputs, inputs))
+        Q = _covariance(fill(self.process_noise), states, "process_noise")
+        R = _covariance(fill(self.measurement_noise), outputs, "measurement_noise")
         rates = (A, B) if self.time == "continuous" else None
         if rates:
             A, B, Q = sampled(A, B, Q, dt)
-        return Matrices(A, B, C, D, sources(Q) if np.isfinite(Q).all() else Q, sources(R), rates=rates)
+        G = sources(Q) if np.isfinite(Q).all() else Q  # an overflow is left for the simulator to report
+        return Matrices(A, B, C, D, G=G, L=sources(R), rates=rates)
 
     def initial_distribution(self, mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
         if self.initial_mean is not None:
@@ -134,6 +143,11 @@ class StateSpace(LinearSettings):
         if self.initial_covariance is not None:
             covariance = _covariance(np.array(self.initial_covariance), mean.size, "initial_covariance")
         return mean, covariance
+
+
+def default_names(letter: str, count: int) -> list[str]:
+    """`y` for one signal, and `y1`, `y2`, … for several."""
+    return [letter] if count == 1 else [f"{letter}{number}" for number in range(1, count + 1)]
 
 
 def settings_of(system: Any) -> dict[str, Any]:

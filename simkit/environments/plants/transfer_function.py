@@ -1,6 +1,6 @@
 """A plant with one input and one output, given as a ratio of polynomials."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +9,7 @@ from pydantic import Field
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError
 from simkit.environments.plants.linear import Fill, LinearSettings, Matrices
-from simkit.environments.plants.schedule import Varying, Varyings, nominal
+from simkit.environments.plants.schedule import Schedule, Varying, Varyings, nominal
 from simkit.methods.linear import sampled
 
 
@@ -38,18 +38,31 @@ class TransferFunction(LinearSettings):
         return ("y",), ("u", *self.disturbances)
 
     def numbers(self) -> Mapping[str, Any]:
-        polynomials = {"numerator": self.numerator, "denominator": self.denominator}
-        coefficients = {f"{key}[{i}]": value for key, own in polynomials.items() for i, value in enumerate(own, 1)}
-        return {**coefficients, "process_sd": self.process_sd, "measurement_sd": self.measurement_sd}
+        return {
+            **coefficients_by_name(self.numerator, self.denominator),
+            "process_sd": self.process_sd,
+            "measurement_sd": self.measurement_sd,
+        }
 
     def matrices(self, fill: Fill, dt: float) -> Matrices:
-        A, B, C, D = realised(self.numerator, self.denominator, fill, dt if self.time == "continuous" else 1.0)
-        n, copies = A.shape[-1], len(self.signals()[1])
-        rates = (A, B.repeat(copies, axis=-1)) if self.time == "continuous" else None
-        if rates:
-            A, B, _ = sampled(A, B, np.zeros((n, n)), dt)
-        noise = fill([[self.process_sd]]) * np.eye(n, 1), fill([[self.measurement_sd]])
-        return Matrices(A, B.repeat(copies, axis=-1), C, D.repeat(copies, axis=-1), *noise, rates=rates)
+        """Every input acts through the same transfer function."""
+        is_continuous = self.time == "continuous"
+        A, B, C, D = realised(self.numerator, self.denominator, fill, dt if is_continuous else 1.0)
+        states = A.shape[-1]
+        _, inputs = self.signals()
+        rates = None
+        if is_continuous:
+            rates = (A, B.repeat(len(inputs), axis=-1))
+            A, B, _ = sampled(A, B, np.zeros((states, states)), dt)
+        return Matrices(
+            A=A,
+            B=B.repeat(len(inputs), axis=-1),
+            C=C,
+            D=D.repeat(len(inputs), axis=-1),
+            G=fill([[self.process_sd]]) * np.eye(states, 1),
+            L=fill([[self.measurement_sd]]),
+            rates=rates,
+        )
 
 
 def check_ratio(numerator: list[Any], denominator: list[Any]) -> None:
@@ -77,3 +90,14 @@ def realised(
     A = np.eye(order, k=1) - a[..., 1:, :] * np.eye(1, order)
     B = b[..., 1:, :] - a[..., 1:, :] * b[..., :1, :]
     return A / tick, B / tick, np.eye(1, order), b[..., :1, :]
+
+
+def coefficients_by_name(
+    numerator: Sequence[float | Schedule], denominator: Sequence[float | Schedule]
+) -> dict[str, float | Schedule]:
+    """Name each coefficient, as in `numerator[1]`."""
+    named = {}
+    for key, polynomial in (("numerator", numerator), ("denominator", denominator)):
+        for number, coefficient in enumerate(polynomial, 1):
+            named[f"{key}[{number}]"] = coefficient
+    return named

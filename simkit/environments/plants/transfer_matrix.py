@@ -6,14 +6,15 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, model_validator
 
+from simkit.compiling.fields import Floats
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError, under
 from simkit.core.config.settings import Settings
 from simkit.environments.plants.dead_time import DeadTime
 from simkit.environments.plants.linear import Fill, LinearSettings, Matrices
 from simkit.environments.plants.schedule import PerSignal, Varyings, for_each
-from simkit.environments.plants.state_space import settings_of
-from simkit.environments.plants.transfer_function import check_ratio, realised
+from simkit.environments.plants.state_space import default_names, settings_of
+from simkit.environments.plants.transfer_function import check_ratio, coefficients_by_name, realised
 from simkit.methods.linear import sampled
 
 
@@ -50,26 +51,25 @@ class TransferMatrix(LinearSettings):
     @model_validator(mode="before")
     @classmethod
     def _unpack_system(cls, given: Any) -> Any:
+        """Turn python-control's `system` into `paths`."""
         if not isinstance(given, Mapping) or "system" not in given:
             return given
         import control
 
-        found, rest = settings_of(given["system"]), {key: given[key] for key in given if key != "system"}
+        found = settings_of(given["system"])
         system = control.tf(given["system"])
-        outputs, inputs = (
-            found.get(key) or [letter + f"{i + 1}" * (count > 1) for i in range(count)]
-            for key, letter, count in (("outputs", "y", system.noutputs), ("inputs", "u", system.ninputs))
-        )
-        paths = {
-            output: {
-                name: {"numerator": system.num[i][j], "denominator": system.den[i][j]} for j, name in enumerate(inputs)
-            }
-            for i, output in enumerate(outputs)
-        }
-        return {"time": found["time"], "sample_time": found.get("sample_time"), "paths": paths, **rest}
+        outputs = found.get("outputs") or default_names("y", system.noutputs)
+        inputs = found.get("inputs") or default_names("u", system.ninputs)
+        paths: dict[str, dict[str, Any]] = {output: {} for output in outputs}
+        for i, output in enumerate(outputs):
+            for j, name in enumerate(inputs):
+                paths[output][name] = {"numerator": system.num[i][j], "denominator": system.den[i][j]}
+        other_keys = {key: value for key, value in given.items() if key != "system"}
+        return {"time": found["time"], "sample_time": found.get("sample_time"), "paths": paths, **other_keys}
 
     def _paths(self) -> list[tuple[str, str, TransferPath]]:
-        return [(output, name, path) for output, own in self.paths.items() for name, path in own.items()]
+        """Each path, after the names of its output and its input."""
+        return [(output, name, path) for output, by_input in self.paths.items() for name, path in by_input.items()]
 
     def signals(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         for output, name, path in self._paths():
@@ -83,34 +83,46 @@ class TransferMatrix(LinearSettings):
         return [(name, self.dead_time if path.dead_time is None else path.dead_time) for _, name, path in self._paths()]
 
     def numbers(self) -> Mapping[str, Any]:
-        return {
-            f"{output} from {name}: {key}[{i}]": value
-            for output, name, path in self._paths()
-            for key in ("numerator", "denominator")
-            for i, value in enumerate(getattr(path, key), 1)
-        } | {
-            f"{key} {i}": value for key in ("measurement_sd", "offset") for i, value in enumerate(getattr(self, key), 1)
-        }
+        named = {}
+        for output, name, path in self._paths():
+            for key, coefficient in coefficients_by_name(path.numerator, path.denominator).items():
+                named[f"{output} from {name}: {key}"] = coefficient
+        for key in ("measurement_sd", "offset"):
+            for number, value in enumerate(getattr(self, key), 1):
+                named[f"{key} {number}"] = value
+        return named
+
+    def _joined_paths(self, fill: Fill, time_unit: float) -> tuple[Floats, Floats, Floats, Floats]:
+        """A, B, C and D. Each path has states of its own, and a column of B."""
+        outputs = list(self.paths)
+        realisations = [realised(path.numerator, path.denominator, fill, time_unit) for *_, path in self._paths()]
+        ticks = np.broadcast_shapes(*(matrix.shape[:-2] for matrices in realisations for matrix in matrices))
+        states = max(sum(path_A.shape[-1] for path_A, *_ in realisations), 1)
+        A = np.zeros((*ticks, states, states))
+        B = np.zeros((*ticks, states, len(realisations)))
+        C = np.zeros((len(outputs), states))
+        D = np.zeros((*ticks, len(outputs), len(realisations)))
+        first = 0
+        for column, (output, _, _) in enumerate(self._paths()):
+            path_A, path_B, path_C, path_D = realisations[column]
+            row = outputs.index(output)
+            path_states = slice(first, first + path_A.shape[-1])
+            A[..., path_states, path_states] = path_A
+            B[..., path_states, column] = path_B[..., 0]
+            C[row, path_states] = path_C
+            D[..., row, column] = path_D[..., 0, 0]
+            first = path_states.stop
+        return A, B, C, D
 
     def matrices(self, fill: Fill, dt: float) -> Matrices:
-        """Each path has states of its own, and a column of B."""
-        tick = dt if self.time == "continuous" else 1.0
-        parts = [realised(path.numerator, path.denominator, fill, tick) for *_, path in self._paths()]
-        ticks = np.broadcast_shapes(*(matrix.shape[:-2] for part in parts for matrix in part))
-        ends, p, m = np.cumsum([0, *(part[0].shape[-1] for part in parts)]), len(self.paths), len(parts)
-        n = max(int(ends[-1]), 1)
-        A, B, C, D = np.zeros((*ticks, n, n)), np.zeros((*ticks, n, m)), np.zeros((p, n)), np.zeros((*ticks, p, m))
-        for column, ((output, *_), part) in enumerate(zip(self._paths(), parts)):
-            own, row = slice(ends[column], ends[column + 1]), list(self.paths).index(output)
-            A[..., own, own], B[..., own, column], C[row, own], D[..., row, column] = (
-                part[0],
-                part[1][..., 0],
-                part[2],
-                part[3][..., 0, 0],
-            )
-        rates = (A, B) if self.time == "continuous" else None
-        if rates:
-            A, B = sampled(A, B, np.zeros((n, n)), dt)[:2]  # type: ignore[assignment]
-        deviations = fill([for_each(self.measurement_sd, tuple(self.paths), "measurement_sd")]) * np.eye(p)
-        offset = fill([[own] for own in for_each(self.offset, tuple(self.paths), "offset")])
-        return Matrices(A, B, C, D, np.zeros((n, 0)), deviations, offset=offset, rates=rates)
+        is_continuous = self.time == "continuous"
+        outputs = tuple(self.paths)
+        A, B, C, D = self._joined_paths(fill, dt if is_continuous else 1.0)
+        states = A.shape[-1]
+        rates = None
+        if is_continuous:
+            rates = (A, B)
+            A, B, _ = sampled(A, B, np.zeros((states, states)), dt)
+        deviations = fill([for_each(self.measurement_sd, outputs, "measurement_sd")]) * np.eye(len(outputs))
+        offsets = fill([[offset] for offset in for_each(self.offset, outputs, "offset")])
+        return Matrices(A, B, C, D, G=np.zeros((states, 0)), L=deviations, offset=offsets, rates=rates)

@@ -42,18 +42,19 @@ class Translator:
     """`places` gives the code for each name. `constants` collects the numbers, which the code reads from `c`."""
 
     def __init__(self, places: Mapping[str, str], definitions: Mapping[str, str]) -> None:
-        self.places = {"pi": repr(math.pi), **places} | {name: f"d{i}" for i, name in enumerate(definitions)}
+        defined = {name: f"d{i}" for i, name in enumerate(definitions)}
+        self.places = {"pi": repr(math.pi), **places, **defined}
         self.constants: list[float] = []
-        self.size, self.used = 0, set[str]()
+        self.size = 0
+        self.used: set[str] = set()
         self.definitions = {name: self.translate(text, ("define", name)) for name, text in definitions.items()}
         graph = {name: sorted(used & definitions.keys()) for name, (_, used) in self.definitions.items()}
         try:
             self.order = list(graphlib.TopologicalSorter(graph).static_order())
         except graphlib.CycleError as error:
-            cycle = " → ".join(reversed(error.args[1]))
-            raise InputError(
-                f"depends on itself ({cycle}); make one of these a state.", "define", error.args[1][0]
-            ) from None
+            cycle = error.args[1]
+            path = " → ".join(reversed(cycle))
+            raise InputError(f"depends on itself ({path}); make one of these a state.", "define", cycle[0]) from None
 
     def translate(self, text: str, key: Key) -> tuple[str, set[str]]:
         """The code of an expression, and the names that it uses."""
@@ -117,20 +118,20 @@ class Translator:
             case ast.BinOp(left, operation, right) if type(operation) in _OPERATORS:
                 return f"({inner(left)} {_OPERATORS[type(operation)]} {inner(right)})"
             case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
-                return f"({'-' * isinstance(sign, ast.USub)}{inner(operand)})"
+                symbol = "-" if isinstance(sign, ast.USub) else ""
+                return f"({symbol}{inner(operand)})"
             case ast.UnaryOp(ast.Not(), operand):
                 return f"(1.0 * ({inner(operand)} == 0.0))"
             case ast.BoolOp(operation, values):
-                joined = (" & " if isinstance(operation, ast.And) else " | ").join(
-                    f"({inner(own)} != 0.0)" for own in values
-                )
-                return f"(1.0 * ({joined}))"
-            case ast.Compare(left, operations, others) if all(type(own) in _COMPARISONS for own in operations):
+                symbol = " & " if isinstance(operation, ast.And) else " | "
+                conditions = [f"({inner(value)} != 0.0)" for value in values]
+                return f"(1.0 * ({symbol.join(conditions)}))"
+            case ast.Compare(left, operations, others) if set(map(type, operations)) <= _COMPARISONS.keys():
                 return self.comparison([inner(operand) for operand in (left, *others)], operations)
             case ast.IfExp(test, chosen, otherwise) | ast.Call(ast.Name(id="where"), [test, chosen, otherwise], []):
                 return self.choice(inner(test), inner(chosen), inner(otherwise))
             case ast.Call(ast.Name(id=name), arguments, []):
-                return _call(name, [inner(own) for own in arguments])
+                return _call(name, [inner(argument) for argument in arguments])
         raise InputError(
             f"has {ast.unparse(node)!r:.60}, which is not allowed; use arithmetic, comparisons and functions."
         )

@@ -16,10 +16,30 @@ from simkit.core.simulation.plant import copy_values
 from simkit.interfaces.ports import Arguments, rates, readings
 from simkit.methods.dense import lu_factorise, lu_solve
 
-TOLERANCE = 1e-8
-SHORTEST, MOST_STEPS = 1e-12, 5_000  # of a tick; after so many steps, as at a chattering switch, none is shorter
+TOLERANCE = 1e-8  # the relative error of one step
+NOISE_TERMS = 3  # Legendre polynomials, which stand for the white noise of one tick
 COLUMNS = 6  # of the extrapolation, which is its order
-NOISE_TERMS = 3
+DIFFERENCE_STEP = 1e-8  # relative, for the Jacobian
+DIFFERENCE_FLOOR = 1e3  # times a state's `typical` size, so that a state at zero has a step too
+
+SHORTEST = 1e-12  # of a tick, for any step
+MOST_STEPS = 5_000  # after so many, as at a chattering switch, the rest of the tick takes no more than as many again
+WORST_FORCED_ERROR = 1e6  # in tolerances, of a step that is taken because it cannot be shortened
+BLAME_STEPS = 1e3  # shortest steps, over which a state that cannot be integrated is watched
+
+# The next step is this share of what the error estimate allows, within these factors of the last step.
+SAFETY = 0.85
+MOST_SHRINKAGE = 0.05
+MOST_GROWTH = 5.0
+
+# The plant is stiff if so many of its fastest time constants are left, and the step is a share of one, or there have
+# been many steps.
+STIFF_TIME_CONSTANTS = 100.0
+STIFF_STEP = 0.2
+STIFF_STEP_COUNT = 200
+
+# The Butcher tableau of Dormand and Prince, and the difference between its two solutions.
+STAGES = 7
 _NODES = np.array([0, 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1])
 _WEIGHTS = np.array(
     [
@@ -36,14 +56,16 @@ _ERRORS = np.array([71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 /
 
 
 class Integrator(NamedTuple):
+    """A plant's expressions, and the room to integrate its n states."""
+
     expressions: Parts
-    given: Arguments
+    given: Arguments  # at which the expressions are evaluated; a step leaves its new state here
     dt: float
     typical: Floats  # (n,): a size of each state, below which its error is not relative
     forcing: Floats  # (NOISE_TERMS, n): the white noise of this tick, as Legendre polynomials
-    x: Floats
-    slopes: Floats  # (7, n)
-    error: Floats
+    x: Floats  # the state that has been reached
+    slopes: Floats  # (STAGES, n)
+    error: Floats  # of the last step
     jacobian: Floats
     factors: Floats  # (n, n): of I - h J
     pivots: Ints
@@ -53,26 +75,44 @@ class Integrator(NamedTuple):
 
 def new_integrator(expressions: Block, sizes: tuple[int, int, int, int], typical: Floats, dt: float) -> Integrator:
     """`sizes` are the numbers of states, inputs, parameters and readings."""
-    n, square = sizes[0], np.zeros((sizes[0], sizes[0]))
-    given = Arguments(np.zeros(n), np.zeros(sizes[1]), np.zeros(sizes[2]), np.zeros(max(n, sizes[3])))
-    work = np.zeros((NOISE_TERMS, n)), np.zeros(n), np.zeros((7, n)), np.zeros(n), square, square, np.zeros(n, np.int64)
-    return Integrator(Parts([expressions], rates, readings), given, dt, typical, *work)
+    states, inputs, parameters, values_read = sizes
+    given = Arguments(
+        x=np.zeros(states),
+        u=np.zeros(inputs),
+        p=np.zeros(parameters),
+        out=np.zeros(max(states, values_read)),
+    )
+    return Integrator(
+        expressions=Parts([expressions], rates, readings),
+        given=given,
+        dt=dt,
+        typical=typical,
+        forcing=np.zeros((NOISE_TERMS, states)),
+        x=np.zeros(states),
+        slopes=np.zeros((STAGES, states)),
+        error=np.zeros(states),
+        jacobian=np.zeros((states, states)),
+        factors=np.zeros((states, states)),
+        pivots=np.zeros(states, np.int64),
+    )
 
 
 @inlined
 def _slope(solver: Integrator, time: float, out: Floats) -> None:
-    """At the state in `solver.given`, so far into the tick."""
+    """The derivatives at the state in `solver.given`, so far into the tick."""
     rates(solver.expressions[0], solver.given)
-    along, forcing = 2.0 * time / solver.dt - 1.0, solver.forcing
-    bend = 1.5 * along * along - 0.5
+    forcing = solver.forcing
+    linear = 2.0 * time / solver.dt - 1.0
+    quadratic = 1.5 * linear * linear - 0.5
     for i in range(out.size):
-        out[i] = solver.given.out[i] + (forcing[0, i] + along * forcing[1, i] + bend * forcing[2, i])
+        noise = forcing[0, i] + linear * forcing[1, i] + quadratic * forcing[2, i]
+        out[i] = solver.given.out[i] + noise
 
 
 @inlined
 def _explicit_step(solver: Integrator, time: float, step: float) -> None:
-    """The new state is left in `solver.given`, and its slope in the last row."""
-    for stage in range(1, 7):
+    """A Dormand-Prince step. The slope at the new state is left in the last row."""
+    for stage in range(1, STAGES):
         for i in range(solver.x.size):
             total = 0.0
             for earlier in range(stage):
@@ -81,104 +121,139 @@ def _explicit_step(solver: Integrator, time: float, step: float) -> None:
         _slope(solver, time + _NODES[stage] * step, solver.slopes[stage])
     for i in range(solver.x.size):
         total = 0.0
-        for stage in range(7):
+        for stage in range(STAGES):
             total += _ERRORS[stage] * solver.slopes[stage, i]
         solver.error[i] = step * total
 
 
 @outlined
 def _differentiate(solver: Integrator, time: float) -> None:
+    """The Jacobian, by forward differences."""
     x = solver.given.x
+    moved_slopes = solver.error  # its room is free between steps
     copy_values(solver.x, 0, x, 0, x.size)
     _slope(solver, time, solver.slopes[0])
     for j in range(x.size):
-        change = 1e-8 * (abs(x[j]) + 1e3 * solver.typical[j])
+        change = DIFFERENCE_STEP * (abs(x[j]) + DIFFERENCE_FLOOR * solver.typical[j])
         x[j] += change
-        _slope(solver, time, solver.error)
+        _slope(solver, time, moved_slopes)
         x[j] = solver.x[j]
         for i in range(x.size):
-            solver.jacobian[i, j] = (solver.error[i] - solver.slopes[0, i]) / change
+            solver.jacobian[i, j] = (moved_slopes[i] - solver.slopes[0, i]) / change
+
+
+@inlined
+def _implicit_euler(solver: Integrator, time: float, substep: float, count: int) -> None:
+    """Take so many linearly implicit Euler steps from `solver.x`."""
+    x = solver.given.x
+    change = solver.error  # its room is free until the step ends
+    for i in range(x.size):
+        x[i] = solver.x[i]
+        for j in range(x.size):
+            identity = 1.0 if i == j else 0.0
+            solver.factors[i, j] = identity - substep * solver.jacobian[i, j]
+    lu_factorise(solver.factors, solver.pivots)
+    for done in range(count):
+        _slope(solver, time + (done + 1) * substep, change)
+        lu_solve(solver.factors, solver.pivots, change)
+        for i in range(x.size):
+            x[i] += substep * change[i]
 
 
 @outlined
 def _implicit_step(solver: Integrator, time: float, step: float) -> None:
-    x, table, change, n = solver.given.x, solver.slopes, solver.error, solver.x.size
+    """Extrapolate ever finer Euler steps to a length of zero, by Aitken and Neville's scheme."""
+    x = solver.given.x
+    table = solver.slopes
     for column in range(COLUMNS):
-        part = step / (column + 2)
-        for i in range(n):
-            x[i] = solver.x[i]
-            for j in range(n):
-                solver.factors[i, j] = (i == j) - part * solver.jacobian[i, j]
-        lu_factorise(solver.factors, solver.pivots)
-        for done in range(column + 2):
-            _slope(solver, time + (done + 1) * part, change)
-            lu_solve(solver.factors, solver.pivots, change)
-            for i in range(n):
-                x[i] += part * change[i]
-        for i in range(n):  # Aitken and Neville's scheme
+        _implicit_euler(solver, time, step / (column + 2), column + 2)
+        for i in range(x.size):
             table[column, i] = x[i]
             for row in range(column - 1, -1, -1):
-                table[row, i] = table[row + 1, i] + (table[row + 1, i] - table[row, i]) * (row + 2) / (column - row)
-    for i in range(n):
-        x[i], solver.error[i] = table[0, i], table[0, i] - table[1, i]
+                difference = table[row + 1, i] - table[row, i]
+                table[row, i] = table[row + 1, i] + difference * (row + 2) / (column - row)
+    for i in range(x.size):
+        x[i] = table[0, i]
+        solver.error[i] = table[0, i] - table[1, i]
 
 
 @inlined
-def _misfit(solver: Integrator) -> float:
-    """The largest error, in tolerances. It is infinite if a state is not finite."""
+def _error_norm(solver: Integrator) -> float:
+    """The largest error of the last step, in tolerances. It is infinite if a state is not finite."""
     worst = 0.0
     for i in range(solver.x.size):
         size = max(abs(solver.x[i]), abs(solver.given.x[i])) + solver.typical[i]
-        own = abs(solver.error[i]) / (solver.tolerance * size) + 0.0 * solver.given.x[i]
-        worst = max(worst, own) if own < np.inf else np.inf
+        nan_unless_finite = 0.0 * solver.given.x[i]
+        error = abs(solver.error[i]) / (solver.tolerance * size) + nan_unless_finite
+        worst = max(worst, error) if error < np.inf else np.inf
     return worst
 
 
 @outlined
 def _give_up(solver: Integrator, time: float) -> None:
-    """Only the states that are at fault are left not finite, so that they can be named."""
+    """Make NaN of the state that moves fastest, so that a message can name it."""
+    slopes_now = solver.error
+    slopes_soon = solver.slopes[1]
     copy_values(solver.x, 0, solver.given.x, 0, solver.x.size)
-    _slope(solver, time, solver.error)
+    _slope(solver, time, slopes_now)
     for i in range(solver.x.size):
-        solver.given.x[i] += 1e3 * SHORTEST * solver.dt * solver.error[i]
-    _slope(solver, time, solver.slopes[1])
-    worst, fastest = 0, -1.0
+        solver.given.x[i] += BLAME_STEPS * SHORTEST * solver.dt * slopes_now[i]
+    _slope(solver, time, slopes_soon)
+    worst = 0
+    fastest = -1.0
     for i in range(solver.x.size):
-        speed = abs(solver.error[i] + solver.slopes[1, i]) / (abs(solver.x[i]) + solver.typical[i])
-        if not speed <= fastest and fastest < np.inf:
-            worst, fastest = i, speed if speed < np.inf else np.inf
+        speed = abs(slopes_now[i] + slopes_soon[i]) / (abs(solver.x[i]) + solver.typical[i])
+        if not speed < np.inf:
+            worst = i
+            break
+        if speed > fastest:
+            worst = i
+            fastest = speed
     solver.x[worst] = np.nan
+
+
+@inlined
+def _is_stiff(solver: Integrator, time: float, end: float, step: float, steps: int) -> bool:
+    """Whether stability bounds the explicit step, with far to go."""
+    _differentiate(solver, time)
+    fastest_rate = 0.0
+    for i in range(solver.x.size):
+        fastest_rate = max(fastest_rate, -solver.jacobian[i, i])
+    is_held_back = fastest_rate * step > STIFF_STEP or steps > STIFF_STEP_COUNT
+    return bool(is_held_back and fastest_rate * (end - time) > STIFF_TIME_CONSTANTS)
 
 
 @outlined
 def integrate(solver: Integrator, time: float, end: float) -> None:
     """Advance `solver.x` between two times within a tick, under the inputs and parameters in `solver.given`."""
-    step, steps, stiff, moved = end - time, 0, False, True
+    step = end - time
+    steps = 0
+    is_stiff = False
+    is_accepted = True
     copy_values(solver.x, 0, solver.given.x, 0, solver.x.size)
     _slope(solver, time, solver.slopes[0])
     while time < end:
-        shortest, steps = solver.dt * (SHORTEST if steps < MOST_STEPS else 1.0 / MOST_STEPS), steps + 1
+        shortest = solver.dt * (SHORTEST if steps < MOST_STEPS else 1.0 / MOST_STEPS)
+        steps += 1
         step = min(max(step, shortest), end - time)
-        if not stiff and steps % solver.patience == 0:  # is the step bound by stability, with far to go?
-            _differentiate(solver, time)
-            fastest = 0.0
-            for i in range(solver.x.size):
-                fastest = max(fastest, -solver.jacobian[i, i])
-            stiff = fastest * (end - time) > 100.0 and (fastest * step > 0.2 or steps > 200)
-        if stiff:
-            if moved:
+        if not is_stiff and steps % solver.patience == 0:
+            is_stiff = _is_stiff(solver, time, end, step, steps)
+        if is_stiff:
+            if is_accepted:
                 _differentiate(solver, time)
             _implicit_step(solver, time, step)
         else:
             _explicit_step(solver, time, step)
-        misfit = _misfit(solver)
-        moved = misfit <= 1.0 or (step <= shortest and misfit < (1e6 if steps < MOST_STEPS else np.inf))
-        if moved:
+
+        error = _error_norm(solver)
+        worst_forced_error = WORST_FORCED_ERROR if steps < MOST_STEPS else np.inf
+        is_accepted = error <= 1.0 or (step <= shortest and error < worst_forced_error)
+        if is_accepted:
             time = end if step >= end - time else time + step
             copy_values(solver.given.x, 0, solver.x, 0, solver.x.size)
-            copy_values(solver.slopes[6], 0, solver.slopes[0], 0, solver.x.size)
+            copy_values(solver.slopes[STAGES - 1], 0, solver.slopes[0], 0, solver.x.size)
         elif step <= shortest:
             _give_up(solver, time)
             return
         if time < end:
-            step *= min(max(0.85 * misfit**-0.2, 0.05), 5.0)
+            step *= min(max(SAFETY * error**-0.2, MOST_SHRINKAGE), MOST_GROWTH)  # the error is of the fifth order

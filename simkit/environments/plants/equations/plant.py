@@ -19,26 +19,39 @@ from simkit.core.config.times import Time, seconds
 from simkit.core.simulation.processes import RunningPlant
 from simkit.environments.plants.dead_time import DeadTime, in_ticks, lags_of, resolved
 from simkit.environments.plants.equations.expressions import CompiledExpressions, Translator
-from simkit.environments.plants.equations.integration import NOISE_TERMS, new_integrator
+from simkit.environments.plants.equations.integration import NOISE_TERMS, Integrator, new_integrator
 from simkit.environments.plants.equations.model import EquationModel
 from simkit.environments.plants.plant import OVERFLOW, PlantSettings, PlantSimulation
 from simkit.environments.plants.schedule import Schedule, Track, Varying, count_modes, for_each, nominal
 from simkit.environments.plants.signals import Noise, NoiseSource
 from simkit.environments.plants.switching import Modes, Switching
-from simkit.interfaces.context import Context
+from simkit.interfaces.context import Context, KnownPlant
 from simkit.interfaces.environment import Replication, Simulator, Timing, Truth
 from simkit.interfaces.model import Model, linearised
 from simkit.interfaces.ports import Places
+from simkit.methods.linear import LinearModel
 
-Expression = Annotated[
-    str,
-    BeforeValidator(
-        lambda given: str(int(given)) if isinstance(given, bool) else given, json_schema_input_type=str | float
-    ),
-]
+ABSOLUTE_SHARE = 1e-4  # of a state's first value; below this, the solver's error is not relative to the state
+SIZE_AT_ZERO = 1e-3  # of the largest first value, which stands in for that of a state that starts at zero
+
+Translation = tuple[str, set[str]]  # an expression's code, and the names that it uses
+
+
+def _expression_text(given: Any) -> Any:
+    return str(int(given)) if isinstance(given, bool) else given  # YAML reads `true` as a boolean
+
+
+def _deviations(given: Any) -> Any:
+    values = list(given.values()) if isinstance(given, Mapping) else as_list(given)
+    if not all(isinstance(value, int | float) and 0 <= value < OVERFLOW for value in values):
+        raise InputError(f"is {given!r:.60}; a standard deviation is a number, 0 or more.")
+    return given
+
+
+Expression = Annotated[str, BeforeValidator(_expression_text, json_schema_input_type=str | float)]
 Deviations = Annotated[Any, number_or_named(NonNegative)]
 OutputDeviations = Annotated[
-    Any, PlainValidator(lambda given: _deviations(given), json_schema_input_type=float | list[float] | dict[str, float])
+    Any, PlainValidator(_deviations, json_schema_input_type=float | list[float] | dict[str, float])
 ]
 
 
@@ -51,6 +64,11 @@ class Event(Settings):
     """New values of states or parameters. A parameter that has been set no longer follows its schedule."""
     after: Time = 0.0
     """How long it takes to happen."""
+
+    @property
+    def value_count(self) -> int:
+        """How many values the model computes for it: its condition, and each that it sets."""
+        return 1 + len(self.set)
 
 
 class Equations(PlantSettings):
@@ -89,14 +107,18 @@ class Equations(PlantSettings):
         return EquationSimulator(self, timing)
 
 
-def _deviations(given: Any) -> Any:
-    values = list(given.values()) if isinstance(given, Mapping) else as_list(given)
-    if not all(isinstance(own, int | float) and 0 <= own < 1e100 for own in values):
-        raise InputError(f"is {given!r:.60}; a deviation is a number, 0 or more.")
-    return given
+def _typical_sizes(first_values: Sequence[float]) -> Floats:
+    sizes = np.abs(first_values)
+    return ABSOLUTE_SHARE * np.where(sizes > 0, sizes, SIZE_AT_ZERO * (sizes.max() or 1.0))
+
+
+def _hidden_name(place: int) -> str:
+    """What a process calls an event's condition or value. The space keeps it apart from the user's names."""
+    return f" {place}"
 
 
 def by_name(given: Any, names: Sequence[str], key: str) -> Floats:
+    """A number for each name, from one number, a list, or a mapping in which those left out are 0."""
     if not isinstance(given, Mapping):
         return np.array(for_each(as_list(given), tuple(names), key), dtype=float)
     for name in given.keys() - set(names):
@@ -105,80 +127,123 @@ def by_name(given: Any, names: Sequence[str], key: str) -> Floats:
 
 
 class EquationSimulator(Simulator):
+    """A plant's expressions, compiled, and their linearisation at the start."""
+
     controllable = True
 
     def __init__(self, settings: Equations, timing: Timing) -> None:
-        self.settings, self.timing, self.steps = settings, timing, timing.steps
+        self.settings = settings
+        self.timing = timing
+        self.steps = timing.steps
         moved = settings.moved([*settings.inputs, *settings.disturbances])
         context = settings.context(tuple(settings.outputs), moved, timing, settings.resting_input(moved, timing))
-        self.continuous, self.dead_time = settings.updates is None, resolved(settings.dead_time, timing.dt)
+        self.continuous = settings.updates is None
+        self.dead_time = resolved(settings.dead_time, timing.dt)
         self.schedules = {**settings.parameters, "dead time": self.dead_time}
-        self.modes = count_modes(
-            [own for own in self.schedules.values() if isinstance(own, Schedule)], settings.switching
-        )
+        changing = [value for value in self.schedules.values() if isinstance(value, Schedule)]
+        self.modes = count_modes(changing, settings.switching)
         self.model = self._compile(context)
-        nominal_model = linearised(self.model, settings.resting_flows(context))
-        if timing.closed and nominal_model and nominal_model.D[:, : len(moved)].any():
+
+        linear = linearised(self.model, settings.resting_flows(context))
+        if timing.closed and linear and linear.D[:, : len(moved)].any():
             raise InputError("responds within the same tick, which a closed loop cannot; add `dead_time` or a lag.")
-        written = settings.written() | {"initial_input": list(context.loop.resting[: len(moved)]) or None}
-        written = {key: value for key, value in written.items() if key != "input" and value is not None}
-        linear = nominal_model and settings.with_valves(nominal_model, context)
-        self.context = dataclasses.replace(
-            context,
-            plant=dataclasses.replace(context.plant, nominal=linear, settings=written, states=tuple(settings.states)),
+        self.context = dataclasses.replace(context, plant=self._known_plant(context, linear))
+
+    def _known_plant(self, context: Context, linear: LinearModel | None) -> KnownPlant:
+        """Agents get the linearisation, and the settings, from which they can compile the equations themselves."""
+        written = self.settings.written()
+        written.pop("input", None)
+        written["initial_input"] = list(context.loop.resting[: len(context.moved)]) or None
+        return dataclasses.replace(
+            context.plant,
+            nominal=linear and self.settings.with_valves(linear, context),
+            settings={key: value for key, value in written.items() if value is not None},
+            states=tuple(self.settings.states),
         )
 
     def _places(self, inputs: tuple[str, ...]) -> dict[str, str]:
-        settings, places = self.settings, dict[str, str]()
-        groups = ("states", "x", settings.states), ("inputs", "u", inputs), ("parameters", "p", settings.parameters)
-        for key, array, names in (*groups, ("define", "", settings.define)):
+        """The code for each name that the plant defines."""
+        settings = self.settings
+        groups = [
+            ("states", "x", settings.states),
+            ("inputs", "u", inputs),
+            ("parameters", "p", settings.parameters),
+            ("define", "", settings.define),
+        ]
+        places: dict[str, str] = {}
+        for key, array, names in groups:
             for i, name in enumerate(names):
                 if name in places or not name.isidentifier():
                     problem = "is the name of something else too" if name in places else "is not a plain name"
                     raise InputError(f"{problem}; give it its own, of letters, digits and _.", key, name)
                 places[name] = f"{array}[{i}]"
-        return {"t": f"x[{len(settings.states)}]", **places}
+        return places
 
-    def _compile(self, context: Context) -> Model:
-        settings, key = self.settings, "derivatives" if self.continuous else "updates"
+    def _state_equations(self) -> tuple[str, dict[str, str]]:
+        """The key under which the states' equations stand, and one for each state, in order."""
+        settings = self.settings
         if (settings.derivatives is None) == (settings.updates is None):
             raise InputError("needs either `derivatives` or `updates`.")
-        changes, states = getattr(settings, key), list(settings.states)
-        for name in changes.keys() - set(states):
-            raise InputError(f"is not a state; {suggest(name, states)}", key, name)
-        for name in set(states) - changes.keys():
+        key = "derivatives" if self.continuous else "updates"
+        equations = getattr(settings, key)
+        for name in equations.keys() - settings.states.keys():
+            raise InputError(f"is not a state; {suggest(name, list(settings.states))}", key, name)
+        for name in settings.states.keys() - equations.keys():
             raise InputError(f"has nothing for the state {name}; add it.", key)
-        translator = Translator(places := self._places(context.inputs), settings.define)
-        slopes = [translator.translate(changes[name], (key, name)) for name in states]
-        read = [own for i, event in enumerate(settings.events) for own in self._event(translator, i, event)]
-        read += [translator.translate(text, ("outputs", name)) for name, text in settings.outputs.items()]
-        first = list(settings.states.values())
-        if places["t"] == f"x[{len(states)}]" and "t" in translator.reaching(
-            set().union(*(used for _, used in slopes + read))
-        ):
-            tick = translator.translate("1" if self.continuous else f"t + {self.timing.dt!r}", (key,))
-            slopes, first = [*slopes, tick], [*first, 0.0]  # the time is one more state
-        expressions = CompiledExpressions(
-            (translator.function(slopes), translator.function(read)), translator.constants
-        )
-        n, m, p = len(first), len(context.inputs), len(context.targets)
-        typical = 1e-4 * np.where(first, np.abs(first), 1e-3 * (np.abs(first).max() or 1.0))
-        solver = new_integrator(expressions, (n, m, len(settings.parameters), len(read)), typical, self.timing.dt)
-        noisy = np.flatnonzero(process := by_name(settings.process_sd, states, "process_sd"))
-        measurement = by_name(settings.measurement_sd, context.targets, "measurement_sd")
-        waiting = np.tile(settings.resting_flows(context), lags_of(self.dead_time, self.timing, self.continuous)[-1])
-        sources, size = noisy.size * (NOISE_TERMS if self.continuous else 1) + p, n + waiting.size
-        at = Places(*np.cumsum([size, m, 1, sources, len(read) - p, p, p, size]).tolist())
-        parameters = np.array([nominal(own) for own in self.schedules.values()])
-        parameters[-1] = in_ticks(parameters[-1], self.timing.dt, self.continuous)
-        state = EquationModel(solver, self.continuous, indices(noisy), process[noisy], measurement)
-        return Model(state, at, np.append(first, waiting), parameters, uncertain=n)
+        return key, {name: equations[name] for name in settings.states}
 
-    def _event(self, translator: Translator, i: int, event: Event) -> list[tuple[str, set[str]]]:
-        for name in event.set.keys() - (known := {*self.settings.states, *self.settings.parameters}):
-            raise InputError(f"is not a state or a parameter; {suggest(name, known)}", "events", i, "set", name)
-        condition, used = translator.translate(event.when, ("events", i, "when"))
-        values = [translator.translate(text, ("events", i, "set", name)) for name, text in event.set.items()]
+    def _integrator(self, context: Context) -> Integrator:
+        """Compile the expressions. The integrator's `x` is left at the first state."""
+        settings = self.settings
+        key, equations = self._state_equations()
+        places = self._places(context.inputs)
+        translator = Translator({"t": f"x[{len(equations)}]", **places}, settings.define)
+        slopes = [translator.translate(text, (key, name)) for name, text in equations.items()]
+        values_read = []
+        for number, event in enumerate(settings.events):
+            values_read += self._event(translator, number, event)
+        values_read += [translator.translate(text, ("outputs", name)) for name, text in settings.outputs.items()]
+
+        first_values = list(settings.states.values())
+        used_names = set().union(*(used for _, used in slopes + values_read))
+        if "t" not in places and "t" in translator.reaching(used_names):  # the time is then one more state
+            slopes.append(translator.translate("1" if self.continuous else f"t + {self.timing.dt!r}", (key,)))
+            first_values.append(0.0)
+        functions = (translator.function(slopes), translator.function(values_read))
+        expressions = CompiledExpressions(functions, translator.constants)
+        sizes = (len(first_values), len(context.inputs), len(settings.parameters), len(values_read))
+        solver = new_integrator(expressions, sizes, _typical_sizes(first_values), self.timing.dt)
+        solver.x[:] = first_values
+        return solver
+
+    def _compile(self, context: Context) -> Model:
+        settings = self.settings
+        solver = self._integrator(context)
+        process_sd = by_name(settings.process_sd, list(settings.states), "process_sd")
+        measurement_sd = by_name(settings.measurement_sd, context.targets, "measurement_sd")
+        noisy = np.flatnonzero(process_sd)
+        longest_lag = lags_of(self.dead_time, self.timing, self.continuous)[-1]
+        initial = np.append(solver.x, np.tile(settings.resting_flows(context), longest_lag))
+        draws_per_state = NOISE_TERMS if self.continuous else 1
+        at = Places.of(
+            inputs=len(context.inputs),
+            outputs=len(context.targets),
+            noises=noisy.size * draws_per_state + len(context.targets),
+            states=initial.size,
+            inner=sum(event.value_count for event in settings.events),
+        )
+        parameters = np.array([nominal(value) for value in self.schedules.values()])
+        parameters[-1] = in_ticks(parameters[-1], self.timing.dt, self.continuous)
+        state = EquationModel(solver, self.continuous, indices(noisy), process_sd[noisy], measurement_sd)
+        return Model(state, at, initial, parameters, uncertain=solver.x.size)
+
+    def _event(self, translator: Translator, number: int, event: Event) -> list[Translation]:
+        """The event's condition, as 0 or 1, and then the values that it sets."""
+        settable = {*self.settings.states, *self.settings.parameters}
+        for name in event.set.keys() - settable:
+            raise InputError(f"is not a state or a parameter; {suggest(name, settable)}", "events", number, "set", name)
+        condition, used = translator.translate(event.when, ("events", number, "when"))
+        values = [translator.translate(text, ("events", number, "set", name)) for name, text in event.set.items()]
         return [(f"1.0 * ({condition} != 0.0)", used), *values]
 
     def start(self, replication: Replication) -> PlantSimulation:
@@ -186,40 +251,52 @@ class EquationSimulator(Simulator):
 
 
 class EquationSimulation(PlantSimulation):
+    """One run of a plant that is given by equations. Each event is a SimPy process."""
+
     def __init__(self, simulator: EquationSimulator, replication: Replication) -> None:
-        settings, timing, model = simulator.settings, simulator.timing, copy.deepcopy(simulator.model)
-        self.simulator, self.replication = simulator, replication
-        values = {f" {place}": place for place in range(model.at.inner, model.at.true)}
+        self.simulator = simulator
+        self.replication = replication
+        settings = simulator.settings
+        timing = simulator.timing
+        model = copy.deepcopy(simulator.model)
+        values = {_hidden_name(place): place for place in range(model.at.inner, model.at.true)}
         values |= {name: i for i, name in enumerate(settings.states)}
-        starts = model.at.inner + np.cumsum([0, *(1 + len(event.set) for event in settings.events)])
-        events = [functools.partial(self._watch, event, int(start)) for event, start in zip(settings.events, starts)]
         parameters = {name: [i] for i, name in enumerate(settings.parameters)}
-        super().__init__(
-            settings, simulator.context, timing, replication, model, model.point(), values, parameters, events
-        )
+        events = []
+        place = model.at.inner
+        for event in settings.events:
+            events.append(functools.partial(self._watch, event, place))
+            place += event.value_count
+        point = model.point()
+        super().__init__(settings, simulator.context, timing, replication, model, point, values, parameters, events)
+
         self.tracks = [Track(value, name, timing, replication) for name, value in simulator.schedules.items()]
         self.modes = settings.switching and Modes(settings.switching, simulator.modes, timing.dt, replication)
         outputs = len(settings.outputs)
+        process_draws = model.at.inner - model.at.noise - outputs
         self.noises = (
-            NoiseSource(Noise(), "process noise", model.at.inner - model.at.noise - outputs, replication.streams),
+            NoiseSource(Noise(), "process noise", process_draws, replication.streams),
             NoiseSource(settings.noise, "output noise", outputs, replication.streams),
         )
         self.hidden = [
             *(f"state/{name}" for name in settings.states),
             *(f"parameter/{name}" for name in settings.parameters),
-            "",
+            "",  # the dead time
         ]
 
     def _watch(self, event: Event, place: int, env: simpy.Environment, plant: RunningPlant) -> ProcessGenerator:
+        """The process of one event, whose condition stands at this place of the model's vector."""
         dt = self.context.dt
+        condition = _hidden_name(place)
         while True:
-            yield plant.when(f" {place}", above=0.5)
+            yield plant.when(condition, above=0.5)
             if delay := seconds(event.after, dt):
                 yield env.timeout(delay)
-            for name, value in [(name, plant[f" {place + 1 + i}"]) for i, name in enumerate(event.set)]:
+            new_values = {name: plant[_hidden_name(at)] for at, name in enumerate(event.set, place + 1)}
+            for name, value in new_values.items():
                 plant[name] = value
             self.replication.mark(event.when, round(env.now / dt))
-            yield plant.when(f" {place}", below=0.5)
+            yield plant.when(condition, below=0.5)
 
     def draws(self, start: int, stop: int) -> Truth:
         modes = self.modes.values(start, stop) if self.modes else None
@@ -229,8 +306,10 @@ class EquationSimulation(PlantSimulation):
         return truth if modes is None else truth | {"truth/mode/": modes + 1.0}
 
     def fault(self) -> str:
-        point, names = self.plant.point, self.context
-        for kind, own, first in (("state", names.plant.states, 0), ("output", names.targets, point.at.true)):
-            if broken := [name for i, name in enumerate(own) if not abs(point.values[first + i]) < OVERFLOW]:
+        point = self.plant.point
+        groups = [("state", self.context.plant.states, 0), ("output", self.context.targets, point.at.true)]
+        for kind, names, first in groups:
+            broken = [name for name, value in zip(names, point.values[first:]) if not abs(value) < OVERFLOW]
+            if broken:
                 return f"the {kind} {' and '.join(broken)} stopped being finite"
         return ""
