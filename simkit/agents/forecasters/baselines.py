@@ -19,61 +19,90 @@ from simkit.interfaces.roles import ForecasterSettings
 ERRORS = 64  # past errors that give the spread
 
 
+FEWEST_ERRORS = 3.0  # that are enough by themselves, and the least degrees of freedom of a forecast
+RANGE_IN_DEVIATIONS = 6.0  # where they are not, the range of the readings stands in for one more error
+STILL_WEIGHT = 0.01  # of that error, after a spell without any change, which then does not claim certainty
+LOW = 0  # the places in `bounds`
+HIGH = 1
+
+
 class Repeater(NamedTuple):
+    """The newest value at each point of a cycle."""
+
     signal: int
     period: int
     local: bool  # the cycle follows the local clock
     latest: Ints  # (period,): the newest tick with a value at each point of the cycle, or -1
     value: Floats  # (period,)
-    newest: Ints  # (1,)
+    newest: Ints  # (1,): the newest tick with any value
     bounds: Floats  # the lowest and highest value seen
 
 
 @implements(learn, Repeater)
 def _learn(state: Repeater, history: History, now: int) -> None:
     for tick in range(history.changed[0], now + 1):
-        value, point = read(history, tick, state.signal), season_point(history, tick, state.period, state.local)
+        value = read(history, tick, state.signal)
+        point = season_point(history, tick, state.period, state.local)
         if not np.isnan(value) and tick >= state.latest[point]:
-            state.latest[point], state.value[point], state.newest[0] = tick, value, max(state.newest[0], tick)
-            state.bounds[0], state.bounds[1] = min(state.bounds[0], value), max(state.bounds[1], value)
+            state.latest[point] = tick
+            state.value[point] = value
+            state.newest[0] = max(state.newest[0], tick)
+            state.bounds[LOW] = min(state.bounds[LOW], value)
+            state.bounds[HIGH] = max(state.bounds[HIGH], value)
 
 
 @inlined
-def _change(state: Repeater, history: History, now: int, lag: int) -> tuple[float, float]:
+def _squared_changes(state: Repeater, history: History, now: int, lag: int) -> tuple[float, float]:
     """The sum of the recent squared changes over `lag` ticks, and how many of them are known."""
-    values, signal = history.values, unsigned(state.signal)
-    total, count = 0.0, 0
+    if lag > limits.HORIZON + state.period:  # the history does not go back so far
+        return 0.0, 0.0
+    values = history.values
+    signal = unsigned(state.signal)
+    total = 0.0
+    count = 0
     for tick in range(max(now - ERRORS + 1, lag), now + 1):
         change = values[slot(values, tick), signal] - values[slot(values, tick - lag), signal]
-        known = not np.isnan(change)
-        total, count = total + where(known, change * change, 0.0), count + known  # so the sum waits for no choice
+        is_known = not np.isnan(change)
+        total += where(is_known, change * change, 0.0)  # so the sum waits for no branch
+        count += int(is_known)
     return total, float(count)
+
+
+@inlined
+def _scale(state: Repeater, total: float, count: float) -> float:
+    """The scale of a forecast, from the sum of so many squared errors."""
+    low = state.bounds[LOW]
+    high = state.bounds[HIGH]
+    if high < low:  # nothing has been read yet
+        return 1.0
+    prior_weight = 0.0
+    if count < FEWEST_ERRORS:
+        prior_weight = 1.0
+    elif total == 0.0:
+        prior_weight = STILL_WEIGHT
+    prior_square = prior_weight * (high - low) ** 2 / RANGE_IN_DEVIATIONS**2
+    return max(math.sqrt((total + prior_square) / (count + prior_weight)), least_scale(low, high))
 
 
 @implements(predict, Repeater)
 def _predict(state: Repeater, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int) -> None:
-    low, high = state.bounds[0], state.bounds[1]
     for j in range(horizons.size):
         point = season_point(history, now + horizons[j], state.period, state.local)
         if state.latest[point] < 0:  # the first cycle repeats the last value
             point = season_point(history, state.newest[0], state.period, state.local)
-        lag = now + horizons[j] - state.latest[point]
-        total, count = _change(state, history, now, lag) if lag <= limits.HORIZON + state.period else (0.0, 0.0)
-        # A sixth of the range counts as a little evidence, so that a still spell does not claim certainty.
-        doubt = 1.0 if count < 3.0 else 0.01 * (total == 0.0)
-        scale = math.sqrt((total + doubt * (high - low) ** 2 / 36.0) / (count + doubt)) if high >= low else 1.0
-        issue(out, row, j, 0, 1.0, state.value[point], max(scale, least_scale(low, high)), max(count, 3.0))
+        total, count = _squared_changes(state, history, now, now + horizons[j] - state.latest[point])
+        issue(out, row, j, 0, 1.0, state.value[point], _scale(state, total, count), max(count, FEWEST_ERRORS))
 
 
 def _repeater(context: Context, target: str, period: int) -> Forecaster:
     state = Repeater(
-        context.signals.index(target),
-        period,
-        context.time.follows_clock(period),
-        np.full(period, -1),
-        np.zeros(period),
-        np.full(1, -1),
-        np.array([np.inf, -np.inf]),
+        signal=context.signals.index(target),
+        period=period,
+        local=context.time.follows_clock(period),
+        latest=np.full(period, -1),
+        value=np.zeros(period),
+        newest=np.full(1, -1),
+        bounds=np.array([np.inf, -np.inf]),
     )
     return Forecaster(state, memory=limits.HORIZON + period + ERRORS)
 

@@ -55,69 +55,84 @@ def _assumed_noise(deviations: Floats, scales: Scales, limits: Actuators) -> Flo
     return np.where(is_noisy, 0.0, size * scales.outputs)
 
 
+def _load_variances(plant: LinearModel, deviations: Floats, scales: Scales) -> Floats:
+    """For each input, the variance that its load gains in a tick. `deviations` are those of the outputs' noise."""
+    step_response = markov_parameters(plant, len(plant.A) + EARLY_TICKS).cumsum(axis=0)
+    early_response = np.abs(step_response).max(axis=0)
+    response = np.maximum(early_response, LEAST_EARLY_RESPONSE * scales.outputs[:, None] / scales.inputs)
+    variances = np.min(DISTURBANCE_SHARE * deviations[:, None] / response, axis=0) ** 2
+    variances[~early_response.any(axis=0)] = 0.0  # no output would show it
+    return variances
+
+
 def with_load(model: LinearModel, context: Context) -> LinearModel:
     """Append to the state a random-walk load on each input that is moved. Following it gives integral action."""
-    p = len(model.C)
-    n = len(model.A)
+    p, n = model.C.shape
     m = len(context.moved)
     plant = LinearModel(model.A, model.B[:, :m], model.C, model.D[:, :m])
     scales = scales_of(plant)
-    deviations = np.sqrt(np.abs(np.diag(model.noise[n:, n:] + model.C @ model.noise[:n, :n] @ model.C.T)))
+    output_noise = model.noise[n:, n:] + model.C @ model.noise[:n, :n] @ model.C.T
+    deviations = np.sqrt(np.abs(np.diag(output_noise)))
     assumed = _assumed_noise(deviations, scales, context.loop.actuators or unlimited(m))
+    load_noise = np.diag(_load_variances(plant, deviations + assumed, scales))
 
-    early_response = np.abs(markov_parameters(plant, n + EARLY_TICKS).cumsum(axis=0)).max(axis=0)
-    response = np.maximum(early_response, LEAST_EARLY_RESPONSE * scales.outputs[:, None] / scales.inputs)
-    load = np.min(DISTURBANCE_SHARE * (deviations + assumed)[:, None] / response, axis=0) ** 2
-    load[~early_response.any(axis=0)] = 0.0  # no output would show it
-    noise = linalg.block_diag(model.noise, np.diag(load))
+    noise = linalg.block_diag(model.noise, load_noise)
     noise[n : n + p, n : n + p] += np.diag(assumed**2)
-    order = [*range(n), *range(n + p, n + p + m), *range(n, n + p)]
+    sensors_last = [*range(n), *range(n + p, n + p + m), *range(n, n + p)]
+    A = np.block([[plant.A, plant.B], [np.zeros((m, n)), np.eye(m)]])
+    B = np.vstack([model.B, np.zeros((m, model.B.shape[1]))])
     return LinearModel(
-        np.block([[model.A, model.B[:, :m]], [np.zeros((m, n)), np.eye(m)]]),
-        np.vstack([model.B, np.zeros((m, model.B.shape[1]))]),
-        np.hstack([model.C, model.D[:, :m]]),
-        model.D,
-        noise[np.ix_(order, order)],
-        np.append(model.state_offset, np.zeros(m)),
-        model.output_offset,
-        np.append(model.initial_mean, np.zeros(m)),
-        linalg.block_diag(model.initial_covariance, np.diag(load)),
+        A=A,
+        B=B,
+        C=np.hstack([plant.C, plant.D]),
+        D=model.D,
+        noise=noise[np.ix_(sensors_last, sensors_last)],
+        state_offset=np.append(model.state_offset, np.zeros(m)),
+        output_offset=model.output_offset,
+        initial_mean=np.append(model.initial_mean, np.zeros(m)),
+        initial_covariance=linalg.block_diag(model.initial_covariance, load_noise),
     )
 
 
 def new_filter(model: LinearModel, context: Context) -> Filter:
-    (p, m), n = model.D.shape, len(model.A)
-    Q, S, R = model.noise[:n, :n], model.noise[:n, n:], model.noise[n:, n:]
-    explained = S @ covariance_inverse(R)  # the part of w that v tells
-    A = np.zeros((n + p + 1, n + p + 1))
-    A[:n], A[-1, -1] = np.hstack([model.A, explained, model.state_offset[:, None]]), 1.0
+    """A filter at the model's initial distribution."""
+    p, m = model.D.shape
+    n = len(model.A)
+    size = n + p + 1
+    Q = model.noise[:n, :n]
+    S = model.noise[:n, n:]
+    R = model.noise[n:, n:]
+    explained = S @ covariance_inverse(R)  # the part of the process noise that the measurement noise tells
+    A = np.zeros((size, size))
+    A[:n] = np.hstack([model.A, explained, model.state_offset[:, None]])
+    A[-1, -1] = 1.0
+    propagator = new_propagator(A, linalg.block_diag(Q - explained @ S.T, R, 0.0))
+    B = np.vstack([model.B, np.zeros((p + 1, m))])
+    C = np.hstack([model.C, np.eye(p), model.output_offset[:, None]])
+
     slots = ring_size(context.links.max_delay + 1)
-    means, covariances = np.zeros((slots, len(A))), np.zeros((slots, *A.shape))
+    means = np.zeros((slots, size))
+    covariances = np.zeros((slots, size, size))
     means[0] = np.concatenate([model.initial_mean, np.zeros(p), [1.0]])
     covariances[0] = linalg.block_diag(model.initial_covariance, R, 0.0)
     return Filter(
-        new_propagator(A, linalg.block_diag(Q - explained @ S.T, R, 0.0)),
-        np.vstack([model.B, np.zeros((p + 1, m))]),
-        np.hstack([model.C, np.eye(p), model.output_offset[:, None]]),
-        np.array(model.D, order="C"),
-        means,
-        covariances,
-        means[0].copy(),
-        covariances[0].copy(),
-        new_revised_gate(p, slots, context.loop.controlling),
-        context.turns,
-        np.zeros(len(A)),
+        propagator=propagator,
+        B=B,
+        C=C,
+        D=np.array(model.D, order="C"),
+        means=means,
+        covariances=covariances,
+        mean=means[0].copy(),
+        covariance=covariances[0].copy(),
+        gate=new_revised_gate(p, slots, context.loop.controlling),
+        turns=context.turns,
+        work=np.zeros(size),
     )
 
 
 @inlined
-def filter_tick(state: Filter, history: History, tick: int, inputs: Floats, input_variance: Floats) -> None:
-    """Take in one tick's outputs, and predict the next tick's state. An input that was guessed has a variance."""
-    at, following, n = slot(state.means, tick), slot(state.means, tick + 1), state.mean.size
-    for i in range(n):
-        state.mean[i] = state.means[at, i]
-        for j in range(n):
-            state.covariance[i, j] = state.covariances[at, i, j]
+def _measurement_update(state: Filter, history: History, tick: int, inputs: Floats, input_variance: Floats) -> None:
+    """Condition on each output of a tick in turn. One that a guessed input feeds through to is left out."""
     for output in range(state.C.shape[0]):
         value = read(history, tick, output) - dot(state.D[output], inputs)
         for k in range(inputs.size):
@@ -128,14 +143,33 @@ def filter_tick(state: Filter, history: History, tick: int, inputs: Floats, inpu
             variance = spread(state.covariance, state.C[output], state.work)
             if admits_at(state.gate, tick, output, value, error, math.sqrt(max(variance, 0.0))):
                 measure(state.mean, state.covariance, state.C[output], error, variance, state.work)
-    for i in range(n):
+
+
+@inlined
+def _time_update(state: Filter, tick: int, inputs: Floats, input_variance: Floats) -> None:
+    """Predict the next tick's state, into the ring."""
+    following = slot(state.means, tick + 1)
+    size = state.mean.size
+    for i in range(size):
         state.means[following, i] = dot(state.propagator.A[i], state.mean) + dot(state.B[i], inputs)
     propagate(state.propagator, state.covariance, state.covariances[following])
     for k in range(inputs.size):
         if input_variance[k] > 0.0:
-            for i in range(n):
-                for j in range(n):
+            for i in range(size):
+                for j in range(size):
                     state.covariances[following, i, j] += input_variance[k] * state.B[i, k] * state.B[j, k]
+
+
+@inlined
+def filter_tick(state: Filter, history: History, tick: int, inputs: Floats, input_variance: Floats) -> None:
+    """Take in one tick's outputs, and predict the next tick's state. An input that was guessed has a variance."""
+    present = slot(state.means, tick)
+    for i in range(state.mean.size):
+        state.mean[i] = state.means[present, i]
+        for j in range(state.mean.size):
+            state.covariance[i, j] = state.covariances[present, i, j]
+    _measurement_update(state, history, tick, inputs, input_variance)
+    _time_update(state, tick, inputs, input_variance)
 
 
 def settled_gain(state: Filter) -> Floats:

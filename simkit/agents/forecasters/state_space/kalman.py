@@ -49,7 +49,10 @@ class KalmanState(NamedTuple):
 
 @inlined
 def _extend_outlook(state: KalmanState, ticks: int) -> None:
-    outlook, A, B = state.outlook, state.filter.propagator.A, state.filter.B
+    """Work out the outlook's rows up to so many ticks ahead."""
+    outlook = state.outlook
+    A = state.filter.propagator.A
+    B = state.filter.B
     for j in range(max(outlook.ready[0], 0), ticks):
         row = outlook.rows[j]
         outlook.noise[j + 1] = outlook.noise[j] + spread(state.filter.propagator.Q, row, state.filter.work)
@@ -70,30 +73,41 @@ def _learn(state: KalmanState, history: History, now: int) -> None:
     window = state.window
     for tick in range(history.changed[0], now + 1):
         take_inputs(window, state.inputs, history, tick)
-        at, value = slot(window.value, tick), read(history, tick, window.source[0])
-        if not np.isnan(value):
-            note_value(window, tick, 0, value)
+        reading = read(history, tick, window.source[0])
+        if not np.isnan(reading):
+            note_value(window, tick, 0, reading)
+        at = slot(window.value, tick)
         filter_tick(state.filter, history, tick, window.value[at, 1:], window.shock[at, 1:])
+
+
+@inlined
+def _moments(state: KalmanState, now: int, horizon: int) -> tuple[float, float]:
+    """The mean and the variance of the target at a horizon. The window must hold the inputs up to there."""
+    window = state.window
+    outlook = state.outlook
+    following = slot(state.filter.means, now + 1)
+    mean = dot(outlook.rows[horizon - 1], state.filter.means[following])
+    from_state = spread(state.filter.covariances[following], outlook.rows[horizon - 1], state.filter.work)
+    for lag in range(horizon):
+        at = slot(window.value, now + horizon - lag)
+        for k in range(outlook.impulse.shape[1]):
+            mean += outlook.impulse[lag, k] * window.value[at, k + 1]
+            is_guess = window.shock[at, k + 1] > 0.0
+            window.influence[at, k + 1] = outlook.impulse[lag, k] if is_guess else 0.0
+    from_inputs = input_variance(window, state.inputs, now + horizon, now + 1, now - window.depth)
+    return mean, from_state + (outlook.noise[horizon - 1] + from_inputs)
 
 
 @implements(predict, KalmanState)
 def _predict(
     state: KalmanState, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int
 ) -> None:
-    window, outlook, following = state.window, state.outlook, slot(state.filter.means, now + 1)
+    window = state.window
     _extend_outlook(state, horizons[-1] - 1)
     for i in range(horizons[-1]):
         extend_inputs(window, state.inputs, now + 1 + i, ahead[i])
     for j in range(horizons.size):
-        h = horizons[j]
-        mean = dot(outlook.rows[h - 1], state.filter.means[following])
-        variance = spread(state.filter.covariances[following], outlook.rows[h - 1], state.filter.work)
-        for lag in range(h):
-            at = slot(window.value, now + h - lag)
-            for k in range(outlook.impulse.shape[1]):
-                mean += outlook.impulse[lag, k] * window.value[at, k + 1]
-                window.influence[at, k + 1] = outlook.impulse[lag, k] * (window.shock[at, k + 1] > 0.0)
-        variance += outlook.noise[h - 1] + input_variance(window, state.inputs, now + h, now + 1, now - window.depth)
+        mean, variance = _moments(state, now, horizons[j])
         scale = max(math.sqrt(max(variance, 0.0)), least_scale(window.low[0], window.high[0]))
         issue(out, row, j, 0, 1.0, mean, scale, np.inf)
 
@@ -107,9 +121,10 @@ def _diagnose(state: KalmanState, diagnostics: Floats) -> None:
 def _free_response(state: KalmanState, history: History, now: int, bias: Floats, response: Floats) -> None:
     """The filter follows a load of its own, so `bias` is not needed."""
     _extend_outlook(state, response.size - 1)
-    held, forced = state.window.value[slot(state.window.value, now), 1:], 0.0
+    held_inputs = state.window.value[slot(state.window.value, now), 1:]
+    forced = 0.0
     for j in range(response.size):
-        forced += dot(state.outlook.impulse[j], held)
+        forced += dot(state.outlook.impulse[j], held_inputs)
         response[j] = dot(state.outlook.rows[j], state.filter.mean) + forced
 
 
@@ -125,24 +140,41 @@ def _step_response(state: KalmanState, response: Floats, gain_variance: Floats) 
 
 
 class KalmanForecaster(Forecaster):
+    """Forecasts one target of a linear model. As a controller's estimator, it also follows a load on each input."""
+
     def __init__(self, model: LinearModel, context: Context, target: str) -> None:
-        self.model, self.context, self.target = model, context, target
-        tracker = new_filter(with_load(model, context) if context.loop.integrating else model, context)
-        output, ticks = context.targets.index(target), limits.HORIZON + 1
-        outlook = Outlook(
-            np.zeros((ticks, tracker.mean.size)), np.zeros((ticks, len(context.inputs))), np.zeros(ticks), counter()
-        )
-        outlook.rows[0], outlook.impulse[0] = tracker.C[output], tracker.D[output]
-        signals = [target, *context.inputs]
-        state = KalmanState(tracker, outlook, new_window(context, signals, 0, 0), new_input_models(context, signals))
-        super().__init__(state, [f"state/{name}" for name in context.plant.states if model is context.plant.nominal])
+        self.model = model
+        self.context = context
+        self.target = target
         self.order = len(model.A)
+        kalman_filter = new_filter(with_load(model, context) if context.loop.integrating else model, context)
+        output = context.targets.index(target)
+        ticks = limits.HORIZON + 1
+        outlook = Outlook(
+            rows=np.zeros((ticks, kalman_filter.mean.size)),
+            impulse=np.zeros((ticks, len(context.inputs))),
+            noise=np.zeros(ticks),
+            ready=counter(),
+        )
+        outlook.rows[0] = kalman_filter.C[output]
+        outlook.impulse[0] = kalman_filter.D[output]
+        signals = [target, *context.inputs]
+        state = KalmanState(
+            filter=kalman_filter,
+            outlook=outlook,
+            window=new_window(context, signals, features=0, reach=0),
+            inputs=new_input_models(context, signals),
+        )
+        # A reduced model's states are not the plant's.
+        states = context.plant.states if model is context.plant.nominal else ()
+        super().__init__(state, [f"state/{name}" for name in states])
 
     def check_controllable(self) -> None:
         """The nominal plant has the inputs."""
 
     def system(self, at: Mapping[str, float]) -> Any:
-        (A, B, C, D), row = self.model.matrices, [self.context.targets.index(self.target)]
+        A, B, C, D = self.model.matrices
+        row = [self.context.targets.index(self.target)]
         return to_control(LinearModel(A, B, C[row], D[row]), self.context.dt, self.context.inputs, [self.target])
 
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import linalg
 
 from simkit.agents.forecasters.arx.window import (
+    INPUT_ORDER,
     InputModels,
     Window,
     extend_inputs,
@@ -16,6 +17,7 @@ from simkit.agents.forecasters.arx.window import (
     note_value,
     take_inputs,
 )
+from simkit.agents.forecasters.state_space.drift import COLUMNS, FIRST_DRIFT, new_drift
 from simkit.agents.forecasters.state_space.sigma_points import (
     NOISE_REFRESH,
     Estimate,
@@ -23,6 +25,7 @@ from simkit.agents.forecasters.state_space.sigma_points import (
     add_scatter,
     correct,
     expect_outputs,
+    first_drifting,
     linearise_noise,
     propagate_estimate,
     renew_guess,
@@ -60,10 +63,13 @@ from simkit.methods.linear import root
 from simkit.methods.regression import diffuse
 from simkit.signals.wild_readings import RevisedGate, new_revised_gate
 
-FIRST_DOUBT, FIRST_DRIFT = 0.2, 2e-3  # of a parameter's size: its deviation at the start, and its drift in a tick
+FIRST_DEVIATION = 0.2  # of a parameter's size
+TRIAL_STEP = 1e-3  # of an input's size, for the step response
 
 
 class Tracking(NamedTuple):
+    """The state of an extended or an unscented Kalman filter."""
+
     sigma: SigmaFilter
     priors: Estimate  # with a ring of slots in front: each tick's, before its outputs are known
     current: Estimate  # the newest tick's, after them
@@ -76,7 +82,7 @@ class Tracking(NamedTuple):
     sizes: Setting[Floats]  # of a small step in each input
     outputs: Scratch[Floats]
     held: Floats  # the inputs at the newest tick
-    response: Scratch[Floats]  # (2, ticks)
+    response: Scratch[Floats]  # (2, ticks): with the inputs held, and with one of them stepped
 
 
 @inlined
@@ -92,27 +98,36 @@ def _assign(target: Estimate, source: Estimate) -> None:
         target.variances[k] = source.variances[k]
         copy_values(source.factor[k], 0, target.factor[k], 0, k)
     for k in range(len(source.drift)):
-        copy_values(source.drift[k], 0, target.drift[k], 0, 4)
+        copy_values(source.drift[k], 0, target.drift[k], 0, COLUMNS)
+
+
+@inlined
+def _persistence(inputs: InputModels, column: int) -> float:
+    """The share of a guessed input's error that its next guess keeps."""
+    total = 0.0
+    for lag in range(INPUT_ORDER):
+        total += inputs.theta[column, lag]
+    return min(max(total, -1.0), 1.0)
 
 
 @inlined
 def _take_inputs(state: Tracking, estimate: Estimate, tick: int) -> None:
-    window, first = state.window, estimate.variances.size - state.sigma.inputs.size
+    """Give the filter a tick's inputs, and the uncertainty of those that are guesses."""
+    window = state.window
+    at = slot(window.value, tick)
+    first_guess = estimate.variances.size - state.sigma.inputs.size
     for k in range(state.sigma.inputs.size):
-        state.sigma.inputs[k], shock = (
-            window.value[slot(window.value, tick), k + 1],
-            window.shock[slot(window.value, tick), k + 1],
-        )
-        if shock > 0.0 or estimate.variances[first + k] > 0.0:
-            theta = state.inputs.theta[k + 1]
-            renew_guess(
-                state.sigma, estimate, k, min(max(theta[0] + theta[1] + theta[2], -1.0), 1.0) * (shock > 0.0), shock
-            )
+        state.sigma.inputs[k] = window.value[at, k + 1]
+        variance = window.shock[at, k + 1]
+        if variance > 0.0 or estimate.variances[first_guess + k] > 0.0:
+            kept = _persistence(state.inputs, k + 1) if variance > 0.0 else 0.0
+            renew_guess(state.sigma, estimate, k, kept, variance)
 
 
 @implements(learn, Tracking)
 def _learn(state: Tracking, history: History, now: int) -> None:
-    sigma, current = state.sigma, state.current
+    sigma = state.sigma
+    current = state.current
     for tick in range(history.changed[0], now + 1):
         take_inputs(state.window, state.inputs, history, tick)
         for k in range(state.outputs.size):
@@ -132,25 +147,20 @@ def _learn(state: Tracking, history: History, now: int) -> None:
 
 @implements(predict, Tracking)
 def _predict(state: Tracking, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int) -> None:
-    sigma, trial, window, j = state.sigma, state.trial, state.window, 0
+    sigma = state.sigma
+    trial = state.trial
+    window = state.window
+    place = sigma.sample.size + state.output
     _assign(trial, _at(state.priors, now + 1))
+    j = 0
     for horizon in range(1, horizons[-1] + 1):
         extend_inputs(window, state.inputs, now + horizon, ahead[horizon - 1])
         _take_inputs(state, trial, now + horizon)
         if horizon == horizons[j]:
             expect_outputs(sigma, trial)
-            place = sigma.sample.size + state.output
-            scale = math.sqrt(variance_of(sigma.sums.factor, sigma.sums.precision, place))
-            issue(
-                out,
-                row,
-                j,
-                0,
-                1.0,
-                sigma.images[0, place],
-                max(scale, least_scale(window.low[0], window.high[0])),
-                np.inf,
-            )
+            deviation = math.sqrt(variance_of(sigma.sums.factor, sigma.sums.precision, place))
+            scale = max(deviation, least_scale(window.low[0], window.high[0]))
+            issue(out, row, j, 0, 1.0, sigma.images[0, place], scale, np.inf)
             j += 1
         if horizon < horizons[-1]:
             propagate_estimate(sigma, trial)
@@ -158,10 +168,11 @@ def _predict(state: Tracking, history: History, now: int, ahead: Floats, horizon
 
 @implements(diagnose, Tracking)
 def _diagnose(state: Tracking, diagnostics: Floats) -> None:
-    """The states and the parameters, and then the deviation of each."""
-    sigma, current, count = state.sigma, state.current, state.named + state.sigma.estimated.size
+    """The states and the parameters, and then the standard deviation of each."""
+    current = state.current
+    count = state.named + state.sigma.estimated.size
     for k in range(count):
-        place = k if k < state.named else sigma.states + sigma.shared.size + k - state.named
+        place = k if k < state.named else first_drifting(state.sigma) + k - state.named
         diagnostics[k] = current.mean[place]
         diagnostics[count + k] = math.sqrt(variance_of(current.factor, current.variances, place))
 
@@ -176,83 +187,119 @@ def _free_response(state: Tracking, history: History, now: int, bias: Floats, re
 @implements(step_response, Tracking)
 def _step_response(state: Tracking, response: Floats, gain_variance: Floats) -> bool:
     """The model is linearised anew, along the path that it would take if nothing moved."""
-    free, stepped = state.response[0, : len(response)], state.response[1, : len(response)]
-    for k in range(-1, gain_variance.size):
-        for i in range(state.held.size):
-            state.sigma.inputs[i] = state.held[i] + state.sizes[i] * (i == k)
-        simulate_mean(state.sigma, state.current, state.output, free if k < 0 else stepped)
-        for j in range(len(response) if k >= 0 else 0):
-            response[j, k], gain_variance[k] = (stepped[j] - free[j]) / state.sizes[k], 0.0
+    sigma = state.sigma
+    free = state.response[0, : len(response)]
+    stepped = state.response[1, : len(response)]
+    copy_values(state.held, 0, sigma.inputs, 0, state.held.size)
+    simulate_mean(sigma, state.current, state.output, free)
+    for k in range(gain_variance.size):
+        copy_values(state.held, 0, sigma.inputs, 0, state.held.size)
+        sigma.inputs[k] += state.sizes[k]
+        simulate_mean(sigma, state.current, state.output, stepped)
+        gain_variance[k] = 0.0
+        for j in range(len(response)):
+            response[j, k] = (stepped[j] - free[j]) / state.sizes[k]
     return True
 
 
+def _new_sigma_filter(model: Model, context: Context, estimated: list[int], unscented: bool) -> SigmaFilter:
+    outputs = len(context.targets)
+    inputs = len(context.inputs)
+    noises = model.at.inner - model.at.noise
+    shared = _shared_noises(model, context.loop.resting or 0.0)
+    loads = len(context.moved) if context.loop.integrating else 0
+    size = model.uncertain + shared.size + len(estimated) + loads + inputs
+    return SigmaFilter(
+        model=Parts([model], f, h),
+        point=model.point(),
+        unscented=unscented,
+        states=model.uncertain,
+        shared=indices(shared),
+        estimated=indices(estimated),
+        loads=loads,
+        turns=context.turns,
+        process=np.zeros((noises, model.uncertain)),
+        sensing=np.zeros((noises, outputs)),
+        inputs=np.zeros(inputs),
+        sums=diffuse(size + outputs),
+        images=np.zeros((2 * size + 2, size + outputs)),
+        sample=np.zeros(size),
+    )
+
+
+def _first_estimate(sigma: SigmaFilter, model: Model, context: Context) -> Estimate:
+    """A plant given by equations starts at a known state, and a linear one from its initial distribution."""
+    states = sigma.states
+    inputs = sigma.inputs.size
+    parameters = model.parameters[sigma.estimated]
+    parameter_sizes = np.where(parameters, np.abs(parameters), 1.0)
+    load_sizes = _input_sizes(context)[: sigma.loads]
+    state_covariance = np.zeros((states, states))
+    if context.plant.nominal and not context.plant.settings:
+        state_covariance = context.plant.nominal.initial_covariance
+
+    covariance_root = linalg.block_diag(
+        root(state_covariance),
+        np.eye(sigma.shared.size),
+        np.diag(np.append(FIRST_DEVIATION * parameter_sizes, FIRST_DRIFT * load_sizes)),
+        np.zeros((inputs, inputs)),
+    )
+    covariance = diffuse(sigma.sample.size)
+    for row in covariance_root.T:
+        add_scatter(covariance, row.copy(), 1.0)
+    means = [
+        model.initial[:states],
+        np.zeros(sigma.shared.size),
+        parameters,
+        np.zeros(sigma.loads + inputs),
+        model.initial[states:],
+    ]
+    return Estimate(
+        mean=np.concatenate(means),
+        factor=covariance.factor,
+        variances=covariance.precision,
+        drift=new_drift(np.append(parameter_sizes, load_sizes)),
+    )
+
+
 class NonlinearForecaster(Forecaster):
+    """Forecasts one target with the plant's own model, and follows the parameters that `estimate` names."""
+
     def __init__(self, unscented: bool, estimate: list[str], context: Context, target: str) -> None:
         model, names = _model_of(context)
         for name in set(estimate) - set(names):
             raise InputError(f"has {name}, which is not a parameter of the plant; {suggest(name, names)}", "estimate")
-        self.context, self.target, self.order = (
-            context,
-            target,
-            (model.at.inputs - model.uncertain) // max(len(context.inputs), 1) + model.uncertain,
-        )
-        at, states, p, m = model.at, model.uncertain, len(context.targets), len(context.inputs)
-        estimated, loads, sizes = (
-            [names.index(name) for name in estimate],
-            len(context.moved) * context.loop.integrating,
-            _input_sizes(context),
-        )
-        shared = _shared_noises(model, context.loop.resting or 0.0)
-        scales = np.append(
-            np.where(model.parameters[estimated], np.abs(model.parameters[estimated]), 1.0), sizes[:loads]
-        )
-        first = (
-            np.zeros((states, states))
-            if context.plant.settings or not context.plant.nominal
-            else context.plant.nominal.initial_covariance
-        )
-        mean = np.concatenate(
-            [model.initial[:states], np.zeros(shared.size), model.parameters[estimated], np.zeros(loads + m)]
-        )
-        n, doubts = mean.size, np.append(np.full(len(estimated), FIRST_DOUBT), np.full(loads, FIRST_DRIFT)) * scales
-        start = diffuse(n)
-        for row in linalg.block_diag(root(first), np.eye(shared.size), np.diag(doubts), np.zeros((m, m))).T:
-            add_scatter(start, row.copy(), 1.0)
-        drift = np.column_stack([(FIRST_DRIFT * scales) ** 2, 0 * scales, 0 * scales, scales])
-        current = Estimate(np.append(mean, model.initial[states:]), start.factor, start.precision, drift)
-        priors = Estimate(*(np.repeat(part[None], ring_size(context.links.max_delay + 1), axis=0) for part in current))
-        noise: Any = np.zeros((at.inner - at.noise, states)), np.zeros((at.inner - at.noise, p))
-        work: Any = np.zeros(m), diffuse(n + p), np.zeros((2 * n + 2, n + p)), np.zeros(n)
-        sigma = SigmaFilter(
-            Parts([model], f, h),
-            model.point(),
-            unscented,
-            states,
-            indices(shared),
-            indices(estimated),
-            loads,
-            context.turns,
-            *noise,
-            *work,
-        )
-        signals, labels = (
-            [target, *context.inputs],
-            [*(f"state/{name}" for name in context.plant.states), *(f"parameter/{name}" for name in estimate)],
-        )
-        guessing = new_window(context, signals, 0, 0), new_input_models(context, signals)
-        buffers = 1e-3 * sizes, np.zeros(p), np.zeros(m), np.zeros((2, limits.HORIZON + 1))
+        self.context = context
+        self.target = target
+        dead_time = (model.at.inputs - model.uncertain) // max(len(context.inputs), 1)
+        self.order = model.uncertain + dead_time
+
+        sigma = _new_sigma_filter(model, context, [names.index(name) for name in estimate], unscented)
+        first = _first_estimate(sigma, model, context)
+        slots = ring_size(context.links.max_delay + 1)
+        signals = [target, *context.inputs]
+        outputs = len(context.targets)
+        priors = Estimate(*(np.repeat(array[None], slots, axis=0) for array in first))
+        window = new_window(context, signals, features=0, reach=0)
         state = Tracking(
-            sigma,
-            priors,
-            current,
-            current,
-            new_revised_gate(p, len(priors.mean), context.loop.controlling),
-            *guessing,
-            context.targets.index(target),
-            len(context.plant.states),
-            *buffers,
+            sigma=sigma,
+            priors=priors,
+            current=first,
+            trial=first,
+            gate=new_revised_gate(outputs, slots, context.loop.controlling),
+            window=window,
+            inputs=new_input_models(context, signals),
+            output=context.targets.index(target),
+            named=len(context.plant.states),
+            sizes=TRIAL_STEP * _input_sizes(context),
+            outputs=np.zeros(outputs),
+            held=np.zeros(len(context.inputs)),
+            response=np.zeros((2, limits.HORIZON + 1)),
         )
-        super().__init__(state, [*labels, *(f"deviation/{label.partition('/')[2]}" for label in labels)])
+        labels = [f"state/{name}" for name in context.plant.states]
+        labels += [f"parameter/{name}" for name in estimate]
+        labels += [f"deviation/{name}" for name in (*context.plant.states, *estimate)]
+        super().__init__(state, labels)
 
     def check_controllable(self) -> None:
         """The plant's model has the inputs."""
@@ -272,19 +319,21 @@ def _input_sizes(context: Context) -> Floats:
     resting = np.abs(context.loop.resting or np.zeros(len(context.inputs)))
     limits = context.loop.actuators or unlimited(0)
     ranges = np.pad(limits.high - limits.low, (0, resting.size - limits.low.size), constant_values=np.inf)
-    return np.where(np.isfinite(ranges), ranges / 10, np.where(resting, resting / 10, 1.0))
+    by_level = np.where(resting, resting / 10, 1.0)
+    return np.where(np.isfinite(ranges), ranges / 10, by_level)
 
 
 def _shared_noises(model: Model, inputs: ArrayLike) -> Ints:
-    usual, sources = (
-        [port(model.initial, inputs) for port in (model.f, model.h)],
-        np.eye(model.at.inner - model.at.noise),
-    )
-    reaching = [
-        [(port(model.initial, inputs, w=w) != own).any() for port, own in zip((model.f, model.h), usual)]
-        for w in sources
-    ]
-    return np.flatnonzero(np.reshape(reaching, (-1, 2)).all(axis=1))
+    """The noises that move both the next state and the outputs."""
+    quiet_state = model.f(model.initial, inputs)
+    quiet_outputs = model.h(model.initial, inputs)
+    shared = []
+    for source, noise in enumerate(np.eye(model.at.inner - model.at.noise)):
+        moves_state = np.any(model.f(model.initial, inputs, w=noise) != quiet_state)
+        moves_outputs = np.any(model.h(model.initial, inputs, w=noise) != quiet_outputs)
+        if moves_state and moves_outputs:
+            shared.append(source)
+    return np.array(shared, np.int64)
 
 
 class Ekf(ForecasterSettings):

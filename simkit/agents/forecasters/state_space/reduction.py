@@ -21,41 +21,56 @@ def _balanced_as_in_format_3(system: LinearModel, discrete: bool) -> LinearModel
     return LinearModel(A * scale / scale[:, None], B / scale[:, None], C * scale, D)
 
 
+def _cover(plant: LinearModel, context: Context, q: int) -> LinearModel:
+    """A cover whose inputs are the plant's, and then unit white noises."""
+    A, B, C, D = plant.matrices
+    outputs, inputs = D.shape
+    noise_factor = root(plant.noise)
+    process_factor, sensor_factor = np.split(noise_factor, [len(A)])
+    driven = LinearModel(A, np.hstack([B, process_factor]), C, np.hstack([D, sensor_factor]))
+    input_sizes = np.array(context.plant.input_sizes or np.ones(inputs))
+    shaping = np.diag(np.append(input_sizes, np.ones(len(noise_factor))))
+    balance = balanced_states if context.plant.input_sizes is not None else _balanced_as_in_format_3
+    covers = Covers(driven, discrete=True, shaping=shaping, balance=balance)
+    if q:
+        return covers.cover(q)
+    output_factor = np.hstack([covers.system.C @ covers.factor, D * input_sizes, sensor_factor])
+    return LinearModel(
+        A=np.zeros((1, 1)),
+        B=np.zeros((1, inputs + output_factor.shape[1])),
+        C=np.zeros((outputs, 1)),
+        D=np.hstack([0 * D, output_factor]),
+    )
+
+
 def reduced_model(context: Context, q: int) -> LinearModel:
     """The cover under the plant's own noise, and white inputs as large as its own. At q = 0 it is the stationary law.
 
     A cover does not keep the static gain, so its offset is set to agree with the plant at the inputs' resting values.
     """
-    assert context.plant.nominal is not None
-    A, B, C, D, noise, state_offset, output_offset, *_ = vars(context.plant.nominal).values()
-    (p, m), n, sources = D.shape, len(A), root(noise)
-    driven = LinearModel(A, np.hstack([B, sources[:n]]), C, np.hstack([D, sources[n:]]))
-    input_sizes = np.array(context.plant.input_sizes or np.ones(m))
-    shaping = np.diag(np.append(input_sizes, np.ones(n + p)))
-    balance = balanced_states if context.plant.input_sizes is not None else _balanced_as_in_format_3
+    plant = context.plant.nominal
+    assert plant is not None
     try:
-        covers = Covers(driven, discrete=True, shaping=shaping, balance=balance)
-        if q:
-            cover = covers.cover(q)
-        else:
-            spread = np.hstack([covers.system.C @ covers.factor, D * input_sizes, sources[n:]])
-            cover = LinearModel(
-                np.zeros((1, 1)), np.zeros((1, m + spread.shape[1])), np.zeros((p, 1)), np.hstack([0 * D, spread])
-            )
+        cover = _cover(plant, context, q)
     except UnusableModel as error:
         raise InputError(f"cannot be used, since the plant, in discrete time, {error}.", "q") from None
-    inputs = np.array(context.loop.resting or (context.loop.actuators or unlimited(m)).initial)
-    level = C @ steady_state(A, B @ inputs + state_offset) + D @ inputs + output_offset
-    order, sources = len(cover.A), np.vstack([cover.B[:, m:], cover.D[:, m:]])
-    rest = np.linalg.solve(np.eye(order) - cover.A, cover.B[:, :m] @ inputs)
+    inputs = plant.B.shape[1]
+    order = len(cover.A)
+    B, process_factor = np.hsplit(cover.B, [inputs])
+    D, sensor_factor = np.hsplit(cover.D, [inputs])
+    noise_factor = np.vstack([process_factor, sensor_factor])
+
+    resting = np.array(context.loop.resting or (context.loop.actuators or unlimited(inputs)).initial)
+    plant_state = steady_state(plant.A, plant.B @ resting + plant.state_offset)
+    plant_outputs = plant.C @ plant_state + plant.D @ resting + plant.output_offset
+    cover_state = np.linalg.solve(np.eye(order) - cover.A, B @ resting)
     return LinearModel(
-        cover.A,
-        cover.B[:, :m],
-        cover.C,
-        cover.D[:, :m],
-        sources @ sources.T,
-        np.zeros(order),
-        level - cover.C @ rest - cover.D[:, :m] @ inputs,
-        rest,
-        linalg.solve_discrete_lyapunov(cover.A, sources[:order] @ sources[:order].T),
+        A=cover.A,
+        B=B,
+        C=cover.C,
+        D=D,
+        noise=noise_factor @ noise_factor.T,
+        output_offset=plant_outputs - cover.C @ cover_state - D @ resting,
+        initial_mean=cover_state,
+        initial_covariance=linalg.solve_discrete_lyapunov(cover.A, noise_factor[:order] @ noise_factor[:order].T),
     )
