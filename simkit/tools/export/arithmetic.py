@@ -3,7 +3,8 @@
 import ast
 import math
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,18 +27,27 @@ HELPERS = {
     "square": "static double square(double a) { return a * a; }",
     "sign_of": "static double sign_of(double a) { return a > 0 ? 1 : a < 0 ? -1 : a; }",
 }
-_OPERATORS: dict[type, tuple[str, int, Any]] = {
-    ast.Add: ("+", SUM, operator.add),
-    ast.Sub: ("-", SUM, operator.sub),
-    ast.Mult: ("*", PRODUCT, operator.mul),
-    ast.Div: ("/", PRODUCT, lambda a, b: np.float64(a) / b),
-    ast.FloorDiv: ("", ATOM, lambda a, b: b and a // b),
-    ast.Mod: ("", ATOM, lambda a, b: b and a % b),
-    ast.Pow: ("", ATOM, operator.pow),
-    ast.BitAnd: ("&", LOOSE, operator.and_),
-    ast.BitOr: ("|", LOOSE, operator.or_),
-    ast.LShift: ("<<", LOOSE, operator.lshift),
-    ast.RShift: (">>", LOOSE, operator.rshift),
+
+
+class _Operator(NamedTuple):
+    symbol: str  # empty if C needs a function for it
+    binding: int
+    fold: Callable[[Any, Any], Any]
+
+
+# As in compiled code, a division by zero raises nothing.
+_OPERATORS: dict[type, _Operator] = {
+    ast.Add: _Operator("+", SUM, operator.add),
+    ast.Sub: _Operator("-", SUM, operator.sub),
+    ast.Mult: _Operator("*", PRODUCT, operator.mul),
+    ast.Div: _Operator("/", PRODUCT, np.true_divide),
+    ast.FloorDiv: _Operator("", ATOM, lambda a, b: b and a // b),
+    ast.Mod: _Operator("", ATOM, lambda a, b: b and a % b),
+    ast.Pow: _Operator("", ATOM, operator.pow),
+    ast.BitAnd: _Operator("&", LOOSE, operator.and_),
+    ast.BitOr: _Operator("|", LOOSE, operator.or_),
+    ast.LShift: _Operator("<<", LOOSE, operator.lshift),
+    ast.RShift: _Operator(">>", LOOSE, operator.rshift),
 }
 _COMPARISONS: dict[type, tuple[str, Any]] = {
     ast.Eq: ("==", operator.eq),
@@ -47,33 +57,54 @@ _COMPARISONS: dict[type, tuple[str, Any]] = {
     ast.Gt: (">", operator.gt),
     ast.GtE: (">=", operator.ge),
 }
-_SHARED = "sqrt exp expm1 log log1p log10 log2 sin cos tan sinh cosh tanh hypot copysign"
-_INVERSES = {"asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "atan2": np.arctan2}
-REAL_FUNCTIONS: dict[Any, str] = {getattr(module, name): name for name in _SHARED.split() for module in (math, np)}
-REAL_FUNCTIONS |= {own: name for name, other in _INVERSES.items() for own in (other, getattr(math, name))}
-REAL_FUNCTIONS |= {math.erf: "erf", math.erfc: "erfc", math.lgamma: "lgamma", np.floor: "floor", np.ceil: "ceil"}
-REAL_FUNCTIONS |= {np.power: "pow", math.pow: "pow", np.sign: "sign_of", np.rint: "rint", np.abs: "fabs"}
+
+
+def _real_functions() -> dict[Any, str]:
+    """The functions of `math` and NumPy that C has, with their names there."""
+    names: dict[Any, str] = {}
+    for name in ("sqrt", "exp", "expm1", "log", "log1p", "log10", "log2", "hypot", "copysign"):
+        names[getattr(math, name)] = names[getattr(np, name)] = name
+    for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
+        names[getattr(math, name)] = names[getattr(np, name)] = name
+    for name in ("sin", "cos", "tan", "tan2"):
+        names[getattr(math, f"a{name}")] = names[getattr(np, f"arc{name}")] = f"a{name}"
+    names |= {math.erf: "erf", math.erfc: "erfc", math.lgamma: "lgamma", math.pow: "pow"}
+    names |= {np.floor: "floor", np.ceil: "ceil", np.rint: "rint", np.abs: "fabs", np.power: "pow", np.sign: "sign_of"}
+    return names
+
+
+REAL_FUNCTIONS = _real_functions()
+
+
+_CASTS = {bool: BOOL, int: INT, np.int64: INT, np.uint64: INT, float: FLOAT, np.float64: FLOAT}
+_ROUNDINGS = {math.floor: "floor", math.ceil: "ceil", round: "rint"}
+_CLASSIFIERS = (np.isnan, np.isfinite, np.isinf, math.isnan, math.isfinite, math.isinf)
+_EXTREMES = {min: min, np.minimum: min, max: max, np.maximum: max}
 
 
 def _call(name: str, kind: str, *arguments: Number) -> Number:
-    return Number(f"{name}({', '.join(own.text for own in arguments)})", kind)
+    texts = ", ".join(argument.text for argument in arguments)
+    return Number(f"{name}({texts})", kind)
 
 
 def converted(number: Number, kind: str) -> Number:
+    """The number as another type."""
     if number.kind == kind:
         return number
-    if number.value is not None:
+    if number.is_constant:
         return constant({BOOL: bool, INT: int, FLOAT: float}[kind](number.value))
     if kind == BOOL:
         return Number(number.truth, BOOL, LOOSE)
-    return (
-        _call("to_int", INT, number) if number.kind == FLOAT else Number(f"({kind}){number.within(UNARY)}", kind, UNARY)
-    )
+    if number.kind == FLOAT:
+        return _call("to_int", INT, number)  # C's own cast is undefined for NaN and for large numbers
+    return Number(f"({kind}){number.within(UNARY)}", kind, UNARY)
 
 
 def binary(operation: ast.operator, a: Number, b: Number) -> Number:
-    (symbol, binding, fold), kind = _OPERATORS[type(operation)], widest(a.kind, b.kind, INT)
-    if a.value is not None and b.value is not None:
+    """An arithmetic or bitwise operation."""
+    symbol, binding, fold = _OPERATORS[type(operation)]
+    kind = widest(a.kind, b.kind, INT)
+    if a.is_constant and b.is_constant:
         with np.errstate(all="ignore"):
             return constant(fold(a.value, b.value))
     if isinstance(operation, ast.Pow):
@@ -85,14 +116,16 @@ def binary(operation: ast.operator, a: Number, b: Number) -> Number:
         return _call("floor", FLOAT, binary(ast.Div(), a, b)) if kind == FLOAT else _call("divide_int", INT, a, b)
     if binding == LOOSE:
         return Number(f"{a.within(UNARY)} {symbol} {b.within(UNARY)}", widest(a.kind, b.kind), LOOSE)
-    if symbol == "/" and b.kind != FLOAT:
-        b, kind = converted(b, FLOAT), FLOAT
+    if isinstance(operation, ast.Div):
+        b = converted(b, FLOAT)
+        kind = FLOAT
     return Number(f"{a.within(binding)} {symbol} {b.within(binding - 1)}", kind, binding)
 
 
 def compared(operation: ast.cmpop, a: Number, b: Number) -> Number:
+    """A comparison. That of an integer with itself is folded, since compilers warn of it."""
     symbol, fold = _COMPARISONS[type(operation)]
-    if a.value is not None and b.value is not None:
+    if a.is_constant and b.is_constant:
         return constant(bool(fold(a.value, b.value)))
     if a.text == b.text and a.kind != FLOAT:
         return constant(bool(fold(0, 0)))
@@ -100,45 +133,53 @@ def compared(operation: ast.cmpop, a: Number, b: Number) -> Number:
 
 
 def negated(a: Number) -> Number:
-    if a.value is not None:
+    """Python's `not`."""
+    if a.is_constant:
         return constant(not a.value)
-    return Number(f"!{a.within(ATOM)}", BOOL, SUM) if a.kind == BOOL else Number(f"{a.within(UNARY)} == 0", BOOL, LOOSE)
+    if a.kind == BOOL:
+        return Number(f"!{a.within(ATOM)}", BOOL, SUM)
+    return Number(f"{a.within(UNARY)} == 0", BOOL, LOOSE)
 
 
 def chosen(condition: Number, a: Number, b: Number) -> Number:
-    if condition.value is not None:
+    """Python's `a if condition else b`."""
+    if condition.is_constant:
         return a if condition.value else b
-    return Number(
-        f"{converted(condition, BOOL).within(SUM)} ? {a.within(SUM)} : {b.within(SUM)}", widest(a.kind, b.kind), LOOSE
-    )
+    test = converted(condition, BOOL).within(SUM)
+    return Number(f"{test} ? {a.within(SUM)} : {b.within(SUM)}", widest(a.kind, b.kind), LOOSE)
 
 
-def _extreme(function: Any, arguments: list[Number]) -> Number:
-    kind, result = widest(INT, *(own.kind for own in arguments)), arguments[0]
-    if all(own.value is not None for own in arguments):
-        return converted(constant(function(own.value for own in arguments)), kind)
-    for own in arguments[1:]:
-        result = _call(f"{function.__name__}_{'real' if kind == FLOAT else 'int'}", kind, result, own)
+def _extreme(function: Callable[..., Any], arguments: list[Number]) -> Number:
+    """Python's `min` or `max`."""
+    kind = widest(INT, *(argument.kind for argument in arguments))
+    if all(argument.is_constant for argument in arguments):
+        return converted(constant(function(argument.value for argument in arguments)), kind)
+    helper = f"{function.__name__}_{'real' if kind == FLOAT else 'int'}"
+    result = arguments[0]
+    for argument in arguments[1:]:
+        result = _call(helper, kind, result, argument)
     return result
 
 
 def built_in(function: Any, arguments: list[Number]) -> Number | None:
-    """None if it is not one of the functions that C has."""
-    first, casts = arguments[0], {int: INT, np.int64: INT, np.uint64: INT, float: FLOAT, np.float64: FLOAT, bool: BOOL}
+    """A call of a function that C has, or None if it is not one of those."""
+    first = arguments[0]
     if function in REAL_FUNCTIONS:
         return _call(REAL_FUNCTIONS[function], FLOAT, *arguments)
-    if function in casts:
-        return converted(first, casts[function])
-    if function in (min, max, np.minimum, np.maximum):
-        return _extreme(min if function in (min, np.minimum) else max, arguments)
+    if function in _CASTS:
+        return converted(first, _CASTS[function])
+    if function in _EXTREMES:
+        return _extreme(_EXTREMES[function], arguments)
     if function is abs:
         return _call("fabs", FLOAT, first) if first.kind == FLOAT else _call("abs_int", INT, first)
-    if function in (math.floor, math.ceil, round):
-        return converted(_call("rint" if function is round else function.__name__, FLOAT, first), INT)
-    if function in (np.isnan, np.isfinite, np.isinf, math.isnan, math.isfinite, math.isinf):
+    if function in _ROUNDINGS:
+        return converted(_call(_ROUNDINGS[function], FLOAT, first), INT)
+    if function in _CLASSIFIERS:
         return Number(f"{function.__name__}({converted(first, FLOAT).text}) != 0", BOOL, LOOSE)
     if function is simd.fma:
         return binary(ast.Add(), binary(ast.Mult(), *arguments[:2]), arguments[2])
     if function is simd.where:
         return chosen(*arguments)
-    return first if function in (simd.rare, simd.lane_sum) else None
+    if function in (simd.rare, simd.lane_sum):  # in C, a SIMD vector is one number
+        return first
+    return None

@@ -37,16 +37,18 @@ def _code_size(tool: str, scratch: str, target: str) -> str:
 
 def try_out(folder: Path) -> tuple[bool, str]:
     """Run the self-test if there is a compiler. Returns whether there was, and the size of the code in words."""
-    source, compiler, size = folder.resolve(), host_compiler(), "not measured, since no C compiler was found"
+    source = folder.resolve()
+    compiler = host_compiler()
+    size = "not measured, since no C compiler was found"
     with tempfile.TemporaryDirectory() as scratch:
         if compiler:
             _run([compiler, *_OPTIONS, "-c", source / "agent.c"], scratch)
             _run([compiler, "-std=c99", "agent.o", source / "selftest.c", "-lm", "-o", "selftest"], scratch)
             _run([Path(scratch) / "selftest"], scratch)
             size = _code_size("size", scratch, "this computer")
-        if cross := shutil.which("arm-none-eabi-gcc"):
+        if cross_compiler := shutil.which("arm-none-eabi-gcc"):
             with suppress(SelfTestFailure):  # it may have been installed without its C library
-                _run([cross, *_ARM, *_OPTIONS, "-c", source / "agent.c"], scratch)
+                _run([cross_compiler, *_ARM, *_OPTIONS, "-c", source / "agent.c"], scratch)
                 size = _code_size("arm-none-eabi-size", scratch, "a Cortex-M4")
     return bool(compiler), size
 

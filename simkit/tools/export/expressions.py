@@ -1,12 +1,16 @@
-"""The expressions of one kernel, as C. What cannot be part of a C expression is written on the lines before it."""
+"""The expressions of one kernel, as C. What cannot be part of a C expression is written on the lines before it.
+
+An expression evaluates to a `Number`, a `View`, a `Bundle`, or a Python object such as a module or a function.
+"""
 
 import ast
 import builtins
 import contextlib
 import dataclasses
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,9 +20,9 @@ from simkit.tools.export.arithmetic import binary, built_in, chosen, compared, c
 from simkit.tools.export.values import (
     ATOM,
     BOOL,
-    FLOAT,
     INT,
     LOOSE,
+    ONE,
     SUM,
     UNARY,
     ZERO,
@@ -32,45 +36,64 @@ from simkit.tools.export.values import (
     widest,
 )
 
+if TYPE_CHECKING:
+    from simkit.tools.export.functions import Program
+
 
 def _size(view: View) -> Number:
-    return functools.reduce(functools.partial(binary, ast.Mult()), view.shape)
+    size = view.shape[0]
+    for length in view.shape[1:]:
+        size = binary(ast.Mult(), size, length)
+    return size
 
 
-class Expressions:
-    """`names` holds what each Python variable stands for. `types` holds the C variables."""
+class Expressions(ABC):
+    """Translates expressions. `evaluate` calls the method that is named after the type of each node.
 
-    def __init__(self, namespace: dict[str, Any], program: Any) -> None:
-        self.namespace, self.program = namespace, program
+    Attributes
+    ----------
+    names
+        What each Python variable stands for.
+    types
+        The type of each C variable.
+    lines
+        The C statements so far.
+    writes
+        Whether they store into any array.
+    """
+
+    def __init__(self, namespace: dict[str, Any], program: "Program") -> None:
+        self.namespace = namespace
+        self.program = program
         self.names: dict[str, Any] = {}
         self.types: dict[str, str] = {}
         self.lines: list[str] = []
-        self.writes = False  # to any array
+        self.writes = False
         self._temporaries = 0
 
+    @abstractmethod
     def call_kernel(self, function: Any, arguments: list[Any]) -> Any:
-        raise NotImplementedError
+        """Write a call of another kernel, and return its result."""
 
     def temporary(self, kind: str, hint: str = "t") -> str:
+        """Declare a new C variable, and return its name."""
         self._temporaries += 1
-        self.types[name := f"{hint}_{self._temporaries}"] = kind
+        name = f"{hint}_{self._temporaries}"
+        self.types[name] = kind
         return name
 
+    def _is_temporary(self, number: Number) -> bool:
+        return number.text in self.types and number.text.rpartition("_")[2].isdigit()
+
     def held(self, value: Any, hint: str = "t", at: int | None = None) -> Any:
-        """The same value, in a form that later statements cannot change."""
+        """The same value, in a form that later statements cannot change. It is copied at line `at`, or now."""
         if isinstance(value, Bundle):
-            return Bundle(value.kind, tuple(self.held(own, hint, at) for own in value.parts))
+            return Bundle(value.kind, tuple(self.held(part, hint, at) for part in value.parts))
         if isinstance(value, View):
-            return dataclasses.replace(
-                value,
-                offset=self.held(value.offset, f"{hint}_at", at),
-                shape=tuple(self.held(own, f"{hint}_size", at) for own in value.shape),
-            )
-        if (
-            not isinstance(value, Number)
-            or value.value is not None
-            or (value.text.rpartition("_")[2].isdigit() and value.text in self.types)
-        ):
+            offset = self.held(value.offset, f"{hint}_at", at)
+            shape = tuple(self.held(length, f"{hint}_size", at) for length in value.shape)
+            return dataclasses.replace(value, offset=offset, shape=shape)
+        if not isinstance(value, Number) or value.is_constant or self._is_temporary(value):
             return value
         name = self.temporary(value.kind, hint)
         self.lines.insert(len(self.lines) if at is None else at, f"{name} = {value.text};")
@@ -78,35 +101,48 @@ class Expressions:
 
     @contextlib.contextmanager
     def captured(self) -> Iterator[list[str]]:
-        outer, self.lines = self.lines, []
+        """Collect the lines that are written meanwhile, for a block of their own."""
+        outer_lines = self.lines
+        self.lines = []
         try:
             yield self.lines
         finally:
-            self.lines = outer
+            self.lines = outer_lines
 
-    def block(self, head: str, lines: Sequence[str], tail: str = "}") -> None:
-        self.lines += [f"{head} {{", *(f"    {line}" for line in lines), *[tail] * bool(tail)]
+    def block(self, head: str, lines: Sequence[str], otherwise: Sequence[str] | None = None) -> None:
+        """Write lines in braces, and those of an `else`."""
+        self.lines.append(f"{head} {{")
+        self.lines += [f"    {line}" for line in lines]
+        if otherwise is not None:
+            self.lines.append("} else {")
+            self.lines += [f"    {line}" for line in otherwise]
+        self.lines.append("}")
 
     def evaluate_all(self, nodes: Sequence[ast.expr]) -> list[Any]:
-        """From left to right, as Python does and C need not."""
-        values, ends = [], []
+        """From left to right, as Python does and C need not. A value is held if later ones need statements."""
+        values = []
+        ends = []
         for node in nodes:
             values.append(self.evaluate(node))
             ends.append(len(self.lines))
-        total = len(self.lines)
-        return [self.held(value, at=end) if end < total else value for value, end in zip(values[::-1], ends[::-1])][
-            ::-1
-        ]
+        line_count = len(self.lines)
+        for place in reversed(range(len(values))):  # so that an inserted line moves none of the other places
+            if ends[place] < line_count:
+                values[place] = self.held(values[place], at=ends[place])
+        return values
 
     def evaluate(self, node: ast.expr) -> Any:
         return getattr(self, f"_{type(node).__name__.lower()}")(node)
 
     def _known(self, value: Any, name: str = "") -> Any:
+        """A Python object that the kernel refers to."""
         if isinstance(value, tuple):
             return Bundle(tuple, tuple(map(self._known, value)))
         if isinstance(value, np.ndarray):
             return self.program.memory.place(value, f"table{name.lower()}")
-        return constant(value, self.program.named(name, value)) if isinstance(value, int | float) else value
+        if isinstance(value, int | float):
+            return constant(value, self.program.macro(name, value))
+        return value
 
     def _constant(self, node: ast.Constant) -> Any:
         return self._known(node.value)
@@ -114,8 +150,10 @@ class Expressions:
     def _name(self, node: ast.Name) -> Any:
         if node.id in self.names:
             return self.names[node.id]
+        if node.id == "WIDTH":  # in C, a SIMD vector is one number
+            return ONE
         value = self.namespace[node.id] if node.id in self.namespace else getattr(builtins, node.id)
-        return constant(1) if node.id == "WIDTH" else self._known(value, node.id)
+        return self._known(value, node.id)
 
     def _tuple(self, node: ast.Tuple) -> Bundle:
         return Bundle(tuple, tuple(self.evaluate_all(node.elts)))
@@ -128,119 +166,142 @@ class Expressions:
             return {"shape": Bundle(tuple, owner.shape), "size": _size(owner)}[node.attr]
         return self._known(getattr(owner, node.attr))
 
-    def _index(self, node: ast.expr, size: Number) -> Number:
+    def _index(self, node: ast.expr, length: Number) -> Number:
+        """An index counts from the end if it is a negative constant, or is written with a minus."""
         index = self.evaluate(node)
-        backwards = index.value < 0 if index.value is not None else isinstance(node, ast.UnaryOp)
-        return plus(size, index) if backwards else index
+        from_end = index.value < 0 if index.is_constant else isinstance(node, ast.UnaryOp)
+        return plus(length, index) if from_end else index
 
     def _part(self, parts: Sequence[Any], place: Number, first: int = 0) -> Any:
-        if place.value is not None or first == len(parts) - 1:
-            return parts[first if place.value is None else place.value]
+        """One of a tuple's parts, from `first` on. Among numbers, it may be chosen as the code runs."""
+        if place.is_constant:
+            return parts[place.value]
+        if first == len(parts) - 1:
+            return parts[first]
         if not isinstance(parts[first], Number):
             raise NotConstant
-        return chosen(compared(ast.Eq(), place, constant(first)), parts[first], self._part(parts, place, first + 1))
+        is_first = compared(ast.Eq(), place, constant(first))
+        return chosen(is_first, parts[first], self._part(parts, place, first + 1))
 
     def _subscript(self, node: ast.Subscript) -> Any:
-        owner, keys = self.evaluate(node.value), node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        owner = self.evaluate(node.value)
         if isinstance(owner, Bundle):
             return self._part(owner.parts, self.evaluate(node.slice))
-        offset, kept = owner.offset, []
-        for key, size, stride in zip(keys, owner.shape, owner.strides):
+        keys = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        offset = owner.offset
+        shape = []
+        strides = []
+        for key, length, stride in zip(keys, owner.shape, owner.strides):
             if isinstance(key, ast.Slice):
-                start = self._index(key.lower, size) if key.lower else ZERO
-                stop = self._index(key.upper, size) if key.upper else size
-                kept.append((stop if start.value == 0 else binary(ast.Sub(), stop, start), stride))
-            offset = plus(offset, times(start if isinstance(key, ast.Slice) else self._index(key, size), stride))
-        kept += list(zip(owner.shape, owner.strides))[len(keys) :]
-        if kept:
-            return View(owner.base, owner.stored, *map(tuple, zip(*kept)), offset)  # type: ignore[call-arg, arg-type]
-        return Number(f"{owner.base}[{offset.text}]", FLOAT if owner.stored == FLOAT else INT)
+                start = self._index(key.lower, length) if key.lower else ZERO
+                stop = self._index(key.upper, length) if key.upper else length
+                shape.append(stop if start.value == 0 else binary(ast.Sub(), stop, start))
+                strides.append(stride)
+            else:
+                start = self._index(key, length)
+            offset = plus(offset, times(start, stride))
+        shape += owner.shape[len(keys) :]
+        strides += owner.strides[len(keys) :]
+        if not shape:
+            return owner.element(offset)
+        return View(owner.base, owner.stored, tuple(shape), tuple(strides), offset)
 
     def _binop(self, node: ast.BinOp) -> Number:
         return binary(node.op, *self.evaluate_all([node.left, node.right]))
 
     def _unaryop(self, node: ast.UnaryOp) -> Number:
-        value: Number = self.evaluate(node.operand)
+        operand: Number = self.evaluate(node.operand)
         if isinstance(node.op, ast.Not):
-            return negated(value)
+            return negated(operand)
         if isinstance(node.op, ast.UAdd):
-            return value
-        return (
-            constant(-value.value)
-            if value.value is not None
-            else Number(f"-{value.within(ATOM)}", widest(value.kind, INT), UNARY)
-        )
+            return operand
+        if operand.is_constant:
+            return constant(-operand.value)
+        return Number(f"-{operand.within(ATOM)}", widest(operand.kind, INT), UNARY)
 
-    def _joined(self, conjunction: bool, terms: Sequence[Callable[[], Number]]) -> Number:
-        """Later terms are worked out only if they are needed."""
+    def _joined(self, is_and: bool, terms: Sequence[Callable[[], Number]]) -> Number:
+        """A chain of `and`, or of `or`. Later terms are worked out only if they are needed."""
         first = converted(terms[0](), BOOL)
-        if len(terms) == 1 or (first.value is not None and first.value != conjunction):
+        if len(terms) == 1:
             return first
-        if first.value is not None:
-            return self._joined(conjunction, terms[1:])
+        if first.is_constant:
+            return self._joined(is_and, terms[1:]) if first.value == is_and else first
         with self.captured() as lines:
-            rest = self._joined(conjunction, terms[1:])
-        if not lines:
-            if rest.value is not None:
-                return first if rest.value == conjunction else rest
-            return Number(f"{first.within(SUM)} {'&&' if conjunction else '||'} {rest.within(SUM)}", BOOL, LOOSE)
-        self.lines.append(f"{(name := self.temporary(BOOL))} = {first.text};")
-        self.block(f"if ({'' if conjunction else '!'}{name})", [*lines, f"{name} = {rest.text};"])
-        return Number(name, BOOL)
+            rest = self._joined(is_and, terms[1:])
+        if lines:
+            name = self.temporary(BOOL)
+            self.lines.append(f"{name} = {first.text};")
+            self.block(f"if ({name})" if is_and else f"if (!{name})", [*lines, f"{name} = {rest.text};"])
+            return Number(name, BOOL)
+        if rest.is_constant:
+            return first if rest.value == is_and else rest
+        symbol = "&&" if is_and else "||"
+        return Number(f"{first.within(SUM)} {symbol} {rest.within(SUM)}", BOOL, LOOSE)
 
     def _boolop(self, node: ast.BoolOp) -> Number:
-        return self._joined(
-            isinstance(node.op, ast.And), [functools.partial(self.evaluate, own) for own in node.values]
-        )
+        terms = [functools.partial(self.evaluate, term) for term in node.values]
+        return self._joined(isinstance(node.op, ast.And), terms)
 
     def _compare(self, node: ast.Compare) -> Number:
-        values = self.evaluate_all([node.left, *node.comparators])
-        return self._joined(True, [functools.partial(compared, *own) for own in zip(node.ops, values, values[1:])])
+        operands = self.evaluate_all([node.left, *node.comparators])
+        terms = [
+            functools.partial(compared, operation, left, right)
+            for operation, left, right in zip(node.ops, operands, operands[1:])
+        ]
+        return self._joined(True, terms)
 
     def _ifexp(self, node: ast.IfExp) -> Any:
-        if (condition := self.evaluate(node.test)).value is not None:
+        condition = self.evaluate(node.test)
+        if condition.is_constant:
             return self.evaluate(node.body if condition.value else node.orelse)
-        with self.captured() as first:
+        with self.captured() as first_lines:
             a = self.evaluate(node.body)
-        with self.captured() as second:
+        with self.captured() as second_lines:
             b = self.evaluate(node.orelse)
-        if isinstance(a, Number) and not first and not second:
+        if isinstance(a, Number) and not first_lines and not second_lines:
             return chosen(condition, a, b)
-        result = self._either(a, b, first, second)
-        self.block(f"if ({condition.truth})", first, "")
-        self.block("} else", second)
+        result = self._either(a, b, first_lines, second_lines)
+        self.block(f"if ({condition.truth})", first_lines, otherwise=second_lines)
         return result
 
-    def _either(self, a: Any, b: Any, first: list[str], second: list[str]) -> Any:
-        """A variable that each of two branches sets."""
-        if a == b and not first and not second:
+    def _either(self, a: Any, b: Any, first_lines: list[str], second_lines: list[str]) -> Any:
+        """A value that the first of two branches sets to `a`, and the second to `b`."""
+
+        def pairwise(first_parts: Sequence[Any], second_parts: Sequence[Any]) -> tuple[Any, ...]:
+            return tuple(self._either(x, y, first_lines, second_lines) for x, y in zip(first_parts, second_parts))
+
+        def variable(kind: str, first_text: str, second_text: str) -> str:
+            name = self.temporary(kind)
+            first_lines.append(f"{name} = {first_text};")
+            second_lines.append(f"{name} = {second_text};")
+            return name
+
+        if a == b and not first_lines and not second_lines:
             return a
         if isinstance(a, Bundle):
-            return Bundle(a.kind, tuple(self._either(x, y, first, second) for x, y in zip(a.parts, b.parts)))
-        if isinstance(a, Number) and a.value is not None and a.value == b.value:
+            return Bundle(a.kind, pairwise(a.parts, b.parts))
+        if isinstance(a, View):
+            if a.strides != b.strides:
+                raise NotImplementedError(f"One pointer cannot stand for {a.base} and {b.base}: their strides differ.")
+            pointer = variable(f"{a.stored} *", a.pointer, b.pointer)
+            return View(pointer, a.stored, pairwise(a.shape, b.shape), a.strides)
+        if a.is_constant and a.value == b.value:
             return a
-        is_view = isinstance(a, View)
-        if is_view and a.strides != b.strides:
-            raise NotImplementedError(f"One pointer cannot stand for both {a.base} and {b.base}: their strides differ.")
-        name = self.temporary(f"{a.stored} *" if is_view else widest(a.kind, b.kind))
-        for lines, own in ((first, a), (second, b)):
-            lines.append(f"{name} = {own.pointer if is_view else own.text};")
-        if is_view:
-            return View(
-                name, a.stored, tuple(self._either(x, y, first, second) for x, y in zip(a.shape, b.shape)), a.strides
-            )
-        return Number(name, self.types[name])
+        kind = widest(a.kind, b.kind)
+        return Number(variable(kind, a.text, b.text), kind)
 
     def _call(self, node: ast.Call) -> Any:
-        function, arguments = self.evaluate(node.func), self.evaluate_all(node.args)
+        function = self.evaluate(node.func)
+        arguments = self.evaluate_all(node.args)
+        first = arguments[0] if arguments else None
         if function is len:
-            return arguments[0].shape[0] if isinstance(arguments[0], View) else constant(len(arguments[0].parts))
+            return first.shape[0] if isinstance(first, View) else constant(len(arguments[0].parts))
         if function in (simd.vectors, local):
-            return arguments[0]
-        if function is flat:
-            return dataclasses.replace(arguments[0], shape=(_size(arguments[0]),), strides=(1,))
+            return first
+        if function is flat and isinstance(first, View):
+            return dataclasses.replace(first, shape=(_size(first),), strides=(1,))
         if isinstance(function, type) and issubclass(function, tuple):
             return Bundle(function, tuple(arguments))
-        if arguments and isinstance(arguments[0], Number) and (result := built_in(function, arguments)):
+        if isinstance(first, Number) and (result := built_in(function, arguments)):
             return result
         return self.call_kernel(function, arguments)

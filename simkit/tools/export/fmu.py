@@ -21,48 +21,65 @@ _ALARM = ("alarm", "change_tick", "alarm_tick", "kind", "input", "before", "afte
 
 
 class Variable(NamedTuple):
+    """A variable of the FMU."""
+
     name: str
     description: str
     is_output: bool = False
-    start: Any = 0.0
+    start: float | bool = 0.0
     kind: str = "Real"
 
 
+_MODE_VARIABLES = [
+    Variable("mode", "0 automatic, 1 manual, 2 tracking, 3 safe after a sensor's failure", True, 0, "Integer"),
+    Variable("manual", "While it is true, the results are the manual values", False, False, "Boolean"),
+    Variable("tracking", "While it is true, the results are the tracking values", False, False, "Boolean"),
+]
+
+
+def _controller_variables(agent: Any, takes: list[str], gives: list[str], setpoints: list[float]) -> list[Variable]:
+    context = agent.context
+    disturbances = context.inputs[len(context.moved) :]
+    starts = [(name, 0.0) for name in context.targets]
+    starts += zip([f"{name}_setpoint" for name in agent.controlled], np.nan_to_num(setpoints).tolist())
+    starts += [(name, 0.0) for name in disturbances]
+    held = list(zip(context.moved, agent.loop.state.actuator.held.tolist()))
+
+    variables = [Variable(name, text, start=start) for (name, start), text in zip(starts, takes)]
+    variables += [Variable(name, text, is_output=True, start=start) for (name, start), text in zip(held, gives)]
+    variables += _MODE_VARIABLES
+    for mode in ("manual", "tracking"):
+        variables += [Variable(f"{name}_{mode}", f"{name} in {mode}", start=start) for name, start in held]
+    return variables
+
+
+def _observer_variables(agent: Any, takes: list[str], gives: list[str]) -> list[Variable]:
+    """Those of a forecaster or of a detector."""
+    context = agent.context
+    results = list(_ALARM)
+    if agent.settings.role == "forecaster":
+        results = [f"{name}_{part}" for part in ("forecast", "scale", "dof") for name in context.targets]
+    variables = [Variable(name, text) for name, text in zip(context.signals, takes)]
+    return variables + [Variable(name, text, is_output=True) for name, text in zip(results, gives)]
+
+
+def _printable(text: str) -> str:
+    return re.sub(r"[\x00-\x1f]", " ", text)
+
+
 def _variables(agent: Any, takes: list[str], gives: list[str], setpoints: list[float]) -> list[Variable]:
-    """In the order of their places in fmu.c. A name that is taken gets an underscore."""
-    context, role, extra = agent.context, agent.settings.role, []
-    names, starts, held = list(context.signals), np.zeros(len(takes)), np.zeros(len(gives))
-    results = (
-        [f"{name}_{part}" for part in ("forecast", "scale", "dof") for name in context.targets]
-        if role == "forecaster"
-        else list(_ALARM)
-    )
-    if role == "controller":
-        results, held = list(context.moved), agent.loop.state.actuator.held
-        names = [*context.targets, *(f"{name}_setpoint" for name in agent.controlled), *context.inputs[len(results) :]]
-        starts[len(context.targets) :][: len(setpoints)] = np.nan_to_num(setpoints)
-        extra = [
-            Variable("mode", "0 automatic, 1 manual, 2 tracking, 3 safe after a sensor's failure", True, 0, "Integer"),
-            Variable("manual", "While it is true, the results are the manual values", False, False, "Boolean"),
-            Variable("tracking", "While it is true, the results are the tracking values", False, False, "Boolean"),
-            *(
-                Variable(f"{name}_{mode}", f"{name} in {mode}", False, start)
-                for mode in ("manual", "tracking")
-                for name, start in zip(results, held.tolist())
-            ),
-        ]
-    found, taken = [], set[str]()
-    for own in (
-        *map(Variable, names, takes, [False] * len(takes), starts.tolist()),
-        *map(Variable, results, gives, [True] * len(gives), held.tolist()),
-        *extra,
-    ):
-        name, description = (re.sub(r"[\x00-\x1f]", " ", text) for text in own[:2])
-        while name in taken:
+    """The variables, in the order of their places in fmu.c. A name that is taken gets an underscore."""
+    if agent.settings.role == "controller":
+        variables = _controller_variables(agent, takes, gives, setpoints)
+    else:
+        variables = _observer_variables(agent, takes, gives)
+    by_name: dict[str, Variable] = {}
+    for variable in variables:
+        name = _printable(variable.name)
+        while name in by_name:
             name += "_"
-        taken.add(name)
-        found.append(own._replace(name=name, description=description))
-    return found
+        by_name[name] = variable._replace(name=name, description=_printable(variable.description))
+    return list(by_name.values())
 
 
 def platform_folder(system: str, machine: str, bits: int) -> str:

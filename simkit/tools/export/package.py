@@ -3,7 +3,7 @@
 import re
 import textwrap
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -15,9 +15,18 @@ from simkit.core.config.errors import InputError
 from simkit.interfaces.modes import MODES
 from simkit.interfaces.python_parts import PythonPart
 from simkit.tools.export.building import try_out
-from simkit.tools.export.device import control_tick, detect_tick, device_of, forecast_tick, set_mode, trace_gaps_alike
+from simkit.tools.export.device import (
+    Device,
+    control_tick,
+    detect_tick,
+    device_of,
+    forecast_tick,
+    set_mode,
+    trace_gaps_alike,
+)
 from simkit.tools.export.fmu import write_fmu
 from simkit.tools.export.functions import translated
+from simkit.tools.export.sources import Kernel
 from simkit.tools.export.values import FLOAT, INT, STORED, Memory, Number, View, constant, literal
 from simkit.tools.export.vectors import TOLERANCE, vectors_of, with_fixed_structure
 
@@ -52,13 +61,35 @@ def _check_user_classes(agent: Any) -> None:
             raise InputError(f"{name} cannot be written as C: {block.program.obstacle}; write that in plain loops.")
 
 
+LONGEST_NAME = 60  # characters of a user's name, in a comment
+TABLE_WIDTH = 116  # characters
+NARROW = "int32_t"  # the one type of four bytes; all others have eight
+
+
+class Field(NamedTuple):
+    """An array in the agent's struct. It starts as a table, followed by a run of one value."""
+
+    name: str
+    type: str
+    size: int
+    shape: str  # for a comment, if it has several axes
+    listed: int  # how many values the table has
+    table: str
+    rest: str  # the value of all that follow
+
+
 def check_exportable(agent: Any) -> None:
+    """Raise an `InputError` unless the agent, its loops' controllers and their estimators can all be written as C."""
     _check_user_classes(agent)
-    parts = [agent.settings, *(loop.controller for loop in vars(agent.settings).get("loops", {}).values())]
-    for settings in filter(None, [*parts, *(vars(own).get("estimator") for own in parts)]):
-        if not isinstance(settings, str | PythonPart) and settings.type not in EXPORTED:
+    loops = vars(agent.settings).get("loops", {})
+    parts = [agent.settings, *(loop.controller for loop in loops.values())]
+    parts += [vars(part).get("estimator") for part in parts]
+    for settings in parts:
+        if not settings or isinstance(settings, str | PythonPart):
+            continue
+        if settings.type not in EXPORTED:
             raise InputError(f"{settings.type} cannot be written as C; export one of {', '.join(EXPORTED)}.")
-        if not isinstance(settings, str) and settings.type == "mean_learner" and not settings.adapt:
+        if settings.type == "mean_learner" and not settings.adapt:
             raise InputError(
                 "mean_learner cannot be written as C with `adapt: false`; export q_cover, or let it adapt."
             )
@@ -66,111 +97,145 @@ def check_exportable(agent: Any) -> None:
 
 def _plain(name: str) -> str:
     """A user's name as it can stand in a comment or on a page."""
-    return re.sub(r"[^A-Za-z0-9 _.,()%+=:-]", "_", name)[:60]
+    return re.sub(r"[^A-Za-z0-9 _.,()%+=:-]", "_", name)[:LONGEST_NAME]
 
 
 def columns_of(agent: Any) -> tuple[list[str], list[str]]:
-    """What a step takes, and what it gives."""
-    context, role = agent.context, agent.settings.role
-    if role == "forecaster":
+    """What a step takes, and what it gives, in words."""
+    context = agent.context
+    if agent.settings.role == "forecaster":
         parts = ("the next mean of", "the scale of the Student t of", "the degrees of freedom for")
         return list(context.signals), [f"{part} {name}" for part in parts for name in context.targets]
-    if role == "controller":
+    if agent.settings.role == "controller":
         setpoints = [f"the set point of {name}" for name in agent.controlled]
-        return [*context.targets, *setpoints, *context.inputs[len(context.moved) :]], list(context.moved)
-    kinds = "its kind: 0 offset, 1 noise, 2 dynamics, 3 gain, 4 stuck"
-    fields = ["the tick at which the newest change began", "the tick of its alarm", kinds, "its input, from 1"]
+        disturbances = context.inputs[len(context.moved) :]
+        return [*context.targets, *setpoints, *disturbances], list(context.moved)
     return list(context.signals), [
         "1 for an alarm at this tick, else 0",
-        *fields,
+        "the tick at which the newest change began",
+        "the tick of its alarm",
+        "its kind: 0 offset, 1 noise, 2 dynamics, 3 gain, 4 stuck",
+        "its input, from 1",
         "the value before",
         "the value after",
     ]
 
 
 def _listed(values: np.ndarray, indent: int) -> str:
+    """The entries of a C table."""
     return textwrap.fill(
         ", ".join(map(literal, values.ravel().tolist())),
-        116,
+        TABLE_WIDTH,
         initial_indent=" " * indent,
         subsequent_indent=" " * indent,
         break_on_hyphens=False,
     )
 
 
-def _field(name: str, array: np.ndarray) -> dict[str, Any]:
-    """An array begins as a table, less the run of one value at its end."""
-    values = array.ravel() if array.size else np.zeros(1, array.dtype)
-    listed = (
-        int(np.flatnonzero((values != values[-1]) & ~(np.isnan(values) & np.isnan(values[-1]))).max(initial=-1)) + 1
+def _field(name: str, array: np.ndarray) -> Field:
+    values = array.ravel() if array.size else np.zeros(1, array.dtype)  # C has no empty arrays
+    last = values[-1]
+    is_like_last = np.isnan(values) if np.isnan(last) else values == last
+    listed = int(np.flatnonzero(~is_like_last).max(initial=-1)) + 1
+    return Field(
+        name=name,
+        type=STORED[array.dtype.kind],
+        size=values.size,
+        shape=" x ".join(map(str, array.shape)) if array.ndim > 1 else "",
+        listed=listed,
+        table=_listed(values[:listed], indent=12),
+        rest=literal(last.item()),
     )
-    shape = " x ".join(map(str, array.shape)) * (array.ndim > 1)
-    return {
-        "name": name,
-        "type": STORED[array.dtype.kind],
-        "size": values.size,
-        "shape": shape,
-        "listed": listed,
-        "table": _listed(values[:listed], 12),
-        "rest": literal(values[-1].item()),
-    }
+
+
+def _ram_bytes(fields: list[Field]) -> int:
+    """The size of the struct, which is padded to a multiple of eight."""
+    total = sum(field.size * (4 if field.type == NARROW else 8) for field in fields)
+    return total + -total % 8
 
 
 def _limits(agent: Any) -> list[str]:
-    """Those of a controller's inputs, in words."""
+    """The limits on a controller's inputs, in words."""
+    if not hasattr(agent, "actuators"):
+        return []
     sentences = []
-    for name, low, high, rate in zip(agent.context.moved, *agent.actuators[:3]) if hasattr(agent, "actuators") else ():
-        bounds = [
-            f"{word} {value:.10g}" for word, value in (("at least", low), ("at most", high)) if np.isfinite(value)
-        ]
-        bounds += [f"moved by at most {rate:.10g} in a step"] * bool(np.isfinite(rate))
-        sentences.append(f"{_plain(name)} " + (f"is {', '.join(bounds)}." if bounds else "has no limits."))
+    for name, low, high, rate in zip(agent.context.moved, *agent.actuators[:3]):
+        bounds = []
+        if np.isfinite(low):
+            bounds.append(f"at least {low:.10g}")
+        if np.isfinite(high):
+            bounds.append(f"at most {high:.10g}")
+        if np.isfinite(rate):
+            bounds.append(f"moved by at most {rate:.10g} in a step")
+        sentences.append(f"{_plain(name)} is {', '.join(bounds)}." if bounds else f"{_plain(name)} has no limits.")
     return sentences
 
 
-def write_package(agent: Any, folder: Path, version: str, prefix: str = "agent", fmu: bool = False) -> dict[str, Any]:
-    """Returns what the summary says of it. Every public name in the C begins with the `prefix`."""
-    agent, memory, (takes, gives) = with_fixed_structure(agent), Memory(), columns_of(agent)
-    device = device_of(agent)
-    trace_gaps_alike(agent.loop.state.agents, device.loop.agents)
-    pointers = [View(name, FLOAT, (constant(len(own)),), (1,)) for name, own in (("given", takes), ("results", gives))]
-    placed, inputs = memory.place(device), View("given", FLOAT, (constant(len(gives)),), (1,))
-    wanted: dict[str, Any] = {f"{prefix}_step": (_TICKS[agent.settings.role], [placed, *pointers])}
+def _pointer(name: str, length: int) -> View:
+    return View(name, FLOAT, shape=(constant(length),), strides=(1,))
+
+
+def _code(agent: Any, device: Device, prefix: str) -> dict[str, Any]:
+    """Translate the device. Returns what the templates need of its code and its struct."""
+    takes, gives = columns_of(agent)
+    memory = Memory()
+    state = memory.place(device)
+    step_arguments = [state, _pointer("given", len(takes)), _pointer("results", len(gives))]
+    entries: dict[str, tuple[Kernel, list[Any]]] = {f"{prefix}_step": (_TICKS[agent.settings.role], step_arguments)}
     if agent.settings.role == "controller":
-        wanted[f"{prefix}_operate"] = set_mode, [placed, Number("mode", INT), inputs]
-    functions, calls = translated(wanted, memory)
+        entries[f"{prefix}_operate"] = (set_mode, [state, Number("mode", INT), _pointer("given", len(gives))])
+    functions, calls = translated(entries, memory)
+
     used = set(re.findall(r"agent->(\w+)", functions))
-    fields = sorted(
-        (_field(name, array) for name, array in memory.arrays.items() if name in used),
-        key=lambda own: own["type"] == "int32_t",
-    )
-    ram = -(-sum(own["size"] * (4 if own["type"] == "int32_t" else 8) for own in fields) // 8) * 8
-    rows, expected = vectors_of(agent)
-    content = {
+    fields = [_field(name, array) for name, array in memory.arrays.items() if name in used]
+    fields.sort(key=lambda field: field.type == NARROW)  # so that no padding comes between them
+    mode_fields = (name for name in memory.arrays if name.endswith("journal_current") and "law" not in name)
+    return {
+        "functions": functions,
+        "calls": {name.removeprefix(f"{prefix}_"): call for name, call in calls.items()},
+        "fields": fields,
+        "ram": _ram_bytes(fields),
+        "ahead": "ahead" in used and bool(agent.context.inputs),
+        "mode": next(mode_fields, ""),
+    }
+
+
+def _description(agent: Any, prefix: str) -> dict[str, Any]:
+    """What the templates say about the agent."""
+    takes, gives = columns_of(agent)
+    return {
         "type": _plain(agent.settings.type),
         "role": agent.settings.role,
-        "version": version,
         "ticks": agent.tick + 1,
         "dt": f"{agent.context.dt:g}",
         "takes": list(map(_plain, takes)),
         "gives": list(map(_plain, gives)),
         "searches": any(isinstance(block, Restructuring) for block in nested(agent.loop)),
-        "ahead": "ahead" in used and bool(agent.context.inputs),
-        "fields": fields,
-        "functions": functions,
-        "calls": {name.removeprefix(f"{prefix}_"): call for name, call in calls.items()},
+        "limits": _limits(agent),
+        "modes": [mode.upper() for mode in MODES],
         "name": prefix,
         "Name": prefix[0].upper() + prefix[1:],
         "NAME": prefix.upper(),
-        "limits": _limits(agent),
-        "modes": [mode.upper() for mode in MODES],
-        "mode": next((name for name in memory.arrays if name.endswith("journal_current") and "law" not in name), ""),
-        "ram": ram,
+    }
+
+
+def _self_test(agent: Any) -> dict[str, Any]:
+    rows, expected = vectors_of(agent)
+    return {
         "vectors": len(rows),
         "tolerance": TOLERANCE,
-        "rows": _listed(rows, 4),
-        "expected": _listed(expected, 4),
+        "rows": _listed(rows, indent=4),
+        "expected": _listed(expected, indent=4),
     }
+
+
+def write_package(agent: Any, folder: Path, version: str, prefix: str = "agent", fmu: bool = False) -> dict[str, Any]:
+    """Write an export's files, and return what its summary says. Every public name in the C begins with `prefix`."""
+    agent = with_fixed_structure(agent)
+    device = device_of(agent)
+    trace_gaps_alike(agent.loop.state.agents, device.loop.agents)
+    content = _code(agent, device, prefix) | _description(agent, prefix) | _self_test(agent)
+    content |= {"version": version, "fmu": fmu}
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("simkit.tools.export"),
         undefined=jinja2.StrictUndefined,
@@ -184,10 +249,16 @@ def write_package(agent: Any, folder: Path, version: str, prefix: str = "agent",
     for name in ("agent.h", "agent.c", "main.c", "selftest.c"):
         render(name)
     content["tested"], content["code"] = try_out(folder)
-    content["fmu"] = fmu
     render("README.md")
+    takes, gives = columns_of(agent)
     if fmu:
         setpoints = device.loop.chunk.setpoints[0, device.controlled].tolist() if device.controlled.size else []
         write_fmu(agent, folder, templates, content, (takes, gives), setpoints)
-    found = {"ram_bytes": ram, "code": content["code"], "self_tested": content["tested"], "limits": content["limits"]}
-    return found | {"values": takes, "results": gives}
+    return {
+        "ram_bytes": content["ram"],
+        "code": content["code"],
+        "self_tested": content["tested"],
+        "limits": content["limits"],
+        "values": takes,
+        "results": gives,
+    }

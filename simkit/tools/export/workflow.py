@@ -19,11 +19,20 @@ if TYPE_CHECKING:
 
 
 class Export(SummaryResult):
-    """The summary of an export. `save` writes the C again, into another folder."""
+    """The summary of an export, as `export` returns it. `save` writes the C again, into another folder.
+
+    Examples
+    --------
+    >>> exported = simkit.export(simkit.make_agent("nlms"), "firmware")
+    >>> exported["ram_bytes"] < 10_000
+    True
+    """
 
     def __init__(self, agent: Any, prefix: str, fmu: bool) -> None:
         super().__init__(format=FORMAT, kind="export", type=agent.settings.type, versions=versions())
-        self.agent, self.prefix, self.fmu = agent, prefix, fmu
+        self.agent = agent
+        self.prefix = prefix
+        self.fmu = fmu
 
     def table(self) -> "pd.DataFrame":
         """Return the plain facts of its summary, a row for each."""
@@ -34,20 +43,38 @@ class Export(SummaryResult):
 
     def write_files(self, folder: Path) -> None:
         self.update(write_package(self.agent, folder, versions()["simkit"], self.prefix, self.fmu))
+        forms = "as C and as an FMU" if self.fmu else "as C"
+        written = f"Wrote {self['type']} {forms}, in {self['ram_bytes']:,} bytes of RAM."
         tested = "It passed its self-test." if self["self_tested"] else "No compiler was found to run its self-test."
-        sentences = [
-            f"Wrote {self['type']} as C{' and as an FMU' * self.fmu}, in {self['ram_bytes']:,} bytes of RAM.",
-            tested,
-            *self["limits"],
-        ]
-        self["verdict"] = " ".join(sentences)
+        self["verdict"] = " ".join([written, tested, *self["limits"]])
 
 
 def export(agent: Any, out: Out = True, overwrite: bool = False, *, prefix: str = "agent", fmu: bool = False) -> Export:
-    """Write an `agent` as C99 into the folder `out`, with an example, a self-test and a page.
+    """Write a trained agent as C99, with an example, a self-test and a page.
 
-    It may be a streaming agent, a saved one's path, or a result or its folder, whose winner is taken. The C's public
-    names begin with the `prefix`. `fmu` adds a co-simulation unit. An earlier export is replaced only with `overwrite`.
+    Parameters
+    ----------
+    agent : Agent, Controller, ChangeWatcher, Result or path
+        An agent, or the path of a saved one. Of a result or its folder, the winner is taken.
+    out : path or bool
+        The folder. True chooses one under `reports/`.
+    overwrite : bool
+        Whether an earlier export there may be replaced.
+    prefix : str
+        What the public names in the C begin with.
+    fmu : bool
+        Whether to add an FMI 2 co-simulation unit, which needs a C compiler.
+
+    Returns
+    -------
+    Export
+        A summary, with `ram_bytes` and whether the C was `self_tested`.
+
+    Examples
+    --------
+    >>> pid = simkit.make_agent({"type": "pid", "gain": 2.0, "integral_time": 30}, limits={"low": 0, "high": 100})
+    >>> simkit.export(pid, "firmware")["self_tested"]
+    True
     """
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,39}", prefix):
         raise InputError(f"The prefix is {prefix!r:.60}; give a letter, and then up to 39 letters, digits or _.")
