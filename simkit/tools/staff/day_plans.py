@@ -30,125 +30,185 @@ from simkit.logs.counts import Arrivals
 
 PAST_DAYS = 40  # at most, whose errors are counted
 LONGEST_CLOSURE = 14  # days
-ODD = 9.0  # variances, at which an error's square is capped: no plan is made for the freak day
 LEAST_SPREAD = 1e-4  # a gamma distribution needs some
+LEARNING_DAYS = 7  # at the start of a log, whose errors are not
 MEAN_MEMORY = 8 * WEEK  # of the plain means
-HANDLE_MEMORY, PRIOR_CALLS = 3 * WEEK, 30.0  # of the handle times' profiles; and the weight of a coarser profile
+
+
+PROFILE_MEMORY = 3 * WEEK  # of the handle times' profiles
+LEVEL_MEMORY = 3 * DAY  # of their level
+PRIOR_CALLS = 30.0  # the weight that a coarser profile has in a finer one
+ROUNDING = 1e-12  # keeps a quotient finite where there are no calls
+QUIET_SHARE = 0.01  # of the mean count, which is added to a tick's variance so that a quiet one has no great weight
+LARGEST_SQUARE = 9.0  # of an error, over its variance: no plan is made for the freak day
+REWEIGHTINGS = 5  # of the least squares for the errors' variance
 
 
 class Day(NamedTuple):
     """Its open ticks, as they were forecast when the open day before it ended."""
 
     ticks: Ints
-    mean: Floats
+    mean: Floats  # arrivals in each tick; until the forecasts are blended, there is a row for each of them
     handle_time: Floats
     actual: Floats
 
 
-class Forecasting(NamedTuple):
+class _Seasonal(NamedTuple):
     direct: Direct
     history: History
 
 
 @kernel
-def _forecast(loop: Forecasting, ticks: Ints, out: Floats) -> None:
+def _seasonal_forecast(seasonal: _Seasonal, ticks: Ints, out: Floats) -> None:
     for i in range(ticks.size):
-        out[i] = max(forecast_direct(loop.direct, loop.history, ticks[i], out)[0], 0.0)
+        out[i] = max(forecast_direct(seasonal.direct, seasonal.history, ticks[i], out)[0], 0.0)
 
 
-def _handle_times(arrivals: Arrivals, until: int, ticks: Ints) -> Floats:
+def _ticks_in_day(arrivals: Arrivals) -> int:
+    return round(DAY / arrivals.time.dt)
+
+
+def _expected_handle_times(arrivals: Arrivals, until: int, ticks: Ints) -> Floats:
     """From running profiles by the time of day and the point of the week, times the level of the last days."""
-    time, day = arrivals.time, round(DAY / arrivals.time.dt)
     past = np.flatnonzero(arrivals.timed[: until + 1] > 0)
-    past = past if past.size else np.flatnonzero(arrivals.timed > 0)[:1]
-    calls, work, age = arrivals.timed[past], arrivals.work[past], (past[-1] - past) * time.dt
-    weights, places = np.exp(-age / HANDLE_MEMORY), local_ticks(time, np.append(past, ticks))
-    expected = np.full(places.size, weights @ work / (weights @ calls))
+    if not past.size:
+        past = np.flatnonzero(arrivals.timed > 0)[:1]
+    calls = arrivals.timed[past]
+    work = arrivals.work[past]
+    age = (past[-1] - past) * arrivals.time.dt
+    weights = np.exp(-age / PROFILE_MEMORY)
+    clock_ticks = local_ticks(arrivals.time, np.append(past, ticks))
+
+    expected = np.full(clock_ticks.size, weights @ work / (weights @ calls))
+    day = _ticks_in_day(arrivals)
     for period in (day, 7 * day):
-        where, usual = places[: past.size] % period, calls * expected[: past.size]
-        above, below = (
-            np.bincount(where, weights * own, period) + PRIOR_CALLS * expected.mean() for own in (work, usual)
-        )
-        expected *= (above / below)[places % period]
-    recent, prior = np.exp(-age / (3 * DAY)), PRIOR_CALLS * expected.mean()
-    return np.asarray(
-        expected[past.size :] * (recent @ work + prior) / (recent @ (calls * expected[: past.size]) + prior)
-    )
+        points = clock_ticks % period
+        expected_work = calls * expected[: past.size]
+        prior_work = PRIOR_CALLS * expected.mean()
+        actual_sums = np.bincount(points[: past.size], weights * work, period) + prior_work
+        expected_sums = np.bincount(points[: past.size], weights * expected_work, period) + prior_work
+        expected *= (actual_sums / expected_sums)[points]
+
+    recency = np.exp(-age / LEVEL_MEMORY)
+    prior_work = PRIOR_CALLS * expected.mean()
+    recent_work = recency @ work + prior_work
+    recent_expected_work = recency @ (calls * expected[: past.size]) + prior_work
+    return np.asarray(expected[past.size :] * recent_work / recent_expected_work)
 
 
 def _plain_means(arrivals: Arrivals, until: int, ticks: Ints, holidays: list[int]) -> list[Floats]:
-    """By the time of day, and that times the weekday's share. The direct forecast is a median, so it misses rare
-    calls."""
-    time, day, past = (
-        arrivals.time,
-        round(DAY / arrivals.time.dt),
-        np.flatnonzero(~np.isnan(arrivals.counts[: until + 1])),
-    )
-    before, after, counts = local_ticks(time, past), local_ticks(time, ticks), arrivals.counts[past]
-    weights = np.exp((past - until) * time.dt / MEAN_MEMORY) * ~np.isin(before // day, holidays)
-    daily = np.bincount(before % day, weights * counts, day) / (np.bincount(before % day, weights, day) + 1e-12)
-    seen, usual = (np.bincount(before // day % 7, weights * own, 7) + 1e-12 for own in (counts, daily[before % day]))
-    return [daily[after % day], daily[after % day] * (seen / usual)[after // day % 7]]
+    """The mean by the time of day, and that times the weekday's share.
+
+    The seasonal forecast is a median, so it misses rare calls, which these do not.
+    """
+    day = _ticks_in_day(arrivals)
+    past = np.flatnonzero(~np.isnan(arrivals.counts[: until + 1]))
+    counts = arrivals.counts[past]
+    past_days, past_times = np.divmod(local_ticks(arrivals.time, past), day)
+    coming_days, coming_times = np.divmod(local_ticks(arrivals.time, ticks), day)
+    weights = np.exp((past - until) * arrivals.time.dt / MEAN_MEMORY)
+    weights[np.isin(past_days, holidays)] = 0.0
+
+    by_time = np.bincount(past_times, weights * counts, day) / (np.bincount(past_times, weights, day) + ROUNDING)
+    actual_by_weekday = np.bincount(past_days % 7, weights * counts, 7) + ROUNDING
+    usual_by_weekday = np.bincount(past_days % 7, weights * by_time[past_times], 7) + ROUNDING
+    weekday_shares = actual_by_weekday / usual_by_weekday
+    return [by_time[coming_times], by_time[coming_times] * weekday_shares[coming_days % 7]]
 
 
-def _blended(past: list[Day], coming: list[Day]) -> tuple[list[Day], list[Day]]:
-    """Each day comes with several forecasts, which are weighed by how the past days went."""
-    weights = np.array([1.0, 0.0, 0.0])
-    if past:
-        forecasts, actual = np.hstack([own.mean for own in past]), np.concatenate([own.actual for own in past])
-        deviations = np.sqrt(forecasts.mean(axis=0) + 0.01 * forecasts.mean() + 1e-12)
-        weights = optimize.nnls((forecasts / deviations).T, actual / deviations)[0] + 1e-12
-    earlier, later = (
-        [own._replace(mean=weights @ own.mean / weights.sum()) for own in days] for days in (past, coming)
-    )
-    return earlier, later
+def _blend_weights(past: list[Day]) -> Floats:
+    """How much each of a day's forecasts counts, by non-negative least squares on the past days."""
+    if not past:
+        return np.array([1.0, 0.0, 0.0])
+    forecasts = np.hstack([day.mean for day in past])
+    actual = np.concatenate([day.actual for day in past])
+    deviations = np.sqrt(forecasts.mean(axis=0) + QUIET_SHARE * forecasts.mean() + ROUNDING)  # of Poisson counts
+    weights, _ = optimize.nnls((forecasts / deviations).T, actual / deviations)
+    return weights + ROUNDING
+
+
+def _blended(days: list[Day], weights: Floats) -> list[Day]:
+    return [day._replace(mean=weights @ day.mean / weights.sum()) for day in days]
+
+
+def _split_by_day(arrivals: Arrivals, ticks: Ints) -> list[Ints]:
+    days = local_ticks(arrivals.time, ticks) // _ticks_in_day(arrivals)
+    return np.split(ticks, np.flatnonzero(np.diff(days)) + 1)
+
+
+class _DayForecaster:
+    """Goes through a log, and forecasts whole days from what it has seen so far."""
+
+    def __init__(self, arrivals: Arrivals, holidays: list[int], service: float | None, last: int) -> None:
+        self.arrivals = arrivals
+        self.holidays = holidays
+        self.service = service
+        self.last = last
+        day = _ticks_in_day(arrivals)
+        context = Context(("arrivals",), (), (), time=arrivals.time, log={"holidays": holidays})
+        self.direct = Block(new_direct(context, "arrivals", [day, 7 * day], True))
+        self.loop = Loop(context, Parts([self.direct], learn))
+
+    def forecast(self, ticks: Ints, until: int) -> Day:
+        """Learn the log up to a tick, and forecast these ticks in three ways."""
+        arrivals = self.arrivals
+        unseen = arrivals.counts[self.loop.state.now.item() + 1 : until + 1]
+        self.loop.run(EMPTY._replace(values=unseen[:, None].copy()))
+        seasonal = np.zeros(ticks.size)
+        Block(_Seasonal(self.direct.state, self.loop.state.history)).call(_seasonal_forecast, ticks, seasonal)
+
+        is_holiday = np.isin(local_ticks(arrivals.time, ticks) // _ticks_in_day(arrivals), self.holidays)
+        forecasts = [seasonal, *_plain_means(arrivals, until, ticks, self.holidays)]
+        if self.service:
+            handle_time = np.full(ticks.size, self.service)
+        else:
+            handle_time = _expected_handle_times(arrivals, until, ticks)
+        return Day(
+            ticks=ticks,
+            mean=np.where(is_holiday, seasonal, forecasts),  # the plain means know nothing of holidays
+            handle_time=handle_time,
+            actual=arrivals.counts[np.minimum(ticks, self.last)],
+        )
 
 
 def forecast_days(
     arrivals: Arrivals, holidays: list[int], days: int, service: float | None
 ) -> tuple[list[Day], list[Day]]:
     """The newest past days, and the next open ones. A day that the log has begun is planned for what is left of it."""
-    counts, time, day = arrivals.counts, arrivals.time, round(DAY / arrivals.time.dt)
-    context = Context(("arrivals",), (), (), time=time, log={"holidays": holidays})
-    direct = Block(new_direct(context, "arrivals", [day, 7 * day], True))
-    loop, past = Loop(context, Parts([direct], learn)), np.flatnonzero(~np.isnan(counts))
-    last = max(int(past[-1]), arrivals.last_wild)
+    counted = np.flatnonzero(~np.isnan(arrivals.counts))
+    last = max(int(counted[-1]), arrivals.last_wild)
     in_use = arrivals.in_use[: last + 1]
-    coming = last + 1 + np.arange((7 * days + LONGEST_CLOSURE) * day)
-    coming, past = coming[is_open(in_use, 0, time, holidays, coming)], past[is_open(in_use, 0, time, [], past)]
-
-    def by_day(ticks: Ints) -> list[Ints]:
-        return np.split(ticks, np.flatnonzero(np.diff(local_ticks(time, ticks) // day)) + 1)
-
-    def forecast(ticks: Ints, until: int) -> Day:
-        loop.run(EMPTY._replace(values=counts[loop.state.now.item() + 1 : until + 1, None].copy()))
-        Block(Forecasting(direct.state, loop.state.history)).call(_forecast, ticks, mean := np.zeros(ticks.size))
-        handle_time = np.full(ticks.size, service) if service else _handle_times(arrivals, until, ticks)
-        festive = np.isin(local_ticks(time, ticks) // day, holidays)
-        means = np.where(festive, mean, [mean, *_plain_means(arrivals, until, ticks, holidays)])
-        return Day(ticks, means, handle_time, counts[np.minimum(ticks, last)])
-
-    known = by_day(past)
-    if len(known) < 2 or not coming.size:
+    future = last + 1 + np.arange((7 * days + LONGEST_CLOSURE) * _ticks_in_day(arrivals))
+    future = future[is_open(in_use, 0, arrivals.time, holidays, future)]
+    known_days = _split_by_day(arrivals, counted[is_open(in_use, 0, arrivals.time, [], counted)])
+    if len(known_days) < 2 or not future.size:
         raise InputError("The log has too few open days to plan from; give at least two, and better a few weeks.")
-    pairs = list(itertools.pairwise(known))[min(7, len(known) // 2) :][-PAST_DAYS:]
-    earlier = [forecast(ticks, int(before[-1])) for before, ticks in pairs]
-    return _blended(earlier, [forecast(ticks, last) for ticks in by_day(coming)[:days]])
+
+    forecaster = _DayForecaster(arrivals, holidays, service, last)
+    learning_days = min(LEARNING_DAYS, len(known_days) // 2)
+    consecutive_days = list(itertools.pairwise(known_days))[learning_days:][-PAST_DAYS:]
+    past = [forecaster.forecast(ticks, until=int(day_before[-1])) for day_before, ticks in consecutive_days]
+    coming = [forecaster.forecast(ticks, until=last) for ticks in _split_by_day(arrivals, future)[:days]]
+    weights = _blend_weights(past)
+    return _blended(past, weights), _blended(coming, weights)
+
+
+def _summed(values: Floats, ticks: int) -> Floats:
+    return np.bincount(np.arange(values.size) // ticks, values).astype(float)
 
 
 def error_law(past: Sequence[Day], ticks: int) -> Floats:
     """The variance of the rate about a forecast m of so many ticks is this times (1, m, m²). Counts add Poisson's m."""
     if not past:
         return np.array([0.0, 0.5, 0.0])  # a forecast from two days' counts
-    mean, actual = (
-        np.concatenate([np.bincount(np.arange(own.mean.size) // ticks, own[k]) for own in past]) for k in (1, 3)
-    )
-    terms, law = mean[:, None] ** np.arange(3), np.array([0.1, 0.1, 0.01])
-    for _ in range(5):
-        variances = mean + terms @ law + 0.5
-        law = optimize.nnls(
-            terms / variances[:, None], np.minimum((actual - mean) ** 2, ODD * variances) / variances - mean / variances
-        )[0]
+    mean = np.concatenate([_summed(day.mean, ticks) for day in past])
+    actual = np.concatenate([_summed(day.actual, ticks) for day in past])
+    terms = mean[:, None] ** np.arange(3)
+    law = np.array([0.1, 0.1, 0.01])  # a first guess
+    for _ in range(REWEIGHTINGS):
+        variances = mean + terms @ law + 0.5  # half a call keeps a count near zero from having all the weight
+        squares = np.minimum((actual - mean) ** 2, LARGEST_SQUARE * variances)
+        law, _ = optimize.nnls(terms / variances[:, None], squares / variances - mean / variances)
     return law
 
 
@@ -156,17 +216,29 @@ def intervals_of(
     days: Sequence[Day], past: Sequence[Day], arrivals: Arrivals, length: int
 ) -> tuple[list[Ints], list[Interval]]:
     """The ticks of each interval of `length` ticks, and what to expect in it."""
-    ticks, mean, handle_time, _ = (np.concatenate(own) for own in zip(*days))
-    dt, window = arrivals.time.dt, max(length, round(HOUR / arrivals.time.dt))
-    law, cuts = error_law(past, window), np.flatnonzero(np.diff(local_ticks(arrivals.time, ticks) // length)) + 1
-    gaps, found = np.diff(ticks, prepend=ticks[0] - 1) - 1, []
+    if not days:
+        return [], []
+    ticks = np.concatenate([day.ticks for day in days])
+    mean = np.concatenate([day.mean for day in days])
+    handle_time = np.concatenate([day.handle_time for day in days])
+    dt = arrivals.time.dt
+    window = max(length, round(HOUR / dt))  # the forecast's error is judged over an hour at least
+    law = error_law(past, window)
+    closed_ticks = np.diff(ticks, prepend=ticks[0] - 1) - 1
+    cuts = np.flatnonzero(np.diff(local_ticks(arrivals.time, ticks) // length)) + 1
+
+    intervals = []
     for rows in np.split(np.arange(ticks.size), cuts):
-        size = max(mean[rows].mean() * window, 1.0)
-        handled = float(np.average(handle_time[rows], weights=mean[rows] + 1e-9))
-        found.append(
-            Interval(mean[rows], min(math.sqrt(law @ size ** np.arange(3)) / size, 1.0), handled, gaps[rows[0]] * dt)
+        window_arrivals = max(mean[rows].mean() * window, 1.0)
+        deviation = math.sqrt(law @ window_arrivals ** np.arange(3))
+        interval = Interval(
+            arrivals=mean[rows],
+            uncertainty=min(deviation / window_arrivals, 1.0),
+            handle_time=float(np.average(handle_time[rows], weights=mean[rows] + 1e-9)),
+            closed_before=closed_ticks[rows[0]] * dt,
         )
-    return np.split(ticks, cuts), found
+        intervals.append(interval)
+    return np.split(ticks, cuts), intervals
 
 
 def _desk(terms: Terms, servers: int) -> Layout:

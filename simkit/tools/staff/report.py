@@ -14,10 +14,24 @@ from simkit.reports.page import Listing, Page, Picture
 from simkit.reports.style import panels
 from simkit.reports.time_axis import label_time
 
+LISTED_INTERVALS = 200
+# The title and the format of each of the plan's columns that the page lists.
+_COLUMNS = {
+    "arrivals": ("arrivals", ",.0f"),
+    "servers": ("servers", ""),
+    "on_duty": ("before shrinkage", "g"),
+    "service_level": ("in time", ".0%"),
+    "occupancy": ("occupancy", ".0%"),
+    "mean_wait": ("mean wait (s)", ",.0f"),
+    "abandonment": ("give up", ".1%"),
+}
+
 
 def _plan(summary: dict[str, Any], plan: pd.DataFrame, ticks: Sequence[Ints]) -> list[Axes]:
-    grid, edges = panels(4, height=1.5, top=0.3, sharex=True), np.ravel([(own[0], own[-1] + 1) for own in ticks])
-    gaps = 2 * np.flatnonzero(edges[2::2] > edges[1:-1:2]) + 2
+    grid = panels(4, height=1.5, top=0.3, sharex=True)
+    edges = np.ravel([(interval[0], interval[-1] + 1) for interval in ticks])
+    closures = 2 * np.flatnonzero(edges[2::2] > edges[1:-1:2]) + 2  # where the lines break
+    x = np.insert(edges, closures, edges[closures])
     lines = {
         "servers": plan.servers,
         "arrivals expected": plan.arrivals,
@@ -25,11 +39,7 @@ def _plan(summary: dict[str, Any], plan: pd.DataFrame, ticks: Sequence[Ints]) ->
         "occupancy (%)": 100 * plan.occupancy,
     }
     for axes, (title, line) in zip(grid, lines.items()):
-        axes.plot(
-            np.insert(edges, gaps, edges[gaps]),
-            np.insert(line.to_numpy(float).repeat(2), gaps, np.nan),
-            color=COLOURS[0],
-        )
+        axes.plot(x, np.insert(line.to_numpy(float).repeat(2), closures, np.nan), color=COLOURS[0])
         axes.set(title=title, ylim=(0, None))
     grid[2].axhline(100 * summary["share"], color=FAINT, linestyle="--")
     grid[3].set_xlim(edges[0], edges[-1] - 1e-3)  # or a midnight at the end would date it a day late
@@ -48,28 +58,23 @@ def _past(summary: dict[str, Any], days: Sequence[int], levels: Floats) -> list[
     return [axes]
 
 
+def _listing(plan: pd.DataFrame) -> Listing:
+    rows = []
+    for interval in plan[:LISTED_INTERVALS].to_dict("records"):
+        start = interval["time"][:16].replace("T", " ")  # to the minute
+        figures = [format(interval[key], pattern) for key, (_, pattern) in _COLUMNS.items()]
+        rows.append([start, *figures])
+    titles = [title for title, _ in _COLUMNS.values()]
+    return Listing("By interval", ["from", *titles], rows, "plan.csv has them all.")
+
+
 def plan_page(
     summary: dict[str, Any], plan: pd.DataFrame, ticks: Sequence[Ints], days: Sequence[int], levels: Floats
 ) -> Page:
+    """`ticks` are those of each interval. `days` has the first tick of each past day, and `levels` what it achieved."""
     caption = "Each day was planned the evening before, and its real arrivals were then simulated."
     pictures = [
         Picture("plan", "The plan", "The dashed line is the target.", lambda: _plan(summary, plan, ticks)),
         Picture("past", "On past days", caption, lambda: _past(summary, days, levels)),
     ]
-    formats = {
-        "arrivals": ("arrivals", ",.0f"),
-        "servers": ("servers", ""),
-        "on_duty": ("before shrinkage", "g"),
-        "service_level": ("in time", ".0%"),
-        "occupancy": ("occupancy", ".0%"),
-        "mean_wait": ("mean wait (s)", ",.0f"),
-        "abandonment": ("give up", ".1%"),
-    }
-    rows = [
-        [row["time"][:16].replace("T", " "), *(format(row[key], own) for key, (_, own) in formats.items())]
-        for row in plan[:200].to_dict("records")
-    ]
-    listing = Listing(
-        "By interval", ["from", *(title for title, _ in formats.values())], rows, "plan.csv has them all."
-    )
-    return Page(pictures, listings=[listing])
+    return Page(pictures, listings=[_listing(plan)])

@@ -1,4 +1,7 @@
-"""The fewest servers that meet the targets in each interval, with the queue carried from one interval to the next."""
+"""The fewest servers that meet the targets in each interval, with the queue carried from one interval to the next.
+
+The queue's distribution follows Kolmogorov's equations, once for each of several errors of the forecast.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,30 +14,42 @@ from simkit.compiling.fields import Floats
 from simkit.core.config import limits
 from simkit.methods.birth_death import evolve, prospects
 
-ERRORS = special.ndtri((np.arange(12) + 0.5) / 12)  # equally likely errors of the forecast, in deviations
+ERROR_COUNT = 12
+ERRORS = special.ndtri((np.arange(ERROR_COUNT) + 0.5) / ERROR_COUNT)  # equally likely, in standard deviations
 ERRORS /= ERRORS.std()
 STEPS = 8  # of the solver, in an interval at least
 PERSISTENCE = 4 * 3600.0  # seconds for which an error of the forecast lasts
-NEGLIGIBLE = 1e-5  # a chance
-LONGEST_QUEUE = 3  # times the load: who is further back is as late
+NEGLIGIBLE = 1e-5  # a probability
+ROUNDING = 1e-12  # keeps a quotient finite where nobody arrives
+BISECTIONS = 6  # for a pooled target, which is then known to about a per cent
+LARGEST_MARGIN = 5.0  # of the first guess of the servers over the load, in standard deviations of the load
+
+# The distribution has room for the load and so many of its standard deviations, and some customers more.
+ROOM_DEVIATIONS = 8
+SPARE_ROOM = 25
+# It never goes beyond so many times the load, and some customers more. Whoever is further back is just as late.
+LONGEST_QUEUE = 3
+SPARE_QUEUE = 200
 
 
 class Terms(NamedTuple):
-    """Times are in seconds."""
+    """The targets, and how customers behave. Times are in seconds."""
 
     within: float
-    share: float
+    share: float  # that must be answered `within` that time
     patience: float = math.inf
-    fewest: int = 1
-    occupancy: float = 1.0
-    mean_wait: float = math.inf
+    fewest: int = 1  # servers
+    occupancy: float = 1.0  # at most
+    mean_wait: float = math.inf  # at most
     spread: float = 1.0  # the handle times' variance over their squared mean
 
 
 class Interval(NamedTuple):
+    """What is forecast for one interval of a plan."""
+
     arrivals: Floats  # that are expected, by tick
-    doubt: float  # the deviation of their rate, over it
-    handle_time: float
+    uncertainty: float  # the standard deviation of their rate, over that rate
+    handle_time: float  # seconds
     closed_before: float  # seconds
 
 
@@ -48,115 +63,185 @@ class Staffed(NamedTuple):
     occupancy: float
 
     def slack(self, terms: Terms) -> Floats:
+        """By how much each of the three targets is met. It is negative for one that is missed."""
         return np.array(
             [self.service_level - terms.share, 1 - self.mean_wait / terms.mean_wait, terms.occupancy - self.occupancy]
         )
 
 
+class Staffing(NamedTuple):
+    """An interval with the fewest whole servers, and with the fraction of them at which a target is just met."""
+
+    whole: Staffed
+    fractional: Staffed
+
+
+class _Course(NamedTuple):
+    """Distributions of the number of customers present, from a run of the queue."""
+
+    final: Floats  # (customers, errors)
+    at_arrivals: Floats
+    over_time: Floats
+
+
+class _Trial(NamedTuple):
+    staffed: Staffed
+    final: Floats  # the distribution that it leaves to the next interval
+
+
+def _just_enough(too_few: Staffed, enough: Staffed, terms: Terms) -> Staffed:
+    """Interpolate between two numbers of servers, to where the last of the targets is met."""
+    shortfall = too_few.slack(terms)
+    is_missed = shortfall < 0
+    gain = shortfall - enough.slack(terms) - ROUNDING
+    share = min(float(np.max(shortfall[is_missed] / gain[is_missed])), 1.0)
+    mixed = np.array(too_few) * (1 - share) + np.array(enough) * share
+    return Staffed(*mixed.tolist())
+
+
 class _Queue:
-    """Waits that are longer or shorter for the handle times' spread are scaled as by Allen and Cunneen."""
+    """A queue that is staffed interval by interval."""
 
     def __init__(self, terms: Terms, dt: float, first: Interval) -> None:
-        self.terms, self.dt, self.service, self.stretch = terms, dt, first.handle_time, (1 + terms.spread) / 2
-        self.chances, self.servers, self.margin = np.ones((1, ERRORS.size)), 1, 1.0
+        self.terms = terms
+        self.dt = dt
+        self.handle_time = first.handle_time  # the mean of those in service
+        self.wait_factor = (1 + terms.spread) / 2  # Allen and Cunneen's, for handle times that are not exponential
+        self.probabilities: Floats = np.ones((1, ERROR_COUNT))
+        self.servers = 1
+        self.margin = 1.0  # of the square-root staffing rule, which gives the first guess
 
-    def _run(self, counts: Floats, seconds: float, servers: int, steps: int) -> tuple[Floats, Floats, Floats]:
-        """The chances at the end, those that an arrival meets, and those over time. `counts` are by tick and error."""
-        chances, met, held = self.chances.copy(), np.zeros(len(self.chances)), np.zeros(len(self.chances))
-        room, step = np.empty((2, *chances.shape)), seconds / steps
-        for own in counts:
-            evolve(
-                chances,
-                own / steps,
-                step / self.service,
-                step / self.terms.patience,
-                servers,
-                steps,
-                mean := np.zeros(chances.shape),
-                room,
-            )
-            met, held = met + mean @ (own + 1e-12), held + mean.sum(axis=1)
-        return chances, met / met.sum(), held / held.sum()
+    def _run(self, counts: Floats, seconds: float, servers: int, steps: int) -> _Course:
+        """Run through `counts`, which are by tick and error. Each tick lasts so many `seconds` and `steps`."""
+        probabilities = self.probabilities.copy()
+        at_arrivals = np.zeros(len(probabilities))
+        over_time = np.zeros(len(probabilities))
+        work = np.empty((2, *probabilities.shape))
+        step = seconds / steps
+        service_rate = step / self.handle_time
+        abandon_rate = step / self.terms.patience
+        for arrivals in counts:
+            total = np.zeros(probabilities.shape)
+            evolve(probabilities, arrivals / steps, service_rate, abandon_rate, servers, steps, total, work)
+            at_arrivals += total @ (arrivals + ROUNDING)
+            over_time += total.sum(axis=1)
+        return _Course(probabilities, at_arrivals / at_arrivals.sum(), over_time / over_time.sum())
 
-    def _tried(self, counts: Floats, servers: int, offered: float) -> tuple[Staffed, Floats]:
-        chances, met, held = self._run(counts, self.dt, servers, -(-STEPS // len(counts)))
-        queued, terms = met[servers:], self.terms
-        outlook = prospects(
-            np.arange(queued.size, dtype=float),
-            servers / self.service,
-            self.stretch / terms.patience,
-            terms.within / self.stretch,
+    def _try(self, counts: Floats, servers: int, offered_load: float) -> _Trial:
+        course = self._run(counts, self.dt, servers, steps=math.ceil(STEPS / len(counts)))
+        queued = course.at_arrivals[servers:]  # the probability of finding so many waiting
+        by_position = prospects(
+            waiting=np.arange(queued.size, dtype=float),
+            capacity=servers / self.handle_time,
+            abandon_rate=self.wait_factor / self.terms.patience,
+            within=self.terms.within / self.wait_factor,
         )
-        quick, wait, gone = (float(queued @ own) for own in outlook)
-        busy = max(float(held @ np.minimum(np.arange(held.size), servers)), min(offered * (1 - gone), servers))
-        return Staffed(servers, 1 - queued.sum() + quick, wait * self.stretch, gone, min(busy / servers, 1.0)), chances
+        in_time, mean_wait, abandonment = (float(queued @ figures) for figures in by_position)
+        mean_busy = float(course.over_time @ np.minimum(np.arange(course.over_time.size), servers))
+        carried_load = min(offered_load * (1 - abandonment), servers)
+        staffed = Staffed(
+            servers=servers,
+            service_level=1 - queued.sum() + in_time,
+            mean_wait=mean_wait * self.wait_factor,
+            abandonment=abandonment,
+            occupancy=min(max(mean_busy, carried_load) / servers, 1.0),
+        )
+        return _Trial(staffed, course.final)
+
+    def _room(self, counts: Floats, load: float) -> int:
+        """For how many customers the distribution must have room during an interval."""
+        present = np.flatnonzero(self.probabilities.max(axis=1) > NEGLIGIBLE)[-1]
+        peak_load = counts.max() * min(self.handle_time / self.dt, len(counts))
+        needed = max(present, LONGEST_QUEUE / 2 * peak_load)
+        if self.handle_time > self.dt * len(counts):  # hardly anyone leaves, so the arrivals add to those present
+            needed += peak_load
+        needed = needed + ROOM_DEVIATIONS * math.sqrt(peak_load + present) + SPARE_ROOM
+        longest = int(LONGEST_QUEUE * max(load, self.servers, peak_load)) + SPARE_QUEUE
+        return min(int(needed), longest)
 
     def _enter(self, interval: Interval, counts: Floats) -> float:
-        """Make room for the interval's customers. Returns the load to expect."""
+        """Bring the queue to the start of an interval. Returns the load to expect in it."""
         seconds = self.dt * len(counts)
         if interval.closed_before:
-            self.chances = self._run(0 * counts[:1], interval.closed_before, self.servers, 2 * STEPS)[0]
-        self.service += (interval.handle_time - self.service) * (reached := -math.expm1(-seconds / self.service))
-        usual, kept = self.chances.mean(axis=1), math.exp(-(seconds + interval.closed_before) / PERSISTENCE)
-        present = np.flatnonzero(self.chances.max(axis=1) > NEGLIGIBLE)[-1]
-        most = counts.max() * min(self.service / self.dt, len(counts))
-        load = counts.mean() * self.service / self.dt
-        size = int(
-            max(present, LONGEST_QUEUE / 2 * most)
-            + most * (self.service > seconds)
-            + 8 * math.sqrt(most + present)
-            + 25
-        )
-        chances = np.zeros((min(size, int(LONGEST_QUEUE * max(load, self.servers, most)) + 200), ERRORS.size))
-        np.add.at(
-            chances,
-            np.minimum(np.arange(usual.size), len(chances) - 1),
-            kept * self.chances + (1 - kept) * usual[:, None],
-        )
-        self.chances = chances
-        return float(load * reached + min(usual @ np.arange(usual.size), self.servers) * (1 - reached))
+            nobody = 0 * counts[:1]
+            self.probabilities = self._run(nobody, interval.closed_before, self.servers, 2 * STEPS).final
+        turnover = -math.expm1(-seconds / self.handle_time)  # the share of those in service who finish
+        self.handle_time += (interval.handle_time - self.handle_time) * turnover
+        load = counts.mean() * self.handle_time / self.dt
 
-    def staff(self, interval: Interval) -> tuple[Staffed, Staffed]:
-        """With the fewest whole servers, and with the fraction of them at which a target is just met."""
-        factors, terms = np.exp(math.sqrt(math.log1p(interval.doubt**2)) * ERRORS), self.terms
-        counts = np.outer(interval.arrivals, factors / factors.mean())
-        load, tried = self._enter(interval, counts), dict[int, tuple[Staffed, Floats]]()
-        offered = (
-            interval.arrivals.mean() * interval.handle_time / self.dt * (interval.handle_time < self.dt * len(counts))
-        )
-        low, high, stride = terms.fewest - 1, limits.SERVERS + 1, 1  # too few, and enough
-        servers = round(load + self.margin * math.sqrt(load))
-        while high - low > 1:
-            if not low < servers < high:
-                servers = (low + high) // 2 if high in tried else low + 1
-            tried[servers] = self._tried(counts, servers, offered)
-            if (tried[servers][0].slack(terms) >= 0).all() or servers == limits.SERVERS:
-                high, servers = servers, servers - stride
+        # The forecast's error is partly renewed, so each error's distribution moves towards the mean of them all.
+        persistence = math.exp(-(seconds + interval.closed_before) / PERSISTENCE)
+        mean_distribution = self.probabilities.mean(axis=1)
+        mixed = persistence * self.probabilities + (1 - persistence) * mean_distribution[:, None]
+        customers = np.arange(mean_distribution.size)
+        resized = np.zeros((self._room(counts, load), ERROR_COUNT))
+        np.add.at(resized, np.minimum(customers, len(resized) - 1), mixed)
+        self.probabilities = resized
+
+        carried_over = min(mean_distribution @ customers, self.servers)
+        return float(load * turnover + carried_over * (1 - turnover))
+
+    def _search(self, counts: Floats, guess: int, offered_load: float) -> tuple[_Trial, _Trial | None]:
+        """The trial with the fewest servers that meet the targets, and that with one fewer if there may be fewer.
+
+        The search gallops away from the guess, and then bisects.
+        """
+        trials: dict[int, _Trial] = {}
+        too_few = self.terms.fewest - 1
+        enough = limits.SERVERS + 1
+        servers = guess
+        stride = 1
+        while enough - too_few > 1:
+            if not too_few < servers < enough:
+                servers = (too_few + enough) // 2 if enough in trials else too_few + 1
+            trials[servers] = self._try(counts, servers, offered_load)
+            meets_targets = (trials[servers].staffed.slack(self.terms) >= 0).all()
+            if meets_targets or servers == limits.SERVERS:
+                enough = servers
+                servers -= stride
             else:
-                low, servers = servers, servers + stride
+                too_few = servers
+                servers += stride
             stride *= 2
-        (whole, self.chances), self.servers, self.margin = tried[high], high, (high - load) / math.sqrt(load + 1e-9)
-        self.margin = min(self.margin, 5.0)
-        if low not in tried:
-            return whole, whole
-        short, spare = tried[low][0].slack(terms), whole.slack(terms)
-        share = min(float(np.max(short[short < 0] / (short - spare - 1e-12)[short < 0])), 1.0)
-        return whole, Staffed(*(np.array(tried[low][0]) * (1 - share) + np.array(whole) * share).tolist())
+        return trials[enough], trials.get(too_few)
+
+    def staff(self, interval: Interval) -> Staffing:
+        """Staff the next interval, and carry the queue to its end."""
+        log_deviation = math.sqrt(math.log1p(interval.uncertainty**2))  # the errors are lognormal
+        factors = np.exp(log_deviation * ERRORS)
+        counts = np.outer(interval.arrivals, factors / factors.mean())
+        load = self._enter(interval, counts)
+        offered_load = 0.0  # it counts only if calls end within the interval
+        if interval.handle_time < self.dt * len(counts):
+            offered_load = interval.arrivals.mean() * interval.handle_time / self.dt
+
+        guess = round(load + self.margin * math.sqrt(load))
+        enough, too_few = self._search(counts, guess, offered_load)
+        self.probabilities = enough.final
+        self.servers = int(enough.staffed.servers)
+        self.margin = min((self.servers - load) / math.sqrt(load + 1e-9), LARGEST_MARGIN)
+        if too_few is None:
+            return Staffing(enough.staffed, enough.staffed)
+        return Staffing(enough.staffed, _just_enough(too_few.staffed, enough.staffed, self.terms))
 
 
-def plan_intervals(intervals: Sequence[Interval], terms: Terms, dt: float) -> list[tuple[Staffed, Staffed]]:
+def plan_intervals(intervals: Sequence[Interval], terms: Terms, dt: float) -> list[Staffing]:
+    """Staff each interval in turn, starting from an empty queue. `dt` is the length of a tick, in seconds."""
     queue = _Queue(terms, dt, intervals[0])
-    return [queue.staff(own) for own in intervals]
+    return [queue.staff(interval) for interval in intervals]
 
 
 def pooled_terms(intervals: Sequence[Interval], planned: int, terms: Terms, dt: float) -> Terms:
-    """With the least target for an interval at which the last `planned` of them meet the user's together."""
-    weights, low, high = [own.arrivals.sum() + 1e-12 for own in intervals[-planned:]], 0.0, terms.share
-    for _ in range(6):
-        found = plan_intervals(intervals, terms._replace(share=(middle := (low + high) / 2)), dt)[-planned:]
-        low, high = (
-            (low, middle)
-            if np.average([own.service_level for own, _ in found], weights=weights) >= terms.share
-            else (middle, high)
-        )
-    return terms._replace(share=high)
+    """The terms with the least target for an interval at which the last `planned` of them meet the user's together."""
+    weights = [interval.arrivals.sum() + ROUNDING for interval in intervals[-planned:]]
+    too_low = 0.0
+    enough = terms.share
+    for _ in range(BISECTIONS):
+        share = (too_low + enough) / 2
+        plan = plan_intervals(intervals, terms._replace(share=share), dt)[-planned:]
+        levels = [staffing.whole.service_level for staffing in plan]
+        if np.average(levels, weights=weights) >= terms.share:
+            enough = share
+        else:
+            too_low = share
+    return terms._replace(share=enough)
