@@ -69,7 +69,7 @@ def forecast(
     from simkit.cli.output import progress, write_rows
     from simkit.core.simulation.storage import check_agent_path
     from simkit.tools import follow as following
-    from simkit.tools.forecast import Continuation
+    from simkit.tools.continuation import Continuation
 
     o.load_plugins(plugins)
     options: dict[str, Any] = (

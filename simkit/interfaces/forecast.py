@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from simkit.compiling.fields import Floats
-from simkit.compiling.kernels import kernel
+from simkit.compiling.kernels import inlined, kernel
 from simkit.core.config.errors import InputError
 from simkit.interfaces.ports import Issued
 
@@ -18,9 +18,26 @@ MAX_COMPONENTS = 8  # of a forecast that is scored
 
 @dataclass(slots=True)
 class Forecast:
-    """A Student t with this mean, scale and degrees of freedom; with `dof` left out, a Gaussian.
+    """A predictive distribution: a Student t, a Gaussian, or a mixture of Gaussians.
 
-    `Forecast.mixture` makes a Gaussian mixture, whose `scale` is its standard deviation.
+    Parameters
+    ----------
+    mean : float
+        In the target's unit.
+    scale : float
+        The scale of a Student t, or the standard deviation of a Gaussian or of a mixture.
+    dof : float
+        The degrees of freedom. By default they are infinite, which is a Gaussian.
+    components : tuple of three arrays, optional
+        The weights, means and standard deviations of a mixture. `Forecast.mixture` fills them in.
+    floor : float
+        No quantile is below this.
+
+    Examples
+    --------
+    >>> low, high = simkit.Forecast(mean=10.0, scale=2.0).interval(0.9)
+    >>> round(low, 2), round(high, 2)
+    (6.71, 13.29)
     """
 
     mean: float
@@ -66,6 +83,7 @@ class Forecast:
         return [self.mean, self.scale, self.dof, self.floor, *components]
 
     def quantile(self, probability: float) -> float:
+        """Return the value that the outcome stays below with this `probability`."""
         if not 0 < probability < 1:
             raise InputError(f"The probability is {probability}; it must be between 0 and 1.")
         parts = self.components or ([1.0], [self.mean], [self.scale])
@@ -75,7 +93,7 @@ class Forecast:
         return max(float(quantiles(issued, probability)[0, 0]), self.floor)
 
     def interval(self, level: float = 0.9) -> tuple[float, float]:
-        """The central interval that holds the outcome with this probability."""
+        """Return the ends of the central interval that holds the outcome with the probability `level`."""
         if not 0 < level < 1:
             raise InputError(f"The level is {level}; it must be between 0 and 1, such as 0.9.")
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
@@ -86,42 +104,64 @@ def means(issued: Issued) -> Floats:
     return (issued.weight * issued.mean).sum(axis=-1)
 
 
+FEW_FORECASTS = 100  # for fewer, each quantile of a Student t is computed exactly
+CURVE_DEGREE = 16  # of the polynomial in 1/dof that gives the others
+NEWTON_STEPS = 100  # at most, for a quantile of a mixture
+PROBABILITY_TOLERANCE = 1e-13
+
+
 def quantiles(issued: Issued, probability: float) -> Floats:
     """One quantile of each forecast, (origins, horizons)."""
     if issued.mean.shape[-1] > 1:
         out = np.empty(issued.dof.shape)
         _mixture_quantiles(issued, probability, float(special.ndtri(probability)), out)
         return out
-    if issued.dof.size < 100:
+    if issued.dof.size < FEW_FORECASTS:
         standard = special.stdtrit(issued.dof, probability)
     else:  # the quantile is so smooth in 1/dof that a few exact values give the rest to rounding error
-        curve = Chebyshev.interpolate(lambda inverse: special.stdtrit(1 / inverse, probability), 16, [0, 0.5])
+        curve = Chebyshev.interpolate(lambda inverse: special.stdtrit(1 / inverse, probability), CURVE_DEGREE, [0, 0.5])
         standard = curve(1 / issued.dof)
     return issued.mean[..., 0] + issued.scale[..., 0] * standard
 
 
+@inlined
+def _mixture_quantile(weight: Floats, mean: Floats, scale: Floats, probability: float, standard: float) -> float:
+    """Newton's method, kept inside the bracket that the components' own quantiles give.
+
+    `standard` is that quantile of the standard Gaussian.
+    """
+    low = np.inf
+    high = -np.inf
+    x = 0.0
+    for c in range(weight.size):
+        if weight[c] > 0.0:
+            quantile = mean[c] + scale[c] * standard
+            low = min(low, quantile)
+            high = max(high, quantile)
+            x += weight[c] * quantile
+    for _ in range(NEWTON_STEPS):
+        excess = -probability
+        density = 0.0
+        for c in range(weight.size):
+            if weight[c] > 0.0:
+                z = (x - mean[c]) / scale[c]
+                excess += weight[c] * 0.5 * math.erfc(-z / math.sqrt(2.0))
+                density += weight[c] * math.exp(-0.5 * z * z) / (scale[c] * math.sqrt(2.0 * math.pi))
+        if not abs(excess) > PROBABILITY_TOLERANCE:
+            break
+        if excess > 0.0:
+            high = x
+        else:
+            low = x
+        x -= excess / density
+        if not low < x < high:
+            x = 0.5 * (low + high)
+    return x
+
+
 @kernel
 def _mixture_quantiles(issued: Issued, probability: float, standard: float, out: Floats) -> None:
-    """Newton's method, kept inside the bracket that the components' own quantiles give."""
     for row in range(out.shape[0]):
         for j in range(out.shape[1]):
-            weight, mean, scale = issued.weight[row, j], issued.mean[row, j], issued.scale[row, j]
-            low, high, x = np.inf, -np.inf, 0.0
-            for c in range(weight.size):
-                if weight[c] > 0.0:
-                    own = mean[c] + scale[c] * standard
-                    low, high, x = min(low, own), max(high, own), x + weight[c] * own
-            for _ in range(100):
-                excess, density = -probability, 0.0
-                for c in range(weight.size):
-                    if weight[c] > 0.0:
-                        z = (x - mean[c]) / scale[c]
-                        excess += weight[c] * 0.5 * math.erfc(-z / math.sqrt(2.0))
-                        density += weight[c] * math.exp(-0.5 * z * z) / (scale[c] * math.sqrt(2.0 * math.pi))
-                if not abs(excess) > 1e-13:
-                    break
-                low, high = (low, x) if excess > 0.0 else (x, high)
-                x -= excess / density
-                if not low < x < high:
-                    x = 0.5 * (low + high)
-            out[row, j] = x
+            weight = issued.weight[row, j]
+            out[row, j] = _mixture_quantile(weight, issued.mean[row, j], issued.scale[row, j], probability, standard)

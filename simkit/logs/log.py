@@ -74,6 +74,12 @@ class Log:
         Of its file.
     notes : list of str
         What was skipped and assumed.
+
+    Examples
+    --------
+    >>> log = simkit.read_log("example:tank", time="time")
+    >>> log.time_unit
+    'date'
     """
 
     def __init__(self, table: Table, time: Sequence[Column] = (), path: Any = None, dt: float | None = None) -> None:
@@ -288,6 +294,12 @@ def read_log(
     --------
     >>> log = simkit.read_log("example:tank", time="time")
     >>> fit = simkit.identify(log, "level", "valve")
+
+    Examples
+    --------
+    >>> log = simkit.read_log("example:tank", time="time")
+    >>> log.names
+    ['time', 'valve', 'level']
     """
     if not isinstance(source, str | os.PathLike | pd.DataFrame | pd.Series | Log):
         raise InputError(f"The log is {source!r:.60}; give the path of one file, or a DataFrame.")

@@ -2,21 +2,28 @@
 
 import inspect
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from simkit.core.config.errors import InputError, suggest
 from simkit.core.examples import examples
 from simkit.core.files import replacing
 
+if TYPE_CHECKING:
+    from simkit.core.config.registry import Registry
+    from simkit.core.config.settings import Typed
+FIRST_EXAMPLE = "drifting_offset"
+
 
 def new(name: str | None = None, example: str | None = None) -> Path:
     """Copy an example to a new file. `name` may be the example's own name, or the file's."""
-    known, stem = examples(), Path(name or "").stem
-    example = example or (stem if stem in known else "drifting_offset")
+    known = examples()
+    stem = Path(name or "").stem
+    example = example or (stem if stem in known else FIRST_EXAMPLE)
     if example not in known:
         raise InputError(f"There is no example {example}; {suggest(example, known)}")
     path = Path(name or example)
-    path = path if path.suffix.lower() in (".yaml", ".yml") else Path(f"{path}.yaml")
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        path = Path(f"{path}.yaml")
     if path.exists():
         raise InputError(f"{path}: it exists already; choose another name.")
     with replacing(path) as temporary:
@@ -41,40 +48,46 @@ def catalogue() -> list[tuple[str, str, str]]:
     return rows + [("example", name, read_document(path).content["name"]) for name, path in examples().items()]
 
 
+def _types_with_settings(registry: "Registry") -> dict[str, "type[Typed]"]:
+    from simkit.core.config.settings import Typed
+
+    parts = {name: registry.find(name) for name in registry.names()}
+    return {name: part for name, part in parts.items() if isinstance(part, type) and issubclass(part, Typed)}
+
+
+def _choice_of_type(registry: "Registry", references: Any, definitions: dict[str, Any]) -> dict[str, Any]:
+    """The schema of a part: a type's name, a known type with its settings, or any other type."""
+    types = _types_with_settings(registry)
+    choices = [{"enum": registry.names()}]
+    for name, model in types.items():
+        reference = references[model, "validation"]
+        definition = definitions[reference["$ref"].rpartition("/")[2]]
+        definition["properties"]["type"] = {"const": name}
+        definition["required"] = ["type", *definition.get("required", [])]
+        choices.append(reference)
+    any_other = {"type": "object", "required": ["type"], "properties": {"type": {"not": {"enum": list(types)}}}}
+    return {"anyOf": [*choices, any_other]}
+
+
 def schema() -> dict[str, Any]:
     """The JSON Schema of a scenario, with every installed type."""
     from pydantic.json_schema import models_json_schema
 
-    from simkit.core.config.registry import AGENTS, ENVIRONMENTS, Registry
-    from simkit.core.config.settings import Typed
+    from simkit.core.config.registry import AGENTS, ENVIRONMENTS
     from simkit.studies.scenario import Scenario
 
-    def typed(registry: Registry) -> dict[str, Any]:
-        return {
-            name: found
-            for name in registry.names()
-            if isinstance(found := registry.find(name), type) and issubclass(found, Typed)
-        }
-
-    kinds = {"Agent": (AGENTS, typed(AGENTS)), "Environment": (ENVIRONMENTS, typed(ENVIRONMENTS))}
-    models = [Scenario, *(model for _, own in kinds.values() for model in own.values())]
+    registries = {"Agent": AGENTS, "Environment": ENVIRONMENTS}
+    models = [Scenario, *_types_with_settings(AGENTS).values(), *_types_with_settings(ENVIRONMENTS).values()]
     references, whole = models_json_schema([(model, "validation") for model in models])
     definitions = whole["$defs"]
-    for kind, (registry, own) in kinds.items():
-        choices: list[Any] = [{"enum": registry.names()}]
-        for name, model in own.items():
-            choices.append(reference := references[model, "validation"])
-            definition = definitions[reference["$ref"].rpartition("/")[2]]
-            definition["properties"]["type"], definition["required"] = (
-                {"const": name},
-                ["type", *definition.get("required", [])],
-            )
-        others = {"type": "object", "required": ["type"], "properties": {"type": {"not": {"enum": list(own)}}}}
-        definitions[kind] = {"anyOf": [*choices, others]}
+    for kind, registry in registries.items():
+        definitions[kind] = _choice_of_type(registry, references, definitions)
+
+    # A field that holds a part, or a mapping of them, is marked with its kind as a `format`.
     for definition in definitions.values():
         for field in definition.get("properties", {}).values():
             for part in (field, field.get("additionalProperties")):
-                if isinstance(part, dict) and part.get("format") in kinds:
+                if isinstance(part, dict) and part.get("format") in registries:
                     part["$ref"] = f"#/$defs/{part.pop('format')}"
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

@@ -18,13 +18,16 @@ from simkit.tools.deploy import make_agent
 from simkit.tools.run import run
 from simkit.tools.setting_checks import every_setting_acts
 
-ROWS, WARMUP = 400, 60
+ROWS = 400  # of the log on which a forecaster is checked
+WARMUP = 60
+LEVEL = 5.0  # about which its output varies
+SETTLED = 300  # the tick from which a forecaster has recovered from the gaps in that log
 
 
 def _log() -> Floats:
     """The columns y and u of a noisy first-order plant."""
     u, noise = np.random.default_rng(7).standard_normal((2, ROWS))
-    y = np.full(ROWS, 5.0)
+    y = np.full(ROWS, LEVEL)
     for k in range(1, ROWS):
         y[k] = 1.5 + 0.7 * y[k - 1] + 0.5 * u[k - 1] + 0.1 * noise[k]
     return np.column_stack([y, u])
@@ -33,7 +36,8 @@ def _log() -> Floats:
 def _forecasts(agent: Any, log: Floats) -> pd.DataFrame:
     environment = {"type": "log", "file": pd.DataFrame(log, columns=["y", "u"]), "target": "y", "inputs": ["u"]}
     result = run({"warmup": WARMUP, "horizons": [1, 3], "environment": environment, "agents": {"agent": agent}})
-    require(not result.summary["agents"]["agent"]["failed"], f"it failed: {result.summary['agents']['agent']['error']}")
+    entry = result.summary["agents"]["agent"]
+    require(not entry["failed"], f"it failed: {entry['error']}")
     return result.forecasts
 
 
@@ -42,13 +46,17 @@ def _numbers(forecasts: pd.DataFrame) -> Floats:
 
 
 def no_look_ahead(agent: Any) -> None:
+    middle = ROWS // 2
+
+    def made_before_the_middle(log: Floats) -> Floats:
+        forecasts = _forecasts(agent, log)
+        origins = forecasts["step"] - forecasts["horizon"]
+        return _numbers(forecasts[origins < middle])
+
     changed = _log()
-    changed[ROWS // 2 :] = 50 - 3 * changed[ROWS // 2 :]
-    before, after = (
-        own[own["step"] - own["horizon"] < ROWS // 2] for own in (_forecasts(agent, _log()), _forecasts(agent, changed))
-    )
+    changed[middle:] = 50 - 3 * changed[middle:]
     require(
-        np.array_equal(_numbers(before), _numbers(after)),
+        np.array_equal(made_before_the_middle(_log()), made_before_the_middle(changed)),
         "changing the end of a log changed earlier forecasts; if it draws at random, let its constructor name `random`",
     )
 
@@ -64,24 +72,32 @@ def forecasting_changes_nothing(agent: Any) -> None:
 
 
 def gaps(agent: Any) -> None:
-    log = _log()
-    log[np.random.default_rng(1).random(log.shape) < 0.1] = np.nan
-    log[:3] = log[200:230] = np.nan
-    whole, holed = (own[own["step"] > 300] for own in (_forecasts(agent, _log()), _forecasts(agent, log)))
-    errors = [(own["mean"] - own["actual"]).abs().median() for own in (whole, holed)]
-    require(
-        errors[1] < 2 * errors[0] + 0.05, "missing values spoil its forecasts; NaN must be neither zero nor a value"
-    )
+    def settled_error(log: Floats) -> float:
+        forecasts = _forecasts(agent, log)
+        settled = forecasts[forecasts["step"] > SETTLED]
+        return (settled["mean"] - settled["actual"]).abs().median()
+
+    holed = _log()
+    is_lost = np.random.default_rng(1).random(holed.shape) < 0.1
+    holed[is_lost] = np.nan
+    holed[:3] = np.nan
+    holed[200:230] = np.nan
+    allowed = 2 * settled_error(_log()) + 0.05
+    require(settled_error(holed) < allowed, "missing values spoil its forecasts; NaN must be neither zero nor a value")
 
 
 def constant_input(agent: Any) -> None:
     log = _log()
-    forecasts = _forecasts(agent, np.vstack([log[:100], np.tile(log[100], (5000, 1)), log[100:]]))
-    require(np.abs(forecasts["mean"].to_numpy()[-50:] - 5).max() < 100, "it did not recover from a long constant spell")
+    constant_spell = np.tile(log[100], (5000, 1))
+    forecasts = _forecasts(agent, np.vstack([log[:100], constant_spell, log[100:]]))
+    last_errors = forecasts["mean"].to_numpy()[-50:] - LEVEL
+    require(np.abs(last_errors).max() < 100, "it did not recover from a long constant spell")
 
 
 def change_of_units(agent: Any) -> None:
-    plain, scaled = (_numbers(_forecasts(agent, _log() * units)) / units[0] for units in ([1, 1], [2.0**20, 2.0**-20]))
+    unit = 2.0**20  # a power of two changes no rounding
+    plain = _numbers(_forecasts(agent, _log()))
+    scaled = _numbers(_forecasts(agent, _log() * [unit, 1 / unit])) / unit
     require(np.allclose(plain, scaled, rtol=1e-5, atol=1e-5), "rescaling the columns changed its forecasts")
 
 
@@ -108,14 +124,34 @@ CHECKS: list[Callable[[Any], None]] = [
 
 
 def check_agent(agent: Any) -> None:
-    """Raise AssertionError, naming each check that fails. `agent` is settings, a class or an object."""
+    """Put a forecaster or a controller through the checks that every built-in agent passes.
+
+    A forecaster must not look ahead, must cope with gaps and with inputs that rest, and must not depend on units. A
+    controller is run on a simulated heater. Every setting of either must have an effect.
+
+    Parameters
+    ----------
+    agent : str, mapping, class or object
+        As for an agent in a scenario.
+
+    Raises
+    ------
+    AssertionError
+        With a line for each check that fails.
+
+    Examples
+    --------
+    >>> simkit.check_agent("persistence")
+    """
     is_controller = isinstance(AGENTS.parse(copy.copy(agent)), ControllerSettings)
     checks: list[Callable[[Any], None]] = CONTROLLER_CHECKS if is_controller else CHECKS
     complaints = []
     for check in [*checks, every_setting_acts, compiling_changes_nothing]:
-        takes_heater = check in CONTROLLER_CHECKS
         try:
-            check(Heater(make_agent(copy.deepcopy(agent), plant=HEATER)) if takes_heater else agent)
+            if check in CONTROLLER_CHECKS:
+                check(Heater(make_agent(copy.deepcopy(agent), plant=HEATER)))
+            else:
+                check(agent)
         except AssertionError as error:
             complaints.append(f"{check.__name__}: {error}")
     require(not complaints, "\n".join(complaints))

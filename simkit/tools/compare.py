@@ -17,7 +17,7 @@ from simkit.studies.forecasting import Forecasting
 from simkit.studies.scenario import Scenario
 from simkit.studies.workers import Workers
 from simkit.tools.destination import Out, destination
-from simkit.tools.logs import Columns, log_label, replayed
+from simkit.tools.logs import Columns, LogSource, log_label, replayed
 from simkit.tools.run import run_opened
 from simkit.tools.study_result import Result
 
@@ -25,16 +25,25 @@ FEWEST_ROWS = 30
 LONGEST_CYCLE = 10_000  # rows; a day of ten-second rows is within it
 
 
+MOST_CHANGES = 3  # that are looked for in each target
+CHANGES_TOLD = 2  # in the summary
+
+
+def _usual_period(simulator: LogSimulator) -> int | None:
+    """The first cycle of the calendar that a log with dates is long enough for."""
+    time = simulator.context.time
+    longest = min(LONGEST_CYCLE, simulator.steps - 1)
+    return next((cycle for cycle in time.cycles() if cycle <= longest), None) if time.dated else None
+
+
 def _agents(simulator: LogSimulator, period: int | None) -> dict[str, Any]:
     """The competitors. Nothing here looks at the log's values."""
-    context = simulator.context
-    if period is None and context.time.dated:
-        period = next(
-            (cycle for cycle in context.time.cycles() if cycle <= min(LONGEST_CYCLE, simulator.steps - 1)), None
-        )
-    model: dict[str, Any] = {"seasons": [period] if period else []}
-    if context.known_ahead:
-        model |= {"nk": dict.fromkeys(context.known_ahead, 0), "nb": dict.fromkeys(context.known_ahead, 3)}
+    known_ahead = simulator.context.known_ahead
+    period = period or _usual_period(simulator)
+    seasons = [period] if period else []
+    model: dict[str, Any] = {"seasons": seasons}
+    if known_ahead:
+        model |= {"nk": dict.fromkeys(known_ahead, 0), "nb": dict.fromkeys(known_ahead, 3)}
     regressions: dict[str, Any] = {
         "least_squares": {"type": "exponential_forgetting", "forgetting": 1.0},
         "rls_0.98": {"type": "exponential_forgetting"},
@@ -42,7 +51,7 @@ def _agents(simulator: LogSimulator, period: int | None) -> dict[str, Any]:
         "directional": {"type": "directional_forgetting"},
         "variable": {"type": "variable_forgetting"},
     }
-    agents = {"auto": {"type": "auto", "seasons": model["seasons"]}, "persistence": {"type": "persistence"}}
+    agents: dict[str, Any] = {"auto": {"type": "auto", "seasons": seasons}, "persistence": {"type": "persistence"}}
     if period:
         agents["seasonal_naive"] = {"type": "seasonal_naive", "period": period}
     return agents | {name: {**settings, "model": model} for name, settings in regressions.items()}
@@ -50,7 +59,7 @@ def _agents(simulator: LogSimulator, period: int | None) -> dict[str, Any]:
 
 @one_blas_thread
 def compare(
-    log: Any,
+    log: LogSource,
     target: Columns,
     inputs: Columns = (),
     *,
@@ -63,11 +72,41 @@ def compare(
     overwrite: bool = False,
     **reading: Any,
 ) -> Result:
-    """Rank forecasters on a file, a DataFrame, or a list of recordings.
+    """Rank a standard set of forecasters on a log, with no scenario.
 
-    `target`, `inputs`, `known_ahead` and `time` name columns, or number them from 1. `period` is the rows in a cycle,
-    and `horizons` the ticks ahead. `dt` is a grid for uneven times. `reading` takes the other keys of a `log`, such as
-    `missing`. Nothing is written without `out`, and an earlier result is replaced only with `overwrite`.
+    Parameters
+    ----------
+    log : path, DataFrame or Log, or a list of them
+        A file, `"example:NAME"`, or a table. A list holds several recordings of the same signals.
+    target, inputs : str, int or list
+        The columns to forecast, and those that explain them: by name, or numbered from 1.
+    known_ahead : str, int or list
+        The inputs whose future values are known when a forecast is made.
+    time : str, int or list, optional
+        The column or columns with the time.
+    period : int, optional
+        The rows in a cycle. By default it is a day or a week, if the log has dates.
+    horizons : int or sequence of int
+        How many ticks ahead to forecast.
+    dt : float or str, optional
+        The step of the grid that uneven times are put onto, in seconds or as text such as `"5min"`.
+    out : path or bool, optional
+        A folder for the result and its report. True chooses one under `reports/`. Without it, nothing is written.
+    overwrite : bool
+        Whether an earlier result in that folder may be replaced.
+    **reading
+        How to read the file, as in `read_log`.
+
+    Returns
+    -------
+    Result
+        The verdict, the scores and the trained agents.
+
+    Examples
+    --------
+    >>> result = simkit.compare("example:tank", target="level", inputs="valve", time="time")
+    >>> "persistence" in result.best
+    False
     """
     label = log_label(log)
     if out is not True:
@@ -80,7 +119,8 @@ def compare(
     content: dict[str, Any] = {"environment": {"type": "log", "file": log, **settings}}
     if simulator.recording.dt_given:
         content["dt"] = dt or simulator.context.dt
-    if (rows := int((~np.isnan(simulator.values[:, 0])).sum())) < FEWEST_ROWS:
+    rows = np.count_nonzero(~np.isnan(simulator.values[:, 0]))
+    if rows < FEWEST_ROWS:
         name = simulator.context.targets[0]
         raise InputError(f"{label}: {name} has only {rows} rows, too few to compare on; give at least {FEWEST_ROWS}.")
     name = f"{', '.join(simulator.context.targets)} in {label}"[:200]
@@ -91,8 +131,8 @@ def compare(
     def changes() -> dict[str, Any]:
         from simkit.agents.detectors.hindsight import changes_of_targets, told  # slow, and the compiling need not wait
 
-        found = [own for _, own in changes_of_targets(simulator.values, simulator.context, most=3)]
-        return {"changes": told(found, study.context.time, 2)}
+        found = [change for _, change in changes_of_targets(simulator.values, simulator.context, most=MOST_CHANGES)]
+        return {"changes": told(found, study.context.time, CHANGES_TOLD)}
 
     with compiling_ahead([*study.parts, ChangeWatcher(ChangeDetector(), study.context).loop.state.agents]):
         return run_opened(document, study, out, Workers(), overwrite=overwrite, extra=changes)

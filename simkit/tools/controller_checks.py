@@ -7,7 +7,12 @@ from typing import Any
 
 import numpy as np
 
-ROOM, LAG, DEAD_TIME, NOISE, RESTING = 20.0, 30.0, 4, 0.02, 75.0  # its gain is 1, and its times are in ticks
+# A heater with a gain of 1.
+ROOM = 20.0  # its output with no input
+RESTING = 75.0  # the output at which it starts
+LAG = 30.0  # ticks
+DEAD_TIME = 4  # ticks
+NOISE = 0.02  # the standard deviation of its readings
 HEATER = {
     "type": "transfer_function",
     "denominator": [LAG, 1],
@@ -26,7 +31,9 @@ class Heater:
     """A controller at work on it, after a test and a step of the set point. `controller` has the methods of ours."""
 
     def __init__(self, controller: Any) -> None:
-        self.controller, self.output, self.random = controller, RESTING, np.random.default_rng(0)
+        self.controller = controller
+        self.output = RESTING
+        self.random = np.random.default_rng(0)
         self.pipe = collections.deque([RESTING - ROOM] * DEAD_TIME)
         controller.applied(RESTING - ROOM)
         for setpoint in (RESTING, RESTING + 5, RESTING):

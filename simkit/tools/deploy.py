@@ -1,10 +1,11 @@
 """Agents outside a study: making, loading and running them on new data."""
 
 import dataclasses
+import datetime
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,11 +25,17 @@ from simkit.environments.plants.actuators import Limits
 from simkit.environments.plants.renaming import with_plant
 from simkit.environments.plants.series import bind_all
 from simkit.interfaces.context import DEFAULT_MAX_DELAY, Context, Links
-from simkit.interfaces.environment import Timing, check_names
+from simkit.interfaces.environment import Environment, Timing, check_names
 from simkit.interfaces.streams import Streams, building_agent
 
 Streamed = Agent | Controller | ChangeWatcher
 _CLASSES: dict[str, Any] = {"forecaster": Agent, "controller": Controller, "detector": ChangeWatcher}
+
+
+class _Signals(NamedTuple):
+    targets: tuple[str, ...]
+    moved: tuple[str, ...]  # the inputs that are not disturbances
+    disturbances: tuple[str, ...]
 
 
 def _create(settings: Any, context: Context) -> Streamed:
@@ -51,84 +58,153 @@ def make_agent(
     plant: Any = None,
     disturbances: str | Sequence[str] | None = None,
     measured: str | Sequence[str] = (),
-    start: Any = None,
+    start: datetime.datetime | None = None,
     patience: int = DEFAULT_MAX_DELAY,
     seed: int = 1,
     horizon: int = 1,
 ) -> Streamed:
-    """A forecaster, a controller or a detector to feed one tick at a time. `settings` are those of a scenario's agent.
+    """Make a forecaster, a controller or a detector, to be fed one tick at a time.
 
-    `target` and `inputs` name the signals: by default y, and u for a controller. `known_ahead` names those inputs whose
-    future is known. `dt` is the length of a tick. `limits` bound a controller's inputs, as in a plant. `plant` is an
-    environment's settings, a fit or a python-control system, whose model `pid`, `kalman` and the like use; it gives the
-    default names and `dt`. `disturbances` are inputs that a controller sees and cannot move, and `measured` names
-    outputs that have no set point. `start` is the datetime of
-    tick 0, for calendar and daily terms. A value may come up to `patience` ticks late. `seed` fixes the stream
-    of an agent of your own whose constructor names `random`. A forecaster's intervals are calibrated as far ahead
-    as `horizon`.
+    Parameters
+    ----------
+    settings : str, mapping, class or object
+        As for an agent in a scenario: a type's name, a mapping with `type` and its keys, or your own.
+    target, inputs : str or sequence of str, optional
+        The names of the outputs and of the inputs. By default they are the plant's, or else `y` and, for a controller,
+        `u`.
+    dt : float or str, optional
+        The length of a tick, in seconds or as text such as `"5min"`. By default it is the plant's, or else 1.
+    known_ahead : str or sequence of str, optional
+        The inputs whose future values will be given to `forecast`.
+    limits : mapping, optional
+        `low`, `high` and `rate` (a second) for a controller's inputs, as in a plant.
+    plant : mapping, Fit or python-control system, optional
+        An environment's settings or a model, for agents that need one, such as `pid` and `kalman`.
+    disturbances : str or sequence of str, optional
+        Inputs that a controller sees and cannot move.
+    measured : str or sequence of str
+        Outputs that a controller sees and that have no set point.
+    start : datetime, optional
+        The time of tick 0, for calendar and daily terms.
+    patience : int
+        How many ticks late a value may come.
+    seed : int
+        It fixes the random stream of an agent of your own whose constructor names `random`.
+    horizon : int
+        How many ticks ahead a forecaster's intervals are calibrated.
+
+    Returns
+    -------
+    Agent, Controller or ChangeWatcher
+        According to the role of its type.
+
+    Examples
+    --------
+    >>> agent = simkit.make_agent("exponential_forgetting", target="level", inputs="valve")
+    >>> agent.observe({"level": 1.0, "valve": 0.5})
+    >>> agent.tick
+    0
     """
     with Document({}).located():
         with under("settings"):
-            parsed = AGENTS.parse(settings)
+            parsed: Any = AGENTS.parse(settings)
             refuse_inert_keys(parsed)
-        closed: bool = parsed.role == "controller"  # type: ignore[attr-defined]
+        controls = parsed.role == "controller"
         with under("plant"):
             environment = None if plant is None else _environment(plant, limits)
-        with under("dt"):
-            period = seconds(dt, 1.0) if dt is not None else environment.usual_dt(Path()) if environment else 1.0
-        _check_timing(period, patience, horizon)
-        with under("plant"):
-            timing = Timing(period, 1, closed=closed)
-            bind_all(environment, timing)
-            known = environment and environment.open(timing).context
-        targets, moved, seen = _signals(target, inputs, disturbances, closed, known, isinstance(plant, Mapping))
-        check_names([*targets, *moved, *seen], "inputs")
-        ahead = () if closed else None if known_ahead is None else tuple(as_list(known_ahead))
-        time = TimeBase(period, timed=period != 1.0 or isinstance(dt, str))
-        time = time if start is None else TimeBase.starting(start, period)
-        certain = closed and not seen
+        time = _time_base(dt, start, environment)
+        _check_timing(patience, horizon)
+        known = environment and _known_context(environment, Timing(time.dt, 1, closed=controls))
+        signals = _signals(target, inputs, disturbances, controls, known, is_written=isinstance(plant, Mapping))
+
+        ahead = None if known_ahead is None else tuple(as_list(known_ahead))
         context = Context(
-            targets, (*moved, *seen), ahead, certain, time, disturbances=len(seen), links=Links(max_delay=patience)
+            targets=signals.targets,
+            inputs=(*signals.moved, *signals.disturbances),
+            known_ahead=() if controls else ahead,
+            certain=controls and not signals.disturbances,
+            time=time,
+            disturbances=len(signals.disturbances),
+            links=Links(max_delay=patience),
+            horizon=horizon,
         )
         if known:
             with under("plant"):
                 context = with_plant(context, known)
         elif limits:
-            actuators = Limits.model_validate(limits).actuators(moved, period, np.zeros(len(moved)))
-            context = dataclasses.replace(context, loop=dataclasses.replace(context.loop, actuators=actuators))
-        for name in set(unscored := as_list(measured)) - set(targets):
-            raise InputError(f"has {name}, which is not an output; {suggest(name, targets)}", "measured")
-        context = dataclasses.replace(
-            context, horizon=horizon, loop=dataclasses.replace(context.loop, measured=tuple(unscored))
-        )
+            context = _with_limits(context, limits)
+        context = _with_measured(context, tuple(as_list(measured)))
         with building_agent(Streams(seed, replication=0)):
             return _create(parsed, context)
 
 
 def _environment(plant: Any, bounds: Mapping[str, Any] | None) -> Any:
-    limited = {"limits": bounds} if bounds else {}
-    return ENVIRONMENTS.parse({**plant, **limited} if isinstance(plant, Mapping) else {"type": plant, **limited})
+    settings = dict(plant) if isinstance(plant, Mapping) else {"type": plant}
+    if bounds:
+        settings["limits"] = bounds
+    return ENVIRONMENTS.parse(settings)
+
+
+def _time_base(dt: float | str | None, start: datetime.datetime | None, environment: Environment | None) -> TimeBase:
+    with under("dt"):
+        period = 1.0
+        if dt is not None:
+            period = seconds(dt, 1.0)
+        elif environment:
+            period = environment.usual_dt(Path())
+        if period == 0:
+            raise InputError("is 0; it must be above zero.")
+    if start is not None:
+        return TimeBase.starting(start, period)
+    return TimeBase(period, timed=period != 1.0 or isinstance(dt, str))
+
+
+def _known_context(environment: Environment, timing: Timing) -> Context:
+    with under("plant"):
+        bind_all(environment, timing)
+        return environment.open(timing).context
 
 
 def _signals(
-    target: Any, inputs: Any, disturbances: Any, closed: bool, plant: Context | None, written: bool
-) -> tuple[tuple[str, ...], ...]:
-    """The targets, the inputs to move and the disturbances. A lone signal of a `written` plant is still y, or u."""
-    outputs, moved = ["y"], ["u"] * closed
-    if plant and not (
-        written and (len(plant.targets), len(plant.moved)) == (1, len(moved if inputs is None else plant.moved))
-    ):
-        outputs, moved = list(plant.targets), list(plant.moved)
-    measured = tuple(as_list(disturbances or (plant.inputs[len(plant.moved) :] if plant else ())))
-    moved = [name for name in as_list(moved if inputs is None else inputs) if name not in measured]
-    return tuple(as_list(outputs if target is None else target)), tuple(moved), measured
+    target: str | Sequence[str] | None,
+    inputs: str | Sequence[str] | None,
+    disturbances: str | Sequence[str] | None,
+    controls: bool,
+    plant: Context | None,
+    is_written: bool,
+) -> _Signals:
+    """The names that are given, and otherwise the plant's. The lone signals of a written plant are still y and u."""
+    usual_targets = ["y"]
+    usual_inputs = ["u"] if controls else []
+    usual_disturbances: Sequence[str] = ()
+    if plant:
+        inputs_fit = inputs is not None or len(plant.moved) == len(usual_inputs)
+        if not (is_written and len(plant.targets) == 1 and inputs_fit):
+            usual_targets = list(plant.targets)
+            usual_inputs = list(plant.moved)
+        usual_disturbances = plant.inputs[len(plant.moved) :]
+
+    targets = as_list(usual_targets if target is None else target)
+    seen = as_list(disturbances or usual_disturbances)
+    moved = [name for name in as_list(usual_inputs if inputs is None else inputs) if name not in seen]
+    check_names([*targets, *moved, *seen], "inputs")
+    return _Signals(tuple(targets), tuple(moved), tuple(seen))
 
 
-def _check_timing(dt: float, patience: int, horizon: int) -> None:
+def _with_limits(context: Context, bounds: Mapping[str, Any]) -> Context:
+    actuators = Limits.model_validate(bounds).actuators(context.moved, context.dt, np.zeros(len(context.moved)))
+    return dataclasses.replace(context, loop=dataclasses.replace(context.loop, actuators=actuators))
+
+
+def _with_measured(context: Context, measured: tuple[str, ...]) -> Context:
+    for name in set(measured) - set(context.targets):
+        raise InputError(f"has {name}, which is not an output; {suggest(name, context.targets)}", "measured")
+    return dataclasses.replace(context, loop=dataclasses.replace(context.loop, measured=measured))
+
+
+def _check_timing(patience: int, horizon: int) -> None:
     if not isinstance(horizon, int) or not 1 <= horizon <= limits.HORIZON:
         raise InputError(f"is {horizon!r}; it must be a whole number from 1 to {limits.HORIZON}.", "horizon")
-    if dt == 0:
-        raise InputError("is 0; it must be above zero.", "dt")
     if not isinstance(patience, int) or not 1 <= patience <= limits.DELAY:
         raise InputError(f"is {patience!r}; it must be a whole number from 1 to {limits.DELAY}.", "patience")
 
@@ -143,6 +219,19 @@ def load_agent(path: str | os.PathLike[str], classes: Any = ()) -> Streamed:
     classes : type or sequence of types, optional
         Your own classes, if the agent has any that are not registered. Each is found by its name. For an agent that
         was made of an object, pass such an object or its class.
+
+    Returns
+    -------
+    Agent, Controller or ChangeWatcher
+        It goes on from the tick at which it was saved.
+
+    Examples
+    --------
+    >>> agent = simkit.make_agent("persistence")
+    >>> agent.observe({"y": 3.0})
+    >>> agent.save("last.simkit")
+    >>> simkit.load_agent("last.simkit").forecast().mean
+    3.0
     """
     file = Path(path)
     supplied = list(classes) if isinstance(classes, list | tuple) else [classes]

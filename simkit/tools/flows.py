@@ -34,11 +34,31 @@ MOST_VALUES = limits.LOG_ROWS // 5
 
 
 class Flows(PartsResult):
-    """`flows` has a row for each row of loads, and a column for each flow. `low` and `high` are the bounds that the
-    loads imply."""
+    """The result of `flows`. It unpacks as `summary, flows, low, high`.
+
+    Attributes
+    ----------
+    summary : dict
+        The content of summary.json.
+    flows : pandas.DataFrame
+        The estimates, with a row for each time and a column for each flow, in the loads' unit.
+    low, high : pandas.DataFrame
+        The range that the loads leave each flow.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> routing = pd.DataFrame({"a": [1, 0], "b": [1, 1]}, index=["trunk", "spur"])
+    >>> loads = pd.DataFrame({"trunk": [30, 35], "spur": [10, 12]})
+    >>> summary, flows, low, high = simkit.flows(routing, loads)
+    >>> summary["identifiable"]
+    True
+    """
 
     def __init__(self, summary: dict[str, Any], tables: list[pd.DataFrame], estimates: dict[str, Floats]) -> None:
-        self.summary, self.flows, self.low, self.high = self.parts = summary, *tables
+        self.summary = summary
+        self.flows, self.low, self.high = tables
+        self.parts = (summary, *tables)
         self._estimates = estimates
 
     def table(self) -> pd.DataFrame:
@@ -47,8 +67,8 @@ class Flows(PartsResult):
     def page(self) -> "Page":
         from simkit.reports.flows_report import flows_page
 
-        low, high = (own[self.summary["flows"]].to_numpy() for own in (self.low, self.high))
-        return flows_page(self.summary, self._estimates, low, high)
+        names = self.summary["flows"]
+        return flows_page(self.summary, self._estimates, self.low[names].to_numpy(), self.high[names].to_numpy())
 
     def write_files(self, folder: Path) -> None:
         super().write_files(folder)
@@ -81,16 +101,27 @@ def flows(
         A row for each time, and a column for each link.
     truth : path or DataFrame, optional
         The true flows. They are used only to score every method.
-    out : path, optional
-        The result folder. Nothing is written without it, and only `overwrite` replaces an earlier result.
+    out : path or bool, optional
+        A folder for the result and its report. True chooses one under `reports/`.
+    overwrite : bool
+        Whether an earlier result in that folder may be replaced.
     method : {"ems", "em", "gravity", "tomogravity"}
         Whose estimate is given.
     **reading
-        The options for reading a log.
+        How to read the files, as in `read_log`.
 
     Returns
     -------
     Flows
+        The estimates, and the range that the loads leave each.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> routing = pd.DataFrame({"a": [1, 0], "b": [1, 1]}, index=["trunk", "spur"])
+    >>> loads = pd.DataFrame({"trunk": [30, 35], "spur": [10, 12]})
+    >>> simkit.flows(routing, loads).flows["a"].round(2).tolist()
+    [20.0, 23.0]
     """
     if method not in METHODS:
         raise InputError(f"The method is {method!r}; {suggest(method, METHODS)}")
@@ -104,11 +135,7 @@ def flows(
         raise InputError(
             f"{_label(loads)}: it must hold some loads, for up to {MOST_VALUES:,} values of flows; split it."
         )
-    true_flows = None if truth is None else read_series(truth, names, len(names), options).values
-    if true_flows is not None and len(true_flows) != rows:
-        raise InputError(
-            f"{_label(truth)}: it has {len(true_flows)} rows, and the loads have {rows}; give one for each."
-        )
+    true_flows = None if truth is None else _true_flows(truth, names, rows, options)
 
     tomography = Tomography(matrix, names)
     estimator = _Estimator(tomography, series.values, series.times)
@@ -121,9 +148,6 @@ def flows(
     low, high = tomography.bounds(series.values, fitted)
     misfit = relative_error(estimates[chosen] @ matrix.T, series.values)
     rank = int(np.linalg.matrix_rank(matrix))
-    command = ["simkit", "flows", _label(routing), _label(loads)]
-    command += [] if truth is None else ["--truth", _label(truth)]
-    command += [] if method == "ems" else ["--method", method]
     summary: dict[str, Any] = {
         "format": FORMAT,
         "kind": "flows",
@@ -139,7 +163,7 @@ def flows(
         "data_quality": series.notes,
         "versions": versions(),
         "data_hash": hashlib.sha256(matrix.tobytes() + series.values.tobytes()).hexdigest(),
-        "rerun": shlex.join(command),
+        "rerun": _command(routing, loads, truth, method),
     }
     summary["advice"] = [_caveat(summary, rank, tomography.can_test_gravity)]
     if true_flows is not None:
@@ -193,11 +217,29 @@ def _caveat(summary: dict[str, Any], rank: int, can_test_gravity: bool) -> str:
     return " ".join(sentences)
 
 
+def _true_flows(truth: Any, names: list[str], rows: int, options: Reading) -> Floats:
+    values = read_series(truth, names, len(names), options).values
+    if len(values) != rows:
+        raise InputError(f"{_label(truth)}: it has {len(values)} rows, and the loads have {rows}; give one for each.")
+    return values
+
+
+def _command(routing: Any, loads: Any, truth: Any, method: str) -> str:
+    words = ["simkit", "flows", _label(routing), _label(loads)]
+    if truth is not None:
+        words += ["--truth", _label(truth)]
+    if method != "ems":
+        words += ["--method", method]
+    return shlex.join(words)
+
+
 def _score(summary: dict[str, Any], estimates: dict[str, Floats], low: Floats, high: Floats) -> None:
+    """Add to the summary how each method does against the truth."""
     true = estimates["truth"]
     chosen = summary["method"]
     errors = {method: relative_error(estimate, true) for method, estimate in estimates.items() if method != "truth"}
-    covered = float(1 - ((true < low) | (true > high)).mean())
+    is_outside = np.logical_or(true < low, true > high)
+    covered = float(1 - is_outside.mean())
     summary |= {"relative_l1_error": errors, "bounds_cover": covered}
     summary["advice"].insert(0, f"{summary['verdict']} The ranges hold {covered:.1%} of the true values.")
     rivals = listed([f"{error:.2f} for {method}" for method, error in errors.items() if method != chosen])

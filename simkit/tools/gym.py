@@ -23,6 +23,12 @@ def gym_env(scenario: Source) -> "ScenarioEnv":
     gymnasium.Env
         The outputs are observed, the inputs are the action, and an episode is one run. The reward is the scenario's
         `rank_by`, with its sign turned if lower is better.
+
+    Examples
+    --------
+    >>> env = simkit.gym_env("example:heat_exchanger")
+    >>> observation, info = env.reset(seed=0)
+    >>> observation, reward, terminated, truncated, info = env.step(env.action_space.sample())
     """
     try:
         from simkit.studies.scenario_env import ScenarioEnv

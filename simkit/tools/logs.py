@@ -1,9 +1,10 @@
 """What the tools on a log share: opening it, and saying where a result came from."""
 
+import os
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from simkit.core.config.documents import Document
 from simkit.core.config.settings import as_list
@@ -14,6 +15,8 @@ from simkit.logs.log import Log, path_of
 from simkit.logs.options import Reading
 from simkit.logs.recording import Recording
 
+if TYPE_CHECKING:
+    import pandas as pd
 Columns = str | int | Sequence[str | int]
 
 
@@ -35,7 +38,12 @@ def replayed(log: Any, dt: float | str | None, partial: bool = False, **settings
         return LogSimulator(environment, recording, Timing(recording.time.dt, 0))
 
 
-def log_label(log: Any) -> str:
+OneLog: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | Log"
+LogSource: TypeAlias = "OneLog | Sequence[OneLog]"  # several are recordings of the same signals
+
+
+def log_label(log: LogSource) -> str:
+    """What a result calls a log."""
     path = path_of(as_list(log)[0])
     return Path(path).name if path else "DataFrame"
 

@@ -65,6 +65,13 @@ def q_cover(system: "control.LTI", q: int, intensity: ArrayLike | None = None) -
     """The small `control.StateSpace` with the same first q Markov parameters and q + 1 output covariances.
 
     The inputs are white noise of the given intensity, or covariance in discrete time; by default, the identity.
+
+    Examples
+    --------
+    >>> import control
+    >>> system = control.ss(np.diag([-1.0, -2.0, -5.0]), np.ones((3, 1)), np.ones((1, 3)), 0)
+    >>> simkit.q_cover(system, q=2).nstates
+    2
     """
     import control
 
@@ -77,7 +84,16 @@ def q_cover(system: "control.LTI", q: int, intensity: ArrayLike | None = None) -
 
 
 def q_cover_from_data(outputs: ArrayLike, inputs: ArrayLike | None = None, *, q: int, dt: float = 1.0) -> Any:
-    """A discrete cover from a log's columns, which may hold NaN. Its inputs are the log's, then unit white noises."""
+    """A discrete cover from a log's columns, which may hold NaN. Its inputs are the log's, then unit white noises.
+
+    Examples
+    --------
+    >>> u = np.random.default_rng(0).normal(size=2000)
+    >>> y = np.convolve(u, 0.8 ** np.arange(40))[:2000]
+    >>> cover = simkit.q_cover_from_data(y, u, q=1)
+    >>> round(float(cover.D[0, 0]), 3)
+    1.0
+    """
     y = np.asarray(outputs, dtype=float)
     y = y.reshape(len(y), -1)
     u = np.empty((len(y), 0)) if inputs is None else np.asarray(inputs, dtype=float).reshape(len(y), -1)
@@ -88,11 +104,21 @@ def q_cover_from_data(outputs: ArrayLike, inputs: ArrayLike | None = None, *, q:
 
 
 class Reduction(SummaryResult):
-    """What `reduce` found. Its folder also holds the cover and the balanced truncation."""
+    """What `reduce` found. Its folder also holds the cover and the balanced truncation.
+
+    Examples
+    --------
+    >>> import control
+    >>> system = control.ss(np.diag([-1.0, -2.0, -5.0]), np.ones((3, 1)), np.ones((1, 3)), 0)
+    >>> reduction = simkit.reduce(system, q=2)
+    >>> reduction["mismatch"] < 1e-9
+    True
+    """
 
     def __init__(self, summary: dict[str, Any], models: list[LinearModel], shaping: Floats) -> None:
         super().__init__(summary)
-        self._models, self._shaping = models, shaping
+        self._models = models
+        self._shaping = shaping
 
     def table(self) -> "pd.DataFrame":
         """Return the order and the relative H2 error of each cover, beside balanced truncation's."""
@@ -175,6 +201,14 @@ def reduce(
     Returns
     -------
     Reduction
+        A summary, with the errors of both reduced models.
+
+    Examples
+    --------
+    >>> import control
+    >>> system = control.ss(np.diag([-1.0, -2.0, -5.0]), np.ones((3, 1)), np.ones((1, 3)), 0)
+    >>> simkit.reduce(system, q=2)["order"]
+    2
     """
     system, dt, intensity, path = _full_model(model)
     sources = [path] if path else []
@@ -211,10 +245,15 @@ def reduce(
     return Reduction(summary, models, covers.shaping).saved(folder, overwrite, sources)
 
 
+NEARLY_AS_GOOD = 1.1  # times balanced truncation's error, within which the cover serves for the whole response
+NEGLIGIBLE_ERROR = 1e-6
+
+
 def _advice(row: dict[str, Any]) -> str:
-    own, rival = row["q_cover"], row["balanced_truncation"]
-    useless = ", which is worse than no model" * (own > 1)
-    errors = f"Its relative H2 error is {own:.3g}{useless}; balanced truncation's is {rival:.3g}."
-    if own <= 1.1 * rival + 1e-6:
+    cover_error = row["q_cover"]
+    truncation_error = row["balanced_truncation"]
+    remark = ", which is worse than no model" if cover_error > 1 else ""
+    errors = f"Its relative H2 error is {cover_error:.3g}{remark}; balanced truncation's is {truncation_error:.3g}."
+    if cover_error <= NEARLY_AS_GOOD * truncation_error + NEGLIGIBLE_ERROR:
         return f"{errors} The cover serves for the whole response too."
     return f"{errors} Use the cover to keep the variance and the first response, and truncation to fit the whole."

@@ -28,6 +28,12 @@ class WorkflowResult:
         The content of summary.json.
     folder : Path or None
         Where the result was last saved.
+
+    Examples
+    --------
+    >>> result = simkit.run("example:drifting_offset", replications=2)
+    >>> result.save("study").name
+    'study'
     """
 
     summary: dict[str, Any]
@@ -82,7 +88,20 @@ class WorkflowResult:
         return notebook_html(self.summary.get("name", type(self).__name__), self.summary.get("verdict", ""), table)
 
     def save(self, out: str | os.PathLike[str], overwrite: bool = False) -> Path:
-        """Write the result, with its report, into the folder `out`. Only `overwrite` replaces an earlier result."""
+        """Write the result, with its report, into a folder: all of it, or nothing.
+
+        Parameters
+        ----------
+        out : path
+            The folder.
+        overwrite : bool
+            Whether an earlier result there may be replaced.
+
+        Returns
+        -------
+        Path
+            That folder. The report is its `report.html`.
+        """
         from simkit.reports.page import write_page
 
         check_sources(Path(out), self.sources)
@@ -96,7 +115,7 @@ class WorkflowResult:
 
     def saved(self, folder: Path | None, overwrite: bool, sources: Sequence[Any] = ()) -> Self:
         """As a workflow ends: saved if it has a folder, which its summary then names."""
-        self.sources = [Path(own).resolve() for own in sources if isinstance(own, str | os.PathLike)]
+        self.sources = [Path(source).resolve() for source in sources if isinstance(source, str | os.PathLike)]
         if folder:
             self.summary["folder"] = str(self.save(folder, overwrite))
         return self
@@ -122,11 +141,57 @@ class PartsResult(WorkflowResult, Sequence[Any]):
         return len(self.parts)
 
 
-def plot(result: WorkflowResult, figure: str | None = None, ax: "Axes | Sequence[Axes] | None" = None) -> Any:
-    """The same as `result.plot(figure, ax)`."""
+def plot(
+    result: WorkflowResult,
+    figure: str | None = None,
+    ax: "Axes | Sequence[Axes] | None" = None,
+) -> "Axes | list[Axes]":
+    """Draw one of a result's figures, in your own Matplotlib style. It is the same as `result.plot(figure, ax)`.
+
+    Parameters
+    ----------
+    result : WorkflowResult
+        What any tool returned.
+    figure : str, optional
+        Its name, which is that of its file in a result folder. By default the first.
+    ax : Axes or sequence of Axes, optional
+        Where to draw. By default, on a new pyplot figure.
+
+    Returns
+    -------
+    Axes or list of Axes
+        The panel, or a list if there are several.
+
+    Examples
+    --------
+    >>> result = simkit.run("example:drifting_offset", replications=2)
+    >>> axes = simkit.plot(result, "ranking")
+    """
     return WorkflowResult.plot(result, figure, ax)
 
 
 def save_result(result: WorkflowResult, out: str | os.PathLike[str], overwrite: bool = False) -> Path:
-    """The same as `result.save(out, overwrite)`."""
+    """Write a result, with its report, into a folder. It is the same as `result.save(out, overwrite)`.
+
+    Parameters
+    ----------
+    result : WorkflowResult
+        What any tool returned.
+    out : path
+        The folder.
+    overwrite : bool
+        Whether an earlier result there may be replaced.
+
+    Returns
+    -------
+    Path
+        That folder.
+
+    Examples
+    --------
+    >>> result = simkit.run("example:drifting_offset", replications=2)
+    >>> folder = simkit.save_result(result, "study")
+    >>> (folder / "report.html").exists()
+    True
+    """
     return result.save(out, overwrite)

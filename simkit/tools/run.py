@@ -22,16 +22,19 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def document_of(scenario: Source | Document, **overrides: Any) -> Document:
-    if isinstance(scenario, Mapping):
-        scenario = Document(scenario)
+    """Read a scenario, and replace the keys that are given and are not None."""
+    if isinstance(scenario, Document):
+        document = scenario
+    elif isinstance(scenario, Mapping):
+        document = Document(scenario)
     elif isinstance(scenario, str | os.PathLike):
-        scenario = read_document(Path(shipped(scenario, is_log=False)))
-        scenario = scenario.with_content({"name": scenario.path.stem if scenario.path else "", **scenario.content})
-    elif not isinstance(scenario, Document):
+        document = read_document(Path(shipped(scenario, is_log=False)))
+        file_name = document.path.stem if document.path else ""
+        document = document.with_content({"name": file_name, **document.content})
+    else:
         raise InputError(f"A scenario is a path or a mapping, and this is a {type(scenario).__name__}.")
-    return scenario.with_content(
-        {**scenario.content, **{key: value for key, value in overrides.items() if value is not None}}
-    )
+    given = {key: value for key, value in overrides.items() if value is not None}
+    return document.with_content({**document.content, **given})
 
 
 def _scenario_of(document: Document) -> Scenario:
@@ -41,20 +44,46 @@ def _scenario_of(document: Document) -> Scenario:
 
 
 def study_of(document: Document) -> Study:
+    """Validate a scenario and open its environment. An error names its place in the document."""
     with document.located():
         return open_study(_scenario_of(document), document.folder)
 
 
 def sources_of(document: Document, study: Study) -> list[Path]:
     """The files that a study reads."""
-    named = [document.path, *(own for paths in study.simulator.resolved.values() for own in as_list(paths))]
-    return [Path(own).resolve() for own in named if isinstance(own, str | Path)]
+    sources = [document.path]
+    for resolved in study.simulator.resolved.values():
+        sources += as_list(resolved)
+    return [Path(source).resolve() for source in sources if isinstance(source, str | Path)]
 
 
 def check(scenario: Source) -> str:
-    """Validate a scenario and read its data, without running it. Returns a description of the study."""
-    with (document := document_of(scenario)).located():
-        if (parsed := _scenario_of(document)).environment.is_program:
+    """Validate a scenario and read its data, without running it.
+
+    Parameters
+    ----------
+    scenario : path or mapping
+        A scenario file, `"example:NAME"`, or the same keys in a mapping.
+
+    Returns
+    -------
+    str
+        A description of the study.
+
+    Raises
+    ------
+    InputError
+        If the scenario cannot be run. The message names the place and the cure.
+
+    Examples
+    --------
+    >>> "is a valid forecasting study" in simkit.check("example:drifting_offset")
+    True
+    """
+    document = document_of(scenario)
+    with document.located():
+        parsed = _scenario_of(document)
+        if parsed.environment.is_program:
             open_environment(parsed, document.folder)
             return f"{parsed.name} is valid. Its FMU was not loaded, so the agents were not tried on it."
         study = open_study(parsed, document.folder)
@@ -76,14 +105,47 @@ def run(
     progress: Progress | None = None,
     rerun: str = "",
 ) -> Result:
-    """Run a scenario, from a file or a mapping. Nothing is written without `out`.
+    """Run a scenario: simulate every agent on the same random runs, and rank them.
 
-    `scheduler` is a Dask client or a scheduler's address. `resume` takes up an unfinished run with the same `out`.
-    `progress` is called with the replications done and their total. `rerun` is added to the recorded command.
+    Parameters
+    ----------
+    scenario : path or mapping
+        A scenario file, `"example:NAME"`, or the same keys in a mapping, which may hold your own classes.
+    out : path or bool, optional
+        A folder for the result and its report. True chooses one under `reports/`. Without it, nothing is written.
+    workers : int, optional
+        How many cores to use. By default, all of them.
+    seed, replications : int, optional
+        They replace those of the scenario.
+    scheduler : distributed.Client or str, optional
+        A Dask client, or its scheduler's address, to run on a cluster.
+    resume : bool
+        Whether to take up an unfinished run that had the same `out`.
+    overwrite : bool
+        Whether an earlier result in `out` may be replaced.
+    progress : callable, optional
+        It is called with the number of replications that are done, and their total.
+    rerun : str
+        Text that is added to the command that the result records.
+
+    Returns
+    -------
+    Result
+        The verdict, the scores and the trained agents.
+
+    Examples
+    --------
+    >>> plant = {"type": "arx", "parameters": {"y_lag1": 0.5, "u_lag1": 1.0}, "noise_sd": 0.1}
+    >>> agents = {"rls": "exponential_forgetting", "last": "persistence"}
+    >>> result = simkit.run({"steps": 500, "environment": plant, "agents": agents})
+    >>> result.best
+    ['rls']
     """
     document = document_of(scenario, seed=seed, replications=replications)
-    study, extra = study_of(document), {"rerun": f"simkit run scenario.yaml{rerun}"}
-    return run_opened(document, study, out, Workers(workers, scheduler, progress), resume, overwrite, lambda: extra)
+    study = study_of(document)
+    pool = Workers(workers, scheduler, progress)
+    command = {"rerun": f"simkit run scenario.yaml{rerun}"}
+    return run_opened(document, study, out, pool, resume, overwrite, extra=lambda: command)
 
 
 def run_opened(

@@ -7,7 +7,7 @@ import tempfile
 import weakref
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from simkit.core.config.documents import read_document, write_yaml
 from simkit.core.config.errors import InputError
@@ -40,6 +40,14 @@ class Result(StudyRecord, WorkflowResult):
         The first-ranked agent, trained.
     summary, scenario : dict
         The content of summary.json, and of the resolved scenario.yaml.
+
+    Examples
+    --------
+    >>> result = simkit.run("example:drifting_offset", replications=2)
+    >>> result.ranking[0] in result.best
+    True
+    >>> "crps" in set(result.scores["metric"])
+    True
     """
 
     def __init__(self, record: StudyRecord, study: "Study | None" = None) -> None:
@@ -110,35 +118,64 @@ class Result(StudyRecord, WorkflowResult):
             self.winner.save(folder / "winner.simkit")
 
 
-def load_result(path: str | os.PathLike[str]) -> Result:
-    """Open a result folder. Nothing in it is run."""
-    import pandas as pd
-
+def _stored_winner(folder: Path, summary: dict[str, Any]) -> dict[str, Any]:
+    """The trained winner by its name, if it was saved and can be opened."""
     from simkit.core.simulation.python_state import MissingPart
     from simkit.tools.deploy import load_agent
 
+    file = folder / "winner.simkit"
+    if not file.exists():
+        return {}
+    try:
+        return {summary["best"][0]: load_agent(file)}
+    except MissingPart:  # a user's class that is not registered; `load_agent` can be given it
+        return {}
+
+
+def _stored_record(folder: Path) -> StudyRecord:
+    import pandas as pd
+
+    summary = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
+    check_format(summary["format"], folder / "summary.json")
+    if "agents" not in summary:
+        raise InputError(f"{folder}: it comes from `simkit {summary['kind']}`; run that again to renew its report.")
+    tables = {name: pd.read_parquet(folder / f"{name}.parquet") for name in _TABLES}
+    upgrade_result(summary, tables)
+    trained = _stored_winner(folder, summary)
+    scenario = dict(read_document(folder / "scenario.yaml").content)
+    forecasts = folder / "forecasts.parquet"
+    return StudyRecord(summary, scenario, tables, forecasts.resolve() if forecasts.exists() else None, trained)
+
+
+def load_result(path: str | os.PathLike[str]) -> Result:
+    """Open the result of a study, from this release or an earlier one. Nothing in it is run.
+
+    Parameters
+    ----------
+    path : path
+        A folder that `run`, `compare` or `tune` wrote.
+
+    Returns
+    -------
+    Result
+        As that call returned it.
+
+    Examples
+    --------
+    >>> result = simkit.run("example:drifting_offset", out="study", replications=2)
+    >>> simkit.load_result("study").verdict == result.verdict
+    True
+    """
     folder = Path(path)
     if not (folder / "summary.json").is_file():
         raise InputError(f"{folder}: it has no summary.json; name a folder that `simkit run` or `compare` wrote.")
     try:
-        summary = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
-        check_format(summary["format"], folder / "summary.json")
-        if "agents" not in summary:
-            raise InputError(f"{folder}: it comes from `simkit {summary['kind']}`; run that again to renew its report.")
-        tables = {name: pd.read_parquet(folder / f"{name}.parquet") for name in _TABLES}
-        upgrade_result(summary, tables)
-        forecasts, winner = folder / "forecasts.parquet", folder / "winner.simkit"
-        trained = {}
-        with suppress(MissingPart):  # a user's class that is not registered; `load_agent` can be given it
-            trained = {summary["best"][0]: load_agent(winner)} if winner.exists() else {}
-        scenario = dict(read_document(folder / "scenario.yaml").content)
+        record = _stored_record(folder)
     except InputError:
         raise
     except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise _damaged(folder, error) from error
-    result = Result(
-        StudyRecord(summary, scenario, tables, forecasts.resolve() if forecasts.exists() else None, trained)
-    )
+    result = Result(record)
     result.folder = folder
     return result
 
@@ -149,20 +186,40 @@ def _damaged(folder: Path, error: Exception) -> InputError:
 
 
 def redraw(path: str | os.PathLike[str]) -> Path:
-    """Draw a stored result's report again. Its scores are not touched."""
+    """Draw a stored study's report again. Its scores are not touched.
+
+    Parameters
+    ----------
+    path : path
+        A folder that `run`, `compare` or `tune` wrote.
+
+    Returns
+    -------
+    Path
+        The report.
+
+    Examples
+    --------
+    >>> result = simkit.run("example:drifting_offset", out="study", replications=2)
+    >>> simkit.redraw("study").name
+    'report.html'
+    """
     from simkit.reports.page import write_page
 
-    result, folder = load_result(path), Path(path)
+    result = load_result(path)
+    folder = Path(path)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as name:
+        scratch = Path(name)
         try:
-            write_page(Path(name), result.page(), result.summary)
+            write_page(scratch, result.page(), result.summary)
         except OSError:
             raise
         except Exception as error:
             raise _damaged(folder, error) from error
-        if (folder / "figures").is_symlink():
-            (folder / "figures").unlink()
-        (folder / "figures").mkdir(exist_ok=True)
-        for file in [*Path(name).glob("figures/*"), Path(name) / "report.html"]:
-            file.replace(folder / file.relative_to(name))
+        figures = folder / "figures"
+        if figures.is_symlink():  # so that nothing is written outside the folder
+            figures.unlink()
+        figures.mkdir(exist_ok=True)
+        for file in [*scratch.glob("figures/*"), scratch / "report.html"]:
+            file.replace(folder / file.relative_to(scratch))
     return folder / "report.html"

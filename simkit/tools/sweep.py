@@ -7,7 +7,7 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import pandas as pd
 
@@ -19,6 +19,7 @@ from simkit.core.files import FORMAT, versions, write_csv
 from simkit.methods.threads import one_blas_thread
 from simkit.studies.evaluation.wording import ranking_score
 from simkit.studies.runner import judged_study, resolved_scenario
+from simkit.studies.study import Study
 from simkit.studies.workers import Progress, Workers
 from simkit.tools.destination import Out, destination
 from simkit.tools.result import PartsResult
@@ -30,16 +31,34 @@ if TYPE_CHECKING:
     from simkit.reports.page import Page
 
 
+MOST_NAMED = 5  # winners, in the verdict
+
+
 class Sweep(PartsResult):
-    """`table` has a row for each point and agent, with the ranking metric's interval and every metric's mean."""
+    """The result of `sweep`. It unpacks as `summary, table`.
+
+    Attributes
+    ----------
+    summary : dict
+        The content of summary.json, with the best agents and their scores at each point.
+    table : pandas.DataFrame
+        A row for each point and agent, with the ranking metric's interval and every metric's mean.
+
+    Examples
+    --------
+    >>> summary, table = simkit.sweep("example:drifting_offset", {"steps": [400, 800]}, replications=2)
+    >>> len(summary["points"])
+    2
+    """
 
     def __init__(self, summary: dict[str, Any], table: pd.DataFrame, scenario: dict[str, Any]) -> None:
         self.summary = summary
-        self.parts = summary, Table(table)
+        self.parts = (summary, Table(table))
         self.scenario = scenario
 
     @property
     def table(self) -> Table:
+        """A row for each point and agent."""
         return cast(Table, self.parts[1])
 
     def page(self) -> "Page":
@@ -50,6 +69,13 @@ class Sweep(PartsResult):
     def write_files(self, folder: Path) -> None:
         write_yaml(self.scenario, folder / "scenario.yaml")
         write_csv(self.table, folder / "sweep.csv")
+
+
+class _Point(NamedTuple):
+    """One point of the grid, with the summary of its study."""
+
+    settings: dict[str, Any]
+    summary: dict[str, Any]
 
 
 @one_blas_thread
@@ -65,79 +91,120 @@ def sweep(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Sweep:
-    """`grid` maps dotted keys, such as `agents.rls.forgetting`, to their values. All points share one seed."""
+    """Run a scenario at every point of a grid. All points share one seed.
+
+    Parameters
+    ----------
+    scenario : path or mapping
+        As in `run`.
+    grid : mapping
+        The values to try for each dotted key, such as `agents.rls.forgetting`. Every combination is run.
+    out, workers, seed, replications, scheduler, overwrite
+        As in `run`.
+    progress : callable, optional
+        It is called with the number of points that are done, and their total.
+
+    Returns
+    -------
+    Sweep
+        The scores at each point.
+
+    Examples
+    --------
+    >>> plant = {"type": "arx", "parameters": {"y_lag1": 0.5, "u_lag1": 1.0}}
+    >>> scenario = {"steps": 300, "environment": plant, "agents": {"rls": "exponential_forgetting"}}
+    >>> swept = simkit.sweep(scenario, {"agents.rls.forgetting": [0.9, 0.99]})
+    >>> swept.table["agents.rls.forgetting"].tolist()
+    [0.9, 0.99]
+    """
     grid = {key: as_list(values) for key, values in grid.items()}
-    if not 0 < (size := math.prod(map(len, grid.values())) * bool(grid)) <= limits.SWEEP_POINTS:
+    size = math.prod(map(len, grid.values())) if grid else 0
+    if not 0 < size <= limits.SWEEP_POINTS:
         raise InputError(f"The grid has {size:,} points; it must have from 1 to {limits.SWEEP_POINTS:,}.")
-    document, points = (
-        document_of(scenario, seed=seed, replications=replications),
-        list(itertools.product(*grid.values())),
-    )
-    first = {key: values[0] for key, values in grid.items()}
-    base = study_of(varied(document, first))
-    folder = destination(out, f"{base.scenario.name} sweep", overwrite, sources_of(document, base))
+    document = document_of(scenario, seed=seed, replications=replications)
+    first_settings = {key: values[0] for key, values in grid.items()}
+    first_study = study_of(varied(document, first_settings))
+    sources = sources_of(document, first_study)
+    folder = destination(out, f"{first_study.scenario.name} sweep", overwrite, sources)
     for key, values in grid.items():  # so that a bad value is refused before any work
         for value in values[1:]:
-            study_of(varied(document, {**first, key: value}))
-    verdicts: list[dict[str, Any]] = []
-    for point in points:
+            study_of(varied(document, {**first_settings, key: value}))
+
+    points: list[_Point] = []
+    for combination in itertools.product(*grid.values()):
         if progress:
-            progress(len(verdicts), size)
-        with (own := varied(document, dict(zip(grid, point)))).located():
-            verdicts.append(judged_study(study_of(own), Workers(workers, scheduler)).summary())
-    summary, table = _summary(base, grid, points, verdicts), _table(base.rank_by, list(grid), points, verdicts)
-    return Sweep(summary, table, resolved_scenario(base)).saved(folder, overwrite, sources_of(document, base))
+            progress(len(points), size)
+        settings = dict(zip(grid, combination))
+        variant = varied(document, settings)
+        with variant.located():
+            verdict = judged_study(study_of(variant), Workers(workers, scheduler))
+            points.append(_Point(settings, verdict.summary()))
+    summary = _summary(first_study, grid, points)
+    result = Sweep(summary, _table(first_study.rank_by, points), resolved_scenario(first_study))
+    return result.saved(folder, overwrite, sources)
 
 
-def _summary(
-    base: Any, grid: dict[str, list[Any]], points: list[Any], verdicts: list[dict[str, Any]]
-) -> dict[str, Any]:
-    wins = Counter(own["best"][0] for own in verdicts if len(own["best"]) == 1)
-    outcomes = [f"{name} is best at {count}" for name, count in wins.most_common(5)]
-    outcomes += [f"no one agent is best at {open_}" for open_ in [len(points) - wins.total()] if open_]
-    options = [
-        part for key, values in grid.items() for part in ("--vary", f"{key}={json.dumps(values, default=repr)[1:-1]}")
-    ]
+def _verdict(points: list[_Point]) -> str:
+    wins = Counter(point.summary["best"][0] for point in points if len(point.summary["best"]) == 1)
+    outcomes = [f"{name} is best at {count}" for name, count in wins.most_common(MOST_NAMED)]
+    if undecided := len(points) - wins.total():
+        outcomes.append(f"no one agent is best at {undecided}")
+    return f"Of {len(points)} points, {', '.join(outcomes)}."
+
+
+def _point_entry(point: _Point) -> dict[str, Any]:
+    agents = point.summary["agents"]
+    return {
+        "values": list(point.settings.values()),
+        "best": point.summary["best"],
+        "failed": {name: entry["failed"] for name, entry in agents.items()},
+        "scores": {name: ranking_score(point.summary, entry) for name, entry in agents.items()},
+    }
+
+
+def _command(grid: dict[str, list[Any]]) -> str:
+    words = ["simkit", "sweep", "scenario.yaml"]
+    for key, values in grid.items():
+        listed = json.dumps(values, default=repr)[1:-1]
+        words += ["--vary", f"{key}={listed}"]
+    return shlex.join(words)
+
+
+def _summary(study: Study, grid: dict[str, list[Any]], points: list[_Point]) -> dict[str, Any]:
+    first = points[0].summary
+    names = [*study.names, *(name for point in points for name in point.summary["agents"])]
     summary = {
         "format": FORMAT,
         "kind": "sweep",
-        "name": f"{base.scenario.name}: a sweep",
-        "rank_by": base.rank_by,
-        "rank_on": verdicts[0]["rank_on"],
-        "metric_definitions": verdicts[0]["metric_definitions"],
+        "name": f"{study.scenario.name}: a sweep",
+        "rank_by": study.rank_by,
+        "rank_on": first["rank_on"],
+        "metric_definitions": first["metric_definitions"],
         "grid": grid,
-        "verdict": f"Of {len(points)} points, {', '.join(outcomes)}.",
-        "oracles": sorted(base.oracles),
-        "agents_in_order": list(dict.fromkeys([*base.names, *(name for own in verdicts for name in own["agents"])])),
-        "points": [
-            {
-                "values": point,
-                "best": own["best"],
-                "failed": {name: entry["failed"] for name, entry in own["agents"].items()},
-                "scores": {name: ranking_score(own, entry) for name, entry in own["agents"].items()},
-            }
-            for point, own in zip(points, verdicts)
-        ],
-        "seed": base.scenario.seed,
-        "data_hash": base.simulator.digest,
-        "versions": versions(),
-        "rerun": shlex.join(["simkit", "sweep", "scenario.yaml", *options]),
+        "verdict": _verdict(points),
     }
-    return json.loads(json.dumps(summary, default=repr))
+    summary |= {
+        "oracles": sorted(study.oracles),
+        "agents_in_order": list(dict.fromkeys(names)),
+        "points": list(map(_point_entry, points)),
+        "seed": study.scenario.seed,
+        "data_hash": study.simulator.digest,
+        "versions": versions(),
+        "rerun": _command(grid),
+    }
+    return json.loads(json.dumps(summary, default=repr))  # as it will be when it is read back
 
 
-def _table(rank_by: str, keys: list[str], points: list[Any], verdicts: list[dict[str, Any]]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            **dict(zip(keys, point)),
-            "agent": name,
-            "rank": entry["rank"],
-            "best": name in own["best"],
-            "failed": entry["failed"],
-            **{f"{rank_by}_{end}": entry["metrics"].get(rank_by, {}).get(end) for end in ("low", "high")},
-            **{metric: score["mean"] for metric, score in entry["metrics"].items()},
-            **({"overall": entry["overall"]["mean"]} if "overall" in entry else {}),
-        }
-        for point, own in zip(points, verdicts)
-        for name, entry in own["agents"].items()
-    )
+def _table(rank_by: str, points: list[_Point]) -> pd.DataFrame:
+    rows = []
+    for settings, summary in points:
+        for name, entry in summary["agents"].items():
+            row = {**settings, "agent": name, "rank": entry["rank"]}
+            row |= {"best": name in summary["best"], "failed": entry["failed"]}
+            ranking_metric = entry["metrics"].get(rank_by, {})
+            row |= {f"{rank_by}_{end}": ranking_metric.get(end) for end in ("low", "high")}
+            row |= {metric: score["mean"] for metric, score in entry["metrics"].items()}
+            if "overall" in entry:
+                row["overall"] = entry["overall"]["mean"]
+            rows.append(row)
+    return pd.DataFrame(rows)

@@ -27,8 +27,10 @@ class TableResult(pd.DataFrame, WorkflowResult):
 
     @classmethod
     def of(cls, table: pd.DataFrame, summary: dict[str, Any], *drawn: Any) -> Self:
+        """A result from its table and its summary. `drawn` is whatever else its page needs."""
         result = cls(table)
-        result.attrs, result.drawn = {**table.attrs, "summary": summary}, drawn
+        result.attrs = {**table.attrs, "summary": summary}
+        result.drawn = drawn
         return result
 
     @property

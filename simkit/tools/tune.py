@@ -1,8 +1,10 @@
 """Tune every agent with the same budget, then judge them on data that the tuning never saw."""
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -25,44 +27,73 @@ from simkit.tools.variation import varied
 TUNING_SHARE = 0.6  # of a log
 
 
+TUNING_SEED_OFFSET = 1_000_003  # from the scenario's seed, and from any near it that a user may try
+WIDE_RANGE = 10  # the ratio of its ends from which a range is searched evenly in the logarithm
+LEAST_FORGETTING = 1e-4  # a factor's distance from 1, in a search
+SHORTFALL_WEIGHT = 1e3  # against the loss, so that the search first looks for settings that are eligible
+Changes = dict[str, Any]  # new values by dotted key
+
+
+class _Cost(NamedTuple):
+    """Costs compare by their shortfall first."""
+
+    shortfall: float  # how far the agent is from eligible: its failed runs, and its chances of breaking a requirement
+    loss: float
+
+
+class _Trial(NamedTuple):
+    cost: _Cost
+    changes: Changes
+
+
+_INVALID = _Cost(shortfall=1e6, loss=0.0)
+
+
 def _value(bounds: Range, place: float) -> float | int:
-    """The search is even in the logarithm of a wide range, or of a forgetting factor's distance from 1."""
+    """The value at a place from 0 to 1 along a range, rounded so that it can be typed.
+
+    The search is even in the logarithm of a wide range, or of a forgetting factor's distance from 1.
+    """
     low, high = bounds
-    if 0.5 <= low < high <= 1 and high > 0.99:
-        value = 1 - (1 - low) * (max(1 - high, 1e-4) / (1 - low)) ** place
-        return float(f"{value:.5f}")
-    value = low * (high / low) ** place if low * high > 0 and not 0.1 < high / low < 10 else low + place * (high - low)
-    return round(value) if isinstance(low, int) and isinstance(high, int) else float(f"{value:.4g}")
+    is_forgetting_factor = 0.5 <= low < high <= 1 and high > 0.99
+    if is_forgetting_factor:
+        ratio = max(1 - high, LEAST_FORGETTING) / (1 - low)
+        return float(f"{1 - (1 - low) * ratio**place:.5f}")
+    is_wide = low * high > 0 and not 1 / WIDE_RANGE < high / low < WIDE_RANGE
+    value = low * (high / low) ** place if is_wide else low + place * (high - low)
+    if isinstance(low, int) and isinstance(high, int):
+        return round(value)
+    return float(f"{value:.4g}")
 
 
 class _Spent(Exception):
     """The budget is used up."""
 
 
-def _search(
-    cost: Callable[[dict[str, Any]], tuple[float, ...]], space: Mapping[str, Range], budget: int
-) -> dict[str, Any]:
+def _search(cost_of: Callable[[Changes], _Cost], space: Mapping[str, Range], budget: int) -> Changes:
     """The best of `budget` trials. The first is the agent as it was given, and SciPy's DIRECT chooses the rest."""
-    trials: list[tuple[tuple[float, ...], dict[str, Any]]] = [(cost({}), {})]
+    trials = [_Trial(cost_of({}), {})]
+    usual_loss = abs(trials[0].cost.loss) or 1
 
     def objective(places: np.ndarray) -> float:
         if len(trials) >= budget:
             raise _Spent
         changes = {key: _value(bounds, place) for (key, bounds), place in zip(space.items(), places)}
-        found = next((own for own, tried in trials if tried == changes), None) or cost(changes)
-        trials.append((found, changes))
-        return 1e3 * found[0] + math.asinh(found[1] / (abs(trials[0][0][1]) or 1))
+        known_cost = next((trial.cost for trial in trials if trial.changes == changes), None)
+        cost = known_cost or cost_of(changes)
+        trials.append(_Trial(cost, changes))
+        return SHORTFALL_WEIGHT * cost.shortfall + math.asinh(cost.loss / usual_loss)
 
     try:
         optimize.direct(objective, [(0, 1)] * len(space), maxfun=2 * budget, locally_biased=False)
-    except (_Spent, SystemError) as stop:
+    except (_Spent, SystemError) as stop:  # SciPy may wrap the objective's exception in a SystemError
         if not isinstance(stop, _Spent) and not isinstance(stop.__cause__, _Spent):
             raise
-    return min(trials, key=lambda trial: trial[0])[1]
+    return min(trials, key=lambda trial: trial.cost).changes
 
 
-def _cost(document: Document, name: str, workers: Workers, weights: Weights | None) -> tuple[float, float]:
-    """How far the agent is from eligible, and then its loss."""
+def _cost(document: Document, name: str, workers: Workers, weights: Weights | None) -> _Cost:
+    """Run one agent of a scenario alone."""
     content = {key: value for key, value in document.content.items() if key != "baseline"}
     alone = document.with_content({**content, "agents": {name: content["agents"][name]}})
     verdict = judged_study(study_of(alone), workers, weights)
@@ -71,23 +102,51 @@ def _cost(document: Document, name: str, workers: Workers, weights: Weights | No
         if not compliance["met"]:
             shortfall += compliance["chance_broken"]["mean"]
     loss = float(row_means(verdict.losses)[0])
-    return (shortfall, loss) if math.isfinite(loss) else (shortfall + 1, 0.0)
+    return _Cost(shortfall, loss) if math.isfinite(loss) else _Cost(shortfall + 1, 0.0)
 
 
 def _split(document: Document, study: Study) -> tuple[Document, Document, str]:
     """The scenario to tune on, the one to confirm on, and a sentence that says so."""
-    fresh = {"seed": study.scenario.seed + 1_000_003}
+    other_seed = {"seed": study.scenario.seed + TUNING_SEED_OFFSET}
     if not study.scenario.environment.sets_length:
-        return varied(document, fresh), document, "These scores are from seeds that the tuning never saw."
-    cut = study.warmup + int(TUNING_SHARE * (study.steps - study.warmup))
+        return varied(document, other_seed), document, "These scores are from seeds that the tuning never saw."
     if study.scenario.windows:
         raise InputError("cannot be kept when a log is split for tuning; remove them.", "windows")
-    early = varied(document, {**fresh, "duration": None, "steps": cut, "warmup": study.warmup})
-    return (
-        early,
-        varied(document, {"warmup": cut}),
-        f"These scores are from tick {cut:,} on, which the tuning never saw.",
-    )
+    cut = study.warmup + int(TUNING_SHARE * (study.steps - study.warmup))
+    early = varied(document, {**other_seed, "duration": None, "steps": cut, "warmup": study.warmup})
+    late = varied(document, {"warmup": cut})
+    return early, late, f"These scores are from tick {cut:,} on, which the tuning never saw."
+
+
+def _tune_each(
+    training: Document,
+    spaces: dict[str, dict[str, Range]],
+    budget: int,
+    workers: Workers,
+    weights: Weights | None,
+    progress: Progress | None,
+) -> dict[str, Changes]:
+    trial_numbers = itertools.count(1)
+
+    def cost_of(name: str, changes: Changes) -> _Cost:
+        if progress:
+            progress(next(trial_numbers), budget * len(spaces))
+        try:
+            return _cost(varied(training, changes), name, workers, weights)
+        except InputError:  # the ranges of two keys may clash in a corner
+            if not changes:
+                raise
+            return _INVALID
+
+    return {name: _search(functools.partial(cost_of, name), space, budget) for name, space in spaces.items()}
+
+
+def _settings_text(chosen: dict[str, Changes]) -> str:
+    texts = []
+    for name, settings in chosen.items():
+        listed = ", ".join(f"{key} = {value}" for key, value in settings.items())
+        texts.append(f"{name}: {listed or 'as given'}")
+    return "; ".join(texts)
 
 
 @one_blas_thread
@@ -104,73 +163,78 @@ def tune(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Result:
-    """Give each agent `budget` trials, and return the confirmed result, whose scenario holds the tuned settings.
+    """Tune every agent with the same budget, and then rank them on data that the tuning never saw.
 
-    Each type knows its usual knobs. `ranges` maps keys such as `agents.rls.forgetting` to (low, high) instead.
+    Parameters
+    ----------
+    scenario : path or mapping
+        As in `run`.
+    budget : int
+        The number of trials for each agent.
+    ranges : mapping, optional
+        The (low, high) to search for each dotted key, such as `agents.rls.forgetting`. An agent that has none here is
+        tuned on the usual parameters of its type.
+    out, workers, seed, replications, scheduler, overwrite
+        As in `run`.
+    progress : callable, optional
+        It is called with the number of trials that are done, and their total.
+
+    Returns
+    -------
+    Result
+        Its scenario holds the tuned settings, and `summary["tuned"]` lists them.
+
+    Examples
+    --------
+    >>> plant = {"type": "arx", "parameters": {"y_lag1": 0.5, "u_lag1": 1.0}}
+    >>> rls = {"type": "exponential_forgetting", "forgetting": 0.8}
+    >>> result = simkit.tune({"steps": 300, "environment": plant, "agents": {"rls": rls}}, budget=4)
+    >>> result.summary["tuned"]["rls"]["forgetting"] > 0.95
+    True
     """
     if not 2 <= budget <= limits.SWEEP_POINTS:
         raise InputError(f"{argument('budget')} is {budget}; it must be from 2 to {limits.SWEEP_POINTS:,}.")
     document = document_of(scenario, seed=seed, replications=replications)
-    study, pool, ranges = study_of(document), Workers(workers, scheduler), dict(ranges or {})
+    study = study_of(document)
+    pool = Workers(workers, scheduler)
+    ranges = dict(ranges or {})
     out = destination(out, f"{study.scenario.name} tuned", overwrite, sources_of(document, study))
     spaces = _spaces(study, ranges)
     with document.located():
         training, confirming, sentence = _split(document, study)
-    for key, bounds in ranges.items():
+    for key, bounds in ranges.items():  # so that a bad bound is refused before any work
         for bound in bounds:
             study_of(varied(document, {key: bound}))
+
     # Each trial runs one agent alone, so the outputs' scales come from all the agents as they were given.
     weights = judged_study(study_of(training), pool).weights if len(study.rank_on) > 1 else None
-    tuned = {}
-    done = 0
-    for name, space in spaces.items():
+    all_changes: Changes = {}
+    chosen = {}
+    for name, changes in _tune_each(training, spaces, budget, pool, weights, progress).items():
+        all_changes |= changes
+        chosen[name] = {key.removeprefix(f"agents.{name}."): value for key, value in changes.items()}
 
-        def cost(changes: dict[str, Any], name: str = name) -> tuple[float, float]:
-            nonlocal done
-            done += 1
-            if progress:
-                progress(done, budget * len(spaces))
-            try:
-                return _cost(varied(training, changes), name, pool, weights)
-            except InputError:  # the ranges of two keys may clash in a corner
-                if not changes:
-                    raise
-                return 1e6, 0.0
-
-        tuned[name] = _search(cost, space, budget)
-    confirming = varied(confirming, {key: value for changes in tuned.values() for key, value in changes.items()})
-    chosen = {
-        name: {key.removeprefix(f"agents.{name}."): value for key, value in own.items()} for name, own in tuned.items()
-    }
-    settings = "; ".join(
-        f"{name}: {', '.join(f'{key} = {value}' for key, value in own.items()) or 'as given'}"
-        for name, own in chosen.items()
-    )
-    advice = f"Each agent with a setting had {budget} trials ({settings}). {sentence}"
-    return run_opened(
-        confirming,
-        study_of(confirming),
-        out,
-        pool,
-        overwrite=overwrite,
-        extra=lambda: {"tuned": chosen, "budget": budget, "advice": [advice]},
-    )
+    confirming = varied(confirming, all_changes)
+    advice = f"Each agent with a setting had {budget} trials ({_settings_text(chosen)}). {sentence}"
+    extra = {"tuned": chosen, "budget": budget, "advice": [advice]}
+    return run_opened(confirming, study_of(confirming), out, pool, overwrite=overwrite, extra=lambda: extra)
 
 
 def _spaces(study: Study, ranges: dict[str, Range]) -> dict[str, dict[str, Range]]:
-    spaces, unused = {}, set(ranges)
+    """For each agent that has something to tune, the ranges by dotted key."""
+    spaces = {}
+    unused = set(ranges)
     for name, settings in study.scenario.agents.items():
-        given = {key: bounds for key, bounds in ranges.items() if key.startswith(f"agents.{name}.")}
-        unused -= given.keys()
-        if (
-            space := given or {f"agents.{name}.{key}": bounds for key, bounds in settings.knobs().items()}
-        ) and name not in study.oracles:
+        prefix = f"agents.{name}."
+        space = {key: bounds for key, bounds in ranges.items() if key.startswith(prefix)}
+        unused -= space.keys()
+        if not space:
+            space = {prefix + key: bounds for key, bounds in settings.knobs().items()}
+        if space and name not in study.oracles:
             spaces[name] = space
     for key in unused:
-        raise InputError(
-            f"{argument('ranges')} {key} is not a setting of an agent; write it like "
-            f"agents.{study.names[0]}.forgetting."
-        )
+        example = f"agents.{study.names[0]}.forgetting"
+        raise InputError(f"{argument('ranges')} {key} is not a setting of an agent; write it like {example}.")
     if not spaces:
         raise InputError(
             f"No agent has a setting to tune; name one, such as agents.NAME.KEY, with {argument('ranges')}."

@@ -13,8 +13,8 @@ import pytest
 from support import command
 
 import simkit
+from simkit.tools.continuation import Continuation
 from simkit.tools.follow import Follower
-from simkit.tools.forecast import Continuation
 
 TIMES = pd.date_range("2024-01-01", periods=760, freq="h")
 NOISE = np.random.default_rng(0).normal(size=(3, 760))

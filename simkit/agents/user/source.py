@@ -32,6 +32,17 @@ def compiled(user_class: Class) -> Class:
     type
         A subclass of the same name. It is compiled when an agent is first made of it; the class that was given stays
         as it is.
+
+    Examples
+    --------
+    >>> @simkit.compiled
+    ... class Proportional:
+    ...     def __init__(self, gain=2.0):
+    ...         self.gain = gain
+    ...     def act(self, values, setpoint):
+    ...         return self.gain * (setpoint - values["y"])
+    >>> simkit.make_agent(Proportional).compiled
+    True
     """
     if not isinstance(user_class, type) or not (is_regression(user_class) or hasattr(user_class, "act")):
         name = getattr(user_class, "__name__", repr(user_class))

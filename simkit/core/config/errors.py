@@ -8,7 +8,23 @@ _spellings: dict[str, str] = {}  # of arguments, in the interface that is in use
 
 
 class InputError(ValueError):
-    """Bad input. The message names the place and the cure; `key` is the path to the setting at fault, if any."""
+    """Bad input. The message names the place and the cure.
+
+    Parameters
+    ----------
+    message : str
+        What is wrong, and what to do.
+    *key : str or int
+        The path to the setting at fault, if there is one.
+
+    Examples
+    --------
+    >>> try:
+    ...     simkit.make_agent({"type": "exponential_forgetting", "forgetting": 1.2})
+    ... except simkit.InputError as error:
+    ...     print("forgetting" in str(error))
+    True
+    """
 
     def __init__(self, message: str, *key: str | int) -> None:
         super().__init__(message)

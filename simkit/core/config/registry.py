@@ -143,6 +143,21 @@ def register(name: str, kind: Literal["metric", "figure"] | None = None) -> Call
         The name by which a scenario knows it.
     kind : "metric" or "figure", optional
         Needed for a function. A class is an environment if it has `outputs`, and otherwise an agent.
+
+    Returns
+    -------
+    callable
+        A decorator, which returns the part unchanged.
+
+    Examples
+    --------
+    >>> @simkit.register("zero")
+    ... class Zero:
+    ...     def observe(self, values): ...
+    ...     def forecast(self, horizon):
+    ...         return simkit.Forecast(mean=0.0, scale=1.0)
+    >>> simkit.make_agent("zero").forecast().mean
+    0.0
     """
     if not isinstance(name, str):
         raise InputError('`register` needs a name; write `@simkit.register("my_name")`.')

@@ -1,7 +1,7 @@
 """A forecasting agent as users hold it: fed one tick at a time, or by a study a chunk at a time."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, cast
 
@@ -29,7 +29,18 @@ if TYPE_CHECKING:
 
 
 class Agent(Streaming):
-    """Forecasts each target with a forecaster of its own. Make one with `simkit.make_agent`."""
+    """A forecaster that is fed one tick at a time. Make one with `simkit.make_agent`.
+
+    Each target has a model of its own.
+
+    Examples
+    --------
+    >>> agent = simkit.make_agent({"type": "exponential_forgetting", "model": {"na": 1}})
+    >>> for tick in range(50):
+    ...     agent.observe({"y": 2.0 * tick})
+    >>> round(agent.forecast(horizon=2).mean, 3)
+    102.0
+    """
 
     def __init__(self, settings: ForecasterSettings, context: Context) -> None:
         forecasters = Parts((settings.build(context, target) for target in context.targets), *FORECASTING)
@@ -40,32 +51,48 @@ class Agent(Streaming):
         self._unknown = np.full((1, len(context.signals)), np.nan)
 
     def observe(self, values: Mapping[str, float | None], tick: int | None = None) -> None:
-        """Take the next tick's `values`, by name; one that is NaN, None or left out is missing.
+        """Learn from the values of one tick.
 
-        With `tick`, they are for that tick: late values of a past one, or a later one after a gap.
+        Parameters
+        ----------
+        values : mapping
+            Each signal's value, by name. One that is NaN, None or left out is missing.
+        tick : int, optional
+            The tick that they belong to: a past one for values that come late, or a later one after a gap. By default
+            it is the next.
         """
         row = self._read(values, self.context.signals)
         if tick is not None:
             self._check_tick(tick, self.context.links.max_delay)
             if tick <= self.tick:
-                for block in nested(self.loop):
-                    if isinstance(block, PythonForecasterBlock):
-                        block.deliver(dict(zip(self.context.signals, row.tolist())), tick)
-                self._write(row, tick)
-                self.loop.call(revise)
+                self._take_late(row, tick)
                 return
             self.learn(np.full((tick - self.tick - 1, row.size), np.nan))
         self.loop.run(self._chunk)
 
+    def _take_late(self, row: Floats, tick: int) -> None:
+        for block in nested(self.loop):
+            if isinstance(block, PythonForecasterBlock):
+                block.deliver(dict(zip(self.context.signals, row.tolist())), tick)
+        self._write(row, tick)
+        self.loop.call(revise)
+
     def fill_in(self, row: Floats, tick: int) -> None:
         """Deliver those of a past tick's values that were missing. The others stay as they were."""
-        history = self.loop.state.history
-        if not np.isnan(fresh := np.where(np.isnan(history.values[slot(history.values, tick)]), row, np.nan)).all():
+        history = self.loop.state.history.values
+        was_missing = np.isnan(history[slot(history, tick)])
+        fresh = np.where(was_missing, row, np.nan)
+        if not np.isnan(fresh).all():
             self.observe(dict(zip(self.context.signals, fresh)), tick)
 
     def learn(self, rows: Any) -> None:
-        """Take many ticks at once: a table whose columns have the signals' names, or an array with the targets
-        first."""
+        """Learn from many ticks at once, which is much faster than observing each.
+
+        Parameters
+        ----------
+        rows : DataFrame, mapping of columns, list of mappings, or array of shape (ticks, signals)
+            Oldest first. Columns that have names are found by them. In an array, the targets come first.
+        """
         rows = self._table(rows)
         calibration = self.loop.state.calibration
         remembered = 2 * KEPT_SCORES * calibration.stride + self.context.horizon  # twice over, for gaps
@@ -78,18 +105,32 @@ class Agent(Streaming):
     def forecast(
         self, horizon: int = 1, ahead: Mapping[str, ArrayLike] | None = None, target: str | None = None
     ) -> Forecast:
-        """The distribution of a `target`, by default the first, `horizon` ticks on.
+        """Forecast a target. This changes nothing in the agent.
 
-        `ahead` gives the values of inputs that are known, from the next tick on. Any others are forecast.
+        Parameters
+        ----------
+        horizon : int
+            How many ticks after the newest one.
+        ahead : mapping, optional
+            The future values of inputs that are known, by name, from the next tick on. Any others are forecast.
+        target : str, optional
+            By default, the first.
+
+        Returns
+        -------
+        Forecast
+            The predictive distribution, in the target's unit.
         """
         known = self._known(horizon, ahead)
         if self.loop.state.chunk is not self._chunk:
             self.loop.replace(chunk=self._chunk)
-        (weight, mean, scale, dof), floor, self._horizon[0] = self._chunk.issued, self._chunk.floor, horizon
+        self._horizon[0] = horizon
         self.loop.call(forecast_now, self._place(target), known, self._horizon)
+        weight, mean, scale, dof = self._chunk.issued
+        floor = self._chunk.floor.item()
         if weight.size > 1:
-            return dataclasses.replace(Forecast.mixture(weight[0, 0], mean[0, 0], scale[0, 0]), floor=floor.item())
-        return Forecast(mean.item(), scale.item(), dof.item(), None, floor.item())
+            return dataclasses.replace(Forecast.mixture(weight[0, 0], mean[0, 0], scale[0, 0]), floor=floor)
+        return Forecast(mean.item(), scale.item(), dof.item(), None, floor)
 
     def _known(self, horizon: int, ahead: Mapping[str, ArrayLike] | None) -> Floats:
         if not (type(horizon) is int or isinstance(horizon, Integral)) or not 1 <= horizon <= limits.HORIZON:
@@ -107,35 +148,50 @@ class Agent(Streaming):
     def forecasts(
         self, horizon: int, ahead: Mapping[str, ArrayLike] | None = None, target: str | None = None
     ) -> tuple[Issued, Floats]:
-        """As `forecast`, for every horizon up to this at once: one row of forecasts, and the floors under their
-        quantiles."""
+        """Forecast every horizon up to this one at once. The parameters are those of `forecast`.
+
+        Returns
+        -------
+        issued : Issued
+            One row of forecasts, as arrays.
+        floors : array of shape (horizon,)
+            The least that a quantile can be at each horizon.
+        """
         known = self._known(horizon, ahead)
-        issued, floor = new_issued(1, horizon, self.forecaster().components), np.empty((1, horizon))
+        issued = new_issued(1, horizon, self.forecaster().components)
+        floor = np.empty((1, horizon))
         self.loop.replace(chunk=self._chunk._replace(issued=issued, floor=floor))
         self.loop.call(forecast_now, self._place(target), known, np.arange(1, horizon + 1))
         return issued, floor[0]
 
     def advance(self, chunk: Chunk, horizons: Ints, noted: Ints) -> tuple[list[tuple[Issued, Floats]], Floats]:
-        """Learn and forecast through a chunk.
+        """Learn and forecast through a chunk of ticks, as a study does.
 
         Returns each target's forecasts with the floors under their quantiles, and the diagnostics at the rows `noted`.
         """
-        ticks, targets, first = len(chunk.values), len(self.context.targets), self.forecaster()
-        issued = new_issued(targets * ticks, horizons.size, first.components)
-        floor, names, done = np.empty(issued.dof.shape), first.diagnostic_names, 0
-        notes = np.zeros((noted.size, len(names)))
-        chunk = chunk._replace(horizons=horizons, issued=issued, floor=floor, noted=noted, diagnostics=notes)
+        ticks = len(chunk.values)
+        rows = len(self.context.targets) * ticks
+        forecaster = self.forecaster()
+        names = forecaster.diagnostic_names
+        issued = new_issued(rows, horizons.size, forecaster.components)
+        floor = np.empty(issued.dof.shape)
+        diagnostics = np.zeros((noted.size, len(names)))
+        chunk = chunk._replace(horizons=horizons, issued=issued, floor=floor, noted=noted, diagnostics=diagnostics)
+        done = 0
         while done < ticks:
             self.loop.handle_events()
-            if names is not first.diagnostic_names:  # it has changed its structure
-                earlier, names = dict(zip(names, chunk.diagnostics.T)), first.diagnostic_names
-                columns = [earlier.get(name, np.zeros(noted.size)) for name in names]
-                chunk = chunk._replace(diagnostics=np.reshape(columns, (len(names), noted.size)).T.copy())
+            if names is not forecaster.diagnostic_names:  # it has changed its structure
+                chunk = chunk._replace(diagnostics=_rearranged(chunk.diagnostics, names, forecaster.diagnostic_names))
+                names = forecaster.diagnostic_names
             done = self.loop.run(chunk, done)
-        if targets * ticks > CHUNK_TICKS:  # let go of its memory
+        if rows > CHUNK_TICKS:  # let go of its memory
             self.loop.replace(chunk=EMPTY)
-        spans = [slice(start, start + ticks) for start in range(0, targets * ticks, ticks)]
-        return [(Issued(*(part[span] for part in issued)), floor[span]) for span in spans], chunk.diagnostics
+
+        by_target: list[tuple[Issued, Floats]] = []
+        for start in range(0, rows, ticks):
+            span = slice(start, start + ticks)
+            by_target.append((Issued(*(array[span] for array in issued)), floor[span]))
+        return by_target, chunk.diagnostics
 
     def _place(self, target: str | None) -> int:
         if target is not None and target not in self.context.targets:
@@ -143,6 +199,7 @@ class Agent(Streaming):
         return 0 if target is None else self._columns[target]
 
     def forecaster(self, target: str | None = None) -> Forecaster:
+        """Return the block that forecasts a `target`, by default the first."""
         return cast(Forecaster, self.loop.state.agents[self._place(target)])
 
     @property
@@ -155,10 +212,19 @@ class Agent(Streaming):
         return self.forecaster(target).findings()
 
     def to_control(self, target: str | None = None, at: Mapping[str, float] | None = None) -> "control.StateSpace":
-        """The current model from the inputs to a `target`, in discrete time, delays included.
+        """Return the current model from the inputs to a target, for python-control.
 
-        A curved model is linearised `at` these inputs, by default the middle of each one's range. The result's
-        `operating_point` states them.
+        Parameters
+        ----------
+        target : str, optional
+            By default, the first.
+        at : mapping, optional
+            The inputs at which a curved model is linearised. By default each is at the middle of its range.
+
+        Returns
+        -------
+        control.StateSpace
+            In discrete time, with any dead time included. That of a curved model has an `operating_point`.
         """
         for name in set(at or ()) - set(self.context.signals):
             raise InputError(f"`at` names {name}, which is not an input; {suggest(name, self.context.inputs)}")
@@ -166,3 +232,12 @@ class Agent(Streaming):
 
     def __repr__(self) -> str:
         return f"<{self.settings.type} agent for {', '.join(self.context.targets)}, after {self.tick + 1} ticks>"
+
+
+def _rearranged(columns: Floats, old_names: Sequence[str], new_names: Sequence[str]) -> Floats:
+    """The columns under other names. Those that are new are zero."""
+    by_name = dict(zip(old_names, columns.T))
+    rearranged = np.zeros((len(columns), len(new_names)))
+    for place, name in enumerate(new_names):
+        rearranged[:, place] = by_name.get(name, 0.0)
+    return rearranged

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from simkit.compiling.blocks import Block, Parts, copy_state
 from simkit.compiling.fields import Floats
@@ -41,12 +42,23 @@ def _user_estimators(settings: AgentSettings) -> list[PythonPart]:
 
 
 class Controller(Streaming):
-    """Chooses the inputs, one tick at a time. Make one with `simkit.make_agent`."""
+    """A controller that is run one tick at a time. Make one with `simkit.make_agent`.
+
+    Examples
+    --------
+    >>> pid = simkit.make_agent({"type": "pid", "gain": 2.0, "integral_time": 30}, limits={"low": 0, "high": 100})
+    >>> pid.act({"y": 20.0}, setpoint=25.0) > 0
+    True
+    >>> pid.manual(40.0)
+    >>> pid.act({"y": 20.5}, setpoint=25.0)
+    40.0
+    """
 
     def __init__(self, settings: ControllerSettings, context: Context) -> None:
         if not context.moved:
             raise InputError("is a controller, which needs at least one input to move.")
-        self.view, self.controlled = settings.view(context), settings.controlled(context)
+        self.view = settings.view(context)
+        self.controlled = settings.controlled(context)
         law, self.diagnostic_names = settings.build(self.view)
         state: Any
         if settings.watches_sensors:
@@ -62,6 +74,7 @@ class Controller(Streaming):
 
     @property
     def held(self) -> Floats:
+        """The inputs that are being applied, in order."""
         return self.loop.state.actuator.held
 
     @property
@@ -129,9 +142,19 @@ class Controller(Streaming):
             )
 
     def act(self, values: Mapping[str, float | None], setpoint: Numbered = 0.0) -> float | dict[str, float]:
-        """Take the next tick's outputs and measured disturbances, and return the input: a mapping if there are several.
+        """Take the next tick's readings, and choose the inputs to hold until the tick after it.
 
-        `setpoint` is one number for all the outputs that have one, or a sequence or a mapping with one for each.
+        Parameters
+        ----------
+        values : mapping
+            Each output and measured disturbance, by name. One that is NaN, None or left out is missing.
+        setpoint : float, sequence or mapping
+            One number for all the outputs that have a set point, or one for each.
+
+        Returns
+        -------
+        float or dict
+            The input, within its limits. If there are several, they come by name.
         """
         self._chunk.setpoints[0, self._setpoint_columns] = in_order(self.controlled, setpoint)
         if not np.isfinite(self._chunk.setpoints).all():
@@ -143,14 +166,17 @@ class Controller(Streaming):
 
     def _take(self, values: Mapping[str, float | None]) -> None:
         """A measured disturbance that is missing is taken to be as it was."""
-        context, first = self.context, len(self.context.signals) - self.context.disturbances
-        row, history = self._read(values, context.targets + context.signals[first:]), self.loop.state.history.values
-        before = (
-            history[slot(history, self.tick), first:]
-            if self.tick >= 0
-            else context.loop.resting[len(context.moved) :] or 0.0
-        )
-        row[first:] = np.where(np.isnan(row[first:]), before, row[first:])
+        context = self.context
+        first_disturbance = len(context.signals) - context.disturbances
+        row = self._read(values, context.targets + context.signals[first_disturbance:])
+        if not context.disturbances:
+            return
+        history = self.loop.state.history.values
+        before: ArrayLike = context.loop.resting[len(context.moved) :] or 0.0
+        if self.tick >= 0:
+            before = history[slot(history, self.tick), first_disturbance:]
+        disturbances = row[first_disturbance:]
+        disturbances[:] = np.where(np.isnan(disturbances), before, disturbances)
 
     def applied(self, inputs: Numbered) -> None:
         """Say which `inputs` were really applied at this tick, or before the first, if not those that `act` gave."""
@@ -185,14 +211,19 @@ class Controller(Streaming):
         return cast(ControllerSettings, self.settings).linear(self.station.law, self.view)
 
     def to_control(self) -> "control.StateSpace":
-        """A `pid` or an `lqg` as a discrete system, from the outputs, each `<output>_setpoint` and any disturbances."""
-        if (system := self.linear()) is None:
+        """Return a `pid` or an `lqg` as a discrete system, for python-control.
+
+        Its inputs are the plant's outputs, each `<output>_setpoint`, and any measured disturbances.
+        """
+        system = self.linear()
+        if system is None:
             raise InputError(
                 "This controller adapts, plans or has several loops, so it is no one linear system; use pid or lqg."
             )
-        targets, moved = self.view.targets, self.view.moved
-        names = [*targets, *(f"{name}_setpoint" for name in targets), *self.view.inputs[len(moved) :]]
-        return to_control(system, self.context.dt, names, moved)
+        view = self.view
+        setpoints = [f"{name}_setpoint" for name in view.targets]
+        disturbances = view.inputs[len(view.moved) :]
+        return to_control(system, self.context.dt, [*view.targets, *setpoints, *disturbances], view.moved)
 
     def __repr__(self) -> str:
         return f"<{self.settings.type} controller of {', '.join(self.context.targets)}, after {self.tick + 1} ticks>"

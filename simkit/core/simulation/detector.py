@@ -18,9 +18,23 @@ from simkit.interfaces.ports import learn
 from simkit.interfaces.python_parts import PythonAgent
 from simkit.interfaces.roles import DetectorSettings
 
+LEAST_ALARM_GAP = 5  # ticks between two alarms of a built-in detector
+ALARMS_TOLD = 3
+
 
 class ChangeWatcher(Streaming):
-    """Raises alarms from past rows alone. Make one with `simkit.make_agent("change_detector")`."""
+    """A change detector that is fed one tick at a time. Make one with `simkit.make_agent("change_detector")`.
+
+    It raises its alarms from past rows alone.
+
+    Examples
+    --------
+    >>> noise = np.random.default_rng(0).normal(size=600)
+    >>> detector = simkit.make_agent("change_detector")
+    >>> alarms = detector.learn(noise + np.repeat([0.0, 8.0], 300))
+    >>> alarms[0].kind
+    'offset'
+    """
 
     def __init__(self, settings: DetectorSettings, context: Context, block: Block | None = None) -> None:
         super().__init__(settings, context, Loop(context, Parts([block or settings.build(context)], learn)))
@@ -33,32 +47,51 @@ class ChangeWatcher(Streaming):
 
     @property
     def alarms(self) -> list[Change]:
-        """All so far, or for one that was saved, from its newest 32 on. The last may be renamed as 40 more rows
-        come."""
-        self._alarms |= noted(self._noted, (self.context.targets[0], *self.context.inputs))
+        """All alarms so far or, for a detector that was saved, from its newest 32 on.
+
+        The last one's kind may still change, as the next 40 rows come.
+        """
+        self._collect_alarms()
         return list(self._alarms.values())
 
     def observe(self, values: Mapping[str, float | None]) -> Change | None:
-        """Take the next tick's `values`, by name. Returns the alarm that they raise, if any."""
-        before = self._noted.length[0]
+        """Take the next tick's values.
+
+        Parameters
+        ----------
+        values : mapping
+            Each signal's value, by name. One that is NaN, None or left out is missing.
+
+        Returns
+        -------
+        Change or None
+            The alarm that they raise, if any.
+        """
+        count_before = self._noted.length[0]
         self._read(values, self.context.signals)
         self.loop.run(self._chunk)
-        return self.alarms[-1] if self._noted.length[0] > before else None
+        return self.alarms[-1] if self._noted.length[0] > count_before else None
+
+    def _collect_alarms(self) -> None:
+        """Copy the alarms out of the block, which keeps only the newest."""
+        self._alarms |= noted(self._noted, (self.context.targets[0], *self.context.inputs))
 
     def learn(self, rows: Any) -> list[Change]:
-        """Take many ticks at once, as a forecaster does. Returns their alarms."""
-        before, rows = len(self.alarms), self._table(rows)
-        size = 5 * KEPT if self.compiled else KEPT  # no more alarms than the block keeps
-        for start in range(0, len(rows), size):
+        """Take many ticks at once, and return their alarms. `rows` is as in `Agent.learn`."""
+        count_before = len(self.alarms)
+        table = self._table(rows)
+        size = LEAST_ALARM_GAP * KEPT if self.compiled else KEPT  # no more alarms than the block keeps
+        for start in range(0, len(table), size):
             count = self._noted.length[0]
-            self.loop.run(EMPTY._replace(values=rows[start : start + size]))
+            self.loop.run(EMPTY._replace(values=table[start : start + size]))
             if self._noted.length[0] > count:
-                self._alarms |= noted(self._noted, (self.context.targets[0], *self.context.inputs))
-        return self.alarms[before:]
+                self._collect_alarms()
+        return self.alarms[count_before:]
 
     def findings(self) -> list[str]:
-        """The first few alarms, in words."""
-        return [own.sentence(self.context.time) for own in self.alarms[:3] if not np.isnan(own.after)]
+        """Return the first few alarms, in words."""
+        first_alarms = self.alarms[:ALARMS_TOLD]
+        return [alarm.sentence(self.context.time) for alarm in first_alarms if not np.isnan(alarm.after)]
 
     def __repr__(self) -> str:
         return (

@@ -23,8 +23,13 @@ from simkit.interfaces.roles import AgentSettings
 
 
 class Streaming:
+    """An agent with its own tick loop."""
+
     def __init__(self, settings: AgentSettings, context: Context, loop: Loop, **buffers: Any) -> None:
-        self.settings, self.context, self.loop = settings, context, loop
+        """`buffers` are further fields of the chunk, of one tick, that every call uses."""
+        self.settings = settings
+        self.context = context
+        self.loop = loop
         self._columns = {name: column for column, name in enumerate(context.signals)}
         self._chunk = EMPTY._replace(values=np.full((1, len(context.signals)), np.nan), **buffers)
 
@@ -45,7 +50,15 @@ class Streaming:
             self.loop.replace(history=self.loop.state.history._replace(**clock_table(time)))
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
-        """Write it to `path`, for `simkit.load_agent`. Only another saved agent is replaced without `overwrite`."""
+        """Write the agent to a file, for `simkit.load_agent`.
+
+        Parameters
+        ----------
+        path : path
+            The file. Another saved agent there is replaced.
+        overwrite : bool
+            Whether a file of any other kind may be replaced too.
+        """
         save_agent(self, Path(path), overwrite)
 
     def _read(self, values: Mapping[str, Any], names: tuple[str, ...]) -> Floats:
@@ -70,21 +83,28 @@ class Streaming:
         names = self.context.signals
         if isinstance(rows, list | tuple) and rows and has_names(rows[0]):
             return np.array([self._read(row, names).copy() for row in rows])
-        for name in names if has_names(rows) else ():
-            if name not in (labels := labels_of(rows)):
-                raise InputError(f"The rows have no column {name}; {suggest(name, map(str, labels))}")
+        if has_names(rows):
+            labels = labels_of(rows)
+            for name in names:
+                if name not in labels:
+                    raise InputError(f"The rows have no column {name}; {suggest(name, map(str, labels))}")
         try:
-            columns = [np.asarray(rows[name], dtype=float) for name in names] if has_names(rows) else None
-            table = np.column_stack(columns) if columns else np.asarray(rows, dtype=float)
+            if has_names(rows):
+                table = np.column_stack([np.asarray(rows[name], dtype=float) for name in names])
+            else:
+                table = np.asarray(rows, dtype=float)
         except (TypeError, ValueError) as error:
             raise InputError(f"The rows must hold numbers, with NaN where one is missing: {error}.") from None
-        table = table.reshape(-1, len(names)) if table.ndim == 1 == len(names) or not table.size else table
+        is_lone_series = table.ndim == 1 and len(names) == 1
+        if is_lone_series or not table.size:
+            table = table.reshape(-1, len(names))
         if table.shape[1:] != (len(names),):
             raise InputError(f"The rows have the shape {table.shape}; give a column for each of {', '.join(names)}.")
         return np.ascontiguousarray(np.where(np.isfinite(table), table, np.nan))
 
     def _check_tick(self, tick: int, max_delay: int) -> None:
-        oldest, latest = max(self.tick - max_delay, 0), self.tick + limits.SEASON
+        oldest = max(self.tick - max_delay, 0)
+        latest = self.tick + limits.SEASON
         if not isinstance(tick, Integral) or not oldest <= tick <= latest:
             raise InputError(
                 f"The tick is {tick!r}; it must be from {oldest} to {latest}. "
