@@ -77,7 +77,7 @@ def schema() -> dict[str, Any]:
     from simkit.studies.scenario import Scenario
 
     registries = {"Agent": AGENTS, "Environment": ENVIRONMENTS}
-    models = [Scenario, *_types_with_settings(AGENTS).values(), *_types_with_settings(ENVIRONMENTS).values()]
+    models: list[Any] = [Scenario, *_types_with_settings(AGENTS).values(), *_types_with_settings(ENVIRONMENTS).values()]
     references, whole = models_json_schema([(model, "validation") for model in models])
     definitions = whole["$defs"]
     for kind, registry in registries.items():
