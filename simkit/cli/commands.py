@@ -12,9 +12,9 @@ from simkit.cli import handover, loads, loops, studies
 from simkit.core.config.errors import spell_arguments
 
 _JOBS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Simulate and rank agents in a scenario": (studies.new, studies.check, studies.run, studies.sweep, studies.tune),
     "Tune and watch control loops": (loops.audit, loops.identify, loops.changes),
     "Forecast a log, and plan for it": (loads.compare, loads.forecast, loads.staff, loads.flows),
-    "Compare strategies in a scenario": (studies.new, studies.check, studies.run, studies.sweep, studies.tune),
     "Hand over": (handover.export, handover.report, handover.reduce),
     "Look up": (studies.list_, studies.schema),
 }
@@ -28,14 +28,13 @@ class _ByJob(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for job, commands in _JOBS.items():
             with formatter.section(job):
-                formatter.write_dl(
-                    [(name, self.commands[name].get_short_help_str(70)) for name in map(_name, commands)]
-                )
+                rows = [(name, self.commands[name].get_short_help_str(70)) for name in map(_name, commands)]
+                formatter.write_dl(rows)
 
 
 app = Typer(
     cls=_ByJob,
-    help="Which adaptive strategy to use, with evidence.",
+    help="Simulate adaptive agents on stochastic plants and traffic, and rank them with evidence.",
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,

@@ -2,13 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import simkit
 from simkit.cli import options as o
 from simkit.core.config.errors import InputError
+
+if TYPE_CHECKING:
+    from simkit.tools.continuation import Continuation
 
 
 @o.reads_logs()
@@ -25,7 +28,7 @@ def compare(
     overwrite: o.Overwrite = False,
     **reading: Any,
 ) -> None:
-    """Rank a sensible set of forecasters on a log."""
+    """Rank a standard set of forecasters on a log."""
     from simkit.cli.output import show_study
 
     result = simkit.compare(
@@ -68,21 +71,19 @@ def forecast(
     """Forecast past the end of a log, as CSV."""
     from simkit.cli.output import progress, write_rows
     from simkit.core.simulation.storage import check_agent_path
-    from simkit.tools import follow as following
     from simkit.tools.continuation import Continuation
 
     o.load_plugins(plugins)
-    options: dict[str, Any] = (
-        reading
-        | ({"holidays": holidays} if holidays else {})
-        | {
-            "target": o.columns(target) or None,
-            "inputs": o.columns(inputs),
-            "agent": o.values(agent, "--agent")[0] if agent.startswith("{") else agent,
-            "horizon": horizon,
-            "known_ahead": o.columns(known_ahead),
-        }
-    )
+    options: dict[str, Any] = {
+        **reading,
+        "target": o.columns(target) or None,
+        "inputs": o.columns(inputs),
+        "agent": o.values(agent, "--agent")[0] if agent.startswith("{") else agent,
+        "horizon": horizon,
+        "known_ahead": o.columns(known_ahead),
+    }
+    if holidays:
+        options["holidays"] = holidays
     if by:
         if follow or save:
             raise InputError("--follow and --save are for one series; leave them out, or leave out --by.")
@@ -96,18 +97,26 @@ def forecast(
         check_agent_path(save)
     continuation = Continuation(logs, alarms=alarms, **options)
     try:
-        if not follow:
+        if follow:
+            _follow_standard_input(continuation, save)
+        else:
             write_rows(continuation.rows(), header=True)
-        else:  # not sys.stdin, which Python cannot close while a thread waits on it
-            stream = open(0, encoding=continuation.reading.encoding, errors="replace", closefd=False)  # noqa: SIM115
-            for row in following.follow(continuation, stream, save):
-                write_rows(continuation.rows(), header=row is None)
-                for sentence in continuation.new_alarms():
-                    print(f"Alarm: {sentence}", file=sys.stderr, flush=True)
     finally:
         if save:
             continuation.settle()
             continuation.agent.save(save)
+
+
+def _follow_standard_input(continuation: "Continuation", save: Path | None) -> None:
+    from simkit.cli.output import write_rows
+    from simkit.tools.follow import follow
+
+    # This is not sys.stdin, which Python cannot close while a thread waits on it.
+    stream = open(0, encoding=continuation.reading.encoding, errors="replace", closefd=False)  # noqa: SIM115
+    for row in follow(continuation, stream, save):
+        write_rows(continuation.rows(), header=row is None)
+        for sentence in continuation.new_alarms():
+            print(f"Alarm: {sentence}", file=sys.stderr, flush=True)
 
 
 @o.reads_logs("time")
@@ -115,22 +124,28 @@ def staff(
     logs: o.Logs,
     time: Annotated[str, Option(metavar="COL", help="The column of times, or DATE,TIME.")],
     service: Annotated[
-        str, Option(metavar="TIME|COL", help="The mean time to serve one, such as 3min, or a column of those.")
+        str, Option(metavar="TIME|COL", help="The mean handle time, such as 3min, or a column of handle times.")
     ],
-    target: Annotated[str | None, Option(metavar="COL", help="The arrivals in each row. By default, one.")] = None,
-    service_unit: Annotated[
-        str | None, Option(metavar="UNIT", help="Of that column, if its header has none: ms, s, min or h.")
+    target: Annotated[
+        str | None, Option(metavar="COL", help="The column of counts. Without it, each row is one arrival.")
     ] = None,
-    within: Annotated[str, Option(metavar="TIME", help="The longest good wait.")] = "20s",
-    share: Annotated[float, Option(help="Of the arrivals, that must be answered within it.")] = 0.8,
-    interval: Annotated[str | None, Option(metavar="TIME", help="Of the plan. By default, the log's step.")] = None,
+    service_unit: Annotated[
+        str | None, Option(metavar="UNIT", help="The unit of that column, if its header has none: ms, s, min or h.")
+    ] = None,
+    within: Annotated[
+        str, Option(metavar="TIME", help="The service target's time: the longest acceptable wait.")
+    ] = "20s",
+    share: Annotated[float, Option(help="The share of arrivals that must be answered within that time.")] = 0.8,
+    interval: Annotated[
+        str | None, Option(metavar="TIME", help="The length of the plan's intervals. By default, the log's step.")
+    ] = None,
     days: Annotated[int, Option(help="How many open days to plan.")] = 1,
     patience: Annotated[
-        str | None, Option(metavar="TIME", help="How long, on average, one waits before giving up.")
+        str | None, Option(metavar="TIME", help="The mean wait after which a customer gives up.")
     ] = None,
     shrinkage: Annotated[float, Option(help="The share of paid time that is lost to breaks and absence.")] = 0.0,
-    fewest: Annotated[int, Option(help="Servers that are always on duty.")] = 1,
-    occupancy: Annotated[float, Option(help="The most of their time that servers may be busy.")] = 1.0,
+    fewest: Annotated[int, Option(help="The fewest servers on duty.")] = 1,
+    occupancy: Annotated[float, Option(help="The highest occupancy of the servers, as a share.")] = 1.0,
     mean_wait: Annotated[str | None, Option(metavar="TIME", help="The longest mean wait.")] = None,
     pooled: Annotated[
         bool, Option("--pooled", help="Meet the share over the whole plan, not in each interval.")
@@ -165,13 +180,9 @@ def staff(
         **reading,
     )
     write_rows(plan.to_dict("records"), header=True)
-    print(
-        plan.summary["verdict"],
-        *plan.summary["advice"],
-        *([f"Report: {out / 'report.html'}"] if out else []),
-        sep="\n",
-        file=sys.stderr,
-    )
+    print(plan.summary["verdict"], *plan.summary["advice"], sep="\n", file=sys.stderr)
+    if out:
+        print(f"Report: {out / 'report.html'}", file=sys.stderr)
 
 
 @o.reads_logs("time", "dt", "timezone", "sheet")

@@ -10,7 +10,8 @@ import sys
 from simkit.core.config.errors import InputError
 from simkit.reports.sharing import allow_forking
 
-BAD_INPUT, FAILURE = 2, 1
+FAILURE = 1  # exit statuses
+BAD_INPUT = 2
 _USERS_PATHS = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError)
 
 

@@ -25,8 +25,8 @@ Scenario = Annotated[Path, Argument(help="A scenario file, or example:NAME.", ca
 Out = Annotated[Path | None, Option(help="The result folder. By default, a new one under reports/.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in --out.")]
 Json = Annotated[bool, Option("--json", help="Print the summary alone, as JSON.")]
-Seed = Annotated[int | None, Option(help="Instead of the scenario's.")]
-Replications = Annotated[int | None, Option(help="Instead of the scenario's.")]
+Seed = Annotated[int | None, Option(help="The random seed, in place of the scenario's.")]
+Replications = Annotated[int | None, Option(help="The number of runs, in place of the scenario's.")]
 Workers = Annotated[int | None, Option(help="Cores to use. By default, all.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
 Plugins = Annotated[
@@ -38,29 +38,32 @@ Logs = Annotated[
 ]
 Inputs = Annotated[str | None, Option(metavar="COL,…", help="Columns that help to explain the target.")]
 KnownAhead = Annotated[str | None, Option(metavar="COL,…", help="Inputs whose future values are known.")]
-MaxSensitivity = Annotated[float, Option(help="The bound on the settings' peak sensitivity. Lower is calmer.")]
+MaxSensitivity = Annotated[float, Option(help="The bound on the settings' peak sensitivity. Lower is more robust.")]
 Dcs = Annotated[str | None, Option(metavar="NAME", help="The system to give settings for, such as deltav or series.")]
 Span = Annotated[str | None, Option(metavar="LOW,HIGH", help="The measurement's range, for a system in per cent.")]
 OutputRange = Annotated[
     str | None, Option(metavar="LOW,HIGH", help="The controller output's scale, such as 0,255, if it is not per cent.")
 ]
-Scan = Annotated[str | None, Option(metavar="TIME", help="That system's period. By default, up to the log's.")]
+Scan = Annotated[
+    str | None, Option(metavar="TIME", help="That system's scan period. By default, up to the log's step.")
+]
 Holidays = Annotated[str | None, Option(metavar="COUNTRY_OR_FILE", help="Such as US or DE-BY, or a file of dates.")]
 
 # How a log is read, by the keywords that the workflows take.
 _READING = {
     "time": Annotated[str | None, Option(metavar="COL", help="The column of times, or DATE,TIME.")],
     "time_unit": Annotated[
-        str | None, Option(metavar="UNIT", help="Of bare numbers: ms, s, min, h, day, epoch-s, epoch-ms or excel.")
+        str | None,
+        Option(metavar="UNIT", help="The unit of numeric times: ms, s, min, h, day, epoch-s, epoch-ms or excel."),
     ],
     "dt": Annotated[str | None, Option("--dt", help="The step, such as 5min, if times are uneven or absent.")],
     "missing": Annotated[list[str] | None, Option(metavar="VALUE", help="A number that means missing.")],
-    "encoding": Annotated[str | None, Option(help="Of a text file that is not UTF-8, such as cp1252.")],
-    "separator": Annotated[str | None, Option(help="Between columns, if it is not found.")],
+    "encoding": Annotated[str | None, Option(help="The encoding of a file that is not UTF-8, such as cp1252.")],
+    "separator": Annotated[str | None, Option(help="The separator between columns, if it is not found.")],
     "decimal": Annotated[str | None, Option(help="The decimal mark, where 1,234 leaves it open.")],
     "date_order": Annotated[str | None, Option(help="dmy or mdy, where 01/02/2024 leaves it open.")],
-    "timezone": Annotated[str | None, Option(help="Of local times, such as Europe/Paris.")],
-    "sheet": Annotated[str | None, Option(help="Of a workbook.")],
+    "timezone": Annotated[str | None, Option(help="The zone of local times, such as Europe/Paris.")],
+    "sheet": Annotated[str | None, Option(help="The sheet of a workbook.")],
 }
 
 
@@ -68,20 +71,23 @@ def reads_logs(*without: str) -> Callable[[Callable[..., None]], Callable[..., N
     """Give a command the options for reading a log. It gets those that were used as its `**reading`."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        *own, _ = inspect.signature(command).parameters.values()
+        *declared, _ = inspect.signature(command).parameters.values()
         added = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
-            for name, kind in _READING.items()
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            for name, annotation in _READING.items()
             if name not in without
         ]
+        parameters = [*declared, *added]
 
         @functools.wraps(command)
         def call(**given: Any) -> None:
-            given |= {"time": columns(given["time"])} if "time" in given and "time" not in without else {}
+            if "time" not in without:
+                given["time"] = columns(given["time"])
             command(**{name: value for name, value in given.items() if value or name not in _READING})
 
-        vars(call)["__signature__"] = inspect.Signature([*own, *added])
-        call.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+        # Typer reads these two to find the options.
+        vars(call)["__signature__"] = inspect.Signature(parameters)
+        call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return call
 
     return decorate
@@ -105,10 +111,11 @@ def values(text: str, option: str) -> list[Any]:
 
 
 def numbers(text: str | None, option: str) -> list[float] | None:
+    """Finite numbers between commas."""
     if not text:
         return None
     found = values(text, option)
-    if not all(isinstance(own, int | float) and abs(own) < float("inf") for own in found):
+    if not all(isinstance(number, int | float) and abs(number) < float("inf") for number in found):
         raise InputError(f"{option} is {text}; give numbers between commas.")
     return found
 

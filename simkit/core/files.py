@@ -16,7 +16,8 @@ from typing import Any
 from simkit.core.config.errors import FileError, InputError, argument
 
 FORMAT = 1  # of scenarios and results
-SCRATCH, MANIFEST = ".simkit-", ".simkit_files"
+SCRATCH = ".simkit-"  # begins the name of what is still being written
+MANIFEST = ".simkit_files"  # lists the files of a result
 _USUAL = (
     *("summary.json", "report.html", "scenario.yaml", "winner.simkit", "scores.csv", "sweep.csv"),
     *(f"{name}.parquet" for name in ("scores", "runs", "series", "forecasts")),
@@ -71,7 +72,8 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def unused_folder(name: str, parent: Path = Path("reports")) -> Path:
     """The default home of a result: `reports/name`, then `reports/name-2`, and so on."""
-    folder, number = parent / slug(name), 1
+    folder = parent / slug(name)
+    number = 1
     while folder.exists():
         number += 1
         folder = parent / f"{slug(name)}-{number}"
@@ -98,9 +100,10 @@ def _written(folder: Path) -> set[Path]:
 
 
 def _refuse_clashes(folder: Path, names: Iterable[Path | str]) -> None:
-    ours = _written(folder)
+    replaceable = _written(folder)
     for name in names:
-        if os.path.lexists(path := folder / name) and (path not in ours or path.is_dir()):
+        path = folder / name
+        if os.path.lexists(path) and (path not in replaceable or path.is_dir()):
             raise InputError(
                 f"{path}: simkit did not write it, and would replace it; move it, or choose another {argument('out')}."
             )
@@ -126,9 +129,11 @@ def check_destination(folder: Path, overwrite: bool) -> None:
 
 def check_sources(folder: Path, sources: Iterable[Any]) -> None:
     """Refuse a folder in which a new result would replace or remove what it is made from."""
-    ours = {path.resolve() for path in _written(folder)} if folder.is_dir() else set()
+    if not folder.is_dir() or not (earlier_files := _written(folder)):
+        return
+    at_risk = {path.resolve() for path in (folder, *earlier_files)}
     for source in sources:
-        if ours and isinstance(source, str | os.PathLike) and Path(source).resolve() in {folder.resolve(), *ours}:
+        if isinstance(source, str | os.PathLike) and Path(source).resolve() in at_risk:
             raise InputError(
                 f"{source}: it is this command's input, and the result would replace it; choose another "
                 f"{argument('out')}."

@@ -14,6 +14,10 @@ from simkit.core.config.errors import InputError
 from simkit.interfaces.ports import Issued
 
 MAX_COMPONENTS = 8  # of a forecast that is scored
+FEW_FORECASTS = 100  # for fewer, each quantile of a Student t is computed exactly
+CURVE_DEGREE = 16  # of the polynomial in 1/dof that gives the others
+NEWTON_STEPS = 100  # at most, for a quantile of a mixture
+PROBABILITY_TOLERANCE = 1e-13
 
 
 @dataclass(slots=True)
@@ -102,12 +106,6 @@ class Forecast:
 def means(issued: Issued) -> Floats:
     """The mean of each forecast, (origins, horizons)."""
     return (issued.weight * issued.mean).sum(axis=-1)
-
-
-FEW_FORECASTS = 100  # for fewer, each quantile of a Student t is computed exactly
-CURVE_DEGREE = 16  # of the polynomial in 1/dof that gives the others
-NEWTON_STEPS = 100  # at most, for a quantile of a mixture
-PROBABILITY_TOLERANCE = 1e-13
 
 
 def quantiles(issued: Issued, probability: float) -> Floats:

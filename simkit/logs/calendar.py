@@ -1,8 +1,10 @@
 """Holidays, and the hours at which a place is open."""
 
+import datetime
 import functools
 import logging
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +18,10 @@ from simkit.logs.options import Reading
 from simkit.logs.stamps import read_stamps
 
 YEARS_AHEAD = 20  # for which a saved agent knows a country's holidays
-RECENT_WEEKS = 8
-MOST_PARTS = 2 / 3
+RECENT_WEEKS = 8  # from which the opening hours are learned
+MOST_PARTS = 2 / 3  # of a country, that must keep a holiday for it to count for the whole
+CHANCE_OF_SILENCE = 0.01  # below which an hour without any reading is taken to be closed
+CLOCK_ROUNDING = 0.01  # of a tick
 
 
 def holiday_days(given: str, time: TimeBase, ticks: int, folder: Path, date_order: str | None = None) -> list[int]:
@@ -36,57 +40,79 @@ def holiday_days(given: str, time: TimeBase, ticks: int, folder: Path, date_orde
     return list(_public_holidays(given, range(first, last + YEARS_AHEAD)))
 
 
+def _kept_by_most_parts(country: str, parts: Sequence[str], years: range) -> set[datetime.date]:
+    import holidays
+
+    counts: Counter[datetime.date] = Counter()
+    for part in parts:
+        counts.update(holidays.country_holidays(country, subdiv=part, years=years).keys())
+    return {day for day, count in counts.items() if count > MOST_PARTS * len(parts)}
+
+
 @functools.lru_cache(maxsize=16)
 def _public_holidays(given: str, years: range) -> tuple[int, ...]:
-    """A country without a part also has the days that most of its parts keep."""
+    """In days from 1970. A country without a part also has the days that most of its parts keep."""
     import holidays
 
     country, _, part = given.partition("-")
-    parts = holidays.list_supported_countries().get(country := country.upper())
+    country = country.upper()
+    parts = holidays.list_supported_countries().get(country)
     if parts is None:
         raise InputError(
             f"is {given}, which is neither a file nor a country; give a code such as US or DE-BY.", "holidays"
         )
-    chosen = next((own for own in parts if own.casefold() == part.casefold()), None)
+    chosen = next((code for code in parts if code.casefold() == part.casefold()), None)
     if part and not chosen:
         raise InputError(f"is {given}, and {country} has no part {part}; {suggest(part, parts)}", "holidays")
     dates = set(holidays.country_holidays(country, subdiv=chosen, years=years))
-    if not part:
-        kept = Counter(day for own in parts for day in holidays.country_holidays(country, subdiv=own, years=years))
-        if usual := {day for day, count in kept.items() if count > MOST_PARTS * len(parts)} - dates:
-            logging.getLogger("simkit").warning(
-                "Holidays differ within %s, so those of most of its parts were taken. Name yours, out of %s.",
-                country,
-                ", ".join(f"{country}-{own}" for own in parts),
-            )
-            dates |= usual
-    return tuple(sorted(np.array(list(dates), "M8[D]").astype(int).tolist()))
+    regional = set() if part else _kept_by_most_parts(country, parts, years) - dates
+    if regional:
+        logging.getLogger("simkit").warning(
+            "Holidays differ within %s, so those of most of its parts were taken. Name yours, out of %s.",
+            country,
+            ", ".join(f"{country}-{code}" for code in parts),
+        )
+    days = np.array(list(dates | regional), "M8[D]").astype(int)
+    return tuple(sorted(days.tolist()))
 
 
 def local_ticks(time: TimeBase, ticks: Ints) -> Ints:
-    """Counted on the local clock from the start of 1970."""
-    changes, shifts = np.reshape(time.clock_changes(), (-1, 2)).T
-    seconds = (time.origin or 0.0) + np.append(0, shifts)[changes.searchsorted(ticks, "right")]
-    return np.floor(seconds / time.dt + ticks + 0.01).astype(np.int64)
+    """These ticks, counted on the local clock from the start of 1970."""
+    change_ticks, shifts = np.reshape(time.clock_changes(), (-1, 2)).T
+    shift = np.append(0, shifts)[change_ticks.searchsorted(ticks, "right")]
+    seconds = (time.origin or 0.0) + shift
+    return np.floor(seconds / time.dt + ticks + CLOCK_ROUNDING).astype(np.int64)
+
+
+def _open_points(points: Ints, was_read: np.ndarray, period: int) -> np.ndarray:
+    """For each point of a cycle, whether it may be open, from which of its passes had a reading."""
+    passes = np.bincount(points, minlength=period)
+    readings = np.bincount(points[was_read], minlength=period)
+    has_readings = readings > 0
+    read_share = readings[has_readings].sum() / max(passes[has_readings].sum(), 1)
+    is_new = passes < 2
+    may_be_chance = (1 - read_share) ** passes > CHANCE_OF_SILENCE  # where most readings are lost, a gap says little
+    return has_readings | is_new | may_be_chance
 
 
 def is_open(read: np.ndarray, first: int, time: TimeBase, holidays: list[int], ticks: Ints) -> np.ndarray:
-    """Whether each of these `ticks` is at an hour at which there are readings. `read` says which had one, from `first`
-    on.
+    """Whether each of `ticks` is at an hour that has readings. `read` says which ticks from `first` on had one.
 
     A point of the week is closed if it has come twice in recent weeks and never had a reading, and so is an hour that
     never has one. Holidays are closed if all so far were.
     """
     day = round(DAY / time.dt)
-    if not time.dated or time.months or 7 * day not in time.cycles():
-        return np.ones(ticks.size, bool)
-    past, coming = local_ticks(time, first + np.arange(read.size)), local_ticks(time, ticks)
-    festive, opened = np.isin(past // day, holidays), np.ones(ticks.size, bool)
-    recent = ~festive & (past > past[read].max(initial=0) - RECENT_WEEKS * 7 * day)
-    for period in (day, 7 * day):
-        passed, seen = (np.bincount(past[own] % period, minlength=period) for own in (recent, recent & read))
-        usual = seen[seen > 0].sum() / max(passed[seen > 0].sum(), 1)  # where most readings are lost, a gap says little
-        opened &= ((seen > 0) | (passed < 2) | ((1 - usual) ** passed > 0.01))[coming % period]
-    if festive.sum() >= day and not read[festive].any():
+    week = 7 * day
+    opened = np.ones(ticks.size, bool)
+    if not time.dated or time.months or week not in time.cycles():
+        return opened
+    past = local_ticks(time, first + np.arange(read.size))
+    coming = local_ticks(time, ticks)
+    is_holiday = np.isin(past // day, holidays)
+    is_recent = past > past[read].max(initial=0) - RECENT_WEEKS * week
+    counts = is_recent & ~is_holiday
+    for period in (day, week):
+        opened &= _open_points(past[counts] % period, read[counts], period)[coming % period]
+    if is_holiday.sum() >= day and not read[is_holiday].any():
         opened &= ~np.isin(coming // day, holidays)
     return opened

@@ -67,16 +67,20 @@ def _mat_variables(path: Path) -> Iterator[tuple[str, Any]]:
                 continue
             size += sum(8 * math.prod(shape) for _, shape, kind in described if kind != "sparse")
             _refuse_unpacked(path, size)
-            yield from ((name, own) for name, own in io.loadmat(part, spmatrix=False).items() if name[:2] != "__")
+            for name, value in io.loadmat(part, spmatrix=False).items():
+                if not name.startswith("__"):
+                    yield name, value
 
 
 def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """A struct's fields get dotted names. The signals of Simulink's "Structure With Time" are named by their labels."""
     fields = value.dtype.names or ()
     if {"values", "label"} <= set(fields):
+        parent = name.rpartition(".")[0] or name
         for number, signal in enumerate(value.flat, 1):
-            label = "".join(np.ravel(signal["label"]).astype(str)) or "signal" + f"{number}" * (value.size > 1)
-            yield f"{name.rpartition('.')[0] or name}.{label}", signal["values"]
+            label = "".join(np.ravel(signal["label"]).astype(str))
+            unlabelled = f"signal{number}" if value.size > 1 else "signal"
+            yield f"{parent}.{label or unlabelled}", signal["values"]
     elif fields and value.size == 1:
         for field in fields:
             yield from _fields(f"{name}.{field}", value.flat[0][field])
@@ -87,17 +91,18 @@ def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 def _array_frame(path: Path) -> pd.DataFrame:
     """A vector is a column. A matrix's columns are numbered after its name, or are c1, c2, … if it stands alone."""
     arrays = {name: np.squeeze(value) for name, value in read_arrays(path).items() if isinstance(value, np.ndarray)}
-    arrays = {name: value for name, value in arrays.items() if value.ndim in (1, 2) and (value.dtype.kind != "O")}
-    rows = max((max(value.shape) for value in arrays.values()), default=0)
+    arrays = {name: array for name, array in arrays.items() if array.ndim in (1, 2) and array.dtype.kind != "O"}
+    rows = max((max(array.shape) for array in arrays.values()), default=0)
     columns: dict[str, np.ndarray] = {}
-    for name, value in arrays.items():
-        if value.dtype.names and len(value) == rows:
-            columns |= {field: value[field] for field in value.dtype.names}
-        elif value.ndim == 1 and len(value) == rows:
-            columns[name] = value
-        elif rows in value.shape:
+    for name, array in arrays.items():
+        if array.dtype.names and len(array) == rows:
+            columns |= {field: array[field] for field in array.dtype.names}
+        elif array.ndim == 1 and len(array) == rows:
+            columns[name] = array
+        elif rows in array.shape:
             prefix = name if len(arrays) > 1 else "c"
-            columns |= {f"{prefix}{i}": own for i, own in enumerate(value.T if len(value) == rows else value, 1)}
+            signals = array.T if len(array) == rows else array
+            columns |= {f"{prefix}{number}": signal for number, signal in enumerate(signals, 1)}
     if not columns:
         raise FileError(f"{path}: it holds no vector or matrix of numbers; save each signal as one.")
     return pd.DataFrame(columns)

@@ -9,16 +9,24 @@ from simkit.compiling.fields import Floats, Ints
 from simkit.core.config import limits
 from simkit.core.config.errors import FileError, argument
 from simkit.core.config.timebase import MONTH, Anchor, TimeBase, is_autumn
-from simkit.core.config.times import DAY, HOUR
+from simkit.core.config.times import HOUR
 from simkit.logs.cells import Where
 from simkit.logs.stamps import Stamps
+from simkit.logs.steps import JITTER, calendar_months, even_ticks, on_local_clock, usual_step
 
-JITTER = 0.35  # of a step
 MANY_REPEATS = 0.3  # of the rows: more are several series, and not an overlap
 FEW_DIFFERENCES = 0.1  # of many repeated counts: an export's last intervals may be unfinished, and so differ
 LONGEST_OVERHANG = 2  # times a grid's length, up to which a signal with a clock of its own may run on
 SPARSEST = 1000  # ticks for each row
 QUIETEST = 100  # the same, where rows are written only on a change
+SMALL_GRID = 10**5  # ticks, which any log may have however few its rows
+FEW_ROWS = 10  # among which none can be called a stray
+# A lone row at one end is a stray after a gap of so many steps: the first if it stands among the others in the file,
+# and otherwise the second, if the gap is also longer than the rest of the log.
+MISPLACED_GAP = 50
+LONE_GAP = 1000
+FEW_REPEATS = 0.1  # of the rows; more times that repeat are no change of the clock
+NOTICED_JITTER = 1e-3  # of a step
 
 
 class Grid(NamedTuple):
@@ -26,30 +34,6 @@ class Grid(NamedTuple):
     time: TimeBase
     notes: list[str]
     step: float  # the rows' own, where enough of them show one
-
-
-def _usual_step(steps: Floats) -> float:
-    """The commonest step, or the short one if half the rows are missing."""
-    short, usual = np.quantile(steps, [0.2, 0.5], method="nearest")
-    if usual > 1.8 * short and np.mean(np.abs(steps / short - 1) < 0.05) > 0.15:
-        usual = short
-    return float(steps[np.abs(steps / usual - 1) < 0.5].mean())
-
-
-def _ticks(times: Floats) -> tuple[Ints, float] | None:
-    """The tick of each distinct, sorted time, and the step; None if they follow no grid."""
-    steps = np.diff(times)
-    dt = _usual_step(steps)
-    counts = np.rint(steps / dt)
-    if np.mean((np.abs(steps / dt - counts) < JITTER) & (counts > 0)) > 0.9:  # step by step, so a clock may wander
-        ticks = np.append(0, np.cumsum(counts))
-        whole = counts <= 3
-        dt = float(steps[whole].sum() / counts[whole].sum())
-        counts[~whole] = np.rint(steps[~whole] / dt)
-        return np.append(0, np.cumsum(np.minimum(counts, 1e12))).astype(np.int64), dt
-    ticks = np.arange(times.size)
-    dt, start = np.polyfit(ticks, times, 1)  # heavy jitter about a steady clock
-    return (ticks, float(dt)) if np.abs(times - start - dt * ticks).max() < 0.6 * dt else None
 
 
 def _lattice(times: Floats) -> tuple[Ints, float]:
@@ -61,65 +45,61 @@ def _lattice(times: Floats) -> tuple[Ints, float]:
     return np.rint((times - times[0]) / dt).astype(np.int64), dt
 
 
+def _repeated_hours(hours: Floats, behind: Floats) -> list[float]:
+    """The hours since 1970 that the clock ran through twice. `behind` is how far each row is behind the latest."""
+    comes_again = behind >= 0
+    repeated = []
+    for hour in np.unique(hours[comes_again]):
+        if not is_autumn(hour * HOUR):
+            continue
+        in_hour = hours == hour
+        first_pass = in_hour & ~comes_again
+        second_pass = in_hour & comes_again
+        is_mostly_repeated = first_pass.any() and second_pass.sum() > first_pass.sum() / 2
+        if is_mostly_repeated or HOUR / 2 < behind[second_pass].max() < HOUR:
+            repeated.append(hour)
+    return repeated
+
+
 def _unfolding(times: Floats, origin: float, notes: list[str]) -> Floats:
     """Offsets that undo the hour that a local clock repeats, early on a Sunday in the autumn of either hemisphere.
 
     The rows may run either way. Of two with the same stamp, the first in that order is the earlier.
     """
+    no_offsets = np.zeros(times.size)
     order = slice(None, None, -1 if times[0] > times[-1] else 1)
-    times, hours = times[order], (times[order] + origin) // HOUR
-    behind = np.append(-np.inf, np.maximum.accumulate(times)[:-1]) - times
-    again, folded = behind >= 0, []
-    if not 0 < again.sum() < 0.1 * times.size + (again & (hours == hours[again.argmax()])).sum():
-        return np.zeros(times.size)
-    for hour in filter(lambda own: is_autumn(own * HOUR), np.unique(hours[again])):
-        first, second = ((hours == hour) & own for own in (~again, again))
-        if second.sum() > first.sum() / 2 > 0 or HOUR / 2 < behind[second].max() < HOUR:
-            folded.append(hour)
-    repeated = again & np.isin(hours, folded)
-    if not folded or (repeated.sum() == len(folded) < again.sum()):  # hourly repeats may be mere duplicates
-        return np.zeros(times.size)
-    if np.diff(times[~again]).min(initial=np.inf) > 1.01 * HOUR:
-        return np.zeros(times.size)
-    notes.append(f"The clock goes back an hour {len(folded)} time(s), which was taken for the end of daylight saving.")
-    return np.asarray(-HOUR * (np.searchsorted(folded, hours) + repeated))[order]
+    times = times[order]
+    hours = (times + origin) // HOUR
+    latest_before = np.append(-np.inf, np.maximum.accumulate(times)[:-1])
+    behind = latest_before - times
+    comes_again = behind >= 0
+    in_first_such_hour = hours == hours[comes_again.argmax()]
+    if not 0 < comes_again.sum() < FEW_REPEATS * times.size + (comes_again & in_first_such_hour).sum():
+        return no_offsets
 
-
-def _calendar_months(clocks: Floats) -> tuple[Ints, int, int] | None:
-    """If the dates are whole months apart: each one's tick, the months in a step, and their day of the month."""
-    if not 28 * DAY <= np.diff(np.unique(clocks)).min(initial=1e99) < 1e99:
-        return None
-    days = (clocks // DAY).astype("M8[D]")
-    months = days.astype("M8[M]")
-    day, left = (days - months).astype(int) + 1, ((months + 1) - days).astype(int) - 1
-    usual = 31 if (left == 0).all() else int(np.median(day)) if np.ptp(day) > 3 else int(day.max())
-    if np.abs(day - np.minimum(usual, day + left)).max() > 4 or not np.ptp(counts := (months - months[0]).astype(int)):
-        return None
-    if np.ptp(np.diff(np.unique(days))) == 0 and np.ptp(day) > 0 and usual != 31:  # every four weeks, say
-        return None
-    step = int(np.gcd.reduce(counts))
-    return counts // step, step, usual
-
-
-def _on_local_clock(clocks: Floats, elapsed: Floats, dt: float | None) -> bool:
-    """Whether rows keep to the local clock through its changes, as daily readings and shifts do."""
-    steps, local = np.diff(elapsed), np.diff(clocks)
-    dt = dt or (_usual_step(steps[steps > 0]) if (steps > 0).any() else 0.0)
-    if dt < 1.5 * HOUR:
-        return False
-    if np.array_equal(steps, local):
-        return abs(dt / DAY - round(dt / DAY)) < 1e-6 < dt / DAY
-    return bool(np.abs(local / dt - np.rint(local / dt)).sum() < np.abs(steps / dt - np.rint(steps / dt)).sum())
+    repeated_hours = _repeated_hours(hours, behind)
+    is_second_pass = comes_again & np.isin(hours, repeated_hours)
+    may_be_duplicates = is_second_pass.sum() == len(repeated_hours) < comes_again.sum()  # of an hourly log
+    if not repeated_hours or may_be_duplicates:
+        return no_offsets
+    if np.diff(times[~comes_again]).min(initial=np.inf) > 1.01 * HOUR:  # no hour would then be seen twice
+        return no_offsets
+    changes = len(repeated_hours)
+    notes.append(f"The clock goes back an hour {changes} time(s), which was taken for the end of daylight saving.")
+    changes_so_far = np.searchsorted(repeated_hours, hours) + is_second_pass
+    return np.asarray(-HOUR * changes_so_far)[order]
 
 
 def _refuse_stray(ticks: Ints, rows: Ints, dt: float, where: Where) -> None:
     """A gap is too long, or cuts off a lone row that is far from the rest. The smaller side is blamed."""
     after = int(np.diff(ticks).argmax()) + 1
-    gap, stray = int(ticks[after] - ticks[after - 1]), after if 2 * after > ticks.size else after - 1
-    lone, misplaced = stray in (0, ticks.size - 1) and ticks.size > 10, rows.min() < rows[stray] < rows.max()
-    if ticks[-1] >= min(limits.LOG_ROWS, max(SPARSEST * rows.size, 10**5)) or (
-        lone and gap > (50 if misplaced else max(ticks[-1] - gap, 1000))
-    ):
+    gap = int(ticks[after] - ticks[after - 1])
+    stray = after if 2 * after > ticks.size else after - 1
+    is_lone = stray in (0, ticks.size - 1) and ticks.size > FEW_ROWS
+    is_misplaced = rows.min() < rows[stray] < rows.max()
+    longest_gap = MISPLACED_GAP if is_misplaced else max(ticks[-1] - gap, LONE_GAP)
+    most_ticks = min(limits.LOG_ROWS, max(SPARSEST * rows.size, SMALL_GRID))
+    if ticks[-1] >= most_ticks or (is_lone and gap > longest_gap):
         raise FileError(
             f"{where(rows[stray])} leaves a gap of {gap:,} steps of {dt:g}, which "
             f"makes {ticks[-1] + 1:,} in all; correct that time, split the log, or give a longer {argument('dt')}."
@@ -158,7 +138,7 @@ def _in_order(stamps: Stamps, notes: list[str]) -> _Rows:
 def _own_ticks(times: Floats, fresh: np.ndarray, on_change: bool, is_round: bool) -> tuple[Ints, float] | None:
     """Each row's tick on the grid that the times follow, and its step. `fresh` flags the first row of each time."""
     distinct = times if fresh.all() else times[fresh]
-    found = _ticks(distinct) or (_lattice(distinct) if on_change else None)
+    found = even_ticks(distinct) or (_lattice(distinct) if on_change else None)
     if found is None:
         return None
     ticks, dt = found
@@ -169,7 +149,7 @@ def _own_step(times: Floats, dt: float) -> float:
     """That of the rows themselves, where enough of them show one."""
     steps = np.diff(times)
     steps = steps[steps > 0]
-    return _usual_step(steps) if steps.size > 2 or (steps < 0.65 * dt).any() else dt
+    return usual_step(steps) if steps.size > 2 or (steps < 0.65 * dt).any() else dt
 
 
 def _anchored(time: TimeBase, rows: _Rows, ticks: Ints, origin: float) -> TimeBase:
@@ -210,8 +190,8 @@ def on_grid(
     rows = _in_order(stamps, notes)
 
     may_be_months = dated and abs((dt or MONTH) / MONTH % 1) < 1e-9
-    monthly = _calendar_months(rows.clocks + origin) if may_be_months else None
-    local = dated and (bool(monthly) or _on_local_clock(rows.clocks, rows.elapsed, dt))
+    monthly = calendar_months(rows.clocks + origin) if may_be_months else None
+    local = dated and (bool(monthly) or on_local_clock(rows.clocks, rows.elapsed, dt))
     times = rows.clocks if local else rows.elapsed
     months = day = 0
     if monthly:
@@ -307,28 +287,33 @@ def _refuse_shared_stamps(fresh: np.ndarray, values: Floats, rows: Ints, where: 
 
 
 def _combined(ticks: Ints, values: Floats, rows: Ints, added: bool) -> Floats:
+    """Put these rows on their ticks. Those that share one are `added` up, or else averaged."""
     grid = np.full((ticks[-1] + 1, values.shape[1]), np.nan)
     is_shared = (ticks[1:] == ticks[:-1]).any()
     for column in range(values.shape[1]):
         if not is_shared:
             grid[ticks, column] = values[rows, column]
             continue
-        own = values[rows, column]
-        known = ~np.isnan(own)
-        count = np.bincount(ticks[known], None, len(grid))
-        with np.errstate(invalid="ignore"):
-            grid[:, column] = np.bincount(ticks[known], own[known], len(grid)) / (count > 0 if added else count)
+        signal = values[rows, column]
+        is_known = ~np.isnan(signal)
+        counts = np.bincount(ticks[is_known], None, len(grid))
+        sums = np.bincount(ticks[is_known], signal[is_known], len(grid))
+        with np.errstate(invalid="ignore"):  # a tick without a value becomes NaN
+            grid[:, column] = sums / (np.minimum(counts, 1) if added else counts)
     return grid
 
 
 def _findings(ticks: Ints, times: Floats, time: TimeBase, added: bool) -> list[str]:
-    dt = time.dt
-    apart = time.duration_text(1) if time.timed else f"{dt:g}"
-    steps, notes = np.diff(ticks), [f"The rows lie on a grid of {ticks[-1] + 1:,} ticks, {apart} apart."]
-    if shared := int((steps == 0).sum()):
+    apart = time.duration_text(1) if time.timed else f"{time.dt:g}"
+    notes = [f"The rows lie on a grid of {ticks[-1] + 1:,} ticks, {apart} apart."]
+    steps = np.diff(ticks)
+    shared = np.count_nonzero(steps == 0)
+    if shared:
         notes.append(f"{shared:,} row(s) share a tick with another, and were {'added up' if added else 'averaged'}.")
-    if (gaps := steps[steps > 1] - 1).size:
+    gaps = steps[steps > 1] - 1
+    if gaps.size:
         notes.append(f"{gaps.size:,} gap(s) leave {gaps.sum():,} ticks missing; the longest is {gaps.max():,} ticks.")
-    if (jitter := np.abs(np.diff(times) / dt - steps).max(initial=0)) > 1e-3:
+    jitter = np.abs(np.diff(times) / time.dt - steps).max(initial=0)
+    if jitter > NOTICED_JITTER:
         notes.append(f"Steps differ from the grid's by up to {jitter:.1%} of a tick.")
     return notes

@@ -82,45 +82,68 @@ def find_separator(lines: list[str]) -> str:
     return " "
 
 
+class _Columns(NamedTuple):
+    """What the body of a table shows of its columns."""
+
+    width: int
+    valued: set[int]  # those with more values than words
+    usual: set[int]  # those with a value in most rows
+    unworded: set[int]  # those in which a word marks a row as not data
+
+
+def _columns_of(body: list[list[str]]) -> _Columns:
+    count = max(map(len, body))
+    tallies = [Counter(kind(row[i]) for row in body if i < len(row)) for i in range(count)]
+    valued = {i for i in range(count) if tallies[i]["value"] > tallies[i]["text"]}
+    usual = {i for i in valued if tallies[i]["value"] > len(body) / 2}
+    never_worded = {i for i in range(max(valued, default=0) + 1) if not tallies[i]["text"]}
+    return _Columns(count, valued, usual or valued, never_worded | valued)
+
+
+def _count(row: list[str], wanted_kind: str, columns: Iterable[int]) -> int:
+    return sum(kind(row[i]) == wanted_kind for i in columns if i < len(row))
+
+
+def _is_pure_data(row: list[str], columns: _Columns) -> bool:
+    has_most_values = _count(row, "value", columns.usual) > len(columns.usual) / 2
+    return has_most_values and not _count(row, "text", columns.unworded)
+
+
+def _headless_layout(rows: list[list[str]], body: list[list[str]], first: int, columns: _Columns) -> Layout:
+    """The data begin at the row `first`, or at any rows just above it that differ only by missing values."""
+    while first:
+        above = rows[first - 1]
+        if not any(above) or len(above) != len(rows[first]) or _count(above, "text", columns.unworded):
+            break
+        first -= 1
+    widths = Counter(max(i + 1 for i, cell in enumerate(row) if cell) for row in body)
+    commonest_width = widths.most_common(1)[0][0]
+    width = max(commonest_width, max(columns.valued, default=0) + 1)
+    return Layout([f"c{i + 1}" for i in range(width)], None, first, width)
+
+
 def find_layout(rows: list[list[str]], wanted: Sequence[str]) -> Layout | None:
-    """None if no row holds a value. `wanted` are names that the user expects in the header."""
-    if not (body := _body(rows)):
+    """Find the header and the first row of data. Returns None if no row holds a value.
+
+    `wanted` are names that the user expects in the header.
+    """
+    body = _body(rows)
+    if not body:
         return None
-    tallies = [Counter(kind(row[i]) for row in body if i < len(row)) for i in range(max(map(len, body)))]
-    valued = {i for i, tally in enumerate(tallies) if tally["value"] > tally["text"]}
-    usual = {i for i in valued if tallies[i]["value"] > len(body) / 2} or valued
-
-    def count(row: list[str], which: str, columns: Iterable[int]) -> int:
-        return sum(kind(row[i]) == which for i in columns if i < len(row))
-
-    unworded = {i for i, tally in enumerate(tallies) if not tally["text"] and i <= max(valued, default=0)} | valued
-    pure = [count(row, "value", usual) > len(usual) / 2 and not count(row, "text", unworded) for row in rows]
-    begun = _start_of_run([index for index, row in enumerate(rows) if any(row)], pure)
-    header = _header(rows[:begun], wanted, usual)
+    columns = _columns_of(body)
+    is_pure = [_is_pure_data(row, columns) for row in rows]
+    sure_start = _start_of_run([index for index, row in enumerate(rows) if any(row)], is_pure)
+    header = _header(rows[:sure_start], wanted, columns.usual)
     if header is None:
-        first = next((i for i, is_pure in enumerate(pure) if is_pure), begun)
-        while (
-            first
-            and any(rows[first - 1])
-            and len(rows[first - 1]) == len(rows[first])
-            and not count(rows[first - 1], "text", unworded)
-        ):
-            first -= 1
-        width = Counter(max(i + 1 for i, cell in enumerate(row) if cell) for row in body).most_common(1)[0][0]
-        width = max(width, max(valued, default=0) + 1)
-        return Layout([f"c{i + 1}" for i in range(width)], None, first, width)
-    names, first = _names(rows[header], len(tallies)), header + 1
-    while first < begun and not _fits_the_body(rows[first], body[-1]):
+        return _headless_layout(rows, body, is_pure.index(True) if any(is_pure) else sure_start, columns)
+
+    first = header + 1
+    while first < sure_start and not _fits_the_body(rows[first], body[-1]):  # units and remarks
         if any(rows[first]) and not _is_remark(rows[first]):
             break
         first += 1
-    return Layout(
-        [name or f"c{i + 1}" for i, name in enumerate(names)],
-        header,
-        first,
-        len(names),
-        _units(rows[header + 1 : first]),
-    )
+    names = [name or f"c{i + 1}" for i, name in enumerate(_names(rows[header], columns.width))]
+    return Layout(names, header, first, len(names), _units(rows[header + 1 : first]))
 
 
 def _is_unit(cell: str) -> bool:
@@ -154,11 +177,14 @@ def _units(rows: list[list[str]]) -> dict[int, str]:
 
 def _start_of_run(filled: list[int], pure: list[bool]) -> int:
     """The first row of the first sure run of pure data, or of the longest run if none is sure."""
-    best, longest, run = filled[-1], 0, 0
+    best = filled[-1]
+    longest = 0
+    run = 0
     for place, index in enumerate(filled):
         run = run + 1 if pure[index] else 0
         if longest < run <= _SURE_RUN:
-            best, longest = filled[place - run + 1], run
+            best = filled[place - run + 1]
+            longest = run
     return best
 
 
@@ -172,25 +198,30 @@ def _is_remark(row: list[str]) -> bool:
     }
 
 
+def _matches(row: list[str], wanted: Sequence[str]) -> int:
+    """How many of the wanted names a row has, whole or after a dot."""
+    names = set(map(plain_name, _names(row, 0)))
+    endings = {name.rpartition(".")[2] for name in names}
+    return len(set(map(plain_name, wanted)) & (names | endings))
+
+
 def _header(above: list[list[str]], wanted: Sequence[str], usual: set[int]) -> int | None:
-    names = {plain_name(name) for name in wanted}
-    matches = [
-        len(names & {own for name in map(plain_name, _names(row, 0)) for own in (name, name.rpartition(".")[2])})
-        for row in above
-    ]
+    """Which of the rows above the data holds the names. `usual` are the columns that the data fill."""
     filled = [[row[k] for k in usual if k < len(row) and row[k]] for row in above]
     wide = [i for i, cells in enumerate(filled) if len(cells) > len(usual) / 2]
-    if named := [i for i in wide if matches[i]]:
-        return max(named, key=lambda i: (matches[i], i))
+    matches = {i: _matches(above[i], wanted) for i in wide}
+    if any(matches.values()):
+        return max(wide, key=lambda i: (matches[i], i))
     worded = [i for i in wide if _is_remark(above[i]) and any(re.search(r"\w", cell) for cell in above[i])]
     worded = [i for i in worded if not _is_record(above[i])] or worded
     if not worded:
         return None
     header = worded[-1]
     while header - 1 in worded:  # the names come first, and descriptions, units and notes follow them
-        units = [_is_unit(cell) for cell in above[header] if cell]
-        names_all = len(set(filled[header - 1])) == len(usual) > 1 and len(above[header - 1]) >= len(above[header])
-        if not names_all and sum(units) < len(units) / 2:
+        are_units = [_is_unit(cell) for cell in above[header] if cell]
+        is_distinct_above = len(set(filled[header - 1])) == len(usual) > 1
+        names_all_above = is_distinct_above and len(above[header - 1]) >= len(above[header])
+        if not names_all_above and sum(are_units) < len(are_units) / 2:
             break
         header -= 1
     return header

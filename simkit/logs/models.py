@@ -71,24 +71,29 @@ def _matrix(path: Path, variables: dict[str, Any], name: str, rows: int | None, 
     return matrix
 
 
-def read_model(path: Path) -> tuple[LinearModel, float, Floats | None]:
-    """The model, its period from `dt` or `Ts` (0 in continuous time), and the inputs' intensity W if that is there."""
-    variables = _variables(path)
-    n = len(_matrix(path, variables, "A", None, None))
-    A, B, C = (_matrix(path, variables, *shape) for shape in (("A", n, n), ("B", n, None), ("C", None, n)))
-    p, m = len(C), B.shape[1]
-    D = (
-        _matrix(path, variables, "D", p, m)
-        if np.size(variables.get("d", [])) or sparse.issparse(variables.get("d"))
-        else np.zeros((p, m))
-    )
-    if "e" in variables and not np.array_equal(_matrix(path, variables, "E", n, n), np.eye(n)):
-        raise FileError(f"{path}: it has a mass matrix E; save E⁻¹A and E⁻¹B as A and B instead.")
-    W = _matrix(path, variables, "W", m, m) if "w" in variables else None
+def _period(path: Path, variables: dict[str, Any]) -> float:
+    """From `dt` or `Ts`, and `time`. It is 0 in continuous time, and 1 for a discrete model that states none."""
     periods = [abs(_matrix(path, variables, name, 1, 1).item()) for name in ("dt", "Ts") if name.lower() in variables]
     time = str(np.squeeze(variables.get("time", "")))
-    return (
-        LinearModel(A, B, C, D),
-        0.0 if time == "continuous" else next(iter(periods), 0.0) or float(time == "discrete"),
-        W,
-    )
+    if time == "continuous":
+        return 0.0
+    if periods and periods[0]:
+        return periods[0]
+    return 1.0 if time == "discrete" else 0.0
+
+
+def read_model(path: Path) -> tuple[LinearModel, float, Floats | None]:
+    """The model, its period (0 in continuous time), and the inputs' intensity W if the file has one."""
+    variables = _variables(path)
+    states = len(_matrix(path, variables, "A", None, None))
+    A = _matrix(path, variables, "A", states, states)
+    B = _matrix(path, variables, "B", states, None)
+    C = _matrix(path, variables, "C", None, states)
+    outputs = len(C)
+    inputs = B.shape[1]
+    has_D = np.size(variables.get("d", [])) or sparse.issparse(variables.get("d"))
+    D = _matrix(path, variables, "D", outputs, inputs) if has_D else np.zeros((outputs, inputs))
+    if "e" in variables and not np.array_equal(_matrix(path, variables, "E", states, states), np.eye(states)):
+        raise FileError(f"{path}: it has a mass matrix E; save E⁻¹A and E⁻¹B as A and B instead.")
+    intensity = _matrix(path, variables, "W", inputs, inputs) if "w" in variables else None
+    return LinearModel(A, B, C, D), _period(path, variables), intensity

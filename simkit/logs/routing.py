@@ -54,7 +54,8 @@ def read_routing(source: Any, reading: Reading) -> Routing:
         )
     naming = [column for column in range(len(table.names)) if column not in numeric and table.sample(column)][:1]
     table.read([*numeric, *naming])
-    matrix, flows = np.nan_to_num(_nonnegative(table, numeric)), [table.names[column] for column in numeric]
+    matrix = np.nan_to_num(_nonnegative(table, numeric))
+    flows = [table.names[column] for column in numeric]
     for flow in np.flatnonzero(~matrix.any(axis=0))[:1]:
         raise FileError(f"{table.label}: the flow {flows[flow]} crosses no link, so nothing measures it; remove it.")
     if len(set(flows)) < len(flows) or len(matrix) > limits.FLOWS:

@@ -1,7 +1,9 @@
 """Tables that people laid out: delimited text and workbooks, with titles, units and notes around the data."""
 
 import csv
+import functools
 import itertools
+import math
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
@@ -20,8 +22,22 @@ from simkit.logs.options import Reading
 from simkit.logs.table import Table
 
 HEAD = 500  # rows in which the table must begin
-CHUNK, CHUNK_CELLS = 20_000, 1_000_000  # the most rows and cells that are held as Python objects at once
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
+
+
+# The most rows and cells that are held as Python objects at once.
+CHUNK = 20_000
+CHUNK_CELLS = 1_000_000
+SAMPLED_COLUMNS = 200  # in which the decimal mark is looked for
+SHORT_SHEET = 10  # rows; a sheet with no more may be a summary, and a longer one is preferred
+
+
+def _column(chunk: list[list[str]], column: int) -> pa.Array:
+    return pa.array([row[column] if column < len(row) else "" for row in chunk], pa.string())
+
+
+def _matching(cells: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
 
 
 class Rows(Table):
@@ -41,19 +57,22 @@ class Rows(Table):
                 f"{label}: {problem}; check the file, or its {argument('separator')} and {argument('encoding')}."
             )
         super().__init__(label, layout.names, reading)
-        self.layout, self.rest, self.aligned = layout, rest, aligned
+        self.layout = layout
+        self.rest = rest
+        self.aligned = aligned
         self.header = [] if layout.header is None else head[layout.header]
         self.body = [row for row in head[layout.first :] if any(row)]
-        self.usual_mark = usual_mark(cell for row in self.body for cell in row[:200])
+        self.usual_mark = usual_mark(cell for row in self.body for cell in row[:SAMPLED_COLUMNS])
         self.units = dict(layout.units)
         self.words = BLANKS | {word.lower() for word in reading.missing}
         self.usual_count = int(np.median([sum(map(bool, row)) for row in self.body] or [0]))  # of filled cells
         self.starts_with_values = self.looks_like(0, VALUE)
         if layout.header is None:
             self.notes.append("There is no header, so the columns are named c1, c2 and so on.")
-        if above := sum(map(any, head[: layout.first])) - bool(self.header):
+        titles = [index for index in range(layout.first) if any(head[index]) and index != layout.header]
+        if titles:
             self.notes.append(
-                f"Skipped {above} {self.unit}(s) of titles or units; the data begin at {layout.first + 1}."
+                f"Skipped {len(titles)} {self.unit}(s) of titles or units; the data begin at {layout.first + 1}."
             )
 
     def sample(self, column: int) -> list[str]:
@@ -66,71 +85,76 @@ class Rows(Table):
             self._read(sorted(wanted | self.raw.keys()))
 
     def _read(self, columns: Sequence[int]) -> None:
-        pieces: dict[int, list[pa.Array]] = {column: [] for column in columns}
-        rows, line, lines = self.rest(self.layout.first), self.layout.first + 1, []
         self.skipped: dict[str, list[int]] = {"empty": [], "note": [], "unclear": []}
         self.doubtful: list[int] = []  # lines that are data with words for values, unless they come after all the rest
-        while chunk := list(itertools.islice(rows, min(CHUNK, -(-CHUNK_CELLS // self.layout.width)))):
-            kept, texts = self._take(chunk, line, columns)
-            for column, text in zip(columns, texts):
-                pieces[column].append(text.filter(kept))
-            lines.append(line + np.flatnonzero(kept))
+        pieces: dict[int, list[pa.Array]] = {column: [] for column in columns}
+        kept_lines = [np.empty(0, np.int64)]
+        rows = self.rest(self.layout.first)
+        line = self.layout.first + 1
+        chunk_size = min(CHUNK, math.ceil(CHUNK_CELLS / self.layout.width))
+        while chunk := list(itertools.islice(rows, chunk_size)):
+            texts = {column: pc.utf8_trim_whitespace(_column(chunk, column)) for column in columns}
+            is_data = self._data_rows(chunk, texts, line)
+            for column, text in texts.items():
+                pieces[column].append(text.filter(is_data))
+            kept_lines.append(line + np.flatnonzero(is_data))
             line += len(chunk)
             if line > limits.LOG_ROWS:
                 raise FileError(f"{self.label}: it passes the limit of {limits.LOG_ROWS:,} rows; split or thin it.")
-        self.lines = np.concatenate([self.lines[:0], *lines])
-        self.raw = {column: pa.chunked_array(own, pa.string()) for column, own in pieces.items()}
+        self.lines = np.concatenate(kept_lines)
+        self.raw = {column: pa.chunked_array(arrays, pa.string()) for column, arrays in pieces.items()}
         self._account_for_skipped()
 
-    def _take(self, chunk: list[list[str]], line: int, columns: Sequence[int]) -> tuple[np.ndarray, list[pa.Array]]:
-        """Which rows are data, and their cells. Only a row that is odd in some way gets a closer look."""
+    def _odd_rows(self, chunk: list[list[str]], texts: dict[int, pa.Array]) -> np.ndarray:
+        """Flag the rows that need a closer look: those without a value, of the wrong length, or led by a word."""
+        width = self.layout.width
         lengths = np.fromiter(map(len, chunk), np.int64, len(chunk))
-        texts = [
-            pc.utf8_trim_whitespace(pa.array([row[column] if column < len(row) else "" for row in chunk], pa.string()))
-            for column in columns
-        ]
-        valued = np.zeros(len(chunk), bool)
-        for text in texts:
-            if not valued.all():
-                valued |= pc.match_substring_regex(text, f"^{VALUE}$").to_numpy(zero_copy_only=False)
-        odd, width = ~valued | (lengths < self.layout.width), self.layout.width
+        has_value = np.zeros(len(chunk), bool)
+        for text in texts.values():
+            if not has_value.all():
+                has_value |= _matching(text, f"^{VALUE}$")
+        is_odd = np.logical_or(~has_value, lengths < width)
         if self.starts_with_values:  # so a row that starts with a word, such as Total, is not data
-            first = (
-                texts[columns.index(0)]
-                if 0 in columns
-                else pa.array([row[0] if row else "" for row in chunk], pa.string())
-            )
-            odd |= pc.match_substring_regex(first, r"^\s*[\pL#]").to_numpy(zero_copy_only=False)
+            is_odd |= _matching(texts[0] if 0 in texts else _column(chunk, 0), r"^\s*[\pL#]")
         for i in np.flatnonzero(lengths > width).tolist():
-            odd[i] |= bool("".join(chunk[i][width:]).strip())
-        kept = np.ones(len(chunk), bool)
-        for i in np.flatnonzero(odd).tolist():
+            if "".join(chunk[i][width:]).strip():
+                is_odd[i] = True
+        return is_odd
+
+    def _data_rows(self, chunk: list[list[str]], texts: dict[int, pa.Array], line: int) -> np.ndarray:
+        """Flag the rows of a chunk that are data, and note why any other is not. `texts` has the wanted columns."""
+        is_data = np.ones(len(chunk), bool)
+        for i in np.flatnonzero(self._odd_rows(chunk, texts)).tolist():
             reason = self._reason_to_skip([cell.strip() for cell in chunk[i]], line + i)
             if reason == "doubtful":
                 self.doubtful.append(line + i)
             elif reason:
-                kept[i] = False
+                is_data[i] = False
                 self.skipped[reason].append(line + i)
-        return kept, texts
+        return is_data
 
     def _reason_to_skip(self, row: list[str], line: int) -> str | None:
-        width, filled = self.layout.width, [cell for cell in row if cell]
+        width = self.layout.width
+        filled = [cell for cell in row if cell]
         if not filled:
             return "empty" if width > 1 else None
-        worded = [cell for cell in filled if cell.lower() not in self.words and kind(cell) == "text"]
-        begins_in_words = row[0] in worded and self.starts_with_values
-        if row == self.header or (row[0][:1] in ("#", "%") and worded) or (len(filled) == len(worded) == 1 < width):
+        words = [cell for cell in filled if cell.lower() not in self.words and kind(cell) == "text"]
+        is_comment = row[0][:1] in ("#", "%") and words
+        is_lone_remark = len(filled) == len(words) == 1 and width > 1
+        if row == self.header or is_comment or is_lone_remark:
             return "note"
-        if len(worded) == len(filled) or begins_in_words:
+        if len(words) == len(filled) or (row[0] in words and self.starts_with_values):
             return "doubtful" if len(filled) >= self.usual_count else "unclear"
-        if any(row[width:]) or (len(row) < width and not self.aligned):
+        if any(row[width:]):
             cure = "put quotes around values that hold the separator, such as 1,5 or a date and its time"
-            cure = cure if len(row) > width else "write NaN for a missing value, since spaces cannot show which it is"
-            place = f"{self.label}: {self.unit} {line}"
-            raise FileError(
-                f"{place} has {len(row)} values under {width} column(s); {cure}, or see {argument('separator')}."
-            )
-        return None
+        elif len(row) < width and not self.aligned:
+            cure = "write NaN for a missing value, since spaces cannot show which it is"
+        else:
+            return None
+        place = f"{self.label}: {self.unit} {line}"
+        raise FileError(
+            f"{place} has {len(row)} values under {width} column(s); {cure}, or see {argument('separator')}."
+        )
 
     def _drop_closing_words(self) -> None:
         """Such as totals, and the end of an export."""
@@ -145,13 +169,18 @@ class Rows(Table):
         self.lines = self.lines[:end]
         self.raw = {column: cells[:end] for column, cells in self.raw.items()}
 
+    def _drop_idle_blank_lines(self) -> None:
+        """In a lone column, a blank line is a missing value, unless it is at the end or the file is double-spaced."""
+        filled = np.flatnonzero(pc.not_equal(self.raw[0], "").to_numpy())
+        is_double_spaced = filled.size > 1 and np.all(np.diff(filled) == 2)
+        kept = filled if is_double_spaced else np.arange(filled.max(initial=-1) + 1)
+        self.raw[0] = self.raw[0].take(kept)
+        self.lines = self.lines[kept]
+
     def _account_for_skipped(self) -> None:
         self._drop_closing_words()
-        if self.layout.width == 1:  # blank lines were kept as missing values, but those at the end are not
-            filled = np.flatnonzero(pc.not_equal(self.raw[0], "").to_numpy())
-            doubled = filled.size > 1 and np.all(np.diff(filled) == 2)
-            kept = filled if doubled else np.arange(filled.max(initial=-1) + 1)
-            self.raw[0], self.lines = self.raw[0].take(kept), self.lines[kept]
+        if self.layout.width == 1:
+            self._drop_idle_blank_lines()
         last = self.lines.max(initial=0)
         for line in self.skipped["unclear"]:
             if line < last:
@@ -182,7 +211,24 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
         raise undecodable(path, encoding) from None
 
 
+def _head_lines(path: Path, encoding: str) -> list[str]:
+    lines = []
+    for line in itertools.islice(_lines(path, encoding), HEAD):
+        if "\0" in line:
+            raise undecodable(path, encoding)
+        if len(line) > limits.LINE_LENGTH:
+            raise FileError(
+                f"{path}: a line passes the limit of {limits.LINE_LENGTH:,} characters; write a row a line."
+            )
+        lines.append(line)
+    return lines
+
+
 def text_table(path: Path, wanted: Sequence[str], reading: Reading) -> Table:
+    """Open a text file. `wanted` are names that the user expects in the header."""
+    lines = _head_lines(path, reading.encoding)
+    separator = reading.separator or find_separator(lines)
+
     def rest(first: int) -> Iterator[list[str]]:
         reader: Any = split(itertools.islice(_lines(path, reading.encoding), first, None), separator, strict=True)
         try:
@@ -192,21 +238,13 @@ def text_table(path: Path, wanted: Sequence[str], reading: Reading) -> Table:
                 f"{path}: by line {first + reader.line_num}, a quote is not closed properly; correct it."
             ) from error
 
-    head = []
-    for line in itertools.islice(_lines(path, reading.encoding), HEAD):
-        if "\0" in line:
-            raise undecodable(path, reading.encoding)
-        if len(line) > limits.LINE_LENGTH:
-            raise FileError(
-                f"{path}: a line passes the limit of {limits.LINE_LENGTH:,} characters; write a row a line."
-            )
-        head.append(line)
-    separator = reading.separator or find_separator(head)
-    rows = split_head(head, separator)
-    table = Rows(str(path), rows, find_layout(rows, wanted), rest, reading, aligned=separator != " ")
-    table.found |= {"separator": separator, **({"decimal": table.usual_mark} if table.usual_mark else {})}
+    head = split_head(lines, separator)
+    table = Rows(str(path), head, find_layout(head, wanted), rest, reading, aligned=separator != " ")
+    table.found["separator"] = separator
+    if table.usual_mark:
+        table.found["decimal"] = table.usual_mark
     if len(table.names) > 1:
-        marks = " and decimal commas" * ((reading.decimal or table.usual_mark) == ",")
+        marks = " and decimal commas" if (reading.decimal or table.usual_mark) == "," else ""
         table.notes.insert(0, f"Read as text with {_SEPARATORS.get(separator, separator)} between columns{marks}.")
     return table
 
@@ -216,8 +254,12 @@ class _Sheet(Rows):
 
 
 def _cell_text(cell: Any) -> str:
-    if isinstance(cell, float):  # an exponent keeps a true number clear of any doubt about its decimal mark
-        return str(int(cell)) if cell.is_integer() else f"{cell!r}{'e0' * ('e' not in repr(cell))}"
+    """A workbook's cell, as a text file would have it."""
+    if isinstance(cell, float):
+        if cell.is_integer():
+            return str(int(cell))
+        text = repr(cell)
+        return text if "e" in text else f"{text}e0"  # an exponent leaves no doubt about the decimal mark
     if isinstance(cell, timedelta):
         minutes, seconds = divmod(round(cell.total_seconds(), 3), 60)
         return f"{int(minutes // 60)}:{int(minutes % 60):02}:{seconds:06.3f}"
@@ -234,29 +276,43 @@ def _unmerged(sheet: Any, merges: bool) -> list[list[Any]]:
     return cells
 
 
+def _refuse_large_workbook(path: Path) -> None:
+    if not zipfile.is_zipfile(path):
+        return
+    with zipfile.ZipFile(path) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > limits.WORKBOOK_BYTES:
+            raise FileError(f"{path}: unpacked, it passes the limit of 1 GB; save the sheet as CSV or Parquet.")
+
+
+def _text_rows(cells: list[list[Any]], first: int) -> Iterator[list[str]]:
+    return ([_cell_text(cell) for cell in row] for row in cells[first:])
+
+
 def workbook_table(path: Path, wanted: Sequence[str], reading: Reading) -> Table:
+    """Open the sheet that is named, or else the one that has the most of the `wanted` columns."""
     from python_calamine import CalamineWorkbook
 
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > limits.WORKBOOK_BYTES:
-                raise FileError(f"{path}: unpacked, it passes the limit of 1 GB; save the sheet as CSV or Parquet.")
-    book, found = CalamineWorkbook.from_path(str(path)), {}
+    _refuse_large_workbook(path)
+    book = CalamineWorkbook.from_path(str(path))
     names = [name for name in book.sheet_names if (reading.sheet or name).casefold() == name.casefold()]
     if not names:
         raise FileError(f"{path}: there is no sheet {reading.sheet}; {suggest(reading.sheet, book.sheet_names)}")
-    merges = path.suffix.lower() != ".ods"  # the library cannot read those of an OpenDocument sheet
+    has_merges = path.suffix.lower() != ".ods"  # the library cannot read those of an OpenDocument sheet
+    sheets = {}
+    merits = {}
     for name in names:
-        cells = _unmerged(book.get_sheet_by_name(name, load_merged_cells=merges), merges)
-        head = [[_cell_text(cell) for cell in row] for row in cells[:HEAD]]
+        cells = _unmerged(book.get_sheet_by_name(name, load_merged_cells=has_merges), has_merges)
+        head = list(_text_rows(cells[:HEAD], 0))
         if layout := find_layout(head, wanted):
             matches = len(set(map(plain_name, wanted)) & set(map(plain_name, layout.names)))
-            found[name] = (matches, len(cells) > 10), cells, head, layout
-    best = [name for name in found if found[name][0] == max(score for score, *_ in found.values())]
+            sheets[name] = (cells, head, layout)
+            merits[name] = (matches, len(cells) > SHORT_SHEET)
+
+    best = [name for name in merits if merits[name] == max(merits.values())]
     if len(best) != 1:
         problem = f"the sheets {' and '.join(best)} could each be meant" if best else "no sheet holds rows of numbers"
         raise FileError(f"{path}: {problem}; choose one with {argument('sheet')}.")
-    _, cells, head, layout = found[best[0]]
-    table = _Sheet(str(path), head, layout, lambda first: ([*map(_cell_text, row)] for row in cells[first:]), reading)
+    cells, head, layout = sheets[best[0]]
+    table = _Sheet(str(path), head, layout, functools.partial(_text_rows, cells), reading)
     table.notes.insert(0, f"Read the sheet {best[0]}.")
     return table

@@ -187,15 +187,19 @@ def _field(parts: Any, name: str, absent: float = np.nan) -> Floats:
 
 
 def _clock(text: Any, where: Where) -> Floats:
-    """Seconds since midnight."""
+    """Times of day, as seconds since midnight."""
     pattern = r"^(?P<h>\d{1,9})(?:[:.](?P<m>[0-5]\d)(?:[:.](?P<s>\d\d(?:[.,]\d+)?))?)? ?(?:(?P<half>[ap])\.?m\.?)?$"
     parts = pc.extract_regex(text, pattern)
-    hours, minutes, half = _field(parts, "h"), _field(parts, "m"), pc.struct_field(parts, "half").fill_null("")
-    morning, afternoon = (pc.equal(half, own).to_numpy(zero_copy_only=False) for own in "ap")
-    twelve = morning | afternoon
-    wrong = np.isnan(hours) | np.where(twelve, hours > 12, np.isnan(minutes))
-    _require(wrong, text, where, "a time of day; write it like 18:05:00")
-    hours = np.where(twelve, hours % 12 + 12 * afternoon, hours)
+    hours = _field(parts, "h")
+    minutes = _field(parts, "m")
+    half = pc.struct_field(parts, "half").fill_null("")
+    is_morning = pc.equal(half, "a").to_numpy(zero_copy_only=False)
+    is_afternoon = pc.equal(half, "p").to_numpy(zero_copy_only=False)
+    is_twelve_hour = is_morning | is_afternoon
+    is_wrong = np.isnan(hours) | np.where(is_twelve_hour, hours > 12, np.isnan(minutes))
+    _require(is_wrong, text, where, "a time of day; write it like 18:05:00")
+    hours = np.where(is_twelve_hour, hours % 12, hours)
+    hours[is_afternoon] += 12
     return HOUR * hours + 60 * np.nan_to_num(minutes) + _field(parts, "s", 0.0)
 
 
@@ -241,36 +245,45 @@ def _days(text: Any, table: Table, where: Where) -> pd.Series:
     return pd.Series(np.append(parsed.to_numpy(), np.datetime64("NaT", "us"))[codes])
 
 
+def _offsets(parts: Any, text: Any, where: Where) -> Floats | None:
+    """Each stamp's offset from UTC in seconds, or None if none has one."""
+    is_marked = pc.or_(*(pc.not_equal(pc.struct_field(parts, name), "") for name in ("utc", "hours")))
+    is_marked = is_marked.fill_null(False).to_numpy(zero_copy_only=False)
+    if not is_marked.any():
+        return None
+    _require(~is_marked, text, where, "marked with an offset from UTC, as other rows are; mark all, or none")
+    hours = _field(parts, "hours", 0.0)
+    return HOUR * hours + 60 * np.copysign(_field(parts, "minutes", 0.0), hours)
+
+
 def _dates(text: Any, table: Table, where: Where) -> tuple[pd.Series, Floats | None]:
     """What the clock read, and its offsets if the stamps have them."""
     try:
         return pc.cast(pc.utf8_upper(text), pa.timestamp("us")).to_pandas(), None  # the quick and usual case
     except pa.ArrowInvalid:
         parts = pc.extract_regex(text, _STAMP)
-    date, clock, utc, hours, year = (pc.struct_field(parts, name) for name in ("date", "clock", "utc", "hours", "year"))
-    date = pc.binary_join_element_wise(date, year, pa.scalar("", date.type))
-    days, seconds = _days(date, table, where), _clock(pc.if_else(pc.equal(clock, ""), None, clock), where)
-    _require(days.isna().to_numpy() | (seconds > DAY), text, where, _A_DATE)
+    date, clock, late_year = (pc.struct_field(parts, name) for name in ("date", "clock", "year"))
+    days = _days(pc.binary_join_element_wise(date, late_year, pa.scalar("", date.type)), table, where)
+    seconds = _clock(pc.if_else(pc.equal(clock, ""), None, clock), where)
+    _require(np.logical_or(days.isna().to_numpy(), seconds > DAY), text, where, _A_DATE)
     dates = days + np.rint(1e6 * np.nan_to_num(seconds)).astype("m8[us]")
-    zoned = pc.or_(pc.not_equal(utc, ""), pc.not_equal(hours, "")).fill_null(False).to_numpy(zero_copy_only=False)
-    if not zoned.any():
-        return dates, None
-    _require(~zoned, text, where, "marked with an offset from UTC, as other rows are; mark all, or none")
-    hours = _field(parts, "hours", 0.0)
-    return dates, HOUR * hours + 60 * np.copysign(_field(parts, "minutes", 0.0), hours)
+    return dates, _offsets(parts, text, where)
 
 
 def _typed_dates(dates: pd.Series) -> tuple[pd.Series, Floats | None, str | None]:
+    """What the local clock read, its offsets from UTC, and the name of its zone, as far as the dates have them."""
     if dates.dt.tz is None:
         return dates, None, None
-    local, name = dates.dt.tz_localize(None), str(dates.dt.tz)
+    local = dates.dt.tz_localize(None)
     offsets = (local - dates.dt.tz_convert(None)).dt.total_seconds().to_numpy()
+    name = str(dates.dt.tz)
     return local, offsets, name if name in zoneinfo.available_timezones() else None
 
 
 def _in_zone(stamps: Stamps, table: Table) -> Stamps:
     """Stamps with offsets are converted to the zone, and others are taken to be in it."""
-    name, origin = table.reading.timezone or "", pd.Timestamp(int(stamps.origin or 0), unit="s")
+    name = table.reading.timezone or ""
+    origin = pd.Timestamp(int(stamps.origin or 0), unit="s")
     try:
         zone = zoneinfo.ZoneInfo(name)
     except (KeyError, ValueError, OSError):

@@ -39,7 +39,9 @@ class Table(ABC):
 
     def __init__(self, label: str, names: list[str], reading: Reading) -> None:
         self.units: dict[int, str] = {}  # from a row of them
-        self.label, self.names, self.reading = label, names, reading
+        self.label = label
+        self.names = names
+        self.reading = reading
         self.notes: list[str] = []
         self.found: dict[str, str] = {}  # reading options that the file itself has settled
         self.raw: dict[int, Any] = {}  # text as an Arrow array, and anything else as a pandas Series
@@ -94,7 +96,8 @@ class Table(ABC):
 
     def numbers(self, column: int) -> Floats:
         """A column that has been read, with NaN for what is missing."""
-        raw, reading = self.raw[column], self.reading
+        raw = self.raw[column]
+        reading = self.reading
         if isinstance(raw, pd.Series):
             if raw.dtype.kind not in "biuf":
                 raise FileError(f"{self.label}: {self.names[column]} holds {raw.dtype}, not numbers; choose another.")
@@ -107,7 +110,8 @@ class Table(ABC):
                 values[np.isclose(values, float(word.replace(",", ".")), rtol=1e-7, atol=0)] = np.nan
         values[np.isinf(values)] = np.nan
         if (huge := np.flatnonzero(np.abs(values) > LARGEST)).size:
-            place, value = self.where(column)(huge[0]), values[huge[0]]
+            place = self.where(column)(huge[0])
+            value = values[huge[0]]
             raise FileError(f"{place} is {value:g}, too large to be a reading; name it with {argument('missing')}.")
         return values
 
@@ -179,7 +183,8 @@ class TypedTable(Table):
 
     def __init__(self, label: str, frame: pd.DataFrame, reading: Reading) -> None:
         timelike = isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex | pd.PeriodIndex)
-        timelike |= isinstance(frame.index.dtype, pd.ArrowDtype) and frame.index.dtype.kind in "mM"
+        if isinstance(frame.index.dtype, pd.ArrowDtype) and frame.index.dtype.kind in "mM":
+            timelike = True
         if isinstance(frame.columns, pd.MultiIndex):
             frame = frame.set_axis([".".join(str(part) for part in name if part != "") for name in frame], axis=1)
         levels = {}
@@ -191,10 +196,10 @@ class TypedTable(Table):
         if levels:  # last, so that the rest keep their numbers
             frame = pd.concat([frame.reset_index(drop=True), pd.DataFrame(levels)], axis=1)
         unnamed = isinstance(frame.columns, pd.RangeIndex)
-        super().__init__(
-            label, [f"c{i + 1}" if unnamed else str(name) for i, name in enumerate(frame.columns)], reading
-        )
-        self.frame, self.lines = frame, np.arange(1, len(frame) + 1)
+        names = [f"c{i + 1}" if unnamed else str(name) for i, name in enumerate(frame.columns)]
+        super().__init__(label, names, reading)
+        self.frame = frame
+        self.lines = np.arange(1, len(frame) + 1)
 
     def sample(self, column: int) -> list[str]:
         texts = [str(cell).strip() for cell in self.frame.iloc[:SAMPLED_ROWS, column].dropna()]

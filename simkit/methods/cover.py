@@ -17,6 +17,9 @@ RANK_TOLERANCE = 1e-11  # of the largest singular value; what is smaller is roun
 EXCITATION_TOLERANCE = 1e-14  # the same, for the directions of the state that the inputs excite
 VARIANCE_TOLERANCE = 1e-4  # the relative error of the output variance, past which a cover is degenerate
 LEAST_DAMPING = 1e-13  # of a pole's size; a cover's damping is the square of its scaled Markov parameters
+SLOWEST_SCALE = 1e-3  # of the system's typical rate; a cover's poles are not judged on a scale below this
+LARGER_ORDERS_TRIED = 50  # for the message about a degenerate cover
+ROWS_PER_COLUMN = 3  # that a long autoregression needs
 
 
 class Covers:
@@ -156,11 +159,6 @@ class Covers:
             covariance_errors.append(np.linalg.norm(covariance_gap) / largest_covariance)
             markov_errors.append(np.linalg.norm(markov_gap) / largest_markov)
         return np.array(markov_errors[:q]), np.array(covariance_errors)
-
-
-SLOWEST_SCALE = 1e-3  # of the system's typical rate; a cover's poles are not judged on a scale below this
-LARGER_ORDERS_TRIED = 50  # for the message about a degenerate cover
-ROWS_PER_COLUMN = 3  # that a long autoregression needs
 
 
 def _completed(exact: Floats, wanted: Floats) -> Floats:

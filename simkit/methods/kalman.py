@@ -13,6 +13,7 @@ from simkit.compiling.kernels import inlined
 from simkit.compiling.simd import WIDTH, lane_sum, vectors
 
 SETTLED = 1e-13  # a covariance that moves by less than this share is not propagated again
+ROUNDING = 1e-13  # of the variance of a reading's terms; a reading with less variance is already known
 
 
 class Propagator(NamedTuple):
@@ -23,9 +24,6 @@ class Propagator(NamedTuple):
     before: Floats
     after: Floats
     work: Scratch[Floats]
-
-
-ROUNDING = 1e-13  # of the variance of a reading's terms; a reading with less variance is already known
 
 
 def new_propagator(A: Floats, Q: Floats) -> Propagator:

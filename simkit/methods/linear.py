@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 SHORT_STEP = 0.5  # of the fastest time constant: over such a step, the exponential's series has no cancellation
 ROUNDING = np.finfo(float).eps
 RANK_TOLERANCE = 1e-10  # of a balanced system's size; a direction that is weaker is rounding error
+INVERSE_TOLERANCE = 1e-14  # the same, for the eigenvalues of a matrix of correlations
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +55,6 @@ class LinearModel:
 
 def transposed(stack: Floats) -> Floats:
     return np.swapaxes(stack, -1, -2)
-
-
-INVERSE_TOLERANCE = 1e-14  # the same, for the eigenvalues of a matrix of correlations
 
 
 def root(covariance: Floats) -> Floats:

@@ -30,6 +30,10 @@ if TYPE_CHECKING:
 
 LARGEST_Q = 100
 CHARTED_Q = 10
+SPARE_LAGS = 10  # of the long autoregression, beyond twice q
+ROWS_PER_WEIGHT = 20  # that it should have
+NEARLY_AS_GOOD = 1.1  # times balanced truncation's error, within which the cover serves for the whole response
+NEGLIGIBLE_ERROR = 1e-6
 
 
 @contextmanager
@@ -62,9 +66,21 @@ def _matrices(system: "control.LTI") -> LinearModel:
 
 
 def q_cover(system: "control.LTI", q: int, intensity: ArrayLike | None = None) -> "control.StateSpace":
-    """The small `control.StateSpace` with the same first q Markov parameters and q + 1 output covariances.
+    """Reduce a stable linear system to its q-Markov covariance equivalent realisation.
 
-    The inputs are white noise of the given intensity, or covariance in discrete time; by default, the identity.
+    Parameters
+    ----------
+    system : control.StateSpace or control.TransferFunction
+        In continuous or discrete time.
+    q : int
+        How many Markov parameters to match. One more output covariance is matched too.
+    intensity : array of shape (inputs, inputs), optional
+        That of the white noise at the inputs, or its covariance in discrete time. By default, the identity.
+
+    Returns
+    -------
+    control.StateSpace
+        The cover, with the system's signal names and time base.
 
     Examples
     --------
@@ -83,8 +99,30 @@ def q_cover(system: "control.LTI", q: int, intensity: ArrayLike | None = None) -
     return to_control(cover, system.dt, system.input_labels, system.output_labels)
 
 
-def q_cover_from_data(outputs: ArrayLike, inputs: ArrayLike | None = None, *, q: int, dt: float = 1.0) -> Any:
-    """A discrete cover from a log's columns, which may hold NaN. Its inputs are the log's, then unit white noises.
+def q_cover_from_data(
+    outputs: ArrayLike,
+    inputs: ArrayLike | None = None,
+    *,
+    q: int,
+    dt: float = 1.0,
+) -> "control.StateSpace":
+    """Estimate a discrete q-COVER from a stationary log.
+
+    Parameters
+    ----------
+    outputs : array of shape (ticks,) or (ticks, outputs)
+        NaN is a missing value.
+    inputs : array of shape (ticks,) or (ticks, inputs), optional
+        They need not be white.
+    q : int
+        How many Markov parameters to match.
+    dt : float
+        The sample time, in seconds.
+
+    Returns
+    -------
+    control.StateSpace
+        Its inputs are the log's, and then a unit white noise for each output.
 
     Examples
     --------
@@ -95,12 +133,15 @@ def q_cover_from_data(outputs: ArrayLike, inputs: ArrayLike | None = None, *, q:
     1.0
     """
     y = np.asarray(outputs, dtype=float)
-    y = y.reshape(len(y), -1)
-    u = np.empty((len(y), 0)) if inputs is None else np.asarray(inputs, dtype=float).reshape(len(y), -1)
+    ticks = len(y)
+    y = y.reshape(ticks, -1)
+    u = np.empty((ticks, 0)) if inputs is None else np.asarray(inputs, dtype=float).reshape(ticks, -1)
     with _explained("The log", q):
-        model = fitted_model(y, u, max(q, min(2 * q + 10, len(y) // (20 * (y.shape[1] + u.shape[1])))))
+        affordable_lags = ticks // (ROWS_PER_WEIGHT * (y.shape[1] + u.shape[1]))
+        model = fitted_model(y, u, order=max(q, min(2 * q + SPARE_LAGS, affordable_lags)))
         Covers(model, discrete=True)  # refuses a log that is not stationary
-        return to_control(cover_from_moments(markov_parameters(model, q + 1), output_covariances(model, q + 1)), dt)
+        cover = cover_from_moments(markov_parameters(model, q + 1), output_covariances(model, q + 1))
+        return to_control(cover, dt)
 
 
 class Reduction(SummaryResult):
@@ -243,10 +284,6 @@ def reduce(
     }
     models = [covers.system, cover, truncated(balanced, len(cover.A))]
     return Reduction(summary, models, covers.shaping).saved(folder, overwrite, sources)
-
-
-NEARLY_AS_GOOD = 1.1  # times balanced truncation's error, within which the cover serves for the whole response
-NEGLIGIBLE_ERROR = 1e-6
 
 
 def _advice(row: dict[str, Any]) -> str:

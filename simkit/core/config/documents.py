@@ -77,12 +77,15 @@ class Document:
         return InputError(f"{place}{name or 'The scenario'} {complaint}")
 
     def _line(self, key: Sequence[Any]) -> int:
-        node, line = YAML(typ="safe", pure=True).compose(self.text), 0
+        """The line of a key, or of the nearest one above it that is written."""
+        node = YAML(typ="safe", pure=True).compose(self.text)
+        line = 0
         for part in key:
             if isinstance(node, nodes.MappingNode):
                 for name, value in node.value:
                     if name.value == str(part):
-                        node, line = value, name.start_mark.line
+                        node = value
+                        line = name.start_mark.line
                         break
             elif isinstance(node, nodes.SequenceNode) and isinstance(part, int) and part < len(node.value):
                 node = node.value[part]
@@ -91,15 +94,19 @@ class Document:
 
 
 def _first_complaint(error: ValidationError) -> tuple[tuple[Any, ...], str]:
-    found = error.errors()[0]
-    key, context = tuple(part for part in found["loc"] if part != "[key]"), found.get("ctx", {})
-    if isinstance(cause := context.get("error"), InputError):
+    """The key that pydantic first objects to, and what to say of it."""
+    complaint = error.errors()[0]
+    key = tuple(part for part in complaint["loc"] if part != "[key]")
+    details = complaint.get("ctx", {})
+    cause = details.get("error")
+    if isinstance(cause, InputError):
         return (*key, *cause.key), str(cause)
-    if found["type"] == "missing":
+    if complaint["type"] == "missing":
         return key, "is missing; add it."
-    need = _NEEDS.get(found["type"]) or _NEEDS.get(found["type"].split("_")[0])
-    given = "empty" if found["input"] is None else f"{found['input']!r:.60}"
-    return key, f"is {given}; " + (f"it must be {need.format(**context)}." if need else f"{found['msg']}.")
+    need = _NEEDS.get(complaint["type"]) or _NEEDS.get(complaint["type"].split("_")[0])
+    given = "empty" if complaint["input"] is None else f"{complaint['input']!r:.60}"
+    cure = f"it must be {need.format(**details)}" if need else complaint["msg"]
+    return key, f"is {given}; {cure}."
 
 
 def _check_size(text: str, path: Path) -> None:
@@ -158,7 +165,10 @@ def read_document(path: Path) -> Document:
 
 
 def write_yaml(content: Any, path: Path) -> None:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.default_flow_style, yaml.width, yaml.sort_base_mapping_type_on_output = None, 120, False  # type: ignore[assignment]
+    """Write keys in their own order, with the innermost lists and mappings on one line."""
+    yaml: Any = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = None
+    yaml.width = 120
+    yaml.sort_base_mapping_type_on_output = False
     with path.open("w", encoding="utf-8") as file:
         yaml.dump(content, file)

@@ -6,6 +6,9 @@ from contextlib import contextmanager
 
 _spellings: dict[str, str] = {}  # of arguments, in the interface that is in use
 
+MOST_CHOICES = 30  # that a message lists
+LIKENESS = 0.7  # from which a name is taken for a misspelling, as difflib measures it
+
 
 class InputError(ValueError):
     """Bad input. The message names the place and the cure.
@@ -63,7 +66,11 @@ def spell_arguments(spellings: Mapping[str, str]) -> None:
 def suggest(wrong: object, choices: Iterable[str]) -> str:
     """The closest spelling if there is one, and otherwise the choices."""
     options = {choice.casefold(): choice for choice in choices}
-    if close := difflib.get_close_matches(str(wrong).casefold(), options, n=1, cutoff=0.7):
+    if not options:
+        return "none is allowed here."
+    if close := difflib.get_close_matches(str(wrong).casefold(), options, n=1, cutoff=LIKENESS):
         return f"did you mean {options[close[0]]}?"
     names = list(options.values())
-    return f"choose from {', '.join(names[:30])}{', …' * (len(names) > 30)}." if names else "none is allowed here."
+    if len(names) > MOST_CHOICES:
+        names[MOST_CHOICES:] = ["…"]
+    return f"choose from {', '.join(names)}."

@@ -76,9 +76,17 @@ _ENVIRONMENTS = {
 }
 
 
+def _is_control_system(given: object) -> bool:
+    """Without importing python-control, which is slow. Whoever has such a system has imported it."""
+    control = sys.modules.get("control")
+    return control is not None and isinstance(given, control.LTI)
+
+
 class Registry:
     def __init__(self, built_in: dict[str, str], group: str, adapter: str = "") -> None:
-        self.built_in, self.group, self.adapter = built_in, group, adapter
+        self.built_in = built_in
+        self.group = group
+        self.adapter = adapter
         self.added: dict[str, Any] = {}
 
     def names(self) -> list[str]:
@@ -103,19 +111,21 @@ class Registry:
         options = dict(given) if isinstance(given, Mapping) else {"type": given}
         if "type" not in options:
             raise InputError(f"is missing; {suggest('', self.names())}", "type")
-        name = options.pop("type")
-        if isinstance(name, Typed) and not options:
-            return name
-        if self is ENVIRONMENTS and hasattr(name, "as_plant"):
-            return name.as_plant(**options)
-        if self is ENVIRONMENTS and isinstance(name, getattr(sys.modules.get("control"), "LTI", ())):
-            name, options["system"] = "state_space" if hasattr(name, "A") else "transfer_matrix", name
-        found = self.find(name) if name is None or isinstance(name, str | int | float | list | dict) else name
-        if not isinstance(name, str):
-            name = getattr(found, "__name__", type(found).__name__)
-        if isinstance(found, type) and issubclass(found, Typed):
-            return found.model_validate({**options, "type": name})
-        return resolve_name(f"simkit.{self.adapter}")(name, found, options)
+        kind = options.pop("type")
+        if isinstance(kind, Typed) and not options:
+            return kind
+        if self is ENVIRONMENTS and hasattr(kind, "as_plant"):
+            return kind.as_plant(**options)
+        if self is ENVIRONMENTS and _is_control_system(kind):
+            options["system"] = kind
+            kind = "state_space" if hasattr(kind, "A") else "transfer_matrix"
+
+        is_written = kind is None or isinstance(kind, str | int | float | list | dict)
+        part = self.find(kind) if is_written else kind
+        name = kind if isinstance(kind, str) else getattr(part, "__name__", type(part).__name__)
+        if isinstance(part, type) and issubclass(part, Typed):
+            return part.model_validate({**options, "type": name})
+        return resolve_name(f"simkit.{self.adapter}")(name, part, options)
 
 
 AGENTS = Registry(_AGENTS, "simkit.agents", "agents.user.settings:adapt_agent")

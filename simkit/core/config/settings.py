@@ -106,12 +106,15 @@ def one_or_many(item: Any) -> BeforeValidator:
 
 def number_or_named(item: Any) -> PlainValidator:
     """Annotates a field that takes one number for all, or a mapping from names to numbers."""
-    one = functools.cache(lambda: TypeAdapter(item, config=ConfigDict(allow_inf_nan=False)))
-    named = functools.cache(lambda: TypeAdapter(dict[str, item], config=ConfigDict(allow_inf_nan=False)))
-    return PlainValidator(
-        lambda given: (named if isinstance(given, Mapping) else one)().validate_python(given),
-        json_schema_input_type=item | dict[str, item],
-    )
+
+    @functools.cache  # making an adapter is slow, so it waits for the first use
+    def adapter(is_named: bool) -> TypeAdapter[Any]:
+        return TypeAdapter(dict[str, item] if is_named else item, config=ConfigDict(allow_inf_nan=False))
+
+    def validate(given: Any) -> Any:
+        return adapter(isinstance(given, Mapping)).validate_python(given)
+
+    return PlainValidator(validate, json_schema_input_type=item | dict[str, item])
 
 
 Factor = Annotated[float, PlainValidator(_factor, json_schema_input_type=Annotated[float, Field(gt=0, le=1)])]

@@ -18,6 +18,7 @@ YEAR = 365.2425 * DAY
 MONTH = YEAR / 12
 _EPOCH = datetime(1970, 1, 1)
 _UNITS = {"week": WEEK, "day": DAY, "h": HOUR, "min": 60.0, "s": 1.0, "ms": 1e-3, "µs": 1e-6}
+_WORDS = ("year", "month", "week", "day", "tick")  # the units that take a plural
 _FORESEEN_YEARS = 60  # of a zone's changes of clock, past the last that was seen
 
 
@@ -134,8 +135,12 @@ class TimeBase:
         clock, offset = self.reading(tick)
         if not self.dated:
             return float(f"{clock / (self.unit or 1.0):.13g}")
-        date = as_date(clock).replace(tzinfo=timezone(timedelta(seconds=offset)) if self.aware else None)
-        return date.date().isoformat() if self.months and not self.aware and clock % DAY == 0 else date.isoformat()
+        date = as_date(clock)
+        if self.aware:
+            return date.replace(tzinfo=timezone(timedelta(seconds=offset))).isoformat()
+        if self.months and clock % DAY == 0:
+            return date.date().isoformat()
+        return date.isoformat()
 
     def moment_text(self, tick: int) -> str:
         if self.dated:
@@ -145,23 +150,27 @@ class TimeBase:
         return f"{self.duration_text(tick)} (tick {tick:,})" if self.timed and tick else f"tick {tick:,}"
 
     def duration_text(self, ticks: float) -> str:
-        """In the largest unit that gives a round number, or else one of at least two."""
-        count, unit = ticks, "tick"
+        """So many ticks in words, such as `90 min` or `2 days`."""
+        count = ticks
+        unit = "tick"
         if self.months:
             count = ticks * self.months
-            count, unit = (count / 12, "year") if count % 12 == 0 else (count, "month")
+            unit = "month"
+            if count % 12 == 0:
+                count /= 12
+                unit = "year"
         elif self.timed:
-            counts = {name: round(ticks * self.dt / size, 6) for name, size in {"year": YEAR, **_UNITS}.items()}
-            fitting = (name for name, own in counts.items() if own >= 2 + 8 * (name == "week") or own % 1 == 0 < own)
-            count = counts[unit := next(fitting, "s")]
-        return f"{float(f'{count:.3g}') if count < 1000 else round(count):,.10g} {unit}" + "s" * (
-            count != 1 and len(unit) > 2 and unit != "min"
-        )
+            count, unit = _in_best_unit(ticks * self.dt)
+        rounded = float(f"{count:.3g}") if count < 1000 else round(count)
+        if count != 1 and unit in _WORDS:
+            unit += "s"
+        return f"{rounded:,.10g} {unit}"
 
     def cycles(self) -> list[int]:
         """The ticks in a day, a week or, for calendar months, a year, where those are whole numbers."""
         lengths = [12 / self.months] if self.months else [DAY / self.dt, WEEK / self.dt]
-        return [round(own) for own in lengths if 2 <= own <= limits.SEASON and abs(own - round(own)) < 1e-6]
+        usable = [length for length in lengths if 2 <= length <= limits.SEASON]
+        return [round(length) for length in usable if abs(length - round(length)) < 1e-6]
 
     def follows_clock(self, period: int) -> bool:
         """Whether a cycle of so many ticks is one of days, or a simple part of a day."""
@@ -173,13 +182,32 @@ class TimeBase:
         return _clock_changes(self) if self.dated and not self.months else []
 
 
+def _in_best_unit(seconds: float) -> tuple[float, str]:
+    """In the largest unit that gives a whole number, or else one of at least two. Weeks must be ten."""
+    for unit, size in {"year": YEAR, **_UNITS}.items():
+        count = round(seconds / size, 6)
+        is_whole = count > 0 and count % 1 == 0
+        if is_whole or count >= (10 if unit == "week" else 2):
+            return count, unit
+    return round(seconds, 6), "s"
+
+
 @functools.lru_cache(maxsize=16)
 def _clock_changes(time: TimeBase) -> list[tuple[int, float]]:
-    ticks = [anchor.tick for anchor in time.anchors[1:]]
+    """The tick of each change of the clock, and how far the clock is from even steps from then on."""
+
+    def offset_at(tick: int) -> float:
+        return time.reading(tick)[1]
+
+    def first_change(ticks: range) -> int:
+        offset = offset_at(ticks.start)
+        return ticks.start + bisect.bisect(ticks, False, key=lambda tick: offset_at(tick) != offset)
+
+    changes = [anchor.tick for anchor in time.anchors[1:]]
     if time.zone and not time.local_steps:
-        stride, first = max(int(MONTH / time.dt), 1), time.anchors[-1].tick
-        for low in range(first, first + int(_FORESEEN_YEARS * YEAR / time.dt), stride):
-            if (offset := time.reading(low)[1]) != time.reading(low + stride)[1]:
-                span = range(low, low + stride + 1)
-                ticks.append(low + bisect.bisect(span, False, key=lambda tick: time.reading(tick)[1] != offset))
-    return [(tick, time.reading(tick)[0] - time.anchors[0].clock - tick * time.dt) for tick in ticks]
+        month = max(int(MONTH / time.dt), 1)
+        first = time.anchors[-1].tick
+        for start in range(first, first + int(_FORESEEN_YEARS * YEAR / time.dt), month):
+            if offset_at(start) != offset_at(start + month):
+                changes.append(first_change(range(start, start + month + 1)))
+    return [(tick, time.reading(tick)[0] - time.anchors[0].clock - tick * time.dt) for tick in changes]

@@ -9,7 +9,9 @@ from pydantic import PlainValidator
 
 from simkit.core.config.errors import InputError
 
-HOUR, DAY, WEEK = 3_600.0, 86_400.0, 604_800.0
+HOUR = 3_600.0  # seconds
+DAY = 24 * HOUR
+WEEK = 7 * DAY
 _UNITS = {
     "us": 1e-6,
     "ms": 1e-3,

@@ -20,6 +20,9 @@ from simkit.interfaces.context import Context
 from simkit.interfaces.environment import Replication, Timing
 
 SHORTEST_SERIES = 10  # ticks; in a shorter run, a list could as well have a number for each signal
+DEVIATIONS = 5  # how far chance is taken to move a schedule, for its bounds
+MOST_COMPOUNDED_JUMPS = 50  # that multiply a schedule, for its bounds
+LARGEST_FACTOR = 1e6  # of those jumps together
 
 
 class Jump(Settings):
@@ -146,11 +149,6 @@ def nominal(value: float | Schedule) -> float:
     first_given = float(value.values.values[0]) if value.values else 0.0
     first_point = _points(value, dt=1.0)[1][0] if value.points else 0.0
     return value.start + first_mode + first_given + first_point
-
-
-DEVIATIONS = 5  # how far chance is taken to move a schedule, for its bounds
-MOST_COMPOUNDED_JUMPS = 50  # that multiply a schedule, for its bounds
-LARGEST_FACTOR = 1e6  # of those jumps together
 
 
 def _smooth_extremes(schedule: Schedule, steps: int) -> tuple[float, float]:

@@ -27,6 +27,10 @@ HELPERS = {
     "square": "static double square(double a) { return a * a; }",
     "sign_of": "static double sign_of(double a) { return a > 0 ? 1 : a < 0 ? -1 : a; }",
 }
+_CASTS = {bool: BOOL, int: INT, np.int64: INT, np.uint64: INT, float: FLOAT, np.float64: FLOAT}
+_ROUNDINGS = {math.floor: "floor", math.ceil: "ceil", round: "rint"}
+_CLASSIFIERS = (np.isnan, np.isfinite, np.isinf, math.isnan, math.isfinite, math.isinf)
+_EXTREMES = {min: min, np.minimum: min, max: max, np.maximum: max}
 
 
 class _Operator(NamedTuple):
@@ -74,12 +78,6 @@ def _real_functions() -> dict[Any, str]:
 
 
 REAL_FUNCTIONS = _real_functions()
-
-
-_CASTS = {bool: BOOL, int: INT, np.int64: INT, np.uint64: INT, float: FLOAT, np.float64: FLOAT}
-_ROUNDINGS = {math.floor: "floor", math.ceil: "ceil", round: "rint"}
-_CLASSIFIERS = (np.isnan, np.isfinite, np.isinf, math.isnan, math.isfinite, math.isinf)
-_EXTREMES = {min: min, np.minimum: min, max: max, np.maximum: max}
 
 
 def _call(name: str, kind: str, *arguments: Number) -> Number:

@@ -47,6 +47,9 @@ EXPORTED = (
     "cusum",
 )
 _TICKS = {"forecaster": forecast_tick, "controller": control_tick, "detector": detect_tick}
+LONGEST_NAME = 60  # characters of a user's name, in a comment
+TABLE_WIDTH = 116  # characters
+NARROW = "int32_t"  # the one type of four bytes; all others have eight
 
 
 def _check_user_classes(agent: Any) -> None:
@@ -59,11 +62,6 @@ def _check_user_classes(agent: Any) -> None:
         if isinstance(block, CompiledBlock) and not block.program.loops:
             name = block.program.user_class.__name__
             raise InputError(f"{name} cannot be written as C: {block.program.obstacle}; write that in plain loops.")
-
-
-LONGEST_NAME = 60  # characters of a user's name, in a comment
-TABLE_WIDTH = 116  # characters
-NARROW = "int32_t"  # the one type of four bytes; all others have eight
 
 
 class Field(NamedTuple):
