@@ -15,18 +15,43 @@ import nbformat
 import pytest
 from support import ROOT, command
 
+import simkit
+from simkit.core.config.documents import parse_yaml, read_document
 from simkit.core.config.registry import AGENTS, ENVIRONMENTS
+from simkit.core.examples import examples
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), ROOT / "reports" / "gallery" / "README.md"]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_the_examples_run_and_the_links_hold(page, tmp_path, monkeypatch):
+METHODS_WITH_EQUATIONS = [page for page in PAGES if "\n| Equation " in page.read_text(encoding="utf-8")]
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def code_blocks(text):
+    return re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def run_command(line):
+    done = command(*shlex.split(line, comments=True)[1:])
+    assert done.returncode == 0, (line, done.stderr)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for registry in (AGENTS, ENVIRONMENTS):
         monkeypatch.setattr(registry, "added", {})
-    text, namespace = page.read_text(encoding="utf-8"), {"__name__": "manual"}
-    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+    namespace = {"__name__": "manual"}
+    for language, block in code_blocks(page.read_text(encoding="utf-8")):
         if named := re.match(r"# (\w+\.(?:yaml|py))\n", block):
             (tmp_path / named[1]).write_text(block, encoding="utf-8")
         elif language == "python":
@@ -35,16 +60,44 @@ def test_the_examples_run_and_the_links_hold(page, tmp_path, monkeypatch):
             exec(compile(block, script.name, "exec"), namespace)
         elif language == "sh":
             for line in block.splitlines():
-                done = command(*shlex.split(line, comments=True)[1:])
-                assert done.returncode == 0, (line, done.stderr)
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", text):
+                run_command(line)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text(encoding="utf-8")):
         linked = page.parent / target if target else page
         assert linked.exists(), target
-        headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings], (target, anchor)
+        assert not anchor or anchor in anchors_of(linked), (target, anchor)
 
 
-@pytest.mark.parametrize("page", sorted((ROOT / "docs" / "methods").glob("*.md")), ids=lambda page: page.name)
+@pytest.mark.parametrize("folder", ["methods", "results"])
+def test_each_page_of_a_part_is_in_its_index(folder):
+    index = ROOT / "docs" / folder / "README.md"
+    listed = set(re.findall(r"\]\((\w+\.md)\)", index.read_text(encoding="utf-8")))
+    assert listed == {page.name for page in index.parent.glob("*.md") if page != index}
+
+
+def test_the_front_page_shows_the_example_that_it_runs():
+    shown = next(block for language, block in code_blocks(README) if language == "yaml")
+    example = read_document(examples()["cracked_spring"]).content
+    assert parse_yaml(shown, ROOT / "README.md") == {key: example[key] for key in example.keys() - {"name", "notes"}}
+
+
+@pytest.mark.slow
+def test_the_front_page_quotes_that_example_s_verdict():
+    quoted = re.search(r"^> (.*)", README, re.MULTILINE)[1]
+    assert simkit.run("example:cracked_spring").verdict.startswith(quoted)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("line", re.findall(r"\| `(simkit .*)` \|", README))
+def test_the_front_page_s_tools_run(line, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_command(line)
+
+
+@pytest.mark.parametrize("page", METHODS_WITH_EQUATIONS, ids=name_of)
 def test_each_equation_leads_to_code_that_exists(page):
     table = re.search(r"^\| Equation .*?\|\n(?!\|)", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)[0]
     home, *rows = re.findall(r"\| (?:In )?`([\w.]+)`", table)
