@@ -9,6 +9,7 @@ from simkit.interfaces.metrics import METRICS
 from simkit.tools.catalogue import schema
 
 PAGE = Path(__file__).with_name("reference.md")
+LONGEST_DEFAULT = 24  # characters
 INTRODUCTION = """# Scenario reference
 
 `python docs/build_reference.py` writes this page from the schema that `simkit schema` prints. An unknown key is an
@@ -23,51 +24,79 @@ def title(name, definition):
 
 
 def references(node):
+    """Yield the name of every definition that a part of the schema refers to."""
     if isinstance(node, dict):
-        yield from [node["$ref"].rpartition("/")[2]] if "$ref" in node else []
+        if "$ref" in node:
+            yield node["$ref"].rpartition("/")[2]
         node = list(node.values())
-    for child in node if isinstance(node, list) else []:
-        yield from references(child)
+    if isinstance(node, list):
+        for child in node:
+            yield from references(child)
 
 
-def section(name, definition, seen):
+def link(heading):
+    return f"[{heading}](#{heading.lower()})"
+
+
+def default_text(field):
+    default = field.get("default")
+    is_worth_showing = default not in (None, "", [], {}) and len(json.dumps(default)) <= LONGEST_DEFAULT
+    return f"`{json.dumps(default)}`" if is_worth_showing else ""
+
+
+def meaning(field):
+    words = field.get("description", "").split()
+    if "enum" in field:
+        choices = ", ".join(f"`{choice}`" for choice in field["enum"])
+        words.append(f"One of {choices}.")
+    if names := dict.fromkeys(references(field)):
+        words.append(f"See {', '.join(map(link, names))}.")
+    return " ".join(words)
+
+
+def section(name, definition, first_headings):
     """A key that an earlier type has already described in the same words is only linked to."""
-    heading, rows, shared = title(name, definition), [], {}
-    for key, field in definition.get("properties", {}).items():
+    heading = title(name, definition)
+    fields = definition.get("properties", {})
+    rows = []
+    shared_keys = {}
+    for key, field in fields.items():
         if "const" in field:
             continue
-        first = seen.setdefault((key, field.get("description"), str(field.get("default"))), heading)
-        if first != heading and "type" in definition["properties"]:
-            shared.setdefault(first, []).append(f"`{key}`")
+        wording = (key, field.get("description"), str(field.get("default")))
+        first_heading = first_headings.setdefault(wording, heading)
+        if first_heading != heading and "type" in fields:
+            shared_keys.setdefault(first_heading, []).append(f"`{key}`")
             continue
-        default = field.get("default")
-        plain = default not in (None, "", [], {}) and len(json.dumps(default)) < 25
-        shown = "required" if key in definition.get("required", []) else f"`{json.dumps(default)}`" if plain else ""
-        links = [f"[{own}](#{own.lower()})" for own in dict.fromkeys(references(field))]
-        choices = [f"One of {', '.join(f'`{choice}`' for choice in field['enum'])}."] if "enum" in field else []
-        meaning = [*field.get("description", "").split(), *choices, *([f"See {', '.join(links)}."] if links else [])]
-        rows.append(f"| `{key}` | {shown} | {' '.join(meaning)} |")
-    parts = [f"### {heading}", " ".join(definition.get("description", "").split())]
-    parts += ["\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows])] if rows else []
-    parts += [f"As in [{first}](#{first.lower()}): {', '.join(keys)}." for first, keys in shared.items()]
-    return "\n\n".join(parts)
+        default = "required" if key in definition.get("required", []) else default_text(field)
+        rows.append(f"| `{key}` | {default} | {meaning(field)} |")
+
+    paragraphs = [f"### {heading}", " ".join(definition.get("description", "").split())]
+    if rows:
+        paragraphs.append("\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows]))
+    paragraphs += [f"As in {link(earlier)}: {', '.join(keys)}." for earlier, keys in shared_keys.items()]
+    return "\n\n".join(paragraphs)
+
+
+def metrics_table():
+    metrics = METRICS | JOURNEY_METRICS | TIME_PERCENTILES | {"retries": RETRIES_METRIC} | MOTORWAY_METRICS
+    rows = [f"| `{name}` | {metric.meaning} |" for name, metric in metrics.items()]
+    return "\n".join(["| Metric | Meaning |", "|---|---|", *rows])
 
 
 def reference():
-    whole, seen = schema(), {}
-    definitions = whole.pop("$defs")
-    parts = [INTRODUCTION.rstrip(), "## Top level", section("Scenario", whole, seen)]
+    scenario = schema()
+    definitions = scenario.pop("$defs")
+    first_headings = {}
+    paragraphs = [INTRODUCTION.rstrip(), "## Top level", section("Scenario", scenario, first_headings)]
     for kind in ("Environment", "Agent"):
-        parts += [
-            f"## {kind}",
-            *(section(name, definitions.pop(name), seen) for name in references(definitions.pop(kind))),
-        ]
-    parts += ["## Parts", *(section(name, definition, seen) for name, definition in definitions.items())]
-    of_networks = JOURNEY_METRICS | TIME_PERCENTILES | {"retries": RETRIES_METRIC}
-    metrics = [
-        f"| `{name}` | {metric.meaning} |" for name, metric in (METRICS | of_networks | MOTORWAY_METRICS).items()
-    ]
-    return "\n\n".join([*parts, "## Metrics", "\n".join(["| Metric | Meaning |", "|---|---|", *metrics])]) + "\n"
+        paragraphs.append(f"## {kind}")
+        for name in references(definitions.pop(kind)):
+            paragraphs.append(section(name, definitions.pop(name), first_headings))
+    paragraphs.append("## Parts")
+    paragraphs += [section(name, definition, first_headings) for name, definition in definitions.items()]
+    paragraphs += ["## Metrics", metrics_table()]
+    return "\n\n".join(paragraphs) + "\n"
 
 
 if __name__ == "__main__":
