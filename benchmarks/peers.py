@@ -51,23 +51,34 @@ def rls(n):
     return peer.w
 
 
+class Idle:
+    """An agent in plain Python that does nothing, so that a study of it times only the calls."""
+
+    def observe(self, values):
+        pass
+
+    def forecast(self, horizon):
+        return 0.0
+
+
 def whole_run():
     assert_allclose(simkit.BayesianRegression(5, 0.98).learn(X[:PEER_ROWS, :5], Y[:PEER_ROWS]).mean, rls(5), atol=1e-6)
-    scenario = {"steps": 5000, "replications": 200, "environment": PLANT, "agents": FOUR}
-    lossy = {**scenario, "horizons": [1, 5], "sensor": {"loss": 0.05}}
-    studies = {
-        "two horizons and 5% loss": lossy,
-        "one horizon and no loss": scenario,
-        "horizons 1 to 12 and 5% loss": {**lossy, "horizons": [*range(1, 13)]},
+    lossy = {"sensor": {"loss": 0.05}}
+    twelve_horizons = {"horizons": list(range(1, 13)), **lossy}
+    studies = {  # the replications, the agents and any other keys
+        "four agents, with two horizons and 5% loss": (200, FOUR, {"horizons": [1, 5], **lossy}),
+        "four agents, with one horizon and no loss": (200, FOUR, {}),
+        "one agent, with horizons 1 to 12 and 5% loss": (200, {"partial": "partial_forgetting"}, twelve_horizons),
+        "`auto`, with six parameters": (40, {"auto": "auto"}, {"model": {"na": 3}}),
+        "`auto`, finding its own structure": (12, {"auto": "auto"}, {}),
+        "`mode_mixture`": (80, {"modes": "mode_mixture"}, {}),
+        "a Python agent that does nothing": (80, {"idle": Idle}, {}),
     }
-    *times, peer = fastest(*(functools.partial(simkit.run, own, workers=1) for own in studies.values()), lambda: rls(5))
-    for work, own in zip(studies, times):
-        yield row(f"Whole run with {work}, per agent-step", "padasip's RLS alone", own / 4e6, peer / PEER_ROWS)
-    given = {**scenario, "replications": 40, "model": {"na": 3}, "agents": {"auto": "auto"}}
-    found = {**scenario, "replications": 4, "agents": {"auto": "auto"}}
-    *times, peer = fastest(lambda: simkit.run(given, workers=1), lambda: simkit.run(found, workers=1), lambda: rls(6))
-    for work, own in zip(("six parameters", "finding its own structure"), (times[0] / 2e5, times[1] / 2e4)):
-        yield row(f"Whole run of `auto`, {work}, per step", "padasip's RLS alone", own, peer / PEER_ROWS)
+    for work, (replications, agents, keys) in studies.items():
+        scenario = {"steps": 5000, "replications": replications, "environment": PLANT, "agents": agents, **keys}
+        study, peer = fastest(functools.partial(simkit.run, scenario, workers=1), lambda: rls(5), repeats=3)
+        agent_steps = 5000 * replications * len(agents)
+        yield row(f"Whole run of {work}", "padasip's RLS alone", study / agent_steps, peer / PEER_ROWS)
 
 
 class VectorForgetting:

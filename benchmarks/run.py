@@ -10,6 +10,12 @@ FAR_AHEAD = ("`auto`", "`mean_learner`", "`q_cover`", "Exponential forgetting", 
 # Each table's function, and its header.
 TABLES = {
     "peers": ("peers.table", "Work | simkit | Peer | Its time | simkit's speed"),
+    "padasip": ("peers.whole_run", "Work | simkit | Peer | Its time | simkit's speed"),
+    "agents": ("waiting.agents", "Agent | On | Small study | Large study, a tick | Streaming, a tick"),
+    "c": ("waiting.exported_c", "Agent | Exporting | A tick in C | Memory"),
+    "environments": ("waiting.environments", "Environment | In | Small study | Large study, a tick"),
+    "tools": ("waiting.tools", "Tool | Small input | Time | Large input | Time"),
+    "commands": ("waiting.commands", "Command | Time"),
     "equations": ("nonlinear.table", "Work | simkit | Peer | Its time | simkit's speed"),
     "fmu": ("units.table", "Work | simkit | Peer | Its time | simkit's speed"),
     "jobs": ("nonlinear.sizes", "Work | Measured"),

@@ -85,6 +85,15 @@ def test_a_plant_without_noise_gets_an_lqg_with_margins_in_any_units(seed):
     assert found["lqg", "max_sensitivity"] < 2
 
 
+@pytest.mark.parametrize("seed", mostly_slow([3, 8, 7, 17], quick=2))
+def test_auto_on_a_plant_without_noise_is_the_same_in_any_units(seed):
+    def noiseless_study(plant, units, agents):
+        quiet = {key: value for key, value in plant.items() if not key.endswith(("_sd", "_noise"))}
+        return plants.forecasting_study(quiet, units, agents)
+
+    assert_free_of_units(noiseless_study, seed, {"auto": "auto"}, tolerance=1e-5)
+
+
 def test_predictive_control_of_a_slow_plant_of_high_order_does_not_chase_a_boundless_load():
     denominator = np.poly(-np.linspace(0.005, 0.05, 5))
     plant = {"type": "transfer_function", "denominator": (denominator / denominator[-1]).tolist()}

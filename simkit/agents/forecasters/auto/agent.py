@@ -10,7 +10,7 @@ from simkit.agents.forecasters.arx.lags import Lags, new_lags
 from simkit.agents.forecasters.arx.regressor import RegressionForecaster, RegressionSettings
 from simkit.agents.forecasters.auto.bank import EVERYTHING, JUMP, MOST_SINGLES, NOTHING, Bank, new_bank
 from simkit.agents.forecasters.auto.calibration import calibrated
-from simkit.agents.forecasters.auto.restructuring import Restructuring
+from simkit.agents.forecasters.auto.restructuring import Moments, Restructuring
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError
 from simkit.core.config.settings import one_or_many
@@ -27,15 +27,14 @@ class _AutoForecaster(RegressionForecaster):
     gains_by_unrolling = False
 
     def __init__(
-        self, lags: Lags, context: Context, target: str, order: list[Term], singles: list[Term], cuts: list[int]
+        self, lags: Lags, bank: Bank, context: Context, target: str, order: list[Term], singles: list[Term]
     ) -> None:
         self.kinds = ["nothing", "everything", "a jump", *(term.name for term in singles)]
-        offset = next((place for place, term in enumerate(order) if term.kind == "offset"), -1)
-        state = calibrated(lags, new_bank(len(order), offset, [order.index(term) for term in singles], cuts), context)
         terms = sorted(
             order, key=lambda term: (term.kind == "offset", term.source != target, str(term.source), term.lag)
         )
-        super().__init__(state, context, target, terms, order, [f"drift/{kind}" for kind in self.kinds])
+        diagnostics = [f"drift/{kind}" for kind in self.kinds]
+        super().__init__(calibrated(lags, bank, context), context, target, terms, order, diagnostics)
 
     def findings(self) -> list[str]:
         """From the weights' recent average, which is steadier than their present values."""
@@ -43,40 +42,62 @@ class _AutoForecaster(RegressionForecaster):
         weights = bank.usual.sum(axis=0) / bank.usual.sum()
         chances = np.bincount(bank.hypotheses.changing, weights)
         kind = int(chances.argmax())
-        sure = f"(probability {chances[kind]:.2f})"
         if chances[kind] < 0.5:
             return []
+        probability = f"(probability {chances[kind]:.2f})"
         if kind == NOTHING:
-            return [f"The parameters are constant of late {sure}."]
+            return [f"The parameters are constant of late {probability}."]
         if kind == JUMP:
-            return [f"The parameters have jumped, and been constant since {sure}."]
-        own = bank.hypotheses.changing == kind
-        memory = np.exp(np.average(-np.log(1 - bank.hypotheses.factors[-1, own]), weights=weights[own]))
-        lasting = f"with a memory of about {self.context.time.duration_text(round(float(f'{memory:.2g}')))}"
+            return [f"The parameters have jumped, and been constant since {probability}."]
+        lanes = bank.hypotheses.changing == kind
+        log_memories = -np.log(1 - bank.hypotheses.factors[-1, lanes])
+        memory = np.exp(np.average(log_memories, weights=weights[lanes]))
+        rounded_ticks = round(float(f"{memory:.2g}"))
+        lasting = f"with a memory of about {self.context.time.duration_text(rounded_ticks)}"
         if kind == EVERYTHING:
-            return [f"All the parameters drift, {lasting} {sure}."]
+            return [f"All the parameters drift, {lasting} {probability}."]
         name = "The offset" if self.kinds[kind] == "offset" else f"The weight {self.kinds[kind]}"
-        return [f"{name} drifts, {lasting}; the others are constant {sure}."]
+        return [f"{name} drifts, {lasting}; the others are constant {probability}."]
 
 
-def _from_structure(context: Context, target: str, structure: Structure, centre: Floats) -> _AutoForecaster:
+def _bank_for(terms: list[Term], variances: Floats, singles: list[Term], cuts: list[int]) -> Bank:
+    offset = next((place for place, term in enumerate(terms) if term.kind == "offset"), -1)
+    return new_bank(variances, offset, [terms.index(term) for term in singles], cuts)
+
+
+def _nested_models(size: int, essential: int, spare: int) -> list[int]:
+    """Return how many of its `size` terms each nested model leaves out.
+
+    Their sizes grow geometrically from the `essential` terms. One has all but the `spare` terms, and one only the last.
+    """
+    sizes = np.geomspace(1, size - essential + 1, MOST_MODELS - 1).round().astype(int) + essential - 1
+    return sorted({size - kept for kept in sizes.tolist()} | {spare, size - 1})
+
+
+def _from_structure(context: Context, target: str, structure: Structure, moments: Moments) -> _AutoForecaster:
     """The terms that matter most stand last, so that each nested model leaves out the least important."""
     names = [target, *context.inputs]
-    chosen, spare = ([lag_term(names[column], lag, power) for column, lag, power in part] for part in structure[:2])
+    chosen = [lag_term(names[column], lag, power) for column, lag, power in structure.chosen]
+    spare = [lag_term(names[column], lag, power) for column, lag, power in structure.spare]
     order = min(sum(term.source == target for term in chosen), SEASON_LAGS)
     seasonal = [season_term(period, lag) for lag in range(order + 1) for period in reversed(structure.seasons)]
-    first = [Term("offset", "offset"), *chosen[:1], *seasonal]
-    terms = [*first, *chosen[1:], *spare][::-1]
+    offset = Term("offset", "offset")
+    essential = [offset, *chosen[:1], *seasonal]
+    terms = [*essential, *chosen[1:], *spare][::-1]
+
+    def of_each_term(of_signals: Floats) -> Floats:
+        """A season counts as the target, and the offset gets 0."""
+        values = [of_signals[names.index(term.source) if term.kind == "signal" else 0] ** term.power for term in terms]
+        return np.array([*values[:-1], 0.0])
+
     lags = new_lags(context, target, terms, "none")
-    if centre.any():  # a gain then drifts about the operating point, wherever the signal's zero is
+    if moments.means.any():  # a gain then drifts about the operating point, wherever the signal's zero is
         lags.design.centred[:] = 0
-        lags.design.centre[:] = [
-            centre[names.index(term.source) if term.kind == "signal" else 0] ** term.power for term in terms
-        ]
-        lags.design.centre[-1] = 0.0
-    sizes = np.geomspace(1, len(terms) - len(first) + 1, MOST_MODELS - 1).round().astype(int) + len(first) - 1
-    cuts = sorted({len(terms) - int(size) for size in sizes} | {len(spare), len(terms) - 1})
-    return _AutoForecaster(lags, context, target, terms, [terms[-1], *chosen][:MOST_SINGLES], cuts)
+        lags.design.centre[:] = of_each_term(moments.means)
+    singles = [offset, *chosen][:MOST_SINGLES]
+    cuts = _nested_models(len(terms), len(essential), len(spare))
+    bank = _bank_for(terms, of_each_term(moments.variances), singles, cuts)
+    return _AutoForecaster(lags, bank, context, target, terms, singles)
 
 
 class Auto(RegressionSettings):
@@ -102,4 +123,6 @@ class Auto(RegressionSettings):
             terms, key=lambda term: (term.kind != "offset", term.kind != "signal", term.power, term.source == target)
         )
         lags = new_lags(context, target, terms, model.transform, centre=False)
-        return _AutoForecaster(lags, context, target, terms, ranked[:MOST_SINGLES], [0])
+        singles = ranked[:MOST_SINGLES]
+        bank = _bank_for(terms, np.zeros(len(terms)), singles, cuts=[0])
+        return _AutoForecaster(lags, bank, context, target, terms, singles)

@@ -45,6 +45,13 @@ JUMP_CHANCE = 0.002  # at a surprise
 PLAUSIBLE = 0.5  # how far, in its own ranges, one regressor is expected to move the target
 JUMP_ROWS = 2.0  # how much information outlives a jump
 
+# Without noise, spare lags repeat the others exactly and many models fit equally well. These keep rounding errors,
+# and so the units of the signals, from deciding anything then.
+FAINT_PRIOR = 1e-10  # rows; every weight starts with this much information
+UNINFORMED = 1e-8  # rows; a precision below this is little more than that prior
+MOST_LEVERAGE = 1e5  # a row with more is fitted all but exactly, and says nothing of the noise
+CLEARLY = 1.001  # times another weight, for one to count as the larger
+
 
 class BankSettings(NamedTuple):
     joint_memories: tuple[float, ...]  # rows for each parameter, in the lanes that forget everything
@@ -57,7 +64,7 @@ GIVEN, FOUND = BankSettings((2, 6, 20, 100), 0.003, 0.05), BankSettings((1.5, 3,
 
 
 class Hypotheses(NamedTuple):
-    """The hypotheses."""
+    """What changes in each lane and how fast, and the nested models that every lane holds."""
 
     order: Indices  # (n, lanes): which regressor stands at each place
     last: Floats  # (lanes,): the one at the last place; the others keep their order
@@ -74,6 +81,7 @@ class Bank(NamedTuple):
     theta: Floats
     filters: FilterBank
     hypotheses: Setting[Hypotheses]
+    variances: Floats  # (n,): of the regressors, when the bank was made; 0 if unknown
     weights: Floats  # (models, lanes)
     usual: Floats  # the running mean of the weights
     noise_variance: NoiseVariance
@@ -88,59 +96,89 @@ class Bank(NamedTuple):
     repeats: Repeats
 
 
-def new_bank(n: int, offset: int, singles: Sequence[int], cuts: Sequence[int] = (0,)) -> Bank:
-    """`offset` is the offset's place, or -1. `singles` are the regressors that may change alone."""
-    usual, settings = list(range(n)), GIVEN if len(cuts) == 1 else FOUND
-    filters = [(JUMP, usual, np.ones(n))] * RESTARTS
-    filters += [(NOTHING, usual, np.ones(n))] + [
-        (EVERYTHING, usual, np.full(n, 1 - 1 / (n * rows + 2))) for rows in settings.joint_memories
-    ]
+class _Lane(NamedTuple):
+    changing: int
+    order: list[int]  # of the regressors
+    factors: Floats  # the forgetting factor at each place
+    prior: float
+
+
+def _lanes(n: int, singles: Sequence[int], joint_memories: Sequence[float]) -> list[_Lane]:
+    usual_order = list(range(n))
+    constant = _Lane(NOTHING, usual_order, np.ones(n), prior=1.0)
+    lanes = [constant._replace(changing=JUMP, prior=1e-3)] * RESTARTS + [constant]
+    for rows in joint_memories:
+        factors = np.full(n, 1 - 1 / (n * rows + 2))
+        lanes.append(_Lane(EVERYTHING, usual_order, factors, prior=1 / len(joint_memories)))
     for kind, single in enumerate(singles, JUMP + 1):
-        order = [k for k in usual if k != single] + [single]
-        filters += [(kind, order, np.append(np.ones(n - 1), 1 - 1 / rows)) for rows in SINGLE_MEMORIES]
-    used = len(filters)
-    filters += [filters[RESTARTS]] * (-used % PADDING)  # to fill the last packet; they never have any weight
-    changing, orders, factors = (np.array(part) for part in zip(*filters))
-    prior = np.select(
-        [changing == NOTHING, changing == EVERYTHING, changing == JUMP],
-        [1, 1 / len(settings.joint_memories), 1e-3],
-        1 / (len(singles) * len(SINGLE_MEMORIES)),
-    )
-    prior[used:] = 0.0
+        order = [k for k in usual_order if k != single] + [single]
+        for rows in SINGLE_MEMORIES:
+            factors = np.append(np.ones(n - 1), 1 - 1 / rows)
+            lanes.append(_Lane(kind, order, factors, prior=1 / (len(singles) * len(SINGLE_MEMORIES))))
+    return lanes + [constant._replace(prior=0.0)] * (-len(lanes) % PADDING)  # to fill the last SIMD vector
+
+
+def new_bank(variances: Floats, offset: int, singles: Sequence[int], cuts: Sequence[int]) -> Bank:
+    """Return a bank that has learned nothing.
+
+    Parameters
+    ----------
+    variances
+        Of each regressor, or 0 where that is not known.
+    offset
+        The offset's place, or -1.
+    singles
+        The regressors that may change alone.
+    cuts
+        The first place of each nested model, rising from 0.
+    """
+    n = variances.size
+    settings = GIVEN if len(cuts) == 1 else FOUND
+    lanes = _lanes(n, singles, settings.joint_memories)
+    changing, orders, factors, prior = (np.array(field) for field in zip(*lanes))
     hypotheses = Hypotheses(
-        indices(orders.T).copy(),
-        orders[:, -1].astype(float),
-        factors.T.copy(),
-        (orders != offset).T.astype(float, order="C"),
-        indices(changing),
-        indices(cuts),
-        prior / prior.sum() / len(cuts),
-        *settings[1:],
+        order=indices(orders.T),
+        last=orders[:, -1].astype(float),
+        factors=factors.T.copy(),
+        shrinkable=(orders != offset).T.astype(float, order="C"),
+        changing=indices(changing),
+        cuts=indices(cuts),
+        prior=prior / prior.sum() / len(cuts),
+        returning=settings.returning,
+        jump_prior=settings.jump_prior,
     )
-    count = len(filters)
+    filters = new_filter_bank(n, len(lanes))
+    filters.precision[:] = FAINT_PRIOR * variances[orders.T]
     return Bank(
-        np.zeros(n),
-        new_filter_bank(n, count),
-        hypotheses,
-        np.tile(hypotheses.prior, (len(cuts), 1)),
-        np.tile(hypotheses.prior, (len(cuts), 1)),
-        new_noise_variance(),
-        np.array([np.inf, -np.inf]),
-        np.array([len(cuts) - 1, RESTARTS]),
-        np.zeros(count),
-        np.zeros((n, count)),
-        np.zeros((n, count)),
-        np.zeros(n),
-        np.zeros(n),
-        np.zeros(n),
-        new_repeats(n, 0.9),
+        theta=np.zeros(n),
+        filters=filters,
+        hypotheses=hypotheses,
+        variances=variances,
+        weights=np.tile(hypotheses.prior, (len(cuts), 1)),
+        usual=np.tile(hypotheses.prior, (len(cuts), 1)),
+        noise_variance=new_noise_variance(),
+        bounds=np.array([np.inf, -np.inf]),
+        leader=np.array([len(cuts) - 1, RESTARTS]),
+        targets=np.zeros(len(lanes)),
+        shares=np.zeros((n, len(lanes))),
+        parts=np.zeros((n, len(lanes))),
+        gradient=np.zeros(n),
+        precision=np.zeros(n),
+        work=np.zeros(n),
+        repeats=new_repeats(n, 0.9),
     )
+
+
+@inlined
+def _leading_model(bank: Bank) -> int:
+    """It is kept in range, in case it comes from a damaged file."""
+    return min(max(bank.leader[0], 0), bank.hypotheses.cuts.size - 1)
 
 
 @inlined
 def _leader(bank: Bank) -> tuple[int, int]:
     """The first place of the likeliest model, and its lane."""
-    return bank.hypotheses.cuts[bank.leader[0] % bank.hypotheses.cuts.size], bank.leader[1] % bank.targets.size
+    return bank.hypotheses.cuts[_leading_model(bank)], min(max(bank.leader[1], 0), bank.targets.size - 1)
 
 
 @inlined
@@ -149,58 +187,72 @@ def _weigh(bank: Bank, target: float) -> None:
 
     Any row may be an outlier, the more so after recent surprises. That keeps one wild row from electing a lane.
     """
-    total, noise_variance, hypotheses = 0.0, bank.noise_variance, bank.hypotheses
-    weights, usual, prior = vectors(bank.weights), vectors(bank.usual), vectors(hypotheses.prior)
-    inverse, outlying = 1.0 / noise_variance.variance[0], 0.006 + 0.3 * noise_variance.outlier_rate[0]
+    noise_variance = bank.noise_variance
+    hypotheses = bank.hypotheses
+    weights = vectors(bank.weights)
+    usual = vectors(bank.usual)
+    prior = vectors(hypotheses.prior)
+    inverse_variance = 1.0 / noise_variance.variance[0]
+    outlier_chance = 0.006 + 0.3 * noise_variance.outlier_rate[0]
+    total = 0.0
     for model, cut in enumerate(hypotheses.cuts):
-        for p in range(prior.size):
-            error, precision = target - vectors(bank.filters.mean)[cut, p], vectors(bank.filters.weight)[cut, p]
-            square = min(error * error * inverse, 1e100)
-            wild = outlying * min(20.0 * precision, 1.0) / (1.0 + square * (1 / 40))
-            weights[model, p] *= density(square, precision) + wild
-            total += lane_sum(weights[model, p])
-    kept, rate = (1.0 - EXPLORING - hypotheses.returning) / total, 1.0 / min(noise_variance.rows[0] + 10.0, 1000.0)
+        for packet in range(prior.size):
+            error = target - vectors(bank.filters.mean)[cut, packet]
+            precision = vectors(bank.filters.weight)[cut, packet]
+            square = min(error * error * inverse_variance, 1e100)
+            as_outlier = outlier_chance * min(20.0 * precision, 1.0) / (1.0 + square * (1 / 40))
+            weights[model, packet] *= density(square, precision) + as_outlier
+            total += lane_sum(weights[model, packet])
+
+    kept = (1.0 - EXPLORING - hypotheses.returning) / total
+    rate = 1.0 / min(noise_variance.rows[0] + 10.0, 1000.0)
     for model in range(hypotheses.cuts.size):
-        for p in range(prior.size):
-            mixed = kept * weights[model, p] + EXPLORING * prior[p] + hypotheses.returning * usual[model, p]
-            weights[model, p] = mixed if total > 1e-250 else usual[model, p]
-            usual[model, p] += rate * (weights[model, p] - usual[model, p])
+        for packet in range(prior.size):
+            before = usual[model, packet]
+            mixed = kept * weights[model, packet] + EXPLORING * prior[packet] + hypotheses.returning * before
+            weights[model, packet] = mixed if total > 1e-250 else before
+            usual[model, packet] += rate * (weights[model, packet] - before)
 
 
 @outlined
 def _suppose_jump(bank: Bank) -> None:
     """The least trusted spare lane starts from the present estimate, held as loosely as a few rows would hold it."""
-    filters, spare, record = bank.filters, 0, 0.0
-    for a in range(RESTARTS):
-        spare = a if bank.shares[-1, a] < bank.shares[-1, spare] else spare
+    filters = bank.filters
+    spare = 0
+    past_success = 0.0
+    for restart in range(RESTARTS):
+        if CLEARLY * bank.shares[-1, restart] < bank.shares[-1, spare]:
+            spare = restart
         for model in range(bank.hypotheses.cuts.size):
-            record += bank.usual[model, a]
+            past_success += bank.usual[model, restart]
     for k in range(bank.theta.size):
         filters.location[k, spare] = bank.theta[k]
         for i in range(k):
             filters.factor[k, i, spare] = filters.factor[k, i, RESTARTS]
             filters.location[k, spare] += filters.factor[k, i, spare] * bank.theta[i]
         loosened = filters.precision[k, RESTARTS] * JUMP_ROWS / max(bank.noise_variance.rows[0], JUMP_ROWS)
-        filters.precision[k, spare] = filters.peak[k, spare] = loosened
+        filters.precision[k, spare] = loosened
+        filters.peak[k, spare] = loosened
     for model in range(bank.hypotheses.cuts.size):
         total = 0.0
         for weight in bank.weights[model]:
             total += weight
-        bank.weights[model, spare] = (JUMP_CHANCE + bank.hypotheses.jump_prior * record) * total
+        bank.weights[model, spare] = (JUMP_CHANCE + bank.hypotheses.jump_prior * past_success) * total
 
 
 @inlined
 def _elect(bank: Bank) -> None:
-    weights, heaviest = (
-        vectors(bank.weights),
-        bank.weights[bank.leader[0] % bank.hypotheses.cuts.size, _leader(bank)[1]],
-    )
+    """The leader gives way to a model and lane whose weight is clearly larger."""
+    weights = vectors(bank.weights)
+    to_beat = CLEARLY * bank.weights[_leading_model(bank), _leader(bank)[1]]
     for model in range(weights.shape[0]):
-        for p in range(weights.shape[1]):
-            if rare(weights[model, p] > heaviest):
-                for a in range(p * WIDTH, (p + 1) * WIDTH):
-                    if bank.weights[model, a] > heaviest:
-                        heaviest, bank.leader[0], bank.leader[1] = bank.weights[model, a], model, a
+        for packet in range(weights.shape[1]):
+            if rare(weights[model, packet] > to_beat):
+                for candidate in range(packet * WIDTH, (packet + 1) * WIDTH):
+                    if bank.weights[model, candidate] > to_beat:
+                        to_beat = CLEARLY * bank.weights[model, candidate]
+                        bank.leader[0] = model
+                        bank.leader[1] = candidate
 
 
 @inlined
@@ -211,38 +263,65 @@ def _ridge(bank: Bank) -> float:
 
 @inlined
 def _average(bank: Bank) -> None:
-    cuts, last, n = bank.hypotheses.cuts, vectors(bank.hypotheses.last), bank.theta.size
-    weights, shares, parts = vectors(bank.weights), vectors(bank.shares), vectors(bank.parts)
-    for p in range(last.size):
-        share, model = weights[0, p], 1
+    """Write `theta`: the weighted mean over all lanes and models, with each lane's regressors back in order."""
+    n = bank.theta.size
+    cuts = bank.hypotheses.cuts
+    last = vectors(bank.hypotheses.last)
+    weights = vectors(bank.weights)
+    for packet in range(last.size):
+        share = weights[0, packet]
+        model = 1
         for k in range(n):
             if model < cuts.size and cuts[model] == k:
-                share, model = share + weights[model, p], model + 1
-            shares[k, p] = share
+                share += weights[model, packet]
+                model += 1
+            vectors(bank.shares)[k, packet] = share
     solve_weighted(bank.filters, bank.shares, _ridge(bank), bank.hypotheses.shrinkable, bank.parts)
+    parts = vectors(bank.parts)
     for k in range(n):
         total = 0.0 * last[0]
-        for p in range(last.size):
-            total += where(last[p] > k, parts[k, p], where(last[p] == k, parts[n - 1, p], parts[max(k - 1, 0), p]))
+        for packet in range(last.size):
+            if_moved = where(last[packet] == k, parts[n - 1, packet], parts[max(k - 1, 0), packet])
+            total += where(last[packet] > k, parts[k, packet], if_moved)
         bank.theta[k] = lane_sum(total)
 
 
 @inlined
 def _deal(bank: Bank, row: Floats) -> None:
     """Give each lane the row in its own order."""
-    last, n = vectors(bank.hypotheses.last), row.size
+    n = row.size
+    last = vectors(bank.hypotheses.last)
     for k in range(n - 1):
-        for p in range(last.size):
-            vectors(bank.filters.row)[k, p] = where(last[p] > k, row[k], row[k + 1])
-    for a in range(bank.targets.size):
-        bank.filters.row[n - 1, a] = row[bank.hypotheses.order[n - 1, a]]
+        for packet in range(last.size):
+            vectors(bank.filters.row)[k, packet] = where(last[packet] > k, row[k], row[k + 1])
+    for index in range(bank.targets.size):
+        bank.filters.row[n - 1, index] = row[bank.hypotheses.order[n - 1, index]]
+
+
+@inlined
+def _clip_targets(bank: Bank, target: float, forecast: float, largest_square: float) -> None:
+    """Give each lane the target, brought within a credible distance of the lane's own forecast.
+
+    A lane may discount a surprise only as far as the bank's `forecast`. Otherwise a wild lane would confirm itself.
+    """
+    expected = min(max(forecast, bank.bounds[0]), bank.bounds[1])
+    lowest = min(target, expected)
+    highest = max(target, expected)
+    targets = vectors(bank.targets)
+    for packet in range(targets.size):
+        mean = vectors(bank.filters.mean)[0, packet]
+        distance = math.sqrt(largest_square / vectors(bank.filters.weight)[0, packet])
+        credible = min(max(target, mean - distance), mean + distance)
+        targets[packet] = min(max(credible, lowest), highest)
 
 
 @implements(update, Bank)
 def _update(bank: Bank, row: Floats, target: float) -> None:
     if stuck(bank.repeats, row, target):
         return
-    filters, noise_variance, error = bank.filters, bank.noise_variance, target
+    filters = bank.filters
+    noise_variance = bank.noise_variance
+    error = target
     for k in range(row.size):
         error -= bank.theta[k] * row[k]
     _deal(bank, row)
@@ -250,21 +329,18 @@ def _update(bank: Bank, row: Floats, target: float) -> None:
     if surprised:
         _suppose_jump(bank)
     update_factors(filters, bank.hypotheses.factors)
-    cap, targets = SURPRISE**2 * credible_variance(noise_variance, surprised), vectors(bank.targets)
-    bank.bounds[0], bank.bounds[1] = min(bank.bounds[0], target), max(bank.bounds[1], target)
-    # A lane may discount a surprise only as far as the bank's forecast. Otherwise a wild one would confirm itself.
-    expected = min(max(target - error, bank.bounds[0]), bank.bounds[1])
-    lowest, highest = min(target, expected), max(target, expected)
-    for p in range(targets.size):
-        mean, reach = vectors(filters.mean)[0, p], math.sqrt(cap / vectors(filters.weight)[0, p])
-        targets[p] = min(max(min(max(target, mean - reach), mean + reach), lowest), highest)
+    largest_square = SURPRISE**2 * credible_variance(noise_variance, surprised)
+    bank.bounds[0] = min(bank.bounds[0], target)
+    bank.bounds[1] = max(bank.bounds[1], target)
+    _clip_targets(bank, target, target - error, largest_square)
     update_locations(filters, bank.targets)
     if noise_variance.variance[0] > 0.0:
         _weigh(bank, target)
     cut, leader = _leader(bank)
-    if filters.weight[cut, leader] > 0.0:  # a wild forecast may not make the noise seem larger than the target's range
+    if filters.weight[cut, leader] > 1.0 / MOST_LEVERAGE:
+        # A wild forecast may not make the noise seem larger than the target's range.
         square = min(error * error * filters.weight[cut, leader], (bank.bounds[1] - bank.bounds[0]) ** 2)
-        follow(noise_variance, square, cap, surprised)
+        follow(noise_variance, square, largest_square, surprised)
     _elect(bank)
     _average(bank)
 
@@ -280,10 +356,15 @@ def _uncertainty(bank: Bank, gradient: Floats) -> tuple[float, float]:
     cut, leader = _leader(bank)
     for k in range(gradient.size):
         bank.gradient[k] = gradient[bank.hypotheses.order[k, leader]]
-    filters, ridge = bank.filters, _ridge(bank)
-    for k in range(gradient.size):  # where regressors have moved only together, the prior stands in for the data
-        known, width = filters.precision[k, leader], max(filters.high[k, leader] - filters.low[k, leader], 0.0)
-        bank.precision[k] = known if known > 0.0 else ridge * width * width
+    filters = bank.filters
+    ridge = _ridge(bank)
+    for k in range(gradient.size):
+        known = filters.precision[k, leader]
+        width = max(filters.high[k, leader] - filters.low[k, leader], 0.0)
+        is_uninformed = known <= UNINFORMED * bank.variances[bank.hypotheses.order[k, leader]]
+        if is_uninformed:  # where regressors have moved only together, the ridge stands in for the data
+            known = max(known, ridge * width * width) if width > 0.0 else 0.0
+        bank.precision[k] = known
     project(lane(filters, leader, bank.precision, bank.work), bank.gradient)
     estimate = drift = 0.0
     for k in range(cut):
@@ -303,5 +384,5 @@ def _diagnose(bank: Bank, diagnostics: Floats) -> None:
     """The chance of each kind of lane."""
     for kind in range(diagnostics.size):
         diagnostics[kind] = 0.0
-    for a in range(bank.targets.size):
-        diagnostics[bank.hypotheses.changing[a]] += bank.shares[-1, a]
+    for index in range(bank.targets.size):
+        diagnostics[bank.hypotheses.changing[index]] += bank.shares[-1, index]

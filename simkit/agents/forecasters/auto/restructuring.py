@@ -27,7 +27,22 @@ HISTORY = 2**16  # ticks that are kept
 MOST_SAVED_LAGS = 1000  # with the next, more than any search finds; a file with more is damaged
 MOST_SAVED_SEASONS = 10
 
-Build = Callable[[Structure, Floats], RegressionForecaster]  # it is given the mean of each signal
+
+class Moments(NamedTuple):
+    """Of each signal so far. Both are 0 for a signal that has had no value."""
+
+    means: Floats
+    variances: Floats
+
+    @classmethod
+    def of(cls, values: Floats) -> "Moments":
+        counts = np.maximum((~np.isnan(values)).sum(axis=0), 1)
+        means = np.nansum(values, axis=0) / counts
+        has_moved = np.fmax.reduce(values) > np.fmin.reduce(values)  # or rounding would give a constant a variance
+        return cls(means, np.where(has_moved, np.nansum((values - means) ** 2, axis=0) / counts, 0.0))
+
+
+Build = Callable[[Structure, Moments], RegressionForecaster]
 
 
 class Archive(NamedTuple):
@@ -87,11 +102,6 @@ def _on_local_clock(values: Floats, ticks: Ints, history: History) -> Floats:
     return local
 
 
-def _means(values: Floats) -> Floats:
-    """Return the mean of each column, or 0 where it has no value."""
-    return np.nansum(values, axis=0) / np.maximum((~np.isnan(values)).sum(axis=0), 1)
-
-
 def _replay_loop(context: Context, parts: Parts, history: History, first_tick: int) -> Loop:
     """Return a loop with an empty history on the same clock, which is about to run `first_tick`."""
     loop = Loop(context, parts)
@@ -127,7 +137,7 @@ class Restructuring(Forecaster):
         super().__init__(archive)
         self._cycles: tuple[list[int], bool] = ([], False)  # the direct forecaster's periods, and if they are dated
         lags = [(column, lag, 1) for lag in (1, 2) for column in range(len(self.names))]
-        self._adopt(Structure(chosen=lags[:1], spare=lags[1:8], seasons=seasons), np.zeros(len(self.names)))
+        self._adopt(Structure(chosen=lags[:1], spare=lags[1:8], seasons=seasons), Moments.of(archive.values))
 
     @property
     def current(self) -> RegressionForecaster:
@@ -139,9 +149,9 @@ class Restructuring(Forecaster):
         """The context whose signals are the archive's columns."""
         return dataclasses.replace(self.context, targets=self.names[:1])
 
-    def _adopt(self, structure: Structure, centre: Floats) -> None:
+    def _adopt(self, structure: Structure, moments: Moments) -> None:
         described = np.frombuffer(json.dumps(structure).encode(), np.uint8).copy()
-        self.replace(current=Parts([self.build(structure, centre)], *FORECASTING), structure=described)
+        self.replace(current=Parts([self.build(structure, moments)], *FORECASTING), structure=described)
         self.structure = structure
         self.diagnostic_names = self.current.diagnostic_names
         periods, dated = periods_of(self.context, structure.seasons)
@@ -186,7 +196,7 @@ class Restructuring(Forecaster):
         # The screen cannot judge the first readings, so their spikes are removed here.
         has_learned_spike = seen == FIRST_REVIEW and np.isnan(clean).sum() > np.isnan(values).sum()
         if structure != self.structure or has_learned_spike:
-            self._adopt(structure, _means(clean))
+            self._adopt(structure, Moments.of(clean))
             values[:FIRST_REVIEW] = clean[:FIRST_REVIEW]
             self._replay(history, int(ticks[0]), values, delays)
 
@@ -257,4 +267,4 @@ class Restructuring(Forecaster):
         shape = (rows, len(self.names))
         self.replace(values=np.zeros(shape), delays=np.zeros(shape, np.int64))
         structure = Structure(chosen=list(map(tuple, chosen)), spare=list(map(tuple, spare)), seasons=seasons)
-        self._adopt(structure, np.zeros(len(self.names)))
+        self._adopt(structure, Moments.of(self.state.values))
