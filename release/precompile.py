@@ -20,8 +20,9 @@ def study(path):
 
 def regressions(count):
     """They compile once for each number of regressors."""
-    for kind in ("exponential", "partial", "directional", "variable"):
-        agent = simkit.make_agent({"type": f"{kind}_forgetting", "model": {"na": count - 1}})
+    forgetting = [f"{scheme}_forgetting" for scheme in ("exponential", "partial", "directional", "variable")]
+    for kind in [*forgetting, "mode_mixture"]:
+        agent = simkit.make_agent({"type": kind, "model": {"na": count - 1}})
         agent.observe({"y": 1.0})
         agent.forecast()
 
