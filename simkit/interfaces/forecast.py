@@ -71,10 +71,7 @@ class Forecast:
         deviations = np.full(means.shape, deviations, dtype=float)
         if weights.min() < 0 or deviations.min() < 0:
             raise InputError("A mixture's weights and deviations cannot be negative.")
-        weights /= weights.sum()
-        mean = float((weights * means).sum())
-        variance = float(weights @ (deviations**2 + (means - mean) ** 2))
-        return cls(mean, math.sqrt(variance), components=(weights, means, deviations))
+        return mixture_forecast(weights, means, deviations)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Forecast):
@@ -101,6 +98,14 @@ class Forecast:
         if not 0 < level < 1:
             raise InputError(f"The level is {level}; it must be between 0 and 1, such as 0.9.")
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+
+
+def mixture_forecast(weights: Floats, means: Floats, deviations: Floats, floor: float = -math.inf) -> Forecast:
+    """Return the Gaussian mixture of these components, which have been checked. It keeps the last two arrays."""
+    weights = weights / weights.sum()
+    mean = float((weights * means).sum())
+    variance = float(weights @ (deviations**2 + (means - mean) ** 2))
+    return Forecast(mean, math.sqrt(variance), components=(weights, means, deviations), floor=floor)
 
 
 def means(issued: Issued) -> Floats:

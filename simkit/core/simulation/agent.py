@@ -1,6 +1,5 @@
 """A forecasting agent as users hold it: fed one tick at a time, or by a study a chunk at a time."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, cast
@@ -18,7 +17,7 @@ from simkit.core.simulation.python_agents import PythonForecasterBlock
 from simkit.core.simulation.streaming import Streaming
 from simkit.interfaces.context import Context
 from simkit.interfaces.environment import CHUNK_TICKS
-from simkit.interfaces.forecast import Forecast
+from simkit.interfaces.forecast import Forecast, mixture_forecast
 from simkit.interfaces.forecaster import FORECASTING, Forecaster
 from simkit.interfaces.history import slot
 from simkit.interfaces.ports import Issued, new_issued
@@ -129,7 +128,7 @@ class Agent(Streaming):
         weight, mean, scale, dof = self._chunk.issued
         floor = self._chunk.floor.item()
         if weight.size > 1:
-            return dataclasses.replace(Forecast.mixture(weight[0, 0], mean[0, 0], scale[0, 0]), floor=floor)
+            return mixture_forecast(weight[0, 0], mean[0, 0].copy(), scale[0, 0].copy(), floor)
         return Forecast(mean.item(), scale.item(), dof.item(), None, floor)
 
     def _known(self, horizon: int, ahead: Mapping[str, ArrayLike] | None) -> Floats:

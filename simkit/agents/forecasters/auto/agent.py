@@ -96,7 +96,9 @@ def _from_structure(context: Context, target: str, structure: Structure, moments
         lags.design.centre[:] = of_each_term(moments.means)
     singles = [offset, *chosen][:MOST_SINGLES]
     cuts = _nested_models(len(terms), len(essential), len(spare))
-    bank = _bank_for(terms, of_each_term(moments.variances), singles, cuts)
+    # The variances scale a faint prior, which only spare lags need.
+    variances = of_each_term(moments.variances) if spare else np.zeros(len(terms))
+    bank = _bank_for(terms, variances, singles, cuts)
     return _AutoForecaster(lags, bank, context, target, terms, singles)
 
 

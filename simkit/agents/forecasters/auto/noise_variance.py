@@ -26,19 +26,26 @@ class NoiseVariance(NamedTuple):
 def new_noise_variance() -> NoiseVariance:
     speeds = len(MEMORIES)
     return NoiseVariance(
-        cell(), np.zeros(speeds), np.full(speeds, 1 / speeds), cell(), np.array([0.8, 1.0]), cell(), cell()
+        variance=cell(),
+        variances=np.zeros(speeds),
+        trust=np.full(speeds, 1 / speeds),
+        rows=cell(),
+        sizes=np.array([0.8, 1.0]),  # as of a Gaussian
+        run=cell(),
+        outlier_rate=cell(),
     )
 
 
 @inlined
 def density(square: float, precision: float) -> float:
     """Of a Student t with five degrees of freedom, but for a constant. It needs no logarithm."""
-    noise = 1.0 + min(square * precision, 1e12) * 0.24
-    return math.sqrt(precision) / (noise * noise * noise)
+    base = 1.0 + min(square * precision, 1e12) * 0.24
+    return math.sqrt(precision) / (base * base * base)
 
 
 @inlined
 def in_lull(noise: NoiseVariance) -> bool:
+    """Whether the noise has all but stopped, as when a plant is shut down."""
     return noise.variance[0] < LULL * noise.variances[-1]
 
 
@@ -49,28 +56,40 @@ def credible_variance(noise: NoiseVariance, surprised: bool) -> float:
         return np.inf
     if noise.run[0] > 0.0 and in_lull(noise):  # the noise is back
         return noise.variances[-1]
-    return noise.variance[0] * (1.0 + 0.1 * noise.run[0] ** 4 * surprised)
+    if surprised:
+        return noise.variance[0] * (1.0 + 0.1 * noise.run[0] ** 4)
+    return noise.variance[0]
+
+
+@inlined
+def _follow_shape(noise: NoiseVariance, square: float) -> None:
+    z = min(math.sqrt(square / noise.variance[0]), 10.0)
+    rate = 1.0 / min(noise.rows[0] + 50.0, 1000.0)
+    noise.sizes[0] += rate * (z - noise.sizes[0])
+    noise.sizes[1] += rate * (z * z - noise.sizes[1])
 
 
 @inlined
 def follow(noise: NoiseVariance, square: float, cap: float, surprised: bool) -> None:
     """Take in a squared error, which counts towards the variance as no more than `cap`."""
     noise.rows[0] += 1.0
-    noise.run[0] = (noise.run[0] + 1.0) * surprised
-    noise.outlier_rate[0] += 0.1 * (surprised - noise.outlier_rate[0])
+    noise.run[0] = noise.run[0] + 1.0 if surprised else 0.0
+    noise.outlier_rate[0] += 0.1 * ((1.0 if surprised else 0.0) - noise.outlier_rate[0])
     if noise.variance[0] > 0.0:
-        z, rate = min(math.sqrt(square / noise.variance[0]), 10.0), 1.0 / min(noise.rows[0] + 50.0, 1000.0)
-        noise.sizes[0] += rate * (z - noise.sizes[0])
-        noise.sizes[1] += rate * (z * z - noise.sizes[1])
-    total = precision = 0.0
+        _follow_shape(noise, square)
+    total_trust = 0.0
     for i, memory in enumerate(MEMORIES):
         if noise.variances[i] > 0.0:
             noise.trust[i] *= density(square, 1.0 / noise.variances[i])
-        total += noise.trust[i]
+        total_trust += noise.trust[i]
         noise.variances[i] += (min(square, cap) - noise.variances[i]) / min(noise.rows[0], memory)
         noise.variances[i] = max(noise.variances[i], 1e-8 * noise.variances[-1])
-    for i in range(noise.trust.size):  # averaging precisions keeps a stale, huge variance from counting
-        noise.trust[i] = 0.998 * noise.trust[i] / total + 0.0005 if 0.0 < total < np.inf else 0.25
+    precision = 0.0  # averaging precisions keeps a stale, huge variance from counting
+    for i in range(noise.trust.size):
+        if 0.0 < total_trust < np.inf:
+            noise.trust[i] = 0.998 * noise.trust[i] / total_trust + 0.0005
+        else:
+            noise.trust[i] = 1.0 / noise.trust.size
         precision += noise.trust[i] / noise.variances[i]
     noise.variance[0] = 1.0 / precision
 
@@ -78,5 +97,6 @@ def follow(noise: NoiseVariance, square: float, cap: float, surprised: bool) -> 
 @inlined
 def as_student(noise: NoiseVariance) -> tuple[float, float]:
     """A squared scale and degrees of freedom. The mean z² over the squared mean |z| is π/2 for a Gaussian."""
-    heaviness = min(max((noise.sizes[1] / noise.sizes[0] ** 2 - 0.5 * math.pi) / 1.6, 0.005), 0.3)
-    return noise.variance[0] * (1.0 - heaviness), min(1.0 / heaviness, noise.rows[0])
+    excess = noise.sizes[1] / noise.sizes[0] ** 2 - 0.5 * math.pi
+    inverse_dof = min(max(excess / 1.6, 0.005), 0.3)
+    return noise.variance[0] * (1.0 - inverse_dof), min(1.0 / inverse_dof, noise.rows[0])

@@ -16,8 +16,12 @@ from simkit.compiling.kernels import inlined, outlined
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, read, ring_size, slot
 
-SUSPECT, SURPRISE = 6.0, 3.0  # deviations of the forecast
-WILD_TARGET, WILD_INPUT = 1.0, 3.0  # widths of the range seen so far, beyond it
+SUSPECT = 6.0  # standard deviations of the forecast, from which a reading is in doubt
+SURPRISE = 3.0  # and from which it bears out one that is
+WILD_TARGET = 1.0  # widths of the range seen so far, beyond it
+WILD_INPUT = 3.0
+ABSURD_TARGET = 30.0  # so far out, the forecast's own uncertainty is no excuse
+PATTERN_COUNT = 3.0  # wild readings in turn that look alike, after which they are part of the signal
 FIRST_READINGS = 8
 LONGEST_CODE = 4  # readings of the target; a faulty sensor repeats one number, which a live plant does not
 RECURRING = 500  # ticks; wild readings that come again and again within this are part of the signal
@@ -39,89 +43,120 @@ class Screen(NamedTuple):
 def new_screen(context: Context, columns: int) -> Screen:
     values = np.full((ring_size(context.links.max_delay + LONGEST_CODE), len(context.signals)), np.nan)
     return Screen(
-        values,
-        np.full((len(values), columns), np.nan),
-        counter(),
-        np.zeros((columns, 8)),
-        np.array([-9.0, 0.0]),
-        counter(-1),
+        values=values,
+        raw=np.full((len(values), columns), np.nan),
+        changed=counter(),
+        held=np.zeros((columns, 8)),
+        believed=np.array([-9.0, 0.0]),
+        reached=counter(-1),
     )
 
 
 @inlined
 def screened(screen: Screen, history: History) -> History:
+    """The history as the regression may see it."""
     return History(screen.values, screen.changed, history.event, history.clock_ticks, history.clock_shifts)
 
 
 @inlined
 def _beyond(lags: Lags, column: int, value: float) -> float:
-    """In widths of the range seen so far, with a sign. The first few readings show little of that range."""
+    """How far a value is outside the range seen so far, in widths of that range and with a sign."""
     window = lags.window
-    width = (window.high[column] - window.low[column]) * (1.0 if lags.readings[0] > FIRST_READINGS else 20.0)
+    width = window.high[column] - window.low[column]
+    if lags.readings[0] <= FIRST_READINGS:  # these show little of the range
+        width *= 20.0
     return (value - bounded(window, column, value, 0.0)) / width if width > 0.0 else 0.0
+
+
+@inlined
+def _note_pattern(held: Floats, tick: int, value: float) -> None:
+    """Count the wild readings that come at an even spacing, or often and with different values."""
+    spacing = tick - held[DROPPED]
+    is_alike = spacing == held[SPACING] or (spacing < RECURRING and value != held[DROPPED_VALUE])
+    held[PATTERN] = held[PATTERN] + 1.0 if is_alike else 0.0
+    held[DROPPED] = tick
+    held[SPACING] = spacing
+    held[DROPPED_VALUE] = value
 
 
 @outlined
 def _hold(screen: Screen, signal: int, column: int, tick: int, side: float) -> bool:
-    """Note a reading that is odd on this side, or on none. Returns whether it is kept back."""
-    held, value = screen.held[column], screen.raw[slot(screen.raw, tick), column]
-    if side == 0.0 or side != held[SIDE] or held[RUN] == 0.0:
+    """Note a reading that is odd on the `side` 1 or -1, or on none. Returns whether it is kept back."""
+    held = screen.held[column]
+    value = screen.raw[slot(screen.raw, tick), column]
+    if side == 0.0 or side != held[SIDE] or held[RUN] == 0.0:  # it bears out no earlier one
         if side != 0.0:
-            spacing = tick - held[DROPPED]
-            alike = spacing == held[SPACING] or (spacing < RECURRING and value != held[DROPPED_VALUE])
-            held[PATTERN] = held[PATTERN] + 1.0 if alike else 0.0
-            held[DROPPED], held[SPACING], held[DROPPED_VALUE] = tick, spacing, value
-        held[SINCE], held[RUN], held[SIDE], held[LAST] = tick, abs(side) * (held[PATTERN] < 3.0), side, value
+            _note_pattern(held, tick, value)
+        held[SINCE] = tick
+        held[RUN] = abs(side) if held[PATTERN] < PATTERN_COUNT else 0.0
+        held[SIDE] = side
+        held[LAST] = value
         return held[RUN] > 0.0
     held[RUN] += 1.0
-    if value == held[LAST] and held[RUN] <= (LONGEST_CODE if column == 0 else 2):
+    longest_code = LONGEST_CODE if column == 0 else 2
+    if value == held[LAST] and held[RUN] <= longest_code:
         return True
     for earlier in range(max(int(held[SINCE]), tick - len(screen.raw) // 2), tick):
         screen.values[slot(screen.raw, earlier), signal] = screen.raw[slot(screen.raw, earlier), column]
         screen.changed[0] = min(screen.changed[0], earlier)
-    held[RUN] = held[PATTERN] = 0.0
+    held[RUN] = 0.0
+    held[PATTERN] = 0.0
     return False
 
 
 @inlined
 def admit(screen: Screen, lags: Lags, history: History, now: int) -> bool:
     """Pass on what has been delivered. Returns whether the newest target is still to be judged by its forecast."""
-    window, doubtful, fresh = lags.window, False, now > screen.reached[0]
-    screen.reached[0], screen.changed[0] = now, history.changed[0]
+    window = lags.window
+    is_doubtful = False
+    is_new_tick = now > screen.reached[0]
+    screen.reached[0] = now
+    screen.changed[0] = history.changed[0]
     for tick in range(history.changed[0], now + 1):
-        at = slot(screen.raw, tick)
+        row = slot(screen.raw, tick)
         for column in range(window.source.size):
             signal = window.source[column]
             value = read(history, tick, signal)
-            if value == screen.raw[at, column] and not (fresh and tick == now):
+            if value == screen.raw[row, column] and not (is_new_tick and tick == now):
                 continue
-            screen.raw[at, column] = screen.values[at, signal] = value
+            screen.raw[row, column] = value
+            screen.values[row, signal] = value
             if np.isnan(value) or lags.readings[0] < 2 or (column == 0 and lags.design.transform):
                 continue
-            beyond, waiting = _beyond(lags, column, value), screen.held[column, RUN] > 0.0
+            beyond = _beyond(lags, column, value)
+            is_waiting = screen.held[column, RUN] > 0.0
             if column == 0 and tick == now:
-                doubtful = waiting or abs(beyond) > WILD_TARGET or screen.believed[0] == now - 1
-                screen.values[at, signal] = np.nan if doubtful else value
-            elif waiting or abs(beyond) > WILD_INPUT:
-                side = math.copysign(1.0 * (abs(beyond) > (WILD_TARGET if waiting else WILD_INPUT)), beyond)
-                screen.values[at, signal] = np.nan if _hold(screen, signal, column, tick, side) else value
-    return doubtful
+                is_doubtful = is_waiting or abs(beyond) > WILD_TARGET or screen.believed[0] == now - 1
+                screen.values[row, signal] = np.nan if is_doubtful else value
+            elif is_waiting or abs(beyond) > WILD_INPUT:
+                is_odd = abs(beyond) > (WILD_TARGET if is_waiting else WILD_INPUT)
+                side = math.copysign(1.0, beyond) if is_odd else 0.0
+                screen.values[row, signal] = np.nan if _hold(screen, signal, column, tick, side) else value
+    return is_doubtful
 
 
 @outlined
 def judge(screen: Screen, lags: Lags, now: int, theta: Floats, noise: float, variance: float) -> None:
     """Pass on the newest target or keep it back, given the forecast of it that is in the window."""
-    window, signal, at = lags.window, lags.window.source[0], slot(screen.raw, now)
-    value, screen.changed[0] = screen.raw[at, 0], now
+    window = lags.window
+    signal = window.source[0]
+    row = slot(screen.raw, now)
+    value = screen.raw[row, 0]
+    screen.changed[0] = now
     error = value - window.value[slot(window.value, now), 0]
     if screen.believed[0] == now - 1:
-        without = error
+        error_without = error  # had the last surprise not been believed
         for j in range(theta.size):
-            without += theta[j] * screen.believed[1] * (lags.design.column[j] == 0 and lags.design.lag[j] == 1)
-        if abs(without) < 0.5 * abs(error) and error * error > SURPRISE**2 * noise:
-            screen.values[slot(screen.raw, now - 1), signal], screen.changed[0], error = np.nan, now - 1, without
-    beyond, waiting = abs(_beyond(lags, 0, value)), screen.held[0, RUN] > 0.0
-    odd = error * error > (SURPRISE if waiting else SUSPECT) ** 2 * variance or beyond > 30.0 * WILD_TARGET
-    odd &= waiting or beyond > WILD_TARGET
-    if not _hold(screen, signal, 0, now, math.copysign(1.0 * odd, error)):
-        screen.values[at, signal] = value
+            if lags.design.column[j] == 0 and lags.design.lag[j] == 1:
+                error_without += theta[j] * screen.believed[1]
+        if abs(error_without) < 0.5 * abs(error) and error * error > SURPRISE**2 * noise:
+            screen.values[slot(screen.raw, now - 1), signal] = np.nan
+            screen.changed[0] = now - 1
+            error = error_without
+    beyond = abs(_beyond(lags, 0, value))
+    is_waiting = screen.held[0, RUN] > 0.0
+    deviations = SURPRISE if is_waiting else SUSPECT
+    is_unlikely = error * error > deviations**2 * variance or beyond > ABSURD_TARGET
+    is_odd = is_unlikely and (is_waiting or beyond > WILD_TARGET)
+    if not _hold(screen, signal, 0, now, math.copysign(1.0, error) if is_odd else 0.0):
+        screen.values[row, signal] = value
