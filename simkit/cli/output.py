@@ -82,8 +82,8 @@ def show(summary: dict[str, Any], folder: Path | str | None, as_json: bool) -> N
         _ranking(summary)
     else:
         say(summary["verdict"], "bold")
-    for own in summary.get("loops", [])[:MOST_LOOPS]:
-        say(f"{own['tag']}: {own['finding']}. {own['evidence']} {own['action']}")
+    for loop in summary.get("tags", [])[:MOST_LOOPS]:
+        say(f"{loop['tag']}: {loop['finding']}. {loop['evidence']} {loop['action']}")
     for line in [*(headline.structure_sentences(summary) if "agents" in summary else ()), *summary.get("advice", [])]:
         say(line)
     notes = summary.get("data_quality", [])

@@ -151,9 +151,8 @@ class Export:
         found = Record(
             file=self.label,
             tag=tag,
-            source=(time.origin, time.dt, len(recording.values)) if time.dated else (self.label,),
-            dt=time.dt,
-            timed=time.timed,
+            clock=(time.origin, time.dt, len(recording.values)) if time.dated else (self.label, len(recording.values)),
+            time=time,
             limits=tags.limits,
             span=tags.span,
             output_range=tags.output_range,

@@ -1,128 +1,174 @@
-"""The audit of one loop, which runs on a worker."""
+"""The audit of one record, which runs on a worker, and its entry in the summary."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.core.config.errors import InputError, argument
-from simkit.core.config.timebase import TimeBase
 from simkit.methods.thinning import thinned
 from simkit.signals.oscillation import power_spectrum
-from simkit.tools.audit.findings import Finding, judged, test_action
-from simkit.tools.audit.groups import Signature, signature
-from simkit.tools.audit.measures import FEWEST_ROWS, Measured, Record
-from simkit.tools.audit.stiction import liveliest
-from simkit.tools.identify.forms import USUAL_FORMS
-from simkit.tools.identify.handover import Handover, handed_over
-from simkit.tools.identify.identified_log import Columns, IdentifiedLog, ReadLog
-from simkit.tools.identify.scales import Scales, check_span, output_scale
-from simkit.tools.identify.sentences import pid_text, typed_text
+from simkit.tools.audit.findings import Finding, judge, when_text
+from simkit.tools.audit.groups import COMPARED_ROWS, Signature, signature, spaced_moves
+from simkit.tools.audit.measures import Measures, ReadRecord, Record, measure
+from simkit.tools.audit.retuning import step_test_action
+from simkit.tools.identify.description import running_settings
+from simkit.tools.loops.service import FEWEST_SAMPLES
+from simkit.tools.loops.stretches import Kind
 
-TREND_POINTS, SCATTER_POINTS, SPECTRUM_POINTS = 360, 300, 90
-CYCLES_SHOWN = 8  # in the plot of the output against the measurement
-IDENTIFIED_ROWS = 4000
+TREND_POINTS = 360
+SCATTER_POINTS = 300
+SPECTRUM_POINTS = 90
+
+Lines = dict[str, Floats]  # by name; each is (2, points)
 
 
-class Audited(NamedTuple):
-    entry: dict[str, Any]
-    lines: dict[str, Floats] = {}  # each is (2, points)
-    source: Any = None
+@dataclass
+class Audited:
+    """One record's finding, and what is needed to relate it to the other loops and to draw it."""
+
+    record: Record  # without its signals, unless they may tell better settings
+    finding: Finding
+    measures: Measures | None = None
+    lines: Lines = field(default_factory=dict)
     signature: Signature | None = None
-    retunable: Record | None = None  # its record, if that may tell better settings
+    output_moves: Floats = field(default_factory=lambda: np.zeros(COMPARED_ROWS))
+    setpoint_moves: Floats = field(default_factory=lambda: np.zeros(COMPARED_ROWS))
+    master: str | None = None  # the tag of the loop that gives it its set point
+    slave: str | None = None  # the tag of the loop whose set point it gives
+    new_settings: dict[str, Any] = field(default_factory=dict)  # the parts of its entry that `retuned` gives
+
+    def entry(self) -> dict[str, Any]:
+        """Return it as the summary has it. Times are in seconds, or in the log's own unit if that is not known."""
+        finding = self.finding
+        entry: dict[str, Any] = {
+            "file": self.record.file,
+            "tag": self.record.tag,
+            "finding": finding.kind,
+            "evidence": finding.evidence,
+            "action": finding.action,
+            "severity": finding.severity,
+        }
+        if self.record.error:
+            entry["error"] = self.record.error
+        if self.measures is None:
+            return entry
+        time = self.measures.time
+        rows = finding.rows or slice(0, self.measures.size)
+        entry["evidence"] = f"{finding.evidence} {when_text(finding, self.measures)}".strip()
+        entry["since"] = time.stamp(rows.start)
+        entry["until"] = time.stamp(rows.stop) if rows.stop < self.measures.size else None
+        entry["master"] = self.master
+        entry["slave"] = self.slave
+        return entry | _figures(self.measures, finding) | self.new_settings
 
 
-def _lines(measured: Measured) -> dict[str, Floats]:
-    signals, lines = {"measurement": measured.output, "set point": measured.setpoint, "output": measured.inputs}, {}
-    for name, values in signals.items():
-        if values is not None:
-            kept = thinned(values, -(-2 * values.size // TREND_POINTS))
-            lines[name] = np.array([kept * measured.record.dt, values[kept]])
-    rows = round(CYCLES_SHOWN * measured.cycle.period) if measured.cycle else 2 * SCATTER_POINTS
-    shown = liveliest(measured.inputs, rows)
-    lines["scatter"] = np.array([measured.inputs, measured.output])[:, shown][:, :: -(-rows // SCATTER_POINTS)]
-    if measured.errors.size >= FEWEST_ROWS:
-        frequencies, power = power_spectrum(measured.errors)
-        edges = np.unique(np.geomspace(2, power.size - 1, SPECTRUM_POINTS).astype(int))
-        periods = measured.record.dt / frequencies[(edges + np.append(edges[1:], power.size) - 1) // 2]
-        lines["spectrum"] = np.array(
-            [periods, np.add.reduceat(power, edges) / np.diff(edges, append=power.size) * edges]
-        )
-    return {name: line.astype(np.float32) if np.abs(line).max() < 1e30 else line for name, line in lines.items()}
+def _figures(measures: Measures, finding: Finding) -> dict[str, Any]:
+    dt = measures.time.dt
+    performance = measures.analysis.performance
+    figures: dict[str, Any] = {
+        "dt": dt,
+        "timed": measures.time.timed,
+        "rows": measures.rows,
+        "shutdown": measures.shutdown,
+        "manual": measures.manual.share,
+        "saturated": measures.saturated.share,
+        "frozen": measures.frozen.share,
+        "wild": measures.wild,
+        "compression": measures.compression,
+        "noise_sd": measures.noise_sd,
+        "noise_at_valve": measures.noise_at_valve,
+        "valve_travel": measures.valve_travel,
+        "reversals": measures.reversals,
+        "stuck_shut": measures.shut_rows is not None,
+        "controller": running_settings(measures.controller, dt),
+        "error_rms": measures.error_rms,
+        "harris_index": performance.harris_index if performance else None,
+        "recovery_time": dt * performance.recovery_time if performance else None,
+        "oscillation": None,
+        "stiction": None,
+    }
+    if cycle := measures.analysis.cycle:
+        figures["oscillation"] = {
+            "period": dt * cycle.oscillation.period,
+            "amplitude": cycle.oscillation.amplitude,
+            "regularity": cycle.oscillation.regularity,
+            "in_setpoint": cycle.in_setpoint,
+            "cause": finding.cause,
+            "source": finding.source,
+        }
+    if stiction := measures.analysis.stiction:
+        friction = stiction.friction
+        figures["stiction"] = {**friction._asdict(), "band": friction.band, "evidence": stiction.evidence}
+    return figures
 
 
-def _entry(record: Record, found: Finding, **more: Any) -> dict[str, Any]:
-    told = {key: getattr(found, key) for key in ("finding", "evidence", "action", "severity")}
-    return {"file": record.file, "tag": record.tag, **told, **more}
+def _trend(values: Floats, rows: slice, dt: float) -> Floats:
+    shown = values[rows]
+    kept = thinned(shown, -(-2 * shown.size // TREND_POINTS))
+    return np.array([(rows.start + kept) * dt, shown[kept]])
 
 
-def time_of(entry: dict[str, Any]) -> TimeBase:
-    """That in which a loop's figures are given."""
-    return TimeBase(entry["dt"], timed=entry["timed"])
+def _spectrum(errors: Floats, dt: float) -> Floats:
+    """Return periods, and the variance near each on a logarithmic axis."""
+    frequencies, power = power_spectrum(errors)
+    starts = np.unique(np.geomspace(2, power.size - 1, SPECTRUM_POINTS).astype(int))
+    widths = np.diff(starts, append=power.size)
+    periods = dt / frequencies[starts + (widths - 1) // 2]
+    return np.array([periods, np.add.reduceat(power, starts) / widths * starts])
+
+
+def _lines(read: ReadRecord, errors: Floats, finding: Finding, dt: float) -> Lines:
+    """Return the signals where the evidence is, and the whole record's measurement if that is only a part of it."""
+    whole = slice(0, errors.size)
+    shown = finding.shown or whole
+    signals = {"measurement": read.output.filled, "set point": read.loop.setpoint, "output": read.inputs.filled}
+    lines = {name: _trend(values, shown, dt) for name, values in signals.items() if values is not None}
+    if shown != whole:
+        lines["record"] = _trend(read.output.filled, whole, dt)
+    step = -(-(shown.stop - shown.start) // SCATTER_POINTS)
+    lines["scatter"] = np.array([read.inputs.filled[shown][::step], read.output.filled[shown][::step]])
+    if errors[finding.rows or whole].size >= FEWEST_SAMPLES and errors[finding.rows or whole].any():
+        lines["spectrum"] = _spectrum(errors[finding.rows or whole], dt)
+    return lines
+
+
+def _control_errors(read: ReadRecord) -> Floats:
+    """Return the errors about their mean, with 0 where the loop was not in control."""
+    in_control = np.isin(read.loop.kinds, (Kind.AUTOMATIC, Kind.SATURATED))
+    errors = (0.0 if read.loop.setpoint is None else read.loop.setpoint) - read.output.filled
+    return np.where(in_control, errors - errors[in_control].mean(), 0.0) if in_control.any() else np.zeros(errors.size)
 
 
 def audit_loop(record: Record) -> Audited:
+    """Judge one record by itself. One that cannot be read or analysed is `unknown`, with the reason."""
+    bare = dataclasses.replace(record, pv=None, op=None, sp=None, mode=None)
     if record.error:
-        return Audited(_entry(record, Finding("unknown", record.error, "Correct the export."), error=record.error))
+        return Audited(bare, Finding("unknown", record.error, "Correct the export."))
     assert record.pv is not None
-    if (rows := np.count_nonzero(~np.isnan(record.pv))) < FEWEST_ROWS:
-        return Audited(_entry(record, Finding("unknown", f"It has only {rows} readings.", "Audit a longer record.")))
+    readings = np.count_nonzero(~np.isnan(record.pv))
+    if readings < FEWEST_SAMPLES:
+        return Audited(bare, Finding("unknown", f"It has only {readings} readings.", "Audit a longer record."))
     try:
-        measured, time = Measured(record), TimeBase(record.dt, timed=record.timed)
-        found = judged(measured, time)
+        read = ReadRecord.of(record)
+        measures = measure(record, read)
     except (ArithmeticError, ValueError, np.linalg.LinAlgError) as error:
         reason = f"It could not be analysed: {error}"
-        return Audited(_entry(record, Finding("unknown", reason, "Look at its trend."), error=reason))
-    if found.retune:
-        found = found._replace(action=f"{found.action} {test_action(measured, time)}".strip())
-    cycle, moved = (
-        measured.cycle,
-        (measured.setpoint is not None and np.ptp(measured.setpoint) > 0) or measured.figures["manual"] > 0,
-    )
-    mark = cycle and signature(measured.errors, measured.span.start, measured.output.size, cycle.period)
-    return Audited(
-        _entry(record, found, dt=record.dt, timed=record.timed, **measured.figures),
-        _lines(measured),
-        record.source,
-        mark or None,
-        record if found.retune and moved else None,
-    )
+        return Audited(dataclasses.replace(bare, error=reason), Finding("unknown", reason, "Look at its trend."))
 
-
-def retuned(record: Record, asked: Handover) -> dict[str, Any]:
-    """What is added to a loop's entry, if its record tells the plant well enough for new settings."""
-    assert record.pv is not None and record.op is not None
-    span = liveliest(
-        np.nan_to_num(record.op if record.sp is None else record.sp - np.nanmean(record.sp)), IDENTIFIED_ROWS
-    )
-    named = [
-        {} if own is None else {name: own[span]}
-        for name, own in zip("yuyu", (record.pv, record.op, record.sp, record.mode))
-    ]
-    scales = Scales(record.timed)
-    lacking = ""
-    try:
-        check_span(record.span, "the measurement", record.pv)
-        output_range = output_scale(record.output_range, record.stated_range, "the output", record.op)
-        scales = Scales(record.timed, record.span, output_range)
-        asked.check(scales, has_limits=bool(record.limits))
-    except InputError as error:
-        lacking = f" {error}" if asked.system else ""
-        if asked.system and asked.system.in_percent and record.timed and not record.span:
-            lacking = f" For {asked.system.title}, give this loop's `span` in {argument('loops')}."
-        asked = asked._replace(system=None)
-    try:
-        log = ReadLog(Columns(record.dt, *named, {"u": record.limits} if record.limits else {}))  # type: ignore[call-arg, arg-type]
-        found = handed_over(IdentifiedLog(log, USUAL_FORMS), asked, scales, choices=False)
-    except (ArithmeticError, ValueError, np.linalg.LinAlgError):
-        return {}
-    if "pi" not in found.get("tuning", {}):
-        return {}
-    if typed := found.get("settings", {}).get("pi"):
-        action = f"Retune it, in {found['system']['title']}, to {typed_text(typed)}. {found['system']['setup']}"
-    else:
-        action = (
-            f"Retune it to {pid_text(found['tuning']['pi'], TimeBase(record.dt, timed=record.timed))}, in the ISA form "
-            f"and the signals' own units.{lacking}"
+    finding = judge(measures)
+    errors = _control_errors(read)
+    audited = Audited(bare, finding, measures, _lines(read, errors, finding, record.time.dt))
+    audited.output_moves = spaced_moves(read.inputs.filled)
+    if read.loop.setpoint is not None:
+        audited.setpoint_moves = spaced_moves(read.loop.setpoint)
+    if oscillation := measures.analysis.oscillation:
+        audited.signature = signature(errors, oscillation.period)
+    if finding.needs_tuning:
+        audited.finding = dataclasses.replace(
+            finding, action=f"{finding.action} {step_test_action(record, read)}".strip()
         )
-    return {key: found[key] for key in ("tuning", "settings", "system") if key in found} | {"action": action}
+        if read.loop.setpoint_moves().any() or read.loop.manual_moves(read.inputs.filled).any():
+            audited.record = record
+    return audited

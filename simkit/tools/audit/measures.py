@@ -1,171 +1,194 @@
-"""What is measured of one loop's record. Times are in seconds, or in the log's own unit if that is not known."""
+"""What is measured of one loop's record."""
 
-from dataclasses import dataclass
-from typing import Any
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from simkit.compiling.fields import Floats
+from simkit.core.config.timebase import TimeBase
 from simkit.core.config.times import HOUR
 from simkit.logs.modes import OUT_OF_SERVICE
-from simkit.logs.units import PERCENT
 from simkit.methods.structure import despiked
-from simkit.signals.oscillation import Oscillation, find_oscillation
-from simkit.tools.audit.performance import harris_index, recovery
-from simkit.tools.audit.stiction import SUSPECT, WINDOW, examine_valve
-from simkit.tools.identify.description import running_settings
-from simkit.tools.identify.step_tests import StepTest, step_test
-from simkit.tools.loops.feedback import FEWEST_MOVES, deviation, recover_controller
+from simkit.tools.loops.analysis import LoopAnalysis, analyse_loop
+from simkit.tools.loops.feedback import RunningController, deviation
 from simkit.tools.loops.samples import bridged, runs_of
-from simkit.tools.loops.stretches import NEAR_ZERO, Kind, Loop, Signal, row_kinds
+from simkit.tools.loops.service import FEWEST_SAMPLES
+from simkit.tools.loops.stretches import NEAR_ZERO, Kind, Loop, Output, Signal, read_loop
+from simkit.tools.loops.windows import SHORT_BREAK, main_spell
 
-FEWEST_ROWS = 60  # on end in automatic, to judge the control by
-SHORT_GAP = 10  # rows without values, or at a limit, that do not break such a stretch
-SAME_PERIOD = 0.1  # relative
-FAR = 0.2  # of its range, that an input must travel for a valve that does not answer to be blamed
+FAR = 0.2  # of its range, that an output must travel for a valve that passes nothing to be blamed
 STOPPED = 0.05  # of its usual size, below which a measurement shows a plant that has stopped
-INTEGRAL_TIMES = 2.5  # a tuned loop removes an error within fewer
-FEWEST_CYCLES, STEADY = 9.0, 0.75  # drift can mimic fewer, unless they keep in step with themselves as well as this
-STEPPED = 0.1  # the share of rows below which a set point's moves are steps
+OFFSET = 3.0  # standard deviations of the error, beyond which its mean is a standing offset
+NO_LEVEL = re.compile(r"(?<![A-Z])[FPTA]D?[IR]*C(?![A-Z])")  # ISA 5.1: flow, pressure, temperature or analysis
+
+Range = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Record:
-    """A loop's signals, with NaN where a row has none. `source` is shared by loops that are on the same clock."""
+    """A loop's signals in one file, with NaN where a row has none."""
 
     file: str
     tag: str
-    source: Any = None
-    dt: float = 1.0
-    timed: bool = True  # `dt` is in seconds
+    clock: tuple[object, ...] = ()  # equal for records whose rows are at the same times
+    time: TimeBase = field(default_factory=TimeBase)
     pv: Floats | None = None
     op: Floats | None = None
     sp: Floats | None = None
     mode: Floats | None = None
-    limits: tuple[float, float] | None = None
-    span: tuple[float, float] | None = None
-    output_range: tuple[float, float] | None = None  # as the user gave it
-    stated_range: tuple[float, float] | None = None  # of the output, by its unit or its tag
+    limits: Range | None = None
+    span: Range | None = None
+    output_range: Range | None = None  # as the user gave it
+    stated_range: Range | None = None  # of the output, by its unit or its tag
     error: str = ""  # why it could not be read
 
 
-def _longest(flags: np.ndarray) -> slice:
-    """Of the stretches that are flagged, but for short breaks."""
-    flags = flags.copy()
-    for run in runs_of(~flags):
-        flags[run] = run.stop - run.start <= SHORT_GAP and run.start > 0 and run.stop < flags.size
-    return max(runs_of(flags), key=lambda run: run.stop - run.start, default=slice(0, 0))
+class Spell(NamedTuple):
+    """The time that a loop spent in some condition."""
+
+    share: float  # of the time for which the plant ran
+    rows: slice  # of its main spell
+
+    @classmethod
+    def of(cls, flags: np.ndarray, running: np.ndarray) -> "Spell":
+        """From flags for the condition, and for the rows in which the plant ran."""
+        flags = flags & running
+        return cls(float(flags.sum() / max(running.sum(), 1)), main_spell(flags))
+
+    @property
+    def length(self) -> int:
+        """The rows of its main spell."""
+        return int(self.rows.stop - self.rows.start)
 
 
-class Measured:
-    """`figures` goes into the summary. The rest are of the longest stretch in automatic."""
+@dataclass(frozen=True)
+class Measures:
+    """The figures of one record, from which its finding follows. Travel and reversals are those of an hour."""
 
-    def __init__(self, record: Record) -> None:
+    time: TimeBase
+    size: int  # the rows of the record
+    rows: int  # those that were logged
+    shutdown: float  # the share of those
+    manual: Spell
+    saturated: Spell
+    frozen: Spell
+    shut_rows: slice | None  # in which nothing flows although the valve opens
+    wild: float  # the share of the readings
+    compression: float  # rows for each real sample
+    noise_sd: float
+    noise_at_valve: float | None  # over the output's range, if that is known
+    valve_travel: float | None
+    reversals: float | None
+    output_scale: float  # the output's range if that is known, and otherwise its largest size
+    output_sd: float
+    error_rms: float | None  # in automatic
+    has_setpoint: bool
+    has_offset: bool  # the error keeps to one side, in a loop whose tag says that it is no level
+    controller: RunningController | None
+    analysis: LoopAnalysis
+
+
+class ReadRecord(NamedTuple):
+    """A record's signals, and who moved its output."""
+
+    inputs: Signal
+    output: Signal
+    loop: Loop
+
+    @classmethod
+    def of(cls, record: Record) -> "ReadRecord":
+        """Read a record as `identify` reads a log, except that its tags say that there is a controller."""
         assert record.pv is not None and record.op is not None
-        cleaned, self.record, dt = despiked(record.pv[:, None])[:, 0], record, record.dt
-        output, inputs = Signal.of(cleaned), Signal.of(record.op)
-        kinds, modes, down = row_kinds(inputs, output, record.mode, record.limits)
-        # A valve that is parked at a limit is saturated, unless the plant has stopped.
-        down &= (modes == OUT_OF_SERVICE) | (np.abs(output.filled) < STOPPED * np.quantile(np.abs(output.filled), 0.9))
-        present, self.interpolated = np.ones(kinds.size, bool), output.samples.filling == "interpolated"
-        for run in runs_of(np.isnan(record.pv) & np.isnan(record.op)):
-            present[run] = run.stop - run.start <= max(SHORT_GAP, kinds.size / 50)
-        running, frozen = present & ~down, output.samples.frozen | (np.ptp(output.filled) == 0)
-        self.setpoint = None if record.sp is None or np.isnan(record.sp).all() else bridged(record.sp)
-        self.inputs, self.output, read = inputs.filled, output.filled, ~np.isnan(record.pv)
-        in_percent = PERCENT[0] - 10 <= self.inputs.min() and 1 < self.inputs.max() <= PERCENT[1] + 10
-        # Findings are sized by this. Settings to type in never rest on it.
-        likely_range = PERCENT if in_percent else (0, np.abs(self.inputs).max() or 1)
-        self.range = float(np.ptp(record.limits or record.output_range or likely_range))
-        hours = present.sum() * dt / HOUR
-        wanted = (
-            np.full(kinds.size, np.median(self.output[running if running.any() else present]))
-            if self.setpoint is None
-            else self.setpoint
-        )
-        self.span = _longest(running & (kinds == Kind.AUTOMATIC) & ~frozen)
-        self.errors, moves = (wanted - self.output)[self.span], np.diff(self.inputs)
-
-        reversals = np.count_nonzero(np.diff(np.sign(moves[moves != 0])))
-
-        def share(flags: np.ndarray) -> float:
-            return float(np.mean(flags[running])) if running.any() else 0.0
-
-        self.figures: dict[str, Any] = {
-            "rows": int(present.sum()),
-            "shutdown": float(np.mean(down[present])),
-            "manual": share(kinds == Kind.MANUAL),
-            "saturated": share(kinds == Kind.SATURATED),
-            "frozen": share(frozen & (kinds != Kind.MANUAL)),
-            "wild": float(np.mean(np.isnan(cleaned[read]))),
-            "compression": float(np.sum(~frozen & present) / max(output.samples.real.sum(), 1))
-            if output.samples.period == 1 or self.interpolated
-            else 1.0,
-            "noise_sd": deviation(np.diff(self.output, 2)) / 6**0.5,
-            "valve_travel": float(np.abs(moves).sum() / hours) if record.timed else None,
-            "reversals": float(reversals / hours) if record.timed else None,
-            "stuck_shut": self._is_shut(wanted, present & (kinds != Kind.MANUAL)),
-        } | dict.fromkeys(("controller", "oscillation", "stiction", "harris_index", "recovery_time", "error_rms"))
-        self.cycle: Oscillation | None = None
-        self.loop, self.dead_time, self.lasting_share = (
-            Loop(np.full(kinds.size, Kind.AUTOMATIC), None, self.setpoint),
-            0.0,
-            0.0,
-        )
-        if self.errors.size >= FEWEST_ROWS and np.ptp(self.errors) > 0:
-            self._measure_control(inputs.samples.real & output.samples.real)
-
-    def _is_shut(self, wanted: Floats, automatic: np.ndarray) -> bool:
-        """Whether nothing flows while the controller, which asks for a flow, opens the valve far."""
-        nothing = _longest(automatic & (np.abs(self.output) < NEAR_ZERO * np.abs(wanted)))
-        return nothing.stop - nothing.start > self.output.size / 2 and bool(
-            np.ptp(self.inputs[nothing]) > FAR * self.range
+        inputs = Signal.of(record.op)
+        output = Output.of(record.pv).signal
+        return cls(
+            inputs, output, read_loop(inputs, output, record.sp, record.mode, record.limits, has_controller=True)
         )
 
-    def _measure_control(self, real: np.ndarray) -> None:
-        (u, y, real), dt = (own[self.span] for own in (self.inputs, self.output, real)), self.record.dt
-        setpoint, rows = None if self.setpoint is None else self.setpoint[self.span], np.flatnonzero(real)
-        rows = rows if rows.size > 2 * FEWEST_MOVES else np.arange(u.size)
-        controller = recover_controller(u, y, setpoint, rows[:3000], np.ones(u.size, bool))
-        (rows_to_recover, self.lasting_share), cycle = recovery(self.errors), self._oscillation(setpoint)
-        slow = bool(
-            controller and controller.is_known and rows_to_recover * controller.reset / controller.gain > INTEGRAL_TIMES
-        )
-        # Friction makes cycles, and errors that linger. In a short record, a valve that seldom slips hides from the
-        # screen.
-        needed = -np.inf if slow and not cycle and u.size < 2 * WINDOW else 0.0 if slow or cycle else SUSPECT
-        valve = examine_valve(u, y, setpoint, controller.sign if controller else 0.0, needed)
-        self.loop, self.dead_time = (
-            Loop(self.loop.kinds, controller, self.setpoint),
-            float(np.nan_to_num(valve.dead_time)),
-        )
-        self.figures |= {
-            "controller": running_settings(controller, dt),
-            "stiction": valve.friction and {**valve.friction._asdict(), "band": valve.friction.band},
-            "error_rms": float(np.sqrt(np.mean(self.errors**2))),
-            "oscillation": cycle,
-            "noise_at_valve": float(deviation(np.diff(u, 2)) / np.sqrt(3) / self.range),
-        }
-        if setpoint is not None:
-            self.figures |= {
-                "harris_index": harris_index(self.errors, self.dead_time),
-                "recovery_time": dt * rows_to_recover,
-            }
 
-    def _oscillation(self, setpoint: Floats | None) -> dict[str, Any] | None:
-        """Errors that follow a set point's regular steps are no cycle."""
-        cycle, asked = find_oscillation(self.errors), None if setpoint is None else find_oscillation(setpoint)
-        if cycle is None or (
-            self.errors.size < FEWEST_CYCLES * cycle.period and cycle.steadiness * cycle.share < STEADY
-        ):
-            return None
-        ratio = asked.period / cycle.period if asked else 0.0
-        if setpoint is not None and ratio > 1 - SAME_PERIOD and np.mean(np.diff(setpoint) != 0) < STEPPED:
-            return None
-        self.cycle, commanded = cycle, abs(ratio - 1) < SAME_PERIOD
-        found = {"period": cycle.period * self.record.dt, "amplitude": cycle.amplitude, "regularity": cycle.regularity}
-        return found | {"in_setpoint": commanded}
+def _logged_rows(pv: Floats, op: Floats) -> np.ndarray:
+    """Flag all rows but those of long gaps."""
+    logged = np.ones(pv.size, bool)
+    for gap in runs_of(np.isnan(pv) & np.isnan(op)):
+        logged[gap] = gap.stop - gap.start <= max(SHORT_BREAK, pv.size / 50)
+    return logged
 
-    def step_test(self) -> StepTest:
-        band = (self.figures["stiction"] or {}).get("band", 0.0)
-        return step_test(self.inputs, self.output, self.loop, self.record.limits, band, self.record.dt)
+
+def _has_stopped(record: Record, readings: Floats) -> np.ndarray:
+    """Flag the rows in which a valve that is parked at a limit shows a plant at rest, and not one short of valve."""
+    stopped = np.abs(readings) < STOPPED * np.quantile(np.abs(readings), 0.9)
+    return np.asarray(stopped if record.mode is None else stopped | (bridged(record.mode) == OUT_OF_SERVICE))
+
+
+def _blind_rows(read: ReadRecord) -> np.ndarray:
+    """Flag the frozen readings on which the controller went on acting. If both stand still, the log has a gap."""
+    blind = read.output.samples.frozen.copy()
+    if np.ptp(read.output.filled) == 0:
+        blind[:] = True
+    for run in runs_of(blind):
+        blind[run] = np.count_nonzero(np.diff(read.inputs.filled[run])) > SHORT_BREAK
+    return blind
+
+
+def _shut_rows(read: ReadRecord, output_scale: float) -> slice | None:
+    """Return the rows in which nothing flows while the controller, which asks for a flow, opens the valve far."""
+    if read.loop.setpoint is None:
+        return None
+    nothing_flows = np.abs(read.output.filled) < NEAR_ZERO * np.abs(read.loop.setpoint)
+    rows = main_spell(nothing_flows & (read.loop.kinds != Kind.MANUAL))
+    is_mostly = rows.stop - rows.start > nothing_flows.size / 2
+    return rows if is_mostly and np.ptp(read.inputs.filled[rows]) > FAR * output_scale else None
+
+
+def measure(record: Record, read: ReadRecord) -> Measures:
+    """Take all the figures of a record."""
+    assert record.pv is not None and record.op is not None
+    commands = read.inputs.filled
+    readings = read.output.filled
+    kinds = read.loop.kinds
+    logged = _logged_rows(record.pv, record.op)
+    stopped = (kinds == Kind.SHUTDOWN) & _has_stopped(record, readings)
+    running = logged & ~stopped
+    automatic = running & (kinds == Kind.AUTOMATIC)
+
+    known_range = record.limits or record.output_range or record.stated_range
+    output_scale = float(np.ptp(known_range) if known_range else max(np.abs(commands).max(), np.ptp(commands), 1e-100))
+    moves = np.diff(commands)
+    hours = logged.sum() * record.time.dt / HOUR
+    is_judged = automatic.sum() >= FEWEST_SAMPLES
+    error_rms = None
+    has_offset = False
+    if is_judged:
+        wanted = readings[automatic].mean() if read.loop.setpoint is None else read.loop.setpoint
+        errors = (wanted - readings)[automatic]
+        error_rms = float(np.sqrt(np.mean(errors**2)))
+        has_offset = bool(NO_LEVEL.search(record.tag)) and abs(errors.mean()) > OFFSET * errors.std()
+    noise_at_valve = None
+    if is_judged and known_range:
+        noise_at_valve = deviation(np.diff(commands[automatic], 2)) / 3**0.5 / output_scale
+    was_read = ~np.isnan(record.pv)
+    return Measures(
+        time=record.time,
+        size=kinds.size,
+        rows=int(logged.sum()),
+        shutdown=float(stopped[logged].mean()),
+        manual=Spell.of(kinds == Kind.MANUAL, running),
+        saturated=Spell.of(np.isin(kinds, (Kind.SATURATED, Kind.SHUTDOWN)), running),
+        frozen=Spell.of(_blind_rows(read), running),
+        shut_rows=_shut_rows(read, output_scale),
+        wild=float(np.isnan(despiked(record.pv[:, None])[was_read]).mean()),
+        compression=1 / (1 - min(read.output.samples.straight, 0.999)),
+        noise_sd=deviation(np.diff(readings, 2)) / 6**0.5,
+        noise_at_valve=noise_at_valve,
+        valve_travel=float(np.abs(moves).sum() / hours) if record.time.timed else None,
+        reversals=float(np.count_nonzero(np.diff(np.sign(moves[moves != 0]))) / hours) if record.time.timed else None,
+        output_scale=output_scale,
+        output_sd=float(commands[automatic].std()) if is_judged else 0.0,
+        error_rms=error_rms,
+        has_setpoint=read.loop.setpoint is not None,
+        has_offset=has_offset,
+        controller=read.loop.controller,
+        analysis=analyse_loop(read.inputs, read.output, read.loop),
+    )

@@ -15,18 +15,19 @@ from simkit.core.config.settings import as_list
 from simkit.core.config.times import seconds
 from simkit.core.files import FORMAT, versions, write_csv
 from simkit.logs.log import path_of
+from simkit.logs.options import Reading
 from simkit.studies.evaluation import wording
 from simkit.studies.workers import Progress, Workers, mapped
 from simkit.tools.audit.exports import Export, Tags
 from simkit.tools.audit.findings import WORST_FIRST
-from simkit.tools.audit.groups import cycling_together, likely_source
-from simkit.tools.audit.loop import Audited, audit_loop, retuned, time_of
+from simkit.tools.audit.loop import Audited, audit_loop
 from simkit.tools.audit.measures import Record
+from simkit.tools.audit.plant import Group, History, histories, rank, settle_cascades, settle_shared_cycles
+from simkit.tools.audit.retuning import retuned
 from simkit.tools.destination import Out, destination
 from simkit.tools.identify.handover import Handover
 from simkit.tools.identify.loop_logs import ranges
 from simkit.tools.identify.scales import Scales, check_enough
-from simkit.tools.identify.sentences import span as span_text
 from simkit.tools.logs import Columns, log_label, log_paths, reading_of, rerun_command
 from simkit.tools.result import WorkflowResult
 from simkit.tools.tables import Table
@@ -35,9 +36,19 @@ if TYPE_CHECKING:
     from simkit.reports.page import Page
 
 MOST_NOTES = 40
-WORTH_PROCESSES = 12  # loops
+MOST_GROUPS = 10  # that the advice names
+WORTH_PROCESSES = 40  # loops
 RANGES = ("limits", "span", "output_range")
 _COLUMNS = (
+    "file",
+    "tag",
+    "finding",
+    "evidence",
+    "action",
+    "since",
+    "until",
+    "master",
+    "slave",
     "manual",
     "saturated",
     "frozen",
@@ -56,24 +67,37 @@ _NESTED = {
 }
 
 
-class Audit(WorkflowResult):
-    """What `audit` found. `table` has a row for each loop."""
+def _table_row(entry: dict[str, Any]) -> dict[str, Any]:
+    row = {key: entry.get(key) for key in _COLUMNS}
+    for part, keys in _NESTED.items():
+        figures = entry.get(part) or {}
+        row |= {f"{part}_{key}": figures.get(key) for key in keys}
+    return row
 
-    def __init__(self, summary: dict[str, Any], lines: list[dict[str, Any]]) -> None:
-        self.summary, self._lines = summary, lines
+
+class Audit(WorkflowResult):
+    """What `audit` found.
+
+    Attributes
+    ----------
+    summary : dict
+        The content of summary.json.
+    table : DataFrame
+        A row for each tag of each file, worst first, as in loops.csv.
+    """
+
+    def __init__(self, summary: dict[str, Any], shown: list[Audited]) -> None:
+        self.summary = summary
+        self._shown = shown
 
     @property
     def table(self) -> Table:
-        return Table(
-            {key: own.get(key) for key in ("file", "tag", "finding", "evidence", "action", *_COLUMNS)}
-            | {f"{part}_{key}": (own.get(part) or {}).get(key) for part, keys in _NESTED.items() for key in keys}
-            for own in self.summary["loops"]
-        )
+        return Table(map(_table_row, self.summary["loops"]))
 
     def page(self) -> "Page":
         from simkit.tools.audit.report import audit_page
 
-        return audit_page(self.summary, self._lines)
+        return audit_page(self.summary["tags"], self._shown)
 
     def write_files(self, folder: Path) -> None:
         super().write_files(folder)
@@ -83,92 +107,101 @@ class Audit(WorkflowResult):
         return f"<Audit: {self.summary['verdict']}>"
 
 
-def _mapping(loops: Any) -> dict[str, Tags]:
+def _mapping(loops: str | os.PathLike[str] | Mapping[str, Any] | None) -> dict[str, Tags]:
     document = read_document(Path(loops)) if isinstance(loops, str | os.PathLike) else Document(loops or {})
     with document.located():
-        found = TypeAdapter(dict[str, Tags]).validate_python({str(tag): own for tag, own in document.content.items()})
-        for tag, own in found.items():
+        content = {str(tag): keys for tag, keys in document.content.items()}
+        by_tag = TypeAdapter(dict[str, Tags]).validate_python(content)
+        for tag, tags in by_tag.items():
             for key in RANGES:
-                if (ends := getattr(own, key)) and ends[0] >= ends[1]:
+                ends = getattr(tags, key)
+                if ends and ends[0] >= ends[1]:
                     raise InputError("must be [low, high].", tag, key)
-    return found
-
-
-def _unread(label: str, error: InputError) -> Record:
-    return Record(label, Path(label).stem, error=str(error))
+    return by_tag
 
 
 class _Exports:
     """Each is read when its loops' turn comes, so that only one is in memory."""
 
-    def __init__(self, logs: list[Any], *how: Any) -> None:
-        self.exports, self.notes, labels = collections.deque[Export | Record](), list[str](), [*map(log_label, logs)]
+    def __init__(self, logs: list[Any], given: Mapping[str, Tags], time: Sequence[Any], reading: Reading) -> None:
+        self.pending = collections.deque[Export | Record]()
+        self.notes: list[str] = []
+        labels = [log_label(source) for source in logs]
         for source, label in zip(logs, labels):
-            label = path_of(source) or label if labels.count(label) > 1 else label
+            if labels.count(label) > 1:
+                label = path_of(source) or label
             try:
-                self.exports.append(Export(source, label, *how))
+                self.pending.append(Export(source, label, given, time, reading))
             except InputError as error:
-                self.exports.append(_unread(label, error))
-        self.count = sum(len(own.loops) if isinstance(own, Export) else 1 for own in self.exports)
-        self.tags = {tag for own in self.exports if isinstance(own, Export) for tag in own.loops}
+                self.pending.append(Record(label, Path(label).stem, error=str(error)))
+        opened = [export for export in self.pending if isinstance(export, Export)]
+        self.tags = {tag for export in opened for tag in export.loops}
+        for tag in sorted(given.keys() - self.tags) if self.tags else ():
+            self.pending.append(Record("", tag, error="None of its columns is in any export."))
+        self.count = sum(len(export.loops) for export in opened) + len(self.pending) - len(opened)
 
-    def records(self, dt: float | str | None) -> Iterator[Record]:
-        while self.exports:
-            if isinstance(export := self.exports.popleft(), Record):
+    def records(self, dt: float | str | None, usual: Mapping[str, Any]) -> Iterator[Record]:
+        """Yield each loop, with the `usual` ranges where it has none of its own."""
+        while self.pending:
+            export = self.pending.popleft()
+            if isinstance(export, Record):
                 yield export
                 continue
-            yield from export.records(dt)
+            for record in export.records(dt):
+                yield dataclasses.replace(record, **{key: getattr(record, key) or ends for key, ends in usual.items()})
             self.notes += [f"{export.label}: {note}" for note in dict.fromkeys(export.notes)]
 
 
-def _groups(audited: Sequence[Audited]) -> list[dict[str, Any]]:
-    """Loops that merely follow another's cycle are sent there."""
-    by_clock, groups = collections.defaultdict(list), []
-    for own in filter(lambda own: own.signature, audited):
-        by_clock[own.source].append(own)
-    for cycling in by_clock.values():
-        for places in cycling_together(
-            [own.entry["oscillation"]["period"] for own in cycling], [own.signature for own in cycling if own.signature]
-        ):
-            entries = [cycling[place].entry for place in places]
-            if len(tags := list(dict.fromkeys(own["tag"] for own in entries))) < 2:
-                continue
-            source = likely_source(entries)
-            groups.append(
-                {"period": entries[0]["oscillation"]["period"], "loops": tags, "source": source and source["tag"]}
-            )
-            for entry in entries:
-                if source and entry["tag"] != source["tag"] and entry["finding"] == "oscillating":
-                    entry["oscillation"] |= {"cause": "upstream", "source": source["tag"]}
-                    entry["evidence"] = f"{entry['evidence'].partition('. ')[0]}. It keeps time with {source['tag']}."
-                    entry["action"] = f"Look upstream, at {source['tag']}, and leave this loop alone."
-    return groups
+def _retune(tags: Sequence[History], most: int, asked: Handover, workers: Workers) -> None:
+    """Seek settings for the worst loops that need them, and whose records have a move from outside."""
+    chiefs = [history.chief for history in tags]
+    chosen = [chief for chief in chiefs if chief.finding.needs_tuning and chief.record.pv is not None][:most]
+    calls = ((audited.record, asked) for audited in chosen)
+    for audited, settings in zip(chosen, mapped(retuned, calls, len(chosen), workers, WORTH_PROCESSES / 4)):
+        audited.new_settings = settings
 
 
-def _sentences(entries: list[dict[str, Any]], groups: list[dict[str, Any]]) -> tuple[str, list[str]]:
-    counts = collections.Counter(own["finding"] for own in entries)
-    bad, unknown = [own for own in entries if own["finding"] not in ("good", "unknown")], counts["unknown"]
-    kinds = wording.listed([f"{counts[kind]} {kind}" for kind in WORST_FIRST[:-2] if counts[kind]] or [""])
-    if bad:
-        verdict = f"{len(bad):,} of {len(entries):,} loops {'needs' if len(bad) == 1 else 'need'} attention: {kinds}."
-    elif unknown == len(entries):
-        verdict = "No loop could be judged."
-    else:
-        verdict = "No loop is found to need attention."
-    advice = [f"{unknown:,} could not be judged."] * bool(unknown)
-    entry_of = {entry["tag"]: entry for entry in entries if "dt" in entry}
-    if any(not entry["timed"] for entry in entry_of.values()):
+def _tag_entry(history: History) -> dict[str, Any]:
+    """Return a loop as the summary has it: the finding that stands now, and that of each of its records."""
+    entry = history.chief.entry()
+    tag = {key: entry.get(key) for key in ("tag", "file", "finding", "evidence", "action")}
+    tag["since"] = history.earliest.entry().get("since")
+    tag["history"] = []
+    for audited in history.records:
+        start = audited.record.time.stamp(0) if audited.record.time.dated else None
+        tag["history"].append({"file": audited.record.file, "start": start, "finding": audited.finding.kind})
+    if history.earliest is not history.chief:
+        earliest = history.earliest
+        onset = earliest.finding.rows.start if earliest.finding.rows else 0
+        when = earliest.record.time.moment_text(onset) if earliest.record.time.dated else earliest.record.file
+        tag["evidence"] = f"{history.chief.finding.evidence} Its records have shown this since {when}."
+    return tag
+
+
+def _verdict(tags: Sequence[History]) -> str:
+    counts = collections.Counter(history.chief.finding.kind for history in tags)
+    faults = {kind: counts[kind] for kind in WORST_FIRST if counts[kind] and kind not in ("good", "unknown")}
+    if faults:
+        faulty = sum(faults.values())
+        kinds = wording.listed([f"{count} {kind}" for kind, count in faults.items()])
+        return f"{faulty:,} of {len(tags):,} loops {'needs' if faulty == 1 else 'need'} attention: {kinds}."
+    return "No loop could be judged." if counts["unknown"] == len(tags) else "No loop is found to need attention."
+
+
+def _advice(tags: Sequence[History], groups: Sequence[Group]) -> list[str]:
+    advice = []
+    unknown = sum(history.chief.finding.kind == "unknown" for history in tags)
+    if unknown:
+        advice.append(f"{unknown:,} could not be judged.")
+    if any(history.chief.measures and not history.chief.record.time.timed for history in tags):
         advice.append(
             f"Times are in the log's own unit where that is not known; {argument('time_unit')} or {argument('dt')} "
             "gives it."
         )
-    for group in groups[:10]:
-        source = f"{group['source']} is the likely source" if group["source"] else "its source is not among them"
-        advice.append(
-            f"{wording.listed(group['loops'])} share a cycle of "
-            f"{span_text(group['period'], time_of(entry_of[group['loops'][0]]))}; {source}."
-        )
-    return verdict, advice
+    for group in groups[:MOST_GROUPS]:
+        source = f"{group.source} is the likely source" if group.source else "its source is not among them"
+        advice.append(f"{wording.listed(group.tags)} share a cycle of {group.period_text}; {source}.")
+    return advice
 
 
 def audit(
@@ -191,21 +224,51 @@ def audit(
     overwrite: bool = False,
     **reading: Any,
 ) -> Audit:
-    """Judge every loop in one export or a list of them, each a file or a DataFrame.
+    """Judge every control loop in a historian's exports.
 
-    `loops` is a file or a mapping that gives each tag's `pv`, `op`, `sp` and `mode` columns, where their names follow
-    no rule, and its `limits`, `span` and `output_range`. The argument `span` is for an audit of one loop. New settings
-    are sought for the `retune` worst loops that need them. The rest are as in `identify` and `run`.
+    Parameters
+    ----------
+    logs
+        An export or a list of them, each a file or a DataFrame. Records of one tag are one loop, with a history.
+    out
+        The folder for the report. Nothing is written without it.
+    loops
+        A file or a mapping that gives each tag's `pv`, `op`, `sp` and `mode` columns, where their names follow no rule,
+        and its `limits`, `span` and `output_range`.
+    time, dt
+        The time column, and the step of the rows if they have no times.
+    limits, output_range
+        The clamp and the full scale of the controllers' outputs, as (low, high), for loops that have none of their own.
+    span
+        The measurement's scale, for an audit of one loop.
+    dcs, scan, max_sensitivity
+        The control system that new settings are for, its scan time, and their peak sensitivity, as in `identify`.
+    retune
+        For how many of the worst loops new settings are sought.
+    workers, scheduler, progress, overwrite
+        As in `run`.
+    **reading
+        The options for reading a log.
+
+    Returns
+    -------
+    Audit
+        Its summary has `tags`, with each loop's present finding, and `loops`, with an entry for each tag of each file.
+
+    Examples
+    --------
+    >>> import simkit
+    >>> simkit.audit("example:plant", retune=0).summary["tags"][0]["finding"]
+    'stiction'
     """
-    logs, asked = as_list(logs), Handover.of(max_sensitivity, dcs, None if scan is None else seconds(scan, 1.0))
+    logs = as_list(logs)
+    asked = Handover.of(max_sensitivity, dcs, None if scan is None else seconds(scan, 1.0))
     if not logs:
         raise InputError("No export was given; name one or more.")
     folder = destination(out, f"{Path(log_label(logs)).stem}-audit", overwrite, log_paths(logs))
     given = _mapping(loops)
-    usual: dict[str, Any] = {
-        key: ranges(ends, ["loops"], argument(key)).get("loops")
-        for key, ends in zip(RANGES, (limits, span, output_range))
-    }
+    stated = {"limits": limits, "span": span, "output_range": output_range}
+    usual = {key: ranges(ends, ["loops"], argument(key)).get("loops") for key, ends in stated.items()}
     if asked.system and asked.system.in_percent and not (span or any(tags.span for tags in given.values())):
         raise InputError(
             f"{asked.system.title} works in per cent of span; give each loop's `span` in {argument('loops')}, or "
@@ -219,43 +282,42 @@ def audit(
             f"{argument('span')} was not used, since each loop has its own; give each one's `span` in "
             f"{argument('loops')}."
         )
-    for tag in sorted(given.keys() - exports.tags) if exports.tags else ():
-        exports.exports.append(Record("", tag, error="None of its columns is in any export."))
-    records = (
-        (dataclasses.replace(record, **{key: getattr(record, key) or ends for key, ends in usual.items()}),)
-        for record in exports.records(dt)
-    )
-    audited = list(mapped(audit_loop, records, exports.count, Workers(workers, scheduler, progress), WORTH_PROCESSES))
-    if all("error" in loop.entry for loop in audited):
-        raise InputError(f"No loop could be read. {audited[0].entry['tag']}: {audited[0].entry['error']}")
-    if asked.system and not any(loop.entry.get("timed", True) for loop in audited if "error" not in loop.entry):
+
+    calls = ((record,) for record in exports.records(dt, usual))
+    records = list(mapped(audit_loop, calls, exports.count, Workers(workers, scheduler, progress), WORTH_PROCESSES))
+    readable = [audited.record for audited in records if not audited.record.error]
+    if not readable:
+        raise InputError(f"No loop could be read. {records[0].record.tag}: {records[0].record.error}")
+    if asked.system and not any(record.time.timed for record in readable):
         check_enough(asked.system, Scales(timed=False))
-    audited.sort(key=lambda own: (WORST_FIRST.index(own.entry["finding"]), -own.entry["severity"]))
-    groups, entries = _groups(audited), [own.entry for own in audited]
-    chosen = [own for own in audited if own.retunable and "source" not in (own.entry["oscillation"] or {})][:retune]
-    calls = ((own.retunable, asked) for own in chosen)
-    for own, found in zip(
-        chosen, mapped(retuned, calls, len(chosen), Workers(workers, scheduler), WORTH_PROCESSES / 4)
-    ):
-        own.entry.update(found)
+    settle_cascades(records)
+    groups = settle_shared_cycles(records)
+    tags = histories(records)
+    _retune(tags, retune, asked, Workers(workers, scheduler))
+
     options = {
         "loops": loops if isinstance(loops, str | os.PathLike) else None,
         "time": time,
         "dt": dt,
-        "limits": limits,
-        "span": span,
-        "output_range": output_range,
-    }
-    options |= {
+        **stated,
         "dcs": dcs,
         "scan": scan,
         "max_sensitivity": None if max_sensitivity == 1.6 else max_sensitivity,
         **reading,
     }
-    name = f"Loops in {log_label(logs)}" + f" and {len(logs) - 1:,} more" * (len(logs) > 1)
-    summary: dict[str, Any] = {"format": FORMAT, "kind": "audit", "name": name[:200]}
-    summary["verdict"], summary["advice"] = _sentences(entries, groups)
-    summary["advice"] += remarks
-    summary |= {"loops": entries, "groups": groups, "data_quality": exports.notes[:MOST_NOTES], "data_hash": None}
-    summary |= {"versions": versions(), "rerun": rerun_command("audit", logs, **options)}
-    return Audit(summary, [own.lines for own in audited]).saved(folder, overwrite, log_paths(logs))
+    more = f" and {len(logs) - 1:,} more" if len(logs) > 1 else ""
+    summary = {
+        "format": FORMAT,
+        "kind": "audit",
+        "name": f"Loops in {log_label(logs)}{more}"[:200],
+        "verdict": _verdict(tags),
+        "advice": _advice(tags, groups) + remarks,
+        "tags": [_tag_entry(history) for history in tags],
+        "loops": [audited.entry() for audited in sorted(records, key=rank)],
+        "groups": [{"period": group.period, "loops": group.tags, "source": group.source} for group in groups],
+        "data_quality": exports.notes[:MOST_NOTES],
+        "data_hash": None,
+        "versions": versions(),
+        "rerun": rerun_command("audit", logs, **options),
+    }
+    return Audit(summary, [history.chief for history in tags]).saved(folder, overwrite, log_paths(logs))

@@ -14,6 +14,7 @@ SURE = 5.0  # standard errors
 OUTLYING = 6.0  # robust deviations, beyond which a move came from outside the loop
 BARELY_EXPLAINED = 0.2  # a share of the input's moves
 EXTRA_TERM = 0.5  # of what is unexplained, that a derivative or a set-point weight may leave
+DERIVATIVE_POLES = (0.0, 0.5, 0.8)  # of the filters on a derivative that are tried
 MOST_STEPS = 100  # of a set point that is inferred
 FOLLOWS = 2.0  # times the usual error, by which such a set point must vary
 LONGEST = 20_000  # moves that are looked at
@@ -43,55 +44,101 @@ def deviation(values: Floats) -> float:
     return float(max(1.48 * np.median(np.abs(values - np.median(values))), np.quantile(np.abs(values), 0.8) / 2))
 
 
-def _regressed(target: Floats, columns: Floats) -> tuple[Floats, Floats, Floats]:
-    """The weights, their t statistics, and the errors."""
+class _Regression(NamedTuple):
+    weights: Floats
+    t_statistics: Floats
+    errors: Floats
+
+    @property
+    def squares(self) -> float:
+        return float(self.errors @ self.errors)
+
+
+def _regressed(target: Floats, columns: Floats) -> _Regression:
     weights = least_squares(columns, target)
-    errors, size = target - weights @ columns, np.linalg.norm(columns, axis=1) + 1e-150
-    inverse = np.linalg.pinv((columns / size[:, None]) @ (columns / size[:, None]).T + 1e-12 * np.eye(size.size))
-    return weights, weights * size / np.sqrt(inverse.diagonal() * np.mean(errors**2) + 1e-300), errors
+    errors = target - weights @ columns
+    sizes = np.linalg.norm(columns, axis=1) + 1e-150
+    scaled = columns / sizes[:, None]
+    inverse = np.linalg.pinv(scaled @ scaled.T + 1e-12 * np.eye(sizes.size))
+    return _Regression(weights, weights * sizes / np.sqrt(inverse.diagonal() * np.mean(errors**2) + 1e-300), errors)
+
+
+def _extra_terms(output: Floats, setpoint: Floats | None) -> list[dict[str, Floats]]:
+    """Return each set of terms that a controller may have beside PI: a set-point weight, and a filtered derivative."""
+    weights: list[dict[str, Floats]] = [{}] if setpoint is None else [{}, {"setpoint": setpoint}]
+    fall = -np.diff(output, prepend=output[0])
+    slopes = [signal.lfilter([1 - pole], [1, -pole], fall) for pole in DERIVATIVE_POLES]
+    return weights + [terms | {"slope": slope} for terms in weights for slope in slopes]
 
 
 def recover_controller(
-    inputs: Floats, output: Floats, setpoint: Floats | None, rows: Ints, unbroken: np.ndarray
+    inputs: Floats, output: Floats, setpoint: Floats | None, rows: Ints, unbroken: np.ndarray, least_step: float = 0.0
 ) -> RunningController | None:
-    """By generalised least squares at the `rows` of real samples. `unbroken` flags the ticks that it was in charge."""
-    if (rows := rows[unbroken[rows]][:LONGEST]).size < FEWEST_MOVES or np.ptp(inputs[rows]) == 0:
+    """Fit a PID law to a log, by generalised least squares.
+
+    Parameters
+    ----------
+    inputs, output, setpoint
+        With a value in every row. Without a set point, a constant one is fitted.
+    rows
+        Those of real samples.
+    unbroken
+        Flags the rows in which the controller was in charge.
+    least_step
+        The step to which the input was rounded. A move of that size is no outlier.
+
+    Returns
+    -------
+    RunningController or None
+        None if neither a proportional nor an integral action is clear.
+    """
+    rows = rows[unbroken[rows]][:LONGEST]
+    if rows.size < FEWEST_MOVES or np.ptp(inputs[rows]) == 0:
         return None
     wanted = np.full(output.size, output[rows].mean()) if setpoint is None else setpoint
-    error, steps = wanted - output, np.diff(rows, prepend=0)
+    error = wanted - output
+    steps = np.diff(rows, prepend=0)
     elapsed = np.clip(np.rint(steps / max(np.median(steps), 1)), 1, 50).astype(np.int64)
     elapsed[np.diff(np.cumsum(~unbroken)[rows], prepend=-1) > 0] = 0
-    rise, moves = np.diff(output, prepend=output[0]), np.ptp(wanted[rows]) > 0
-    plain = [inputs, error, np.cumsum(error * unbroken), *[np.cumsum(unbroken) * 1.0] * (setpoint is None)]
-    extras = [{}, *[{"setpoint": wanted}] * int(moves)]
-    extras += [
-        own | {"slope": signal.lfilter([1 - pole], [1, -pole], -rise)} for own in extras for pole in (0, 0.5, 0.8)
-    ]
+    plain = [inputs, error, np.cumsum(error * unbroken)]
+    if setpoint is None:
+        plain.append(np.cumsum(unbroken, dtype=float))
+    has_moved = np.ptp(wanted[rows]) > 0
+    extras = _extra_terms(output, wanted if has_moved else None)
 
-    def fitted(columns: list[Floats], noise: Noise) -> tuple[Floats, Floats, Floats]:
+    def fitted(columns: list[Floats], noise: Noise) -> _Regression:
         whitened = Whitening(noise, rows, elapsed)(np.array(columns))
         return _regressed(whitened[0], whitened[1:])
 
     differences = Noise(walk=1e6)
     for _ in range(2):  # a move by hand, or a step of a set point that is not named, starts it anew
-        errors = fitted([*plain, *extras[int(moves)].values()], differences)[2]
-        elapsed[np.abs(errors) > OUTLYING * deviation(errors[elapsed > 0])] = 0
+        errors = fitted([*plain, wanted] if has_moved else plain, differences).errors
+        usual = max(deviation(errors[elapsed > 0]), least_step / 2)
+        elapsed[np.abs(errors) > OUTLYING * usual] = 0
     if np.count_nonzero(elapsed) < FEWEST_MOVES:
         return None
-    errors = fitted(plain, differences)[2]
-    noise = fit_noise(np.cumsum(errors[elapsed > 0]))[0]
-    fits = [fitted([*plain, *own.values()], noise) for own in extras]
-    left = [float(errors @ errors) / EXTRA_TERM ** len(own) for own, (*_, errors) in zip(extras, fits)]
-    (weights, statistics, errors), names = fits[best := int(np.argmin(left))], list(extras[best])
-    least = SURE / 2 if weights[0] * weights[1] > 0 and np.abs(statistics[:2]).max() > SURE else SURE
-    gain, reset = np.where(np.abs(statistics[:2]) > least, weights[:2], 0.0).tolist()
-    if not gain and not reset:
+    noise = fit_noise(np.cumsum(fitted(plain, differences).errors[elapsed > 0]))[0]
+    fits = [fitted([*plain, *terms.values()], noise) for terms in extras]
+    costs = [fit.squares / EXTRA_TERM ** len(terms) for terms, fit in zip(extras, fits)]
+    best = int(np.argmin(costs))
+    fit = fits[best]
+
+    statistics = np.abs(fit.t_statistics[:2])
+    support_each_other = fit.weights[0] * fit.weights[1] > 0 and statistics.max() > SURE
+    is_clear = statistics > (SURE / 2 if support_each_other else SURE)
+    if not is_clear.any():
         return None
-    terms = {name: float(weight / gain) for name, weight in zip(names, weights[len(plain) - 1 :]) if gain}
+    gain, reset = np.where(is_clear, fit.weights[:2], 0.0).tolist()
+    terms = {name: float(weight / gain) for name, weight in zip(extras[best], fit.weights[len(plain) - 1 :]) if gain}
     changes = np.diff(inputs[rows], prepend=0)[elapsed > 0]
-    explained = 1 - min(errors @ errors, left[0]) / (changes @ changes + 1e-300)
-    weight = float(np.clip(1 + terms.get("setpoint", 0.0), 0, 1))
-    return RunningController(gain, reset, max(terms.get("slope", 0.0), 0.0), weight, max(float(explained), 0.0))
+    explained = 1 - min(fit.squares, costs[0]) / (changes @ changes + 1e-300)
+    return RunningController(
+        gain=gain,
+        reset=reset,
+        derivative=max(terms.get("slope", 0.0), 0.0),
+        weight=float(np.clip(1 + terms.get("setpoint", 0.0), 0, 1)),
+        explained=max(float(explained), 0.0),
+    )
 
 
 def implied_setpoint(inputs: Floats, output: Floats) -> Floats | None:

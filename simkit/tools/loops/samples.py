@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from simkit.compiling.fields import Floats, Ints
 
@@ -12,26 +11,36 @@ FEWEST_KEPT = 8  # points, for their spacing to show a pattern
 ON_PATTERN = 0.9  # the share of those that must keep to it
 SMALL_JUMP = 3.0  # resolutions: a held value that mostly ends so was true, to its resolution, while it was held
 FROZEN_ROWS, FROZEN_RATIO = 30, 10.0  # a run is frozen past so many rows, and so many times the usual long run
+QUIET_RATIO = 3.0  # a rounded signal's run is frozen only past so many times the longest that ended in a small step
+SHARP_CORNER = 10.0  # rounding steps, by which a historian's lines bend; lines that follow a smooth curve bend by less
 PILE_UP = 5.0  # times the count of its neighbours, that an extreme value must have to be the end of the sensor's range
 DISTINCT_VALUES = 30  # below which piling up is only rounding
 OUTAGE_ROWS = 10  # without an input, past which a move among them is too poorly timed to be fitted
 
 
 class Samples(NamedTuple):
-    real: np.ndarray  # for each row
-    frozen: np.ndarray  # for each row
+    """How a signal was logged."""
+
+    real: np.ndarray  # flags the rows that hold a reading, and not a historian's filling
+    frozen: np.ndarray  # flags the rows that repeat one value for longer than rounding or holding explains
     filling: str  # "held", "interpolated", or empty if the rows are as they were read
     period: int  # the rows between real samples, if they keep to one, and otherwise 1
     resolution: float  # the least change that is logged
+    straight: float = 0.0  # the share of the rows that a historian put on a straight line between their neighbours
 
 
-def bridged(inputs: Floats) -> Floats:
-    """A missing input is taken to be as it was."""
-    return np.asarray(pd.DataFrame(inputs).ffill().bfill().to_numpy()).reshape(inputs.shape)
+def bridged(values: Floats) -> Floats:
+    """Fill each gap with the last value before it, and a gap at the start with the first. Rows are the first axis."""
+    if not len(values):
+        return values.copy()
+    known = ~np.isnan(values)
+    rows = np.arange(len(values)).reshape(-1, *[1] * (values.ndim - 1))
+    latest = np.maximum.accumulate(np.where(known, rows, known.argmax(axis=0)), axis=0)
+    return np.take_along_axis(values, latest, axis=0)
 
 
 def runs_of(flags: np.ndarray) -> list[slice]:
-    """Of the rows that are flagged."""
+    """Return a slice for each run of flagged rows."""
     edges = np.flatnonzero(np.diff(flags.astype(np.int8), prepend=0, append=0))
     return [slice(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
 
@@ -56,7 +65,8 @@ def hidden_moves(values: Floats, present: np.ndarray) -> np.ndarray:
 def rounding_of(values: Floats) -> float:
     """The step of the grid that the values were rounded to, or the precision of the arithmetic if there is none."""
     distinct = np.unique(values)
-    gaps, precision = np.diff(distinct), 2e-7 * float(np.abs(distinct).max(initial=0))  # historians keep 32 bits
+    gaps = np.diff(distinct)
+    precision = 2e-7 * float(np.abs(distinct).max(initial=0))  # historians keep 32 bits
     gaps = gaps[gaps > precision]
     if not gaps.size:
         return precision
@@ -76,7 +86,8 @@ def _period(kept: Ints) -> int:
 
 def corners(values: Floats, tolerance: float) -> Ints:
     """The fewest points between which straight lines keep within the tolerance (Douglas and Peucker, 1973)."""
-    rows, kept = np.arange(values.size), np.array([0, values.size - 1])
+    rows = np.arange(values.size)
+    kept = np.array([0, values.size - 1])
     while True:
         apart = np.abs(values - np.interp(rows, kept, values[kept]))
         piece = np.minimum(np.searchsorted(kept, rows, "right") - 1, kept.size - 2)
@@ -87,44 +98,90 @@ def corners(values: Floats, tolerance: float) -> Ints:
 
 
 def _interpolated(values: Floats, rounding: float) -> Ints | None:
-    """The kept points, if most rows lie on sloping straight lines between them."""
+    """Return the kept points, if most rows lie on sloping straight lines that meet in sharp corners."""
     straight = np.abs(np.diff(values, 2)) <= 2.02 * rounding  # each of three values may be off by half a step
     if np.mean(straight) < MOSTLY or np.mean(np.diff(values) != 0) < 0.05:
         return None
     kept = corners(values, 0.99 * rounding if np.ptp(values) < 1e5 * rounding else 4 * rounding)
-    sloping = np.abs(np.diff(values[kept])) > 1.5 * rounding
+    rises = np.diff(values[kept])
     spans = np.diff(kept)
-    return kept if spans[sloping & (spans > 2)].sum() > MOSTLY * values.size else None
+    sloping = np.abs(rises) > 1.5 * rounding
+    if kept.size < 3 or spans[sloping & (spans > 2)].sum() <= MOSTLY * values.size:
+        return None
+    bends = np.abs(np.diff(rises / spans)) * np.minimum(spans[:-1], spans[1:])
+    return kept if np.quantile(bends, 0.75) > SHARP_CORNER * rounding else None
+
+
+def _straight_share(values: Floats, rounding: float) -> float:
+    """Return the share of rows that lie exactly on a steep line, as no noisy reading would."""
+    rises = np.abs(np.diff(values)[1:])
+    bends = np.abs(np.diff(values, 2))
+    return float(np.mean((bends <= 2.02 * rounding) & (rises > 10 * SHARP_CORNER * rounding)))
+
+
+def _longest_natural_run(lengths: Ints, jumps: Floats, resolution: float | None) -> float:
+    """Return the most rows for which a working sensor repeats itself. A rounded signal has a `resolution`."""
+    usual = np.quantile(lengths, 0.9, method="lower") if lengths.size > 1 else 0
+    longest = max(FROZEN_ROWS, FROZEN_RATIO * usual)
+    if resolution is None:
+        return float(longest)
+    quiet_runs = lengths[:-1][jumps < 1.5 * resolution]
+    return float(max(longest, QUIET_RATIO * quiet_runs.max(initial=0)))
 
 
 def real_samples(signal: Floats) -> Samples:
+    """Find how a signal was logged.
+
+    Parameters
+    ----------
+    signal
+        A value for each row, or NaN.
+
+    Returns
+    -------
+    Samples
+        A value that is only rounded counts as a real sample in every row. One that is held counts where it changes.
+    """
     known = np.flatnonzero(~np.isnan(signal))
-    real, frozen, values = np.zeros(signal.size, bool), np.zeros(signal.size, bool), signal[known]
+    values = signal[known]
+    real = np.zeros(signal.size, bool)
+    frozen = np.zeros(signal.size, bool)
     if values.size < 3:
-        return Samples(~np.isnan(signal), frozen, "", 1, 0.0)
+        return Samples(~np.isnan(signal), frozen, filling="", period=1, resolution=0.0)
     rounding = rounding_of(values)
-    if (kept := _interpolated(values, rounding)) is not None:
+    kept = _interpolated(values, rounding)
+    if kept is not None:
         real[known[kept]] = True
-        return Samples(real, frozen, "interpolated", _period(known[kept]), rounding)
+        return Samples(real, frozen, "interpolated", _period(known[kept]), rounding, 1 - kept.size / values.size)
+
     changes = np.flatnonzero(np.append(True, np.diff(values) != 0))
-    lengths, jumps = np.diff(changes, append=values.size), np.abs(np.diff(values[changes]))
-    resolution = float(np.quantile(jumps, 0.05)) if jumps.size else 0.0
-    usual = np.quantile(lengths, 0.9, method="lower") if lengths.size > 1 else 0
-    stuck = np.repeat(lengths > max(FROZEN_ROWS, FROZEN_RATIO * usual), lengths)
+    lengths = np.diff(changes, append=values.size)
+    jumps = np.abs(np.diff(values[changes]))
+    least_jump = float(np.quantile(jumps, 0.05)) if jumps.size else 0.0
+    period = _period(known[changes])
+    is_rounded = period == 1 and jumps.size > 0 and np.median(jumps) <= SMALL_JUMP * least_jump
+    stuck = np.repeat(lengths > _longest_natural_run(lengths, jumps, least_jump if is_rounded else None), lengths)
     stuck[changes] = False
-    period, held = _period(known[changes]), changes.size < MOSTLY * values.size
-    true_while_held = period == 1 and jumps.size > 0 and np.median(jumps) <= SMALL_JUMP * resolution
-    real[known[~stuck] if true_while_held else known[changes]], frozen[known] = True, stuck
-    return Samples(real, frozen, "held" * held, period, resolution if true_while_held else rounding)
+    frozen[known] = stuck
+    real[known[~stuck] if is_rounded else known[changes]] = True
+    filling = "held" if changes.size < MOSTLY * values.size else ""
+    resolution = least_jump if is_rounded else rounding
+    return Samples(real, frozen, filling, period, resolution, _straight_share(values, rounding))
 
 
 def sensor_range(signal: Floats) -> tuple[float, float]:
-    """Its ends, where readings pile up exactly on one in the midst of noisy or moving ones."""
+    """Return a sensor's ends, where readings pile up exactly on one. An end that was not reached is infinite."""
     values, counts = np.unique(signal[~np.isnan(signal)], return_counts=True)
-    ends = [-np.inf, np.inf]
-    for end, (own, near) in enumerate([(0, slice(1, 6)), (-1, slice(-6, -1))] * (values.size > DISTINCT_VALUES)):
-        visits = np.flatnonzero(signal == values[own])
-        if counts[own] > max(PILE_UP * counts[near].max(), 0.005 * counts.sum()):
-            only_at_rest = visits[0] == np.isnan(signal).argmin() and np.ptp(np.diff(visits)) <= 5
-            ends[end] = ends[end] if only_at_rest else float(values[own])
-    return ends[0], ends[1]
+    if values.size <= DISTINCT_VALUES:
+        return -np.inf, np.inf
+
+    def is_end(extreme: int, neighbours: slice) -> bool:
+        if counts[extreme] <= max(PILE_UP * counts[neighbours].max(), 0.005 * counts.sum()):
+            return False
+        visits = np.flatnonzero(signal == values[extreme])
+        only_at_rest = visits[0] == np.isnan(signal).argmin() and np.ptp(np.diff(visits)) <= 5
+        return not only_at_rest
+
+    low = float(values[0]) if is_end(0, slice(1, 6)) else -np.inf
+    high = float(values[-1]) if is_end(-1, slice(-6, -1)) else np.inf
+    return low, high

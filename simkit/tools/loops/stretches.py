@@ -20,7 +20,9 @@ from simkit.tools.loops.feedback import (
 from simkit.tools.loops.samples import FROZEN_ROWS, Samples, bridged, real_samples, runs_of, sensor_range
 
 SATURATED_ROWS = 3  # on end, at a limit
-RESTING = 4  # times the square of its usual hold, since the holds of a rounded signal have a long tail
+LONG_HOLD = 20  # samples of an input: a shorter hold is never taken for a spell in manual
+NEAR_A_MOVE = 50  # rows after a move of the input, in which a controller is presumed until its settings are known
+UNANSWERED = 6.0  # of the input's least steps: a controller that should have moved it by more was not in charge
 BY_HAND = 0.2  # the share of rows below which an input's moves are taken for an operator's
 BEYOND_CHANCE = 0.6  # of an input's moves: in open loop, a controller seems to explain up to half of white noise's
 FAR_OFF = 3.0  # working ranges, by which the output of a plant that is shut down lies outside its working range
@@ -38,12 +40,19 @@ class Kind(IntEnum):
 
 
 class Signal(NamedTuple):
+    """A logged signal, with how it was logged."""
+
     filled: Floats  # with a value in every row
     samples: Samples
+    least_step: float  # that it takes, but for one step in twenty
 
     @classmethod
     def of(cls, values: Floats) -> "Signal":
-        return cls(bridged(values), real_samples(values))
+        """Read a signal from its values, which are NaN where a row has none."""
+        filled = bridged(values)
+        steps = np.abs(np.diff(filled))
+        least_step = float(np.quantile(steps[steps > 0], 0.05)) if (steps > 0).any() else 0.0
+        return cls(filled, real_samples(values), least_step)
 
     @property
     def moves(self) -> np.ndarray:
@@ -52,6 +61,8 @@ class Signal(NamedTuple):
 
 
 class Output(NamedTuple):
+    """A measurement, with the ends of its sensor's range."""
+
     signal: Signal
     sensor_range: tuple[float, float]
 
@@ -59,7 +70,8 @@ class Output(NamedTuple):
     def of(cls, values: Floats) -> "Output":
         """Clipped and wild readings are no real samples."""
         cleaned = despiked(values[:, None])[:, 0]
-        (low, high), signal = sensor_range(cleaned), Signal.of(cleaned)
+        low, high = sensor_range(cleaned)
+        signal = Signal.of(cleaned)
         real = signal.samples.real & (cleaned > low) & (cleaned < high)
         return cls(signal._replace(samples=signal.samples._replace(real=real)), (low, high))
 
@@ -89,60 +101,87 @@ class Loop:
         return np.asarray(np.diff(inputs, prepend=inputs[0]) * (manual & np.roll(manual, 1)))
 
 
-def _modes(mode: Floats, moves: np.ndarray) -> Floats:
-    """Each control system numbers its modes in its own way, so a number is judged by how the input moves under it."""
-    mode, named = bridged(mode), (MANUAL, AUTOMATIC, OUT_OF_SERVICE)
-    codes, places = np.unique(mode, return_inverse=True)
+def _modes(mode: Floats | None, moves: np.ndarray) -> Floats:
+    """Return each row's mode, or NaN. Systems number their modes differently, so a number is judged by the moves."""
+    if mode is None:
+        return np.full(moves.size, np.nan)
+    codes, places = np.unique(bridged(mode), return_inverse=True)
     shares = np.bincount(places, moves) / np.bincount(places)
     judged = np.where(shares < BY_HAND * shares.max(), MANUAL, np.nan)
     judged[codes == UNKNOWN_MODE] = np.nan
-    return np.asarray(np.where(np.isin(codes, named), codes, judged)[places])
+    return np.asarray(np.where(np.isin(codes, (MANUAL, AUTOMATIC, OUT_OF_SERVICE)), codes, judged)[places])
 
 
-def _resting(inputs: Signal, output: Signal) -> np.ndarray:
-    """Where the input stays for far longer than it usually does, although the output is still being read."""
-    changes = np.flatnonzero(np.diff(inputs.filled, prepend=np.nan) != 0)
-    lengths, readings = np.diff(changes, append=inputs.filled.size), np.add.reduceat(output.samples.real * 1, changes)
-    usual = np.quantile(lengths, 0.75, method="lower")
-    return np.repeat((lengths >= RESTING * usual**2) & (readings > 1), lengths)
-
-
-def _shut_down(inputs: Signal, output: Signal) -> np.ndarray:
-    """Where the input is parked at an end of its travel or nothing flows, and the output is far below its usual
-    range."""
-    u, y, down = inputs.filled, output.filled, np.zeros(inputs.filled.size, bool)
-    stopped = np.abs(y) < NEAR_ZERO * np.abs(y).max()
-    for parked in ((u == u.min()) & ((u <= PERCENT[0]) | stopped), (u == u.max()) & ((u >= PERCENT[1]) | stopped)):
-        if parked.sum() > FROZEN_ROWS < (~parked).sum() and np.ptp(u[~parked]) > 0:
-            low, high = np.quantile(y[~parked], [0.15, 0.85])
-            away = (low - y) / (high - low + 1e-300)
-            for run in runs_of(away > 1):
-                down[run] |= np.sum(parked[run] & (away[run] > FAR_OFF)) > FROZEN_ROWS
+def _shut_down(inputs: Floats, output: Floats) -> np.ndarray:
+    """Flag where the input is parked at an end or nothing flows, and the output is far below its usual range."""
+    down = np.zeros(inputs.size, bool)
+    stopped = np.abs(output) < NEAR_ZERO * np.abs(output).max()
+    shut = (inputs == inputs.min()) & ((inputs <= PERCENT[0]) | stopped)
+    wide_open = (inputs == inputs.max()) & ((inputs >= PERCENT[1]) | stopped)
+    for parked in (shut, wide_open):
+        if min(parked.sum(), (~parked).sum()) <= FROZEN_ROWS or np.ptp(inputs[~parked]) == 0:
+            continue
+        low, high = np.quantile(output[~parked], [0.15, 0.85])
+        ranges_below = (low - output) / (high - low + 1e-300)
+        for run in runs_of(ranges_below > 1):
+            down[run] |= np.sum(parked[run] & (ranges_below[run] > FAR_OFF)) > FROZEN_ROWS
     return down
 
 
-def _saturated(inputs: Floats, limits: tuple[float, float] | None) -> np.ndarray:
-    """Without `limits`, an extreme value is a limit if it is a usual one, or if the input has stopped on it twice."""
+def _at_stated_limit(inputs: Floats, limits: tuple[float, float] | None) -> np.ndarray:
+    """Flag the rows at the `limits` or, without them, at an extreme value that is an end of a per cent scale."""
     saturated = np.zeros(inputs.size, bool)
     for end, side in enumerate((-1, 1)):
-        extreme = (side * inputs).max() * side if limits is None else limits[end]
-        runs = [own for own in runs_of(side * inputs >= side * extreme) if own.stop - own.start >= SATURATED_ROWS]
-        lasting = [own for own in runs if own.stop - own.start > FROZEN_ROWS]
-        if limits is not None or side * extreme >= side * PERCENT[end] > side * extreme - 10 or len(lasting) > 1:
-            for run in runs:
-                saturated[run] = True
+        outward = side * inputs
+        limit = outward.max() if limits is None else side * limits[end]
+        if limits is None and not 0 <= limit - side * PERCENT[end] < 10:
+            continue
+        for run in runs_of(outward >= limit):
+            saturated[run] = run.stop - run.start >= SATURATED_ROWS
     return saturated
 
 
-def row_kinds(
-    inputs: Signal, output: Signal, mode: Floats | None, limits: tuple[float, float] | None
-) -> tuple[np.ndarray, Floats, np.ndarray]:
-    """Each row as manual, automatic or saturated if there is a controller; its mode if known; and whether it is shut
-    down."""
-    modes = np.full(inputs.filled.size, np.nan) if mode is None else _modes(mode, inputs.moves)
-    kinds = np.where((modes == MANUAL) | (np.isnan(modes) & _resting(inputs, output)), Kind.MANUAL, Kind.AUTOMATIC)
-    kinds[_saturated(inputs.filled, limits) & (modes != MANUAL)] = Kind.SATURATED
-    return kinds, modes, _shut_down(inputs, output) | (modes == OUT_OF_SERVICE)
+def _holds(inputs: Signal) -> list[slice]:
+    """Return the runs in which the input keeps one value for long, or for a few rows if it is an extreme one."""
+    values = inputs.filled
+    starts = np.flatnonzero(np.diff(values, prepend=np.nan) != 0)
+    lengths = np.diff(starts, append=values.size)
+    is_extreme = np.isin(values[starts], (values.min(), values.max()))
+    shortest = inputs.samples.period * np.where(is_extreme, SATURATED_ROWS, LONG_HOLD)
+    chosen = lengths >= shortest
+    return [slice(start, start + length) for start, length in zip(starts[chosen].tolist(), lengths[chosen].tolist())]
+
+
+def _kind_of_hold(
+    hold: slice, inputs: Signal, output: Signal, setpoint: Floats | None, controller: RunningController | None
+) -> Kind:
+    """Say why the input stood still: by rounding, at a limit, or because nothing was answering the error."""
+    is_long = hold.stop - hold.start >= LONG_HOLD * inputs.samples.period
+    readings = output.filled[hold]
+    if np.ptp(readings[1:]) == 0 and hold.start > 0:  # both stand still: a gap in the log, and no event in the plant
+        return Kind.AUTOMATIC
+    if controller is None:
+        return Kind.MANUAL if is_long else Kind.AUTOMATIC
+    errors = (readings.mean() if setpoint is None else setpoint[hold]) - readings
+    integral_action = controller.reset * np.cumsum(errors)
+    asked = integral_action - controller.gain * readings
+    if np.ptp(np.quantile(asked, [0.05, 0.95])) <= UNANSWERED * inputs.least_step:
+        return Kind.AUTOMATIC
+    limit = inputs.filled.max() if controller.sign * errors.mean() > 0 else inputs.filled.min()
+    if setpoint is not None and inputs.filled[hold.start] == limit:
+        return Kind.SATURATED
+    return Kind.MANUAL if is_long else Kind.AUTOMATIC
+
+
+def _controller_in(
+    inputs: Signal, output: Signal, setpoint: Floats | None, working: np.ndarray
+) -> RunningController | None:
+    """Recover the controller from the `working` rows, at real samples of both signals if there are enough."""
+    if (inputs.moves & working).sum() < FEWEST_MOVES:
+        return None
+    both = inputs.samples.real & output.samples.real
+    rows = np.flatnonzero(both if (both & working).sum() > 2 * FEWEST_MOVES else inputs.samples.real)
+    return recover_controller(inputs.filled, output.filled, setpoint, rows, working, inputs.least_step)
 
 
 def _has_feedback(inputs: Signal, output: Signal, working: np.ndarray) -> bool:
@@ -170,27 +209,59 @@ def read_loop(
     setpoint: Floats | None = None,
     mode: Floats | None = None,
     limits: tuple[float, float] | None = None,
+    *,
+    has_controller: bool = False,
 ) -> Loop:
-    """Say of each row who was moving the input, and recover the controller if one was."""
-    u = inputs.filled
-    y = output.filled
-    moves = inputs.moves
-    frozen = output.samples.frozen
-    kinds, modes, down = row_kinds(inputs, output, mode, limits)
-    working = (kinds == Kind.AUTOMATIC) & ~down & ~frozen
-    both = inputs.samples.real & output.samples.real
-    rows = np.flatnonzero(both if (both & working).sum() > 2 * FEWEST_MOVES else inputs.samples.real)
+    """Say of each row who was moving the input, and recover the controller if one was.
+
+    Parameters
+    ----------
+    inputs, output
+        The plant's input, which is the controller's output, and its measurement.
+    setpoint, mode
+        A value or NaN for each row, if they were logged.
+    limits
+        The input's clamp, if it is known.
+    has_controller
+        The signals are known to be a loop's. Otherwise feedback is tested for, and a set point in steps is inferred.
+
+    Returns
+    -------
+    Loop
+        Where no mode says otherwise, an input that does not answer its error is in manual.
+    """
     wanted = None if setpoint is None else bridged(setpoint)
-    is_busy = (moves & working).sum() >= FEWEST_MOVES
-    controller = recover_controller(u, y, wanted, rows, working) if is_busy else None
-    is_declared = (modes == AUTOMATIC).any() or (wanted is not None and _is_in_force(wanted, inputs, controller))
-    closed = is_declared or _has_feedback(inputs, output, working)
-    if not closed:
+    moves = inputs.moves
+    modes = _modes(mode, moves)
+    down = _shut_down(inputs.filled, output.filled) | (modes == OUT_OF_SERVICE)
+    kinds = np.where(_at_stated_limit(inputs.filled, limits), Kind.SATURATED, Kind.AUTOMATIC)
+    kinds[modes == MANUAL] = Kind.MANUAL
+    running = ~down & ~output.samples.frozen
+
+    holds = _holds(inputs)
+    near_a_move = np.ones(kinds.size, bool)
+    for hold in holds:
+        presumed = NEAR_A_MOVE if inputs.samples.filling == "held" else 1
+        near_a_move[hold][presumed:] = False
+    controller = _controller_in(inputs, output, wanted, (kinds == Kind.AUTOMATIC) & running & near_a_move)
+    for hold in holds:
+        kind = _kind_of_hold(hold, inputs, output, wanted, controller)
+        is_open = kinds[hold] == Kind.AUTOMATIC
+        if kind == Kind.MANUAL:
+            is_open &= np.isnan(modes[hold])
+        kinds[hold][is_open] = kind
+    working = (kinds == Kind.AUTOMATIC) & running
+
+    is_declared = has_controller or (modes == AUTOMATIC).any()
+    is_declared = is_declared or (wanted is not None and _is_in_force(wanted, inputs, controller))
+    implied = None
+    if not is_declared and not _has_feedback(inputs, output, working):
         kinds[:] = Kind.MANUAL
         controller = None
-    implied = implied_setpoint(u, y) if closed and wanted is None else None
+    elif wanted is None and not has_controller:
+        implied = implied_setpoint(inputs.filled, output.filled)
     if implied is not None:
-        controller = recover_controller(u, y, implied, rows, working) or controller
-    kinds[frozen & (np.cumsum(moves) > 0)] = Kind.FROZEN  # before any move, a clean signal is merely at rest
+        controller = _controller_in(inputs, output, implied, working) or controller
+    kinds[output.samples.frozen & (np.cumsum(moves) > 0)] = Kind.FROZEN  # before any move, a clean signal is at rest
     kinds[down] = Kind.SHUTDOWN
     return Loop(kinds, controller, wanted if implied is None else implied, implied is not None)

@@ -1,0 +1,106 @@
+"""Whether a valve sticks, and since when: one valve and one plant must predict window after window."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from simkit.methods.process import Friction
+from simkit.tools.loops.service import Service
+from simkit.tools.loops.valve_fit import WindowFitter, fit_valve, window_of
+from simkit.tools.loops.windows import best_episode, block_means, cut
+
+WINDOW_SAMPLES = 750  # the most in a window, and the rows of one at the finest time scale
+FEWEST_SAMPLES = 70  # in a window
+WINDOWS_WANTED = 6  # at a coarse time scale, so that they can check each other
+RECOVERY_TIMES = 12.0  # of the error, that such a window spans nevertheless
+COARSER = 3  # from one time scale to the next
+LINGERS = 0.5  # the correlation of successive samples' errors, below which feedback acts within a sample
+FINEST = 60.0  # samples in the error's recovery time: a finer time scale shows nothing more
+MOST_FITTED = 6  # windows at a time scale. The valve is fitted to those whose errors linger most, and tried on all.
+
+# In the log likelihood.
+MOST_FOR = 20.0  # of one window's evidence, since a single event may mimic a slip
+MOST_AGAINST = 12.0  # since a single event may also spoil a window
+CHANGE_COST = 13.0  # of friction that begins or ends within the record
+CLEAR = 15.0  # the search gains up to about 7 by chance
+ENOUGH_WITH_SYMPTOM = 7.5  # where the error lingers, and needs some cause
+
+
+class Stiction(NamedTuple):
+    """A valve that sticks. Rows are those of the record."""
+
+    friction: Friction  # in the units of the controller's output
+    evidence: float  # the pooled log likelihood ratio over a free valve
+    rows: slice  # in which it sticks
+    clearest: slice  # the window that shows it best
+
+
+def _strides(service: Service) -> Iterator[int]:
+    """Yield the rows in a sample, at each time scale on which the loop's error lives."""
+    errors = service.errors[service.counted]
+    errors = errors - errors.mean()
+    stride = service.spacing
+    while errors.size >= FEWEST_SAMPLES * stride:
+        means = block_means(errors, stride)
+        lingers = means[1:] @ means[:-1] > LINGERS * (means @ means)
+        is_too_fine = service.setpoint is not None and min(service.recovery_time, errors.size / 20) > FINEST * stride
+        if (lingers or stride == service.spacing) and not is_too_fine:
+            yield stride
+        stride *= COARSER
+
+
+def _lingering(service: Service, rows: slice, stride: int) -> float:
+    """Return the usual size of the error that outlasts a sample. A stuck valve leaves one, most of the time."""
+    errors = service.errors[rows]
+    if service.setpoint is None:
+        errors = errors - errors.mean()
+    means = block_means(errors, stride)
+    return float(np.median(means[1:] * means[:-1]))
+
+
+def _at_time_scale(service: Service, stride: int) -> Stiction | None:
+    wanted = max(service.rows / WINDOWS_WANTED, RECOVERY_TIMES * service.recovery_time, 2 * FEWEST_SAMPLES * stride)
+    length = np.clip(wanted, WINDOW_SAMPLES * service.spacing, WINDOW_SAMPLES * stride)
+    spans = []
+    fitters = []
+    for span in cut(service.stretches, length, FEWEST_SAMPLES * stride):
+        if window := window_of(service, span, stride):
+            spans.append(span)
+            fitters.append(WindowFitter(window))
+    likeliest = sorted(range(len(spans)), key=lambda place: -_lingering(service, spans[place], stride))
+    model = fit_valve([fitters[place] for place in likeliest[:MOST_FITTED]]) if fitters else None
+    if model is None or max(fitters[place].evidence_for(model) for place in likeliest[:MOST_FITTED]) <= 0:
+        return None
+
+    ratios = np.array([fitter.evidence_for(model) for fitter in fitters])
+    bounded = np.minimum(ratios, MOST_FOR)
+    evidence = best_episode(np.maximum(bounded, -MOST_AGAINST), CHANGE_COST).evidence
+    episode = best_episode(np.maximum(bounded, -MOST_FOR), CHANGE_COST)
+    return Stiction(
+        friction=Friction(stiction=model.band * model.slip_share, backlash=model.band * (1 - model.slip_share)),
+        evidence=evidence,
+        rows=service.extent(spans, episode),
+        clearest=spans[episode.first + int(ratios[episode.first : episode.stop].argmax())],
+    )
+
+
+def find_stiction(service: Service, has_symptom: bool) -> Stiction | None:
+    """Look for a sticking valve in every stretch in automatic, at each of the loop's time scales.
+
+    Parameters
+    ----------
+    service
+        The loop.
+    has_symptom
+        Its error lingers, which makes friction likelier beforehand.
+
+    Returns
+    -------
+    Stiction or None
+        The valve with the most evidence, if that is enough.
+    """
+    found = [stiction for stride in _strides(service) if (stiction := _at_time_scale(service, stride))]
+    best = max(found, key=lambda stiction: stiction.evidence, default=None)
+    needed = ENOUGH_WITH_SYMPTOM if has_symptom else CLEAR
+    return best if best and best.evidence > needed else None

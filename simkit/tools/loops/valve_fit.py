@@ -1,0 +1,409 @@
+"""The stiction scan of one window: does a sticking valve before a simple plant predict it better than a free valve?
+
+The model is Hammerstein's, as in Jelali and Huang (2010): a valve, then a sum of first-order lags with dead times whose
+gains all have the plant's sign, and an autoregressive disturbance. Times are in samples, which are means of some rows.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from simkit.compiling.fields import Floats, Ints
+from simkit.compiling.kernels import inlined, kernel
+from simkit.methods.kalman import dot
+from simkit.methods.noise import least_squares
+from simkit.tools.loops.feedback import deviation
+from simkit.tools.loops.service import Service
+from simkit.tools.loops.windows import block_means
+
+TIME_CONSTANTS = np.array([1e-3, 1.5, 5.0, 18.0, np.inf])  # from a static plant to an integrator
+POLES = np.exp(-1 / TIME_CONSTANTS)
+DELAYS = np.array([0, 1, 2, 3, 4, 6, 9, 13])  # from a move to the first sample that shows it
+PAST_EDGES = np.array([1, 2, 3, 4, 6, 10, 18, 34])  # the disturbance depends on its sums between these lags
+WHITE = np.zeros(PAST_EDGES.size - 1)  # as an autoregression
+DRIFT = np.eye(PAST_EDGES.size - 1)[0]  # a random walk
+RUN_IN = 4  # samples at the start of a window, whose past is not known
+FEWEST_COUNTED = 35  # samples of a window
+SLIGHT = 0.05  # of the output's swing: a narrower band does no harm, and may be an error of the model
+ABOVE_NOISE = 3.0  # standard deviations of the output's noise, and its rounding steps, that a band must exceed
+BAND_RATIO = 1.15  # from one band that is scanned to the next
+FINER_BANDS = np.linspace(0.88, 1.18, 11)  # factors on the best of those, in a second scan
+SLIP_SHARES = (0.0, 0.4, 1.0)  # of the band, by which the stem jumps when it breaks free
+NOISE_ROUNDS = 3  # of fitting the plant and the disturbance in turn
+TAILS = 4.0  # the errors' degrees of freedom, so that one step of the load is little evidence
+ARX_COST = 5.0  # in the log likelihood: what an unconstrained linear model gains by chance with its seven more weights
+REVERSAL_COST = 0.15  # of the stem. Over many cycles, a slight distortion of the log would add up to evidence.
+DRIFT_BLOCKS = 25  # whose means are a window's slow movements
+DRIFT_SAMPLES = 6.0  # independent values that those movements count for
+CLEAR_RESPONSE = 12.0  # in the log likelihood, over no plant at all, for a dead time to be believed
+PROMISING = 1.0  # in the log likelihood: a first scan that gains less over a free valve is not followed up
+
+
+@dataclass(frozen=True)
+class Window:
+    """A part of a stretch in automatic."""
+
+    commands: Floats  # the controller's output at each row, about its mean
+    readings: Floats  # the measurement at each sample, about its mean, signed so that the plant's gain is positive
+    counted: np.ndarray  # flags the samples whose prediction errors count
+    rounding_variance: float  # of a sample
+    delays: Ints
+    least_band: float  # that the window could show
+
+    @property
+    def stride(self) -> int:
+        """The rows in a sample."""
+        return self.commands.size // self.readings.size
+
+
+def window_of(service: Service, rows: slice, stride: int) -> Window | None:
+    """Return these rows as samples of `stride` rows each, or None if too few of them were read."""
+    readings = block_means(service.output.filled[rows], stride)
+    commands = service.inputs.filled[rows][: readings.size * stride]
+    counted = block_means(service.counted[rows].astype(float), stride) > 0
+    counted[2:] &= counted[1:-1] | counted[:-2]  # after a gap, the measurement jumps for no fault of the valve
+    counted[:RUN_IN] = False
+    if counted.sum() < FEWEST_COUNTED or np.ptp(readings) == 0:
+        return None
+    # A controller that answers a reading at once would be taken for a plant that answers within the sample.
+    answers_at_once = service.controller is not None and service.controller.is_known
+    noise = max(deviation(np.diff(commands, 2)) / np.sqrt(6), service.inputs.least_step)
+    swing = float(np.ptp(np.quantile(commands, [0.05, 0.95])))
+    return Window(
+        commands=commands - commands.mean(),
+        readings=service.plant_sign * (readings - readings.mean()),
+        counted=counted,
+        rounding_variance=service.output.samples.resolution**2 / 12,
+        delays=DELAYS[1:] if answers_at_once else DELAYS,
+        least_band=max(SLIGHT * swing, ABOVE_NOISE * noise, 1e-3 * float(np.ptp(commands)), 1e-100),
+    )
+
+
+class Fit(NamedTuple):
+    """A disturbance, and its model."""
+
+    cost: float  # minus the log likelihood
+    autoregression: Floats  # the weights of its past
+    disturbance: Floats
+    variance: float  # of its prediction errors
+
+
+class StickyModel(NamedTuple):
+    """A valve, and the plant after it."""
+
+    band: float
+    slip_share: float
+    gains: Floats  # of each lag and delay
+
+
+@inlined
+def _move_stem(commands: Floats, valve: Floats, stem: Floats) -> None:
+    """Average, over each sample, the stem of the valve of Choudhury, Thornhill and Shah (2005).
+
+    `valve` has the band, the share of it that slips, and the direction of the last move before the window. The stem
+    holds until the command has turned back by the band, and then jumps and slides on. It does not stick again until
+    the command turns, so a band that is slightly wrong shifts each slip a little and never loses step with the plant.
+    """
+    half_band = 0.5 * valve[0]
+    half_slip = half_band * valve[1]
+    direction = valve[2]
+    play = commands[0] - direction * half_band
+    stride = commands.size // stem.size
+    for sample in range(stem.size):
+        total = 0.0
+        for row in range(sample * stride, (sample + 1) * stride):
+            if commands[row] - half_band > play:
+                play = commands[row] - half_band
+                direction = 1.0
+            elif commands[row] + half_band < play:
+                play = commands[row] + half_band
+                direction = -1.0
+            total += play + direction * half_slip
+        stem[sample] = total / stride
+
+
+@kernel
+def _move_stems(commands: Floats, valves: Floats, stems: Floats) -> None:
+    for i in range(len(valves)):
+        _move_stem(commands, valves[i], stems[i])
+
+
+@kernel
+def _filter(series: Floats, weights: Floats, edges: Ints, totals: Floats, filtered: Floats) -> None:
+    """Subtract from each row of `series` its autoregression. Before it began, it rested at its first value."""
+    memory = edges[edges.size - 1]
+    for i in range(len(series)):
+        totals[0] = 0.0
+        for k in range(memory + series.shape[1]):
+            totals[k + 1] = totals[k] + series[i, max(k - memory, 0)]
+        for k in range(series.shape[1]):
+            value = series[i, k]
+            now = memory + k + 1
+            for j in range(weights.size):
+                value -= weights[j] * (totals[now - edges[j]] - totals[now - edges[j + 1]])
+            filtered[i, k] = value
+
+
+@inlined
+def _lag(series: Floats, pole: float, response: Floats) -> None:
+    """A first-order lag, from rest at the first value. Its gain does not matter."""
+    state = 0.0
+    for k in range(series.size):
+        state = pole * state + (series[k] - series[0])
+        state = state if abs(state) > 1e-100 else 0.0  # denormal numbers are slow
+        response[k] = state
+
+
+@kernel
+def _respond(stem: Floats, poles: Floats, delays: Ints, responses: Floats) -> None:
+    """The response of each plant. The first delay's row is filled last, since the others are copied from it."""
+    for i in range(poles.size):
+        undelayed = responses[i * delays.size]
+        _lag(stem, poles[i], undelayed)
+        for j in range(delays.size - 1, -1, -1):
+            for k in range(stem.size - 1, -1, -1):
+                responses[i * delays.size + j, k] = undelayed[max(k - delays[j], 0)]
+
+
+@kernel
+def _explain(stems: Floats, poles: Floats, targets: Floats, ramp: Floats, response: Floats, squares: Floats) -> None:
+    """The most of a target's sum of squares that each stem explains through one lag with a positive gain.
+
+    There is a target for each delay. `ramp` has a constant and a trend, orthonormal, which the targets are free of.
+    """
+    for i in range(len(stems)):
+        squares[i] = 0.0
+        for pole in poles:
+            _lag(stems[i], pole, response)
+            energy = dot(response, response) * (1.0 + 1e-9) + 1e-100
+            energy -= dot(response, ramp[0]) ** 2 + dot(response, ramp[1]) ** 2
+            for j in range(len(targets)):
+                squares[i] = max(squares[i], max(dot(response, targets[j]), 0.0) ** 2 / energy)
+
+
+def _whitened(series: Floats, autoregression: Floats) -> Floats:
+    filtered = np.empty_like(series)
+    _filter(series, autoregression, PAST_EDGES, np.empty(PAST_EDGES[-1] + series.shape[1] + 1), filtered)
+    return filtered
+
+
+def _past_sums(series: Floats) -> Floats:
+    """Return (lag groups, samples)."""
+    memory = PAST_EDGES[-1]
+    totals = np.cumsum(np.concatenate([[0.0], np.full(memory, series[0]), series]))
+    return -np.diff([totals[memory + 1 - edge :][: series.size] for edge in PAST_EDGES], axis=0)
+
+
+def _ramp(samples: Ints) -> Floats:
+    """Return a constant and a trend, orthonormal. An integrator's unknown resting input leaves a trend."""
+    trend = samples - samples.mean()
+    return np.array([np.full(samples.size, samples.size**-0.5), trend / np.linalg.norm(trend)])
+
+
+def _student_cost(errors: Floats, least_variance: float) -> float:
+    """Return minus the log likelihood under a Student t, of errors that cannot be known more finely than stated."""
+    squares = errors**2 + least_variance + 1e-100
+    variance = squares.mean()
+    for _ in range(6):
+        variance = np.mean(squares * (TAILS + 1) / (TAILS + squares / variance))
+    return float(errors.size / 2 * np.log(variance) + (TAILS + 1) / 2 * np.log1p(squares / variance / TAILS).sum())
+
+
+def _positive_weights(products: Floats) -> Floats:
+    """Non-negative least squares, from the products of a target, which comes first, and its regressors."""
+    sizes = np.sqrt(products.diagonal()[1:]) + 1e-150
+    factor = np.linalg.cholesky(products[1:, 1:] / sizes / sizes[:, None] + 1e-9 * np.eye(sizes.size))
+    reduced = np.linalg.solve(factor, products[0, 1:] / sizes)
+    return np.asarray(optimize.nnls(factor.T, reduced, maxiter=50 * sizes.size)[0] / sizes)
+
+
+def _valves(bands: Iterable[float], slip_shares: Iterable[float] = SLIP_SHARES) -> Floats:
+    """Return (valves, 2, 3): each valve with either direction of its last move."""
+    return np.array(list(itertools.product(bands, slip_shares, (-1.0, 1.0)))).reshape(-1, 2, 3)
+
+
+class WindowFitter:
+    """The regressions of one window."""
+
+    def __init__(self, window: Window) -> None:
+        self.window = window
+        self._samples = np.flatnonzero(window.counted)
+        self._ramp = _ramp(self._samples)
+        self.free_stem = block_means(window.commands, window.stride)
+
+    def _detrended(self, series: Floats) -> Floats:
+        """Return the samples that count, less their straight line."""
+        counted = series[..., self._samples]
+        return np.asarray(counted - (counted @ self._ramp.T) @ self._ramp)
+
+    def stems(self, valves: Floats) -> Floats:
+        """Return (valves, samples)."""
+        valves = valves.reshape(-1, 3)
+        stems = np.empty((len(valves), self.window.readings.size))
+        _move_stems(self.window.commands, valves, stems)
+        return stems
+
+    def series(self, stem: Floats) -> Floats:
+        """Return the measurement, and under it each plant's response to a stem."""
+        series = np.empty((1 + POLES.size * self.window.delays.size, stem.size))
+        series[0] = self.window.readings
+        _respond(stem, POLES, self.window.delays, series[1:])
+        return series
+
+    def products(self, series: Floats, autoregression: Floats) -> Floats:
+        """Return the products of the series with each other, once they are whitened."""
+        whitened = self._detrended(_whitened(series, autoregression))
+        return np.asarray(whitened @ whitened.T)
+
+    def fit_disturbance(self, disturbance: Floats, *other_regressors: Floats) -> Fit:
+        """Fit an autoregression, by least squares."""
+        columns = self._detrended(np.vstack([_past_sums(disturbance), *other_regressors]))
+        target = self._detrended(disturbance)
+        weights = least_squares(columns, target)
+        errors = target - weights @ columns
+        cost = _student_cost(errors, self.window.rounding_variance)
+        return Fit(cost, weights, disturbance, float(np.mean(errors**2)) + self.window.rounding_variance + 1e-100)
+
+    def scan(self, valves: Floats, autoregression: Floats) -> Floats:
+        """Return (valves, 2): roughly what each gains over a free valve, with the disturbance's model held."""
+        size = self.window.readings.size
+        errors = self._detrended(_whitened(self.window.readings[None], autoregression)[0])
+        padded = np.zeros(size + DELAYS[-1])
+        padded[self._samples] = errors
+        targets = np.array([padded[delay:][:size] for delay in self.window.delays])
+        ramp = _ramp(np.arange(size))
+        targets -= (targets @ ramp.T) @ ramp
+        stems = np.vstack([self.free_stem, self.stems(valves)])
+        squares = np.empty(len(stems))
+        _explain(_whitened(stems, autoregression), POLES, targets, ramp, np.empty(size), squares)
+        gains = -errors.size / 2 * np.log(np.maximum(1 - squares / (errors @ errors + 1e-100), 1e-9))
+        return np.asarray(gains[1:] - gains[0]).reshape(-1, 2)
+
+    @functools.cached_property
+    def no_plant(self) -> Fit:
+        """The measurement as all disturbance."""
+        return self.fit_disturbance(self.window.readings)
+
+    @functools.cached_property
+    def _free(self) -> Fit:
+        """The best account with a free valve. It may be any linear one, so that an odd plant accuses no valve."""
+        arx = self.fit_disturbance(self.window.readings, _past_sums(self.free_stem))
+        fits = [self.no_plant, arx._replace(cost=arx.cost + ARX_COST)]
+        for start in (self.no_plant.autoregression, DRIFT):
+            fits += _fit_plant([self], [self.free_stem], [start])[1]
+        return min(fits, key=lambda fit: fit.cost)
+
+    def evidence_for(self, model: StickyModel) -> float:
+        """Return the log likelihood ratio of a model, over the best one with a free valve for this window alone.
+
+        One-step errors hardly see slow movements, so the model earns more if it also leaves less of those.
+        """
+        stems = self.stems(_valves([model.band], [model.slip_share]))
+        fits = [self.fit_disturbance(np.append(1, -model.gains) @ self.series(stem)) for stem in stems]
+        stem, sticking = min(zip(stems, fits), key=lambda pair: pair[1].cost)
+        directions = np.sign(np.diff(stem))
+        reversals = np.count_nonzero(np.diff(directions[directions != 0]))
+        free_drift = min(_drift_variance(self._free.disturbance), _drift_variance(self.window.readings))
+        less_drift = max(math.log(free_drift / _drift_variance(sticking.disturbance)), 0.0)
+        return self._free.cost - sticking.cost + DRIFT_SAMPLES / 2 * less_drift - REVERSAL_COST * reversals
+
+
+def _drift_variance(disturbance: Floats) -> float:
+    return float(block_means(disturbance, disturbance.size // DRIFT_BLOCKS).var()) + 1e-100
+
+
+def _fit_plant(
+    fitters: Sequence[WindowFitter], stems: Sequence[Floats], autoregressions: Sequence[Floats]
+) -> tuple[Floats, list[Fit]]:
+    """Fit one plant to several windows, each weighted by its precision, and in turn each window's own disturbance.
+
+    No gain is negative, or else the controller's inverse would fit.
+    """
+    series = [fitter.series(stem) for fitter, stem in zip(fitters, stems)]
+    variances = [fitter.no_plant.variance for fitter in fitters]
+    for _ in range(NOISE_ROUNDS):
+        products = [
+            fitter.products(signals, autoregression) / variance
+            for fitter, signals, autoregression, variance in zip(fitters, series, autoregressions, variances)
+        ]
+        gains = _positive_weights(np.sum(products, axis=0))
+        fits = [fitter.fit_disturbance(np.append(1, -gains) @ signals) for fitter, signals in zip(fitters, series)]
+        autoregressions = [fit.autoregression for fit in fits]
+        variances = [fit.variance for fit in fits]
+    return gains, fits
+
+
+class _Choice(NamedTuple):
+    """The valve on which some windows agree best."""
+
+    model: StickyModel
+    supporters: list[WindowFitter]
+    fits: list[Fit]
+
+    @property
+    def gain(self) -> float:
+        """What it adds to the log likelihood of its supporters, over no plant at all."""
+        return sum(fitter.no_plant.cost - fit.cost for fitter, fit in zip(self.supporters, self.fits))
+
+
+def _choose(fitters: Sequence[WindowFitter], bands: Floats, autoregressions: Sequence[Floats]) -> _Choice | None:
+    """Scan the same valves in each window. The roots of the gains are summed, so that agreement counts above size."""
+    valves = _valves(bands)
+    gains = np.zeros((len(fitters), len(valves), 2))
+    for row, fitter, autoregression in zip(gains, fitters, autoregressions):
+        window = fitter.window
+        visible = (valves[:, 0, 0] >= window.least_band) & (valves[:, 0, 0] < np.ptp(window.commands))
+        if visible.any():
+            row[visible] = fitter.scan(valves[visible], autoregression)
+    best = int(np.sqrt(np.maximum(gains.max(axis=2), 0)).sum(axis=0).argmax())
+    places = np.flatnonzero(gains[:, best].max(axis=1) > PROMISING)
+    if not places.size:
+        return None
+    supporters = [fitters[place] for place in places]
+    stems = [fitters[place].stems(valves[best, gains[place, best].argmax()])[0] for place in places]
+    plant, fits = _fit_plant(supporters, stems, [autoregressions[place] for place in places])
+    band, slip_share, _ = valves[best, 0].tolist()
+    return _Choice(StickyModel(band, slip_share, plant), supporters, fits)
+
+
+def fit_valve(fitters: Sequence[WindowFitter]) -> StickyModel | None:
+    """Find the one sticking valve and plant that best predict some windows.
+
+    Parameters
+    ----------
+    fitters
+        One for each window. They have the same time scale.
+
+    Returns
+    -------
+    StickyModel or None
+        None if no valve is promising in any window.
+    """
+    widest = 0.98 * max(np.ptp(fitter.window.commands) for fitter in fitters)
+    narrowest = min(fitter.window.least_band for fitter in fitters)
+    if widest <= narrowest:
+        return None
+    bands = widest * BAND_RATIO ** -np.arange(math.log(widest / narrowest, BAND_RATIO))
+    starts = [fitter.no_plant.autoregression for fitter in fitters], [WHITE] * len(fitters)
+    choices = [choice for start in starts if (choice := _choose(fitters, bands, start))]
+    if not choices:
+        return None
+    rough = max(choices, key=lambda choice: choice.gain)
+    finer = _choose(rough.supporters, rough.model.band * FINER_BANDS, [fit.autoregression for fit in rough.fits])
+    return (finer or rough).model
+
+
+def fit_dead_time(fitters: Sequence[WindowFitter]) -> float | None:
+    """Return the dead time in samples of the one linear plant that best predicts some windows, if they show a plant."""
+    stems = [fitter.free_stem for fitter in fitters]
+    gains, fits = _fit_plant(fitters, stems, [DRIFT] * len(fitters))
+    if sum(fitter.no_plant.cost - fit.cost for fitter, fit in zip(fitters, fits)) < CLEAR_RESPONSE:
+        return None
+    first_moves = gains.reshape(POLES.size, -1).sum(axis=0)  # each lag begins to answer a step by its gain
+    return max(float(first_moves @ fitters[0].window.delays / (first_moves.sum() + 1e-300)) - 1, 0.0)
