@@ -71,6 +71,39 @@ def in_setting(seed, setting, rows=ROWS, offset=0.0, at=AT):
     return pd.DataFrame({"y": random.poisson(mean + np.sqrt(level) * shift) * (ticks % 168 < 120)})
 
 
+def close_steps(seed, spacing, count=10, margin=200, driven=False):
+    """Return a log with steps of 5 to 10 standard deviations, `spacing` rows apart, and the rows of the steps.
+
+    They are in white noise or, if it is `driven`, in the load of a first-order plant.
+    """
+    random = np.random.default_rng([19, seed])
+    starts = margin + spacing * np.arange(count)
+    rows = starts[-1] + max(margin, spacing)
+    steps = np.zeros(rows)
+    steps[starts] = random.uniform(5, 10, count) * random.choice([-1, 1], count)
+    level = steps.cumsum() + random.normal(size=rows)
+    if not driven:
+        return pd.DataFrame({"y": level}), starts
+    u = 5 * random.normal(size=rows // 4 + 1).repeat(4)[:rows]
+    return pd.DataFrame({"y": signal.lfilter([1], [1, -0.6], np.append(0, u[:-1]) + level), "u": u}), starts
+
+
+def steps_found(log, starts):
+    """Return how many of the steps are listed within three rows, and how many other changes are."""
+    listed = simkit.changes(log, "y", list(log)[1:]).step.to_numpy(int)
+    near = np.abs(listed[:, None] - starts) <= 3
+    return int(near.any(axis=0).sum()), int((~near.any(axis=1)).sum())
+
+
+def close_together(seeds=range(1000, 1020)):
+    for spacing in (30, 60, 100):
+        row = [f"{spacing} rows"]
+        for driven in (False, True):
+            hits, others = np.sum([steps_found(*close_steps(seed, spacing, driven=driven)) for seed in seeds], axis=0)
+            row += [f"{hits / (10 * len(seeds)):.1%}", f"{others}"]
+        yield row
+
+
 def live(log):
     return simkit.make_agent("change_detector", inputs=list(log)[1:]).learn(log)
 

@@ -1,8 +1,7 @@
 """From a regression's shifts to changes as a person would list them, in the log's own units."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,132 +32,180 @@ class Event(NamedTuple):
     deviation: float  # of `after`
     gradual: bool = False
 
+    @property
+    def size(self) -> float:
+        """From before to after."""
+        return self.after - self.before
+
 
 def _neighbours(fit: Fit, shift: Shift, forms: tuple[str, ...]) -> tuple[int, int]:
-    """The rows between the shifts of these forms on either side."""
-    others = [own for own in fit.shifts if own.form in forms and own != shift]
-    before = max((own.start for own in others if own.start < shift.start), default=0)
-    return before, min((own.start for own in others if own.start > shift.start), default=fit.stretch.rows)
+    """Return the rows between the shifts of these forms on either side."""
+    starts = [other.start for other in fit.shifts if other.form in forms]
+    first = max((start for start in starts if start < shift.start), default=0)
+    stop = min((start for start in starts if start > shift.start), default=fit.stretch.rows)
+    return first, stop
 
 
 def _level_paths(fit: Fit) -> dict[Shift, Floats]:
-    """What each trend, level and load adds to the target."""
-    rows, paths = fit.stretch.rows, {}
+    """Return what each trend, level and load adds to the target."""
+    paths = {}
     for shift, size in zip(fit.shifts, fit.sizes):
         if shift.is_added or shift.form == "load":
-            path = lfilter([1], [1] if shift.is_added else fit.polynomial, size[0] * shift.shape(rows))
+            dynamics = [1] if shift.is_added else fit.polynomial
+            path = signal.lfilter([1], dynamics, size[0] * shift.shape(fit.stretch.rows))
             paths[shift] = np.clip(np.nan_to_num(path), -1e100, 1e100)
     return paths
 
 
 def _joined(first: Event, second: Event) -> Event | None:
     """Two moves of the level are one if they go the same way with hardly a rest, or if one is the other's overshoot."""
-    sizes, rest = (first.after - first.before, second.after - second.before), second.start - first.end
-    minor = min(map(abs, sizes)) < MINOR * max(map(abs, sizes))
-    lasting = 2 * (first.end - first.start + second.end - second.start)
-    if not (sizes[0] * sizes[1] > 0 or minor) or rest > max(NEAR, lasting * first.gradual * second.gradual):
+    smaller, larger = sorted((first, second), key=lambda event: abs(event.size))
+    is_overshoot = abs(smaller.size) < MINOR * abs(larger.size)
+    longest_rest = NEAR
+    if first.gradual and second.gradual:
+        longest_rest = max(NEAR, 2 * (first.end - first.start + second.end - second.start))
+    if not (first.size * second.size > 0 or is_overshoot) or second.start - first.end > longest_rest:
         return None
-    main = first if abs(sizes[0]) > abs(sizes[1]) else second
-    start, end = (main.start, main.end) if minor and not main.gradual else (first.start, max(first.end, second.end))
-    deviation = math.hypot(first.deviation, second.deviation)
-    return Event(start, end, "offset", 0, first.before, first.before + sum(sizes), deviation, end > start + 1)
+    start = first.start
+    end = max(first.end, second.end)
+    if is_overshoot and not larger.gradual:
+        start = larger.start
+        end = larger.end
+    return Event(
+        start=start,
+        end=end,
+        kind="offset",
+        column=0,
+        before=first.before,
+        after=first.after + second.size,
+        deviation=math.hypot(first.deviation, second.deviation),
+        gradual=end > start + 1,
+    )
 
 
 def _moves(fit: Fit, paths: dict[Shift, Floats]) -> list[Event]:
-    """Each from 0."""
+    """Return each move of the level, as one from 0."""
     moves: list[Event] = []
-    for shift in sorted((own for own in paths if own.form != "trend"), key=lambda own: own.start):
+    for shift in sorted((shift for shift in paths if shift.form != "trend"), key=lambda shift: shift.start):
         stop = fit.stretch.rows if shift.is_added else _neighbours(fit, shift, ("level", "load"))[1]
-        path, spread = paths[shift][:stop], float(np.median(fit.scales))
-        end = (
-            shift.start + shift.width - 1 if shift.is_added else int(np.argmax(np.abs(path) >= SETTLED * abs(path[-1])))
-        )
-        if shift in fit.shifts:
-            place = fit.shifts.index(shift)
-            spread = abs(fit.deviations[place] * path[-1] / fit.sizes[place][0]) * math.sqrt(fit.inflation(shift))
+        path = paths[shift][:stop]
+        end = shift.start + shift.width - 1
+        if not shift.is_added:
+            end = int(np.argmax(np.abs(path) >= SETTLED * abs(path[-1])))
+        place = fit.shifts.index(shift)
+        deviation = abs(fit.deviations[place] * path[-1] / fit.sizes[place][0]) * math.sqrt(fit.inflation(shift))
         gradual = shift.width > 1 or end - shift.start > (stop - shift.start) / 2
-        moves.append(Event(shift.start, min(end, stop - 1), "offset", 0, 0.0, path[-1], spread, gradual))
+        moves.append(Event(shift.start, min(end, stop - 1), "offset", 0, 0.0, path[-1], deviation, gradual))
         while len(moves) > 1 and (joined := _joined(*moves[-2:])):
             moves[-2:] = [joined]
     return moves
 
 
-def _offsets(fit: Fit, evident: Mapping[Shift, float], y: Floats) -> list[Event]:
-    """A target that wanders has no steady level, so its levels are read off at each end of the move."""
-    stretch, paths, events = fit.stretch, _level_paths(fit), []
-    for shift, size in evident.items():
-        paths[shift] = paths.get(shift, 0.0) + size * shift.shape(stretch.rows)
-    total, known = sum(paths.values(), np.zeros(stretch.rows)), np.flatnonzero(~np.isnan(y))
-    steady, driven = fit.polynomial.sum() * stretch.rows > MEMORIES, stretch.columns.any()
-    least = LEAST_MOVE * np.ptp(y[known]) * bool(evident or stretch.others.size)
-    for move in (own for own in _moves(fit, paths) if abs(own.after) > least):
-        earlier, later = known[known < max(move.start, known[0] + 1)], known[known >= min(move.end, known[-1])]
-        levels: Any = [np.median(y[earlier[-3:]]), np.median(y[later[:3]])]
-        if steady:
-            levels = np.mean((y - total)[earlier]) + total[[move.start - 1, move.end]]
-        levels[1] = levels[0] + move.after if driven else levels[1]
-        if not driven and move.gradual and abs(levels[1] - levels[0]) < MINOR * abs(move.after):  # a trend has ended
-            move, levels = move._replace(start=0, end=move.start), [np.median(y[known[:3]]), levels[0]]
-        levels = levels if steady and driven else np.clip(levels, y[known].min(), y[known].max()).tolist()
-        events.append(move._replace(before=float(levels[0]), after=float(levels[1])))
+def _offsets(fit: Fit) -> list[Event]:
+    """Return the moves with their levels. A target that wanders has no steady level, so it is read at each end."""
+    stretch = fit.stretch
+    target = stretch.values[:, 0]
+    known = np.flatnonzero(~np.isnan(target))
+    paths = _level_paths(fit)
+    total = sum(paths.values(), np.zeros(stretch.rows))
+    is_steady = fit.polynomial.sum() * stretch.rows > MEMORIES
+    is_driven = stretch.columns.any()
+    has_ramps = any(shift.form == "level" and shift.width > 1 for shift in fit.shifts)
+    least_move = LEAST_MOVE * np.ptp(target[known]) if has_ramps or stretch.others.size else 0.0
+    events = []
+    for move in _moves(fit, paths):
+        if abs(move.size) <= least_move:
+            continue
+        earlier = known[known < max(move.start, known[0] + 1)]
+        later = known[known >= min(move.end, known[-1])]
+        if is_steady:
+            before, after = np.mean((target - total)[earlier]) + total[[move.start - 1, move.end]]
+        else:
+            before = np.median(target[earlier[-3:]])
+            after = np.median(target[later[:3]])
+        if is_driven:
+            after = before + move.size
+        elif move.gradual and abs(after - before) < MINOR * abs(move.size):  # a trend has ended
+            move = move._replace(start=0, end=move.start)
+            after = before
+            before = np.median(target[known[:3]])
+        if not (is_steady and is_driven):
+            before, after = np.clip([before, after], target[known].min(), target[known].max())
+        events.append(move._replace(before=float(before), after=float(after)))
     return events
 
 
 def _gain(fit: Fit, place: int) -> Event:
-    shift, own = fit.shifts[place], fit.stretch.columns == fit.shifts[place].column
-    leak = max(fit.polynomial.sum(), 1 / fit.stretch.rows)
-    unit, rows = fit.gain_weights[own].sum() / leak, fit.stretch.rows
+    shift = fit.shifts[place]
+    rows = fit.stretch.rows
+    of_input = fit.stretch.columns == shift.column
+    leak = max(fit.polynomial.sum(), 1 / rows)
+    unit = fit.gain_weights[of_input].sum() / leak
     earlier = [
         size[0] * other.shape(rows)[shift.start - 1]
         for other, size in zip(fit.shifts, fit.sizes)
         if other.column == shift.column
     ]
-    before = fit.weights[own].sum() / leak + unit * sum(earlier)
-    after, spread = (
-        before + unit * fit.sizes[place][0],
-        abs(unit) * fit.deviations[place] * math.sqrt(fit.inflation(shift)),
-    )
+    before = fit.weights[of_input].sum() / leak + unit * sum(earlier)
     return Event(
-        shift.start, shift.start + shift.width - 1, "gain", shift.column, before, after, spread, shift.width > 1
+        start=shift.start,
+        end=shift.start + shift.width - 1,
+        kind="gain",
+        column=shift.column,
+        before=before,
+        after=before + unit * fit.sizes[place][0],
+        deviation=abs(unit) * fit.deviations[place] * math.sqrt(fit.inflation(shift)),
+        gradual=shift.width > 1,
     )
 
 
 def _noise(fit: Fit, shift: Shift) -> Event:
     first, stop = _neighbours(fit, shift, ("noise",))
     bounded = np.clip(fit.errors, -DOF * fit.scales, DOF * fit.scales)
-    sides = [
-        bounded[side][fit.stretch.complete[side]] for side in (slice(first, shift.start), slice(shift.start, stop))
-    ]
-    before, after = (math.sqrt(side @ side / max(side.size, 1)) for side in sides)
-    spread = after * math.sqrt(fit.inflation(shift) / (1.5 * max(sides[1].size, 1)))
-    return Event(shift.start, shift.start, "noise", 0, before, after, spread)
+    earlier = bounded[first : shift.start][fit.stretch.complete[first : shift.start]]
+    later = bounded[shift.start : stop][fit.stretch.complete[shift.start : stop]]
+    before = math.sqrt(earlier @ earlier / max(earlier.size, 1))
+    after = math.sqrt(later @ later / max(later.size, 1))
+    deviation = after * math.sqrt(fit.inflation(shift) / (1.5 * max(later.size, 1)))
+    return Event(shift.start, shift.start, "noise", 0, before, after, deviation)
 
 
 def _dynamics(fit: Fit, place: int, dt: float) -> Event | None:
-    """Only if the two sides, fitted apart, both settle and differ in their mean lag."""
-    shift, stretch, lags = fit.shifts[place], fit.stretch, []
-    values = np.column_stack([stretch.values[:, 0] - sum(_level_paths(fit).values(), 0.0), stretch.values[:, 1:]])
+    """Return a change only if the two sides, fitted apart, both settle and differ in their mean lag."""
+    shift = fit.shifts[place]
+    stretch = fit.stretch
+    values = stretch.values.copy()
+    values[:, 0] -= sum(_level_paths(fit).values(), np.zeros(stretch.rows))
     first, stop = _neighbours(fit, shift, ("dynamics", "gain", "slope"))
+    mean_lags = []
     for side in (values[first : shift.start], values[shift.start : stop]):
-        own = denominator(stretch.lags, plain_weights(side, stretch.lags))
-        if own.sum() * len(side) < MEMORIES / 2:
+        polynomial = denominator(stretch.lags, plain_weights(side, stretch.lags))
+        leak = polynomial.sum()
+        if leak * len(side) < MEMORIES / 2:
             return None
-        lags.append(max(0.5 - own @ np.arange(own.size) / own.sum(), 0.25))
-    spread = fit.deviations[place] * (lags[1] + 0.5) / own.sum() * math.sqrt(fit.inflation(shift))
-    event = Event(shift.start, shift.start, "dynamics", 0, dt * lags[0], dt * lags[1], dt * spread)
-    return event if max(lags) > LEAST_LAG_RATIO * min(lags) else None
+        mean_lags.append(max(0.5 - polynomial @ np.arange(polynomial.size) / leak, 0.25))
+    if max(mean_lags) <= LEAST_LAG_RATIO * min(mean_lags):
+        return None
+    before, after = mean_lags
+    deviation = fit.deviations[place] * (after + 0.5) / leak * math.sqrt(fit.inflation(shift))
+    return Event(shift.start, shift.start, "dynamics", 0, dt * before, dt * after, dt * deviation)
 
 
-def events_of(fit: Fit, evident: Mapping[Shift, float], y: Floats, dt: float) -> list[Event]:
-    """The fit is to the target `y` less its `evident` levels. What comes with a move or a new gain is part of that."""
+def _is_within(row: int, event: Event) -> bool:
+    margin = NEAR + min(event.end - event.start, 5 * NEAR) // 2
+    return event.start - margin <= row <= event.end + margin
+
+
+def events_of(fit: Fit, dt: float) -> list[Event]:
+    """Return the changes that a fit's shifts amount to. What comes with a move or a new gain is part of that."""
     gains = [_gain(fit, place) for place, shift in enumerate(fit.shifts) if shift.column]
-    least = LEAST_GAIN_CHANGE * bool(fit.stretch.others.size)
-    events = _offsets(fit, evident, y) + [own for own in gains if abs(own.after - own.before) > least * abs(own.before)]
-    for place, shift in sorted(enumerate(fit.shifts), key=lambda own: own[1].form):
-        margins = [NEAR + min(own.end - own.start, 5 * NEAR) // 2 for own in events]
-        if not any(own.start - margin <= shift.start <= own.end + margin for own, margin in zip(events, margins)):
-            event = (
-                _noise(fit, shift) if shift.form == "noise" else shift.form == "dynamics" and _dynamics(fit, place, dt)
-            )
-            events += [event] if event else []
+    least_share = LEAST_GAIN_CHANGE if fit.stretch.others.size else 0.0
+    events = _offsets(fit) + [gain for gain in gains if abs(gain.size) > least_share * abs(gain.before)]
+    for place, shift in sorted(enumerate(fit.shifts), key=lambda pair: pair[1].form):
+        if any(_is_within(shift.start, event) for event in events):
+            continue
+        if shift.form == "noise":
+            events.append(_noise(fit, shift))
+        elif shift.form == "dynamics" and (event := _dynamics(fit, place, dt)):
+            events.append(event)
     return sorted(events)

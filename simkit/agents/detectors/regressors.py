@@ -14,6 +14,7 @@ from simkit.signals.seasons import closed_rows, seasonal_part
 SEARCHED_ROWS = 20_000
 ROWS_A_LAG = 30
 FEWEST_FOR_LAGS = 400  # rows, from which lags can be chosen
+BLOCK_ROWS = 16  # short enough that most blocks hold no change
 POWERS = (2, 3, 4, 5)  # of an input, in its curve
 FORGOTTEN = 0.999  # a free run leaks by this factor a tick, so that an integrator's stays in range
 
@@ -60,6 +61,27 @@ def _solution(values: Floats, lags: Sequence[Lag], *others: Floats) -> Floats:
 def plain_weights(values: Floats, lags: Sequence[Lag], *others: Floats) -> Floats:
     """Of the lags, by least squares, with a constant and any `others` beside them."""
     return _solution(values, lags, *others)[: len(lags)]
+
+
+def local_errors(values: Floats, lags: Sequence[Lag]) -> Floats:
+    """Return the errors of a regression that changes of the level cannot bias.
+
+    Its weights come from within short blocks, each about its own mean, and from the half of those that fit best.
+    """
+    table = np.column_stack([values[:, 0], lag_table(values, lags)])
+    complete = table[~np.isnan(table).any(axis=1)][:SEARCHED_ROWS]
+    blocks = complete[: len(complete) // BLOCK_ROWS * BLOCK_ROWS].reshape(-1, BLOCK_ROWS, table.shape[1])
+    if not len(blocks):
+        return np.full(len(values), np.nan)
+    blocks = blocks - blocks.mean(axis=1, keepdims=True)
+    sizes = np.linalg.norm(blocks, axis=(0, 1)) + 1e-150
+    kept = blocks
+    for _ in range(3):
+        rows = kept.reshape(-1, table.shape[1]) / sizes
+        weights = np.append(1, -np.linalg.lstsq(rows[:, 1:], rows[:, 0], rcond=1e-8)[0]) * sizes[0] / sizes
+        squares = np.sum((blocks @ weights) ** 2, axis=1)
+        kept = blocks[squares <= np.median(squares)]
+    return np.asarray(table @ weights)
 
 
 def _effect(values: Floats, lags: Sequence[Lag], weights: Floats) -> Floats:

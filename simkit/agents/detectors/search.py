@@ -1,4 +1,8 @@
-"""Finding the shifts in a stretch: the likeliest is added, and all are then placed anew, until none is worth adding."""
+"""Finding the shifts in a stretch, by penalised likelihood.
+
+Shifts are added one at a time, and all are then placed anew, until none is worth adding. Changes that are close together
+can hide each other from that, so the search also starts from a joint segmentation, and the better result stands.
+"""
 
 import itertools
 import math
@@ -9,143 +13,216 @@ import numpy as np
 from simkit.agents.detectors.ramps import EDGE, RAMP_CHARGE, best_place, ladder, widths_near
 from simkit.agents.detectors.shifts import Fit, Shift, Stretch, fitted
 from simkit.compiling.fields import Floats
+from simkit.methods.segmentation import Piece
 
-MOST_SHIFTS = 16  # in a stretch
+MOST_ADDED = 16  # shifts in a stretch, one at a time
 COINCIDENT = 10.0  # in deviance: a shift of the noise that fits no worse than this at another shift began with it
 POLISHED = 3  # of the shifts that are tried, the best so many are placed anew before one is chosen
-SLIGHT, SLIGHT_CHARGE = 0.05, 30.0  # a share of a gain, and deviance
+SLIGHT = 0.05  # of a gain
+SLIGHT_CHARGE = 30.0  # in deviance, for so slight a change of a gain
 LEAST_PROMISE = 0.2  # of the bar: a shift that explains less than this at first sight is not fitted
 
 Bar = Callable[[Shift, Sequence[Shift]], float]  # for a shift, beside some others
 
 
 def _charge(shift: Shift, size: Floats, stretch: Stretch) -> float:
-    """Schwarz's, for each number beyond the first. On a tie, a level is the simplest explanation.
+    """Return Schwarz's penalty, for each number beyond the first. On a tie, a level is the simplest explanation.
 
     Where an input stays far from 0, a slight change of its gain passes for an offset, which is far more common.
     """
-    numbers = {"slope": 1, "dynamics": 1 + int(stretch.columns.any())}.get(shift.form, 0)
-    slight = SLIGHT_CHARGE * bool(shift.column and abs(size[0]) < SLIGHT)
-    return (
-        numbers * (math.log(stretch.rows) + 2) + RAMP_CHARGE * (shift.width > 1) + 2 * (shift.form != "level") + slight
-    )
-
-
-def _noise_shift(fit: Fit, errors: Floats) -> tuple[float, Shift]:
-    """By Laplace's likelihood, which bears heavy tails."""
-    rows = np.flatnonzero(fit.stretch.complete)
-    after, count = np.cumsum(np.abs(errors[rows])[::-1])[::-1] + 1e-100, np.arange(rows.size, 0, -1)
-    inner = slice(EDGE, -EDGE)
-    costs = sum(
-        n[inner] * np.log(np.maximum(total[inner], 1e-100) / n[inner])
-        for total, n in ((after, count), (after[0] - after, rows.size - count))
-    )
-    return 3 * (rows.size * math.log(after[0] / rows.size) - np.min(costs)), Shift(
-        "noise", int(rows[inner][np.argmin(costs)])
-    )
-
-
-def _forms(stretch: Stretch) -> list[tuple[str, int]]:
-    """Those that change the regression's weights, each with its input."""
-    inputs = sorted(set(stretch.columns.tolist()) - {0})
-    return [("load", 0), ("dynamics", 0), *itertools.product(("gain", "slope"), inputs)]
-
-
-def _proposals(fit: Fit) -> Iterator[tuple[float, Shift]]:
-    """The best shift of each form, with a rough figure for what it explains."""
-    stretch, step, plain = fit.stretch, np.ones(1, np.int64), np.ones(1)
-    widths, ones, robust = ladder(stretch.rows), np.ones(stretch.rows), fit.precisions
-    gain, *place = best_place(fit.errors, robust, ones, fit.polynomial, widths)
-    yield gain, Shift("level", *place)
-    # A large shift is an outlier to the present fit, and its lags have soaked up what follows. So look without either.
-    gain, *place = best_place(fit.errors, stretch.complete / fit.scales**2, ones, fit.polynomial, widths)
-    yield gain, Shift("level", *place)
-    if not stretch.columns.any():
-        rest = stretch.centred(stretch.values[:, 0] - fit.added())
-        gain, *place = best_place(rest, stretch.complete / (np.var(rest) + stretch.least_scale**2), ones, plain, widths)
-        yield gain, Shift("level", *place)
-    for form, column in _forms(stretch):
-        carrier = fit.carriers(form, column)[:, 0]
-        gain, start, width = best_place(fit.errors, robust, carrier, plain, widths if form == "gain" else step)
-        yield gain, Shift(form, start, width, column)
-    yield _noise_shift(fit, fit.errors / fit.scales)
-
-
-def _placed_anew(fit: Fit, place: int) -> Shift:
-    """One shift where it fits best, with all else as it is."""
-    shift, size, rows = fit.shifts[place], fit.sizes[place], fit.stretch.rows
-    if shift.form in ("trend", "noise"):
-        return shift
-    explained = fit.signatures(shift) @ size
-    widths = widths_near(shift.width, rows if shift.form in ("level", "gain") else 1)
-    carrier, own = (
-        (np.ones(rows), fit.polynomial)
-        if shift.is_added
-        else (fit.carriers(shift.form, shift.column) @ size, np.ones(1))
-    )
-    _, start, width = best_place(
-        fit.errors + explained,
-        fit.stretch.complete / fit.scales**2 * np.maximum(fit.precisions * fit.scales**2, 0.1),
-        carrier,
-        own,
-        widths,
-    )
-    return shift._replace(start=start, width=width)
+    extra_numbers = {"slope": 1, "dynamics": 2 if stretch.columns.any() else 1}.get(shift.form, 0)
+    charge = extra_numbers * (math.log(stretch.rows) + 2)
+    if shift.width > 1:
+        charge += RAMP_CHARGE
+    if shift.form != "level":
+        charge += 2
+    if shift.column and abs(size[0]) < SLIGHT:
+        charge += SLIGHT_CHARGE
+    return charge
 
 
 def _cost(fit: Fit) -> float:
     return fit.deviance + sum(_charge(shift, size, fit.stretch) for shift, size in zip(fit.shifts, fit.sizes))
 
 
-def _polished(fit: Fit, places: range, rounds: int) -> Fit:
+def _evidence(shift: Shift, fit: Fit, without: Fit) -> float:
+    return (_cost(without) - _cost(fit)) / fit.inflation(shift)
+
+
+def _others(fit: Fit, shift: Shift) -> list[Shift]:
+    return [other for other in fit.shifts if other != shift]
+
+
+def _noise_shift(fit: Fit) -> tuple[float, Shift]:
+    """Return the best shift of the noise by Laplace's likelihood, which bears heavy tails, and what it explains."""
+    rows = np.flatnonzero(fit.stretch.complete)
+    sizes = np.abs(fit.errors / fit.scales)[rows]
+    total_after = np.cumsum(sizes[::-1])[::-1] + 1e-100
+    count_after = np.arange(rows.size, 0, -1)
+
+    def cost(total: Floats, count: Floats) -> Floats:
+        inner = slice(EDGE, -EDGE)
+        return np.asarray(count[inner] * np.log(np.maximum(total[inner], 1e-100) / count[inner]))
+
+    costs = cost(total_after, count_after) + cost(total_after[0] - total_after, rows.size - count_after)
+    unchanged = rows.size * math.log(total_after[0] / rows.size)
+    return 3 * (unchanged - costs.min()), Shift("noise", int(rows[EDGE + costs.argmin()]))
+
+
+def _forms(stretch: Stretch) -> list[tuple[str, int]]:
+    """Return those that change the regression's weights, each with its input."""
+    inputs = sorted(set(stretch.columns.tolist()) - {0})
+    return [("load", 0), ("dynamics", 0), *itertools.product(("gain", "slope"), inputs)]
+
+
+def _proposals(fit: Fit) -> Iterator[tuple[float, Shift]]:
+    """Yield the best shift of each form, with a rough figure for what it explains."""
+    stretch = fit.stretch
+    widths = ladder(stretch.rows)
+    robust = fit.precisions
+    for precisions in (robust, stretch.complete / fit.scales**2):  # a large shift is an outlier to the present fit
+        place = best_place(fit.errors, precisions, np.ones(stretch.rows), fit.polynomial, widths)
+        yield place.gain, Shift("level", place.start, place.width)
+    for form, column in _forms(stretch):
+        carrier = fit.carriers(form, column)[:, 0]
+        place = best_place(fit.errors, robust, carrier, np.ones(1), widths if form == "gain" else widths[:1])
+        yield place.gain, Shift(form, place.start, place.width, column)
+    yield _noise_shift(fit)
+
+
+def _placed_anew(fit: Fit, index: int) -> Shift:
+    """Return one shift where it fits best, with all else as it is."""
+    shift = fit.shifts[index]
+    size = fit.sizes[index]
+    rows = fit.stretch.rows
+    if shift.form in ("trend", "noise"):
+        return shift
+    carrier = np.ones(rows) if shift.is_added else fit.carriers(shift.form, shift.column) @ size
+    place = best_place(
+        errors=fit.errors + fit.signatures(shift) @ size,
+        precisions=fit.stretch.complete / fit.scales**2 * np.maximum(fit.precisions * fit.scales**2, 0.1),
+        carrier=carrier,
+        polynomial=fit.polynomial if shift.is_added else np.ones(1),
+        widths=widths_near(shift.width, rows if shift.form in ("level", "gain") else 1),
+    )
+    return shift._replace(start=place.start, width=place.width)
+
+
+def _polished(fit: Fit, first: int, rounds: int) -> Fit:
+    """Place anew the shifts from the `first` on, for as long as that helps."""
     for _ in range(rounds):
-        shifts = [_placed_anew(fit, place) if place in places else own for place, own in enumerate(fit.shifts)]
+        shifts = fit.shifts[:first] + [_placed_anew(fit, index) for index in range(first, len(fit.shifts))]
         if shifts == fit.shifts or len(set(shifts)) < len(shifts):
             break
-        if not _cost(moved := fitted(fit.stretch, shifts, fit)) < _cost(fit):
+        moved = fitted(fit.stretch, shifts, fit)
+        if not _cost(moved) < _cost(fit):
             break
         fit = moved
     return fit
 
 
-def _evidence(shift: Shift, fit: Fit, without: Fit) -> float:
-    return (_cost(without) - _cost(fit)) / fit.inflation(shift)
-
-
 def with_another(fit: Fit, bar: Bar) -> Fit:
-    """With the likeliest further shift that is worth its bar, if there is one."""
-    stretch, newest = fit.stretch, range(len(fit.shifts), len(fit.shifts) + 1)
+    """Return the fit with the likeliest further shift that is worth its bar, or else the same fit."""
+    stretch = fit.stretch
+
+    def tried(shifts: set[Shift]) -> list[Fit]:
+        return [fitted(stretch, [*fit.shifts, shift], fit) for shift in sorted(shifts - set(fit.shifts))]
+
     proposed = {shift for gain, shift in _proposals(fit) if gain > LEAST_PROMISE * bar(shift, fit.shifts)}
-    proposed = {*proposed, Shift("trend", 0, stretch.rows)} - set(fit.shifts)
-    trials = sorted((fitted(stretch, [*fit.shifts, shift], fit) for shift in sorted(proposed)), key=_cost)
-    if (
-        trials and (start := trials[0].shifts[-1].start) and _cost(trials[0]) < _cost(fit)
-    ):  # one form shows another the place
-        rivals = {Shift(form, start, 1, column) for form, column in _forms(stretch)} - {*proposed, *fit.shifts}
-        trials = sorted([*trials, *(fitted(stretch, [*fit.shifts, shift], fit) for shift in sorted(rivals))], key=_cost)
-    best_of_form = sorted({trial.shifts[-1].form: trial for trial in reversed(trials)}.values(), key=_cost)
-    trials = [_polished(trial, newest, 3) for trial in best_of_form[:POLISHED]]
-    worthy = [own for own in trials if _evidence(own.shifts[-1], own, fit) > bar(own.shifts[-1], fit.shifts)]
+    proposed.add(Shift("trend", 0, stretch.rows))
+    trials = sorted(tried(proposed), key=_cost)
+    if trials and trials[0].shifts[-1].start and _cost(trials[0]) < _cost(fit):  # one form shows another the place
+        start = trials[0].shifts[-1].start
+        trials += tried({Shift(form, start, 1, column) for form, column in _forms(stretch)} - proposed)
+    best_of_form: dict[str, Fit] = {}
+    for trial in sorted(trials, key=_cost):
+        best_of_form.setdefault(trial.shifts[-1].form, trial)
+    finalists = [_polished(trial, len(fit.shifts), rounds=3) for trial in list(best_of_form.values())[:POLISHED]]
+    worthy = [
+        wider for wider in finalists if _evidence(wider.shifts[-1], wider, fit) > bar(wider.shifts[-1], fit.shifts)
+    ]
     return min(worthy, key=_cost, default=fit)
 
 
-def _snapped(fit: Fit, shift: Shift, rows: Sequence[int]) -> Fit:
-    for row in sorted(rows, key=lambda own: abs(own - shift.start))[:1]:
-        moved = fitted(fit.stretch, [own._replace(start=row) if own == shift else own for own in fit.shifts], fit)
-        fit = moved if moved.deviance < fit.deviance + COINCIDENT else fit
+def _grown(fit: Fit, bar: Bar) -> Fit:
+    """Add shifts one at a time. Later ones may make an earlier one needless, or show it to be of another form."""
+    given = len(fit.shifts)
+    for _ in range(MOST_ADDED):
+        wider = with_another(fit, bar)
+        if wider is fit:
+            break
+        fit = _polished(wider, first=0, rounds=2) if fit.shifts else wider
+    for shift in fit.shifts[given:-1]:
+        without = fitted(fit.stretch, _others(fit, shift), fit)
+        other = with_another(without, bar)
+        if _cost(other) < _cost(fit) or _evidence(shift, fit, without) < bar(shift, without.shifts):
+            fit = other
     return fit
 
 
-def find_shifts(stretch: Stretch, bar: Bar, marks: Sequence[int]) -> Fit:
-    """Each shift that is kept lowers the deviance by its `bar` or more. `marks` are rows where something else
-    changed."""
-    fit = fitted(stretch)
-    while len(fit.shifts) < MOST_SHIFTS and (wider := with_another(fit, bar)) is not fit:
-        fit = _polished(wider, range(len(wider.shifts)), 2 * bool(fit.shifts))
-    for shift in fit.shifts[:-1]:  # later ones may have made it needless, or shown it to be of another form
-        without = fitted(stretch, [own for own in fit.shifts if own != shift], fit)
-        other = with_another(without, bar)
-        fit = other if _cost(other) < _cost(fit) or _evidence(shift, fit, without) < bar(shift, without.shifts) else fit
-    for shift in [own for own in fit.shifts if own.form == "noise"]:
-        fit = _snapped(fit, shift, [*marks, *(own.start for own in fit.shifts if own.form not in ("noise", "trend"))])
-    return fitted(stretch, fit.shifts, fit)
+def _pruned(fit: Fit, bar: Bar) -> Fit:
+    """Drop the weakest shift by Wald's test, for as long as one is not worth its bar."""
+    while fit.shifts:
+        margins = [
+            (size[0] / (deviation + 1e-300)) ** 2 / fit.inflation(shift) / bar(shift, _others(fit, shift))
+            for shift, size, deviation in zip(fit.shifts, fit.sizes, fit.deviations)
+        ]
+        if min(margins) > 1:
+            break
+        fit = fitted(fit.stretch, _others(fit, fit.shifts[int(np.argmin(margins))]), fit)
+    return fit
+
+
+def _shifts_of(pieces: Sequence[Piece], form: str) -> list[Shift]:
+    """Return shifts that can follow any such pieces: a step at each cut, and a ramp along each piece that slopes."""
+    has_trend = pieces[0].slopes
+    shifts = [Shift("trend", 0, pieces[-1].stop)] if has_trend else []
+    for piece in pieces[1:]:
+        shifts.append(Shift(form, piece.start))
+        if piece.slopes or has_trend:
+            shifts.append(Shift("level", piece.start, piece.stop - piece.start))
+    return shifts
+
+
+def _snapped(fit: Fit, shift: Shift) -> Fit:
+    """Move a shift of the noise to the nearest other shift, if it fits about as well there."""
+    starts = [other.start for other in fit.shifts if other.form not in ("noise", "trend")]
+    starts += [other.start + other.width for other in fit.shifts if other.form == "level" and other.width > 1]
+    if not starts:
+        return fit
+    nearest = shift._replace(start=min(starts, key=lambda start: abs(start - shift.start)))
+    moved = fitted(fit.stretch, [nearest if other == shift else other for other in fit.shifts], fit)
+    return moved if moved.deviance < fit.deviance + COINCIDENT else fit
+
+
+def find_shifts(stretch: Stretch, bar: Bar, pieces: Sequence[Piece]) -> Fit:
+    """Find all the shifts of a stretch.
+
+    Parameters
+    ----------
+    stretch
+        The rows, and their regressors.
+    bar
+        The fall in deviance that each shift must earn.
+    pieces
+        A joint segmentation of the rows, from which the search also starts.
+
+    Returns
+    -------
+    Fit
+        The one with the least deviance, counting each shift's bar.
+    """
+
+    def penalised(fit: Fit) -> float:
+        return _cost(fit) + sum(bar(shift, _others(fit, shift)) for shift in fit.shifts)
+
+    best = _grown(fitted(stretch), bar)
+    forms = ("level", "load") if stretch.columns.any() else ("level",)
+    for form in forms if len(pieces) > 1 else ():
+        joint = _pruned(fitted(stretch, _shifts_of(pieces, form)), bar)
+        joint = _pruned(_polished(joint, first=0, rounds=2), bar)
+        if joint.shifts and penalised(joint) < penalised(fitted(stretch)):
+            best = min(best, _grown(joint, bar), key=penalised)
+    for shift in [shift for shift in best.shifts if shift.form == "noise"]:
+        best = _snapped(best, shift)
+    return fitted(stretch, best.shifts, best)
