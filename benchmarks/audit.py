@@ -8,12 +8,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import plant_exports
 import psutil
 import pyarrow as pa
-from joblib import Parallel, delayed
 from pyarrow import csv
 from scipy.signal import lfilter
 
@@ -91,15 +92,17 @@ def export(cases, rows=3000, first=0):
 
 
 def trial(seed):
-    """The truth, and the loop's entry."""
+    """Return the truth, and the loop's entry. A level with a low gain and a long integral time is an averaging one."""
     case = CASES[seed % len(CASES)]
-    return case, simkit.audit(export([case], first=seed), workers=1, retune=0).summary["loops"][0]
+    entry = simkit.audit(export([case], first=seed), workers=1, retune=0).summary["loops"][0]
+    is_level = np.random.default_rng(seed).integers(3) == 2
+    return "averaging" if case == "sluggish" and is_level else case, entry
 
 
 def table(seeds=range(10_000, 10_600)):
-    found = Parallel(2)(delayed(trial)(seed) for seed in seeds)
-    for case in dict.fromkeys(CASES):
-        counts = collections.Counter(entry["finding"] for own, entry in found if own == case)
+    found = [trial(seed) for seed in seeds]
+    for case in dict.fromkeys((*CASES, "averaging")):
+        counts = collections.Counter(entry["finding"] for truth, entry in found if truth == case)
         yield case, *(f"{counts[finding] or ''}" for finding in (*FINDINGS, "unknown"))
     causes = [
         entry["oscillation"]["cause"] == {"tight": "tuning", "upstream": "upstream"}[case]
@@ -109,13 +112,55 @@ def table(seeds=range(10_000, 10_600)):
     print(f"The cause of {sum(causes)} of {len(causes)} cycles is right.")
 
 
+class Score(NamedTuple):
+    truth: plant_exports.Truth
+    finding: str
+    is_right: bool
+    onset_error: float  # in hours
+
+
+def scored(seed):
+    """Audit three days of thirty loops. A master whose slave sticks may be good, or be sent to that slave."""
+    frame, truths = plant_exports.plant_export(seed)
+    scores = []
+    for entry in simkit.audit(frame, workers=1, retune=0).summary["loops"]:
+        truth = truths[entry["tag"]]
+        is_right = entry["finding"] == plant_exports.FINDING_OF_FAULT[truth.fault]
+        if truth.slave and truths[truth.slave].fault != "none":
+            is_right = is_right or f"slave, {truth.slave}," in entry["action"]
+        onset_error = abs(pd.Timestamp(entry["since"]) - frame.time[truth.onset]) / pd.Timedelta(hours=1)
+        scores.append(Score(truth, entry["finding"], is_right, onset_error))
+    return scores
+
+
+def whole_plants(seeds=range(1000, 1012)):
+    scores = [score for seed in seeds for score in scored(seed)]
+
+    def count(among, chosen):
+        return f"{sum(map(chosen, among))} of {len(among)}"
+
+    sticky = [score for score in scores if score.truth.fault == "stiction"]
+    healthy = [score for score in scores if score.truth.fault != "stiction"]
+    midway = [
+        score.onset_error for score in scores if score.is_right and score.truth.onset and score.truth.fault != "none"
+    ]
+    yield "Findings that are right", count(scores, lambda score: score.is_right)
+    yield "Sticky valves that are found", count(sticky, lambda score: score.finding == "stiction")
+    yield "Healthy valves that are accused", count(healthy, lambda score: score.finding == "stiction")
+    yield "Median error in the start of a fault that begins midway", f"{np.median(midway):.1f} h"
+    for score in scores:
+        if not score.is_right:
+            print(f"A {score.truth.kind} with the fault {score.truth.fault} is called {score.finding}.")
+
+
 def in_service(folder):
-    labels = pd.read_csv(folder / "refinery" / "labels.csv").set_index("file")["stiction"] == 1
-    loops = simkit.audit([folder / "refinery" / name for name in labels.index], retune=0).summary["loops"]
-    called = pd.Series({Path(own["file"]).name: own["finding"] == "stiction" for own in loops})[labels.index]
-    yield "Rightly called sticky or not", f"{(called == labels).sum()} of {len(labels)}"
-    yield "Sticky valves that were found", f"{(called & labels).sum()} of {labels.sum()}"
-    yield "Healthy valves that were accused", f"{(called & ~labels).sum()} of {(~labels).sum()}"
+    for name in ("refinery", "isdb"):
+        labels = pd.read_csv(folder / name / "labels.csv").set_index("file")["stiction"] == 1
+        loops = simkit.audit([folder / name / file for file in labels.index], retune=0).summary["loops"]
+        called = pd.Series({Path(entry["file"]).name: entry["finding"] == "stiction" for entry in loops})[labels.index]
+        right = f"{(called == labels).sum()} of {len(labels)}"
+        found = f"{(called & labels).sum()} of {labels.sum()}"
+        yield name, right, found, f"{(called & ~labels).sum()} of {(~labels).sum()}"
 
 
 def _watched(command):

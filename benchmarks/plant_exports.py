@@ -1,7 +1,8 @@
 """A historian's exports of a simulated plant, with the truth about each loop. It shares no code with simkit.
 
 Flows, pressures, temperatures and levels run under PI controllers, some of them in cascades. They meet wandering loads,
-load steps, set-point steps, spells in manual and gaps in the log. Half of the faults begin midway. Times are in seconds.
+load steps, set-point steps, spells in manual and gaps in the log. Half of the faults begin midway.
+Times are in seconds.
 """
 
 import math

@@ -188,7 +188,7 @@ def _by_speed(measures: Measures) -> Finding:
     if rows := performance.slow_rows:
         evidence = f"An error takes {duration_text(performance.recovery_time, measures.time)} to fall by two thirds."
         shown = slice(max(rows.start, rows.stop - round(30 * performance.recovery_time)), rows.stop)
-        return Finding("sluggish", evidence, "", severity, rows, shown)
+        return Finding("sluggish", evidence, "Retune it.", severity, rows, shown)
     if measures.has_offset:
         evidence = f"It stays about {measures.error_rms:.2g} away from its set point."
         return Finding(
@@ -207,7 +207,7 @@ def _by_speed(measures: Measures) -> Finding:
 
 def judge(measures: Measures) -> Finding:
     """Return a loop's chief finding. A fault that would cause another's symptoms comes before that one."""
-    for rule in (_shut_valve, _shut_down, _in_manual, _sticking, _frozen, _saturated, _cycling, _bad_readings):
+    for rule in (_shut_valve, _shut_down, _in_manual, _frozen, _saturated, _sticking, _cycling, _bad_readings):
         if finding := rule(measures):
             return finding
     return _by_speed(measures)

@@ -49,19 +49,19 @@ def _sent_to(follower: Audited, source: str, cause: str, reason: str, action: st
     )
 
 
+def _acquit_valve(audited: Audited) -> None:
+    """Judge a loop again, now that what looked like its friction is known to be another loop's."""
+    if audited.measures and audited.measures.analysis.stiction:
+        analysis = dataclasses.replace(audited.measures.analysis, stiction=None)
+        audited.measures = dataclasses.replace(audited.measures, analysis=analysis)
+        audited.finding = judge(audited.measures)
+
+
 def _settle_cascade(master: Audited, slave: Audited) -> None:
     """A master has no valve, and cannot work better than its slave does."""
-    assert master.measures
     master.slave = slave.record.tag
     slave.master = master.record.tag
-    if master.measures.analysis.stiction:
-        analysis = dataclasses.replace(master.measures.analysis, stiction=None)
-        master.measures = dataclasses.replace(master.measures, analysis=analysis)
-        master.finding = judge(master.measures)
-        if master.finding.needs_tuning and not master.finding.action:
-            master.finding = dataclasses.replace(
-                master.finding, action=f"Check the valve of {master.slave}, and retune."
-            )
+    _acquit_valve(master)
     if slave.finding.cause == "setpoint":
         reason = f"So does its set point, which {slave.master} gives."
         action = f"Look at its master, {slave.master}, and leave this loop alone."
@@ -81,18 +81,28 @@ def settle_cascades(records: Sequence[Audited]) -> None:
             _settle_cascade(loops[master], loops[slave])
 
 
+def _friction_strength(audited: Audited) -> float:
+    stiction = audited.measures.analysis.stiction if audited.measures else None
+    return stiction.strength if stiction else 0.0
+
+
 def _likely_source(loops: Sequence[Audited]) -> Audited | None:
-    """A sticky valve, or else the ringing loop whose valve swings furthest. If all are merely driven, there is none."""
+    """Return the valve that sticks most clearly, since each process smooths a cycle's corners as it passes it on.
+
+    Failing that, it is the ringing loop whose valve swings furthest. If all are merely driven, there is none.
+    """
     suspects = [audited for audited in loops if audited.finding.cause in ("valve", "tuning")]
-    return max(suspects, key=lambda audited: (audited.finding.cause == "valve", audited.finding.severity), default=None)
+    return max(suspects, key=lambda audited: (_friction_strength(audited), audited.finding.severity), default=None)
 
 
 def _settle_group(loops: Sequence[Audited]) -> Group:
     source = _likely_source(loops)
     source_tag = source.record.tag if source else None
     for audited in loops:
-        finding = audited.finding
-        if source_tag and audited.record.tag != source_tag and finding.kind == "oscillating" and not finding.source:
+        if source_tag is None or audited.record.tag == source_tag:
+            continue
+        _acquit_valve(audited)
+        if audited.finding.kind == "oscillating" and not audited.finding.source:
             action = f"Look upstream, at {source_tag}, and leave this loop alone."
             audited.finding = _sent_to(audited, source_tag, "upstream", f"It keeps time with {source_tag}.", action)
     assert loops[0].signature

@@ -22,6 +22,7 @@ FOLLOWS = 0.5  # of the amplitude of its set point's cycle: a loop with a smalle
 
 # In cycles.
 ENOUGH = 9.0  # drift can mimic fewer, unless they are steady
+ENOUGH_IF_STEADY = 5.0
 MOST_PER_WINDOW = 16.0  # of one window's evidence, for or against
 CHANGE_COST = 14.0  # of a cycle that begins or ends within the record
 
@@ -83,7 +84,7 @@ def _pooled(service: Service, windows: list[slice], found: list[Oscillation | No
         tried.append(cycle)
         agrees = np.array([_agree(other, cycle) for other in found])
         counts = lengths / cycle.period
-        if len(windows) == 1 and cycle.steadiness * cycle.share > STEADY:
+        if len(windows) == 1 and counts[0] >= ENOUGH_IF_STEADY and cycle.steadiness * cycle.share > STEADY:
             counts = np.maximum(counts, ENOUGH)
         episode = best_episode(np.where(agrees, 1, -1) * np.minimum(counts, MOST_PER_WINDOW), CHANGE_COST)
         clearest = episode.first + int((agrees * strengths)[episode.first : episode.stop].argmax())

@@ -32,6 +32,7 @@ class Stiction(NamedTuple):
 
     friction: Friction  # in the units of the controller's output
     evidence: float  # the pooled log likelihood ratio over a free valve
+    strength: float  # the same for each row, with no bound on a window: it is greatest at the source of a cycle
     rows: slice  # in which it sticks
     clearest: slice  # the window that shows it best
 
@@ -77,11 +78,14 @@ def _at_time_scale(service: Service, stride: int) -> Stiction | None:
     bounded = np.minimum(ratios, MOST_FOR)
     evidence = best_episode(np.maximum(bounded, -MOST_AGAINST), CHANGE_COST).evidence
     episode = best_episode(np.maximum(bounded, -MOST_FOR), CHANGE_COST)
+    rows = service.extent(spans, episode)
+    within = ratios[episode.first : episode.stop]
     return Stiction(
         friction=Friction(stiction=model.band * model.slip_share, backlash=model.band * (1 - model.slip_share)),
         evidence=evidence,
-        rows=service.extent(spans, episode),
-        clearest=spans[episode.first + int(ratios[episode.first : episode.stop].argmax())],
+        strength=float(within.sum() / (rows.stop - rows.start)),
+        rows=rows,
+        clearest=spans[episode.first + int(within.argmax())],
     )
 
 

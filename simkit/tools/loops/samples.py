@@ -10,8 +10,11 @@ MOSTLY = 0.5  # the share of rows that must be filled in one way, for that to be
 FEWEST_KEPT = 8  # points, for their spacing to show a pattern
 ON_PATTERN = 0.9  # the share of those that must keep to it
 SMALL_JUMP = 3.0  # resolutions: a held value that mostly ends so was true, to its resolution, while it was held
-FROZEN_ROWS, FROZEN_RATIO = 30, 10.0  # a run is frozen past so many rows, and so many times the usual long run
-QUIET_RATIO = 3.0  # a rounded signal's run is frozen only past so many times the longest that ended in a small step
+FROZEN_ROWS = 30  # that a run of one value must outlast to be frozen
+FROZEN_RATIO = 10.0  # times the usual long run, that it must also outlast
+QUIET_RATIO = 3.0  # a quiet signal's run is frozen only past so many times one that recurs, or that a small step ended
+RECURRING = 4  # times
+NOISY_TURNS = 0.25  # the share of its changes at which a signal with noise turns back, at least
 SHARP_CORNER = 10.0  # rounding steps, by which a historian's lines bend; lines that follow a smooth curve bend by less
 PILE_UP = 5.0  # times the count of its neighbours, that an extreme value must have to be the end of the sensor's range
 DISTINCT_VALUES = 30  # below which piling up is only rounding
@@ -120,13 +123,18 @@ def _straight_share(values: Floats, rounding: float) -> float:
 
 
 def _longest_natural_run(lengths: Ints, jumps: Floats, resolution: float | None) -> float:
-    """Return the most rows for which a working sensor repeats itself. A rounded signal has a `resolution`."""
+    """Return the most rows for which a working sensor repeats itself.
+
+    A signal that is rounded, to a `resolution`, or that has no noise, stands still whenever its process does.
+    """
     usual = np.quantile(lengths, 0.9, method="lower") if lengths.size > 1 else 0
     longest = max(FROZEN_ROWS, FROZEN_RATIO * usual)
-    if resolution is None:
-        return float(longest)
-    quiet_runs = lengths[:-1][jumps < 1.5 * resolution]
-    return float(max(longest, QUIET_RATIO * quiet_runs.max(initial=0)))
+    turns = np.count_nonzero(jumps[1:] * jumps[:-1] < 0)
+    if lengths.size > RECURRING and (resolution is not None or turns < NOISY_TURNS * jumps.size):
+        longest = max(longest, QUIET_RATIO * np.sort(lengths)[-RECURRING])
+    if resolution is not None:
+        longest = max(longest, QUIET_RATIO * lengths[:-1][np.abs(jumps) < 1.5 * resolution].max(initial=0))
+    return float(longest)
 
 
 def real_samples(signal: Floats) -> Samples:
@@ -156,10 +164,10 @@ def real_samples(signal: Floats) -> Samples:
 
     changes = np.flatnonzero(np.append(True, np.diff(values) != 0))
     lengths = np.diff(changes, append=values.size)
-    jumps = np.abs(np.diff(values[changes]))
-    least_jump = float(np.quantile(jumps, 0.05)) if jumps.size else 0.0
+    jumps = np.diff(values[changes])
+    least_jump = float(np.quantile(np.abs(jumps), 0.05)) if jumps.size else 0.0
     period = _period(known[changes])
-    is_rounded = period == 1 and jumps.size > 0 and np.median(jumps) <= SMALL_JUMP * least_jump
+    is_rounded = period == 1 and jumps.size > 0 and np.median(np.abs(jumps)) <= SMALL_JUMP * least_jump
     stuck = np.repeat(lengths > _longest_natural_run(lengths, jumps, least_jump if is_rounded else None), lengths)
     stuck[changes] = False
     frozen[known] = stuck

@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 from support import command
 
 import simkit
-from simkit.tools.audit.performance import harris_index
+from simkit.tools.loops.performance import harris_index
 
 CASES = {"good": "good", "stiction": "stiction", "tight": "oscillating", "upstream": "oscillating"}
 CASES |= {name: name for name in ("sluggish", "saturated", "manual", "sensor")}
@@ -18,7 +18,9 @@ CASES |= {name: name for name in ("sluggish", "saturated", "manual", "sensor")}
 
 @pytest.fixture(scope="module")
 def export():
-    return audit.export(list(CASES), first=500).assign(**audit.simulated(3, "stiction").add_prefix("L501."))
+    sticky = audit.simulated(3, "stiction").add_prefix("L501.")
+    sluggish = audit.simulated(10, "sluggish").add_prefix("L504.")
+    return audit.export(list(CASES), first=500).assign(**sticky, **sluggish)
 
 
 def findings(*arguments, **options):
@@ -36,7 +38,7 @@ def test_every_finding_is_named_worst_first_with_its_page_and_its_table(export, 
     ]
     page = (tmp_path / "r" / "report.html").read_text()
     assert (
-        page.count("<svg") == 32
+        page.count("<article") == 8
         and "<b>1" not in page
         and pd.read_csv(tmp_path / "r" / "loops.csv")["tag"][0] == "'=<b>1"
     )
@@ -45,7 +47,7 @@ def test_every_finding_is_named_worst_first_with_its_page_and_its_table(export, 
 @pytest.mark.slow
 def test_the_family_is_named_rightly():
     found = [audit.trial(seed) for seed in range(20_000, 20_120)]
-    assert np.mean([entry["finding"] == CASES[case] for case, entry in found]) >= 0.9
+    assert np.mean([entry["finding"] == CASES.get(case, "good") for case, entry in found]) >= 0.9
     assert sum(entry["finding"] != "good" for case, entry in found if case == "good") <= 2
 
 
@@ -107,8 +109,9 @@ def test_loops_that_follow_a_sticky_valve_are_sent_to_it():
 
 
 def test_harris_index_has_its_closed_form():
-    errors = lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=100_000))
-    assert [harris_index(errors, rows) for rows in (0, 3)] == pytest.approx([1 - 0.9**2, 1 - 0.9**8], rel=0.05)
+    covariances = 0.9 ** np.arange(300)
+    assert harris_index(covariances, dead_time=0) == pytest.approx(1 - 0.9**2)
+    assert harris_index(covariances, dead_time=3) == pytest.approx(1 - 0.9**8)
 
 
 def slow_loop(gain=-0.5):
