@@ -79,7 +79,8 @@ def write_page(folder: Path, page: Page, summary: dict[str, Any]) -> None:
     (folder / "report.html").write_text(text, encoding="utf-8", errors="replace")
 
 
-def pid_listing(tunings: Mapping[str, dict[str, Any]], unit: str = "s") -> Listing:
+def pid_listing(tunings: Mapping[str, dict[str, Any]], unit: str = "s", band_scale: float | None = None) -> Listing:
+    """Return a table of PID settings. `band_scale` is the input's range over the output's span, if both are known."""
     keys = ("gain", "integral_time", "derivative_time", "kp", "ki", "kd", "proportional_band")
     header = [
         "PID",
@@ -92,14 +93,18 @@ def pid_listing(tunings: Mapping[str, dict[str, Any]], unit: str = "s") -> Listi
         f"Kd ({unit})",
         "band (%)",
     ]
-    rows = [
-        [name, moved, *map(wording.figure, values)]
-        for name, own in tunings.items()
-        for moved, *values in zip(*(as_list(own[key]) for key in ("input", *keys)))
-    ]
+    rows = []
+    for name, tuning in tunings.items():
+        for moved, *values, band in zip(*(as_list(tuning[key]) for key in ("input", *keys))):
+            scaled_band = band * band_scale if band and band_scale else band
+            rows.append([name, moved, *map(wording.figure, [*values, scaled_band])])
+    basis = (
+        "in per cent of the span, for an input in per cent unless its range was given"
+        if band_scale
+        else "which supposes that both signals are in per cent of their spans"
+    )
     caption = (
-        "In the ISA form, then the parallel form, then as a proportional band, which supposes that both "
-        "signals are in per "
-        "cent of their spans. The derivative acts on the output, with a filter at a tenth of its time."
+        f"In the ISA form, then the parallel form, then as a proportional band, {basis}. "
+        "The derivative acts on the output, with a filter at a tenth of its time."
     )
     return Listing("PID settings", header, rows, caption)

@@ -52,7 +52,7 @@ def _level_paths(fit: Fit) -> dict[Shift, Floats]:
     for shift, size in zip(fit.shifts, fit.sizes):
         if shift.is_added or shift.form == "load":
             dynamics = [1] if shift.is_added else fit.polynomial
-            path = signal.lfilter([1], dynamics, size[0] * shift.shape(fit.stretch.rows))
+            path = lfilter([1], dynamics, size[0] * shift.shape(fit.stretch.rows))
             paths[shift] = np.clip(np.nan_to_num(path), -1e100, 1e100)
     return paths
 

@@ -19,6 +19,7 @@ from simkit.core.config.timebase import TimeBase
 from simkit.core.simulation.detector import ChangeWatcher
 from simkit.interfaces.alarms import Change
 from simkit.interfaces.context import Context
+from simkit.methods.filtering import lfilter
 from simkit.methods.segmentation import Piece, partition
 
 REACH = 1500  # rows on each side of an alarm
@@ -29,6 +30,7 @@ ALARM_DELAY = 400  # rows after a change, within which an alarm is for it
 UNSEEN_CHARGE = 12.0  # in deviance, for a change that raised no alarm
 MOST_FREEZES = 3  # at one value
 ROUNDING = 0.3  # of the smallest change of a reading: the deviation of its rounding
+FEWEST_ROUNDED = 4  # changes of a reading, for the smallest to be its resolution and not a step of the process
 CURVE_ERROR = 5e-4  # of the target's range: no curve is taken to fit better
 UNDRIVEN = 3.0  # times the bar, for a change of dynamics that no input shows; the colour of noise seldom stays put
 CURVED_BAR = 2.0  # times the bar, since fitted curves only come close to a plant's
@@ -60,7 +62,8 @@ def _stretch(values: Floats, lags: Sequence[Lag], bar: float) -> Stretch | None:
     known = values[~np.isnan(values[:, 0]), 0]
     changes = np.abs(np.diff(known))
     span = float(np.ptp(known)) if known.size else 0.0
-    least_scale = max(ROUNDING * changes[changes > 0].min(initial=span), 1e-5 * span, 1e-50)
+    resolution = changes[changes > 0].min() if np.count_nonzero(changes) >= FEWEST_ROUNDED else 0.0
+    least_scale = max(ROUNDING * resolution, 1e-5 * span, 1e-50)
     plain = Stretch(values, lags, np.empty((len(values), 0)), least_scale)
     rows = plain.complete.sum()
     if rows < 3 * EDGE + 2 * len(lags):
@@ -94,6 +97,8 @@ def _events(values: Floats, lags: Sequence[Lag], alarms: Sequence[int], bar: flo
     stretch = _stretch(values, lags, bar)
     if stretch is None:
         return []
+    pieces = _pieces(values, lags, bar)
+    cuts = [] if stretch.others.size else [piece.start for piece in pieces[1:]]  # a curve leaves steps in the errors
     usual_factor = CURVED_BAR if stretch.others.size else 1.0
     dynamics_factor = usual_factor * (1.0 if stretch.columns.any() else UNDRIVEN)
 
@@ -101,11 +106,12 @@ def _events(values: Floats, lags: Sequence[Lag], alarms: Sequence[int], bar: flo
         return {alarm for alarm in alarms if -EDGE <= alarm - shift.start <= shift.width + ALARM_DELAY and shift.start}
 
     def bar_of(shift: Shift, others: Sequence[Shift]) -> float:
-        has_alarm = alarms_for(shift).difference(*map(alarms_for, others))
+        is_cut = shift.form in ("level", "load") and any(abs(shift.start - cut) <= EDGE // 2 for cut in cuts)
+        was_seen = is_cut or alarms_for(shift).difference(*map(alarms_for, others))
         factor = dynamics_factor if shift.form == "dynamics" else usual_factor
-        return factor * (bar if has_alarm else bar + UNSEEN_CHARGE)
+        return factor * (bar if was_seen else bar + UNSEEN_CHARGE)
 
-    return events_of(find_shifts(stretch, bar_of, _pieces(values, lags, bar)), dt)
+    return events_of(find_shifts(stretch, bar_of, pieces), dt)
 
 
 def _next_stretch(marks: Sequence[int], start: int, rows: int) -> tuple[int, int]:
@@ -128,7 +134,7 @@ def _next_stretch(marks: Sequence[int], start: int, rows: int) -> tuple[int, int
 
 
 def _all_events(values: Floats, lags: Sequence[Lag], alarms: list[int], bar: float, dt: float) -> Iterator[Event]:
-    """Fit the rows around the alarms and the cuts of the whole log. A stretch in which a drift goes on is lengthened."""
+    """Fit the rows around the alarms and the whole log's cuts. A stretch in which a drift goes on is lengthened."""
     rows = len(values)
     cuts = [piece.start for piece in _pieces(values, lags, bar)[1:]]
     marks = sorted({*alarms, *cuts})
@@ -228,7 +234,7 @@ def _step_response(values: Floats, lags: Sequence[Lag], column: int) -> Floats:
     weights = plain_weights(values, lags)
     columns, orders = np.transpose(lags)
     numerator = np.bincount(orders, weights * (columns == column))
-    return np.asarray(signal.lfilter(numerator, denominator(lags, weights), np.ones(RESPONSE_ROWS)))
+    return np.asarray(lfilter(numerator, denominator(lags, weights), np.ones(RESPONSE_ROWS)))
 
 
 def step_responses(values: Floats, context: Context, changes: Sequence[Change]) -> list[tuple[Change, str, Floats]]:

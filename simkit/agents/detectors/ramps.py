@@ -31,7 +31,7 @@ def best_place(errors: Floats, precisions: Floats, carrier: Floats, polynomial: 
     size = fft.next_fast_len(2 * rows, real=True)
     weighted = precisions * carrier
     total = weighted @ carrier + 1e-300
-    templates = signal.lfilter(polynomial, [1], np.minimum(np.arange(1, rows + 1) / widths[:, None], 1.0))
+    templates = lfilter(polynomial, [1], np.minimum(np.arange(1, rows + 1) / widths[:, None], 1.0))
 
     def correlated(spectra: Floats, series: Floats) -> Floats:
         return np.asarray(fft.irfft(spectra * fft.rfft(series, size), size)[:, :rows])

@@ -1,7 +1,7 @@
 """Finding the shifts in a stretch, by penalised likelihood.
 
-Shifts are added one at a time, and all are then placed anew, until none is worth adding. Changes that are close together
-can hide each other from that, so the search also starts from a joint segmentation, and the better result stands.
+Shifts are added one at a time, and all are then placed anew, until none is worth adding. Changes that are close
+together can hide each other from that, so the search starts from a joint segmentation if that explains anything.
 """
 
 import itertools
@@ -13,7 +13,7 @@ import numpy as np
 from simkit.agents.detectors.ramps import EDGE, RAMP_CHARGE, best_place, ladder, widths_near
 from simkit.agents.detectors.shifts import Fit, Shift, Stretch, fitted
 from simkit.compiling.fields import Floats
-from simkit.methods.segmentation import Piece
+from simkit.methods.segmentation import Piece, partition
 
 MOST_ADDED = 16  # shifts in a stretch, one at a time
 COINCIDENT = 10.0  # in deviance: a shift of the noise that fits no worse than this at another shift began with it
@@ -161,16 +161,16 @@ def _grown(fit: Fit, bar: Bar) -> Fit:
 
 
 def _pruned(fit: Fit, bar: Bar) -> Fit:
-    """Drop the weakest shift by Wald's test, for as long as one is not worth its bar."""
-    while fit.shifts:
-        margins = [
-            (size[0] / (deviation + 1e-300)) ** 2 / fit.inflation(shift) / bar(shift, _others(fit, shift))
+    """Drop the weakest move of the level by Wald's test, for as long as one is not worth its bar."""
+    while True:
+        margins = {
+            shift: (size[0] / (deviation + 1e-300)) ** 2 / fit.inflation(shift) / bar(shift, _others(fit, shift))
             for shift, size, deviation in zip(fit.shifts, fit.sizes, fit.deviations)
-        ]
-        if min(margins) > 1:
-            break
-        fit = fitted(fit.stretch, _others(fit, fit.shifts[int(np.argmin(margins))]), fit)
-    return fit
+            if shift.is_added or shift.form == "load"
+        }
+        if not margins or min(margins.values()) > 1:
+            return fit
+        fit = fitted(fit.stretch, _others(fit, min(margins, key=margins.__getitem__)), fit)
 
 
 def _shifts_of(pieces: Sequence[Piece], form: str) -> list[Shift]:
@@ -182,6 +182,17 @@ def _shifts_of(pieces: Sequence[Piece], form: str) -> list[Shift]:
         if piece.slopes or has_trend:
             shifts.append(Shift("level", piece.start, piece.stop - piece.start))
     return shifts
+
+
+def _with_bursts(fit: Fit, bar: Bar) -> Fit:
+    """Add the shifts of the noise that a joint segmentation of the errors' sizes finds, if they are worth their bars."""
+    sizes = np.where(fit.stretch.complete, np.sqrt(np.abs(fit.errors)), np.nan)  # the root is nearly Gaussian
+    least = bar(Shift("noise", 0), ())
+    shifts = [Shift("noise", piece.start) for piece in partition(sizes, least)[1:]]
+    if not shifts:
+        return fit
+    wider = fitted(fit.stretch, [*fit.shifts, *shifts], fit)
+    return wider if _evidence(shifts[0], wider, fit) > least * len(shifts) else fit
 
 
 def _snapped(fit: Fit, shift: Shift) -> Fit:
@@ -216,13 +227,18 @@ def find_shifts(stretch: Stretch, bar: Bar, pieces: Sequence[Piece]) -> Fit:
     def penalised(fit: Fit) -> float:
         return _cost(fit) + sum(bar(shift, _others(fit, shift)) for shift in fit.shifts)
 
-    best = _grown(fitted(stretch), bar)
-    forms = ("level", "load") if stretch.columns.any() else ("level",)
+    unchanged = fitted(stretch)
+    is_driven = stretch.columns.any()
+    forms = ("level", "load") if is_driven else ("level",)
+    results = []
     for form in forms if len(pieces) > 1 else ():
-        joint = _pruned(fitted(stretch, _shifts_of(pieces, form)), bar)
+        joint = _pruned(_with_bursts(fitted(stretch, _shifts_of(pieces, form)), bar), bar)
         joint = _pruned(_polished(joint, first=0, rounds=2), bar)
-        if joint.shifts and penalised(joint) < penalised(fitted(stretch)):
-            best = min(best, _grown(joint, bar), key=penalised)
+        if joint.shifts and penalised(joint) < penalised(unchanged):
+            results.append(_pruned(_grown(joint, bar), bar))
+    if is_driven or not results:  # with an input, the steps of the errors may be those of one change of its gain
+        results.append(_grown(unchanged, bar))
+    best = min(results, key=penalised)
     for shift in [shift for shift in best.shifts if shift.form == "noise"]:
         best = _snapped(best, shift)
     return fitted(stretch, best.shifts, best)

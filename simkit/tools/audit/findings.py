@@ -185,20 +185,21 @@ def _by_speed(measures: Measures) -> Finding:
     if measures.error_rms is None or performance is None:
         return Finding("unknown", "It has too few rows on end in automatic.", "Audit a longer record.")
     severity = 1 - performance.harris_index
-    if rows := performance.slow_rows:
+    rows = performance.lingering_rows
+    if rows and (performance.is_sluggish or (performance.could_be_quicker and not measures.may_float)):
         evidence = f"An error takes {duration_text(performance.recovery_time, measures.time)} to fall by two thirds."
         shown = slice(max(rows.start, rows.stop - round(30 * performance.recovery_time)), rows.stop)
         return Finding("sluggish", evidence, "Retune it.", severity, rows, shown)
-    if measures.has_offset:
+    if measures.has_offset and not measures.may_float:
         evidence = f"It stays about {measures.error_rms:.2g} away from its set point."
         return Finding(
             "sluggish", evidence, "Give it integral action, or check that the set point is in use.", severity
         )
     evidence = f"It keeps within {measures.error_rms:.2g} of its set point, as an RMS."
-    if performance.lingers and measures.controller is None:
+    if rows and measures.controller is None:
         evidence = "Its error lingers, but its output moves too little to show the controller's settings."
         return Finding("unknown", evidence, "Export its output with more digits, and audit it again.")
-    if performance.lingers and measures.controller and not measures.controller.reset:
+    if rows and measures.controller and not measures.controller.reset:
         return Finding(
             "good", f"{evidence} It shows no integral action.", "Leave it, if it is meant to float.", severity
         )

@@ -85,7 +85,8 @@ class Measures:
     output_sd: float
     error_rms: float | None  # in automatic
     has_setpoint: bool
-    has_offset: bool  # the error keeps to one side, in a loop whose tag says that it is no level
+    has_offset: bool  # the error keeps to one side
+    may_float: bool  # its tag does not rule out that it is a level
     controller: RunningController | None
     analysis: LoopAnalysis
 
@@ -164,7 +165,7 @@ def measure(record: Record, read: ReadRecord) -> Measures:
         wanted = readings[automatic].mean() if read.loop.setpoint is None else read.loop.setpoint
         errors = (wanted - readings)[automatic]
         error_rms = float(np.sqrt(np.mean(errors**2)))
-        has_offset = bool(NO_LEVEL.search(record.tag)) and abs(errors.mean()) > OFFSET * errors.std()
+        has_offset = bool(abs(errors.mean()) > OFFSET * errors.std())
     noise_at_valve = None
     if is_judged and known_range:
         noise_at_valve = deviation(np.diff(commands[automatic], 2)) / 3**0.5 / output_scale
@@ -189,6 +190,7 @@ def measure(record: Record, read: ReadRecord) -> Measures:
         error_rms=error_rms,
         has_setpoint=read.loop.setpoint is not None,
         has_offset=has_offset,
+        may_float=not NO_LEVEL.search(record.tag),
         controller=read.loop.controller,
         analysis=analyse_loop(read.inputs, read.output, read.loop),
     )

@@ -7,12 +7,12 @@ import numpy as np
 from simkit.core.config.errors import InputError, argument
 from simkit.core.config.timebase import TimeBase
 from simkit.tools.audit.measures import ReadRecord, Record
-from simkit.tools.identify.description import step_test
 from simkit.tools.identify.forms import USUAL_FORMS
 from simkit.tools.identify.handover import Handover, handed_over
 from simkit.tools.identify.identified_log import Columns, IdentifiedLog, ReadLog
 from simkit.tools.identify.scales import Scales, check_span, output_scale
 from simkit.tools.identify.sentences import pid_text, test_text, typed_text
+from simkit.tools.identify.step_tests import step_test
 
 
 def _durations(record: Record) -> TimeBase:

@@ -16,6 +16,7 @@ from simkit.core.config.times import seconds
 from simkit.core.files import FORMAT, versions, write_csv
 from simkit.logs.log import path_of
 from simkit.logs.options import Reading
+from simkit.methods.threads import one_blas_thread
 from simkit.studies.evaluation import wording
 from simkit.studies.workers import Progress, Workers, mapped
 from simkit.tools.audit.exports import Export, Tags
@@ -204,6 +205,7 @@ def _advice(tags: Sequence[History], groups: Sequence[Group]) -> list[str]:
     return advice
 
 
+@one_blas_thread
 def audit(
     logs: Any,
     out: Out = None,

@@ -5,7 +5,6 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.signals.oscillation import find_oscillation
 from simkit.tools.identify.estimation import Estimated
 from simkit.tools.identify.grading import FAIR, GOOD, POOR, Finding, Interval, interval
 from simkit.tools.identify.identified_log import IdentifiedLog
@@ -147,13 +146,10 @@ def _stretches(output: str, loop: Loop, used: np.ndarray) -> list[Stretch]:
 
 
 def _oscillations(identified: IdentifiedLog) -> dict[str, dict[str, float]]:
-    log = identified.log
     cycles = {}
-    for output, name in log.in_service.items():
-        setpoint = log.loop_of(name, output).setpoint
-        readings = log.outputs[output].signal.filled
-        if cycle := find_oscillation(readings if setpoint is None else readings - setpoint):
-            cycles[output] = {"period": cycle.period * log.columns.dt, "amplitude": cycle.amplitude}
+    for output, analysis in identified.analyses.items():
+        if cycle := analysis.oscillation:
+            cycles[output] = {"period": cycle.period * identified.log.columns.dt, "amplitude": cycle.amplitude}
     return cycles
 
 

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from simkit.compiling.fields import Floats
 from simkit.methods.noise import least_squares
@@ -108,7 +108,7 @@ def _fit_to_outside_moves(chosen: Chosen, spectrum: Floats) -> tuple[Fitter, Sol
     unbiased = fitter.fit(solution.candidate, trials=10)
     gained = np.sum(fitter.seen(solution.errors) ** 2) - np.sum(fitter.seen(unbiased.errors) ** 2)
     chi_square = gained / variance_along(instruments, spectrum).mean()
-    differs = stats.chi2.sf(chi_square, solution.candidate.numbers.size + 1) < UNLIKELY
+    differs = special.chdtrc(solution.candidate.numbers.size + 1, chi_square) < UNLIKELY
     return fitter, unbiased, bool(differs and not is_barred(fitter, unbiased))
 
 

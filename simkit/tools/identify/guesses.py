@@ -4,10 +4,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, signal
+from scipy import fft
 
 from simkit.compiling.fields import Floats
 from simkit.core.config import limits
+from simkit.methods.filtering import lfilter
 from simkit.methods.noise import Noise, fit_noise
 from simkit.tools.identify.fitting import Candidate, Fitter, Path, Solution
 from simkit.tools.identify.forms import LAG
@@ -35,7 +36,7 @@ class Guess(NamedTuple):
 
 
 def _high_passed(values: Floats, time_constant: float) -> Floats:
-    return np.asarray(signal.lfilter([1, -1], [1, -math.exp(-1 / time_constant)], values - values[0]))
+    return np.asarray(lfilter([1, -1], [1, -math.exp(-1 / time_constant)], values - values[0]))
 
 
 def _best_lag(
@@ -52,7 +53,7 @@ def _best_lag(
     best = Guess(), np.zeros(rows)
     for lag in np.geomspace(0.5, rows, int(2 + 1.5 * math.log(rows))).tolist():
         pole = math.exp(-1 / lag)
-        response = signal.lfilter([0, 1 - pole], [1, -pole], inputs - inputs[0])
+        response = lfilter([0, 1 - pole], [1, -pole], inputs - inputs[0])
         time_constant = max(cutoff, cutoff_in_lags * lag)
         x = _high_passed(response, time_constant)
         y = _high_passed(output, time_constant)

@@ -15,6 +15,7 @@ from simkit.tools.identify.evidence import DRAWS
 from simkit.tools.identify.forms import FORMS, Form
 from simkit.tools.identify.model import PlantModel
 from simkit.tools.identify.tuning import LoopModel, loop_model, pairing
+from simkit.tools.loops.analysis import LoopAnalysis, analyse_loop
 from simkit.tools.loops.samples import hidden_moves
 from simkit.tools.loops.stretches import Kind, Loop, Output, Signal, read_loop
 
@@ -142,6 +143,22 @@ class IdentifiedLog:
         )
 
     @functools.cached_property
+    def analyses(self) -> dict[str, LoopAnalysis]:
+        """What `audit` would find of each loop in service, by its output."""
+        log = self.log
+        return {
+            output: analyse_loop(log.inputs[name], log.outputs[output].signal, log.loop_of(name, output))
+            for output, name in log.in_service.items()
+        }
+
+    @functools.cached_property
     def valves(self) -> dict[str, Friction]:
-        """The friction of each valve that sticks, by its input."""
-        return {name: valve for estimated in self.estimated.values() for name, valve in estimated.valves.items()}
+        """The friction of each valve that sticks, by its input. One in service is judged as `audit` judges it."""
+        valves = {name: valve for estimated in self.estimated.values() for name, valve in estimated.valves.items()}
+        for output, name in self.log.in_service.items():
+            loop = self.log.loop_of(name, output)
+            if friction := self.analyses[output].friction:
+                valves[name] = friction
+            elif np.count_nonzero(loop.manual_moves(self.log.inputs[name].filled)) < 2:  # it was never tested by hand
+                valves.pop(name, None)
+        return valves

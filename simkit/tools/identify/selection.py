@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from simkit.methods.noise import Noise, fit_noise
 from simkit.tools.identify import forms
@@ -151,7 +151,10 @@ def _may_begin_at_rest(record: Record) -> bool:
     if rows.size < RESTING_SAMPLES:
         return moves.size < FEW_MOVES and not record.closed
     readings = record.output[rows]
-    return bool(np.ptp(readings) == 0 or stats.linregress(rows, readings).pvalue > TRENDING)
+    if np.ptp(readings) == 0:
+        return True
+    unexplained = max(1 - np.corrcoef(rows, readings)[0, 1] ** 2, 0.0)
+    return bool(special.betainc((rows.size - 2) / 2, 0.5, unexplained) > TRENDING)  # the p-value of the slope
 
 
 def _refutes_rest(chosen: Chosen) -> bool:

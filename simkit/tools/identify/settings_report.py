@@ -120,13 +120,21 @@ def _margins_listing(summary: Entry, proposed: dict[str, Entry]) -> Listing:
     return Listing("Margins", header, rows, "On the best fit, at its operating point.")
 
 
+def _band_scale(summary: Entry) -> float | None:
+    """Return the input's range over the output's span. An input with no stated range is taken to be in per cent."""
+    scales = summary.get("scales", {})
+    if not scales.get("span"):
+        return None
+    return float(np.ptp(scales["output_range"] or (0, 100)) / np.ptp(scales["span"]))
+
+
 def settings_listings(summary: Entry) -> list[Listing]:
     """Return the tables of the settings to type in, of the running and the proposed ones, and of their margins."""
     proposed = {f"normal {form.upper()}": settings for form, settings in summary.get("tuning", {}).items()}
     proposed |= _other_speeds(summary)
     listings = [
         _typed_listing(summary),
-        pid_listing(_running_in_three_forms(summary) | proposed, time_unit(summary)),
+        pid_listing(_running_in_three_forms(summary) | proposed, time_unit(summary), _band_scale(summary)),
         _margins_listing(summary, proposed),
     ]
     return [listing for listing in listings if listing.rows]

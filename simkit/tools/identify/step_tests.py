@@ -4,9 +4,9 @@ import math
 from typing import NotRequired, TypedDict
 
 import numpy as np
-from scipy import signal
 
 from simkit.compiling.fields import Floats
+from simkit.methods.filtering import lfilter
 from simkit.tools.loops.feedback import deviation
 from simkit.tools.loops.stretches import Loop
 
@@ -37,7 +37,7 @@ def rounded(value: float, digits: int = 2) -> float:
 
 
 def _without_drift(values: Floats) -> Floats:
-    return np.asarray(signal.lfilter([1, -1], [1, -math.exp(-1 / DRIFT_TICKS)], values - values[0]))
+    return np.asarray(lfilter([1, -1], [1, -math.exp(-1 / DRIFT_TICKS)], values - values[0]))
 
 
 def _correlation_time(values: Floats) -> int:

@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, stats
+from scipy import ndimage, special
 
 from simkit.compiling.fields import Floats, Ints
 from simkit.tools.identify.forms import unit_lag
@@ -133,7 +133,7 @@ class WindowEstimates(NamedTuple):
     @property
     def proven_range(self) -> tuple[float, float]:
         """The least and the greatest factor that some window shows beyond chance. Both are 1 if they all agree."""
-        margins = stats.norm.isf(0.1 / self.factors.size) * self.standard_errors
+        margins = -special.ndtri(0.1 / self.factors.size) * self.standard_errors
         least = min(float(np.min(self.factors + margins)), 1.0)
         greatest = max(float(np.max(self.factors - margins)), 1.0)
         return least, greatest

@@ -124,6 +124,10 @@ def identify(
     summary = {
         **head,
         **described(identified),
+        "scales": {
+            "span": scales.span and list(scales.span),
+            "output_range": scales.output_range and list(scales.output_range),
+        },
         **handed_over(identified, asked, scales),
         **provenance(recording, rerun_command("identify", log, **options)),
     }

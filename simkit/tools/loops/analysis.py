@@ -64,7 +64,7 @@ def analyse_loop(inputs: Signal, output: Signal, loop: Loop) -> LoopAnalysis:
     if not service.stretches:
         return LoopAnalysis(cycle=find_cycle(service), is_overcompressed=is_overcompressed)
     performance = None if loop.setpoint is None else assess_performance(service)
-    is_slow = performance is not None and performance.slow_rows is not None
+    is_slow = performance is not None and performance.is_sluggish
     return LoopAnalysis(
         stiction=None if is_overcompressed else find_stiction(service, has_symptom=is_slow),
         cycle=find_cycle(service),

@@ -6,9 +6,10 @@ correlations of two prewhitened series.
 """
 
 import numpy as np
-from scipy import linalg, signal, stats
+from scipy import linalg, special
 
 from simkit.compiling.fields import Floats, Ints
+from simkit.methods.filtering import lfilter
 from simkit.methods.noise import least_squares
 from simkit.tools.loops.feedback import FEWEST_MOVES, LONGEST, OUTLYING, deviation
 
@@ -49,7 +50,7 @@ class _Regression:
         correlations = effect_left @ causes_left[:, varying] / sizes[varying] / np.linalg.norm(effect_left)
         strongest = np.abs(correlations).max()
         t_statistic = strongest * np.sqrt(freedom / max(1 - strongest**2, 1e-15))
-        return min(float(2 * stats.t.sf(t_statistic, freedom) * correlations.size), 1.0)
+        return min(float(2 * special.stdtr(freedom, -t_statistic) * correlations.size), 1.0)
 
 
 def _lag_count(rows: int, most: int = MOST_LAGS) -> int:
@@ -111,7 +112,7 @@ def _step_response(effect: Floats, cause: Floats, rows: Ints) -> Floats:
     with np.errstate(all="ignore"):  # the model may be unstable
         numerator = weights[: lags + 1] / weights[0]
         denominator = np.append(1, -weights[lags + 1 : -1])
-        return np.asarray(signal.lfilter(numerator, denominator, np.ones(min(rows.size, 1000))))
+        return np.asarray(lfilter(numerator, denominator, np.ones(min(rows.size, 1000))))
 
 
 def _answers_like_a_plant(inputs: Floats, output: Floats, rows: Ints) -> bool:

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import signal
 
 from simkit.compiling.fields import Floats, Ints
+from simkit.methods.filtering import lfilter
 from simkit.methods.noise import Noise, Whitening, fit_noise, least_squares
 
 FEWEST_MOVES = 24  # of an input, for a controller to be looked for
@@ -67,7 +67,7 @@ def _extra_terms(output: Floats, setpoint: Floats | None) -> list[dict[str, Floa
     """Return each set of terms that a controller may have beside PI: a set-point weight, and a filtered derivative."""
     weights: list[dict[str, Floats]] = [{}] if setpoint is None else [{}, {"setpoint": setpoint}]
     fall = -np.diff(output, prepend=output[0])
-    slopes = [signal.lfilter([1 - pole], [1, -pole], fall) for pole in DERIVATIVE_POLES]
+    slopes = [lfilter([1 - pole], [1, -pole], fall) for pole in DERIVATIVE_POLES]
     return weights + [terms | {"slope": slope} for terms in weights for slope in slopes]
 
 

@@ -22,7 +22,9 @@ MOST_FITTED = 6  # windows at a time scale. The valve is fitted to those whose e
 # In the log likelihood.
 MOST_FOR = 20.0  # of one window's evidence, since a single event may mimic a slip
 MOST_AGAINST = 12.0  # since a single event may also spoil a window
-CHANGE_COST = 13.0  # of friction that begins or ends within the record
+CHANGE_COST = 7.0  # of friction that begins or ends within the record
+CHOICE_COST = 4.0  # more, times the logarithm of the windows at which it could: loads do not come evenly
+REPAIR_COST = 20.0  # besides, of friction that ends
 CLEAR = 15.0  # the search gains up to about 7 by chance
 ENOUGH_WITH_SYMPTOM = 7.5  # where the error lingers, and needs some cause
 
@@ -71,13 +73,18 @@ def _at_time_scale(service: Service, stride: int) -> Stiction | None:
             fitters.append(WindowFitter(window))
     likeliest = sorted(range(len(spans)), key=lambda place: -_lingering(service, spans[place], stride))
     model = fit_valve([fitters[place] for place in likeliest[:MOST_FITTED]]) if fitters else None
-    if model is None or max(fitters[place].evidence_for(model) for place in likeliest[:MOST_FITTED]) <= 0:
+    if model is None:
         return None
 
-    ratios = np.array([fitter.evidence_for(model) for fitter in fitters])
+    ratios = np.zeros(len(fitters))
+    for tried, place in enumerate(likeliest):
+        if tried == MOST_FITTED and ratios.max() <= 0:  # it fails even where it was fitted
+            return None
+        ratios[place] = fitters[place].evidence_for(model, share=1 / len(fitters))
     bounded = np.minimum(ratios, MOST_FOR)
-    evidence = best_episode(np.maximum(bounded, -MOST_AGAINST), CHANGE_COST).evidence
-    episode = best_episode(np.maximum(bounded, -MOST_FOR), CHANGE_COST)
+    change_cost = CHANGE_COST + CHOICE_COST * np.log(len(spans))
+    evidence = best_episode(np.maximum(bounded, -MOST_AGAINST), change_cost, REPAIR_COST).evidence
+    episode = best_episode(np.maximum(bounded, -MOST_FOR), change_cost, REPAIR_COST)
     rows = service.extent(spans, episode)
     within = ratios[episode.first : episode.stop]
     return Stiction(

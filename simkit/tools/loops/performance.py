@@ -17,12 +17,16 @@ WINDOW_SAMPLES = 750
 MOST_FITTED = 4  # windows, for the dead time
 RECOVERY_TIMES = 8  # in a window that says whether the loop was slow then
 
-LINGERING = 0.5  # of the error's mean square, that must not be white noise for a loop to be called slow
+LINGERING = 0.35  # of the error's mean square, that must outlast a quarter of the recovery time, and so be no noise
 QUICK_SAMPLES = 12.0  # a loop that removes an error within these may have all the speed that its sampling allows
 DEAD_TIMES = 8.0  # no controller removes an error in far fewer
 INTEGRAL_TIMES = 2.5  # a tuned loop removes an error within fewer, and so does an averaging level
-INTEGRAL_TIMES_IF_AGILE = 1.5  # for a plant that is seen to move much faster than its errors fade
-AGILE = 0.3  # of the recovery time, in which the first fifth of an error fades: 0.22 for one lag, and 0.38 for two
+INTEGRAL_TIMES_WITH_ROOM = 1.5  # where Harris's index shows that there is room to be much quicker
+MANY_DEAD_TIMES = 16.0  # in the recovery time, for there to be such room
+POOR_INDEX = 0.15  # and Harris's index below which there is
+DAMPED = 0.41  # of the recovery time, in which a fifth of an error fades: 0.38 for two lags, more for a swinging level
+KEEPS_UP = 0.5  # of the set point's move in a recovery time. After steps, the error is 0.7 of that.
+ITS_SHARE = 0.1  # of the mean lingering error, that a window has if the loop was slow then
 
 
 class Performance(NamedTuple):
@@ -30,8 +34,9 @@ class Performance(NamedTuple):
 
     harris_index: float
     recovery_time: float  # in which an error falls to 1/e of itself
-    lingers: bool  # the error is mostly slow, and outlasts what sampling and dead time explain
-    slow_rows: slice | None  # in which the loop is sluggish, if it is
+    lingering_rows: slice | None  # in which the error is mostly slow, and outlasts what sampling and dead time explain
+    is_sluggish: bool  # it also outlasts what the integral time promises
+    could_be_quicker: bool  # by far, with the dead time that the record shows. That is no fault in a level.
 
 
 def harris_index(covariances: Floats, dead_time: float) -> float:
@@ -55,8 +60,8 @@ def harris_index(covariances: Floats, dead_time: float) -> float:
     return float(np.clip(1 - weights @ ahead / covariances[0], 0.0, 1.0))
 
 
-def _dead_time(service: Service) -> float:
-    """Return that of the windows in which the controller's output moves most, or 0 if they do not show it."""
+def _dead_time(service: Service) -> float | None:
+    """Return that of the windows in which the controller's output moves most, if they show it."""
     longest = max(stretch.stop - stretch.start for stretch in service.stretches)
     stride = max(int(min(service.recovery_time / SAMPLES_TO_RECOVER, longest / 150)), service.spacing)
     spans = cut(service.stretches, WINDOW_SAMPLES * stride, shortest=50 * stride)
@@ -64,15 +69,23 @@ def _dead_time(service: Service) -> float:
     windows = [window_of(service, span, stride) for span in spans[:MOST_FITTED]]
     fitters = [WindowFitter(window) for window in windows if window]
     samples = fit_dead_time(fitters) if fitters else None
-    return stride * (samples or 0.0)
+    return None if samples is None else stride * samples
 
 
-def _slow_rows(service: Service, least_time: float) -> slice:
-    """Return the run of windows whose errors mostly take longer than `least_time` to fade."""
-    windows = cut(service.stretches, RECOVERY_TIMES * service.recovery_time)
-    period = service.output.samples.period
-    is_slow = [period * decay_time(service.autocovariance([window])) > least_time / 2 for window in windows]
-    return service.extent(windows, best_episode(np.where(is_slow, 1.0, -1.0), change_cost=1.5))
+def _slow_rows(service: Service) -> slice:
+    """Return the run of windows that have their share of the lingering error."""
+    windows = cut(service.stretches, RECOVERY_TIMES * service.recovery_time, shortest=service.recovery_time / 2)
+    lag = max(round(service.recovery_time / 4), 1)
+    lingering = np.array([np.mean(service.errors[rows][lag:] * service.errors[rows][:-lag]) for rows in windows])
+    return service.extent(windows, best_episode(np.where(lingering > ITS_SHARE * lingering.mean(), 1.0, -1.0), 0.5))
+
+
+def _keeps_up(service: Service) -> bool:
+    """Whether the error is small beside the set point's moves. It then lingers only as long as those go on."""
+    assert service.setpoint is not None
+    lag = max(round(service.recovery_time), 1)
+    moves = (service.setpoint[lag:] - service.setpoint[:-lag])[service.counted[lag:] & service.counted[:-lag]]
+    return bool(moves.size and service.covariances[0] < KEEPS_UP**2 * np.mean(moves**2))
 
 
 def assess_performance(service: Service) -> Performance:
@@ -94,17 +107,23 @@ def assess_performance(service: Service) -> Performance:
     period = service.output.samples.period
     recovery_time = service.recovery_time
     dead_time = _dead_time(service)
-    quickest = max(QUICK_SAMPLES * service.spacing, DEAD_TIMES * (dead_time + service.spacing))
-    lingers = bool(recovery_time > quickest and covariances[1] > LINGERING * covariances[0])
+    delay = (dead_time or 0.0) + service.spacing
+    index = harris_index(covariances, (dead_time or 0.0) / period)
+    lingers = bool(
+        recovery_time > max(QUICK_SAMPLES * service.spacing, DEAD_TIMES * delay)
+        and covariances[round(recovery_time / period / 4)] > LINGERING * covariances[0]
+        and not _keeps_up(service)
+    )
 
     controller = service.controller
     integral_time = controller.gain / controller.reset if controller and controller.reset else math.inf
-    is_agile = period * decay_time(covariances, share=0.8) < AGILE * recovery_time
-    promised = integral_time * (INTEGRAL_TIMES_IF_AGILE if is_agile else INTEGRAL_TIMES)
-    is_sluggish = lingers and recovery_time > promised
+    has_room = recovery_time > MANY_DEAD_TIMES * delay and index < POOR_INDEX
+    is_damped = period * decay_time(covariances, share=0.8) < DAMPED * recovery_time
+    promised = integral_time * (INTEGRAL_TIMES_WITH_ROOM if has_room and is_damped else INTEGRAL_TIMES)
     return Performance(
-        harris_index=harris_index(covariances, dead_time / period),
+        harris_index=index,
         recovery_time=recovery_time,
-        lingers=lingers,
-        slow_rows=_slow_rows(service, max(promised, quickest)) if is_sluggish else None,
+        lingering_rows=_slow_rows(service) if lingers else None,
+        is_sluggish=lingers and recovery_time > promised,
+        could_be_quicker=lingers and has_room and dead_time is not None,
     )

@@ -122,6 +122,11 @@ def _straight_share(values: Floats, rounding: float) -> float:
     return float(np.mean((bends <= 2.02 * rounding) & (rises > 10 * SHARP_CORNER * rounding)))
 
 
+def _is_noiseless(lengths: Ints, jumps: Floats) -> bool:
+    """Whether a signal is read in every row and seldom turns back, so that it repeats itself only when it is at rest."""
+    return bool(np.median(lengths) == 1 and np.count_nonzero(jumps[1:] * jumps[:-1] < 0) < NOISY_TURNS * jumps.size)
+
+
 def _longest_natural_run(lengths: Ints, jumps: Floats, resolution: float | None) -> float:
     """Return the most rows for which a working sensor repeats itself.
 
@@ -129,8 +134,7 @@ def _longest_natural_run(lengths: Ints, jumps: Floats, resolution: float | None)
     """
     usual = np.quantile(lengths, 0.9, method="lower") if lengths.size > 1 else 0
     longest = max(FROZEN_ROWS, FROZEN_RATIO * usual)
-    turns = np.count_nonzero(jumps[1:] * jumps[:-1] < 0)
-    if lengths.size > RECURRING and (resolution is not None or turns < NOISY_TURNS * jumps.size):
+    if lengths.size > RECURRING and (resolution is not None or _is_noiseless(lengths, jumps)):
         longest = max(longest, QUIET_RATIO * np.sort(lengths)[-RECURRING])
     if resolution is not None:
         longest = max(longest, QUIET_RATIO * lengths[:-1][np.abs(jumps) < 1.5 * resolution].max(initial=0))
@@ -171,7 +175,7 @@ def real_samples(signal: Floats) -> Samples:
     stuck = np.repeat(lengths > _longest_natural_run(lengths, jumps, least_jump if is_rounded else None), lengths)
     stuck[changes] = False
     frozen[known] = stuck
-    real[known[~stuck] if is_rounded else known[changes]] = True
+    real[known[~stuck] if is_rounded or _is_noiseless(lengths, jumps) else known[changes]] = True
     filling = "held" if changes.size < MOSTLY * values.size else ""
     resolution = least_jump if is_rounded else rounding
     return Samples(real, frozen, filling, period, resolution, _straight_share(values, rounding))

@@ -18,11 +18,14 @@ from simkit.tools.loops.feedback import (
     recover_controller,
 )
 from simkit.tools.loops.samples import FROZEN_ROWS, Samples, bridged, real_samples, runs_of, sensor_range
+from simkit.tools.loops.windows import block_means
 
 SATURATED_ROWS = 3  # on end, at a limit
 LONG_HOLD = 20  # samples of an input: a shorter hold is never taken for a spell in manual
 NEAR_A_MOVE = 50  # rows after a move of the input, in which a controller is presumed until its settings are known
 UNANSWERED = 6.0  # of the input's least steps: a controller that should have moved it by more was not in charge
+ABOVE_ROUNDING = 6.0  # times the variance of its rounding, that a measurement's moves must have to show a gain
+FEWEST_MEANS = 100  # to which a controller is fitted
 BY_HAND = 0.2  # the share of rows below which an input's moves are taken for an operator's
 BEYOND_CHANCE = 0.6  # of an input's moves: in open loop, a controller seems to explain up to half of white noise's
 FAR_OFF = 3.0  # working ranges, by which the output of a plant that is shut down lies outside its working range
@@ -141,13 +144,13 @@ def _at_stated_limit(inputs: Floats, limits: tuple[float, float] | None) -> np.n
     return saturated
 
 
-def _holds(inputs: Signal) -> list[slice]:
+def _holds(inputs: Signal, period: int) -> list[slice]:
     """Return the runs in which the input keeps one value for long, or for a few rows if it is an extreme one."""
     values = inputs.filled
     starts = np.flatnonzero(np.diff(values, prepend=np.nan) != 0)
     lengths = np.diff(starts, append=values.size)
     is_extreme = np.isin(values[starts], (values.min(), values.max()))
-    shortest = inputs.samples.period * np.where(is_extreme, SATURATED_ROWS, LONG_HOLD)
+    shortest = period * np.where(is_extreme, SATURATED_ROWS, LONG_HOLD)
     chosen = lengths >= shortest
     return [slice(start, start + length) for start, length in zip(starts[chosen].tolist(), lengths[chosen].tolist())]
 
@@ -156,7 +159,7 @@ def _kind_of_hold(
     hold: slice, inputs: Signal, output: Signal, setpoint: Floats | None, controller: RunningController | None
 ) -> Kind:
     """Say why the input stood still: by rounding, at a limit, or because nothing was answering the error."""
-    is_long = hold.stop - hold.start >= LONG_HOLD * inputs.samples.period
+    is_long = hold.stop - hold.start >= LONG_HOLD * output.samples.period
     readings = output.filled[hold]
     if np.ptp(readings[1:]) == 0 and hold.start > 0:  # both stand still: a gap in the log, and no event in the plant
         return Kind.AUTOMATIC
@@ -173,12 +176,44 @@ def _kind_of_hold(
     return Kind.MANUAL if is_long else Kind.AUTOMATIC
 
 
+def _rows_to_outgrow_rounding(output: Signal, working: np.ndarray) -> int:
+    """Return the rows over which a measurement must be averaged, for its moves to stand clear of its rounding.
+
+    The controller saw the measurement before it was rounded, so a fit to smaller moves would understate its gain.
+    """
+    readings = output.filled[working]
+    least_variance = ABOVE_ROUNDING * output.samples.resolution**2 / 12
+    stride = 1
+    while readings.size > 2 * FEWEST_MEANS * stride and np.diff(block_means(readings, stride)).var() < least_variance:
+        stride *= 2
+    return stride
+
+
+def _controller_of_means(
+    inputs: Signal, output: Signal, setpoint: Floats | None, working: np.ndarray, stride: int
+) -> RunningController | None:
+    """Recover the controller from means of `stride` rows, and return it for single rows."""
+    unbroken = block_means(working.astype(float), stride) == 1
+    wanted = None if setpoint is None else block_means(setpoint, stride)
+    commands = block_means(inputs.filled, stride)
+    readings = block_means(output.filled, stride)
+    coarse = recover_controller(commands, readings, wanted, np.flatnonzero(unbroken), unbroken, inputs.least_step)
+    if coarse is None:
+        return None
+    reset = coarse.reset / stride
+    gain = coarse.gain + reset * (stride - 1) / 2  # on average, half of a block's integral action is still to come
+    return coarse._replace(gain=gain, reset=reset, derivative=coarse.derivative * stride)
+
+
 def _controller_in(
     inputs: Signal, output: Signal, setpoint: Floats | None, working: np.ndarray
 ) -> RunningController | None:
     """Recover the controller from the `working` rows, at real samples of both signals if there are enough."""
     if (inputs.moves & working).sum() < FEWEST_MOVES:
         return None
+    stride = _rows_to_outgrow_rounding(output, working)
+    if stride > 1:
+        return _controller_of_means(inputs, output, setpoint, working, stride)
     both = inputs.samples.real & output.samples.real
     rows = np.flatnonzero(both if (both & working).sum() > 2 * FEWEST_MOVES else inputs.samples.real)
     return recover_controller(inputs.filled, output.filled, setpoint, rows, working, inputs.least_step)
@@ -238,7 +273,7 @@ def read_loop(
     kinds[modes == MANUAL] = Kind.MANUAL
     running = ~down & ~output.samples.frozen
 
-    holds = _holds(inputs)
+    holds = _holds(inputs, output.samples.period)
     near_a_move = np.ones(kinds.size, bool)
     for hold in holds:
         presumed = NEAR_A_MOVE if inputs.samples.filling == "held" else 1

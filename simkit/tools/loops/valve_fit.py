@@ -32,6 +32,7 @@ RUN_IN = 4  # samples at the start of a window, whose past is not known
 FEWEST_COUNTED = 35  # samples of a window
 SLIGHT = 0.05  # of the output's swing: a narrower band does no harm, and may be an error of the model
 ABOVE_NOISE = 3.0  # standard deviations of the output's noise, and its rounding steps, that a band must exceed
+MOST_NOISE = 0.1  # of the swing: an output that is rougher than this may be in a quick cycle
 BAND_RATIO = 1.15  # from one band that is scanned to the next
 FINER_BANDS = np.linspace(0.88, 1.18, 11)  # factors on the best of those, in a second scan
 SLIP_SHARES = (0.0, 0.4, 1.0)  # of the band, by which the stem jumps when it breaks free
@@ -51,6 +52,7 @@ class Window:
 
     commands: Floats  # the controller's output at each row, about its mean
     readings: Floats  # the measurement at each sample, about its mean, signed so that the plant's gain is positive
+    setpoints: Floats | None  # at each sample, about their mean
     counted: np.ndarray  # flags the samples whose prediction errors count
     rounding_variance: float  # of a sample
     delays: Ints
@@ -66,6 +68,7 @@ def window_of(service: Service, rows: slice, stride: int) -> Window | None:
     """Return these rows as samples of `stride` rows each, or None if too few of them were read."""
     readings = block_means(service.output.filled[rows], stride)
     commands = service.inputs.filled[rows][: readings.size * stride]
+    setpoints = None if service.setpoint is None else block_means(service.setpoint[rows], stride)
     counted = block_means(service.counted[rows].astype(float), stride) > 0
     counted[2:] &= counted[1:-1] | counted[:-2]  # after a gap, the measurement jumps for no fault of the valve
     counted[:RUN_IN] = False
@@ -73,11 +76,13 @@ def window_of(service: Service, rows: slice, stride: int) -> Window | None:
         return None
     # A controller that answers a reading at once would be taken for a plant that answers within the sample.
     answers_at_once = service.controller is not None and service.controller.is_known
-    noise = max(deviation(np.diff(commands, 2)) / np.sqrt(6), service.inputs.least_step)
     swing = float(np.ptp(np.quantile(commands, [0.05, 0.95])))
+    roughness = min(deviation(np.diff(commands, 2)) / np.sqrt(6), MOST_NOISE * swing)
+    noise = max(roughness, service.inputs.samples.resolution if service.inputs.samples.filling else 0.0)
     return Window(
         commands=commands - commands.mean(),
         readings=service.plant_sign * (readings - readings.mean()),
+        setpoints=None if setpoints is None else setpoints - setpoints.mean(),
         counted=counted,
         rounding_variance=service.output.samples.resolution**2 / 12,
         delays=DELAYS[1:] if answers_at_once else DELAYS,
@@ -200,6 +205,10 @@ def _past_sums(series: Floats) -> Floats:
     return -np.diff([totals[memory + 1 - edge :][: series.size] for edge in PAST_EDGES], axis=0)
 
 
+def _delayed(series: Floats, lag: int) -> Floats:
+    return np.asarray(series[np.maximum(np.arange(series.size) - lag, 0)])
+
+
 def _ramp(samples: Ints) -> Floats:
     """Return a constant and a trend, orthonormal. An integrator's unknown resting input leaves a trend."""
     trend = samples - samples.mean()
@@ -236,6 +245,19 @@ class WindowFitter:
         self._samples = np.flatnonzero(window.counted)
         self._ramp = _ramp(self._samples)
         self.free_stem = block_means(window.commands, window.stride)
+        self._glimpses = self._unlogged_readings()
+
+    def _unlogged_readings(self) -> Floats:
+        """Return the last few moves of the controller that the logged signals do not explain.
+
+        A controller reads more often, and more finely, than the log does. So its moves help to predict the measurement
+        whatever the valve does, and every model may use them.
+        """
+        known = [self.window.readings, *([] if self.window.setpoints is None else [self.window.setpoints])]
+        columns = np.array([_delayed(signal, lag) for signal in known for lag in range(3)])
+        moves = np.diff(self.free_stem, prepend=self.free_stem[0])
+        unexplained = moves - least_squares(self._detrended(columns), self._detrended(moves)) @ columns
+        return np.array([_delayed(unexplained, lag) for lag in (1, 2)])
 
     def _detrended(self, series: Floats) -> Floats:
         """Return the samples that count, less their straight line."""
@@ -263,12 +285,14 @@ class WindowFitter:
 
     def fit_disturbance(self, disturbance: Floats, *other_regressors: Floats) -> Fit:
         """Fit an autoregression, by least squares."""
-        columns = self._detrended(np.vstack([_past_sums(disturbance), *other_regressors]))
+        columns = self._detrended(np.vstack([_past_sums(disturbance), self._glimpses, *other_regressors]))
         target = self._detrended(disturbance)
         weights = least_squares(columns, target)
         errors = target - weights @ columns
         cost = _student_cost(errors, self.window.rounding_variance)
-        return Fit(cost, weights, disturbance, float(np.mean(errors**2)) + self.window.rounding_variance + 1e-100)
+        return Fit(
+            cost, weights[: WHITE.size], disturbance, float(np.mean(errors**2)) + self.window.rounding_variance + 1e-100
+        )
 
     def scan(self, valves: Floats, autoregression: Floats) -> Floats:
         """Return (valves, 2): roughly what each gains over a free valve, with the disturbance's model held."""
@@ -290,6 +314,15 @@ class WindowFitter:
         """The measurement as all disturbance."""
         return self.fit_disturbance(self.window.readings)
 
+    def _much_delayed_stem(self) -> Floats:
+        """Return the free stem after the likeliest dead time that is longer than the plants have. Friction mimics one."""
+        size = self.free_stem.size
+        moves, answers = _whitened(np.array([self.free_stem, self.window.readings]), self.no_plant.autoregression)
+        answers = (answers - answers.mean()) * self.window.counted
+        correlations = np.correlate(answers, moves[: size - size // 4] - moves.mean())
+        shift = DELAYS[-3] + int(correlations[DELAYS[-2] :].argmax())
+        return _delayed(self.free_stem, shift)
+
     @functools.cached_property
     def _free(self) -> Fit:
         """The best account with a free valve. It may be any linear one, so that an odd plant accuses no valve."""
@@ -297,12 +330,15 @@ class WindowFitter:
         fits = [self.no_plant, arx._replace(cost=arx.cost + ARX_COST)]
         for start in (self.no_plant.autoregression, DRIFT):
             fits += _fit_plant([self], [self.free_stem], [start])[1]
+        (delayed,) = _fit_plant([self], [self._much_delayed_stem()], [DRIFT])[1]
+        fits.append(delayed._replace(cost=delayed.cost + math.log(self.free_stem.size)))  # for the choice of delay
         return min(fits, key=lambda fit: fit.cost)
 
-    def evidence_for(self, model: StickyModel) -> float:
+    def evidence_for(self, model: StickyModel, share: float) -> float:
         """Return the log likelihood ratio of a model, over the best one with a free valve for this window alone.
 
-        One-step errors hardly see slow movements, so the model earns more if it also leaves less of those.
+        One-step errors hardly see slow movements, so the model earns more if it also leaves less of those. That is a
+        prior on the size of the loads, and counts once in a record, of which this window is a `share`.
         """
         stems = self.stems(_valves([model.band], [model.slip_share]))
         fits = [self.fit_disturbance(np.append(1, -model.gains) @ self.series(stem)) for stem in stems]
@@ -311,7 +347,7 @@ class WindowFitter:
         reversals = np.count_nonzero(np.diff(directions[directions != 0]))
         free_drift = min(_drift_variance(self._free.disturbance), _drift_variance(self.window.readings))
         less_drift = max(math.log(free_drift / _drift_variance(sticking.disturbance)), 0.0)
-        return self._free.cost - sticking.cost + DRIFT_SAMPLES / 2 * less_drift - REVERSAL_COST * reversals
+        return self._free.cost - sticking.cost + share * DRIFT_SAMPLES / 2 * less_drift - REVERSAL_COST * reversals
 
 
 def _drift_variance(disturbance: Floats) -> float:

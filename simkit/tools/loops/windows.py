@@ -49,7 +49,7 @@ def block_means(values: Floats, stride: int) -> Floats:
     return np.asarray(values[: blocks * stride].reshape(blocks, stride).mean(axis=1))
 
 
-def best_episode(evidence: Floats, change_cost: float) -> Episode:
+def best_episode(evidence: Floats, change_cost: float, end_cost: float = 0.0) -> Episode:
     """Find the run of windows with the most evidence for a fault.
 
     Parameters
@@ -59,6 +59,8 @@ def best_episode(evidence: Floats, change_cost: float) -> Episode:
     change_cost
         What is deducted if the fault begins after the first window, and again if it ends before the last. It pays for
         the choice among many runs, so that a long record does not yield a fault by chance.
+    end_cost
+        What is deducted besides if it ends, for a fault that seldom mends itself.
 
     Returns
     -------
@@ -69,7 +71,7 @@ def best_episode(evidence: Floats, change_cost: float) -> Episode:
     before = totals[:-1].copy()
     before[1:] += change_cost
     through = totals[1:].copy()
-    through[:-1] -= change_cost
+    through[:-1] -= change_cost + end_cost
     last = int(np.argmax(through - np.minimum.accumulate(before)))
     first = int(np.argmin(before[: last + 1]))
     return Episode(first, last + 1, float(through[last] - before[first]))

@@ -7,6 +7,7 @@ import pytest
 from scipy.signal import lfilter
 
 import simkit
+from simkit.methods.segmentation import noise_variance
 
 T = np.arange(3000)
 NOISE = np.random.default_rng(5).normal(size=T.size)
@@ -67,6 +68,25 @@ def test_false_alarms_keep_the_rate_that_was_set(setting):
     logs = [family.in_setting(seed, setting, 20_000) for seed in range(200, 220)]
     assert sum(len(family.live(log)) for log in logs) <= 2 * len(logs)
     assert sum(len(simkit.changes(log, "y", list(log)[1:])) for log in logs) <= len(logs)
+
+
+@pytest.mark.parametrize("driven", [False, True])
+@pytest.mark.parametrize("spacing", [30, 60, 100])
+def test_close_steps_do_not_hide_each_other(spacing, driven):
+    hits, others = np.sum([family.steps_found(*family.close_steps(seed, spacing, driven=driven)) for seed in (0, 1)], 0)
+    assert hits >= 19
+    assert others == 0
+
+
+def test_steps_throughout_a_long_log_are_found_without_any_quiet_start():
+    hits, others = family.steps_found(*family.close_steps(0, spacing=30, count=130, margin=30))
+    assert hits >= 0.95 * 130
+    assert others == 0
+
+
+def test_steps_do_not_inflate_the_estimate_of_the_noise():
+    log, _ = family.close_steps(0, spacing=60, count=200)
+    assert noise_variance(log.y.to_numpy()) == pytest.approx(1, rel=0.3)
 
 
 def lagged_plant(pole, gain):

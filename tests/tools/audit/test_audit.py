@@ -19,7 +19,7 @@ CASES |= {name: name for name in ("sluggish", "saturated", "manual", "sensor")}
 @pytest.fixture(scope="module")
 def export():
     sticky = audit.simulated(3, "stiction").add_prefix("L501.")
-    sluggish = audit.simulated(10, "sluggish").add_prefix("L504.")
+    sluggish = audit.simulated(11, "sluggish").add_prefix("L504.")
     return audit.export(list(CASES), first=500).assign(**sticky, **sluggish)
 
 

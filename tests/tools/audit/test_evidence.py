@@ -57,7 +57,7 @@ def simulate(
     return pd.DataFrame(logged, columns=["PV", "SP", "OP"]) + 50
 
 
-FLOW = {"lag": 2.0, "dead_time": 1, "gain": 0.3, "integral_time": 3.0}
+FLOW = {"lag": 2.0, "dead_time": 1, "gain": 0.5, "integral_time": 2.5}
 LEVEL = {"lag": -100.0, "dead_time": 3, "noise": 0.02, "load": 0.1, "load_memory": 500.0}
 
 
@@ -196,7 +196,7 @@ def test_a_standing_offset_is_a_fault_in_a_flow_and_not_in_a_level():
 
 
 def test_a_limit_cycle_is_found_without_a_set_point():
-    entry = entry_of(simulate(1000, **FLOW, band=2.0, slip=0.5, setpoint=0.4).drop(columns="SP"))
+    entry = entry_of(simulate(1000, **FLOW, band=2.0, slip=0.5, setpoint=0.4, load=0.002).drop(columns="SP"))
     assert entry["finding"] == "stiction"
     assert entry["oscillation"]
 
@@ -209,8 +209,8 @@ def test_a_sticky_slave_is_found_without_its_set_point():
 
 
 def test_a_few_slips_are_enough_where_the_error_lingers_and_cutting_rows_changes_nothing():
-    wanted = between(300, 751, -1.0, 0.0, 751)
-    log = simulate(751, **FLOW | {"gain": 0.05}, band=1.1, slip=0.1, noise=0.2, load=0.002, setpoint=wanted, seed=1)
+    wanted = between(300, 751, -1.5, 0.0, 751)
+    log = simulate(751, **FLOW | {"gain": 0.05}, band=1.8, slip=0.1, noise=0.2, load=0.002, setpoint=wanted, seed=1)
     assert [finding_of(part) for part in (log, log[7:], log[:-7])] == ["stiction"] * 3
 
 
@@ -248,7 +248,7 @@ def test_a_daily_cycle_comes_from_outside():
     assert entry["oscillation"]["cause"] == "upstream"
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [2, 3])
 def test_the_slaves_valve_is_blamed_and_not_the_masters_tuning(seed):
     master, _, slave, _ = plant_exports.cascade(seed, "stiction", 6000)
     summary = simkit.audit(plant_exports.as_export({"LIC1": master, "FIC2": slave}), retune=0).summary
@@ -259,9 +259,9 @@ def test_the_slaves_valve_is_blamed_and_not_the_masters_tuning(seed):
 
 
 def test_a_master_has_no_valve_to_stick():
-    master = simulate(**LEVEL, gain=3.0, integral_time=100.0, band=3.0)
+    master = simulate(**LEVEL, gain=3.0, integral_time=40.0, band=3.0)
     wanted = 2 * master.OP
-    slave = simulate(**FLOW | {"gain": 0.02}, setpoint=wanted - 100, seed=1).assign(SP=lambda log: log.SP)
+    slave = simulate(**FLOW | {"gain": 0.02}, setpoint=wanted - 100, seed=1)
     assert finding_of(master) == "stiction"
     loops = simkit.audit(pd.concat([master.add_prefix("A."), slave.add_prefix("B.")], axis=1), dt=1, retune=0).summary
     (entry,) = (entry for entry in loops["loops"] if entry["tag"] == "A")

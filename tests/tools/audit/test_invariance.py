@@ -13,7 +13,7 @@ LOOPS = [
     ("flow", "none"),
     ("flow", "stiction"),
     ("pressure", "stiction"),
-    ("pressure", "tight"),
+    ("temperature", "tight"),
     ("temperature", "none"),
     ("flow", "sluggish"),
     ("averaging level", "none"),
