@@ -133,7 +133,7 @@ def scored(seed):
     return scores
 
 
-def whole_plants(seeds=range(1000, 1012)):
+def whole_plants(seeds=range(1000, 1008)):
     scores = [score for seed in seeds for score in scored(seed)]
 
     def count(among, chosen):

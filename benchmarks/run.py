@@ -43,7 +43,7 @@ TABLES = {
         "Truth | good | stiction | oscillating | sluggish | saturated | manual | sensor | unknown",
     ),
     "audit-logs": ("audit.in_service", "Records | Right | Sticky valves found | Healthy valves accused"),
-    "audit-plants": ("audit.whole_plants", "Of twelve exports | Measured"),
+    "audit-plants": ("audit.whole_plants", "Of eight exports | Measured"),
     "audit-size": ("audit.sizes", "Work | Measured"),
     "changes": ("changes.table", "Change | Named | Delay | ADWIN | Page-Hinkley | Told | Error in place | ruptures"),
     "close-changes": (

@@ -23,7 +23,13 @@ if TYPE_CHECKING:
 
 
 class Changes(TableResult):
-    """A row for each change."""
+    """What `changes` found: a DataFrame with a row for each change, which also has a `summary` and can `plot`.
+
+    Examples
+    --------
+    >>> len(simkit.changes("example:worn", "level", ["valve"]))
+    1
+    """
 
     file_name = "changes.csv"
 
@@ -31,8 +37,8 @@ class Changes(TableResult):
         from simkit.reports.change_report import change_page
 
         found, values, context = self.drawn
-        responses = step_responses(values, context, [own for name, own in found if name == context.targets[0]])
-        return change_page(self.summary, context.signals, values, [own for _, own in found], responses)
+        responses = step_responses(values, context, [change for name, change in found if name == context.targets[0]])
+        return change_page(self.summary, context.signals, values, [change for _, change in found], responses)
 
 
 @one_blas_thread
@@ -48,16 +54,42 @@ def changes(
     overwrite: bool = False,
     **reading: Any,
 ) -> Changes:
-    """The changes in how each `target` follows its past and the `inputs`: a row for each, in order.
+    """Find when the plant of a log changed, and what changed.
 
-    The columns are the fields of an alarm, the `target`, and the `time` if the log has one.
-    `false_alarm_interval` is the least mean time between false alarms, by default 20,000
-    ticks. Nothing is written without `out`. The rest are as in `compare`.
+    Parameters
+    ----------
+    log
+        A file or a DataFrame.
+    target
+        The columns whose changes are sought: in how each follows its own past and the inputs.
+    inputs
+        The columns that drive them.
+    out
+        The folder for the report. Nothing is written without it.
+    time, dt
+        The time column, and the step of the rows if they have no times.
+    false_alarm_interval
+        The least mean time between false alarms. By default it is 20,000 ticks.
+    overwrite
+        Whether an earlier result in `out` may be replaced.
+    **reading
+        The options for reading a log.
+
+    Returns
+    -------
+    Changes
+        A row for each change, in order: the fields of a `Change`, its `target`, and its `time` if the log has times.
+
+    Examples
+    --------
+    >>> simkit.changes("example:worn", "level", ["valve"])["kind"].tolist()
+    ['gain']
     """
     label = log_label(log)
     folder = destination(out, f"{Path(label).stem}-changes", overwrite, log_paths(log))
     simulator = replayed(log, dt, target=target, inputs=inputs, time=time, **reading)
-    context, values = simulator.context, simulator.values
+    context = simulator.context
+    values = simulator.values
     if (rows := int((~np.isnan(values[:, 0])).sum())) < FEWEST_ROWS:
         raise InputError(
             f"{label}: {context.targets[0]} has only {rows} rows, too few to see a change in; give at least "
@@ -66,12 +98,14 @@ def changes(
     with Document({}).located(), under("false_alarm_interval"):
         interval = seconds(false_alarm_interval or f"{USUAL_INTERVAL} ticks", context.dt) / context.dt
     found = changes_of_targets(values, context, interval)
-    table = pd.DataFrame([own for _, own in found], columns=list(Change._fields)).assign(
+    table = pd.DataFrame([change for _, change in found], columns=list(Change._fields)).assign(
         target=[name for name, _ in found]
     )
     if context.time.anchors:
-        table["time"] = [context.time.stamp(own.step) for _, own in found]
-    verdict, *advice = told([own for _, own in found], context.time, 10) or [f"No change was found in {rows:,} rows."]
+        table["time"] = [context.time.stamp(change.step) for _, change in found]
+    verdict, *advice = told([change for _, change in found], context.time, 10) or [
+        f"No change was found in {rows:,} rows."
+    ]
     options = {"target": target, "inputs": inputs, "time": time, "dt": dt, "false_alarm_interval": false_alarm_interval}
     summary = {
         "format": FORMAT,

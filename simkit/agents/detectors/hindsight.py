@@ -97,8 +97,8 @@ def _events(values: Floats, lags: Sequence[Lag], alarms: Sequence[int], bar: flo
     stretch = _stretch(values, lags, bar)
     if stretch is None:
         return []
-    pieces = _pieces(values, lags, bar)
-    cuts = [] if stretch.others.size else [piece.start for piece in pieces[1:]]  # a curve leaves steps in the errors
+    pieces = [] if stretch.others.size else _pieces(values, lags, bar)  # a curve leaves steps in the errors
+    cuts = [piece.start for piece in pieces[1:]]
     usual_factor = CURVED_BAR if stretch.others.size else 1.0
     dynamics_factor = usual_factor * (1.0 if stretch.columns.any() else UNDRIVEN)
 

@@ -58,7 +58,7 @@ def _noise_shift(fit: Fit) -> tuple[float, Shift]:
     rows = np.flatnonzero(fit.stretch.complete)
     sizes = np.abs(fit.errors / fit.scales)[rows]
     total_after = np.cumsum(sizes[::-1])[::-1] + 1e-100
-    count_after = np.arange(rows.size, 0, -1)
+    count_after = np.arange(rows.size, 0.0, -1.0)
 
     def cost(total: Floats, count: Floats) -> Floats:
         inner = slice(EDGE, -EDGE)
@@ -185,7 +185,7 @@ def _shifts_of(pieces: Sequence[Piece], form: str) -> list[Shift]:
 
 
 def _with_bursts(fit: Fit, bar: Bar) -> Fit:
-    """Add the shifts of the noise that a joint segmentation of the errors' sizes finds, if they are worth their bars."""
+    """Add the shifts of the noise that a segmentation of the errors' sizes finds, if they are worth their bars."""
     sizes = np.where(fit.stretch.complete, np.sqrt(np.abs(fit.errors)), np.nan)  # the root is nearly Gaussian
     least = bar(Shift("noise", 0), ())
     shifts = [Shift("noise", piece.start) for piece in partition(sizes, least)[1:]]

@@ -85,6 +85,11 @@ class Audit(WorkflowResult):
         The content of summary.json.
     table : DataFrame
         A row for each tag of each file, worst first, as in loops.csv.
+
+    Examples
+    --------
+    >>> simkit.audit("example:plant", retune=0).table["tag"][0]
+    'FIC101'
     """
 
     def __init__(self, summary: dict[str, Any], shown: list[Audited]) -> None:
@@ -165,7 +170,7 @@ def _retune(tags: Sequence[History], most: int, asked: Handover, workers: Worker
 def _tag_entry(history: History) -> dict[str, Any]:
     """Return a loop as the summary has it: the finding that stands now, and that of each of its records."""
     entry = history.chief.entry()
-    tag = {key: entry.get(key) for key in ("tag", "file", "finding", "evidence", "action")}
+    tag: dict[str, Any] = {key: entry.get(key) for key in ("tag", "file", "finding", "evidence", "action")}
     tag["since"] = history.earliest.entry().get("since")
     tag["history"] = []
     for audited in history.records:
@@ -259,7 +264,6 @@ def audit(
 
     Examples
     --------
-    >>> import simkit
     >>> simkit.audit("example:plant", retune=0).summary["tags"][0]["finding"]
     'stiction'
     """

@@ -158,7 +158,8 @@ class IdentifiedLog:
         for output, name in self.log.in_service.items():
             loop = self.log.loop_of(name, output)
             if friction := self.analyses[output].friction:
-                valves[name] = friction
+                is_in_model = name in valves and self.estimated[output].model is not None
+                valves[name] = valves[name] if is_in_model else friction  # a full model sizes it more closely
             elif np.count_nonzero(loop.manual_moves(self.log.inputs[name].filled)) < 2:  # it was never tested by hand
                 valves.pop(name, None)
         return valves

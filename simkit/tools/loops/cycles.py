@@ -50,7 +50,7 @@ def _is_asked_for(cycle: Oscillation, setpoint: Floats) -> bool:
     """Whether the error merely follows the set point's steps, or lags a little behind its cycle."""
     moves = np.count_nonzero(np.diff(setpoint))
     if moves < STEPPED * setpoint.size:
-        return 2 * cycle.period * moves > setpoint.size
+        return bool(2 * cycle.period * moves > setpoint.size)
     asked = find_oscillation(setpoint)
     return asked is not None and _agree(asked, cycle) and cycle.amplitude < FOLLOWS * asked.amplitude
 

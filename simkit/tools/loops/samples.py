@@ -123,7 +123,7 @@ def _straight_share(values: Floats, rounding: float) -> float:
 
 
 def _is_noiseless(lengths: Ints, jumps: Floats) -> bool:
-    """Whether a signal is read in every row and seldom turns back, so that it repeats itself only when it is at rest."""
+    """Whether a signal is read in every row and seldom turns back, so that it repeats itself only at rest."""
     return bool(np.median(lengths) == 1 and np.count_nonzero(jumps[1:] * jumps[:-1] < 0) < NOISY_TURNS * jumps.size)
 
 

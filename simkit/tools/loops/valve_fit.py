@@ -315,7 +315,7 @@ class WindowFitter:
         return self.fit_disturbance(self.window.readings)
 
     def _much_delayed_stem(self) -> Floats:
-        """Return the free stem after the likeliest dead time that is longer than the plants have. Friction mimics one."""
+        """Return the free stem after the likeliest dead time beyond those of the plants. Friction mimics one."""
         size = self.free_stem.size
         moves, answers = _whitened(np.array([self.free_stem, self.window.readings]), self.no_plant.autoregression)
         answers = (answers - answers.mean()) * self.window.counted
@@ -398,8 +398,8 @@ def _choose(fitters: Sequence[WindowFitter], bands: Floats, autoregressions: Seq
         if visible.any():
             row[visible] = fitter.scan(valves[visible], autoregression)
     best = int(np.sqrt(np.maximum(gains.max(axis=2), 0)).sum(axis=0).argmax())
-    places = np.flatnonzero(gains[:, best].max(axis=1) > PROMISING)
-    if not places.size:
+    places = np.flatnonzero(gains[:, best].max(axis=1) > PROMISING).tolist()
+    if not places:
         return None
     supporters = [fitters[place] for place in places]
     stems = [fitters[place].stems(valves[best, gains[place, best].argmax()])[0] for place in places]

@@ -34,7 +34,7 @@ def stretches_of(usable: np.ndarray, spacing: int, shortest: int) -> list[slice]
 
 def cut(stretches: Sequence[slice], rows: float, shortest: float = 0.0) -> list[slice]:
     """Cut each stretch of `shortest` rows or more into equal windows of about so many `rows`."""
-    windows = []
+    windows: list[slice] = []
     for stretch in stretches:
         length = stretch.stop - stretch.start
         if length >= shortest:
