@@ -16,8 +16,19 @@ KEPT = 32  # alarms in a block
 
 
 class Change(NamedTuple):
-    """In the log's units. `before` and `after` are a steady gain, a level, a lag in seconds, the noise's deviation, or
-    the value at which a sensor froze."""
+    """A change of a plant, in the log's units.
+
+    `before` and `after` are a steady gain, a level, a lag in seconds, the noise's standard deviation, or the value at
+    which a sensor froze.
+
+    Examples
+    --------
+    >>> watcher = simkit.make_agent("change_detector", target="y")
+    >>> for tick, noise in enumerate(np.random.default_rng(0).normal(size=800)):
+    ...     alarm = watcher.observe({"y": noise + 3 * (tick >= 500)})
+    >>> watcher.alarms[0].kind
+    'offset'
+    """
 
     step: int  # the tick at which it began
     detected: int  # the tick of the alarm

@@ -137,6 +137,8 @@ def _all_events(values: Floats, lags: Sequence[Lag], alarms: list[int], bar: flo
     """Fit the rows around the alarms and the whole log's cuts. A stretch in which a drift goes on is lengthened."""
     rows = len(values)
     cuts = [piece.start for piece in _pieces(values, lags, bar)[1:]]
+    if cuts and (sample := _stretch(values[: 4 * REACH], lags, bar)) and sample.others.size:
+        cuts = []  # the plant is curved, so a straight fit's errors step whenever its input does
     marks = sorted({*alarms, *cuts})
     if not marks and rows <= 2 * REACH:
         marks = [rows // 2]

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import fft, linalg
 
 from simkit.compiling.fields import Floats
 from simkit.tools.loops.service import Service, decay_time
@@ -23,7 +23,8 @@ DEAD_TIMES = 8.0  # no controller removes an error in far fewer
 INTEGRAL_TIMES = 2.5  # a tuned loop removes an error within fewer, and so does an averaging level
 INTEGRAL_TIMES_WITH_ROOM = 1.5  # where Harris's index shows that there is room to be much quicker
 MANY_DEAD_TIMES = 16.0  # in the recovery time, for there to be such room
-POOR_INDEX = 0.15  # and Harris's index below which there is
+STEP_DEAD_TIMES = 10.0  # to follow a step of the set point; the usual tuning rules need 2 to 5
+POOR_INDEX = 0.15  # Harris's index, below which there is such room
 DAMPED = 0.41  # of the recovery time, in which a fifth of an error fades: 0.38 for two lags, more for a swinging level
 KEEPS_UP = 0.5  # of the set point's move in a recovery time. After steps, the error is 0.7 of that.
 ITS_SHARE = 0.1  # of the mean lingering error, that a window has if the loop was slow then
@@ -36,7 +37,7 @@ class Performance(NamedTuple):
     recovery_time: float  # in which an error falls to 1/e of itself
     lingering_rows: slice | None  # in which the error is mostly slow, and outlasts what sampling and dead time explain
     is_sluggish: bool  # it also outlasts what the integral time promises
-    could_be_quicker: bool  # by far, with the dead time that the record shows. That is no fault in a level.
+    could_be_quicker: bool  # it follows steps far more slowly than its dead time needs, as only a level should
 
 
 def harris_index(covariances: Floats, dead_time: float) -> float:
@@ -88,6 +89,18 @@ def _keeps_up(service: Service) -> bool:
     return bool(moves.size and service.covariances[0] < KEEPS_UP**2 * np.mean(moves**2))
 
 
+def _step_recovery_time(service: Service) -> float:
+    """Return the rows in which the error falls to 1/e of a step of the set point, on average, or 0 without steps."""
+    assert service.setpoint is not None
+    moves = np.diff(service.setpoint, prepend=service.setpoint[0]) * service.counted
+    if not moves.any():
+        return 0.0
+    size = fft.next_fast_len(2 * moves.size, real=True)
+    spectrum = fft.rfft(service.errors * service.counted, size) * fft.rfft(moves, size).conj()
+    response = fft.irfft(spectrum, size)[: moves.size] / (moves @ moves)
+    return float(np.argmax(response < math.exp(-1)))
+
+
 def assess_performance(service: Service) -> Performance:
     """Judge a loop's speed from its errors in every stretch in automatic.
 
@@ -120,10 +133,11 @@ def assess_performance(service: Service) -> Performance:
     has_room = recovery_time > MANY_DEAD_TIMES * delay and index < POOR_INDEX
     is_damped = period * decay_time(covariances, share=0.8) < DAMPED * recovery_time
     promised = integral_time * (INTEGRAL_TIMES_WITH_ROOM if has_room and is_damped else INTEGRAL_TIMES)
+    follows_slowly = dead_time is not None and _step_recovery_time(service) > STEP_DEAD_TIMES * delay
     return Performance(
         harris_index=index,
         recovery_time=recovery_time,
         lingering_rows=_slow_rows(service) if lingers else None,
         is_sluggish=lingers and recovery_time > promised,
-        could_be_quicker=lingers and has_room and dead_time is not None,
+        could_be_quicker=lingers and follows_slowly and index < POOR_INDEX,
     )

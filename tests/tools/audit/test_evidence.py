@@ -195,6 +195,12 @@ def test_a_standing_offset_is_a_fault_in_a_flow_and_not_in_a_level():
     assert finding_of(simulate(**LEVEL, integral_time=np.inf, extra_load=20.0), tag="LIC1") == "good"
 
 
+def test_a_temperature_that_follows_its_steps_slowly_is_sluggish_and_a_level_need_not_be():
+    log = simulate(6000, **LEVEL | {"load": 0.01}, gain=0.5, integral_time=1500.0, setpoint=square(2000, 4.0, 6000))
+    assert finding_of(log, tag="TIC1") == "sluggish"
+    assert finding_of(log, tag="LIC1") == "good"
+
+
 def test_a_limit_cycle_is_found_without_a_set_point():
     entry = entry_of(simulate(1000, **FLOW, band=2.0, slip=0.5, setpoint=0.4, load=0.002).drop(columns="SP"))
     assert entry["finding"] == "stiction"
@@ -293,6 +299,12 @@ def test_records_of_one_tag_are_one_loop_with_a_history(tmp_path):
     assert len(summary["loops"]) == 4
     assert (tmp_path / "audit" / "report.html").read_text().count("<article") == 1
     assert simkit.audit(paths, retune=0).summary["tags"][0]["finding"] == "good"
+
+
+def test_the_proportional_band_in_a_report_follows_the_span():
+    fit = simkit.identify(simulate(2000, setpoint=square(700, 4.0, 2000)), "PV", "OP", "SP", dt=1, span=(0, 400))
+    (listing,) = (listing for listing in (*fit.page().leading, *fit.page().listings) if listing.title == "PID settings")
+    assert float(listing.rows[0][-1]) == pytest.approx(100 / (2.0 * 400 / 100), rel=0.03)
 
 
 def test_the_figure_zooms_to_the_evidence():
