@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from simkit.compiling.fields import Floats
-from simkit.methods.noise import least_squares
+from simkit.methods.noise import fit_noise, least_squares
 from simkit.methods.process import Friction
 from simkit.tools.identify.fitting import Fitter, Solution
 from simkit.tools.identify.instruments import instruments_for
@@ -20,6 +20,7 @@ DRAWS = 160
 WIDENING = 1.2  # the noise's own size is estimated, and a fit hides a little of it
 TEMPERING = 2.0  # rivals are weighed by their likelihood to the power of one over this, since no model is the truth
 UNLIKELY = 0.01  # the chance below which a fit is taken to disagree with what the outside moves show
+BIASED = 2.0  # standard errors, by which the pooled gain must differ from it for the same
 TRUST_WHEN_REFUTED = 3.0  # the weight of the instrumental fit against all the others, once it has refuted them
 WIDE_BAND = 1.0  # deviations of an input: a rival with so much friction tells another story altogether
 SLOWEST_SHARE = 0.1  # of the frequencies, whose errors decide what a free run says of the dead time
@@ -45,7 +46,8 @@ class _Source(NamedTuple):
 
     fitter: Fitter
     solution: Solution
-    weight: float
+    spectrum: Floats  # of its whitened errors
+    weight: float = 1.0
 
 
 def _estimate_in_windows(fitter: Fitter, solution: Solution, k: int, spectrum: Floats, count: float) -> WindowEstimates:
@@ -100,16 +102,33 @@ def _prominence(fitter: Fitter, solution: Solution, k: int) -> float:
     return float(effect.std() * independent_moves / (others.std() + 1e-30))
 
 
-def _fit_to_outside_moves(chosen: Chosen, spectrum: Floats) -> tuple[Fitter, Solution, bool]:
-    """Fit only what the outside moves explain, and test whether that refutes the chosen fit (Hausman, 1978)."""
-    solution = chosen.solution
-    instruments = instruments_for(chosen.fitter, solution)
-    fitter = Fitter(chosen.fitter.record, instruments=instruments)
-    unbiased = fitter.fit(solution.candidate, trials=10)
+def _by_instruments(fitter: Fitter, start: Solution) -> tuple[Fitter, Solution]:
+    instrumented = Fitter(fitter.record, instruments=instruments_for(fitter, start))
+    return instrumented, instrumented.fit(start.candidate, trials=10)
+
+
+def _fit_to_outside_moves(direct: _Source, windows: float) -> tuple[_Source, bool]:
+    """Fit only what the outside moves explain, and test whether that refutes the direct fit (Hausman, 1978).
+
+    Feedback biases the gain above all, so the windows' pooled estimate of that is tested too. A fit that is refuted
+    has the wrong noise as well, so the instrumental one is then repeated with the noise that it leaves itself.
+    """
+    solution = direct.solution
+    fitter, unbiased = _by_instruments(direct.fitter, solution)
+    assert fitter.instruments is not None
     gained = np.sum(fitter.seen(solution.errors) ** 2) - np.sum(fitter.seen(unbiased.errors) ** 2)
-    chi_square = gained / variance_along(instruments, spectrum).mean()
-    differs = special.chdtrc(solution.candidate.numbers.size + 1, chi_square) < UNLIKELY
-    return fitter, unbiased, bool(differs and not is_barred(fitter, unbiased))
+    chi_square = gained / variance_along(fitter.instruments, direct.spectrum).mean()
+    shape_differs = special.chdtrc(solution.candidate.numbers.size + 1, max(chi_square, 0.0)) < UNLIKELY
+    estimates = _estimate_in_windows(fitter, solution, 0, direct.spectrum, windows)
+    gain_differs = abs(estimates.pooled - 1) > BIASED * estimates.pooled_error
+    if not (shape_differs or gain_differs) or is_barred(fitter, unbiased):
+        return _Source(fitter, unbiased, direct.spectrum), False
+
+    noise = fit_noise(fitter.left_over(unbiased))[0]
+    refined_fitter, refined = _by_instruments(direct.fitter, direct.fitter.solve(unbiased.candidate.with_noise(noise)))
+    if is_barred(refined_fitter, refined):
+        return _Source(fitter, unbiased, direct.spectrum), True
+    return _Source(refined_fitter, refined, error_spectrum(refined.errors, is_whitened=True)), True
 
 
 def assess(chosen: Chosen, windows: float, draws: int = DRAWS) -> Assessed:
@@ -130,25 +149,26 @@ def assess(chosen: Chosen, windows: float, draws: int = DRAWS) -> Assessed:
     fitter = chosen.fitter
     solution = chosen.solution
     spectrum = error_spectrum(solution.errors, is_whitened=not chosen.by_free_run)
-    sources = [_Source(fitter, solution, 1.0)]
-    sources += [_Source(fitter, rival.solution, math.exp(-rival.worse_by / TEMPERING)) for rival in chosen.rivals]
-    unbiased_fitter = fitter
+    direct = _Source(fitter, solution, spectrum)
+    sources = [direct]
+    for rival in chosen.rivals:
+        sources.append(_Source(fitter, rival.solution, spectrum, weight=math.exp(-rival.worse_by / TEMPERING)))
+    judged = direct  # the fit whose gain the windows estimate
     if fitter.record.closed:
-        unbiased_fitter, unbiased, is_refuted = _fit_to_outside_moves(chosen, spectrum)
+        unbiased, is_refuted = _fit_to_outside_moves(direct, windows)
         weight = sum(source.weight for source in sources)
-        if is_refuted:
-            solution = unbiased
-            weight *= TRUST_WHEN_REFUTED
-        sources.append(_Source(unbiased_fitter, unbiased, weight))
+        sources.append(unbiased._replace(weight=TRUST_WHEN_REFUTED * weight if is_refuted else weight))
+        judged = unbiased if is_refuted else direct._replace(fitter=unbiased.fitter)
+    solution = judged.solution
 
     paths = range(len(solution.candidate.paths))
-    estimates = [_estimate_in_windows(unbiased_fitter, solution, k, spectrum, windows) for k in paths]
+    estimates = [_estimate_in_windows(judged.fitter, solution, k, judged.spectrum, windows) for k in paths]
     inflation = WIDENING * float(np.median([estimate.birge_ratio for estimate in estimates]))
     total_weight = sum(source.weight for source in sources)
     drawn = []
     for seed, source in enumerate(sources):
         if count := round(draws * source.weight / total_weight):
-            drawn += bootstrap(source.fitter, source.solution, spectrum * inflation**2, count, seed)
+            drawn += bootstrap(source.fitter, source.solution, source.spectrum * inflation**2, count, seed)
 
     if chosen.by_free_run:  # its likelihood takes errors that are slow for independent ones
         slowest = spectrum[: int(SLOWEST_SHARE * spectrum.size) + 1]

@@ -11,6 +11,7 @@ from simkit.methods.process import Process
 from simkit.tools.identify.evidence import Evidence
 
 SIGNIFICANT = 4.0  # standard errors, which a search over dead times and lags seldom finds by chance
+SIGNIFICANT_UNDER_FEEDBACK = 3.0  # fewer, since a loop that works shows that there is an effect, and its sign
 PREDICTS = 0.95  # of the error of no model, that a free run may leave: it explains a tenth of the variance
 WIDEST = 3.5  # the factor either way within which the response must be known
 GOOD_WITHIN = 0.2  # of the gain and of the response, for a good grade
@@ -120,7 +121,8 @@ def _relative_response(path: FittedPath) -> Interval:
 def is_insignificant(path: FittedPath) -> str | None:
     """The windows' pooled estimate must differ from zero, with its error widened as far as they disagree."""
     estimates = path.evidence.estimates
-    if estimates.pooled > SIGNIFICANT * estimates.pooled_error:
+    needed = SIGNIFICANT_UNDER_FEEDBACK if path.under_feedback else SIGNIFICANT
+    if estimates.pooled > needed * estimates.pooled_error:
         return None
     if path.under_feedback:
         return f"Too little outside the loop moved {path.input_name}, against what the loads did."

@@ -266,16 +266,18 @@ class Search:
     def _is_worth_trying(self, form: Form, leader: Path) -> bool:
         """Return whether a form is one step on from the leader. The richest are not tried from further away."""
         closed = self.fitter.record.closed
+        resonates = bool(leader.form.dampings) and leader.poles[1] < math.log(forms.RESONANT[1])
         if self._room_for(form) <= 1:
             return False
         if form is forms.SWELLING_INTEGRATOR:
             return leader.form.integrates
         if form is forms.RINGING_INTEGRATOR:
-            return not closed
+            return (leader.form.integrates or resonates) and not (closed or self.by_free_run)
+        if form is forms.DOUBLE_INTEGRATOR:
+            return not self.by_free_run
         if form is forms.THIRD_ORDER:
             return not (leader.form.integrates or closed)
         if form is forms.FOURTH_ORDER:
-            resonates = bool(leader.form.dampings) and leader.poles[1] < math.log(forms.RESONANT[1])
             return leader.form is forms.THIRD_ORDER or (resonates and not closed)
         return True
 

@@ -153,8 +153,8 @@ def _may_begin_at_rest(record: Record) -> bool:
     readings = record.output[rows]
     if np.ptp(readings) == 0:
         return True
-    unexplained = max(1 - np.corrcoef(rows, readings)[0, 1] ** 2, 0.0)
-    return bool(special.betainc((rows.size - 2) / 2, 0.5, unexplained) > TRENDING)  # the p-value of the slope
+    explained_by_trend = min(np.corrcoef(rows, readings)[0, 1] ** 2, 1.0)
+    return bool(special.betainc((rows.size - 2) / 2, 0.5, 1 - explained_by_trend) > TRENDING)  # Student's t test
 
 
 def _refutes_rest(chosen: Chosen) -> bool:

@@ -81,7 +81,7 @@ def step_test(
         integral_ticks = controller.gain / controller.reset
         hold = max(SETTLING * integral_ticks, SHORTEST_HOLD)
         rate_if_level = CRITICAL_DAMPING / abs(controller.gain * integral_ticks)
-        step = min(room / (rate_if_level * hold), USUAL_STEP * input_range)
+        step = min(max(room / (rate_if_level * hold), SMALL_STEP * input_range), USUAL_STEP * input_range)
     else:
         hold = max(SETTLING * _correlation_time(errors), SHORTEST_HOLD)
         if loop.closed:  # the loop has borne its own moves

@@ -16,18 +16,14 @@ from simkit.tools.identify.forms import unit_lag
 from simkit.tools.identify.records import Record
 from simkit.tools.loops.samples import runs_of
 
-SHORTEST_TIME_SCALE = 15  # rows: a window needs enough samples to show its noise, however fast the loop is
+SHORTEST_TIME_SCALE = 30  # rows: a window needs enough samples to average its noise, however fast the loop is
+SHORTEST_JUDGED = 150  # rows of a window in which a free run is judged
 BEFORE_MOVE = 2  # time scales that show where the loop was
 AFTER_MOVE = 8  # time scales in which it settles
 NEGLIGIBLE = 0.01  # of the mean energy of the moves: a smaller move is not worth the rest around it
 MOST_ROWS = 20_000  # that are fitted
 FEWEST_ESTIMATES = 4  # a short log is cut into so many parts, so that their agreement can be tested
 MOST_ESTIMATES = 40  # into which a long one is cut, beyond one for each segment
-
-
-def window_rows(time_scale: float) -> float:
-    """Return the length of the window around one move."""
-    return (BEFORE_MOVE + AFTER_MOVE) * max(time_scale, SHORTEST_TIME_SCALE)
 
 
 def _move_energy(record: Record, time_scale: float) -> Floats:
@@ -88,9 +84,10 @@ def informative_windows(record: Record, time_scale: float, most_rows: float = ma
 
 def equal_windows(record: Record, time_scale: float) -> list[slice]:
     """Cut each segment into windows of equal length, each about as long as the one around a move."""
+    length = max((BEFORE_MOVE + AFTER_MOVE) * time_scale, SHORTEST_JUDGED)
     windows = []
     for segment in record.segments:
-        count = max(round((segment.stop - segment.start) / window_rows(time_scale)), 1)
+        count = max(round((segment.stop - segment.start) / length), 1)
         edges = np.linspace(segment.start, segment.stop, count + 1).astype(int)
         windows += [slice(start, stop) for start, stop in itertools.pairwise(edges.tolist())]
     return windows
@@ -133,7 +130,7 @@ class WindowEstimates(NamedTuple):
     @property
     def proven_range(self) -> tuple[float, float]:
         """The least and the greatest factor that some window shows beyond chance. Both are 1 if they all agree."""
-        margins = -special.ndtri(0.1 / self.factors.size) * self.standard_errors
+        margins = special.ndtri(1 - 0.1 / self.factors.size) * self.standard_errors
         least = min(float(np.min(self.factors + margins)), 1.0)
         greatest = max(float(np.max(self.factors - margins)), 1.0)
         return least, greatest

@@ -13,6 +13,7 @@ from simkit.core.files import FORMAT
 from simkit.logs.log import Log
 from simkit.logs.recording import Recording
 from simkit.logs.tags import output_range_of
+from simkit.methods.threads import one_blas_thread
 from simkit.tools.destination import Out, destination
 from simkit.tools.identify.description import described
 from simkit.tools.identify.equations.unknowns import Estimate
@@ -43,6 +44,7 @@ def _scales(columns: LogColumns, recording: Recording, span: Any, output_range: 
     return Scales(recording.time.timed, next(iter(spans.values()), None), output_scale(given, stated, moved, values))
 
 
+@one_blas_thread
 def identify(
     log: Any,
     target: Columns,

@@ -1,34 +1,75 @@
 """PID settings that are tuned for a control system's own algorithm."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
 
 from simkit.agents.controllers.design.makers import SERIES, STANDARD, System
-from simkit.agents.controllers.design.robust_pid import Plants, Responses
+from simkit.agents.controllers.design.robust_pid import Plants, Responses, robust_pid
 from simkit.compiling.fields import Floats
 from simkit.methods.margins import peak_sensitivities
-from simkit.methods.pid_tuning import SPREAD
+from simkit.methods.pid_tuning import SPREAD, move_per_noise, pid_response
 
-PENALTY = 30.0  # on the logarithm of a broken bound, against that of the integral gain
 TOLERANCE = 1.005  # times the bound
-KEPT_DRAWS = 12  # the worst at the start, which the search holds
+ROUNDS = 3  # of tuning for the difference between the system's algorithm and simkit's
+SLOWINGS = 0.97 ** np.arange(40)  # factors on the gain and on the integral action, of which the first safe one is taken
+NOISE_FREQUENCIES = np.pi * (np.arange(32) + 0.5) / 32  # radians a scan
 
 
-def _response(system: System, form: str, z: Any, scan: float, settings: Sequence[float]) -> Any:
-    """With backward differences, as such systems have them."""
-    (gain, integral, derivative), s = settings, (1 - 1 / z) / scan
-    lag = 1 + (system.smoothing * derivative + system.filter_time) * s
-    if form == SERIES:
-        return gain * (1 + 1 / (integral * s)) * (1 + derivative * s) / lag
-    return gain * (1 + 1 / (integral * s) + derivative * s / lag)
+class _Case(NamedTuple):
+    """One form of a system's algorithm at one scan time. Settings are the gain's size, and the two times in seconds."""
+
+    system: System
+    form: str
+    scan: float
+    responses: Responses
+
+    def controller(self, settings: Floats, frequencies: Floats) -> np.ndarray:
+        """Return the algorithm's frequency response, with backward differences as such systems have them."""
+        gain, integral_time, derivative_time = settings
+        s = (1 - np.exp(-1j * frequencies)) / self.scan
+        lag = 1 + (self.system.smoothing * derivative_time + self.system.filter_time) * s
+        if self.form == SERIES:
+            return np.asarray(gain * (1 + 1 / (integral_time * s)) * (1 + derivative_time * s) / lag)
+        return np.asarray(gain * (1 + 1 / (integral_time * s) + derivative_time * s / lag))
+
+    def move_per_noise(self, settings: Floats) -> float:
+        moves = (1 - np.exp(-1j * NOISE_FREQUENCIES)) * self.controller(settings, NOISE_FREQUENCIES)
+        return float(np.sqrt(np.mean(np.abs(moves) ** 2)))
+
+    def keeps(self, settings: Floats, bound: float) -> bool:
+        controller = self.controller(settings, self.responses.frequencies)
+        return self.responses.strain(controller, bound)[0] <= TOLERANCE
+
+    def peak_sensitivity(self, settings: Floats) -> float:
+        controller = self.controller(settings, self.responses.frequencies)
+        return float(peak_sensitivities(self.responses.expected[0] * controller))
+
+    def retuned(self, settings: Floats, bound: float, noise_gain: float, spread: float) -> Floats | None:
+        """Run simkit's own search, on plants that include how this algorithm differs from simkit's at some settings."""
+        gain, integral_time, derivative_time = settings
+        responses = self.responses
+        reference = pid_response(responses.frequencies, gain, self.scan / integral_time, derivative_time / self.scan)
+        difference = self.controller(settings, responses.frequencies) / reference
+        with_difference = responses._replace(
+            sign=1.0,
+            expected=responses.expected * difference,
+            possible=responses.possible * difference,
+            draws=responses.draws * difference,
+        )
+        noise_ratio = move_per_noise(gain, derivative_time / self.scan) / self.move_per_noise(settings)
+        found = robust_pid(with_difference, bound, noise_gain * noise_ratio, spread)
+        return None if found is None else np.array([found[0], self.scan / found[1], self.scan * found[2]])
 
 
-def _move_per_noise(system: System, form: str, scan: float, settings: Any) -> float:
-    z = np.exp(1j * np.pi * (np.arange(32) + 0.5) / 32)
-    return float(np.sqrt(np.mean(np.abs((1 - 1 / z) * _response(system, form, z, scan, settings)) ** 2)))
+def _slowed(cases: Sequence[_Case], settings: Floats, bound: float, noise_gain: float) -> Floats | None:
+    """Return the settings, slowed as far as they must be to keep both bounds in every case."""
+    for factor in SLOWINGS:
+        slowed = settings * [factor, 1 / factor, 1]
+        if all(case.move_per_noise(slowed) <= TOLERANCE * noise_gain and case.keeps(slowed, bound) for case in cases):
+            return np.asarray(slowed)
+    return None
 
 
 def tuned_for(
@@ -40,41 +81,40 @@ def tuned_for(
     noise_gain: float,
     fastest: bool = True,
 ) -> tuple[Floats, float] | None:
-    """The gain's size and the two times, and their peak sensitivity on the best fit. They keep the bound at each scan.
+    """Tune a PI or a PID for a control system's own algorithm, at each of its scan times.
 
-    `start` is in the standard form. If it is not to be made the `fastest`, it is only slowed as far as it must be.
+    Parameters
+    ----------
+    system, plants, scans
+        The algorithm, what the log leaves open, and the periods at which the settings must hold.
+    start
+        Settings in the standard form: the gain's size, the integral time and the derivative time.
+    bound, noise_gain
+        On the peak sensitivity, and on the input's move in a scan over the sensor's noise.
+    fastest
+        Whether to search for the most integral gain. Otherwise `start` is only slowed as far as it must be.
+
+    Returns
+    -------
+    tuple or None
+        Settings like `start`, and their peak sensitivity on the best fit. It is None if none keep the bounds.
     """
-    every = [(Responses.of(plants, scan), form, scan) for scan in scans for form in system.forms]
-
-    def controller(responses: Responses, form: str, scan: float, settings: Any) -> Any:
-        return _response(system, form, np.exp(1j * responses.frequencies), scan, settings)
-
-    def strain(cases: list[tuple[Responses, str, float]], settings: Any) -> float:
-        return max(case[0].strain(controller(*case, settings), bound)[0] for case in cases)
-
-    def worst_draws(responses: Responses, form: str, scan: float) -> Responses:
-        peaks = peak_sensitivities(responses.draws * controller(responses, form, scan, start))
-        return responses._replace(draws=responses.draws[np.argsort(-peaks)[:KEPT_DRAWS]])
-
-    def cost(x: Floats) -> float:
-        gain, integral, derivative = settings = start * np.exp(x)
-        noise = max(_move_per_noise(system, form, scan, settings) for _, form, scan in few) / noise_gain
-        spread = SPREAD * derivative / integral if STANDARD in system.forms else derivative / integral
-        broken = np.log(np.maximum([min(strain(few, settings), 1e3), noise, spread, max(scans) / integral], 1.0))
-        return float(np.log(integral / gain) + PENALTY * broken.sum())
-
-    few, slower = (
-        [(worst_draws(*case), *case[1:]) for case in every],
-        [(gain, 0.0, ahead) for gain in (0, -0.4, -1) for ahead in (0, -0.7, -2, -4)],
-    )
-    settings = start
-    if fastest:
-        first = np.array(min(slower, key=lambda x: cost(np.array(x))))
-        options = {"initial_simplex": first - 0.3 * np.eye(4, 3), "xatol": 5e-3, "fatol": 5e-3, "maxfev": 250}
-        settings = start * np.exp(optimize.minimize(cost, first, method="Nelder-Mead", options=options).x)
-    for factor in 0.97 ** np.arange(40):
-        if strain(every, slowed := settings * [factor, 1 / factor, 1]) <= TOLERANCE:
-            return slowed, max(
-                float(peak_sensitivities(case[0].expected[0] * controller(*case, slowed))) for case in every
-            )
-    return None
+    by_scan = {scan: Responses.of(plants, scan) for scan in scans}
+    cases = [_Case(system, form, scan, responses) for scan, responses in by_scan.items() for form in system.forms]
+    spread = 0.0
+    if start[2]:
+        spread = SPREAD if STANDARD in system.forms else 1.0
+    candidates = [start]
+    for case in cases if fastest else ():
+        settings = start
+        for _ in range(ROUNDS):
+            if (retuned := case.retuned(settings, bound, noise_gain, spread)) is None:
+                break
+            settings = retuned
+            candidates.append(settings)
+    slowed = (_slowed(cases, settings, bound, noise_gain if fastest else np.inf) for settings in candidates)
+    safe = [settings for settings in slowed if settings is not None]
+    if not safe:
+        return None
+    best = max(safe, key=lambda settings: settings[0] / settings[1])
+    return best, max(case.peak_sensitivity(best) for case in cases)

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 from scipy import optimize
@@ -11,9 +12,8 @@ from scipy import optimize
 from simkit.compiling.fields import Floats
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError
-from simkit.environments.plants.equations.plant import Equations
 from simkit.tools.identify.equations.problem import Data
-from simkit.tools.identify.equations.search import Found, best_fit, persistence, polished
+from simkit.tools.identify.equations.search import Found, best_fit, independent_errors, persistence, polished
 from simkit.tools.identify.equations.shooting import Runner
 from simkit.tools.identify.equations.uncertainty import covariance, drawn_values, parameter_entries, with_rivals
 from simkit.tools.identify.equations.unknowns import Estimate, unknowns_of
@@ -25,108 +25,190 @@ from simkit.tools.identify.records import segments_of
 from simkit.tools.loops.samples import bridged
 
 MOST_ROWS = 50_000  # that are fitted
+MOST_RECORDINGS = 20
 LONGEST_DELAY = 0.25  # of the longest recording
 MISSED = 0.5  # of an output's deviation: equations that miss more than this, noise apart, are not its physics
 FITTED_SHARE = 0.7  # of each recording, when the rest is kept to compare models on
 SETTLING = 5  # lengths of the log, for which the plant is run to find its rest
+WITHIN_LOG = 5.0  # deviations of an output from its mean, within which that rest must lie
+AT_REST = 1e-7  # of a state, the most that it then moves in a tick
+BUSY = 0.5  # the share of the rows at which an input must change, to be the samples of a smooth signal
+INTERPOLATION_GAIN = 4.0  # in the log likelihood of the independent errors, that an interpolated input must earn
+
+
+class OutputFit(TypedDict):
+    """How well the equations follow one output."""
+
+    structure: str
+    grade: str
+    rmse: float
+    free_run_error: float  # over the output's deviation
+    noise_sd: float
+    wild_readings: int
+    held_out_errors: NotRequired[dict[str, float]]
+
+
+class Rest(NamedTuple):
+    """An equilibrium, stable or not."""
+
+    state: Floats
+    outputs: Floats
+
+
+def _unwrapped(readings: Floats, turn: float) -> Floats:
+    """Return an angle without its jumps of a whole turn. A signal that is no angle has a `turn` of 0."""
+    readings = readings.copy()
+    if turn:
+        is_read = np.isfinite(readings)
+        readings[is_read] = np.unwrap(readings[is_read], period=turn)
+    return readings
+
+
+def _recordings(columns: Columns, outputs: Floats) -> list[slice]:
+    """Return the spans of rows to fit. If they hold too many, each is cut short by the same share."""
+    present = columns.present
+    spans = segments_of(present, columns.breaks(present), MOST_RECORDINGS)
+    spans = [span for span in spans if np.isfinite(outputs[span]).any()]
+    share = min(MOST_ROWS / sum(span.stop - span.start for span in spans), 1.0)
+    return [slice(span.start, span.start + math.ceil(share * (span.stop - span.start))) for span in spans]
 
 
 class FittedEquations:
-    """`columns` has the equations' own names."""
+    """The best fit of a user's equations to a log.
 
-    def __init__(self, equations: Equations, estimate: Estimate, columns: Columns) -> None:
-        self.runner, self.columns, dt = Runner(equations, columns.dt), columns, columns.dt
-        self.context = self.runner.context
-        outputs = np.column_stack([columns.outputs[name] for name in self.context.targets])
-        for column, turn in zip(outputs.T, self.context.turns):
-            if turn:
-                seen = np.isfinite(column)
-                column[seen] = np.unwrap(column[seen], period=turn)
-        inputs = np.reshape([columns.inputs[name] for name in self.context.inputs], (-1, len(outputs))).T
-        present = columns.present
-        spans = [span for span in segments_of(present, columns.breaks(present), 20) if np.isfinite(outputs[span]).any()]
-        kept = min(MOST_ROWS / sum(span.stop - span.start for span in spans), 1.0)
-        spans = [slice(span.start, span.start + int(np.ceil(kept * (span.stop - span.start)))) for span in spans]
-        self.inputs, flows, self.readings = bridged(inputs), np.zeros(inputs.shape), np.full(outputs.shape, np.nan)
-        for span in spans:
-            own = bridged(inputs[span])
-            flows[span], self.readings[span] = (
-                self.runner.flows(np.where(np.isnan(own), self.inputs[span], own)),
-                outputs[span],
-            )
+    Parameters
+    ----------
+    runner
+        The compiled equations.
+    estimate
+        The parameters to fit, and any bounds.
+    columns
+        The log, with the equations' own names.
+    """
+
+    def __init__(self, runner: Runner, estimate: Estimate, columns: Columns) -> None:
+        self.columns = columns
+        self.context = context = runner.context
+        angles = zip(context.targets, context.turns, strict=True)
+        outputs = np.column_stack([_unwrapped(columns.outputs[name], turn) for name, turn in angles])
+        self._logged_inputs = np.reshape([columns.inputs[name] for name in context.inputs], (-1, len(outputs))).T
+        self.inputs = bridged(self._logged_inputs)
+        self.spans = _recordings(columns, outputs)
+        self.readings = np.full(outputs.shape, np.nan)
+        for span in self.spans:
+            self.readings[span] = outputs[span]
         self.left_out = int(np.isfinite(outputs).sum() - np.isfinite(self.readings).sum())
-        for name, column in zip(self.context.targets, self.readings.T):
+        for name, column in zip(context.targets, self.readings.T):
             if not np.nanstd(column) > 0:
                 raise InputError(f"{name} never moves, so nothing can be fitted to it; log a test that moves it.")
-        longest = min(LONGEST_DELAY * max(span.stop - span.start for span in spans), limits.DELAY) * dt
-        self.unknowns = unknowns_of(estimate, self.runner.known, dt, longest)
+
+        longest_recording = max(span.stop - span.start for span in self.spans)
+        longest_delay = min(LONGEST_DELAY * longest_recording, limits.DELAY) * columns.dt
+        self.unknowns = unknowns_of(estimate, runner.known, columns.dt, longest_delay)
         with np.errstate(all="ignore"):
-            self.found = found = best_fit(self.runner, self.unknowns, Data(flows, self.readings, spans))
-            self.run = found.problem.by_row(found.problem.run(found.trial)[0])
-            if not np.isfinite(self.run[np.isfinite(self.readings)]).all():
+            held = best_fit(runner, self.unknowns, self._data(runner))
+            if not np.isfinite(held.outputs[np.isfinite(self.readings)]).all():
                 raise InputError(
                     "The equations blow up on this log at every value that was tried; check the states' first values "
                     "and the unit of time, and guard roots and logarithms, as in sqrt(max(h, 0))."
                 )
+            self.found = found = self._held_or_interpolated(held)
             self.covariance = covariance(found)
+        self.runner = found.problem.runner
+        self.run = found.outputs
         self.values = dict(zip(self.unknowns.names, self.unknowns.values(found.trial.coordinates).tolist()))
-        self.firsts = found.trial.firsts[found.problem.rows[:, 0] == found.problem.rows[:, 1]]
+        self.firsts = found.trial.firsts[found.problem.begins_recording]
         self.parameters = parameter_entries(self.unknowns, found.trial.coordinates, with_rivals(found, self.covariance))
         self.models = self._graded(found)
 
-    def _graded(self, found: Found) -> dict[str, dict[str, Any]]:
-        errors, scales = found.errors, found.problem.scales
-        sizes, lasting = np.sqrt(np.nanmean(errors**2, axis=0)), np.clip(persistence(errors), 0, 1)
-        missed = sizes * np.sqrt(lasting) / scales
+    def _data(self, runner: Runner) -> Data:
+        """Return the log as this runner needs it. A gap in an input is bridged from within its own recording."""
+        flows = np.zeros((len(self.inputs) * runner.substeps, self.inputs.shape[1]))
+        for span in self.spans:
+            inputs = bridged(self._logged_inputs[span])
+            inputs = np.where(np.isnan(inputs), self.inputs[span], inputs)
+            flows[span.start * runner.substeps : span.stop * runner.substeps] = runner.flows(inputs)
+        return Data(flows, self.readings, self.spans)
+
+    def _held_or_interpolated(self, held: Found) -> Found:
+        """Choose by the fit what the inputs did between the rows.
+
+        A computer holds its output until the next row, but a measured signal goes on smoothly. Only inputs that change
+        at most rows can be such signals. Under feedback the fit is no guide: the next input carries the next reading's
+        noise, which interpolation would leak into the model.
+        """
+        runner = held.problem.runner
+        is_busy = np.mean(np.diff(self.inputs, axis=0) != 0, axis=0) > BUSY
+        if runner.equations.updates is not None or not is_busy.any():
+            return held
+        smooth_runner = runner.changed(interpolated=is_busy)
+        smooth = polished(held, smooth_runner, self._data(smooth_runner))
+        variance_ratios = np.nanmean(held.errors**2, axis=0) / (np.nanmean(smooth.errors**2, axis=0) + 1e-300)
+        gain = independent_errors(smooth.errors) @ np.log(variance_ratios) / 2
+        is_better = gain > INTERPOLATION_GAIN and np.isfinite(smooth.best.residuals).all()
+        return smooth if is_better and not ReadLog(self.columns).in_service else held
+
+    def _graded(self, found: Found) -> dict[str, OutputFit]:
+        errors = found.errors
+        scales = found.problem.scales
+        sizes = np.sqrt(np.nanmean(errors**2, axis=0))
+        lasting_shares = np.clip(persistence(errors), 0, 1)  # of the errors' variance; the rest is noise
+        missed = sizes * np.sqrt(lasting_shares) / scales
         if (missed > MISSED).any():
-            for own in self.parameters.values():
-                own |= {"determined": False, "low": None, "high": None, "together_with": []}
-        told = all(own["determined"] for own in self.parameters.values())
-        return {
-            name: {
-                "structure": "equations",
-                "grade": POOR if missed[k] > MISSED else GOOD if told and missed[k] < GOOD_WITHIN else FAIR,
-                "rmse": float(sizes[k]),
-                "free_run_error": float(sizes[k] / scales[k]),
-                "noise_sd": float(sizes[k] * np.sqrt(1 - lasting[k])),
-                "wild_readings": int((np.isnan(errors[:, k]) & np.isfinite(self.readings[:, k])).sum()),
-            }
-            for k, name in enumerate(self.context.targets)
-        }
+            for entry in self.parameters.values():
+                entry |= {"determined": False, "low": None, "high": None, "together_with": []}
+        all_are_told = all(entry["determined"] for entry in self.parameters.values())
+        fits = {}
+        for k, name in enumerate(self.context.targets):
+            grade = GOOD if all_are_told and missed[k] < GOOD_WITHIN else FAIR
+            fits[name] = OutputFit(
+                structure="equations",
+                grade=POOR if missed[k] > MISSED else grade,
+                rmse=float(sizes[k]),
+                free_run_error=float(sizes[k] / scales[k]),
+                noise_sd=float(sizes[k] * np.sqrt(1 - lasting_shares[k])),
+                wild_readings=int(np.sum(np.isnan(errors[:, k]) & np.isfinite(self.readings[:, k]))),
+            )
+        return fits
 
     @property
     def is_poor(self) -> bool:
-        return any(own["grade"] == POOR for own in self.models.values())
+        return any(fit["grade"] == POOR for fit in self.models.values())
 
-    def rest(self, inputs: Floats, near: Floats) -> tuple[Floats, Floats] | None:
-        """The state and the outputs that these inputs hold, stable or not."""
+    @property
+    def interpolated_inputs(self) -> list[str]:
+        return [name for name, is_smooth in zip(self.context.inputs, self.runner.interpolated) if is_smooth]
+
+    def rest(self, inputs: Floats, near: Floats) -> Rest | None:
+        """Return the equilibrium that these inputs hold, if there is one near the log."""
 
         def run(state: Floats, ticks: int) -> tuple[Floats, Floats]:
-            return self.runner.free_run(self.values, self.runner.flows(np.tile(inputs, (ticks, 1))), state)
+            return self.runner.free_run(self.values, np.tile(inputs, (ticks, 1)), state)
+
+        def drift(state: Floats) -> Floats:
+            return np.nan_to_num((run(state, 1)[1] - state) / sizes, nan=1e9)
 
         sizes = np.where(near, np.abs(near), 1.0)
         with np.errstate(all="ignore"):
-            for start in (run(near, SETTLING * min(len(self.readings), MOST_ROWS))[1], near):
-                state = optimize.root(
-                    lambda x: np.nan_to_num((run(x, 1)[1] - x) / sizes, nan=1e9), np.nan_to_num(start)
-                ).x
-                outputs, following = run(state, 1)
-                within = np.abs(outputs[0] - np.nanmean(self.readings, axis=0)) < 5 * self.found.problem.scales
-                if (np.abs(following - state) < 1e-7 * sizes).all() and within.all():
-                    return state, outputs[0]
+            _, settled = run(near, SETTLING * min(len(self.readings), MOST_ROWS))
+            for start in (settled, near):
+                state = optimize.root(drift, np.nan_to_num(start)).x
+                outputs = run(state, 1)[0][0]
+                distances = np.abs(outputs - np.nanmean(self.readings, axis=0)) / self.found.problem.scales
+                if (np.abs(drift(state)) < AT_REST).all() and (distances < WITHIN_LOG).all():
+                    return Rest(state, outputs)
         return None
 
     def written(self, state: Floats) -> dict[str, Any]:
-        """The user's environment, with the fitted values and noise."""
+        """Return the user's environment, with the fitted values and noise, and this first state."""
         given = self.runner.equations.written() | {"type": "equations"}
-        noise = {name: own["noise_sd"] for name, own in self.models.items()}
         return with_values(given, self.values) | {
             "states": dict(zip(given["states"], state.tolist())),
-            "measurement_sd": noise,
+            "measurement_sd": {name: fit["noise_sd"] for name, fit in self.models.items()},
         }
 
     @functools.cached_property
-    def operating_point(self) -> tuple[Floats, tuple[Floats, Floats] | None]:
+    def operating_point(self) -> tuple[Floats, Rest | None]:
         """The log's mean inputs, and the rest that they hold, if any."""
         inputs = self.inputs[np.isfinite(self.readings).any(axis=1)].mean(axis=0)
         return inputs, self.rest(inputs, self.found.trial.firsts.mean(axis=0))
@@ -134,40 +216,50 @@ class FittedEquations:
     @functools.cached_property
     def model(self) -> EquationsModel:
         """At rest at the log's mean inputs if it can be, and otherwise as the log began."""
-        (inputs, rest), names = self.operating_point, self.context.inputs
-        written = self.written(rest[0] if rest else self.firsts[0])
-        resting = dict(zip(names, (inputs if rest else self.inputs[0]).tolist()))
-        logged = {name: (float(own.min()), float(own.max())) for name, own in zip(names, self.inputs.T) if np.ptp(own)}
+        inputs, rest = self.operating_point
+        if rest is None:
+            inputs = self.inputs[0]
+            rest = Rest(self.firsts[0], np.nanmean(self.readings, axis=0))
+        written = {key: value for key, value in self.written(rest.state).items() if key not in ("input", "switching")}
+        names = self.context.inputs
+        logged_limits = {
+            name: (float(values.min()), float(values.max()))
+            for name, values in zip(names, self.inputs.T)
+            if np.ptp(values)
+        }
         return EquationsModel(
             dt=self.context.dt,
-            equations=with_values(
-                {key: own for key, own in written.items() if key not in ("input", "switching")},
-                self.runner.known | self.values,
-            ),
+            equations=with_values(written, self.runner.known | self.values),
             draws=drawn_values(self.unknowns, self.found.trial.coordinates, self.covariance, STORED_DRAWS),
-            operating_point=resting
-            | dict(zip(self.context.targets, (rest[1] if rest else np.nanmean(self.readings, axis=0)).tolist())),
-            limits=logged | dict(self.columns.limits),
+            operating_point=dict(zip([*names, *self.context.targets], [*inputs.tolist(), *rest.outputs.tolist()])),
+            limits=logged_limits | dict(self.columns.limits),
         )
+
+    def _black_box_run(self, seen: Floats, is_unseen: np.ndarray) -> Floats:
+        runs = np.full(seen.shape, np.nan)
+        if not self.columns.inputs:
+            return runs
+        inputs = {name: np.where(is_unseen, np.nan, values) for name, values in self.columns.inputs.items()}
+        columns = dataclasses.replace(self.columns, outputs=dict(zip(self.context.targets, seen.T)), inputs=inputs)
+        box = IdentifiedLog(ReadLog(columns)).model
+        for k, name in enumerate(self.context.targets):
+            for span in self.spans if name in box.determined() else ():
+                runs[span, k] = box.outputs[name].free_run(dict(zip(self.context.inputs, self.inputs[span].T)), box.dt)
+                if len(self.spans) > 1:
+                    runs[span, k] += np.nanmean(seen[span, k] - runs[span, k])
+        return runs
 
     @functools.cached_property
     def held_out(self) -> Mapping[str, Floats]:
         """The free runs of the equations and of the black box, on the last rows, when both are fitted on the others."""
-        unseen, spans, names = np.zeros(len(self.readings), bool), self.found.problem.data.spans, self.context.targets
-        for span in spans:
-            unseen[span.start + int(FITTED_SHARE * (span.stop - span.start)) : span.stop] = True
-        seen = np.where(unseen[:, None], np.nan, self.readings)
+        is_unseen = np.zeros(len(self.readings), bool)
+        for span in self.spans:
+            is_unseen[span.start + int(FITTED_SHARE * (span.stop - span.start)) : span.stop] = True
+        seen = np.where(is_unseen[:, None], np.nan, self.readings)
+        problem = self.found.problem
         with np.errstate(all="ignore"):
-            if self.found.problem.joined.any() or not (np.nanstd(seen, axis=0) > 0).all():
+            if problem.joined.any() or not (np.nanstd(seen, axis=0) > 0).all():
                 return {}  # an unstable plant has no free run
-            problem, trial, *_ = polished(self.found, seen)
-            runs = {"equations": problem.by_row(problem.run(trial)[0]), "black box": np.full(seen.shape, np.nan)}
-        if self.columns.inputs:
-            inputs = {name: np.where(unseen, np.nan, own) for name, own in self.columns.inputs.items()}
-            columns = dataclasses.replace(self.columns, outputs=dict(zip(names, seen.T)), inputs=inputs)
-            box = IdentifiedLog(ReadLog(columns)).model
-            for k, name in enumerate(names):
-                for span in spans if name in box.determined() else ():
-                    own = box.outputs[name].free_run(dict(zip(self.context.inputs, self.inputs[span].T)), box.dt)
-                    runs["black box"][span, k] = own + (len(spans) > 1 and np.nanmean(seen[span, k] - own))
-        return {kind: np.where(unseen[:, None], run, np.nan) for kind, run in runs.items()}
+            refitted = polished(self.found, self.runner, problem.data._replace(outputs=seen))
+        runs = {"equations": refitted.outputs, "black box": self._black_box_run(seen, is_unseen)}
+        return {kind: np.where(is_unseen[:, None], run, np.nan) for kind, run in runs.items()}

@@ -1,30 +1,28 @@
-"""Least squares over the parameters and every segment's first state, by Levenberg and Marquardt's method.
+"""The least-squares problem over the parameters and every segment's first state.
 
 A penalty on the *defects*, by which each segment ends away from the next one's start, draws the segments into one run.
-A state touches only its own segment and the one before, so the normal equations are banded, with a border.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from simkit.compiling.fields import Floats
-from simkit.tools.identify.equations.shooting import Runner, segments
-from simkit.tools.identify.equations.unknowns import Unknowns
+from simkit.tools.identify.equations.shooting import Run, Runner, segments
+from simkit.tools.identify.equations.unknowns import DEAD_TIME, Unknowns
 
 SQUASHED = 3.0  # deviations of an output, beyond which an error counts by its logarithm
 BLOWN_UP = 300.0  # the error, in such deviations, of a row that the equations did not reach
-NUDGE = 1e-4  # of a coordinate or a state, for a slope; far above the integrator's error
-LONGEST_STEP = 1.0  # of a coordinate, which is a factor of e
-REFUSALS = 8  # trials on end that are no better, after which the minimum has been reached
+NUDGE = 1e-4  # of a coordinate or a state, for the slope of a whole run; far above the integrator's error
+SMALL_NUDGE = 1e-7  # likewise, for the slope of an expression
+HUGE = 1e100  # a value that is not below this has blown up
 
 
 class Data(NamedTuple):
-    flows: Floats  # (rows, inputs)
+    flows: Floats  # (steps, inputs)
     outputs: Floats  # (rows, outputs), with NaN where a reading is missing or wild
-    spans: Sequence[slice]  # the recordings
+    spans: Sequence[slice]  # the rows of each recording
 
 
 class Trial(NamedTuple):
@@ -32,125 +30,152 @@ class Trial(NamedTuple):
     firsts: Floats  # (segments, states)
 
 
+class Evaluation(NamedTuple):
+    """A trial, and what came of it."""
+
+    trial: Trial
+    run: Run
+    residuals: Floats  # (segments, errors and then defects)
+    cost: float
+
+
+def finite_or(values: Floats, otherwise: float) -> Floats:
+    return np.where(np.abs(values) < HUGE, values, otherwise)
+
+
+def state_sizes(firsts: Floats) -> Floats:
+    """Return each state's largest size, or 1 if it is always zero."""
+    sizes = np.abs(firsts).max(axis=0)
+    return np.where(sizes, sizes, 1.0)
+
+
 class Problem:
-    """Residuals are (segments, errors and then defects). An error is in deviations of its output, times `weights`."""
+    """A log cut into segments of at most `length` rows.
+
+    Attributes
+    ----------
+    weights : ndarray
+        For each output. An error is in deviations of its output, times this.
+    ties : ndarray
+        The weight of each state's defects.
+    joined : ndarray
+        Flags the segments that the next one follows on from.
+    ends : tuple of ndarray
+        The lowest and the highest coordinates.
+    """
 
     def __init__(self, runner: Runner, unknowns: Unknowns, data: Data, length: int) -> None:
-        self.runner, self.unknowns, self.data, self.rows = runner, unknowns, data, segments(data.spans, length)
-        places = self.rows[:, 1, None] + np.arange((self.rows[:, 2] - self.rows[:, 1]).max())
-        self.inside, self.places = places < self.rows[:, 2, None], np.minimum(places, len(data.outputs) - 1)
-        self.readings = np.where(self.inside[..., None], data.outputs[self.places], np.nan)
-        self.seen, self.scales = ~np.isnan(self.readings), np.nanstd(data.outputs, axis=0)
-        self.joined = np.append(self.rows[1:, 0] == self.rows[:-1, 0], False)  # to the next segment
-        self.weights, self.ties = np.ones(self.scales.size), np.zeros(len(runner.equations.states))
+        self.runner = runner
+        self.unknowns = unknowns
+        self.data = data
+        self.length = length
+        self.rows = segments(data.spans, length)
+        origins, starts, stops = self.rows.T
+        places = starts[:, None] + np.arange((stops - starts).max())
+        self._is_inside = places < stops[:, None]
+        self._places = np.minimum(places, len(data.outputs) - 1)
+        self.readings = np.where(self._is_inside[..., None], data.outputs[self._places], np.nan)
+        self.seen = ~np.isnan(self.readings)
+        self.scales = np.nanstd(data.outputs, axis=0)
+        self.begins_recording = origins == starts
+        self.joined = np.append(~self.begins_recording[1:], False)
+        self.weights = np.ones(self.scales.size)
+        self.ties = np.zeros(len(runner.equations.states))
         self.ends = unknowns.coordinates(unknowns.low), unknowns.coordinates(unknowns.high)
 
-    def run(self, trial: Trial) -> tuple[Floats, Floats]:
-        values = dict(zip(self.unknowns.names, self.unknowns.values(trial.coordinates)))
-        return self.runner.run(values, self.data.flows, self.rows, trial.firsts)
+        self._known = runner.parameters({})
+        self._parameter_places = np.array([list(runner.known).index(name) for name in unknowns.names])
+        self._is_in_expressions = np.array([name != DEAD_TIME for name in unknowns.names])
+
+    def parameters(self, coordinates: Floats) -> Floats:
+        parameters = self._known.copy()
+        parameters[self._parameter_places] = self.unknowns.values(coordinates)
+        return parameters
+
+    def run(self, trial: Trial) -> Run:
+        return self.runner.run(self.parameters(trial.coordinates), self.data.flows, self.rows, trial.firsts)
 
     def by_row(self, values: Floats) -> Floats:
-        """From segments and their rows to the log's rows."""
+        """Rearrange values by segment and row into the log's rows."""
         found = np.full((len(self.data.outputs), *values.shape[2:]), np.nan)
-        found[self.places[self.inside]] = values[self.inside]
+        found[self._places[self._is_inside]] = values[self._is_inside]
         return found
 
-    def _raw(self, trial: Trial, following: Floats) -> Floats:
-        outputs, lasts = self.run(trial)
-        errors = SQUASHED * np.arcsinh((outputs - self.readings) / (SQUASHED * self.scales)) * self.weights
-        defects = np.where(self.joined[:, None], (lasts - following) * self.ties, 0.0)
-        return np.hstack([np.where(self.seen, errors, 0.0).reshape(len(self.rows), -1), defects])
+    def _scaled_errors(self, run: Run) -> Floats:
+        return np.where(self.seen, (run.outputs - self.readings) / (SQUASHED * self.scales), 0.0)
 
-    def residuals(self, trial: Trial) -> Floats:
-        return self._raw(trial, np.roll(trial.firsts, -1, axis=0))
+    def _residuals(self, run: Run, firsts: Floats) -> Floats:
+        errors = SQUASHED * self.weights * np.arcsinh(self._scaled_errors(run))
+        defects = np.zeros(firsts.shape)
+        defects[:-1] = np.where(self.joined[:-1, None], (run.lasts[:-1] - firsts[1:]) * self.ties, 0.0)
+        return np.concatenate([errors.reshape(len(errors), -1), defects], axis=1)
 
-    def cost(self, residuals: Floats) -> float:
-        worst = SQUASHED * np.arcsinh(BLOWN_UP) * max(self.weights.max(), 1.0)
-        return float(np.sum(np.where(np.abs(residuals) < 1e100, residuals, worst) ** 2))
+    def evaluate(self, trial: Trial, run: Run | None = None) -> Evaluation:
+        """Run a trial, unless its `run` is given. One at which the equations blow up is merely costly."""
+        run = run or self.run(trial)
+        residuals = self._residuals(run, trial.firsts)
+        cost = float(np.vdot(residuals, residuals))
+        if not cost < HUGE:
+            worst = SQUASHED * np.arcsinh(BLOWN_UP) * max(self.weights.max(), 1.0)
+            cost = float(np.sum(finite_or(residuals, worst) ** 2))
+        return Evaluation(trial, run, residuals, cost)
 
-    def slopes(self, trial: Trial, residuals: Floats, central: bool = False) -> Floats:
-        """(segments, residuals, own states and then coordinates). One run nudges a state in every segment at once."""
-        n, following, columns = self.ties.size, np.roll(trial.firsts, -1, axis=0), []
-        sizes = np.abs(trial.firsts).max(axis=0)
-        for k, size in enumerate([*np.where(sizes, sizes, 1.0), *np.ones(trial.coordinates.size)]):
-
-            def nudged(sign: float, k: int = k, size: float = size) -> Floats:
-                change = sign * NUDGE * size * (np.arange(n + trial.coordinates.size) == k)
-                moved = Trial(trial.coordinates + change[n:], trial.firsts + change[:n])
-                return np.asarray((self._raw(moved, following) - residuals) / change[k])
-
-            at = None if k < n else trial.coordinates[k - n]
-            signs = [
-                own for own in (1, -1) if at is None or self.ends[0][k - n] <= at + own * NUDGE <= self.ends[1][k - n]
+    def _slope_by_runs(self, at: Evaluation, direction: int, central: bool) -> Floats:
+        """Return one direction's slopes by finite differences. One run nudges a state in every segment at once."""
+        coordinates, firsts = at.trial
+        states = self.ties.size
+        signs = [1, -1]
+        if direction < states:
+            size = NUDGE * state_sizes(firsts)[direction]
+        else:
+            size = NUDGE
+            k = direction - states
+            signs = [sign for sign in signs if self.ends[0][k] <= coordinates[k] + sign * size <= self.ends[1][k]] or [
+                1
             ]
-            columns.append(np.mean([nudged(sign) for sign in signs[: 1 + central] or [1]], axis=0))
-        slopes = np.stack(columns, axis=-1)
-        return np.where(np.abs(slopes) < 1e100, slopes, 0.0)
+        slopes = []
+        for sign in signs if central else signs[:1]:
+            change = np.zeros(states + coordinates.size)
+            change[direction] = sign * size
+            run = self.run(Trial(coordinates + change[states:], firsts + change[:states]))
+            slopes.append((self._residuals(run, firsts) - at.residuals) / (sign * size))
+        return np.asarray(sum(slopes) / len(slopes))
 
-    def tie(self, trial: Trial, tightness: float) -> None:
-        """A defect then costs so many times as much as it would change the next segment's errors."""
-        self.ties = np.zeros(self.ties.size)
-        effects = self.slopes(trial, self.residuals(trial))[..., : self.ties.size]
-        sizes = np.abs(trial.firsts).max(axis=0)
+    def exact_slopes(self, at: Evaluation, central: bool = False) -> Floats:
+        """Return (segments, residuals, own states and then coordinates), by finite differences of whole runs."""
+        directions = range(self.ties.size + at.trial.coordinates.size)
+        return finite_or(np.stack([self._slope_by_runs(at, k, central) for k in directions], axis=-1), 0.0)
+
+    def slopes(self, at: Evaluation) -> Floats:
+        """Return about the same as `exact_slopes`, far sooner, by forward sensitivities."""
+        coordinates, firsts = at.trial
+        states = self.ties.size
+        in_expressions = self._is_in_expressions
+        per_coordinate = (self.unknowns.units * np.cosh(coordinates))[in_expressions]
+        nudges = SMALL_NUDGE * np.concatenate([state_sizes(firsts), per_coordinate])
+        places = self._parameter_places[in_expressions]
+        parameters = self.parameters(coordinates)
+        of_outputs, of_lasts = self.runner.sensitivities(parameters, self.data.flows, self.rows, at.run, places, nudges)
+
+        per_output = self.seen * (self.weights / self.scales) / np.sqrt(1 + self._scaled_errors(at.run) ** 2)
+        of_errors = (of_outputs * per_output[..., None]).reshape(len(firsts), -1, nudges.size)
+        of_defects = of_lasts * (self.joined[:, None] * self.ties)[..., None]
+        slopes = np.concatenate([of_errors, of_defects], axis=1)
+        slopes[..., states:] *= per_coordinate
+        if not in_expressions.all():
+            direction = states + self.unknowns.names.index(DEAD_TIME)
+            slopes = np.insert(slopes, direction, self._slope_by_runs(at, direction, central=False), axis=-1)
+        return finite_or(slopes, 0.0)
+
+    def unit_ties(self, at: Evaluation) -> Floats:
+        """Return the ties at which a defect costs as much as it would change the next segment's errors."""
+        states = self.ties.size
+        effects = self.slopes(at)[:, :-states, :states]
+        sizes = np.abs(at.trial.firsts).max(axis=0)
         least = self.weights.min() / np.where(sizes, sizes, np.inf)
-        self.ties = tightness * np.maximum(np.sqrt(np.median(np.sum(effects**2, axis=1), axis=0)), least)
+        return np.asarray(np.maximum(np.sqrt(np.median(np.sum(effects**2, axis=1), axis=0)), least))
 
-
-class NormalEquations:
-    def __init__(self, problem: Problem, slopes: Floats, residuals: Floats) -> None:
-        (count, n), self.ties = (len(slopes), problem.ties.size), problem.joined[:, None] * problem.ties
-        whole = np.concatenate([slopes, np.where(np.abs(residuals) < 1e100, residuals, 0.0)[..., None]], axis=2)
-        products, ahead = whole.transpose(0, 2, 1) @ whole, -self.ties[:-1, :, None] * whole[:-1, -n:]
-        self.corner, border = products[:, n:, n:].sum(axis=0), products[:, :n, n:].copy()
-        border[1:] += ahead[..., n:]
-        self.border, self.band = border.reshape(count * n, -1), np.zeros((2 * n, count, n))
-        for j in range(n):
-            self.band[: n - j, :, j] = products[:, j:n, j].T
-            self.band[n - j : 2 * n - j, :-1, j] = ahead[..., j].T
-        self.band[0, 1:] += self.ties[:-1] ** 2
-
-    def eliminated(self, damping: float) -> tuple[Floats, Floats]:
-        """How the states answer the coordinates and the residuals, and the equations that are left for those."""
-        band, diagonal = self.band.copy(), self.band[0]
-        band[0] += damping * diagonal + 1e-13 * diagonal.max(axis=0) + 1e-100
-        factor = linalg.cholesky_banded(band.reshape(len(band), -1), lower=True, check_finite=False)
-        answers = linalg.cho_solve_banded((factor, True), self.border, check_finite=False)
-        return answers, self.corner - self.border.T @ answers
-
-
-def _stepped(problem: Problem, trial: Trial, normal: NormalEquations, damping: float) -> Trial:
-    answers, reduced = normal.eliminated(damping)
-    curvature, gradient, (low, high), at = reduced[:-1, :-1], reduced[:-1, -1], problem.ends, trial.coordinates
-    free, step = ~(((at <= low) & (gradient > 0)) | ((at >= high) & (gradient < 0))), np.zeros(at.size)
-    ridge = damping * max(np.diag(curvature).max(), 1e-100)
-    for _ in range(40):
-        step[free] = -np.linalg.solve((curvature + ridge * np.eye(at.size))[np.ix_(free, free)], gradient[free])
-        if not np.abs(step).max() > LONGEST_STEP:
-            break
-        ridge *= 4
-    step = np.clip(at + step, low, high) - at
-    return Trial(at + step, trial.firsts - (answers @ np.append(step, 1.0)).reshape(trial.firsts.shape))
-
-
-def minimised(problem: Problem, trial: Trial, iterations: int, tolerance: float) -> tuple[Trial, float]:
-    """A trial at which the equations blow up is merely a costly one. Returns the best, and its cost."""
-    cost, damping = problem.cost(residuals := problem.residuals(trial)), 1e-4
-    for _ in range(iterations):
-        normal, before = NormalEquations(problem, problem.slopes(trial, residuals), residuals), cost
-        for refusals in range(REFUSALS + 1):
-            try:
-                tried = _stepped(problem, trial, normal, damping)
-                own = (
-                    problem.cost(found := problem.residuals(tried)) if np.isfinite(tried.coordinates).all() else np.inf
-                )
-            except np.linalg.LinAlgError:
-                own = np.inf
-            if own < cost:
-                trial, residuals, cost, damping = tried, found, own, max(damping / 10, 1e-12)
-                break
-            if refusals == REFUSALS or own - cost < 0.01 * tolerance * cost:
-                return trial, cost
-            damping *= 4 * 2**refusals
-        if before - cost < tolerance * cost and (damping < 1e-5 or refusals):
-            break
-    return trial, cost
+    def tied(self, at: Evaluation, tightness: float) -> Evaluation:
+        """Set the ties to so many times the unit ones, and return what the same trial then costs."""
+        self.ties = tightness * self.unit_ties(at)
+        return self.evaluate(at.trial, at.run)

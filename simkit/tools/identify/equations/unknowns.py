@@ -24,7 +24,7 @@ class Unknowns(NamedTuple):
     high: Floats
 
     def values(self, coordinates: Floats) -> Floats:
-        return np.asarray(np.clip(self.units * np.sinh(coordinates), self.low, self.high))
+        return np.asarray(np.minimum(np.maximum(self.units * np.sinh(coordinates), self.low), self.high))
 
     def coordinates(self, values: Floats) -> Floats:
         return np.asarray(np.arcsinh(np.clip(values, self.low, self.high) / self.units))

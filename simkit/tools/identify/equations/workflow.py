@@ -20,6 +20,7 @@ from simkit.tools.identify.equations.fitted import FITTED_SHARE, MOST_ROWS, Fitt
 from simkit.tools.identify.equations.shooting import Runner
 from simkit.tools.identify.equations.unknowns import Estimate
 from simkit.tools.identify.fit import Fit
+from simkit.tools.identify.grading import Interval
 from simkit.tools.identify.identified_log import Columns
 from simkit.tools.identify.model import EquationsModel
 from simkit.tools.identify.sentences import ranged
@@ -49,16 +50,16 @@ def _located(document: Document, key: tuple[str, ...], error: InputError) -> Inp
         raise InputError(str(error), *key, *error.key) if error.key else error
 
 
-def read_equations(source: Any) -> Written:
+def read_equations(source: str | os.PathLike[str] | Mapping[str, Any]) -> Written:
+    """Read an `equations` environment, or a scenario that has one, from a file or a mapping."""
     if not isinstance(source, str | os.PathLike | Mapping):
         raise InputError(f"{argument('equations')} must be a file, or a mapping of an `equations` environment.")
     document = Document(source) if isinstance(source, Mapping) else read_document(Path(source))
-    key = ("environment",) * ("environment" in document.content)
-    content = (
-        document.content["environment"]
-        if key
-        else {own: value for own, value in document.content.items() if own != "dt"}
-    )
+    key: tuple[str, ...] = ()
+    content = {name: value for name, value in document.content.items() if name != "dt"}
+    if "environment" in content:
+        key = ("environment",)
+        content = content["environment"]
     with document.located():
         if not isinstance(content, Mapping) or content.get("type", "equations") != "equations":
             raise InputError(
@@ -67,61 +68,79 @@ def read_equations(source: Any) -> Written:
         equations = Equations.model_validate({**content, "type": "equations"})
         if equations.events:
             raise InputError("cannot be fitted; remove them, or write their effect with `where`.", *key, "events")
-        return Written(
-            document, equations, seconds(document.content["dt"], 1.0) if "dt" in document.content else None, key
-        )
+        dt = seconds(document.content["dt"], 1.0) if "dt" in document.content else None
+        return Written(document, equations, dt, key)
+
+
+def _bare(name: str) -> str:
+    """Case, spaces and a unit in brackets do not count, since a name in an equation can have none."""
+    return re.sub(r"[(\[].*[)\]]\s*$|[\W_]", "", name).casefold()
 
 
 def _columns_for(names: Sequence[str], columns: Sequence[str], kind: str, option: str) -> list[str]:
-    """Case, spaces and a unit in brackets do not count, since a name in an equation can have none."""
-
-    def bare(name: str) -> str:
-        return re.sub(r"[(\[].*[)\]]\s*$|[\W_]", "", name).casefold()
-
-    found = [
-        name if name in columns else next((own for own in columns if bare(own) == bare(name)), "") for name in names
-    ]
-    for name in (name for name, column in zip(names, found) if not column):
-        raise InputError(
-            f"The equations' {kind} {name} has no column among {option} ({', '.join(columns) or 'none'}); add "
-            "its column "
-            f"there, give it the column's name, or remove it from the equations."
-        )
-    for column in (own for own in columns if own not in found):
-        raise InputError(
-            f"{option} has {column}, which is no {kind} of the equations; they have {', '.join(names) or 'none'}."
-        )
+    """Return the column of each of the equations' inputs or outputs."""
+    found = []
+    for name in names:
+        matches = [name] if name in columns else [column for column in columns if _bare(column) == _bare(name)]
+        if not matches:
+            raise InputError(
+                f"The equations' {kind} {name} has no column among {option} ({', '.join(columns) or 'none'}); add its "
+                "column there, give it the column's name, or remove it from the equations."
+            )
+        found.append(matches[0])
+    for column in columns:
+        if column not in found:
+            raise InputError(
+                f"{option} has {column}, which is no {kind} of the equations; they have {', '.join(names) or 'none'}."
+            )
     return found
 
 
-def _sentences(summary: dict[str, Any]) -> Iterator[str]:
-    parameters, named = summary["parameters"], set[str]()
-    told = {name: own for name, own in parameters.items() if own["determined"]}
-    if told:
-        yield f"{wording.listed([f'{name} is {ranged(own)}' for name, own in told.items()])}."
-    for name, own in summary["models"].items():
-        yield (
-            f"The fit of {name} {_GRADES[own['grade']]}. Its RMS error is {own['rmse']:.3g}, or "
-            f"{own['free_run_error']:.0%} of its deviation."
-        )
-    for name, own in parameters.items() if all(own["grade"] != "poor" for own in summary["models"].values()) else ():
-        if own.get("at_bound"):
+def _doubts(parameters: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+    named: set[str] = set()
+    for name, entry in parameters.items():
+        if entry.get("at_bound"):
             yield f"{name} is at one of its bounds."
-        if not own["determined"] and name not in named:
-            named |= {*(group := [name, *own["together_with"]])}
+        if entry["determined"] or name in named:
+            continue
+        group = [name, *entry["together_with"]]
+        named.update(group)
+        if len(group) > 1:
             yield (
-                (
-                    f"The log cannot tell {wording.listed(group)} apart. Fix one of them at a value that you "
-                    "know, or measure another output."
-                )
-                if len(group) > 1
-                else (
-                    f"The log cannot tell {name}, which has too little effect, or the same as a first state. Fix "
-                    "it, or run a test that brings it out."
-                )
+                f"The log cannot tell {wording.listed(group)} apart. Fix one of them at a value that you know, or "
+                "measure another output."
             )
-    for name, own in summary["models"].items():
-        yield from [f"{own['wild_readings']:,} wild reading(s) of {name} were left out."] * bool(own["wild_readings"])
+        else:
+            yield (
+                f"The log cannot tell {name}, which has too little effect, or the same as a first state. Fix it, or "
+                "run a test that brings it out."
+            )
+
+
+def _sentences(fitted: FittedEquations) -> Iterator[str]:
+    told = {name: entry for name, entry in fitted.parameters.items() if entry["determined"]}
+    if told:
+        figures = {
+            name: Interval(mean=entry["mean"], low=entry["low"], high=entry["high"]) for name, entry in told.items()
+        }
+        yield f"{wording.listed([f'{name} is {ranged(figure)}' for name, figure in figures.items()])}."
+    for name, fit in fitted.models.items():
+        yield (
+            f"The fit of {name} {_GRADES[fit['grade']]}. Its RMS error is {fit['rmse']:.3g}, or "
+            f"{fit['free_run_error']:.0%} of its deviation."
+        )
+    if not fitted.is_poor:
+        yield from _doubts(fitted.parameters)
+    if smooth := fitted.interpolated_inputs:
+        yield f"The fit is better with {wording.listed(smooth)} interpolated between the rows than held."
+    for name, fit in fitted.models.items():
+        if fit["wild_readings"]:
+            yield f"{fit['wild_readings']:,} wild reading(s) of {name} were left out."
+    if fitted.left_out:
+        yield (
+            f"{fitted.left_out:,} readings were left out: at most {MOST_ROWS:,} rows are fitted, from the starts of "
+            "the longest recordings."
+        )
 
 
 class EquationsFit(Fit):
@@ -135,18 +154,21 @@ class EquationsFit(Fit):
         reading: dict[str, Any],
         max_sensitivity: float,
     ) -> None:
-        super().__init__(summary, columns[1], reading)
-        self._fitted, self._targets, self._max_sensitivity = fitted, columns[0], max_sensitivity
+        self._targets, inputs = columns
+        super().__init__(summary, inputs, reading)
+        self._fitted = fitted
+        self._max_sensitivity = max_sensitivity
 
     @property
     def model(self) -> EquationsModel:
         return self._fitted.model
 
     def _free_run(self, inputs: Floats, dt: float) -> dict[str, Floats]:
-        runner = Runner(self._fitted.runner.equations, dt)
-        return dict(
-            zip(self._targets, runner.free_run(self._fitted.values, runner.flows(inputs), self._fitted.firsts[0])[0].T)
-        )
+        runner = self._fitted.runner
+        if dt != runner.dt:
+            runner = Runner(runner.equations, dt).changed(interpolated=runner.interpolated)
+        outputs, _ = runner.free_run(self._fitted.values, inputs, self._fitted.firsts[0])
+        return dict(zip(self._targets, outputs.T))
 
     def _objection(self) -> str | None:
         return f"The equations do not explain the log. {self.summary['verdict']}" if self._fitted.is_poor else None
@@ -155,22 +177,26 @@ class EquationsFit(Fit):
         return equations_contest(self._fitted, self.summary["name"], self._max_sensitivity)
 
     def _compare(self) -> None:
-        fitted, readings = self._fitted, self._fitted.found.problem.data.outputs
+        """Add the comparison with the black box to the summary, once."""
+        readings = self._fitted.found.problem.data.outputs
         for k, (name, model) in enumerate(self.summary["models"].items()):
             if "held_out_errors" in model:
                 return
-            left = {kind: (readings - run)[:, k] for kind, run in fitted.held_out.items()}
-            errors = {kind: float(np.sqrt(np.nanmean(own**2))) for kind, own in left.items() if np.isfinite(own).any()}
+            errors = {}
+            for kind, run in self._fitted.held_out.items():
+                left = readings[:, k] - run[:, k]
+                if np.isfinite(left).any():
+                    errors[kind] = float(np.sqrt(np.nanmean(left**2)))
             model["held_out_errors"] = errors
-            if len(errors) == 2:
-                lacking = errors["equations"] > CLEARLY_WORSE * errors["black box"]
-                self.summary["advice"].append(
-                    f"On the last {1 - FITTED_SHARE:.0%} of {name}, which neither was fitted to, the "
-                    "equations have an RMS error "
-                    f"of {errors['equations']:.3g} and the black box {errors['black box']:.3g}."
-                    + " So the equations are missing something that the log shows."
-                    * lacking
-                )
+            if len(errors) < 2:
+                continue
+            text = (
+                f"On the last {1 - FITTED_SHARE:.0%} of {name}, which neither was fitted to, the equations have an RMS "
+                f"error of {errors['equations']:.3g} and the black box {errors['black box']:.3g}."
+            )
+            if errors["equations"] > CLEARLY_WORSE * errors["black box"]:
+                text += " So the equations are missing something that the log shows."
+            self.summary["advice"].append(text)
 
     def page(self) -> "Page":
         from simkit.tools.identify.equations.report import equations_page
@@ -192,32 +218,33 @@ def fit_equations(
     reading: dict[str, Any],
     max_sensitivity: float,
 ) -> EquationsFit:
+    """Match a log's columns to the equations' names, and fit the parameters. `head` begins the summary."""
     equations = written.equations
     if equations.updates and written.dt and not np.isclose(written.dt, columns.dt, rtol=0.01):
         raise InputError(
             f"The `updates` are for a step of {written.dt:g} s, and the log's is {columns.dt:g} s; give "
-            f"{argument('dt')} "
-            f"{written.dt:g}."
+            f"{argument('dt')} {written.dt:g}."
         )
     try:
-        context = Runner(equations, columns.dt).context
+        runner = Runner(equations, columns.dt)
     except InputError as error:
         raise _located(written.document, written.key, error) from None
-    targets = _columns_for(context.targets, [*columns.outputs], "output", argument("target"))
-    inputs = _columns_for(context.inputs, [*columns.inputs], "input", argument("inputs"))
+    context = runner.context
+    targets = _columns_for(context.targets, list(columns.outputs), "output", argument("target"))
+    inputs = _columns_for(context.inputs, list(columns.inputs), "input", argument("inputs"))
+    input_columns = dict(zip(context.inputs, inputs))
     renamed = dataclasses.replace(
         columns,
-        outputs={name: columns.outputs[own] for name, own in zip(context.targets, targets)},
-        inputs={name: columns.inputs[own] for name, own in zip(context.inputs, inputs)},
-        limits={name: columns.limits[own] for name, own in zip(context.inputs, inputs) if own in columns.limits},
+        outputs={name: columns.outputs[column] for name, column in zip(context.targets, targets)},
+        inputs={name: columns.inputs[column] for name, column in input_columns.items()},
+        limits={name: columns.limits[column] for name, column in input_columns.items() if column in columns.limits},
     )
-    fitted = FittedEquations(equations, estimate, renamed)
-    firsts = [dict(zip(equations.states, own.tolist())) for own in fitted.firsts]
-    summary: dict[str, Any] = head | {"parameters": fitted.parameters, "first_states": firsts, "models": fitted.models}
-    summary["verdict"], *summary["advice"] = _sentences(summary)
-    if fitted.left_out:
-        summary["advice"].append(
-            f"{fitted.left_out:,} readings were left out: at most {MOST_ROWS:,} rows are fitted, from the "
-            "starts of the longest recordings."
-        )
+    fitted = FittedEquations(runner, estimate, renamed)
+    summary: dict[str, Any] = head | {
+        "parameters": fitted.parameters,
+        "first_states": [dict(zip(equations.states, state.tolist())) for state in fitted.firsts],
+        "models": fitted.models,
+        "interpolated_inputs": fitted.interpolated_inputs,
+    }
+    summary["verdict"], *summary["advice"] = _sentences(fitted)
     return EquationsFit(summary, fitted, (targets, inputs), reading, max_sensitivity)
