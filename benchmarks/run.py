@@ -67,6 +67,7 @@ TABLES = {
     "routing": ("queue_networks.routing", "Reports | Over a fixed split | Over the shortest queue | Beats both"),
     "identify": ("identification.table", "Log | Gain within 8% | Interval covers it | PI under 1.9"),
     "open-loop": ("open_loop.table", "Input | Logs | Taken for feedback | Get a model | Interval covers the gain"),
+    "long-logs": ("long_logs.table", "Steps | Get a model | Median error | Interval covers the gain | Peak under 2"),
     "untidy": (
         "untidy.table",
         "Log | Logs | No settings | Unstable | Peak sensitivity under 2 | Interval covers the gain",

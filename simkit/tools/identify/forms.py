@@ -84,7 +84,7 @@ LAGGED_INTEGRATOR = Form("lagged_integrator", "an integrator and a lag", has_lag
 TWO_LAGS = Form("two_lags", "two lags", (OVERDAMPED,))
 RINGING_PAIR = Form("ringing", "two ringing poles", (UNDERDAMPED,), is_unusual=True)
 WITH_ZERO = Form("zero", "two poles and a zero", (ANY_DAMPING,), has_zeros=True, is_unusual=True)
-DOUBLE_INTEGRATOR = Form("double_integrator", "a double integrator", integrators=2, is_unusual=True)
+DOUBLE_INTEGRATOR = Form("double_integrator", "a double integrator", integrators=2)
 SWELLING_INTEGRATOR = Form(
     "integrator_zero", "an integrator, a lag and a zero", has_lag=True, has_zeros=True, integrators=1, is_unusual=True
 )

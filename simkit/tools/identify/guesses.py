@@ -17,6 +17,7 @@ from simkit.tools.identify.records import Record, stitched
 SWEEPS = 5  # over several inputs
 DEAD_TIME_COST = 0.2  # of a guess's merit, at the longest dead time: a test that repeats has echoes
 LONGEST_DEAD_TIME = 50 * limits.DELAY  # rows
+SHORT_DEAD_TIME = 100
 
 
 class Guess(NamedTuple):
@@ -71,14 +72,14 @@ def _best_lag(
     return best
 
 
-def _swept(record: Record, cutoff: float, cutoff_in_lags: float = 0.0) -> list[Guess]:
+def _swept(record: Record, cutoff: float, cutoff_in_lags: float = 0.0, longest: int = LONGEST_DEAD_TIME) -> list[Guess]:
     """Guess each input's path in turn, for what the others leave of the output."""
     rows = record.output.size
     count = len(record.inputs)
     sampled = np.flatnonzero(~np.isnan(record.output))
     output = stitched(np.interp(np.arange(rows), sampled, record.output[sampled]), record.starts)
     longest_segment = int(np.diff(record.starts).max())
-    longest_dead_time = min(rows // (4 * count) + 1, longest_segment // 2 + 1, LONGEST_DEAD_TIME)
+    longest_dead_time = min(rows // (4 * count) + 1, longest_segment // 2 + 1, longest)
     guesses = [Guess()] * count
     explained = np.zeros((count, rows))
     for _ in range(min(count, SWEEPS)):
@@ -109,17 +110,22 @@ def solved_with_noise(fitter: Fitter, guesses: list[Guess]) -> Solution:
 
 
 def _matched(record: Record) -> list[list[Guess]]:
-    """Return two sets of guesses by the matched filter.
+    """Return sets of guesses by the matched filter.
 
     Slow movements are filtered out first. With several inputs most of them are, or each would explain the others'.
-    What is left of the drift can match a slow lag by chance, so the second set is made without any of it.
+    What is left of the drift can match a slow lag by chance, so the second set is made without any of it. An upset
+    can match a move long before it, so a long dead time gets a short one to compete with.
     """
     rows = record.output.size
     if len(record.inputs) == 1:
         with_some_drift = _swept(record, cutoff=rows / 50, cutoff_in_lags=2.0)
     else:
         with_some_drift = _swept(record, cutoff=max(rows / 100, 10))
-    return [with_some_drift, _swept(record, cutoff=_drift_time(record))]
+    drift_time = _drift_time(record)
+    alternatives = [with_some_drift, _swept(record, cutoff=drift_time)]
+    if max(guess.dead_time for guess in alternatives[1]) > SHORT_DEAD_TIME:
+        alternatives.append(_swept(record, cutoff=drift_time, longest=SHORT_DEAD_TIME))
+    return alternatives
 
 
 def _likeliest(record: Record, alternatives: list[list[Guess]]) -> list[Guess]:

@@ -290,11 +290,12 @@ class Search:
             if form not in self.allowed or not (is_forced or self._is_worth_trying(form, leader.candidate.paths[0])):
                 continue
             solution = min(map(self.fit, starts_for(self.fitter, form, found, leader)), key=self.criterion)
-            # What a double integrator leaves is unlike what any other form does.
-            if form is forms.DOUBLE_INTEGRATOR or self.criterion(solution) < self.criterion(leader) + RIVALRY:
+            # Where the leader lacks an integrator, its noise has been standing in for one.
+            adds_integrator = form in (forms.DOUBLE_INTEGRATOR, forms.RINGING_INTEGRATOR)
+            if adds_integrator or self.criterion(solution) < self.criterion(leader) + RIVALRY:
                 solution = self.with_new_noise(solution)
             leads = self.criterion(solution) < self.criterion(leader)
-            needs_proof = leads and form.is_unusual and not is_forced
+            needs_proof = leads and (form.is_unusual or form is forms.DOUBLE_INTEGRATOR) and not is_forced
             if needs_proof and (self._room_for(form) < 2 or not self._is_borne_out(solution, leader)):
                 self.doubted.append(solution)
                 continue

@@ -36,6 +36,8 @@ def _from_simpler_forms(form: Form, found: Mapping[Form, Solution]) -> list[Star
     short_lag = min(math.log(late / 2), lag.poles[0])
     two_lags = _as_two_lags(lag)
     if form is forms.RINGING_INTEGRATOR:
+        if pair := _best_path(found, forms.RINGING_PAIR):
+            return [(0.0, *pair.poles), (pair.dead_time, *pair.poles)]
         return [(lag.dead_time, math.log(late), math.log(SCANNED_DAMPING))]
     if form is forms.DOUBLE_INTEGRATOR:
         return [(0.0,), (lag.dead_time / 2,)]

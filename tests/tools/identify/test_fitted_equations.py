@@ -2,11 +2,15 @@ import fitting
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import signal
+from scipy import integrate, signal
 
 import simkit
 from simkit.core.config.errors import InputError
+from simkit.environments.plants.equations.plant import Equations
+from simkit.tools.identify.equations.problem import Data, Problem, Trial
 from simkit.tools.identify.equations.search import searched_enough
+from simkit.tools.identify.equations.shooting import Runner
+from simkit.tools.identify.equations.unknowns import unknowns_of
 
 LAG = {
     "type": "equations",
@@ -171,3 +175,49 @@ def test_a_twin_optimum_is_found_although_a_guess_has_the_wrong_sign(seed):
 )
 def test_the_search_goes_on_while_there_is_doubt(errors, enough):
     assert searched_enough(np.square(errors)) is enough
+
+
+DUFFING = {
+    "states": {"x": 0, "v": 0},
+    "inputs": ["u"],
+    "parameters": {"k": 0.3, "c": 0.1, "cubic": 0.3, "g": 1},
+    "derivatives": {"x": "v", "v": "g * u - k * x - c * v - cubic * x**3"},
+    "outputs": {"y": "x"},
+}
+
+
+@pytest.mark.parametrize("is_smooth", [True, False])
+def test_an_input_is_held_or_interpolated_as_the_plant_had_it(is_smooth):
+    random = np.random.default_rng(0)
+    frequencies = random.uniform(0.05, 1.3, 20)
+    phases = random.uniform(0, 2 * np.pi, 20)
+
+    def force(time):
+        return 0.02 * np.sin(frequencies * (time if is_smooth else np.floor(time)) + phases).sum()
+
+    def rates(time, state):
+        position, speed = state
+        return speed, 0.5 * force(time) - 0.5 * position - 0.07 * speed - 0.8 * position**3
+
+    rows = np.arange(250)
+    positions = integrate.solve_ivp(rates, (0, rows[-1]), [0, 0], t_eval=rows, rtol=1e-6, atol=1e-8).y[0]
+    log = pd.DataFrame({"u": [force(row) for row in rows], "y": positions + 1e-3 * random.normal(size=rows.size)})
+    fit = fitted(log, list(DUFFING["parameters"]), DUFFING)
+    assert fit.summary["interpolated_inputs"] == (["u"] if is_smooth else [])
+    assert means(fit) == pytest.approx({"k": 0.5, "c": 0.07, "cubic": 0.8, "g": 0.5}, rel=0.03)
+    assert np.std(fit.simulate(log).y - log.y) < 1.3e-3
+
+
+@pytest.mark.parametrize("seed", range(len(fitting.FAMILY)))
+def test_forward_sensitivities_agree_with_differences_of_whole_runs(seed):
+    kind, truth, log, equations, _ = fitting.problem(seed)
+    dt = fitting.FAMILY[kind][4]
+    runner = Runner(Equations.model_validate(equations | {"type": "equations", "parameters": truth}), dt)
+    unknowns = unknowns_of(list(truth), runner.known, dt, dt)
+    data = Data(runner.flows(log[["u"]].to_numpy()), log[list(equations["outputs"])].to_numpy(), [slice(0, len(log))])
+    problem = Problem(runner, unknowns, data, len(log))
+    first_state = np.array([list(fitting.FAMILY[kind][0].values())], float)
+    at = problem.evaluate(Trial(unknowns.coordinates(unknowns.guesses), first_state))
+    exact = problem.exact_slopes(at, central=True)[0, :, -len(truth) :]
+    errors = problem.slopes(at)[0, :, -len(truth) :] - exact
+    assert (np.linalg.norm(errors, axis=0) < 0.15 * np.linalg.norm(exact, axis=0)).all()
