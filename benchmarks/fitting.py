@@ -111,9 +111,9 @@ def problem(seed, off=10.0):
 def trial(seed):
     """Whether the fit is as close to the log as the truth is, which intervals cover, and its seconds."""
     kind, truth, log, equations, clean = problem(seed)
-    began, outputs = time.perf_counter(), [*equations["outputs"]]
+    began, outputs = time.process_time(), [*equations["outputs"]]
     fit = simkit.identify(log, outputs, "u", equations=equations, estimate=[*truth], dt=FAMILY[kind][4])
-    seconds = time.perf_counter() - began
+    seconds = time.process_time() - began
     ratios = ((fit.simulate(log) - log[outputs]) ** 2).mean() / ((log[outputs] - clean) ** 2).mean()
     found = fit.summary["parameters"]
     covered = [own["low"] <= truth[name] <= own["high"] for name, own in found.items() if own["determined"]]
@@ -123,7 +123,7 @@ def trial(seed):
 def peer(seed):
     """The seconds of `least_squares` on the logarithms, from the same guesses, and whether it reached the optimum."""
     kind, truth, log, equations, clean = problem(seed)
-    readings, count, began = log[[*equations["outputs"]]].to_numpy(), len(truth), time.perf_counter()
+    readings, count, began = log[[*equations["outputs"]]].to_numpy(), len(truth), time.process_time()
 
     def errors(x):
         return (
@@ -133,7 +133,7 @@ def peer(seed):
     with np.errstate(all="ignore"):
         start = [*np.log([*equations["parameters"].values()]), *equations["states"].values()]
         found = optimize.least_squares(errors, start, diff_step=1e-5, max_nfev=60)
-    return time.perf_counter() - began, 2 * found.cost < 1.01 * np.sum(((clean - readings) / readings.std(axis=0)) ** 2)
+    return time.process_time() - began, 2 * found.cost < 1.01 * np.sum(((clean - readings) / readings.std(axis=0)) ** 2)
 
 
 def table(seeds=range(1000, 1200), timed=10):
@@ -198,10 +198,10 @@ def real_logs(folder):
         "Two heaters, from b to a": (BOARD, b, 1, a, 3),
     }
     for name, (equations, log, dt, other, other_dt) in cases.items():
-        outputs, inputs, began = [*equations["outputs"]], equations["inputs"], time.perf_counter()
+        outputs, inputs, began = [*equations["outputs"]], equations["inputs"], time.process_time()
         fit = simkit.identify(log, outputs, inputs, dt=dt, equations=equations, estimate=[*equations["parameters"]])
         seconds, box = (
-            time.perf_counter() - began,
+            time.process_time() - began,
             simkit.identify(log, outputs, inputs, dt=dt, initial_input=0 if equations is BOARD else None),
         )
         # The black box starts from rest: for the board when cold, and for the tanks at the input that holds their

@@ -29,10 +29,26 @@ if TYPE_CHECKING:
 
 
 class Fit(WorkflowResult, ABC):
-    """What `identify` found. It is accepted wherever a plant is."""
+    """What `identify` found. It is accepted wherever a plant is.
+
+    Attributes
+    ----------
+    summary : dict
+        The content of summary.json: each path or parameter with its 95% interval, any settings, and the verdict.
+    model : PlantModel or EquationsModel
+        The content of model.json.
+
+    Examples
+    --------
+    >>> fit = simkit.identify("example:tank", "level", "valve", time="time")
+    >>> list(fit.simulate("example:tank").columns)
+    ['level']
+    """
 
     def __init__(self, summary: dict[str, Any], columns: list[str], reading: dict[str, Any]) -> None:
-        self.summary, self._columns, self._reading = summary, columns, reading
+        self.summary = summary
+        self._columns = columns
+        self._reading = reading
 
     @property
     @abstractmethod
@@ -49,16 +65,24 @@ class Fit(WorkflowResult, ABC):
     def _contest(self) -> dict[str, Any] | None: ...
 
     def simulate(self, frame: Any, dt: float | None = None) -> pd.DataFrame:
-        """The free run on a DataFrame or a file, with a column for each target.
+        """Run the model on a log's inputs alone: from rest or, for equations, from the first recording's first state.
 
-        It starts from rest or, for equations, from the first recording's first state. Only the input columns are read,
-        and the rows are `dt` apart, which is by default the log's step.
+        Parameters
+        ----------
+        frame : DataFrame or path
+            Only its input columns are read.
+        dt : float, optional
+            The time between its rows. By default it is that of the log that was fitted.
+
+        Returns
+        -------
+        DataFrame
+            A column for each target, and a row for each of the frame's.
         """
-        values = (
-            np.empty((len(frame), 0))
-            if not self._columns
-            else read_columns(frame, self._columns, (), Reading.model_validate(self._reading)).values
-        )
+        if self._columns:
+            values = read_columns(frame, self._columns, (), Reading.model_validate(self._reading)).values
+        else:
+            values = np.empty((len(frame), 0))
         runs = self._free_run(bridged(values), dt or self.summary["dt"])
         return pd.DataFrame(runs, index=frame.index if isinstance(frame, pd.DataFrame) else None)
 
@@ -108,11 +132,9 @@ class BlackBoxFit(Fit):
         return self._identified.model
 
     def _free_run(self, inputs: Floats, dt: float) -> dict[str, Floats]:
-        runs, named = (
-            dict.fromkeys(self.summary["paths"], np.full(len(inputs), np.nan)),
-            dict(zip(self._columns, inputs.T)),
-        )
-        return runs | {target: own.free_run(named, dt) for target, own in self.model.outputs.items()}
+        by_name = dict(zip(self._columns, inputs.T))
+        runs = dict.fromkeys(self.summary["paths"], np.full(len(inputs), np.nan))
+        return runs | {target: model.free_run(by_name, dt) for target, model in self.model.outputs.items()}
 
     def _objection(self) -> str | None:
         for target, paths in self.summary["paths"].items():

@@ -333,8 +333,11 @@ class Fitter:
         return np.asarray(self.target(solution.candidate) - self.run(solution))
 
     def left_over(self, solution: Solution) -> Floats:
-        """Return the residuals of the samples as one series, without jumps between segments."""
-        return stitched(self.residuals(solution)[self.rows], self.sample_starts)
+        """Return the residuals of the samples as one series: weighted, and without jumps between segments."""
+        residuals = self.residuals(solution)[self.rows]
+        if self.record.segment_weights is not None:
+            residuals *= self.record.segment_weights[self.segment_of_sample]
+        return stitched(residuals, self.sample_starts)
 
     def seen(self, whitened: Floats) -> Floats:
         """Return what counts of some whitened columns: all of them, or their products with the instruments."""

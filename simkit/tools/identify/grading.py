@@ -165,9 +165,9 @@ def is_masked_by_other_paths(path: FittedPath) -> str | None:
 # Each returns the reason why a path is not determined, or None.
 OBJECTIONS: list[Callable[[FittedPath], str | None]] = [
     is_insignificant,
-    does_not_predict,
     has_wrong_sign,
     is_masked_by_friction,
+    does_not_predict,
     is_masked_by_other_paths,
     is_imprecise,
 ]

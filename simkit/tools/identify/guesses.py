@@ -109,26 +109,29 @@ def solved_with_noise(fitter: Fitter, guesses: list[Guess]) -> Solution:
     return fitter.solve(Candidate(paths, fit_noise(fitter.left_over(rough))[0]))
 
 
-def _matched(record: Record) -> list[list[Guess]]:
-    """Return sets of guesses by the matched filter.
+def _without_drift(record: Record) -> list[list[Guess]]:
+    """Return guesses from what is faster than the output's drift, which could match a slow lag by chance.
 
-    Slow movements are filtered out first. With several inputs most of them are, or each would explain the others'.
-    What is left of the drift can match a slow lag by chance, so the second set is made without any of it. An upset
-    can match a move long before it, so a long dead time gets a short one to compete with.
+    An upset can match a move long before it, so a long dead time gets a short one to compete with.
     """
-    rows = record.output.size
-    if len(record.inputs) == 1:
-        with_some_drift = _swept(record, cutoff=rows / 50, cutoff_in_lags=2.0)
-    else:
-        with_some_drift = _swept(record, cutoff=max(rows / 100, 10))
     drift_time = _drift_time(record)
-    alternatives = [with_some_drift, _swept(record, cutoff=drift_time)]
-    if max(guess.dead_time for guess in alternatives[1]) > SHORT_DEAD_TIME:
+    alternatives = [_swept(record, cutoff=drift_time)]
+    if max(guess.dead_time for guess in alternatives[0]) > SHORT_DEAD_TIME:
         alternatives.append(_swept(record, cutoff=drift_time, longest=SHORT_DEAD_TIME))
     return alternatives
 
 
+def _with_slow_movements(record: Record) -> list[Guess]:
+    """Return guesses that see how a plant settles. With several inputs they see less, or each would explain all."""
+    rows = record.output.size
+    if len(record.inputs) == 1:
+        return _swept(record, cutoff=rows / 50, cutoff_in_lags=2.0)
+    return _swept(record, cutoff=max(rows / 100, 10))
+
+
 def _likeliest(record: Record, alternatives: list[list[Guess]]) -> list[Guess]:
+    if len(alternatives) == 1:
+        return alternatives[0]
     fitter = Fitter(record)
     return min(alternatives, key=lambda guesses: solved_with_noise(fitter, guesses).cost)
 
@@ -136,7 +139,7 @@ def _likeliest(record: Record, alternatives: list[list[Guess]]) -> list[Guess]:
 def closed_loop_response(record: Record) -> Guess:
     """Guess how the output of a closed loop follows its set point, or an operator's moves."""
     closed_loop = record._replace(inputs=record.outside, signs=np.full(len(record.outside), np.nan))
-    return max(_likeliest(closed_loop, _matched(closed_loop)), key=lambda guess: guess.effect)
+    return max(_likeliest(closed_loop, _without_drift(closed_loop)), key=lambda guess: guess.effect)
 
 
 def first_guesses(record: Record) -> list[Guess]:
@@ -145,7 +148,7 @@ def first_guesses(record: Record) -> list[Guess]:
     Under feedback the input also echoes the output, which can mislead the matched filter. The closed loop has its
     plant's dead time, so its own response is another guess. The likelihood chooses.
     """
-    alternatives = _matched(record)
+    alternatives = [_with_slow_movements(record), *_without_drift(record)]
     if record.closed and len(record.outside):
         response = closed_loop_response(record)
         alternatives.append(

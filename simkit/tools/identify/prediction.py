@@ -17,7 +17,7 @@ class Prediction(NamedTuple):
 
     run: Floats  # at each row
     error: float  # its root mean square, over that of no model
-    shares: Floats  # of the variance that the inputs cause, in each window
+    shares: Floats  # of the excitation, in each window
 
 
 def _trends(rows: int, degree: int) -> Floats:
@@ -41,6 +41,7 @@ def predict_in_windows(fitter: Fitter, solution: Solution, windows: list[slice])
     forced = solution.weights @ fitter.forced_responses(candidate)
     explanatory = [row for signal in record.excitation for row in lag_bank(fitter, signal)] if record.closed else []
     signals = np.array([target, target - forced - first_states, forced, *explanatory])
+    exciting = slice(3, None) if record.closed else slice(2, 3)
 
     run = np.full(target.size, np.nan)
     detrended = []
@@ -52,15 +53,16 @@ def predict_in_windows(fitter: Fitter, solution: Solution, windows: list[slice])
             continue
         samples = signals[:, window][:, is_sampled]
         weights = least_squares(trends[:, is_sampled], samples)
-        detrended.append(samples - weights @ trends[:, is_sampled])
-        energies[place] = np.sum(detrended[-1][2] ** 2)
+        trust = 1.0 if record.segment_weights is None else record.segment_weights[fitter.segment_of_row[window.start]]
+        detrended.append(trust * (samples - weights @ trends[:, is_sampled]))
+        energies[place] = np.sum(detrended[-1][exciting] ** 2)
         run[window] = forced[window] + first_states[window] + weights[1] @ trends
     if not detrended:
         return Prediction(run, 1.0, energies)
 
-    # Each window counts as far as the inputs move the model in it.
+    # Each window counts as far as it was excited: by the outside moves or, in open loop, by the inputs.
     shares = energies / (energies.sum() + 1e-300)
-    joined = np.hstack([samples * np.sqrt(np.mean(samples[2] ** 2)) for samples in detrended])
+    joined = np.hstack([samples * samples[exciting].std() for samples in detrended])
     compared = joined[:2]
     if record.closed:
         compared = least_squares(joined[3:], compared) @ joined[3:]

@@ -158,17 +158,16 @@ class Search:
         return min(solution, self.fit(start), key=self.criterion)
 
     def _free_run_error(self, solution: Solution) -> float:
-        """Return that on the last rows for a fit by the free run, and otherwise that on the rows that were fitted."""
+        """Return that on the rows that were fitted. For a fit by the free run, that on the last rows counts too."""
         fitter = self.fitter
         if solution.candidate in self._free_run_errors:
             return self._free_run_errors[solution.candidate]
-        if self.by_free_run:
-            error = forward_error(fitter, solution)
-        else:
-            errors = centred(fitter.residuals(solution)[fitter.rows], fitter.segment_of_sample)
-            if curve := fitter.straightening(solution.candidate):
-                errors = errors / curve.slope(fitter.record.output[fitter.rows])
-            error = float(errors.std())
+        errors = centred(fitter.residuals(solution)[fitter.rows], fitter.segment_of_sample)
+        if curve := fitter.straightening(solution.candidate):
+            errors = errors / curve.slope(fitter.record.output[fitter.rows])
+        error = float(errors.std())
+        if self.by_free_run:  # the last rows alone may hold no move
+            error = max(error, forward_error(fitter, solution))
         self._free_run_errors[solution.candidate] = error
         return error
 

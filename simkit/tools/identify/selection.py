@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 from simkit.methods.noise import Noise, fit_noise
 from simkit.tools.identify import forms
@@ -30,7 +30,8 @@ UNLIKE = 0.25  # in the log likelihood of a sample, between two fits that cannot
 FAR_BETTER = 1 / 3  # the share of the error on the last rows that drift would seldom leave by luck
 MOST_WITH_VALVES = 3  # inputs; with more, only those under feedback are searched for friction
 TRENDING = 0.01  # the chance below which the slope of the first samples is a trend
-PRIOR_SAMPLES = 30  # for which the noise of the whole log counts, in the estimate of one segment's
+FEWEST_INDEPENDENT = 10  # errors in a segment, for their variance to be estimated
+BY_CHANCE = 2.0  # the factor by which that estimate may exceed the typical one
 
 
 def _alone(fitter: Fitter, solution: Solution, k: int) -> Record:
@@ -166,17 +167,21 @@ def _refutes_rest(chosen: Chosen) -> bool:
 
 
 def _weighted_by_noise(record: Record, guesses: list[Guess]) -> Record:
-    """Weigh each segment by one over its own noise, so that one which an upset struck counts for little."""
+    """Weigh each segment by one over its own noise, so that one which an upset struck counts for little.
+
+    The noise that matters is at the plant's time scale, so the errors are smoothed over that. A segment that is
+    quieter than the typical one is not trusted more: its sensor may merely have stuck.
+    """
     fitter = Fitter(record)
     solution = fitter.fit(solved_with_noise(fitter, guesses).candidate, trials=8)
+    response_samples = math.ceil(guesses[0].response_time / fitter.spacing)
     segments = len(record.segments)
     counts = np.bincount(fitter.segment_of_sample, minlength=segments)
-    squares = np.bincount(fitter.segment_of_sample, solution.errors**2, minlength=segments)
-    typical = np.median(squares / np.maximum(counts, 1)) + 1e-30
-    variances = (squares + PRIOR_SAMPLES * typical) / (counts + PRIOR_SAMPLES)
-    # A segment that is quieter than the typical one is not trusted more: its sensor may merely have stuck.
-    log_weights = -0.5 * np.log(np.maximum(variances, typical))
-    return record._replace(segment_weights=np.exp(log_weights - np.average(log_weights, weights=counts)))
+    smoothing = int(np.clip(np.median(counts) / FEWEST_INDEPENDENT, 1, max(response_samples, 1)))
+    smoothed = ndimage.uniform_filter1d(solution.errors, smoothing)
+    variances = np.bincount(fitter.segment_of_sample, smoothed**2, minlength=segments) / np.maximum(counts, 1)
+    usual = BY_CHANCE * np.median(variances) + 1e-30
+    return record._replace(segment_weights=np.sqrt(usual / np.maximum(variances, usual)))
 
 
 def _leaves_much(chosen: Chosen) -> bool:

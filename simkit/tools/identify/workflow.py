@@ -1,6 +1,7 @@
 """From a log to a model, and to controllers that are tuned on it."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,33 +21,60 @@ from simkit.tools.identify.equations.unknowns import Estimate
 from simkit.tools.identify.equations.workflow import fit_equations, read_equations
 from simkit.tools.identify.estimation import FEWEST_SAMPLES
 from simkit.tools.identify.fit import BlackBoxFit, Fit
-from simkit.tools.identify.forms import FORMS
+from simkit.tools.identify.forms import FORMS, Form
 from simkit.tools.identify.handover import Handover, handed_over
 from simkit.tools.identify.identified_log import Columns as LogColumns
 from simkit.tools.identify.identified_log import IdentifiedLog, ReadLog
 from simkit.tools.identify.loop_logs import open_loop_log, ranges
 from simkit.tools.identify.scales import Scales, check_span, output_scale
 from simkit.tools.identify.sentences import sentences
-from simkit.tools.logs import Columns, log_label, log_paths, provenance, rerun_command
+from simkit.tools.logs import Columns, LogSource, log_label, log_paths, provenance, rerun_command
 
 MOST_SIGNALS = 12
+DEFAULT_SENSITIVITY = 1.6
 
 
-def _scales(columns: LogColumns, recording: Recording, span: Any, output_range: Any) -> Scales:
-    """Of the first output and the first input."""
-    spans = ranges(span, [*columns.outputs], argument("span"))
+def _scales(
+    columns: LogColumns, recording: Recording, span: Sequence[float] | None, output_range: Sequence[float] | None
+) -> Scales:
+    """Return the scales of the first output and the first input."""
+    spans = ranges(span, list(columns.outputs), argument("span"))
     for name, ends in spans.items():
         check_span(ends, name, columns.outputs[name])
     moved, values = next(iter(columns.inputs.items()))
-    given = ranges(output_range, [*columns.inputs], argument("output_range")).get(moved)
+    given = ranges(output_range, list(columns.inputs), argument("output_range")).get(moved)
     place = recording.names.index(moved)
     stated = output_range_of(recording.full_names[place], recording.units[place])
     return Scales(recording.time.timed, next(iter(spans.values()), None), output_scale(given, stated, moved, values))
 
 
+def _check_counts(target: Columns, inputs: Columns, has_equations: bool) -> None:
+    if not as_list(inputs) and not has_equations:
+        raise InputError(f"{argument('inputs')} is missing; name from 1 to {MOST_SIGNALS} columns.")
+    for key, columns in (("inputs", inputs), ("target", target)):
+        if len(as_list(columns)) > MOST_SIGNALS:
+            raise InputError(f"{argument(key)} has {len(as_list(columns))} columns; name from 1 to {MOST_SIGNALS}.")
+
+
+def _allowed_forms(key: str | None) -> Sequence[Form]:
+    forms = {form.key: form for form in FORMS}
+    if key is None:
+        return FORMS
+    if key not in forms:
+        raise InputError(f"{argument('form')} is {key}; {suggest(key, forms)}")
+    return [forms[key]]
+
+
+def _check_length(columns: LogColumns, label: str) -> None:
+    for name, values in columns.outputs.items():
+        rows = np.count_nonzero(~np.isnan(values))
+        if rows < FEWEST_SAMPLES:
+            raise InputError(f"{label}: {name} has only {rows} rows, too few to fit; give at least {FEWEST_SAMPLES}.")
+
+
 @one_blas_thread
 def identify(
-    log: Any,
+    log: LogSource,
     target: Columns,
     inputs: Columns = (),
     setpoint: Columns | None = None,
@@ -54,13 +82,13 @@ def identify(
     *,
     time: Columns | None = None,
     dt: float | str | None = None,
-    equations: Any = None,
+    equations: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     estimate: Estimate | None = None,
     mode: Columns | None = None,
     window: Sequence[Any] | None = None,
     form: str | None = None,
     limits: Sequence[float] | None = None,
-    max_sensitivity: float = 1.6,
+    max_sensitivity: float = DEFAULT_SENSITIVITY,
     dcs: str | None = None,
     span: Sequence[float] | None = None,
     output_range: Sequence[float] | None = None,
@@ -70,24 +98,65 @@ def identify(
     overwrite: bool = False,
     **reading: Any,
 ) -> Fit:
-    """Fit a model from the `inputs` to each `target` of a file, a DataFrame or a list of recordings.
+    """Identify a plant from its log, and tune PID controllers on the model.
 
-    `equations` is a file or a mapping of the user's own, whose parameters to `estimate` are named, or mapped to their
-    bounds. `setpoint` and `mode` name those columns of a log that was taken under a controller. `window` is the first
-    and the last time to use, and `form` the one form of model to fit. `limits` is the inputs' clamp, low and then
-    high. The settings keep the peak sensitivity under `max_sensitivity`. `dcs` names the control system to give them
-    for, `span` the measurement's range, `output_range` the input's scale if it is not marked as per cent, and `scan`
-    that system's period. `averaging` is how far a level may stray. `initial_input` gives the inputs at which the plant
-    rested until the log began. Nothing is written without `out`. The rest are as in `compare`.
+    Parameters
+    ----------
+    log : path, DataFrame or Log, or a list of them
+        Several are recordings of the same signals.
+    target, inputs : str or int, or a list of them
+        The columns of the outputs and of the inputs, up to twelve of each.
+    setpoint, mode : str or int, or a list of them, optional
+        The columns of the set points and of the controllers' modes, for a log that was taken under control.
+    out : path or bool, optional
+        A folder for the model, its report and a contest of controllers. Nothing is written without it.
+    time : str, int or list, optional
+        The column or columns with the time.
+    dt : float or str, optional
+        The time between rows, in seconds or as text such as `"5min"`.
+    equations : path or mapping, optional
+        Your own `equations` environment, to be fitted in place of a black box.
+    estimate : str, list or mapping, optional
+        The parameters of those equations to fit. A mapping gives each one's low and high bound.
+    window : pair, optional
+        The first and the last time to use. Either may be None.
+    form : str, optional
+        The one form of model to fit, such as `"lag"` or `"integrator"`.
+    limits : pair of float, optional
+        The inputs' clamp, low and then high.
+    max_sensitivity : float
+        The bound on the peak sensitivity of the proposed settings.
+    dcs : str, optional
+        The control system to give the settings for, such as `"deltav"`.
+    span, output_range : pair of float, optional
+        The measurement's range, and the input's scale if the log does not mark it as per cent.
+    scan : float or str, optional
+        That control system's period.
+    averaging : float, optional
+        How far a level may stray from its set point, for settings that smooth its flow.
+    initial_input : float or list of float, optional
+        The inputs at which the plant rested until the log began.
+    overwrite : bool
+        Whether an earlier result in `out` may be replaced.
+    **reading
+        How to read the file, as in `read_log`.
+
+    Returns
+    -------
+    Fit
+        The model, with a `summary` of what the log tells and what it does not.
+
+    Examples
+    --------
+    >>> fit = simkit.identify("example:tank", "level", "valve", time="time")
+    >>> fit.summary["paths"]["level"]["valve"]["determined"]
+    True
     """
-    label, forms = log_label(log), [own for own in FORMS if form in (None, own.key)]
-    folder = destination(out, f"{Path(label).stem}-model", overwrite, sources := [*log_paths(log), equations])
-    if not (equations is None) <= len(as_list(inputs)) <= MOST_SIGNALS >= len(as_list(target)):
-        raise InputError(
-            f"{argument('inputs')} must name from 1 to {MOST_SIGNALS} columns, and {argument('target')} no more."
-        )
-    if not forms:
-        raise InputError(f"{argument('form')} is {form}; {suggest(form, (own.key for own in FORMS))}")
+    label = log_label(log)
+    sources = [*log_paths(log), equations]
+    folder = destination(out, f"{Path(label).stem}-model", overwrite, sources)
+    _check_counts(target, inputs, has_equations=equations is not None)
+    forms = _allowed_forms(form)
     asked = Handover.of(max_sensitivity, dcs, None if scan is None else seconds(scan, 1.0), averaging)
     if (dcs or averaging) and len(as_list(target)) > 1:
         raise InputError(
@@ -101,37 +170,29 @@ def identify(
             f"{argument('form')}, {argument('dcs')}, {argument('averaging')} and {argument('initial_input')} are "
             f"not for {argument('equations')}; leave them out."
         )
-    first = as_list(log)[0]
-    has_times = time or (isinstance(first, Log) and (first.time or first.dt))
-    dt = written.dt if written and dt is None and not has_times else dt
+    first_log = as_list(log)[0]
+    has_times = time or (isinstance(first_log, Log) and (first_log.time or first_log.dt))
+    if written and dt is None and not has_times:
+        dt = written.dt
+
     options: dict[str, Any] = {"target": target, "inputs": inputs, "setpoint": setpoint, "mode": mode, "window": window}
     options |= {"limits": limits, "initial_input": initial_input, "dt": dt, "time": time, **reading}
     columns, recording = open_loop_log(log, **options)
-    for name, values in columns.outputs.items():
-        if (rows := int((~np.isnan(values)).sum())) < FEWEST_SAMPLES:
-            raise InputError(f"{label}: {name} has only {rows} rows, too few to fit; give at least {FEWEST_SAMPLES}.")
-    name, reading = f"{', '.join(columns.outputs)} in {label}"[:200], recording.reading.given()
-    head = {"format": FORMAT, "kind": "identify", "name": name}
-    options |= {"form": form, "max_sensitivity": None if max_sensitivity == 1.6 else max_sensitivity}
+    _check_length(columns, label)
+    reading = recording.reading.given()
+    head = {"format": FORMAT, "kind": "identify", "name": f"{', '.join(columns.outputs)} in {label}"[:200]}
+    options |= {"form": form, "max_sensitivity": None if max_sensitivity == DEFAULT_SENSITIVITY else max_sensitivity}
     if written:
         options |= {"equations": written.document.path or "FILE", "estimate": estimate}
         head |= provenance(recording, rerun_command("identify", log, **options))
-        return fit_equations(written, estimate or (), columns, head, reading, max_sensitivity).saved(
-            folder, overwrite, sources
-        )
+        fit = fit_equations(written, estimate or (), columns, head, reading, max_sensitivity)
+        return fit.saved(folder, overwrite, sources)
+
     scales = _scales(columns, recording, span, output_range)
     asked.check(scales, has_limits=bool(columns.limits))
     identified = IdentifiedLog(ReadLog(columns), forms)
     options |= {"dcs": dcs, "span": span, "output_range": output_range, "scan": scan, "averaging": averaging}
-    summary = {
-        **head,
-        **described(identified),
-        "scales": {
-            "span": scales.span and list(scales.span),
-            "output_range": scales.output_range and list(scales.output_range),
-        },
-        **handed_over(identified, asked, scales),
-        **provenance(recording, rerun_command("identify", log, **options)),
-    }
+    summary = head | described(identified) | handed_over(identified, asked, scales)
+    summary |= provenance(recording, rerun_command("identify", log, **options))
     summary["verdict"], *summary["advice"] = sentences(summary)
     return BlackBoxFit(summary, identified, reading).saved(folder, overwrite, sources)
