@@ -172,7 +172,8 @@ def contest(identified: IdentifiedLog, summary: Mapping[str, Any]) -> Scenario |
         usual_travel = MOVES_PER_INPUT * abs(parts.input_steps[parts.moved[0]])
         if replay and "running" in agents:
             usual_travel = performance(replay, summary["controller"]).valve_travel or usual_travel
-        scenario |= {"metrics": {"cost": cost_expression(usual_travel)}, "rank_by": "cost"}
+        metrics = {"cost": cost_expression(usual_travel), "travel": "valve_travel"}  # the table shows what is defined
+        scenario |= {"metrics": metrics, "rank_by": "cost"}
     if "running" in agents:
         scenario["baseline"] = "running"
     return scenario | {"agents": agents}

@@ -30,14 +30,15 @@ class OutputModel(Settings):
     drift_sd: NonNegative  # in a tick
 
     def straight_run(self, inputs: dict[str, Floats], dt: float) -> Floats:
-        """From rest at the first row, and before the output's curve. An integrator begins at `level`."""
-        total: Any = self.level
+        """Run from rest at the first row, before the output's curve. An integrator begins at `level`."""
+        responses = []
         for name, path in self.paths.items():
-            first = inputs[name][0] if path.curve is None else path.curve(inputs[name][0])
+            first_flow = inputs[name][0] if path.curve is None else path.curve(inputs[name][0])
             times = dt * np.arange(inputs[name].size)
             held = times**path.integrators / math.factorial(path.integrators)
-            total = total + path.run(inputs[name], dt) + path.figures["gain"] * (first - self.resting[name]) * held
-        return np.asarray(total)
+            from_first_flow = path.figures["gain"] * (first_flow - self.resting[name]) * held
+            responses.append(path.run(inputs[name], dt) + from_first_flow)
+        return np.asarray(self.level + np.sum(responses, axis=0))
 
     def free_run(self, inputs: dict[str, Floats], dt: float) -> Floats:
         run = self.straight_run(inputs, dt)
@@ -53,28 +54,31 @@ class PlantModel(Settings):
     limits: dict[str, tuple[float, float]] = {}  # of the inputs
 
     def determined(self, random: np.random.Generator | None = None) -> dict[str, Paths]:
-        """The paths that the log tells, by output: as fitted, or as drawn from their uncertainty."""
+        """Return the paths that the log tells, by output: as fitted, or as drawn from their uncertainty."""
         told = {}
-        for output, own in self.outputs.items():
-            paths = own.draws[random.integers(len(own.draws))] if random and own.draws else own.paths
+        for output, model in self.outputs.items():
+            paths = model.draws[random.integers(len(model.draws))] if random and model.draws else model.paths
             told[output] = {name: path for name, path in paths.items() if (output, name) not in self.undetermined}
         return {output: paths for output, paths in told.items() if paths}
 
     def resting(self) -> dict[str, float]:
-        """Each signal at the operating point. An integrator decides its inputs', since only those hold it still."""
+        """Return each signal at the operating point. An integrator decides its inputs', as only those hold it still."""
+
+        def integrates(output: str) -> bool:
+            return any(path.integrates for path in self.outputs[output].paths.values())
+
         values: dict[str, float] = {}
-        ordered = sorted(
-            self.outputs, key=lambda name: any(own.integrates for own in self.outputs[name].paths.values())
-        )
-        for output in ordered:
-            values |= {output: self.outputs[output].level, **self.outputs[output].resting}
+        for output in sorted(self.outputs, key=integrates):
+            values[output] = self.outputs[output].level
+            values |= self.outputs[output].resting
         return values
 
 
 def with_values(equations: dict[str, Any], values: dict[str, float]) -> dict[str, Any]:
-    """An `equations` environment with these values of its parameters and its dead time."""
-    parameters = {name: values.get(name, own) for name, own in equations.get("parameters", {}).items()}
-    return equations | {"parameters": parameters} | {key: values[key] for key in values.keys() - parameters.keys()}
+    """Return an `equations` environment with these values of its parameters and its dead time."""
+    parameters = {name: values.get(name, given) for name, given in equations.get("parameters", {}).items()}
+    others = {key: value for key, value in values.items() if key not in parameters}
+    return equations | {"parameters": parameters} | others
 
 
 class EquationsModel(Settings):

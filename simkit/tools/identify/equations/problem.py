@@ -160,7 +160,7 @@ class Problem:
         per_output = self.seen * (self.weights / self.scales) / np.sqrt(1 + self._scaled_errors(at.run) ** 2)
         of_errors = (of_outputs * per_output[..., None]).reshape(len(firsts), -1, nudges.size)
         of_defects = of_lasts * (self.joined[:, None] * self.ties)[..., None]
-        slopes = np.concatenate([of_errors, of_defects], axis=1)
+        slopes: Floats = np.concatenate([of_errors, of_defects], axis=1)
         slopes[..., states:] *= per_coordinate
         if not in_expressions.all():
             direction = states + self.unknowns.names.index(DEAD_TIME)

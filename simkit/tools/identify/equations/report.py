@@ -22,7 +22,8 @@ _LOOKS: dict[str, Any] = {
 
 
 def _lines(summary: dict[str, Any], fitted: FittedEquations, lines: dict[str, Any], inputs: bool = False) -> list[Axes]:
-    outputs, names = fitted.context.targets[:MOST_SIGNALS], fitted.context.inputs[: MOST_SIGNALS * inputs]
+    outputs = fitted.context.targets[:MOST_SIGNALS]
+    names = fitted.context.inputs[:MOST_SIGNALS] if inputs else ()
     grid = panels(len(outputs + names), height=1.9, sharex=True)
     for k, (axes, name) in enumerate(zip(grid, outputs)):
         for label, values in lines.items():
@@ -37,10 +38,9 @@ def _lines(summary: dict[str, Any], fitted: FittedEquations, lines: dict[str, An
 
 
 def equations_page(summary: dict[str, Any], fitted: FittedEquations) -> Page:
-    readings, run = (
-        fitted.found.problem.data.outputs,
-        "run in joined segments" if fitted.found.problem.joined.any() else "run freely",
-    )
+    """Return the content of report.html."""
+    readings = fitted.found.problem.data.outputs
+    run = "run in joined segments" if fitted.found.problem.joined.any() else "run freely"
     pictures = [
         Picture(
             "free_run",
@@ -61,16 +61,11 @@ def equations_page(summary: dict[str, Any], fitted: FittedEquations) -> Page:
             lambda: _lines(summary, fitted, {"log less model": readings - fitted.run}),
         ),
     ]
-    rows = [
-        [
-            name,
-            wording.figure(guess),
-            wording.with_interval(own) if own["determined"] else "not determined",
-            ", ".join(own.get("together_with", ())),
-        ]
-        for (name, own), guess in zip(summary["parameters"].items(), fitted.unknowns.guesses.tolist())
-    ]
-    firsts = [[f"{k}", *map(wording.figure, own.values())] for k, own in enumerate(summary["first_states"], 1)]
+    rows = []
+    for (name, entry), guess in zip(summary["parameters"].items(), fitted.unknowns.guesses.tolist()):
+        estimate = wording.with_interval(entry) if entry["determined"] else "not determined"
+        rows.append([name, wording.figure(guess), estimate, ", ".join(entry.get("together_with", ()))])
+    firsts = [[f"{k}", *map(wording.figure, state.values())] for k, state in enumerate(summary["first_states"], 1)]
     caption = "With 95% intervals. The file equations.yaml has the equations with these values."
     return Page(
         pictures,

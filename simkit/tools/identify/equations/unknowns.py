@@ -1,6 +1,7 @@
 """The parameters to estimate, and the coordinates in which the search moves them."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,39 +31,46 @@ class Unknowns(NamedTuple):
         return np.asarray(np.arcsinh(np.clip(values, self.low, self.high) / self.units))
 
 
-def _bounds(estimate: Estimate) -> dict[str, tuple[float, float]]:
-    """From names, each of which may be followed by `=LOW:HIGH`, or from a mapping of names to pairs."""
-    if not isinstance(estimate, Mapping):
-        parts = (word.partition("=") for own in as_list(estimate) for word in str(own).split(",") if word.strip())
-        estimate = {name.strip(): ends.split(":") if ends else None for name, _, ends in parts}
-    found = {}
-    for name, ends in estimate.items():
-        try:
-            low, high = (
-                far if end in (None, "") else float(end)
-                for end, far in zip(ends or ("", ""), (-np.inf, np.inf), strict=True)
-            )
-        except (TypeError, ValueError):
-            low = high = np.nan
-        if not low < high:
-            raise InputError(
-                f"{argument('estimate')} has no usable bounds for {name}; write {name}=LOW:HIGH, with LOW the lower."
-            )
-        found[name] = low, high
-    return found
+def _as_mapping(estimate: Estimate) -> Mapping[str, Any]:
+    """Read names that are separated by commas, each of which may be followed by `=LOW:HIGH`."""
+    if isinstance(estimate, Mapping):
+        return estimate
+    ends_by_name = {}
+    for word in ",".join(map(str, as_list(estimate))).split(","):
+        name, _, ends = word.partition("=")
+        if word.strip():
+            ends_by_name[name.strip()] = ends.split(":") if ends else None
+    return ends_by_name
+
+
+def _bounds(name: str, ends: Any) -> tuple[float, float]:
+    """Return a low and a high bound. An end that is empty is infinite."""
+    with suppress(TypeError, ValueError):
+        given_low, given_high = ends or (None, None)
+        low = -np.inf if given_low in (None, "") else float(given_low)
+        high = np.inf if given_high in (None, "") else float(given_high)
+        if low < high:
+            return low, high
+    raise InputError(
+        f"{argument('estimate')} has no usable bounds for {name}; write {name}=LOW:HIGH, with LOW the lower."
+    )
 
 
 def unknowns_of(estimate: Estimate, known: Mapping[str, float], dt: float, longest_delay: float) -> Unknowns:
-    """`known` has each parameter's value, and the dead time."""
-    if not (bounds := _bounds(estimate)):
+    """Return the parameters that `estimate` names. `known` has each parameter's value, and the dead time."""
+    bounds = {name: _bounds(name, ends) for name, ends in _as_mapping(estimate).items()}
+    if not bounds:
         raise InputError(f"{argument('estimate')} is missing; name the parameters to fit, out of {', '.join(known)}.")
-    for name in (name for name in bounds if name not in known):
-        raise InputError(
-            f"{argument('estimate')} has {name}, which is not a parameter of the equations; {suggest(name, known)}"
-        )
-    ends, delay = np.array([*bounds.values()], float), np.array([name == DEAD_TIME for name in bounds])
-    low, high = ends[:, 0], ends[:, 1]
-    low[delay], high[delay & np.isinf(high)] = np.maximum(low[delay], 0), longest_delay
+    for name in bounds:
+        if name not in known:
+            raise InputError(
+                f"{argument('estimate')} has {name}, which is not a parameter of the equations; {suggest(name, known)}"
+            )
+    if DEAD_TIME in bounds:
+        shortest, longest = bounds[DEAD_TIME]
+        bounds[DEAD_TIME] = max(shortest, 0.0), longest_delay if np.isinf(longest) else longest
+    low, high = np.transpose(list(bounds.values()))
     guesses = np.clip([known[name] for name in bounds], low, high)
     units = np.where(guesses, np.abs(guesses) / OFF_BY**2, np.minimum((high - low) / OFF_BY, 1.0))
-    return Unknowns([*bounds], guesses, np.where(delay, dt, units), low, high)
+    is_delay = [name == DEAD_TIME for name in bounds]
+    return Unknowns(list(bounds), guesses, np.where(is_delay, dt, units), low, high)
