@@ -14,7 +14,7 @@ from simkit.methods.process import Friction
 from simkit.studies.evaluation import wording
 from simkit.tools.identify.evidence import DRAWS, assess
 from simkit.tools.identify.fitting import Fitter, Solution
-from simkit.tools.identify.forms import FORMS, USUAL_FORMS, Form
+from simkit.tools.identify.forms import FORMS, Form
 from simkit.tools.identify.grading import Finding, FittedPath, Sampling, graded
 from simkit.tools.identify.guesses import Guess, closed_loop_response, first_guesses
 from simkit.tools.identify.model import OutputModel, Paths
@@ -349,18 +349,13 @@ def _judged(log: OutputLog, usable: _Usable, chosen: Chosen, units: Units, draws
     )
 
 
-def _without_outside_moves(log: OutputLog, usable: _Usable, record: Record, names: Sequence[str]) -> Estimated:
-    """At a still set point the relation that fits best is the controller's inverse, so only a valve can be told."""
+def _without_outside_moves(record: Record, names: Sequence[str]) -> str:
+    """At a still set point the relation that fits best is the controller's inverse, so nothing is fitted."""
     under_feedback = [name for name, sign in zip(names, record.signs) if not np.isnan(sign)]
-    reason = (
+    return (
         f"{wording.listed(under_feedback)} only answers the output, as under a controller at one set point, so the "
         "log shows the controller and not the plant."
     )
-    record = record._replace(outside=record.outside[:0])
-    record, units, guesses = _prepared(record, names, log.dt)
-    chosen = choose_model(record, guesses, USUAL_FORMS)
-    valves = _valves(units.paths(chosen.fitter, chosen.solution))
-    return Estimated(dict.fromkeys(names, Finding(reason)), usable.samples, valves=valves)
 
 
 def _estimate(
@@ -369,10 +364,12 @@ def _estimate(
     record = _record(log, usable, inputs)
     if record.closed:
         windows = informative_windows(record, _loop_time_scale(log, record)) if usable.outside else []
-        if not windows:
-            return _without_outside_moves(log, usable, record, list(inputs))
-        record = record.of_rows(windows)
-        if reason := _lack_of_samples(log, record.ticks[~np.isnan(record.output)]):
+        if windows:
+            record = record.of_rows(windows)
+            reason = _lack_of_samples(log, record.ticks[~np.isnan(record.output)])
+        else:
+            reason = _without_outside_moves(record, list(inputs))
+        if reason:
             return Estimated(dict.fromkeys(inputs, Finding(reason)), usable.samples)
     record, units, guesses = _prepared(record, list(inputs), log.dt)
     if log.at_rest and record.ticks[0] == 0:

@@ -193,6 +193,10 @@ def identify(
     identified = IdentifiedLog(ReadLog(columns), forms)
     options |= {"dcs": dcs, "span": span, "output_range": output_range, "scan": scan, "averaging": averaging}
     summary = head | described(identified) | handed_over(identified, asked, scales)
+    summary["scales"] = {
+        "span": scales.span and list(scales.span),
+        "output_range": scales.output_range and list(scales.output_range),
+    }
     summary |= provenance(recording, rerun_command("identify", log, **options))
     summary["verdict"], *summary["advice"] = sentences(summary)
     return BlackBoxFit(summary, identified, reading).saved(folder, overwrite, sources)
