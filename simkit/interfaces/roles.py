@@ -9,7 +9,7 @@ import numpy as np
 from simkit.compiling.blocks import Block
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError
-from simkit.core.config.settings import Numbers, Typed
+from simkit.core.config.settings import Numbers, Settings, Typed
 from simkit.core.config.times import Span
 from simkit.interfaces.context import Context
 from simkit.methods.linear import LinearModel
@@ -55,6 +55,13 @@ class ForecasterSettings(AgentSettings):
         raise NotImplementedError
 
 
+class SensorRange(Settings):
+    """The lowest and the highest reading that a sensor can give. Each takes one value, or one for each output."""
+
+    low: Numbers | None = None
+    high: Numbers | None = None
+
+
 class ControllerSettings(AgentSettings):
     role = "controller"
     bumpless: ClassVar[bool] = False  # its law takes an input back without a bump by itself
@@ -65,6 +72,9 @@ class ControllerSettings(AgentSettings):
     """How long a sensor may be silent, wild or frozen before the inputs that depend on it go to `safe_input`. By
     default 30 ticks, or four times a slow sensor's period. A reading that may be right although it stands still, as
     in a dead time or at the end of its range, is also given the time that the plant needs to answer."""
+    sensor_range: SensorRange | None = None
+    """`low` and `high`. A reading that sticks at one of these is a bound, and one that sticks anywhere else is frozen. By
+    default the controller finds out by moving the input."""
     safe_input: Numbers | None = None
     """One value, or one for each input. By default, the input that last held the loop steady."""
 
@@ -113,6 +123,21 @@ class ControllerSettings(AgentSettings):
             return reaction_curve(context.loop_model)
         return unknown_reaction(len(context.targets), len(context.moved))
 
+    def sensor_ends(self, context: Context) -> tuple[Floats, Floats]:
+        """The bottom and the top of each output's sensor range. An end that is not given is NaN."""
+        if self.sensor_range and not (self.screens or self.is_structure):
+            raise InputError("has no effect on a controller that judges its own readings; remove it.", "sensor_range")
+        given = self.sensor_range or SensorRange()
+        count = len(context.targets)
+        for end in (given.low, given.high):
+            if end and len(end) not in (1, count):
+                raise InputError(f"needs one value, or one for each of {', '.join(context.targets)}.", "sensor_range")
+        bottom = np.full(count, given.low or np.nan, dtype=float)
+        top = np.full(count, given.high or np.nan, dtype=float)
+        if (bottom >= top).any():
+            raise InputError("needs `low` below `high`; swap them.", "sensor_range")
+        return bottom, top
+
     def safe_inputs(self, context: Context) -> Floats:
         if self.safe_input and len(self.safe_input) not in (1, len(context.moved)):
             raise InputError(f"needs one value, or one for each of {', '.join(context.moved)}.", "safe_input")
@@ -153,7 +178,7 @@ class PolicySettings(ControllerSettings):
 
     @property
     def watches_sensors(self) -> bool:
-        return self.sensor_timeout is not None or self.safe_input is not None
+        return any(key is not None for key in (self.sensor_timeout, self.sensor_range, self.safe_input))
 
     def view(self, context: Context) -> Context:
         return context

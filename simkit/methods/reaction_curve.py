@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.compiling.fields import Floats
+from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import inlined
 from simkit.methods.linear import LinearModel
 
@@ -23,6 +23,8 @@ class ReactionCurve(NamedTuple):
     dead_time: Floats  # the apparent one, at which the tangent leaves the axis
     rate: Floats  # the size of the tangent's slope for a unit step, or NaN if nothing is known of the path
     time_constant: Floats  # infinite if the response is not known to settle
+    direction: Floats  # the sign of the response
+    guessed: Ints  # 1 if the path is only that of the slowest plant which a PID's settings would suit
 
 
 def unknown_reaction(outputs: int, inputs: int) -> ReactionCurve:
@@ -32,6 +34,8 @@ def unknown_reaction(outputs: int, inputs: int) -> ReactionCurve:
         dead_time=np.zeros(shape),
         rate=np.full(shape, np.nan),
         time_constant=np.full(shape, np.inf),
+        direction=np.ones(shape),
+        guessed=np.zeros(shape, np.int64),
     )
 
 
@@ -75,7 +79,8 @@ def reaction_curve(model: LinearModel) -> ReactionCurve:
     curve = unknown_reaction(*model.D.shape)
     for path in np.ndindex(model.D.shape):
         response = responses[:, path[0], path[1]]
-        response = response * np.sign(response[np.abs(response).argmax()])
+        curve.direction[path] = np.sign(response[np.abs(response).argmax()])
+        response = response * curve.direction[path]
         slopes = np.diff(response) / np.diff(ticks)
         rate = slopes.max()
         curve.rate[path] = rate

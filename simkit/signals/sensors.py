@@ -33,6 +33,10 @@ ROUNDING_BEND = 2.5  # resolutions; rounding a smooth signal gives second differ
 NOISY = 0.2  # the share of second differences that reverse; white noise gives 0.73, and a smooth signal next to none
 DEAD_STOP = 1000.0  # resolutions; a plant with a lag does not come to rest within a tick from such a speed
 NOISY_MOVE = 3.0  # deviations of the noise, which may account for this much of a single move
+# A set point keeps this far from an end of the range: in deviations of the noise, and at least as a share of the readings.
+CLEARANCE = 3.0
+LEAST_CLEARANCE = 1e-3
+OFF_GRID = 0.05  # of the resolution; a quantised reading moves by whole multiples of that
 HIDDEN_SPEED = 0.5  # deviations in a reading, by which the noise may make the trend look slower than it is
 
 
@@ -41,6 +45,8 @@ class Sensors(NamedTuple):
 
     screened: bool  # whether wild and frozen readings are looked for
     turns: Setting[Floats]  # a whole turn if it is an angle, which is then unwrapped, and otherwise 0
+    bottom: Setting[Floats]  # of its range, as the user gave it, or NaN
+    top: Setting[Floats]
     largest_jump: Floats  # that the plant can make in a tick, or 0 if that is not known
     fall_time: Floats  # ticks that a load needs to take the whole reading away, or NaN if a model bounds the jump
     stops_dead: Ints  # whether the plant can come to rest within a tick, as a pure delay or an integrator can
@@ -53,6 +59,7 @@ class Sensors(NamedTuple):
     usual_gap: Floats  # the shorter of the last two of those
     change: Floats  # between those, in a tick
     last_move: Floats  # the last change that was not 0
+    last_step: Floats  # the same in a tick, between any two readings in turn, believed or not
     last_bend: Floats  # that, less the one before it
     reversals: Floats  # the recent share of those that changed sign, by more than rounding explains
     roughness: Floats
@@ -63,17 +70,21 @@ class Sensors(NamedTuple):
     clipped: Ints  # whether it has stuck at what may be the end of its range
     revisited: Ints  # whether it has come back to exactly its highest or lowest value, as it does at a true end
     unresponsive: Ints  # whether it has stayed as it is for longer than the plant could have
+    lowest_setpoint: Floats  # that it can show an error on both sides of, once it has been seen to end there
+    highest_setpoint: Floats
     noise: Floats  # its deviation
     low: Floats
     high: Floats
 
 
-def new_sensors(turns: Floats, screened: bool) -> Sensors:
+def new_sensors(turns: Floats, screened: bool, bottom: Floats, top: Floats) -> Sensors:
     """Sensors that have given no reading yet."""
     count = turns.size
     return Sensors(
         screened=screened,
         turns=turns,
+        bottom=bottom,
+        top=top,
         largest_jump=np.zeros(count),
         fall_time=np.ones(count),
         stops_dead=np.zeros(count, np.int64),
@@ -86,6 +97,7 @@ def new_sensors(turns: Floats, screened: bool) -> Sensors:
         usual_gap=np.ones(count),
         change=np.zeros(count),
         last_move=np.zeros(count),
+        last_step=np.zeros(count),
         last_bend=np.zeros(count),
         reversals=np.zeros(count),
         roughness=np.zeros(count),
@@ -96,6 +108,8 @@ def new_sensors(turns: Floats, screened: bool) -> Sensors:
         clipped=np.zeros(count, np.int64),
         revisited=np.zeros(count, np.int64),
         unresponsive=np.zeros(count, np.int64),
+        lowest_setpoint=np.full(count, -np.inf),
+        highest_setpoint=np.full(count, np.inf),
         noise=np.full(count, 1e-100),
         low=np.full(count, np.inf),
         high=np.full(count, -np.inf),
@@ -157,8 +171,46 @@ def _believable_jump_to_end(sensors: Sensors, k: int, end: float, setpoint: floa
 
 @inlined
 def _is_outermost(sensors: Sensors, k: int, value: float, setpoint: float) -> bool:
-    """Whether no reading has been further from the set point on this side."""
-    return bool((value >= sensors.high[k] and value >= setpoint) or (value <= sensors.low[k] and value <= setpoint))
+    """Whether no reading can be further from the set point on this side, or if that is not known, none has been."""
+    top = sensors.high[k] if np.isnan(sensors.top[k]) else sensors.top[k]
+    bottom = sensors.low[k] if np.isnan(sensors.bottom[k]) else sensors.bottom[k]
+    return bool((value >= top and value >= setpoint) or (value <= bottom and value <= setpoint))
+
+
+@inlined
+def is_known_end(sensors: Sensors, k: int) -> bool:
+    """Whether the newest reading is a given end of the range, or an extreme that it has come back to exactly."""
+    value = sensors.value[k]
+    return bool(sensors.revisited[k] != 0 or value >= sensors.top[k] or value <= sensors.bottom[k])
+
+
+@inlined
+def visible_setpoint(sensors: Sensors, k: int, setpoint: float) -> float:
+    """The set point, moved just inside the range if it is at an end. There, an error outwards would read as none."""
+    if sensors.low[k] <= setpoint <= sensors.high[k]:
+        return float(min(max(setpoint, sensors.lowest_setpoint[k]), sensors.highest_setpoint[k]))
+    return setpoint
+
+
+@outlined
+def _keep_clear_of_end(sensors: Sensors, k: int, setpoint: float) -> None:
+    """Note an end of the range that is at the set point, if the newest reading proves one.
+
+    A reading that is not quantised does not return to exactly the same extreme by chance, and nor does a sensor
+    freeze at exactly the set point.
+    """
+    value = sensors.value[k]
+    clearance = max(CLEARANCE * sensors.noise[k], LEAST_CLEARANCE * (sensors.high[k] - sensors.low[k]))
+    steps = abs(sensors.last_move[k]) / resolution_of(sensors, k)
+    unquantised = abs(steps - np.rint(steps)) > OFF_GRID
+    if sensors.clipped[k] != 0 and value == setpoint:
+        sensors.revisited[k] = 1
+    elif not unquantised or sensors.revisited[k] == 0 or abs(setpoint - value) > clearance:
+        return
+    if value == sensors.high[k] and sensors.highest_setpoint[k] == np.inf:
+        sensors.highest_setpoint[k] = value - clearance
+    if value == sensors.low[k] and sensors.lowest_setpoint[k] == -np.inf:
+        sensors.lowest_setpoint[k] = value + clearance
 
 
 @inlined
@@ -174,11 +226,20 @@ def may_be_bound(sensors: Sensors, k: int, setpoint: float) -> bool:
 
 
 @inlined
+def _is_at_end_by_setpoint(sensors: Sensors, k: int) -> bool:
+    at_top = sensors.value[k] == sensors.high[k] and sensors.highest_setpoint[k] < np.inf
+    at_bottom = sensors.value[k] == sensors.low[k] and sensors.lowest_setpoint[k] > -np.inf
+    return bool(at_top or at_bottom)
+
+
+@inlined
 def _repeat_evidence(sensors: Sensors, k: int) -> float:
     """Minus the logarithm of the chance that a working sensor repeats its reading, or 0 if that is common.
 
     It is rare only behind noise that the sensor resolves, or when the plant was moving too fast to have stopped.
     """
+    if _is_at_end_by_setpoint(sensors, k):
+        return math.log(2.0)  # half of the noise is cut off there
     resolution = resolution_of(sensors, k)
     noisy = sensors.reversals[k] > NOISY and abs(sensors.last_move[k]) > ROUNDOFF * size_of(sensors, k)
     moving_fast = abs(sensors.last_move[k]) > DEAD_STOP * resolution and sensors.stops_dead[k] == 0
@@ -241,13 +302,25 @@ def _believe(sensors: Sensors, k: int, tick: int, value: float) -> None:
         sensors.usual_gap[k] = min(sensors.gap[k], gap)
         sensors.gap[k] = gap
         sensors.change[k] = (value - sensors.value[k]) / gap
-    if value != sensors.value[k]:
-        sensors.revisited[k] = 1 if value == sensors.low[k] or value == sensors.high[k] else 0
-    sensors.low[k] = min(sensors.low[k], value)
-    sensors.high[k] = max(sensors.high[k], value)
+    if value < sensors.low[k]:
+        sensors.low[k] = value
+        sensors.lowest_setpoint[k] = -np.inf
+    if value > sensors.high[k]:
+        sensors.high[k] = value
+        sensors.highest_setpoint[k] = np.inf
     sensors.fresh[k] = value
     sensors.value[k] = value
     sensors.sent[k] = tick
+
+
+@inlined
+def _note_arrival(sensors: Sensors, k: int, tick: int, value: float) -> None:
+    """Learn from the newest reading before it is judged, since even one that is set aside shows that the sensor lives."""
+    step = value - sensors.gate.last_value[k]
+    if step != 0.0:
+        sensors.last_step[k] = step / (tick - sensors.judged[k])
+        sensors.revisited[k] = 1 if value == sensors.low[k] or value == sensors.high[k] else 0
+    sensors.judged[k] = tick
 
 
 @inlined
@@ -264,7 +337,7 @@ def _judge(sensors: Sensors, k: int, tick: int, value: float, setpoint: float, t
         sensors.clipped[k] = 1 if clipped else 0
         if sensors.screened and is_frozen(sensors, k):
             return False
-        if clipped:
+        if clipped or _is_at_end_by_setpoint(sensors, k):
             return True
     if not np.isnan(change):
         allowance = _allowance(sensors, k, value, setpoint) if sensors.screened and not trusting else np.inf
@@ -296,9 +369,11 @@ def take_readings(sensors: Sensors, history: History, now: int, setpoints: Float
             if tick < sensors.judged[k]:
                 value = _overtaken(sensors, k, value)
             else:
-                sensors.judged[k] = tick
+                _note_arrival(sensors, k, tick, value)
                 if _judge(sensors, k, tick, value, setpoints[k], trusting):
                     _believe(sensors, k, tick, value)
+                    if sensors.screened and (value == sensors.low[k] or value == sensors.high[k]):
+                        _keep_clear_of_end(sensors, k, setpoints[k])
                 else:
                     value = np.nan
             history.values[slot(history.values, tick), k] = value

@@ -1,36 +1,34 @@
 """Deciding that a sensor has failed: it gives nothing to believe, or it stays still when the plant must have moved.
 
 A reading also stands still during a dead time, within one step of a quantiser and at the end of its range. So it is
-doubted only once the controller has driven an input to its limit, and the plant has had time to answer that. At an
-end of the range that is not proven, the limit is the nearer one of `blind_moves.py`.
+doubted only once the controller has driven an input to its limit, and the plant has had time to answer that. An
+end of the range that is not yet proven is checked sooner, by `range_check.py`.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from simkit.compiling.fields import Floats, Ints, Scratch, Setting
+from simkit.compiling.fields import Floats, Ints, Setting
 from simkit.compiling.kernels import inlined, outlined
 from simkit.core.config.times import seconds
-from simkit.core.simulation.blind_moves import largest_blind_move, plausible_depth
 from simkit.core.simulation.laws import LoopStatus
+from simkit.core.simulation.range_check import IDLE, LEFT_TO_LAW, MODEL_MARGIN, PULSING, WAITING, RangeCheck, begin_check, follow_check, new_range_check
 from simkit.interfaces.context import Actuators, Context
 from simkit.interfaces.modes import FROZE, NO_REASON, SILENT
 from simkit.interfaces.roles import ControllerSettings
 from simkit.methods.linear import first_outputs
 from simkit.methods.reaction_curve import ReactionCurve, time_to_move
-from simkit.signals.sensors import Sensors, is_frozen, is_stuck, may_be_bound, resolution_of
+from simkit.signals.sensors import Sensors, is_frozen, is_known_end, is_stuck, may_be_bound, resolution_of
 
 USUAL_TIMEOUT = 30.0  # ticks without a reading
 GAPS = 4.0  # a slow sensor gets this many of its own gaps between readings
 LARGE_MOVE = 0.25  # of its range; an input that moves this far and into its limit must show in the reading
 NEAR_LIMIT = 0.01  # of its range; an optimiser or a law without an integrator may stop this short of a limit
-MODEL_MARGIN = 2.0  # the factor by which the plant's dead time may exceed the model's
 VISIBLE = 3.0  # resolutions, by which the plant must move for the reading to be sure to change
 DEPTH_MARGIN = 1.5  # on how far beyond the end of the range the true value is taken to be
 # Undoing a load takes this many times as long as it went unopposed, if it uses 80% of what the input had in hand.
 RECOVERY = 4.0
-BLIND_MOVE_RECOVERY = 1.0  # the same for the largest blind move, of which a plausible load uses no more than half
 LEAST_LAG = 2.0  # ticks; a plant with a shorter time constant can come to rest from one reading to the next
 # Ticks to wait if nothing is known of the plant: for a dead time to pass, and for a return into the sensor's range.
 BLIND_DEAD_TIME = 300.0
@@ -51,8 +49,9 @@ class SensorMonitor(NamedTuple):
     saturated_ticks: Floats  # since the reading last changed, for which an input has been driven to its limit
     inputs_at_change: Floats  # (outputs, inputs): when the reading last changed
     left_by_hand: Ints  # whether the loop has been out of automatic since then, which explains a plant out of range
-    lowest: Scratch[Floats]  # for each input, the least that the controller may ask for at this tick
-    highest: Scratch[Floats]
+    still_ticks: Floats  # since the reading last changed
+    deadline: Floats  # the value of that by which the reading must change
+    check: RangeCheck
 
 
 def new_sensor_monitor(
@@ -84,8 +83,9 @@ def new_sensor_monitor(
         saturated_ticks=np.zeros(outputs),
         inputs_at_change=np.tile(limits.initial, (outputs, 1)),
         left_by_hand=np.zeros(outputs, np.int64),
-        lowest=limits.low.copy(),
-        highest=limits.high.copy(),
+        still_ticks=np.zeros(outputs),
+        deadline=np.full(outputs, np.inf),
+        check=new_range_check(outputs),
     )
 
 
@@ -117,31 +117,10 @@ def expect_reaction(sensors: Sensors, reaction: ReactionCurve, limits: Actuators
 
 @inlined
 def _is_unproven_end(monitor: SensorMonitor, sensors: Sensors, i: int) -> bool:
-    """Whether the reading has stuck under automatic control, at an extreme that it has never had before."""
+    """Whether the reading has stuck under automatic control, at an extreme that is not known to be an end."""
     has_been_in_range = sensors.low[i] < sensors.high[i]
-    explained = sensors.revisited[i] != 0 or monitor.left_by_hand[i] != 0
+    explained = is_known_end(sensors, i) or monitor.left_by_hand[i] != 0
     return bool(sensors.clipped[i] != 0 and has_been_in_range and not explained)
-
-
-@inlined
-def lift_limits(monitor: SensorMonitor) -> None:
-    """Give each input its whole range, before the sensors are watched at a tick."""
-    for k in range(monitor.lowest.size):
-        monitor.lowest[k] = monitor.limits.low[k]
-        monitor.highest[k] = monitor.limits.high[k]
-
-
-@outlined
-def _limit_blind_moves(monitor: SensorMonitor, status: LoopStatus, i: int, setpoint: float) -> None:
-    """Keep the inputs that depend on sensor i near those that held the loop steady, or that it stuck at."""
-    for k in range(monitor.lowest.size):
-        if monitor.reliance[i, k] == 0:
-            continue
-        span = monitor.limits.high[k] - monitor.limits.low[k]
-        move = largest_blind_move(status.sensors, status.reaction, i, k, setpoint, span)
-        stuck_at = monitor.inputs_at_change[i, k]
-        monitor.lowest[k] = max(monitor.lowest[k], min(stuck_at, status.steady[k]) - move)
-        monitor.highest[k] = min(monitor.highest[k], max(stuck_at, status.steady[k]) + move)
 
 
 @inlined
@@ -158,77 +137,96 @@ def _depth(monitor: SensorMonitor, sensors: Sensors, i: int, setpoint: float) ->
 
 
 @outlined
-def _answer_time(monitor: SensorMonitor, status: LoopStatus, i: int, k: int, move: float, setpoint: float) -> float:
-    """Ticks within which a working sensor of output i shows this move of input k."""
+def _answer_time(
+    monitor: SensorMonitor, status: LoopStatus, i: int, k: int, move: float, setpoint: float
+) -> tuple[float, float]:
+    """For how many ticks this move of input k must last to show in output i, and how many more it may take to arrive."""
     sensors = status.sensors
     reaction = status.reaction
     at_bound = may_be_bound(sensors, i, setpoint)
     if np.isnan(reaction.rate[i, k]):
         if not monitor.adapts:
-            return 0.0
-        return BLIND_RECOVERY if at_bound else BLIND_DEAD_TIME
+            return 0.0, 0.0
+        return BLIND_RECOVERY if at_bound else BLIND_DEAD_TIME, 0.0
     if reaction.rate[i, k] == 0.0:
-        return np.inf
+        return np.inf, 0.0
     dead_time = MODEL_MARGIN * reaction.dead_time[i, k]
     if not at_bound:
         if reaction.time_constant[i, k] == np.inf:  # a controller that was slow to get here may allow for a long delay
             dead_time += monitor.moving_ticks[i]
-        return float(dead_time + time_to_move(reaction, i, k, move, VISIBLE * resolution_of(sensors, i)))
+        return time_to_move(reaction, i, k, move, VISIBLE * resolution_of(sensors, i)), dead_time
     settling_time = time_to_move(reaction, i, k, move, np.inf)
-    depth = _depth(monitor, sensors, i, setpoint)
-    recovery = RECOVERY
-    if monitor.limits.low[k] < status.previous[k] < monitor.limits.high[k] and _is_unproven_end(monitor, sensors, i):
-        depth = min(depth, plausible_depth(sensors, reaction, i, k, setpoint))
-        recovery = BLIND_MOVE_RECOVERY
-    recovery_time = time_to_move(reaction, i, k, move, depth)
-    recovery_time += recovery * (reaction.dead_time[i, k] + monitor.moving_ticks[i])
-    return float(dead_time + min(recovery_time, settling_time))
+    recovery_time = time_to_move(reaction, i, k, move, _depth(monitor, sensors, i, setpoint))
+    recovery_time += RECOVERY * (reaction.dead_time[i, k] + monitor.moving_ticks[i])
+    return min(recovery_time, settling_time), dead_time
 
 
 @inlined
 def _is_at_limit(monitor: SensorMonitor, k: int, value: float) -> bool:
     span = monitor.limits.high[k] - monitor.limits.low[k]
     margin = NEAR_LIMIT * span if span < np.inf else 0.0
-    return bool(value <= monitor.lowest[k] + margin or value >= monitor.highest[k] - margin)
+    return bool(value <= monitor.limits.low[k] + margin or value >= monitor.limits.high[k] - margin)
 
 
 @outlined
-def _is_overdue(
+def _follow_effort(
     monitor: SensorMonitor, status: LoopStatus, i: int, setpoint: float, commands: Floats, inputs: Floats
-) -> bool:
-    """Count a tick in which the controller has worked against a still reading. Returns whether that is too many.
+) -> None:
+    """Count a tick in which the controller has worked against a still reading, and set a deadline once that must show.
 
     A reading that may only be steady calls for a large move. One that is stuck is not steady, so any limit will do
-    once no other input is left to move.
+    once no other input is left to move. The deadline stands whatever the inputs do next.
     """
     stuck = is_stuck(status.sensors, i)
+    timeout = _timeout(monitor, status.sensors, i)
     moving = False
     for k in range(inputs.size):
         if monitor.reliance[i, k] != 0 and not _is_at_limit(monitor, k, inputs[k]):
             moving |= inputs[k] != status.previous[k]
-    patience = np.inf
+    saturated_ticks = monitor.saturated_ticks[i] + 1.0
+    saturated = False
     for k in range(inputs.size):
         if monitor.reliance[i, k] == 0:
             continue
         move = abs(inputs[k] - monitor.inputs_at_change[i, k])
-        large_move = LARGE_MOVE * (monitor.highest[k] - monitor.lowest[k])
-        if _is_at_limit(monitor, k, inputs[k]) and _is_at_limit(monitor, k, commands[k]):
-            if move > large_move or (stuck and not moving):
-                step = max(move, large_move) if large_move < np.inf else move
-                patience = min(patience, _answer_time(monitor, status, i, k, step, setpoint))
-        elif large_move == np.inf and stuck and inputs[k] != status.previous[k]:
-            patience = min(patience, WITHOUT_LIMIT * _answer_time(monitor, status, i, k, move, setpoint))
-    if patience < np.inf:
-        monitor.saturated_ticks[i] += 1.0
-    else:
-        monitor.saturated_ticks[i] = 0.0
-        monitor.moving_ticks[i] += 1.0 if moving else 0.0
-    return bool(monitor.saturated_ticks[i] > max(patience, _timeout(monitor, status.sensors, i)))
+        large_move = LARGE_MOVE * (monitor.limits.high[k] - monitor.limits.low[k])
+        at_limit = _is_at_limit(monitor, k, inputs[k]) and _is_at_limit(monitor, k, commands[k])
+        if at_limit and (move > large_move or (stuck and not moving)):
+            step = max(move, large_move) if large_move < np.inf else move
+            duration, delay = _answer_time(monitor, status, i, k, step, setpoint)
+        elif not at_limit and large_move == np.inf and stuck and inputs[k] != status.previous[k]:
+            duration, delay = _answer_time(monitor, status, i, k, move, setpoint)
+            duration = WITHOUT_LIMIT * (duration + delay)
+            delay = 0.0
+        else:
+            continue
+        saturated |= duration < np.inf
+        if saturated_ticks > max(duration, timeout):
+            deadline = monitor.still_ticks[i] - saturated_ticks + duration + delay
+            monitor.deadline[i] = min(monitor.deadline[i], deadline)
+    monitor.saturated_ticks[i] = saturated_ticks if saturated else 0.0
+    if moving and not saturated:
+        monitor.moving_ticks[i] += 1.0
 
 
 @inlined
 def _timeout(monitor: SensorMonitor, sensors: Sensors, i: int) -> float:
     return float(max(monitor.timeout, GAPS * sensors.usual_gap[i]) if monitor.adapts else monitor.timeout)
+
+
+@outlined
+def _check_range(monitor: SensorMonitor, status: LoopStatus, i: int, setpoint: float, inputs: Floats) -> None:
+    """Go on with the check of an end that is not proven, and set a deadline once it has moved the input enough."""
+    check = monitor.check
+    age = monitor.still_ticks[i]
+    if check.stage[i] == IDLE:
+        reliance = monitor.reliance[i]
+        begin_check(check, status, monitor.limits, i, setpoint, age + 1.0, reliance, monitor.inputs_at_change[i])
+    elif check.stage[i] != WAITING:
+        follow_check(check, status, monitor.limits, i, setpoint, inputs)
+    if check.stage[i] == WAITING:
+        deadline = age + check.ticks_left[i] + _timeout(monitor, status.sensors, i)
+        monitor.deadline[i] = min(monitor.deadline[i], deadline)
 
 
 @inlined
@@ -237,22 +235,48 @@ def watch_response(
 ) -> None:
     """Mark sensor i as unresponsive once the plant should have answered the `commands`, which became these `inputs`."""
     sensors = status.sensors
+    changed = sensors.change[i] != 0.0
+    monitor.still_ticks[i] += 1.0
     if status.automatic[0] == 0:
         monitor.left_by_hand[i] = 1
-    if sensors.change[i] != 0.0:
+    if changed:
         monitor.left_by_hand[i] = 0
+        monitor.still_ticks[i] = 0.0
         monitor.moving_ticks[i] = 0.0
-        monitor.saturated_ticks[i] = 0.0
         for k in range(inputs.size):
             monitor.inputs_at_change[i, k] = inputs[k]
-    elif status.automatic[0] == 0 or not abs(setpoint - sensors.value[i]) > sensors.noise[i]:
-        monitor.saturated_ticks[i] = 0.0  # no error is driving the inputs
+    has_error = abs(setpoint - sensors.value[i]) > sensors.noise[i]
+    if changed or status.automatic[0] == 0 or not has_error:
+        monitor.saturated_ticks[i] = 0.0
+        monitor.deadline[i] = np.inf
+        monitor.check.stage[i] = IDLE
+        return
+
+    if _is_unproven_end(monitor, sensors, i) and sensors.unresponsive[i] == 0:
+        _check_range(monitor, status, i, setpoint, inputs)
     else:
-        if _is_unproven_end(monitor, sensors, i):
-            _limit_blind_moves(monitor, status, i, setpoint)
-        if _is_overdue(monitor, status, i, setpoint, commands, inputs):
-            sensors.unresponsive[i] = 1
-            monitor.last_heard[i] = -np.inf
+        monitor.check.stage[i] = IDLE
+    if monitor.check.stage[i] == IDLE or monitor.check.stage[i] == LEFT_TO_LAW:
+        _follow_effort(monitor, status, i, setpoint, commands, inputs)
+    if monitor.still_ticks[i] > monitor.deadline[i]:
+        sensors.unresponsive[i] = 1
+        monitor.last_heard[i] = -np.inf
+        monitor.deadline[i] = np.inf
+
+
+@inlined
+def checked_input(monitor: SensorMonitor, k: int) -> tuple[float, bool]:
+    """The value that a range check gives input k, or NaN; and whether the law is to go on from that value.
+
+    It does not go on from a pulse, which would leave it far from where it wants to be.
+    """
+    check = monitor.check
+    for i in range(check.stage.size):
+        if check.input[i] == k and check.stage[i] == PULSING:
+            return check.pulse[i], False
+        if check.input[i] == k and check.stage[i] == WAITING:
+            return check.origin[i], True
+    return np.nan, False
 
 
 @inlined

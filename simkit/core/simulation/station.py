@@ -10,8 +10,8 @@ from simkit.core.config.timebase import TimeBase
 from simkit.core.simulation.laws import LoopStatus, observe, steer
 from simkit.core.simulation.sensor_monitor import (
     SensorMonitor,
+    checked_input,
     expect_reaction,
-    lift_limits,
     new_sensor_monitor,
     sensor_fault,
     watch_response,
@@ -32,7 +32,7 @@ from simkit.interfaces.modes import (
 )
 from simkit.interfaces.ports import act, diagnose, learn, operate, tell
 from simkit.interfaces.roles import ControllerSettings
-from simkit.signals.sensors import new_sensors, take_readings
+from simkit.signals.sensors import new_sensors, take_readings, visible_setpoint
 from simkit.signals.wild_readings import nearest_turn
 
 UNHEEDED = 3  # ticks for which the applied input must ignore the command, for it to be another's
@@ -76,8 +76,9 @@ def new_station(law: Any, settings: ControllerSettings, context: Context) -> Sta
     screened = settings.screens and not context.links.sends_on_change
     expects_its_commands = context.links.commands_arrive and not context.loop.wired
     reliance = settings.reliance(law, context).astype(np.int64)
+    bottom, top = settings.sensor_ends(context)
     status = LoopStatus(
-        sensors=new_sensors(context.turns, screened),
+        sensors=new_sensors(context.turns, screened, bottom, top),
         reaction=settings.reaction(law, context),
         previous=limits.initial,
         applied=inputs,
@@ -180,12 +181,12 @@ def _check_sensors(station: Station, now: int, setpoints: Floats, inputs: Floats
     """Mark the inputs that have lost a sensor. Returns why, or NO_REASON."""
     monitor = station.monitor
     reason = NO_REASON
-    lift_limits(monitor)
     for k in range(inputs.size):
         station.lost[k] = 0
     for i in range(setpoints.size):
-        watch_response(monitor, station.status, i, setpoints[i], station.command, inputs)
-        stepped = station.setpoints[0, i] != setpoints[i] and _is_settled(station, i)
+        setpoint = visible_setpoint(station.status.sensors, i, setpoints[i])
+        watch_response(monitor, station.status, i, setpoint, station.command, inputs)
+        stepped = station.setpoints[0, i] != setpoint and _is_settled(station, i)
         fault = sensor_fault(monitor, station.status.sensors, i, now, stepped)
         if fault != NO_REASON:
             reason = max(reason, fault)
@@ -195,16 +196,24 @@ def _check_sensors(station: Station, now: int, setpoints: Floats, inputs: Floats
 
 
 @inlined
-def _follow_errors(station: Station, setpoints: Floats, inputs: Floats) -> None:
-    """Keep the set points, and the steady inputs."""
-    sensors, settled = station.status.sensors, True
+def _follow_errors(station: Station, setpoints: Floats, inputs: Floats) -> bool:
+    """Keep the set points, and the steady inputs. Returns whether a set point was moved clear of a sensor's end."""
+    sensors = station.status.sensors
+    settled = True
+    adjusted = False
     for i in range(setpoints.size):
-        setpoint = nearest_turn(setpoints[i], sensors.value[i], sensors.turns[i])
-        error, same = abs(setpoint - sensors.value[i]), setpoint == station.setpoints[0, i]
-        station.setpoints[0, i], station.largest_errors[i] = setpoint, max(station.largest_errors[i] * same, error)
+        visible = visible_setpoint(sensors, i, setpoints[i])
+        adjusted |= abs(visible - setpoints[i]) > 0.0
+        setpoint = nearest_turn(visible, sensors.value[i], sensors.turns[i])
+        if setpoint != station.setpoints[0, i]:
+            station.largest_errors[i] = 0.0
+        station.setpoints[0, i] = setpoint
+        station.largest_errors[i] = max(station.largest_errors[i], abs(setpoint - sensors.value[i]))
         settled &= not np.isnan(sensors.fresh[i]) and sensors.clipped[i] == 0 and _is_settled(station, i)
-    for k in range(inputs.size if settled else 0):
-        station.status.steady[k] += (inputs[k] - station.status.steady[k]) / STEADY_MEMORY
+    if settled:
+        for k in range(inputs.size):
+            station.status.steady[k] += (inputs[k] - station.status.steady[k]) / STEADY_MEMORY
+    return adjusted
 
 
 @inlined
@@ -239,21 +248,18 @@ def _issue_commands(station: Station, mode: int, inputs: Floats) -> None:
             station.ramp[k] = 1.0
         else:
             station.ramp[k] = min(station.ramp[k] + 1.0, RAMP)
+        checked, restrained = checked_input(station.monitor, k)
         if mode != AUTOMATIC:
             wanted = station.manual[k] if mode == MANUAL else station.tracked[k]
             inputs[k] = held if np.isnan(wanted) else wanted
         elif station.lost[k] != 0:
             inputs[k] = status.steady[k] if np.isnan(station.safe_inputs[k]) else station.safe_inputs[k]
+        elif not np.isnan(checked):
+            inputs[k] = checked
         elif station.ramp[k] < RAMP:
             move = limited(station.limits, k, inputs[k], held) - held
             inputs[k] = held + (station.ramp[k] / RAMP) ** 2 * move
-        command = limited(station.limits, k, inputs[k], held)
-        allowed = min(max(command, station.monitor.lowest[k]), station.monitor.highest[k])
-        restrained = station.lost[k] == 0 and abs(allowed - command) > 0.0
-        if restrained:
-            inputs[k] = allowed
-            command = limited(station.limits, k, allowed, held)
-        station.command[k] = command
+        station.command[k] = limited(station.limits, k, inputs[k], held)
         status.resumed[k] = 1 if mode != AUTOMATIC or restrained else station.lost[k]
         station.tracked[k] = np.nan
 
@@ -275,12 +281,12 @@ def _act(station: Station, history: History, now: int, setpoints: Floats, inputs
     failed = False
     for k in range(inputs.size):
         failed |= station.lost[k] != 0
-    _follow_errors(station, setpoints[0], inputs)
+    adjusted = _follow_errors(station, setpoints[0], inputs)
     overridden = _follow_inputs(station, now, mode, inputs)
 
     observe(station.law, status, history, now, mode == AUTOMATIC and not (overridden or failed))
     if mode == AUTOMATIC:
-        steer(station.law, status, history, now, station.setpoints if station.turning else setpoints, inputs)
+        steer(station.law, status, history, now, station.setpoints if station.turning or adjusted else setpoints, inputs)
     _issue_commands(station, mode, inputs)
 
     if mode == AUTOMATIC and overridden:

@@ -35,7 +35,7 @@ HELD_SWING = 12.0  # deviations, to which the holding loop keeps a swing if the 
 SWING_GROWTH = 0.3  # of SWING, that each round after the third adds to it
 LONGER = 1.5  # from each round to the next
 SMOOTHING = 12.0  # the outputs are smoothed over the step's age divided by this
-MOST_DOUBLINGS = 4  # of the largest probe, in search of a reading; by default that is more than the range
+FURTHEST_SEARCH = 16.0  # times the largest probe, in search of a reading; by default that is more than the range
 FAR = 4.0  # times the first answer: an error beyond this calls for an approach
 
 
@@ -50,6 +50,7 @@ class Experiment(NamedTuple):
     alarm: Floats  # the swing at which a round is cut short
     compared: Floats  # ticks in the record at the fit that the next is compared with
     sought: Floats  # how far the base has been moved in search of a reading
+    may_turn: Ints  # the first step began inside the sensor's range, and has not yet been reversed
     approaching: Ints  # the test began far from the set point, and has not yet come near it
     fresh_starts: Ints  # of this test, after a load spoilt its record
     holding: HoldingLoop
@@ -71,6 +72,7 @@ def new_experiment(largest: Floats, outputs: int) -> Experiment:
         alarm=cell(),
         compared=cell(),
         sought=cell(),
+        may_turn=counter(),
         approaching=counter(),
         fresh_starts=counter(),
         holding=new_holding_loop(),
@@ -110,23 +112,36 @@ def _departure(test: Experiment, sensors: Sensors, least_noise: Floats) -> float
 def seek_range(test: Experiment, sensors: Sensors, setpoint: float, base: Floats, limits: Actuators) -> None:
     """Move `base` ever further while the reading has never changed, since the plant may be outside the sensor's range.
 
-    The step of the test doubles each time. It also changes direction if the input has as much room the other way.
-    Once there is a reading, the test begins again from there: the wait for it says nothing of the plant's time scale.
+    The step of the test grows at a steady pace, so that it has not gone much too far when the reading comes. From time
+    to time it changes direction, if the input has as much room the other way. Once there is a reading, the test begins
+    again from there: the wait for it says nothing of the plant's time scale.
     """
     if test.sought[0] != 0.0 and sensors.low[0] < sensors.high[0]:
         base[0] = min(max(base[0] + test.size[0], limits.low[0]), limits.high[0])
         restart(test, base, limits, 2 * PATIENCE)
-    waits = test.age[0] // PATIENCE
     never_changed = sensors.low[0] == sensors.high[0] and abs(setpoint - sensors.value[0]) > 0.0
-    if not never_changed or waits < 2 or test.age[0] % PATIENCE != 0:
+    if not never_changed or test.age[0] <= PATIENCE:
         return
-    distance = test.largest[0] * 2.0 ** min(waits - 1, MOST_DOUBLINGS)
+    distance = test.largest[0] * min(test.age[0] / PATIENCE, FURTHEST_SEARCH)
     start = base[0] - test.sought[0]
-    if limits.low[0] <= start - math.copysign(distance, test.size[0]) <= limits.high[0]:
+    has_room_opposite = limits.low[0] <= start - math.copysign(distance, test.size[0]) <= limits.high[0]
+    if has_room_opposite and test.age[0] % PATIENCE == 0:
         test.size[0] = -test.size[0]
     wanted = start + math.copysign(distance, test.size[0]) - test.size[0]
     base[0] = min(max(wanted, limits.low[0]), limits.high[0])
     test.sought[0] = base[0] - start
+
+
+@inlined
+def stay_in_range(test: Experiment, sensors: Sensors) -> None:
+    """Reverse the first step if it takes the plant out of the sensor's range before any answer can be seen."""
+    clipped = sensors.clipped[0] != 0
+    if test.age[0] == 0:
+        test.may_turn[0] = 0 if clipped else 1
+    elif clipped and test.may_turn[0] != 0 and test.age[0] > 0 and test.input[0] == 0 and test.hold[0] == np.inf:
+        test.size[0] = -test.size[0]
+        test.may_turn[0] = 0
+        test.age[0] = 1
 
 
 @inlined

@@ -133,6 +133,7 @@ def describe_reaction(model: Model, curve: ReactionCurve) -> None:
             curve.dead_time[i, k] = latency(paths, model.ranges.size) + min(inertia, time_constant)
             curve.rate[i, k] = abs(paths[RATE + PATH * k]) * model.ranges[k] / model.input_ranges[k]
             curve.time_constant[i, k] = time_constant
+            curve.direction[i, k] = math.copysign(1.0, paths[RATE + PATH * k])
 
 
 @inlined

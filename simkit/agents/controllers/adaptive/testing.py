@@ -15,6 +15,7 @@ from simkit.agents.controllers.adaptive.experiment import (
     next_step,
     restart,
     seek_range,
+    stay_in_range,
     write_inputs,
 )
 from simkit.agents.controllers.adaptive.fitting import NO_JUMP, search, uncertainty
@@ -273,6 +274,7 @@ def run_test(tuner: SelfTuner, sensors: Sensors, setpoint: float, base: Floats, 
         write_inputs(test, 0.0, setpoint - sensors.value[0], noise, base, limits, inputs)
     else:
         seek_range(test, sensors, setpoint, base, limits)
+        stay_in_range(test, sensors)
         tuner.due[0] = next_step(test, sensors, tuner.model.noise, setpoint, base, limits, inputs)
     return UNFINISHED
 

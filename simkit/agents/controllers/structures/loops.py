@@ -15,7 +15,7 @@ from simkit.core.simulation.controller import Controller
 from simkit.core.simulation.station import new_station
 from simkit.core.simulation.wiring import CONTROLLING, station_of, wired
 from simkit.interfaces.context import Actuators, Context
-from simkit.interfaces.roles import ControllerSettings
+from simkit.interfaces.roles import ControllerSettings, SensorRange
 from simkit.methods.margins import worst_of
 
 MOST_LOOPS = 30
@@ -78,8 +78,15 @@ class Loops(ControllerSettings):
         settings, inputs = structure.settings[name], structure.inputs_of(self.loops[name].junction)
         safe, effects = self.safe_inputs(structure.context)[inputs], structure.effects.get(self.loops[name].junction)
         safe = safe if effects is None else np.array([effects @ (safe - structure.limits.low[inputs])])
-        shared = {"sensor_timeout": self.sensor_timeout, "safe_input": safe.tolist() if self.safe_input else None}
-        return settings.model_copy(update={key: own for key, own in shared.items() if getattr(settings, key) is None})
+        shared: dict[str, object] = {"sensor_timeout": self.sensor_timeout, "safe_input": safe.tolist() if self.safe_input else None}
+        if self.sensor_range and settings.screens:
+            shared["sensor_range"] = self._sensor_range_of(self.loops[name].measures, structure.context)
+        unset = {key: value for key, value in shared.items() if getattr(settings, key) is None}
+        return settings.model_copy(update=unset)
+
+    def _sensor_range_of(self, output: str, context: Context) -> SensorRange:
+        bottom, top = (ends[context.targets.index(output)] for ends in self.sensor_ends(context))
+        return SensorRange(low=None if np.isnan(bottom) else [bottom], high=None if np.isnan(top) else [top])
 
     def build(self, context: Context) -> tuple[Network, list[str]]:
         structure = Structure(self.loops, context)

@@ -269,6 +269,8 @@ class Pid(Tuning, ControllerSettings):
                 integral_time = 1 / design.resets[output]
                 curve.dead_time[output, k] = integral_time / 2 + context.links.link_delay
                 curve.rate[output, k] = 1 / (2 * abs(design.gains[output]) * integral_time)
+                curve.direction[output, k] = np.sign(design.gains[output])
+                curve.guessed[output, k] = 1
         return curve
 
     def described(self, law: Any, context: Context) -> dict[str, Any]:
