@@ -13,7 +13,17 @@ from simkit.compiling.fields import Floats, Ints, Setting
 from simkit.compiling.kernels import inlined, outlined
 from simkit.core.config.times import seconds
 from simkit.core.simulation.laws import LoopStatus
-from simkit.core.simulation.range_check import IDLE, LEFT_TO_LAW, MODEL_MARGIN, PULSING, WAITING, RangeCheck, begin_check, follow_check, new_range_check
+from simkit.core.simulation.range_check import (
+    IDLE,
+    LEFT_TO_LAW,
+    MODEL_MARGIN,
+    PULSING,
+    WAITING,
+    RangeCheck,
+    begin_check,
+    follow_check,
+    new_range_check,
+)
 from simkit.interfaces.context import Actuators, Context
 from simkit.interfaces.modes import FROZE, NO_REASON, SILENT
 from simkit.interfaces.roles import ControllerSettings

@@ -286,7 +286,9 @@ def _act(station: Station, history: History, now: int, setpoints: Floats, inputs
 
     observe(station.law, status, history, now, mode == AUTOMATIC and not (overridden or failed))
     if mode == AUTOMATIC:
-        steer(station.law, status, history, now, station.setpoints if station.turning or adjusted else setpoints, inputs)
+        steer(
+            station.law, status, history, now, station.setpoints if station.turning or adjusted else setpoints, inputs
+        )
     _issue_commands(station, mode, inputs)
 
     if mode == AUTOMATIC and overridden:

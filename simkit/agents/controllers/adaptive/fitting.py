@@ -22,11 +22,17 @@ from simkit.compiling.fields import Floats, Ints, cell, counter
 from simkit.compiling.kernels import copy, inlined, outlined
 from simkit.methods.dense import cholesky, cholesky_solve
 
-NUDGE = 1e-5  # of a number's scale, for its derivative
+NUDGE = 1e-4  # of a number's scale, for its derivative
 DECISIVE = 8.0  # a gain in the log likelihood
+TIE = 1e-3  # a gain in the log likelihood that may be due to rounding alone
 CONVERGED, ITERATIONS = 0.2, 8  # a gain in the log likelihood that ends a descent, and its most steps
 JUMP_PLACES, JUMP_SIZE = 14, 100.0  # at which a jump of the load is tried, and its effect in deviations of the noise
 NO_JUMP = -ROWS
+# What each of these must gain in the log likelihood. A lead can cancel a lag, which then slows the answer to loads.
+JUMP_CHARGE = 1.5 * DECISIVE
+ZERO_CHARGE = 0.5 * DECISIVE
+LEAD_CHARGE = 1.5 * DECISIVE
+ASYMMETRY_CHARGE = 2.0 * DECISIVE
 CALM = 0.5  # over the fit's `time`: the frequency of a load's drift that explains little
 MOST_ASYMMETRY = math.log(20.0)
 # Where searches start, in units of the fit's `time`: a quick lag, a slow one with a restless load, and two slow ones.
@@ -50,6 +56,7 @@ class Fit(NamedTuple):
     best: Floats
     plain: Floats  # the best before zeros were tried
     jumping: Floats  # the first that had a jump
+    rival: Floats  # the best with an unusual shape, while a plain one is tried
     step: Floats
     sampled: Floats
     state: Floats  # of the filter, a row after the last
@@ -59,9 +66,32 @@ class Fit(NamedTuple):
 
 
 def new_fit(inputs: int) -> Fit:
-    n, sampled = RATE + PATH * inputs, np.zeros(pf.RECENT_Y + pf.SAMPLED_PATH * inputs)
-    tables = sampled, np.zeros(pf.FILTER_SIZE), np.zeros((n, ROWS)), np.zeros((n, n)), np.zeros(ROWS)
-    return Fit(*[counter()] * 4, *[cell()] * 4, *np.zeros((8, n)), *tables)  # type: ignore[call-arg, arg-type]
+    """Room to fit a model with this many inputs."""
+    numbers = RATE + PATH * inputs
+    return Fit(
+        output=counter(),
+        first=counter(),
+        jump=counter(),
+        jump_rows=counter(),
+        time=cell(),
+        fastest=cell(),
+        floor=cell(),
+        variance=cell(),
+        model=np.zeros(numbers),
+        centre=np.zeros(numbers),
+        scales=np.zeros(numbers),
+        trial=np.zeros(numbers),
+        best=np.zeros(numbers),
+        plain=np.zeros(numbers),
+        jumping=np.zeros(numbers),
+        rival=np.zeros(numbers),
+        step=np.zeros(numbers),
+        sampled=np.zeros(pf.RECENT_Y + pf.SAMPLED_PATH * inputs),
+        state=np.zeros(pf.FILTER_SIZE),
+        errors=np.zeros((numbers, ROWS)),
+        information=np.zeros((numbers, numbers)),
+        spare=np.zeros(ROWS),
+    )
 
 
 @outlined
@@ -91,6 +121,12 @@ def cost(fit: Fit, record: Record, model: Floats, errors: Floats) -> float:
         errors[row] *= scale
     fit.variance[0] = (squares / max(seen, 1) + fit.floor[0]) * scale * scale
     return seen / 2 * math.log(fit.variance[0]) if seen > 3 and fit.variance[0] < np.inf else np.inf
+
+
+@inlined
+def is_better(found: float, least: float) -> bool:
+    """Whether a cost is clearly lower. Of two that tie, the first is kept, so that rounding does not choose a model."""
+    return bool(found < least - TIE)
 
 
 @inlined
@@ -161,7 +197,7 @@ def descend(fit: Fit, record: Record, iterations: int) -> float:
                 fit.trial[a] = fit.model[a] + fit.step[a] * fit.scales[a]
             _confine(fit, record, fit.trial)
             found = cost(fit, record, fit.trial, fit.spare)
-            if found < least:
+            if is_better(found, least):
                 least, variance, damping = found, fit.variance[0], damping / 10
                 copy(fit.trial, fit.model)
                 copy(fit.spare, errors)
@@ -200,18 +236,19 @@ def _descend_freely(fit: Fit, record: Record, zeros: bool) -> float:
                 time / 2,
                 time * ((zeros and fit.fastest[0] == np.inf) or paths > 1),
             )
-    return (
-        descend(fit, record, ITERATIONS)
-        + DECISIVE / 2 * (zeros and paths == 1)
-        + 2.0 * DECISIVE * fit.scales[ASYMMETRY]
-    )
+    charged = descend(fit, record, ITERATIONS) + ASYMMETRY_CHARGE * fit.scales[ASYMMETRY]
+    if paths == 1 and zeros:
+        charged += ZERO_CHARGE
+    if paths == 1 and fit.model[ZERO] > 0.0:
+        charged += LEAD_CHARGE
+    return charged
 
 
 @inlined
 def _keep(fit: Fit, found: float, least: float) -> float:
-    if found < least:
+    if is_better(found, least):
         copy(fit.model, fit.best)
-    return found if found < least else least
+    return found if is_better(found, least) else least
 
 
 @outlined
@@ -225,7 +262,7 @@ def _scan_dead_times(fit: Fit, record: Record, only: int) -> None:
                 fit.model[DEAD_TIME + PATH * k] = dead_time
         free_rates(fit, record, 0.0)
         found = descend(fit, record, 1)
-        if found < least:
+        if is_better(found, least):
             least, best = found, dead_time
 
 
@@ -256,7 +293,7 @@ def place_jump(fit: Fit, record: Record) -> bool:
         for row in range(first, stop, width):
             fit.jump[0] = row
             found = cost(fit, record, fit.model, fit.spare)
-            if found < least:
+            if is_better(found, least):
                 least, best = found, row
         fit.jump[0], first, stop, width = (
             best,
@@ -264,7 +301,7 @@ def place_jump(fit: Fit, record: Record) -> bool:
             best + 2 * width,
             width // 3 + (width == 2),
         )
-    if descend(fit, record, ITERATIONS // 2) < without - 1.5 * DECISIVE:
+    if descend(fit, record, ITERATIONS // 2) < without - JUMP_CHARGE:
         return True
     fit.jump[0] = NO_JUMP
     copy(fit.plain, fit.model)
@@ -306,34 +343,79 @@ def _try_shapes(fit: Fit, record: Record, least: float) -> None:
 
 
 @outlined
-def _from_all_starts(fit: Fit, record: Record, known: Floats) -> None:
-    model, paths, time, least = fit.model, record.inputs.shape[1], fit.time[0], np.inf
-    for start in range(-1, len(FIRST_INERTIAS)):
-        copy(known, model)
+def _start_afresh(fit: Fit, record: Record, start: int) -> None:
+    """Put one of the standard starting points in `fit.model`, with the dead time and the rates that suit it."""
+    model = fit.model
+    time = fit.time[0]
+    paths = record.inputs.shape[1]
+    model[LOG_INERTIA] = math.log(time * FIRST_INERTIAS[start])
+    model[DECAY] = FIRST_DECAYS[start] / time
+    model[ASYMMETRY] = 0.0
+    model[LOG_DRIFT] = math.log(CALM / time)
+    model[LOG_JITTER] = math.log(FIRST_JITTERS[start] / time)
+    if paths > 1:
+        for k in range(paths):
+            model[ZERO + PATH * k] = math.exp(model[LOG_INERTIA]) / 2
+    elif fit.fastest[0] == np.inf:
+        model[ZERO] = 0.0
+    _scan_dead_times(fit, record, -1)
+
+
+@outlined
+def _from_all_starts(fit: Fit, record: Record, known: Floats, with_shapes: bool) -> None:
+    """Leave the best fit in `fit.model`. Only `with_shapes` is the `known` model tried, and a zero or an asymmetry."""
+    paths = record.inputs.shape[1]
+    least = np.inf
+    for start in range(-1 if with_shapes else 0, len(FIRST_INERTIAS)):
+        copy(known, fit.model)
         if start >= 0:
-            model[LOG_INERTIA], model[DECAY] = math.log(time * FIRST_INERTIAS[start]), FIRST_DECAYS[start] / time
-            model[ASYMMETRY] = 0.0
-            model[LOG_DRIFT], model[LOG_JITTER] = math.log(CALM / time), math.log(FIRST_JITTERS[start] / time)
-            for k in range(paths if paths > 1 or fit.fastest[0] == np.inf else 0):
-                model[ZERO + PATH * k] = 0.0 if paths == 1 else math.exp(model[LOG_INERTIA]) / 2
-            _scan_dead_times(fit, record, -1)
-        for k in range(paths if paths > 1 else 0):
-            _scan_dead_times(fit, record, k)
-        least = _keep(fit, _descend_freely(fit, record, model[ZERO] != 0.0), least)
-    if paths == 1:
+            _start_afresh(fit, record, start)
+        if paths > 1:
+            for k in range(paths):
+                _scan_dead_times(fit, record, k)
+        least = _keep(fit, _descend_freely(fit, record, fit.model[ZERO] != 0.0), least)
+    if paths == 1 and with_shapes:
         _try_shapes(fit, record, least)
-    copy(fit.best, model)
+    copy(fit.best, fit.model)
+
+
+@outlined
+def _search_with_jump(fit: Fit, record: Record, known: Floats, with_shapes: bool) -> float:
+    """Fit without a jump of the load, and then again with one if that model calls for it. Returns the cost."""
+    fit.jump[0] = NO_JUMP
+    _from_all_starts(fit, record, known, with_shapes)
+    _descend_freely(fit, record, fit.model[ZERO] != 0.0)
+    if place_jump(fit, record):
+        copy(fit.model, fit.jumping)
+        _from_all_starts(fit, record, fit.jumping, with_shapes)
+    return _descend_freely(fit, record, fit.model[ZERO] != 0.0)
+
+
+@inlined
+def _jump_charge(fit: Fit) -> float:
+    return 0.0 if fit.jump[0] == NO_JUMP else JUMP_CHARGE
 
 
 @outlined
 def search(fit: Fit, record: Record, known: Floats) -> float:
-    """Leave the best of several starts, one of them a `known` model, in `fit.model`. Returns its cost."""
-    fit.jump[0] = NO_JUMP
-    _from_all_starts(fit, record, known)
-    _descend_freely(fit, record, fit.model[ZERO] != 0.0)
-    if place_jump(fit, record):
-        copy(fit.model, fit.jumping)
-        _from_all_starts(fit, record, fit.jumping)
+    """Leave the best of several starts, one of them a `known` model, in `fit.model`. Returns its cost.
+
+    A zero, an asymmetry or an unstable pole can mimic a jump of the load, which is then never found. So a model that
+    has one must also do better than a plain model, for which the jump is looked for anew.
+    """
+    found = _search_with_jump(fit, record, known, True)
+    is_unusual = fit.model[ZERO] != 0.0 or fit.model[ASYMMETRY] != 0.0 or fit.model[DECAY] < 0.0
+    if record.inputs.shape[1] > 1 or not is_unusual or fit.fastest[0] < np.inf:
+        return found
+    copy(fit.model, fit.rival)
+    jump = fit.jump[0]
+    charged = found + _jump_charge(fit)
+    plain = _search_with_jump(fit, record, fit.rival, False)
+    if plain + _jump_charge(fit) < charged:
+        return plain
+    copy(fit.rival, fit.model)
+    fit.jump[0] = jump
+    fit.jump_rows[0] = 1
     return _descend_freely(fit, record, fit.model[ZERO] != 0.0)
 
 

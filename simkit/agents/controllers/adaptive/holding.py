@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.agents.controllers.adaptive.model import VALVE_NOISE, effective_delay
+from simkit.agents.controllers.adaptive.model import VALVE_NOISE, Model, effective_delay
 from simkit.agents.controllers.adaptive.process_filter import DECAY, RATE
 from simkit.compiling.fields import Floats, Ints, cell, counter
 from simkit.compiling.kernels import inlined, outlined
@@ -63,16 +63,18 @@ def is_closed(loop: HoldingLoop) -> bool:
 
 
 @inlined
-def begin_holding(loop: HoldingLoop, sign_known: bool) -> None:
-    """Start a test. If the sign of the gain is still known, the loop that held the last test holds this one."""
-    if not sign_known:
-        loop.gain[0] = 0.0
-    loop.proven[0] = 1 if is_closed(loop) else 0
+def begin_holding(loop: HoldingLoop, model: Model, sign_known: bool, base: Floats) -> None:
+    """Start a test. If a test was held before and the sign is still known, this one is held on the newest model."""
+    closes = sign_known and is_closed(loop)
+    loop.gain[0] = 0.0
     loop.undelayed[0] = 0.0
     loop.expected[0] = 0.0
     loop.error[0] = 0.0
     loop.correction[0] = 0.0
     loop.shifted[0] = 0.0
+    loop.proven[0] = 1 if closes else 0
+    if closes:
+        tune(loop, model.paths[0], model.noise[0], model.ranges[0], base)
 
 
 @outlined

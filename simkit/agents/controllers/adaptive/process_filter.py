@@ -27,7 +27,7 @@ SAMPLED_PATH = 5
 # A filter: the three states, and their covariances in units of the noise's variance.
 Y, X, LOAD, P_YY, P_YX, P_YL, P_XX, P_XL, P_LL = range(9)
 FILTER_SIZE = 9
-DIFFUSE = 1e8  # the variance of a state that is not known at all
+DIFFUSE = 1e6  # the variance of a state that is not known; more would drown a fit's derivatives in rounding
 
 
 @inlined

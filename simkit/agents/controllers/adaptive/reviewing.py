@@ -10,6 +10,7 @@ from simkit.agents.controllers.adaptive.fitting import (
     Fit,
     descend,
     free_rates,
+    is_better,
     place_jump,
     search,
     uncertainty,
@@ -42,6 +43,8 @@ MOST_FALL, MOST_RISE = 0.3, 4.0  # of the gain, at one review
 CURVE_STEP, MOST_CURVATURE = 0.5, 4.5  # logarithms of the slope at one limit over that at the other
 # Of its range, that an input must have covered to show each of these. In a small move, a valve's friction mimics them.
 SHOWS_GAIN, SHOWS_DELAY, SHOWS_CURVE = 0.06, 0.1, 0.2
+HIDES_LOAD = 0.5  # in a move as wide as this, a jump of the load would be confused with the valve's curve
+WHOLE_RESPONSE = 0.95  # of the span; a lower gain, which makes the law bolder, must explain so long an episode
 SHOWS_DELAYED_GAIN = 0.08
 LATER, LATER_BY = 0.2, (0.3, 1.0)  # radians at the crossover: a change of dead time that matters, and those tried
 SLOPE_CHANGE = 1.4  # the factor by which the loop's gain may leave that of its design
@@ -106,7 +109,7 @@ def _fit_curve(tuner: SelfTuner, first: float, clean: float) -> bool:
         while abs(best + direction) * CURVE_STEP <= MOST_CURVATURE and (best - start) * direction >= 0:
             bend(tuner, best + direction)
             found = descend(fit, tuner.record, 2)
-            if not found < least:
+            if not is_better(found, least):
                 break
             least, best = found, best + direction
     bend(tuner, best)
@@ -146,14 +149,16 @@ def _review_gain(tuner: SelfTuner, i: int, rows: int, at: float) -> None:
     """A higher gain is believed readily, since that makes the law gentler. A lower one must explain nearly all,
     unless it only undoes a rise that did not."""
     model, fit, record, surprises = tuner.model, tuner.fit, tuner.record, tuner.surprises
-    aim_fit(tuner, i, rows, model.span[0] / 3, GAIN_SLACK, model.crossover[0] / 4)
+    lead_in = span_rows(tuner) // REVIEWS  # rows before the surprise, which show the load that it began with
+    aim_fit(tuner, i, rows + lead_in, model.span[0] / 3, GAIN_SLACK, model.crossover[0] / 4)
     if spread_of(record.outputs, i, fit.first[0], record.length[0]) < WORTH_A_FIT * model.noise[i]:
         return
     free_rates(fit, record, 1.0)
     before = descend(fit, record, 0)
     was, allowed = fit.variance[0], 2.0 * max(surprises.usual[i], surprises.tolerated[i]) + 1.5 * fit.floor[0]
     after = descend(fit, record, 2)
-    if fit.variance[0] > allowed and rows > SHORTEST_SPAN and place_jump(fit, record):
+    is_wide = spread_of(record.inputs, 0, fit.first[0], record.length[0]) > HIDES_LOAD * model.ranges[0]
+    if fit.variance[0] > allowed and rows > SHORTEST_SPAN and not is_wide and place_jump(fit, record):
         for k in range(record.inputs.shape[1]):
             fit.model[RATE + PATH * k] = model.paths[i, RATE + PATH * k]
         before = descend(fit, record, 0)
@@ -185,7 +190,9 @@ def _review_gain(tuner: SelfTuner, i: int, rows: int, at: float) -> None:
     )
     clear = sure and before - after > DECISIVE and fit.variance[0] < was / 2
     undoing = complete and factor < 1.0 / SLOPE_CHANGE and surprises.raised[0] > SLOPE_CHANGE
-    higher, lower = factor > HIGHER and covered > SHOWS_GAIN / 2, (explained or undoing) and 0.1 < factor < LOWER
+    higher = factor > HIGHER and covered > SHOWS_GAIN / 2
+    played_out = rows * record.stride[0] > WHOLE_RESPONSE * model.span[0]
+    lower = played_out and (explained or undoing) and 0.1 < factor < LOWER
     if bent or (clear and (higher or lower)):
         factor = min(max(factor, MOST_FALL, 0.0 if explained or bent else 1.0 / surprises.raised[0]), MOST_RISE)
         surprises.raised[0] = 1.0 if explained or bent else surprises.raised[0] * factor

@@ -107,7 +107,7 @@ def _steer_on_process(
 def _start(tuner: SelfTuner, state: Supervisor, again: bool) -> None:
     pause = 1.0 + PAUSE * max(tuner.model.span[0], state.horizon) * (tuner.model.paths[0, DECAY] >= 0.0)
     tuner.test.fresh_starts[0] = 0
-    begin_holding(tuner.test.holding, again and state.overwhelmed[0] == 0)
+    begin_holding(tuner.test.holding, tuner.model, again and state.overwhelmed[0] == 0, state.base)
     begin_test(tuner, state.base, pause if again else 0.0)
 
 

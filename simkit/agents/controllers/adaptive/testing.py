@@ -53,6 +53,7 @@ ONE_LAG = 0.12  # of the lag: a model whose other delays are less has only one
 BENDS = 0.1  # of the lag: over a shorter step it is an integrator
 PAST_CROSSOVER = 10.0  # radians at the crossover: a step that lasts so long shows all that feedback will meet
 SIGN_KNOWN = 0.3  # the relative deviation of the response at which the holding loop is closed
+ROUNDS_TO_DISPROVE = 2  # in which a fit is too rough to retune a loop whose sign a law has already proved
 # Rounds after which a test starts afresh, if it has not found the sign of the gain, or a model.
 ROUNDS_FOR_SIGN = 4
 ROUNDS_FOR_MODEL = 6
@@ -208,6 +209,8 @@ def _close_loop(tuner: SelfTuner, base: Floats) -> None:
     model = tuner.model
     test = tuner.test
     paths = tuner.fit.model
+    if test.holding.proven[0] != 0 and test.round[0] <= ROUNDS_TO_DISPROVE:
+        return
     if uncertainty(tuner.fit, 1.0 / (CAUTION * effective_delay(paths)), model.ranges) < SIGN_KNOWN:
         if not test.holding.gain[0] * paths[RATE] > 0.0:  # rounds that did not find the sign earn no leniency
             test.round[0] = min(test.round[0], 2)

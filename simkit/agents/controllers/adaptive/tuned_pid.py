@@ -33,6 +33,7 @@ from simkit.methods.pid_tuning import DERIVATIVE, GAIN, RESET, SPREAD, pid_respo
 POINTS, LOWEST, HIGHEST = 70, 1 / 60, 15.0  # of the frequency response, and its ends over the crossover
 EASINGS, EASING = 12, 1.2  # how often, and by what factor, a bound that an unstable plant cannot keep is eased
 CLOSING = 1.3  # of the gain, with which a far set point is approached
+STEPPED = 6.0  # deviations of the noise; a change of the set point as large as this begins an approach
 ARRIVED = 0.05  # of the error at which an approach began
 
 
@@ -41,6 +42,7 @@ class TunedPid(NamedTuple):
     bound: float
     with_derivative: bool
     approach: Floats  # the error at which it began, or 0 if there is none
+    setpoint: Floats  # at the last tick
     plant: Scratch[Floats]
     circle: Scratch[Floats]
     found: Scratch[Floats]
@@ -77,14 +79,20 @@ def _rescale(law: TunedPid, model: Model, stride: int, factor: float) -> None:
 
 @implements(steer_flows, TunedPid)
 def _steer(law: TunedPid, model: Model, record: Record, status: LoopStatus, setpoints: Floats, flows: Floats) -> None:
-    """After a new design or a spell at a limit, the integral is the model's, until the set point has been reached.
+    """After a new design, a spell at a limit or a step of the set point, the integral is the model's until it arrives.
 
     An integral that summed the error all that way would have to give it back as overshoot.
     """
-    pid, paths, setpoint = law.pid, model.paths[0], setpoints[0, 0]
+    pid = law.pid
+    paths = model.paths[0]
+    setpoint = setpoints[0, 0]
     error = setpoint - status.sensors.value[0]
-    begins = np.isnan(pid.integral[0]) or not model.limits.low[0] < flows[0] < model.limits.high[0]
-    law.approach[0] = error if begins and abs(error) >= abs(law.approach[0]) else law.approach[0]
+    stepped = abs(setpoint - law.setpoint[0]) > STEPPED * model.noise[0]
+    law.setpoint[0] = setpoint
+    at_limit = not model.limits.low[0] < flows[0] < model.limits.high[0]
+    begins = stepped or at_limit or np.isnan(pid.integral[0])
+    if begins and abs(error) >= abs(law.approach[0]):
+        law.approach[0] = error
     if status.resumed[0] or not (begins or (error / law.approach[0] > ARRIVED and law.approach[0])):
         law.approach[0] = 0.0
     else:
@@ -110,11 +118,17 @@ class AdaptivePid(AdaptiveSettings):
 
     def tuned_law(self, context: Context) -> TunedPid:
         require_single_loop(context)
-        pid, tables = (
-            new_pid(Design([0], *np.zeros((3, 1))), context),
-            (np.zeros((1, POINTS, 3)), np.zeros((POINTS, 2))),
+        return TunedPid(
+            pid=new_pid(Design([0], *np.zeros((3, 1))), context),
+            bound=float(self.max_sensitivity),
+            with_derivative=self.derivative,
+            approach=cell(),
+            setpoint=cell(np.nan),
+            plant=np.zeros((1, POINTS, 3)),
+            circle=np.zeros((POINTS, 2)),
+            found=np.zeros(3),
+            eased=cell(),
         )
-        return TunedPid(pid, float(self.max_sensitivity), self.derivative, cell(), *tables, np.zeros(3), cell())
 
     def build(self, context: Context) -> tuple[Supervisor, list[str]]:
         return self.supervised(context, Parts()), [*PROCESS_DIAGNOSTICS, "phase/"]

@@ -45,7 +45,7 @@ MOVING_SHARE = 0.6  # of the horizon after the dead time, over which the moves a
 SENSITIVITY = 1.6  # the bound on its peak
 OVER_FILTER, OVER_CROSSOVER = 5.0, 3.5  # the plan's speed is at least so many times the filter's, and the crossover
 TRIAL, LONG_TRIAL = 2, 12  # horizons for which a design is run on the model: to choose it, and to report its margins
-SLOWER, FINER = 1.5, (1.22, 1.1)  # factors by which the search for a speed goes down, and then back up
+SLOWER, FINER = 1.5, (1.22, 1.1, 1.05)  # factors by which the search for a speed goes down, and then back up
 
 
 class TunedPlan(NamedTuple):

@@ -78,7 +78,10 @@ class Loops(ControllerSettings):
         settings, inputs = structure.settings[name], structure.inputs_of(self.loops[name].junction)
         safe, effects = self.safe_inputs(structure.context)[inputs], structure.effects.get(self.loops[name].junction)
         safe = safe if effects is None else np.array([effects @ (safe - structure.limits.low[inputs])])
-        shared: dict[str, object] = {"sensor_timeout": self.sensor_timeout, "safe_input": safe.tolist() if self.safe_input else None}
+        shared: dict[str, object] = {
+            "sensor_timeout": self.sensor_timeout,
+            "safe_input": safe.tolist() if self.safe_input else None,
+        }
         if self.sensor_range and settings.screens:
             shared["sensor_range"] = self._sensor_range_of(self.loops[name].measures, structure.context)
         unset = {key: value for key, value in shared.items() if getattr(settings, key) is None}
