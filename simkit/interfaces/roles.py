@@ -73,8 +73,8 @@ class ControllerSettings(AgentSettings):
     default 30 ticks, or four times a slow sensor's period. A reading that may be right although it stands still, as
     in a dead time or at the end of its range, is also given the time that the plant needs to answer."""
     sensor_range: SensorRange | None = None
-    """`low` and `high`. A reading that sticks at one of these is a bound, and one that sticks anywhere else is frozen. By
-    default the controller finds out by moving the input."""
+    """`low` and `high`. A reading that sticks at one of these is a bound, and one that sticks anywhere else is frozen.
+    By default the controller finds out by moving the input."""
     safe_input: Numbers | None = None
     """One value, or one for each input. By default, the input that last held the loop steady."""
 

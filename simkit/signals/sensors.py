@@ -33,7 +33,7 @@ ROUNDING_BEND = 2.5  # resolutions; rounding a smooth signal gives second differ
 NOISY = 0.2  # the share of second differences that reverse; white noise gives 0.73, and a smooth signal next to none
 DEAD_STOP = 1000.0  # resolutions; a plant with a lag does not come to rest within a tick from such a speed
 NOISY_MOVE = 3.0  # deviations of the noise, which may account for this much of a single move
-# A set point keeps this far from an end of the range: in deviations of the noise, and at least as a share of the readings.
+# A set point keeps this far from an end of the range: in deviations of the noise, and as a share of the readings.
 CLEARANCE = 3.0
 LEAST_CLEARANCE = 1e-3
 OFF_GRID = 0.05  # of the resolution; a quantised reading moves by whole multiples of that
@@ -315,7 +315,7 @@ def _believe(sensors: Sensors, k: int, tick: int, value: float) -> None:
 
 @inlined
 def _note_arrival(sensors: Sensors, k: int, tick: int, value: float) -> None:
-    """Learn from the newest reading before it is judged, since even one that is set aside shows that the sensor lives."""
+    """Learn from the newest reading before it is judged. Even one that is set aside shows that the sensor lives."""
     step = value - sensors.gate.last_value[k]
     if step != 0.0:
         sensors.last_step[k] = step / (tick - sensors.judged[k])

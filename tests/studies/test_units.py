@@ -105,9 +105,13 @@ def test_predictive_control_of_a_slow_plant_of_high_order_does_not_chase_a_bound
 
 @pytest.mark.parametrize("seed", mostly_slow([seed for seed in SEEDS if kind_of(seed)[1] == 1], quick=2))
 def test_self_tuners_of_one_loop_are_the_same_in_any_units(seed):
-    """Their fits use numerical derivatives and stop early, so rounding alone can move a result by a few per cent."""
     for controller in ("predictive", "adaptive_pid"):
-        assert_free_of_units(plants.control_study, seed, {"self_tuner": controller}, tolerance=0.05)
+        assert_free_of_units(plants.control_study, seed, {"self_tuner": controller}, tolerance=1e-3)
+
+
+@pytest.mark.parametrize("seed", mostly_slow([8, 13, 2, 4, 15, 17, 22, 26, 33, 39], quick=1))
+def test_the_self_tuner_of_several_outputs_is_the_same_in_any_units(seed):
+    assert_free_of_units(plants.control_study, seed, {"self_tuner": "predictive"}, tolerance=1e-3)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])

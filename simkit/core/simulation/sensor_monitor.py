@@ -150,7 +150,7 @@ def _depth(monitor: SensorMonitor, sensors: Sensors, i: int, setpoint: float) ->
 def _answer_time(
     monitor: SensorMonitor, status: LoopStatus, i: int, k: int, move: float, setpoint: float
 ) -> tuple[float, float]:
-    """For how many ticks this move of input k must last to show in output i, and how many more it may take to arrive."""
+    """For how many ticks this move of input k must last to show in output i, and how many more that may take."""
     sensors = status.sensors
     reaction = status.reaction
     at_bound = may_be_bound(sensors, i, setpoint)

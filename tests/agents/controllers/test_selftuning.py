@@ -29,9 +29,7 @@ def stepped(plant, controller, **keys):
 
 
 @pytest.mark.parametrize("case", mostly_slow([own for own in selftuning.CASES if own != "long rest"], 3))
-def test_no_loop_of_the_family_is_lost(case, request):
-    if case == "backlash":
-        request.applymarker(pytest.mark.xfail(reason="a known fault: seed 2004 departs by 4.1 steps"))
+def test_no_loop_of_the_family_is_lost(case):
     ratio, peak, move, _ = np.transpose([selftuning.trial(seed, case, "predictive") for seed in range(2000, 2008)])
     assert ratio.max() < 2 and peak.max() < 2.5 and move.max() < 0.05
     assert np.exp(np.log(ratio).mean()) < (0.5 if case == "gain × 0.4" else 0.8)
@@ -57,6 +55,27 @@ def test_the_first_stirring_behind_a_noiseless_sensor_is_no_model(seed):
 @pytest.mark.parametrize("seed", [5015, 5039, 5060, 5068])
 def test_the_swing_behind_a_noisy_sensor_is_bounded(seed):
     assert selftuning.trial(seed, "very noisy", "predictive")[1] < 2.5
+
+
+MISLEADING = {
+    "a load mimics an inverse response": (7258, "load during the test"),
+    "a load mimics slow cooling": (7073, "load during the test"),
+    "backlash mimics a lead": (7048, "backlash"),
+    "a valve's curve mimics a load": (7199, "equal-percentage valve"),
+    "a longer dead time mimics a lower gain": (7041, "dead time × 2"),
+    "four lags mimic a changing gain": (7077, "noiseless"),
+}
+
+
+@pytest.mark.parametrize("record", MISLEADING)
+def test_a_misleading_record_loses_no_loop(record):
+    ratio, peak, *_ = selftuning.trial(*MISLEADING[record], "predictive")
+    assert ratio < 2 and peak < 2.5
+
+
+def test_the_adaptive_pid_does_not_sum_the_error_on_its_way_to_a_new_set_point():
+    ratios = [selftuning.trial(seed, "steady", "adaptive_pid")[0] for seed in range(2000, 2008)]
+    assert np.exp(np.log(ratios).mean()) < 0.75
 
 
 def test_a_long_rest_changes_nothing():

@@ -70,6 +70,10 @@ def test_a_cold_start_from_below_the_range_reaches_the_set_point(limits):
     assert not safe.any() and outputs[-1] == pytest.approx(105, abs=0.2)
 
 
+def test_a_frozen_sensor_is_caught_although_the_input_swings_from_limit_to_limit():
+    assert sensor_faults.trial(19, "frozen, noiseless", "lqg").safe_after > 0
+
+
 def test_a_long_dead_time_without_noise_is_no_fault():
     plant = Heater(2.0, 300.0, 60).settings(noise=0, initial_input=0)
     result = loop(plant, "pid", 3000, setpoint=150)
@@ -147,4 +151,4 @@ def test_exported_c_judges_sensors_as_python_does(case, tmp_path):
 def test_the_reaction_curve_of_a_first_order_plant_has_its_own_numbers(denominator, rate, time_constant):
     plant = control.c2d(control.tf(-3, denominator), 1) / control.tf([1] + [0] * 12, 1, 1)
     curve = reaction_curve(from_control(plant))
-    assert [part.item() for part in curve] == pytest.approx([12, rate, time_constant], rel=0.02)
+    assert [part.item() for part in curve] == pytest.approx([12, rate, time_constant, -1, 0], rel=0.02)

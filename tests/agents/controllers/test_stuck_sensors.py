@@ -49,10 +49,11 @@ def recovers(controller, heater, read, load, ticks=1500):
 @pytest.mark.parametrize(
     ("case", "modelled", "hottest", "latest"),
     [
-        ("freezes in a dip", True, 125, 250),
-        ("freezes in a dip", False, 147, 550),
-        ("sticks at 104", True, 119, 250),
-        ("sticks at 104", False, 130, 550),
+        ("freezes in a dip", True, 110, 60),
+        ("freezes in a dip", False, 142, 100),
+        ("sticks at 104", True, 106, 10),
+        ("sticks at 104", False, 123, 100),
+        ("jumps to 100", True, 107, 10),
         ("jumps to 90", True, 112, 31),
         ("jumps to 90", False, 112, 31),
     ],
@@ -61,11 +62,65 @@ def test_a_sensor_that_sticks_at_its_lowest_value_does_not_get_full_power(case, 
     read, load = {
         "freezes in a dip": (frozen_after(EVENT + 6), -8),
         "sticks at 104": (stuck_at(104.0), 0),
+        "jumps to 100": (stuck_at(100.0), 0),
         "jumps to 90": (stuck_at(90.0), 0),
     }[case]
     outputs, inputs, safe = run(pi_on(HEATER, modelled), HEATER, EVENT + latest, 105, read, STEADY, load_of(load))
     assert outputs.max() < hottest
     assert safe[-1] and inputs[-1] == pytest.approx(STEADY, abs=0.2)
+
+
+@pytest.mark.parametrize("modelled", [True, False])
+@pytest.mark.parametrize("read", [stuck_at(104.0), stuck_at(106.0), frozen_after(EVENT + 6)])
+def test_with_the_range_given_a_reading_that_sticks_inside_it_is_frozen(read, modelled):
+    controller = pi_on(HEATER, modelled, sensor_range={"low": 0, "high": 110})
+    outputs, _, safe = run(controller, HEATER, EVENT + 45, 105, read, STEADY, load_of(-8))
+    assert safe[-1] and outputs.max() < 106
+
+
+def test_with_the_range_given_any_load_that_the_input_can_undo_is_undone():
+    heater = Heater(2.0, 3, 20)
+    controller = pi_on(heater, gain=0.04, integral_time=3, sensor_range={"low": 103})
+    assert recovers(controller, heater, lambda tick, y: max(y, 103), load_of(-45), ticks=3000)
+
+
+def test_a_structure_hands_its_sensor_range_to_its_loops():
+    loops = {"heat": {"measures": "y", "moves": "u", "gain": 1, "integral_time": 20}}
+    controller = simkit.make_agent({"type": "loops", "loops": loops, "sensor_range": {"low": 0}}, limits=LIMITS)
+    outputs, _, safe = run(controller, HEATER, EVENT + 45, 105, stuck_at(104.0), STEADY)
+    assert safe[-1] and outputs.max() < 108
+
+
+@pytest.mark.parametrize("ends", [{"low": 5, "high": 1}, {"low": [0, 0]}])
+def test_a_sensor_range_that_cannot_be_is_refused(ends):
+    with pytest.raises(ValueError, match="sensor_range"):
+        pi_on(HEATER, sensor_range=ends)
+
+
+def test_a_cooler_is_pulsed_the_other_way():
+    cooler = Heater(-2.0, 30, 2)
+    controller = pi_on(cooler, gain=-1)
+    outputs, _, safe = run(controller, cooler, 1500, -105, lambda tick, y: max(y, -108), STEADY, load_of(15))
+    assert not safe.any() and outputs[-1] == pytest.approx(-105, abs=0.3)
+
+
+@pytest.mark.parametrize("kind", ["pid", "adaptive_pid", "predictive"])
+@pytest.mark.parametrize("start", [0.0, STEADY])
+def test_a_set_point_at_the_end_of_the_range_is_held_just_inside_it(kind, start):
+    heater = Heater(2.0, 100, 5)
+    controller = pi_on(heater, start=start) if kind == "pid" else simkit.make_agent(kind, limits=LIMITS)
+    outputs, _, safe = run(controller, heater, 5000, 105, lambda tick, y: min(y, 105), start)
+    assert not safe.any()
+    assert outputs[-1] == pytest.approx(105, abs=0.3)
+    assert kind == "pid" or outputs.max() < 118
+
+
+@pytest.mark.parametrize("bottom", [30, 90, 100])
+def test_a_self_tuner_that_starts_below_the_range_creeps_into_it(bottom):
+    controller = simkit.make_agent("predictive", limits=LIMITS)
+    outputs, _, safe = run(controller, Heater(2.0, 100, 5), 2500, 105, lambda tick, y: max(y, bottom))
+    assert not safe.any() and outputs.max() < 113
+    assert outputs[-1] == pytest.approx(105, abs=0.3)
 
 
 def test_a_fall_to_zero_is_not_believed_of_a_plant_that_is_mostly_dead_time():
@@ -158,8 +213,17 @@ def test_a_step_in_the_load_past_either_end_is_no_fault(direction, kind):
         assert np.isnan(play(seed, clipping(seed, "step", direction), kind).safe_after), seed
 
 
-def test_exported_c_limits_blind_moves_as_python_does(tmp_path):
-    scene = failure(101, "sticks just under")
-    in_python = play(101, scene, "pid")
-    assert in_python.safe_after > 1 and 2 < in_python.above < 13
-    np.testing.assert_allclose(play(101, scene, "pid", lambda agent: InC(agent, tmp_path)), in_python, atol=1e-6)
+@pytest.mark.parametrize("kind", stuck_sensors.CONTROLLERS)
+@pytest.mark.parametrize("shape", ["lagged", "ramp"])
+def test_a_load_that_goes_on_growing_below_the_range_is_no_fault(shape, kind):
+    for seed in range(101, 105):
+        assert np.isnan(play(seed, clipping(seed, shape, -1), kind).safe_after), seed
+
+
+@pytest.mark.parametrize("case", ["sticks just under", "sticks just over"])
+def test_exported_c_checks_the_range_as_python_does(case, tmp_path):
+    scene = failure(101, case)
+    kind = "pid without a model" if case == "sticks just under" else "pid"
+    in_python = play(101, scene, kind)
+    assert in_python.safe_after > 0 and max(in_python.above, in_python.below) > 2
+    np.testing.assert_allclose(play(101, scene, kind, lambda agent: InC(agent, tmp_path)), in_python, atol=1e-6)

@@ -1,5 +1,6 @@
 """Random agents, of random shapes and after random lengths of training, agree with their C at every tick."""
 
+import ctypes
 import datetime
 import subprocess
 
@@ -41,6 +42,31 @@ def random_settings(random, kind, controls):
     return settings
 
 
+def replayed(folder, rows):
+    subprocess.run(["gcc", "-std=c99", "agent.c", "main.c", "-lm"], cwd=folder, check=True)
+    lines = "".join(",".join(map(repr, row.tolist())) + "\n" for row in rows)
+    done = subprocess.run([folder / "a.out"], input=lines, capture_output=True, text=True, check=True)
+    return np.loadtxt(done.stdout.splitlines(), delimiter=",", ndmin=2)
+
+
+def in_closed_loop(folder, ram_bytes, plant, rows, python_moves):
+    """The C's moves on a plant of its own, with the same noise.
+
+    On replayed readings, which do not answer its moves, a controller that learns can amplify rounding without bound.
+    """
+    subprocess.run(["gcc", "-std=c99", "-shared", "-fPIC", "agent.c", "-o", "agent.so"], cwd=folder, check=True)
+    library = ctypes.CDLL(str(folder / "agent.so"))
+    state = (ctypes.c_double * (ram_bytes // 8 + 1))()
+    library.agent_init(state)
+    moves = np.zeros(python_moves.shape)
+    deviation = np.zeros(len(plant["A"]))  # of its plant from Python's
+    for row, move, python_move in zip(rows, moves, python_moves, strict=True):
+        row = row + np.pad(deviation, (0, row.size - deviation.size))
+        library.agent_step(state, np.ctypeslib.as_ctypes(row), np.ctypeslib.as_ctypes(move))
+        deviation = plant["A"] @ deviation + plant["B"] @ (move - python_move)
+    return moves
+
+
 def check(kind, seed, folder):
     random = np.random.default_rng([seed, EXPORTED.index(kind)])
     controls = AGENTS.find(kind).role == "controller"
@@ -57,18 +83,19 @@ def check(kind, seed, folder):
     season = random.choice([0, 2]) * (kind == "auto")
     for tick, move in enumerate(moves):
         if tick == trained:
-            simkit.export(agent, folder)
+            ram_bytes = simkit.export(agent, folder)["ram_bytes"]
             agent = with_fixed_structure(agent)
         readings = state + 0.01 * random.normal(size=outputs) + season * np.sin(tick * np.pi / 12)
         row = np.append(readings, np.full(outputs, tick // 150 % 2) if controls else move)
         row[: outputs if controls else None][random.random(outputs if controls else row.size) < 0.02] = np.nan
         rows, expected = [*rows, row], [*expected, python_step(agent, row)]
         state = plant["A"] @ state + plant["B"] @ (expected[-1][:inputs] if controls else move)
-    subprocess.run(["gcc", "-std=c99", "agent.c", "main.c", "-lm"], cwd=folder, check=True)
-    lines = "".join(",".join(map(repr, row.tolist())) + "\n" for row in rows[trained:])
-    done = subprocess.run([folder / "a.out"], input=lines, capture_output=True, text=True, check=True)
-    found = np.loadtxt(done.stdout.splitlines(), delimiter=",", ndmin=2)
-    np.testing.assert_allclose(found, np.array(expected[trained:], float), rtol=1e-4, atol=1e-5, err_msg=str(settings))
+    expected = np.array(expected[trained:], float)
+    if controls:
+        found = in_closed_loop(folder, ram_bytes, plant, rows[trained:], expected)
+    else:
+        found = replayed(folder, rows[trained:])
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5, err_msg=str(settings))
 
 
 @pytest.mark.parametrize(
@@ -78,15 +105,8 @@ def test_a_few_agents(kind, seed, tmp_path):
     check(kind, seed, tmp_path)
 
 
-PART_FROM_PYTHON = [
-    ("pole_placement", 2),
-]
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2, 6))
 @pytest.mark.parametrize("kind", EXPORTED)
-def test_every_kind(kind, seed, tmp_path, request):
-    if (kind, seed) in PART_FROM_PYTHON:
-        request.applymarker(pytest.mark.xfail(reason="a known fault: the C's results part from Python's"))
+def test_every_kind(kind, seed, tmp_path):
     check(kind, seed, tmp_path)

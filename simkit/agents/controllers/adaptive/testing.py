@@ -53,7 +53,7 @@ ONE_LAG = 0.12  # of the lag: a model whose other delays are less has only one
 BENDS = 0.1  # of the lag: over a shorter step it is an integrator
 PAST_CROSSOVER = 10.0  # radians at the crossover: a step that lasts so long shows all that feedback will meet
 SIGN_KNOWN = 0.3  # the relative deviation of the response at which the holding loop is closed
-ROUNDS_TO_DISPROVE = 2  # in which a fit is too rough to retune a loop whose sign a law has already proved
+ROUNDS_TO_DISPROVE = 4  # in which a fit is too rough to retune a loop whose sign a law has already proved
 # Rounds after which a test starts afresh, if it has not found the sign of the gain, or a model.
 ROUNDS_FOR_SIGN = 4
 ROUNDS_FOR_MODEL = 6
