@@ -150,9 +150,7 @@ def _review_gain(tuner: SelfTuner, i: int, rows: int, at: float) -> None:
     """A higher gain is believed readily, since that makes the law gentler. A lower one must explain nearly all,
     unless it only undoes a rise that did not."""
     model, fit, record, surprises = tuner.model, tuner.fit, tuner.record, tuner.surprises
-    played_out = rows * record.stride[0] > WHOLE_RESPONSE * model.span[0]
-    # The rows before the surprise show the load that it began with. In a short episode, its jump would pass for a gain.
-    lead_in = span_rows(tuner) // REVIEWS if played_out else 0
+    lead_in = span_rows(tuner) // REVIEWS  # rows before the surprise, which show the load that it began with
     aim_fit(tuner, i, rows + lead_in, model.span[0] / 3, GAIN_SLACK, model.crossover[0] / 4)
     if spread_of(record.outputs, i, fit.first[0], record.length[0]) < WORTH_A_FIT * model.noise[i]:
         return
@@ -194,6 +192,7 @@ def _review_gain(tuner: SelfTuner, i: int, rows: int, at: float) -> None:
     clear = sure and before - after > DECISIVE and fit.variance[0] < was / 2
     undoing = complete and factor < 1.0 / SLOPE_CHANGE and surprises.raised[0] > SLOPE_CHANGE
     higher = factor > HIGHER and covered > SHOWS_GAIN / 2
+    played_out = rows * record.stride[0] > WHOLE_RESPONSE * model.span[0]
     lower = played_out and (explained or undoing) and 0.1 < factor < LOWER
     if bent or (clear and (higher or lower)):
         factor = min(max(factor, MOST_FALL, 0.0 if explained or bent else 1.0 / surprises.raised[0]), MOST_RISE)
