@@ -192,18 +192,26 @@ def visible_setpoint(sensors: Sensors, k: int, setpoint: float) -> float:
     return setpoint
 
 
+@inlined
+def _is_off_grid(sensors: Sensors, k: int, move: float) -> bool:
+    """Whether a quantised sensor could not have made this move."""
+    steps = abs(move) / resolution_of(sensors, k)
+    return bool(abs(steps - np.rint(steps)) > OFF_GRID)
+
+
 @outlined
 def _keep_clear_of_end(sensors: Sensors, k: int, setpoint: float) -> None:
     """Note an end of the range that is at the set point, if the newest reading proves one.
 
-    A reading that is not quantised does not return to exactly the same extreme by chance, and nor does a sensor
-    freeze at exactly the set point.
+    A reading that is not quantised does not return to exactly the same extreme by chance, and nor does it land
+    or freeze on exactly the set point.
     """
     value = sensors.value[k]
-    clearance = max(CLEARANCE * sensors.noise[k], LEAST_CLEARANCE * (sensors.high[k] - sensors.low[k]))
-    steps = abs(sensors.last_move[k]) / resolution_of(sensors, k)
-    unquantised = abs(steps - np.rint(steps)) > OFF_GRID
-    if sensors.clipped[k] != 0 and value == setpoint:
+    noise = sensors.roughness[k] / ROUGHNESS
+    clearance = max(CLEARANCE * noise, LEAST_CLEARANCE * (sensors.high[k] - sensors.low[k]))
+    move_before = sensors.last_move[k] - sensors.last_bend[k]
+    unquantised = _is_off_grid(sensors, k, sensors.last_move[k]) or _is_off_grid(sensors, k, move_before)
+    if value == setpoint and (sensors.clipped[k] != 0 or (unquantised and sensors.stops_dead[k] == 0)):
         sensors.revisited[k] = 1
     elif not unquantised or sensors.revisited[k] == 0 or abs(setpoint - value) > clearance:
         return

@@ -17,7 +17,8 @@ from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import inlined, outlined
 from simkit.core.simulation.laws import LoopStatus
 from simkit.interfaces.context import Actuators
-from simkit.signals.sensors import NOISY_MOVE, Sensors, approach_speed, size_of
+from simkit.signals.sensors import Sensors, approach_speed, size_of
+from simkit.signals.wild_readings import WILD
 
 IDLE, PULSING, LEFT_TO_LAW, WAITING = range(4)
 
@@ -146,7 +147,7 @@ def _plan_pulse(check: RangeCheck, status: LoopStatus, limits: Actuators, i: int
     speed = approach_speed(sensors, i)
     greatest_depth = min(HEADROOMS * headroom, LOAD_SHARE * span * rate * time_constant)
     if _is_abrupt(sensors, i, headroom):
-        least_load = (abs(sensors.last_step[i]) - NOISY_MOVE * sensors.noise[i]) * coasting_time
+        least_load = (abs(sensors.last_step[i]) - WILD * sensors.noise[i]) * coasting_time
         if least_load > greatest_depth and status.reaction.guessed[i, k] == 0:  # no plausible load jumps so far
             check.stage[i] = WAITING
             check.ticks_left[i] = -np.inf

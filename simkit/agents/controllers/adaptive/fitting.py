@@ -33,6 +33,7 @@ JUMP_CHARGE = 1.5 * DECISIVE
 ZERO_CHARGE = 0.5 * DECISIVE
 LEAD_CHARGE = 1.5 * DECISIVE
 ASYMMETRY_CHARGE = 2.0 * DECISIVE
+CANCELLING = 2.0  # times the inertia; a longer lead does more than cancel it, and is not charged as one
 CALM = 0.5  # over the fit's `time`: the frequency of a load's drift that explains little
 MOST_ASYMMETRY = math.log(20.0)
 # Where searches start, in units of the fit's `time`: a quick lag, a slow one with a restless load, and two slow ones.
@@ -239,7 +240,7 @@ def _descend_freely(fit: Fit, record: Record, zeros: bool) -> float:
     charged = descend(fit, record, ITERATIONS) + ASYMMETRY_CHARGE * fit.scales[ASYMMETRY]
     if paths == 1 and zeros:
         charged += ZERO_CHARGE
-    if paths == 1 and fit.model[ZERO] > 0.0:
+    if paths == 1 and 0.0 < fit.model[ZERO] < CANCELLING * math.exp(fit.model[LOG_INERTIA]):
         charged += LEAD_CHARGE
     return charged
 
