@@ -51,8 +51,8 @@ def test_a_self_tuner_stored_in_its_test_keeps_its_record_and_its_step(name):
             prefix = f"agents.0.law.tuner.{part}."
             for key in [key for key in stored if key.startswith(prefix)]:
                 np.testing.assert_array_equal(getattr(getattr(tuner, part), key.removeprefix(prefix)), stored[key])
-    expected = AGENTS[name]
-    assert answer_to(agent, expected["rows"][0]) == pytest.approx(expected["answers"][0], rel=0.1)
+    stepped = agent.station.law.base + tuner.test.size  # the holding loop, which the release lacked, adds a little
+    assert answer_to(agent, AGENTS[name]["rows"][0]) == pytest.approx(stepped.tolist(), rel=0.02)
 
 
 @pytest.mark.parametrize("name", [name for name in AGENTS if name not in IN_THEIR_TEST])

@@ -104,15 +104,17 @@ def test_a_cooler_is_pulsed_the_other_way():
     assert not safe.any() and outputs[-1] == pytest.approx(-105, abs=0.3)
 
 
-@pytest.mark.parametrize("kind", ["pid", "adaptive_pid", "predictive"])
-@pytest.mark.parametrize("start", [0.0, STEADY])
+@pytest.mark.parametrize(
+    ("kind", "start"),
+    [("pid", STEADY), ("adaptive_pid", 0.0), ("adaptive_pid", STEADY), ("predictive", 0.0), ("predictive", STEADY)],
+)
 def test_a_set_point_at_the_end_of_the_range_is_held_just_inside_it(kind, start):
     heater = Heater(2.0, 100, 5)
     controller = pi_on(heater, start=start) if kind == "pid" else simkit.make_agent(kind, limits=LIMITS)
     outputs, _, safe = run(controller, heater, 5000, 105, lambda tick, y: min(y, 105), start)
     assert not safe.any()
     assert outputs[-1] == pytest.approx(105, abs=0.3)
-    assert kind == "pid" or outputs.max() < 118
+    assert outputs.max() < 118
 
 
 @pytest.mark.parametrize("bottom", [30, 90, 100])

@@ -150,8 +150,7 @@ def _review_gain(tuner: SelfTuner, i: int, rows: int, at: float) -> None:
     """A higher gain is believed readily, since that makes the law gentler. A lower one must explain nearly all,
     unless it only undoes a rise that did not."""
     model, fit, record, surprises = tuner.model, tuner.fit, tuner.record, tuner.surprises
-    lead_in = span_rows(tuner) // REVIEWS  # rows before the surprise, which show the load that it began with
-    aim_fit(tuner, i, rows + lead_in, model.span[0] / 3, GAIN_SLACK, model.crossover[0] / 4)
+    aim_fit(tuner, i, rows, model.span[0] / 3, GAIN_SLACK, model.crossover[0] / 4)
     if spread_of(record.outputs, i, fit.first[0], record.length[0]) < WORTH_A_FIT * model.noise[i]:
         return
     free_rates(fit, record, 1.0)
