@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simkit.compiling.fields import Floats
 from simkit.methods.process import Friction
 from simkit.tools.loops.service import Service
 from simkit.tools.loops.valve_fit import WindowFitter, fit_valve, window_of
@@ -26,6 +27,7 @@ CHANGE_COST = 7.0  # of friction that begins or ends within the record
 CHOICE_COST = 4.0  # more, times the logarithm of the windows at which it could: loads do not come evenly
 REPAIR_COST = 20.0  # besides, of friction that ends
 CLEAR = 15.0  # the search gains up to about 7 by chance
+BEYOND_DOUBT = 75.0
 ENOUGH_WITH_SYMPTOM = 7.5  # where the error lingers, and needs some cause
 
 
@@ -62,7 +64,7 @@ def _lingering(service: Service, rows: slice, stride: int) -> float:
     return float(np.median(means[1:] * means[:-1]))
 
 
-def _at_time_scale(service: Service, stride: int) -> Stiction | None:
+def _at_time_scale(service: Service, stride: int, needed: float) -> Stiction | None:
     wanted = max(service.rows / WINDOWS_WANTED, RECOVERY_TIMES * service.recovery_time, 2 * FEWEST_SAMPLES * stride)
     length = np.clip(wanted, WINDOW_SAMPLES * service.spacing, WINDOW_SAMPLES * stride)
     spans = []
@@ -76,15 +78,18 @@ def _at_time_scale(service: Service, stride: int) -> Stiction | None:
     if model is None:
         return None
 
-    ratios = np.zeros(len(fitters))
-    for tried, place in enumerate(likeliest):
-        if tried == MOST_FITTED and ratios.max() <= 0:  # it fails even where it was fitted
-            return None
-        ratios[place] = fitters[place].evidence_for(model, share=1 / len(fitters))
-    bounded = np.minimum(ratios, MOST_FOR)
     change_cost = CHANGE_COST + CHOICE_COST * np.log(len(spans))
-    evidence = best_episode(np.maximum(bounded, -MOST_AGAINST), change_cost, REPAIR_COST).evidence
-    episode = best_episode(np.maximum(bounded, -MOST_FOR), change_cost, REPAIR_COST)
+
+    def pooled(enough_against: float) -> tuple[Floats, float]:
+        ratios = np.array([fitter.evidence_for(model, 1 / len(fitters), enough_against) for fitter in fitters])
+        return ratios, best_episode(np.clip(ratios, -MOST_AGAINST, MOST_FOR), change_cost, REPAIR_COST).evidence
+
+    if pooled(enough_against=-np.inf)[1] <= needed:  # a quick upper bound
+        return None
+    ratios, evidence = pooled(enough_against=MOST_AGAINST)
+    if evidence <= needed:
+        return None
+    episode = best_episode(np.clip(ratios, -MOST_FOR, MOST_FOR), change_cost, REPAIR_COST)
     rows = service.extent(spans, episode)
     within = ratios[episode.first : episode.stop]
     return Stiction(
@@ -111,7 +116,10 @@ def find_stiction(service: Service, has_symptom: bool) -> Stiction | None:
     Stiction or None
         The valve with the most evidence, if that is enough.
     """
-    found = [stiction for stride in _strides(service) if (stiction := _at_time_scale(service, stride))]
-    best = max(found, key=lambda stiction: stiction.evidence, default=None)
     needed = ENOUGH_WITH_SYMPTOM if has_symptom else CLEAR
-    return best if best and best.evidence > needed else None
+    best = None
+    for stride in reversed(list(_strides(service))):
+        best = _at_time_scale(service, stride, best.evidence if best else needed) or best
+        if best and best.evidence > BEYOND_DOUBT and best.rows == slice(0, service.errors.size):
+            break  # a finer time scale could only date its start more closely
+    return best

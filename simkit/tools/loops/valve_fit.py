@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
+from scipy import linalg, optimize
 
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import inlined, kernel
@@ -90,13 +90,23 @@ def window_of(service: Service, rows: slice, stride: int) -> Window | None:
     )
 
 
-class Fit(NamedTuple):
+@dataclass(frozen=True)
+class Fit:
     """A disturbance, and its model."""
 
-    cost: float  # minus the log likelihood
-    autoregression: Floats  # the weights of its past
     disturbance: Floats
-    variance: float  # of its prediction errors
+    autoregression: Floats  # the weights of its past
+    squares: Floats  # of its prediction errors, with the variance of the rounding added
+
+    @property
+    def variance(self) -> float:
+        """Of its prediction errors."""
+        return float(self.squares.sum() / self.squares.size)
+
+    @functools.cached_property
+    def cost(self) -> float:
+        """Minus the log likelihood, under a Student t."""
+        return _student_cost(self.squares)
 
 
 class StickyModel(NamedTuple):
@@ -198,11 +208,20 @@ def _whitened(series: Floats, autoregression: Floats) -> Floats:
     return filtered
 
 
+@kernel
+def _sum_past(series: Floats, edges: Ints, sums: Floats) -> None:
+    for j in range(len(sums)):
+        total = series[0] * (edges[j + 1] - edges[j])
+        for k in range(series.size):
+            total += series[max(k - edges[j], 0)] - series[max(k - edges[j + 1], 0)]
+            sums[j, k] = total
+
+
 def _past_sums(series: Floats) -> Floats:
     """Return (lag groups, samples)."""
-    memory = PAST_EDGES[-1]
-    totals = np.cumsum(np.concatenate([[0.0], np.full(memory, series[0]), series]))
-    return -np.diff([totals[memory + 1 - edge :][: series.size] for edge in PAST_EDGES], axis=0)
+    sums = np.empty((PAST_EDGES.size - 1, series.size))
+    _sum_past(series, PAST_EDGES, sums)
+    return sums
 
 
 def _delayed(series: Floats, lag: int) -> Floats:
@@ -215,20 +234,26 @@ def _ramp(samples: Ints) -> Floats:
     return np.array([np.full(samples.size, samples.size**-0.5), trend / np.linalg.norm(trend)])
 
 
-def _student_cost(errors: Floats, least_variance: float) -> float:
-    """Return minus the log likelihood under a Student t, of errors that cannot be known more finely than stated."""
-    squares = errors**2 + least_variance + 1e-100
-    variance = squares.mean()
-    for _ in range(6):
-        variance = np.mean(squares * (TAILS + 1) / (TAILS + squares / variance))
-    return float(errors.size / 2 * np.log(variance) + (TAILS + 1) / 2 * np.log1p(squares / variance / TAILS).sum())
+@kernel
+def _student_cost(squares: Floats) -> float:
+    """Return minus the log likelihood of some squared errors, with the scale found by a few steps of EM."""
+    variance = 1e300
+    for _ in range(7):
+        total = 0.0
+        for square in squares:
+            total += square / (TAILS + square / variance)
+        variance = total * (TAILS + 1) / squares.size
+    total = 0.0
+    for square in squares:
+        total += math.log(1.0 + square / (variance * TAILS))
+    return squares.size / 2 * math.log(variance) + (TAILS + 1) / 2 * total
 
 
 def _positive_weights(products: Floats) -> Floats:
     """Non-negative least squares, from the products of a target, which comes first, and its regressors."""
     sizes = np.sqrt(products.diagonal()[1:]) + 1e-150
     factor = np.linalg.cholesky(products[1:, 1:] / sizes / sizes[:, None] + 1e-9 * np.eye(sizes.size))
-    reduced = np.linalg.solve(factor, products[0, 1:] / sizes)
+    reduced = linalg.solve_triangular(factor, products[0, 1:] / sizes, lower=True, check_finite=False)
     return np.asarray(optimize.nnls(factor.T, reduced, maxiter=50 * sizes.size)[0] / sizes)
 
 
@@ -243,6 +268,7 @@ class WindowFitter:
     def __init__(self, window: Window) -> None:
         self.window = window
         self._samples = np.flatnonzero(window.counted)
+        self._is_unbroken = self._samples.size == window.counted.size - RUN_IN
         self._ramp = _ramp(self._samples)
         self.free_stem = block_means(window.commands, window.stride)
         self._glimpses = self._unlogged_readings()
@@ -261,7 +287,7 @@ class WindowFitter:
 
     def _detrended(self, series: Floats) -> Floats:
         """Return the samples that count, less their straight line."""
-        counted = series[..., self._samples]
+        counted = series[..., RUN_IN:] if self._is_unbroken else series[..., self._samples]
         return np.asarray(counted - (counted @ self._ramp.T) @ self._ramp)
 
     def stems(self, valves: Floats) -> Floats:
@@ -289,10 +315,7 @@ class WindowFitter:
         target = self._detrended(disturbance)
         weights = least_squares(columns, target)
         errors = target - weights @ columns
-        cost = _student_cost(errors, self.window.rounding_variance)
-        return Fit(
-            cost, weights[: WHITE.size], disturbance, float(np.mean(errors**2)) + self.window.rounding_variance + 1e-100
-        )
+        return Fit(disturbance, weights[: WHITE.size], errors**2 + self.window.rounding_variance + 1e-100)
 
     def scan(self, valves: Floats, autoregression: Floats) -> Floats:
         """Return (valves, 2): roughly what each gains over a free valve, with the disturbance's model held."""
@@ -324,30 +347,45 @@ class WindowFitter:
         return _delayed(self.free_stem, shift)
 
     @functools.cached_property
-    def _free(self) -> Fit:
-        """The best account with a free valve. It may be any linear one, so that an odd plant accuses no valve."""
+    def _regression_cost(self) -> float:
+        """That of the best free valve among the models that need no search: no plant, or any linear one."""
         arx = self.fit_disturbance(self.window.readings, _past_sums(self.free_stem))
-        fits = [self.no_plant, arx._replace(cost=arx.cost + ARX_COST)]
-        for start in (self.no_plant.autoregression, DRIFT):
-            fits += _fit_plant([self], [self.free_stem], [start])[1]
-        (delayed,) = _fit_plant([self], [self._much_delayed_stem()], [DRIFT])[1]
-        fits.append(delayed._replace(cost=delayed.cost + math.log(self.free_stem.size)))  # for the choice of delay
-        return min(fits, key=lambda fit: fit.cost)
+        return min(self.no_plant.cost, arx.cost + ARX_COST)
 
-    def evidence_for(self, model: StickyModel, share: float) -> float:
+    @functools.cached_property
+    def _free(self) -> tuple[float, Floats]:
+        """The cost and the disturbance of the best model with a free valve. An odd plant must accuse no valve."""
+        models = [(self._regression_cost, self.window.readings)]
+        for start in (self.no_plant.autoregression, DRIFT):
+            (fit,) = _fit_plant([self], [self.free_stem], [start])[1]
+            models.append((fit.cost, fit.disturbance))
+        (fit,) = _fit_plant([self], [self._much_delayed_stem()], [DRIFT])[1]
+        models.append((fit.cost + math.log(self.free_stem.size), fit.disturbance))  # for the choice of its delay
+        return min(models, key=lambda model: model[0])
+
+    def evidence_for(self, model: StickyModel, share: float, enough_against: float) -> float:
         """Return the log likelihood ratio of a model, over the best one with a free valve for this window alone.
 
         One-step errors hardly see slow movements, so the model earns more if it also leaves less of those. That is a
-        prior on the size of the loads, and counts once in a record, of which this window is a `share`.
+        prior on the size of the loads, and counts once in a record, of which this window is a `share`. If the ratio
+        is below minus `enough_against` before any free plant is searched for, that upper bound is returned.
         """
         stems = self.stems(_valves([model.band], [model.slip_share]))
         fits = [self.fit_disturbance(np.append(1, -model.gains) @ self.series(stem)) for stem in stems]
         stem, sticking = min(zip(stems, fits), key=lambda pair: pair[1].cost)
         directions = np.sign(np.diff(stem))
-        reversals = np.count_nonzero(np.diff(directions[directions != 0]))
-        free_drift = min(_drift_variance(self._free.disturbance), _drift_variance(self.window.readings))
-        less_drift = max(math.log(free_drift / _drift_variance(sticking.disturbance)), 0.0)
-        return self._free.cost - sticking.cost + share * DRIFT_SAMPLES / 2 * less_drift - REVERSAL_COST * reversals
+        cost = sticking.cost + REVERSAL_COST * np.count_nonzero(np.diff(directions[directions != 0]))
+        drift = _drift_variance(sticking.disturbance)
+
+        def ratio(free_cost: float, free_drift: float) -> float:
+            return free_cost - cost + share * DRIFT_SAMPLES / 2 * max(math.log(free_drift / drift), 0.0)
+
+        whole_drift = _drift_variance(self.window.readings)
+        at_most = ratio(self._regression_cost, whole_drift)
+        if at_most < -enough_against:
+            return at_most
+        free_cost, free_disturbance = self._free
+        return ratio(free_cost, min(_drift_variance(free_disturbance), whole_drift))
 
 
 def _drift_variance(disturbance: Floats) -> float:
