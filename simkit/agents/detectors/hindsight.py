@@ -33,6 +33,7 @@ ROUNDING = 0.3  # of the smallest change of a reading: the deviation of its roun
 FEWEST_ROUNDED = 4  # changes of a reading, for the smallest to be its resolution and not a step of the process
 CURVE_ERROR = 5e-4  # of the target's range: no curve is taken to fit better
 UNDRIVEN = 3.0  # times the bar, for a change of dynamics that no input shows; the colour of noise seldom stays put
+DRIVEN_CUT = 2.0  # times the bar, for a cut in a regression's errors, which a slowly wandering load also moves
 CURVED_BAR = 2.0  # times the bar, since fitted curves only come close to a plant's
 MOST_RESPONSES = 6  # changes whose step responses are drawn
 RESPONSE_ROWS = 300
@@ -88,8 +89,9 @@ def _stretch(values: Floats, lags: Sequence[Lag], bar: float) -> Stretch | None:
 
 def _pieces(values: Floats, lags: Sequence[Lag], bar: float) -> list[Piece]:
     """Segment the target or, if it has inputs, what they and its own past leave unexplained."""
-    is_driven = any(column for column, _ in lags)
-    return partition(local_errors(values, lags) if is_driven else values[:, 0], bar + UNSEEN_CHARGE)
+    if not any(column for column, _ in lags):
+        return partition(values[:, 0], bar + UNSEEN_CHARGE)
+    return partition(local_errors(values, lags), DRIVEN_CUT * (bar + UNSEEN_CHARGE))
 
 
 def _events(values: Floats, lags: Sequence[Lag], alarms: Sequence[int], bar: float, dt: float) -> list[Event]:
@@ -136,9 +138,9 @@ def _next_stretch(marks: Sequence[int], start: int, rows: int) -> tuple[int, int
 def _all_events(values: Floats, lags: Sequence[Lag], alarms: list[int], bar: float, dt: float) -> Iterator[Event]:
     """Fit the rows around the alarms and the whole log's cuts. A stretch in which a drift goes on is lengthened."""
     rows = len(values)
-    cuts = [piece.start for piece in _pieces(values, lags, bar)[1:]]
-    if cuts and (sample := _stretch(values[: 4 * REACH], lags, bar)) and sample.others.size:
-        cuts = []  # the plant is curved, so a straight fit's errors step whenever its input does
+    # With inputs, a curve or a new gain makes the errors step whenever an input does. So only stretches are cut then.
+    is_driven = any(column for column, _ in lags)
+    cuts = [] if is_driven else [piece.start for piece in _pieces(values, lags, bar)[1:]]
     marks = sorted({*alarms, *cuts})
     if not marks and rows <= 2 * REACH:
         marks = [rows // 2]

@@ -119,7 +119,9 @@ def find_stiction(service: Service, has_symptom: bool) -> Stiction | None:
     needed = ENOUGH_WITH_SYMPTOM if has_symptom else CLEAR
     best = None
     for stride in reversed(list(_strides(service))):
-        best = _at_time_scale(service, stride, best.evidence if best else needed) or best
-        if best and best.evidence > BEYOND_DOUBT and best.rows == slice(0, service.errors.size):
-            break  # a finer time scale could only date its start more closely
+        to_beat = best.evidence - 1e-6 if best else needed  # on a tie, the finer time scale sizes the band better
+        best = _at_time_scale(service, stride, to_beat) or best
+        is_settled = best and best.evidence > BEYOND_DOUBT and best.rows == slice(0, service.errors.size)
+        if is_settled and COARSER * stride < service.recovery_time:
+            break  # a finer time scale would neither date it nor size it more closely
     return best
