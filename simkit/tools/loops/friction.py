@@ -28,7 +28,7 @@ CHOICE_COST = 4.0  # more, times the logarithm of the windows at which it could:
 REPAIR_COST = 20.0  # besides, of friction that ends
 CLEAR = 15.0  # the search gains up to about 7 by chance
 BEYOND_DOUBT = 75.0
-ENOUGH_WITH_SYMPTOM = 7.5  # where the error lingers, and needs some cause
+ENOUGH_WITH_SYMPTOM = 7.5  # where the error lingers, in a record too short to hold more than a few slips
 
 
 class Stiction(NamedTuple):
@@ -116,7 +116,8 @@ def find_stiction(service: Service, has_symptom: bool) -> Stiction | None:
     Stiction or None
         The valve with the most evidence, if that is enough.
     """
-    needed = ENOUGH_WITH_SYMPTOM if has_symptom else CLEAR
+    is_short = service.rows < 2 * WINDOW_SAMPLES * service.spacing
+    needed = ENOUGH_WITH_SYMPTOM if has_symptom and is_short else CLEAR
     best = None
     for stride in reversed(list(_strides(service))):
         to_beat = best.evidence - 1e-6 if best else needed  # on a tie, the finer time scale sizes the band better
