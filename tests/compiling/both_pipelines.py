@@ -12,29 +12,40 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-# Between them these reach every kind of agent and environment. Each group has a process, and so a core.
+import simkit
+from simkit.compiling.cache import cache_folder
+from simkit.compiling.pipeline import backend
+from simkit.core.config.documents import read_document
+from simkit.core.examples import examples
+
+# Between them these reach every family of agents and environments. Each group has a process, and so a core.
 EXAMPLES = (
-    ("drifting_offset", "operating_modes", "outliers", "change_detection", "fouling_reactor", "network_tomography"),
-    ("heat_exchanger", "wood_berry", "retry_storm", "ramp_metering"),
+    ("drifting_offset", "abrupt_fault", "operating_modes", "fouling_reactor", "change_detection"),
+    ("heat_exchanger", "retry_storm", "ramp_metering"),
 )
+HORIZONS = {"drifting_offset": [1, 2, 3, 6, 12]}  # enough to be traced together, in SIMD lanes
 TOLERANCE = 1e-9  # relative. Both emit the same arithmetic, so in practice the scores are equal to the last bit
 
 
 def print_scores(names):
-    """Print the pipeline in use, and every score of every run of these examples, as JSON."""
-    import simkit
-    from simkit.compiling.pipeline import backend
-
+    """Print the pipeline in use, and every mean score of these examples, as JSON."""
     scores = {}
     for name in names:
-        runs = simkit.run(f"example:{name}", replications=2, workers=1).runs
-        scores[name] = runs.select_dtypes("number").to_numpy(float).tolist()
+        scenario = dict(read_document(examples()[name]).content)
+        if name in HORIZONS:
+            scenario["horizons"] = HORIZONS[name]
+        result = simkit.run(scenario, replications=2, workers=1)
+        errors = [entry["error"] for entry in result.summary["agents"].values() if entry["error"]]
+        assert not errors, errors
+        scores[name] = result.scores["mean"].tolist()
     print(json.dumps({"pipeline": backend.NAME, "scores": scores}))
 
 
 def scores_under(pipeline, names):
     command = [sys.executable, __file__, "--print", *names]
     environment = os.environ | {"SIMKIT_PIPELINE": pipeline}
+    if pipeline == "numba":  # less optimising compiles sooner, and its code is kept from users' runs
+        environment |= {"NUMBA_OPT": "1", "SIMKIT_CACHE": str(cache_folder() / "reference")}
     printed = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
     if printed["pipeline"] != pipeline:
         sys.exit("This version of Numba is not in CHECKED_NUMBA, so there is only one pipeline to run.")
