@@ -60,16 +60,21 @@ def despiked(values: Floats) -> Floats:
     return cleaned
 
 
+def _quantiles(values: Floats, *probabilities: float) -> Floats:
+    """Return what `np.quantile` does, without its overhead, which would be a twentieth of a whole search."""
+    return np.interp(np.multiply(probabilities, values.size - 1), np.arange(values.size), np.sort(values))
+
+
 def _is_spike(readings: Floats) -> np.ndarray:
     """Whether each reading lies far outside the usual range, and much further from its neighbours than most do."""
-    low, high = np.quantile(readings, [0.05, 0.95])
+    low, high = _quantiles(readings, 0.05, 0.95)
     is_outside = (np.maximum(low - readings, readings - high) > high - low) & (high > low)
     if not is_outside.any():
         return is_outside
     from scipy import ndimage  # slow to import, and seldom needed
 
     distance = np.abs(readings - ndimage.median_filter(readings, 9))
-    return is_outside & (distance > 10 * np.quantile(distance, 0.95))
+    return is_outside & (distance > 10 * _quantiles(distance, 0.95)[0])
 
 
 def _interpolated(values: Floats) -> Floats:
@@ -194,7 +199,7 @@ def _longest_lag(values: Floats) -> int:
         return 2
     last_gap = np.maximum.accumulate(np.where(known, -1, np.arange(ticks)))
     complete_lags = (np.arange(ticks) - last_gap - 1)[known]
-    return int(min(max(np.quantile(complete_lags, 0.15), 2), longest))
+    return int(min(max(_quantiles(complete_lags, 0.15)[0], 2), longest))
 
 
 class _LagSearch:

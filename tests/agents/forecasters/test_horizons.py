@@ -48,3 +48,10 @@ def test_each_kind_of_drift_is_the_same_whatever_other_horizons_are_asked_for(ki
     together, _ = forecasts({}, values, known, HORIZONS, kind)
     alone, _ = forecasts({}, values, known, HORIZONS[-1:], kind)
     np.testing.assert_allclose(together.scale[:, -1], alone.scale[:, 0], rtol=1e-9)
+
+
+def test_an_agent_that_has_lanes_exports_to_c(tmp_path):
+    agent = simkit.make_agent("partial_forgetting", "y", ["u"], horizon=12)
+    agent.learn(recorded(100))
+    simkit.export(agent, tmp_path / "firmware")  # it raises unless the C passes its self-test
+    assert (tmp_path / "firmware" / "agent.c").exists()

@@ -4,15 +4,43 @@ The derivative is that of `lags.error_variance`, which traces one forecast of an
 The horizons share their ticks, so here each regressor is fetched once for eight of them.
 """
 
+from typing import NamedTuple
+
+import numpy as np
+
 from simkit.agents.forecasters.arx.lags import NEGLIGIBLE, OVERWHELMING, Lags, flat_position, power
 from simkit.agents.forecasters.arx.window import INPUT_ORDER
 from simkit.compiling.fields import Floats, unsigned
 from simkit.compiling.kernels import flat, inlined, outlined
-from simkit.compiling.simd import Lanes, fma, rare, vectors, where
+from simkit.compiling.simd import WIDTH, Lanes, fma, rare, vectors, where
 from simkit.interfaces.history import slot
 from simkit.methods.regression import Regression
 
 HORIZON, TOTAL, FROM_INPUTS, LEVERAGE = range(4)  # the vectors of `HorizonLanes.results`
+FEWEST_IN_LANES = 4  # horizons; fewer are quicker to trace one by one
+TRACED_GAP = 32  # ticks before the origin, for which the lanes have room
+
+
+class HorizonLanes(NamedTuple):
+    """Room for `trace_lanes`. Each array is a flat row of SIMD vectors, with a lane for each horizon."""
+
+    influence: Floats  # by age and then signal: of each guess on the forecasts; all 0 between forecasts
+    gradient: Floats  # by regressor
+    pivots: Floats  # by regressor
+    results: Floats  # the horizons, their variances, the parts of those from inputs, and the leverages
+    longest_horizon: int
+
+
+def new_lanes(lags: Lags, horizon: int) -> HorizonLanes:
+    """Return room for a regression's forecasts as far ahead as this."""
+    ages = horizon + TRACED_GAP + max(INPUT_ORDER, int(lags.design.lag.max()))
+    return HorizonLanes(
+        influence=np.zeros(ages * lags.window.source.size * WIDTH),
+        gradient=np.zeros(lags.row.size * WIDTH),
+        pivots=np.zeros(lags.row.size * WIDTH),
+        results=np.zeros(4 * WIDTH),
+        longest_horizon=horizon,
+    )
 
 
 @inlined
@@ -100,7 +128,7 @@ def trace_lanes(
     oldest = longest - 1
     while age <= oldest:
         tick = origin + longest - age
-        has_room = age < longest + lags.lanes.longest_gap
+        has_room = age < longest + TRACED_GAP
         influence = influences[_cell(lags, age, 0)] + where(horizons == longest - age, 1.0, 0.0)
         influences[_cell(lags, age, 0)] = zero
         noise = fma(influence, influence, noise)
@@ -123,4 +151,4 @@ def trace_lanes(
     results[TOTAL] = variance * (noise + drift + leverage) + from_inputs
     results[FROM_INPUTS] = from_inputs
     results[LEVERAGE] = leverage
-    return oldest < longest + lags.lanes.longest_gap
+    return oldest < longest + TRACED_GAP

@@ -8,7 +8,6 @@ import numpy as np
 from simkit.agents.forecasters.arx.features import Features, learn_seasons, new_features, write_features
 from simkit.agents.forecasters.arx.noise_model import new_noise_model
 from simkit.agents.forecasters.arx.window import (
-    INPUT_ORDER,
     TINY,
     InputModels,
     Window,
@@ -23,7 +22,7 @@ from simkit.agents.forecasters.arx.window import (
 )
 from simkit.compiling.fields import Floats, Indices, Ints, Scratch, Setting, cell, counter, indices, unsigned
 from simkit.compiling.kernels import copy, flat, generic, implements, inlined, local, outlined
-from simkit.compiling.simd import WIDTH, fma, rare
+from simkit.compiling.simd import fma, rare
 from simkit.core.config.errors import InputError
 from simkit.interfaces.arx import Term
 from simkit.interfaces.context import Context
@@ -38,8 +37,6 @@ UNLEARNED = 10.0  # the leverage of a forecast whose weights the data barely fix
 BRIDGE_DOUBT, SETTLING = 4.0, 50.0  # times the noise, and readings
 NEGLIGIBLE, OVERWHELMING = 1e-4, 1e6  # influences of a guess that are traced no further back
 SPARSE = 10  # readings for each complete row
-FEWEST_IN_LANES = 4  # horizons; fewer are quicker to trace one by one
-TRACED_GAP = 32  # ticks before the origin, for which the lanes have room
 SHORT_GAP = 8  # past this many missing ticks, guesses stay near the range that has been seen
 
 
@@ -59,28 +56,8 @@ class Design(NamedTuple):
     curved: bool  # some power is above 1
 
 
-class HorizonLanes(NamedTuple):
-    """Room for `horizons.trace_lanes`. Each array is a flat row of SIMD vectors, with a lane for each horizon."""
-
-    influence: Floats  # by age and then signal: of each guess on the forecasts; all 0 between forecasts
-    gradient: Floats  # by regressor
-    pivots: Floats  # by regressor
-    results: Floats  # the horizons, their variances, the parts of those from inputs, and the leverages
-    longest_horizon: int
-    longest_gap: int = TRACED_GAP
-
-
-def _new_lanes(horizon: int, signals: int, terms: list[Term]) -> HorizonLanes:
-    is_needed = horizon >= FEWEST_IN_LANES
-    ages = horizon + TRACED_GAP + max(INPUT_ORDER, *(term.lag for term in terms))
-    lanes = WIDTH if is_needed else 0
-    return HorizonLanes(
-        influence=np.zeros(ages * signals * lanes),
-        gradient=np.zeros(len(terms) * lanes),
-        pivots=np.zeros(len(terms) * lanes),
-        results=np.zeros(4 * lanes),
-        longest_horizon=horizon if is_needed else 0,
-    )
+class NoLanes(NamedTuple):
+    """In place of `horizons.HorizonLanes`, so that an agent with few horizons need not compile their code."""
 
 
 class Lags(NamedTuple):
@@ -100,7 +77,7 @@ class Lags(NamedTuple):
     polynomial: Scratch[Floats]  # (the target's longest lag + 1,)
     tamed: bool  # an explosive estimate may not carry a forecast far from what has been seen
     noise_model: Any  # a NoiseModel, or NoNoiseModel
-    lanes: Scratch[HorizonLanes]
+    lanes: Scratch[Any]  # HorizonLanes, or NoLanes
 
 
 @generic
@@ -166,7 +143,7 @@ def new_lags(context: Context, target: str, terms: list[Term], transform: str, c
         polynomial=np.zeros(1 + max((term.lag for term in terms if term.source == target), default=0)),
         tamed=False,
         noise_model=new_noise_model(context, target, terms),
-        lanes=_new_lanes(context.horizon, len(signals), terms),
+        lanes=NoLanes(),
     )
 
 

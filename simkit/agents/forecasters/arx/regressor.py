@@ -7,9 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simkit.agents.forecasters.arx.estimator import noise, update
-from simkit.agents.forecasters.arx.horizons import FROM_INPUTS, HORIZON, LEVERAGE, TOTAL, trace_lanes
-from simkit.agents.forecasters.arx.lags import (
+from simkit.agents.forecasters.arx.horizons import (
     FEWEST_IN_LANES,
+    FROM_INPUTS,
+    HORIZON,
+    LEVERAGE,
+    TOTAL,
+    HorizonLanes,
+    new_lanes,
+    trace_lanes,
+)
+from simkit.agents.forecasters.arx.lags import (
     LEAST_DOF,
     UNLEARNED,
     Lags,
@@ -33,8 +41,9 @@ from simkit.agents.forecasters.arx.prediction_error import (
 )
 from simkit.agents.forecasters.arx.responses import arx_free_response, respond_to_steps
 from simkit.agents.forecasters.arx.window import Window
+from simkit.agents.forecasters.rls.posterior import inflated_uncertainty
 from simkit.compiling.fields import Floats, Ints
-from simkit.compiling.kernels import generic, implements, inlined, outlined
+from simkit.compiling.kernels import generic, implementation, implements, inlined
 from simkit.compiling.simd import WIDTH, rare
 from simkit.core.config.errors import InputError, suggest
 from simkit.interfaces.arx import ArxModel, Term
@@ -96,8 +105,7 @@ def forecast_component(
     window = lags.window
     theta = estimator.theta
     variance, dof = noise(estimator)
-    is_many = horizons.size >= FEWEST_IN_LANES and horizons[-1] <= lags.lanes.longest_horizon
-    if rare(is_many) and dof > 0.0 and forecast_in_lanes(estimator, lags, history, now, ahead, horizons, out, row):
+    if _forecast_in_lanes(lags.lanes, lags, estimator, history, now, ahead, horizons, out, row):
         return
     reached = 0
     for j in range(horizons.size):
@@ -135,26 +143,45 @@ def _own_share(total: float, from_inputs: float) -> float:
 
 
 @generic
-def forecast_in_lanes(
-    estimator: Any, lags: Lags, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int
+def _forecast_in_lanes(
+    lanes: Any,
+    lags: Lags,
+    estimator: Any,
+    history: History,
+    now: int,
+    ahead: Floats,
+    horizons: Ints,
+    out: Issued,
+    row: int,
 ) -> bool:
-    """Optional. Do as `forecast_component` does, for many horizons at once, and return whether that was possible."""
+    """Do as `forecast_component` does, for many horizons at once, and return whether that was possible."""
     return False
 
 
-@outlined
-def forecast_posterior_in_lanes(
-    estimator: Any, lags: Lags, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int
+@implements(_forecast_in_lanes, HorizonLanes)
+def _forecast_posterior_in_lanes(
+    lanes: HorizonLanes,
+    lags: Lags,
+    estimator: Any,
+    history: History,
+    now: int,
+    ahead: Floats,
+    horizons: Ints,
+    out: Issued,
+    row: int,
 ) -> bool:
-    """`forecast_in_lanes`, for an estimator that has a `posterior` and its `inflation`."""
+    if horizons.size < FEWEST_IN_LANES:
+        return False
+    variance, dof = noise(estimator)
+    if horizons[-1] > lanes.longest_horizon or not dof > 0.0:
+        return False
     posterior = estimator.posterior
     for k in range(lags.row.size):
         if not posterior.precision[k] > 0.0:
             return False
-    variance, dof = noise(estimator)
     for step in range(horizons[-1]):
         look_ahead(lags, history, now + 1 + step, ahead[step], estimator.theta, variance)
-    results = lags.lanes.results
+    results = lanes.results
     for stop in range(horizons.size, 0, -WIDTH):  # so that spare lanes fall among the short, cheap horizons
         start = max(stop - WIDTH, 0)
         for lane in range(WIDTH):
@@ -220,8 +247,8 @@ def regression(state: Any) -> Any:
         step_response: _step_response,
         output_weights: _output_weights,
     }
-    for declared, implementation in steps.items():
-        implements(declared, state)(implementation)
+    for declared, function in steps.items():
+        implements(declared, state)(function)
     return state
 
 
@@ -244,6 +271,9 @@ class RegressionForecaster(Forecaster):
         components: int = 1,
     ) -> None:
         names = [*(f"parameter/{term.name}" for term in order), *diagnostics]
+        is_inflating = implementation(uncertainty, type(state.estimator)) is inflated_uncertainty
+        if is_inflating and context.horizon >= FEWEST_IN_LANES:
+            state = state._replace(lags=state.lags._replace(lanes=new_lanes(state.lags, context.horizon)))
         is_unrolled = self.gains_by_unrolling and isinstance(state.lags.noise_model, NoNoiseModel)
         super().__init__(state, names, components, unrolled=len(terms) if is_unrolled else 0)
         self.context, self.target, self.terms = context, target, terms

@@ -6,7 +6,6 @@ import numpy as np
 
 from simkit.agents.forecasters.arx.estimator import discount, impose, noise
 from simkit.agents.forecasters.arx.lags import uncertainty
-from simkit.agents.forecasters.arx.regressor import forecast_in_lanes, forecast_posterior_in_lanes
 from simkit.compiling.fields import Floats, Ints, cell
 from simkit.compiling.kernels import implements, inlined
 from simkit.compiling.simd import fma, rare, where
@@ -60,7 +59,8 @@ def _noise(estimator: Any) -> tuple[float, float]:
     return noise_variance(estimator.posterior), estimator.posterior.dof[0]
 
 
-def _uncertainty(estimator: Any, gradient: Floats) -> tuple[float, float]:
+def inflated_uncertainty(estimator: Any, gradient: Floats) -> tuple[float, float]:
+    """`uncertainty`, for an estimator whose drift is the `inflation` of its `posterior`."""
     return forgetting_uncertainty(estimator.posterior, gradient, estimator.inflation)
 
 
@@ -83,8 +83,7 @@ def with_posterior(state: Any) -> Any:
     """Implement all but `update` for a state class that has a `posterior` and its `inflation`."""
     steps: dict[Any, Any] = {
         noise: _noise,
-        uncertainty: _uncertainty,
-        forecast_in_lanes: forecast_posterior_in_lanes,
+        uncertainty: inflated_uncertainty,
         impose: _impose,
         discount: _discount,
         diagnose: _diagnose,

@@ -1,6 +1,5 @@
 """A Kalman filter whose state is the parameters, each of which takes a random walk."""
 
-import inspect
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ from simkit.agents.forecasters.arx.regressor import (
     RegressionSettings,
     Regressor,
     by_parameter,
-    forecast_in_lanes,
     update,
 )
 from simkit.agents.forecasters.rls.posterior import with_posterior
@@ -54,10 +52,6 @@ def _uncertainty(estimator: Walking, gradient: Floats) -> tuple[float, float]:
         if estimator.squares[k] > 0.0:
             drift += gradient[k] * gradient[k] * estimator.effect[k] * estimator.rows[0] / estimator.squares[k]
     return project(estimator.posterior, gradient)[1], drift
-
-
-# Its drift is no inflation of the factors, so each horizon is traced with `_uncertainty`.
-implements(forecast_in_lanes, Walking)(inspect.unwrap(forecast_in_lanes))
 
 
 class RandomWalk(RegressionSettings):
