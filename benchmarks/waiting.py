@@ -308,7 +308,9 @@ def commands():
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     with tempfile.TemporaryDirectory() as scratch:
         for line in lines:
-            command = [sys.executable, "-m", "simkit", *line.split(), "--out", "result", "--overwrite"]
+            command = [sys.executable, "-m", "simkit", *line.split()]
+            if not line.startswith("forecast"):  # it prints its rows, and writes no folder
+                command += ["--out", "result", "--overwrite"]
             seconds = []
             for _ in range(2):
                 began = time.perf_counter()
