@@ -60,7 +60,7 @@ def despiked(values: Floats) -> Floats:
     return cleaned
 
 
-def _quantiles(values: Floats, *probabilities: float) -> Floats:
+def _quantiles(values: np.ndarray, *probabilities: float) -> Floats:
     """Return what `np.quantile` does, without its overhead, which would be a twentieth of a whole search."""
     return np.interp(np.multiply(probabilities, values.size - 1), np.arange(values.size), np.sort(values))
 
