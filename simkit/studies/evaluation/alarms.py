@@ -9,10 +9,17 @@ GRACE = 200  # ticks after an event in which an alarm is for that event
 
 
 def score_alarms(alarms: Sequence[int], events: Sequence[int], start: int, stop: int) -> list[float]:
-    """In the order of DETECTION. A miss has a delay of GRACE, and a false alarm loses as many ticks."""
-    raised, true = np.array([*alarms, np.inf]), np.unique([tick for tick in events if start <= tick < stop])
-    delays = np.minimum(raised[raised.searchsorted(true)] - true, GRACE)
-    latest = np.append(-np.inf, np.sort(events))[np.sort(events).searchsorted(raised[:-1], "right")]
-    false = int(((raised[:-1] - latest > GRACE) & (raised[:-1] >= start)).sum())
-    count = max(true.size, 1)
-    return [delays.sum() + GRACE * false, delays.sum() / count, (delays >= GRACE).sum() / count, false]
+    """The scores, in the order of DETECTION. A miss has a delay of GRACE, and a false alarm loses as many ticks."""
+    raised = np.array(alarms, float)
+    scored_events = np.unique([tick for tick in events if start <= tick < stop])
+    next_alarms = np.append(raised, np.inf)[raised.searchsorted(scored_events)]
+    delays = np.minimum(next_alarms - scored_events, GRACE)
+
+    all_events = np.sort(events)
+    last_events = np.append(-np.inf, all_events)[all_events.searchsorted(raised, "right")]
+    is_unexplained = raised - last_events > GRACE
+    false_alarms = int(is_unexplained[raised >= start].sum())
+
+    count = max(scored_events.size, 1)
+    ticks_lost = delays.sum() + GRACE * false_alarms
+    return [ticks_lost, delays.sum() / count, np.sum(delays >= GRACE) / count, false_alarms]

@@ -26,23 +26,27 @@ class TrueParameters(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _aligned(estimated: tuple[str, ...], true: tuple[str, ...]) -> tuple[Ints, Ints]:
-    """The notes that are parameters; then the true row of each of those, and the true rows that are left."""
-    own = {name: column for column, name in enumerate(estimated) if name.startswith(_GROUP)}
-    rows = [true.index(name) if name in true else -1 for name in dict.fromkeys([*own, *true])]
-    return np.array([*own.values()], np.int64), np.array(rows, np.int64)
+    """The columns of the estimates that are parameters, and the true row for each and then for each that is left.
+
+    A parameter that the plant lacks gets the row -1, which holds zeros.
+    """
+    columns = {name: column for column, name in enumerate(estimated) if name.startswith(_GROUP)}
+    rows = [true.index(name) if name in true else -1 for name in dict.fromkeys([*columns, *true])]
+    return np.array(list(columns.values()), np.int64), np.array(rows, np.int64)
 
 
 class ParameterTally:
-    """A weight that only one of the plant and the model has is zero in the other."""
+    """Squared errors of a regression's weights. A weight that only the plant or the model has is zero in the other."""
 
     def __init__(self) -> None:
-        self.total, self.count = 0.0, 0
+        self.total = 0.0
+        self.count = 0
 
     def add(self, names: Sequence[str], notes: Floats, truth: TrueParameters) -> None:
-        own, rows = _aligned(tuple(names), truth.names)
-        if own.size:
-            errors = truth.values.take(rows, 0)
-            errors[: own.size] -= notes.compress(truth.scored, 0).take(own, 1).T
+        columns, rows = _aligned(tuple(names), truth.names)
+        if columns.size:
+            errors = truth.values.take(rows, axis=0)
+            errors[: columns.size] -= notes.compress(truth.scored, axis=0).take(columns, axis=1).T
             self.total += float(np.vdot(errors, errors)) / rows.size
             self.count += errors.shape[1]
 
@@ -60,7 +64,10 @@ class NamedTally:
                 self.sums[name] = self.sums.get(name, 0.0) + np.array([errors @ errors, errors.size])
 
     def mean(self, prefix: str, name: str = "") -> float:
-        """Of one name or, without it, of all in a group."""
-        own = [sums for key, sums in self.sums.items() if (key == prefix + name if name else key.startswith(prefix))]
-        total, count = np.sum([np.zeros(2), *own], axis=0)
+        """The mean squared error of one name or, without it, of all in a group."""
+        sums = np.zeros(2)
+        for key, entry in self.sums.items():
+            if key == prefix + name or (not name and key.startswith(prefix)):
+                sums += entry
+        total, count = sums
         return float(total / count) if count else np.nan

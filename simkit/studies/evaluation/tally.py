@@ -42,7 +42,9 @@ def _scored(forecasts: Any, table: Floats, k: int, outcome: float) -> tuple[floa
 
 @implements(_scored, _Students)
 def _scored_t(forecasts: _Students, table: Floats, k: int, outcome: float) -> tuple[float, float, float, float, float]:
-    error, scale, dof = outcome - forecasts.mean[k], forecasts.scale[k], forecasts.dof[k]
+    error = outcome - forecasts.mean[k]
+    scale = forecasts.scale[k]
+    dof = forecasts.dof[k]
     if rare(not (abs(error) + scale < OVERFLOW and scale > 0.0 and dof > 0.0)):
         return error, 0.0, 0.0, 0.0, 0.0
     crps, surprise, cdf = score_t(table, error / scale, dof)
@@ -53,10 +55,15 @@ def _scored_t(forecasts: _Students, table: Floats, k: int, outcome: float) -> tu
 def _scored_mixture(
     forecasts: _Mixtures, table: Floats, k: int, outcome: float
 ) -> tuple[float, float, float, float, float]:
-    weight, mean, scale, error, size = forecasts.weight[k], forecasts.mean[k], forecasts.scale[k], outcome, 0.0
+    weight = forecasts.weight[k]
+    mean = forecasts.mean[k]
+    scale = forecasts.scale[k]
+    error = outcome
+    total_scale = 0.0
     for c in range(weight.size):
-        error, size = error - weight[c] * mean[c], size + scale[c]
-    if not (abs(error) + size < OVERFLOW and size > 0.0):
+        error -= weight[c] * mean[c]
+        total_scale += scale[c]
+    if not (abs(error) + total_scale < OVERFLOW and total_scale > 0.0):
         return error, 0.0, 0.0, 0.0, 0.0
     crps, surprise, cdf = score_mixture(table, weight, mean, scale, outcome)
     return error, 1.0, crps, surprise, cdf
@@ -74,29 +81,42 @@ def _add_forecasts(
     sums: Floats,
     pit: Floats,
 ) -> int:
-    """Returns the first origin whose forecast is not finite, or -1."""
+    """Add the losses to `sums`, and the probability integral transforms to the histograms `pit`.
+
+    Returns the first origin whose forecast is not finite, or -1.
+    """
+    origins = floor.size // horizons.size
     for j in range(horizons.size):
-        horizon, bins = horizons[j], pit[j]
+        horizon = horizons[j]
+        histogram = pit[j]
         for segment in range(edges.size - 1):
-            begin, end = edges[segment] - horizon - first, edges[segment + 1] - horizon - first
+            begin = max(edges[segment] - horizon - first, 0)
+            end = min(edges[segment + 1] - horizon - first, origins)
             count = covered = 0
-            square = absolute = crps = surprise = 0.0
-            units = 1.0  # their product, since a logarithm of each would cost as much as all the rest
-            for i in range(max(begin, 0), min(end, floor.size // horizons.size)):
-                k, outcome = unsigned(i * horizons.size + j), actual[unsigned(i + horizon)]
+            squares = absolutes = crps_sum = surprise_sum = 0.0
+            unit_product = 1.0  # a logarithm of each unit would cost as much as all the rest
+            for origin in range(begin, end):
+                k = unsigned(origin * horizons.size + j)
+                outcome = actual[unsigned(origin + horizon)]
                 if np.isnan(outcome):
                     continue
-                error, unit, own_crps, own_surprise, cdf = _scored(forecasts, table, k, outcome)
-                count, square, absolute = count + 1, fma(error, error, square), absolute + abs(error)
-                crps, surprise = fma(unit, own_crps, crps), surprise + own_surprise
-                covered += (cdf >= 0.05) & (cdf <= 0.95) & (outcome >= floor[k])
-                bins[unsigned(int(min(max(0.0, cdf * PIT_BINS), PIT_BINS - 1.0)))] += 1.0
-                if rare(not 1.0 / OVERFLOW < units * unit < OVERFLOW):
+                error, unit, crps, surprise, cdf = _scored(forecasts, table, k, outcome)
+                count += 1
+                squares = fma(error, error, squares)
+                absolutes += abs(error)
+                crps_sum = fma(unit, crps, crps_sum)
+                surprise_sum += surprise
+                covered += (cdf >= 0.05) & (cdf <= 0.95) & (outcome >= floor[k])  # with no branch to mispredict
+                histogram[unsigned(int(min(max(0.0, cdf * PIT_BINS), PIT_BINS - 1.0)))] += 1.0
+                if rare(not 1.0 / OVERFLOW < unit_product * unit < OVERFLOW):
                     if unit == 0.0:
-                        return first + i
-                    surprise, units, unit = surprise + math.log(units) + math.log(unit), 1.0, 1.0
-                units *= unit
-            added = float(count), square, absolute, crps, surprise + math.log(units), float(covered)
+                        return first + origin
+                    surprise_sum = surprise_sum + math.log(unit_product) + math.log(unit)
+                    unit_product = 1.0
+                    unit = 1.0
+                unit_product *= unit
+            surprise_sum += math.log(unit_product)
+            added = (float(count), squares, absolutes, crps_sum, surprise_sum, float(covered))
             for metric in range(len(added)):
                 sums[j, segment, metric] += added[metric]
     return -1
@@ -106,7 +126,8 @@ class ForecastTally:
     """The losses of some series of forecasts, laid out in `shape`: `sums` goes on (horizon, segment, FORECAST_SUMS)."""
 
     def __init__(self, segments: Segments, horizons: Ints, *shape: int) -> None:
-        self.edges, self.horizons = segments.edges, horizons
+        self.edges = segments.edges
+        self.horizons = horizons
         self.sums = np.zeros((*shape, horizons.size, segments.count, len(FORECAST_SUMS)))
         self.pit = np.zeros((*shape, horizons.size, PIT_BINS))
 
