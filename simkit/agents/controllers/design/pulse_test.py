@@ -10,35 +10,48 @@ from simkit.compiling.fields import Floats
 from simkit.interfaces.modes import IN_CHARGE
 from simkit.methods.margins import pulse_margins
 
-HORIZONS, MOST_TICKS = 30, 3000  # for which the answer is followed
-PULSE = 0.01  # deviations of the noise, so that it teaches nothing and meets no limit
+# The answer is followed for so many of the law's horizons, up to so many ticks.
+HORIZONS = 30
+MOST_TICKS = 3000
+PULSE = 0.01  # standard deviations of the noise, so that it teaches nothing and meets no limit
 LEAST_NOISE = 1e-5  # of the largest reading, so that a pulse on a noiseless sensor stands clear of rounding
 
 
-def _readings(controller: Any, ticks: int, pulse: Floats) -> Floats:
-    """About where a copy of it stands, closed around the nominal model."""
-    twin, (A, B, C, _), context = copy.deepcopy(controller), controller.context.loop_model.matrices, controller.context
-    sensors, held, state = twin.station.status.sensors, twin.held.copy(), np.zeros(len(A))
-    centre, readings = np.nan_to_num(sensors.value), np.zeros((ticks, len(C)))
-    twin.loop.state.agents[0].replace(status=twin.station.status._replace(sensors=sensors._replace(screened=False)))
+def _trusting_copy(controller: Any) -> Any:
+    """A copy that sets no reading aside as an outlier, as it would a pulse on a noiseless plant."""
+    twin = copy.deepcopy(controller)
+    status = twin.station.status
+    twin.loop.state.agents[0].replace(status=status._replace(sensors=status.sensors._replace(screened=False)))
     for name, array in state_arrays(twin.loop.state):
-        if name.endswith("gate.usual"):  # nor may a filter set the pulse aside, as it would on a noiseless plant
+        if name.endswith("gate.usual"):
             array[:] = np.inf
+    return twin
+
+
+def _readings(controller: Any, ticks: int, pulse: Floats) -> Floats:
+    """What a copy of it reads after a pulse, about where it stands, when it is closed around the nominal model."""
+    twin = _trusting_copy(controller)
+    outputs = controller.context.targets
+    A, B, C, _ = controller.context.loop_model.matrices
+    first_inputs = twin.held.copy()
+    centre = np.nan_to_num(twin.station.status.sensors.value)
+    setpoints = dict(zip(outputs, centre))
+    state = np.zeros(len(A))
+    readings = np.zeros((ticks, len(C)))
+    readings[0] = pulse
     for tick in range(ticks):
-        readings[tick] = C @ state + pulse * (tick == 0)
-        twin.act(dict(zip(context.targets, centre + readings[tick])), dict(zip(context.targets, centre)))
-        state = A @ state + B @ (twin.held - held)
+        readings[tick] += C @ state
+        twin.act(dict(zip(outputs, centre + readings[tick])), setpoints)
+        state = A @ state + B @ (twin.held - first_inputs)
     return readings
 
 
 def measured_margins(controller: Any, horizon: int) -> dict[str, float] | None:
-    """None if there is no nominal model, or the law is not in charge or is against a limit."""
-    nominal, limits = controller.context.plant.nominal, controller.actuators
-    if (
-        not nominal
-        or controller.station.law.journal.current[0] != IN_CHARGE
-        or not ((limits.low < controller.held) & (controller.held < limits.high)).all()
-    ):
+    """The margins, or None if there is no nominal model, or the law is not in charge or is against a limit."""
+    if not controller.context.plant.nominal or controller.station.law.journal.current[0] != IN_CHARGE:
+        return None
+    limits = controller.actuators
+    if not (np.all(limits.low < controller.held) and np.all(controller.held < limits.high)):
         return None
     sensors = controller.station.status.sensors
     ticks = min(HORIZONS * horizon, MOST_TICKS)

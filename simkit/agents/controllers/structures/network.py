@@ -19,9 +19,11 @@ from simkit.interfaces.modes import RESUMING, TRACKING
 from simkit.interfaces.ports import act, operate, tell
 
 NONE = -1
-FREE, BLOCKED, RETURNED, WAITING = range(
-    4
-)  # a junction: it is obeyed, it is not, it has been elsewhere, or it must hold
+# The states of a junction.
+FREE = 0  # it is obeyed
+BLOCKED = 1  # it is not
+RETURNED = 2  # it has been under manual control, and is being taken back
+WAITING = 3  # it must hold
 ROUNDING = 1e-9  # of a value
 
 
@@ -69,73 +71,113 @@ class Network(NamedTuple):
 
 
 @inlined
+def _junction_state(junctions: Junctions, j: int, applied: float) -> int:
+    """FREE if a junction got what it asked for, and is at neither a limit nor its fastest rate; otherwise BLOCKED."""
+    limits = junctions.limits
+    tolerance = ROUNDING * abs(applied)
+    is_slewing = abs(applied - junctions.applied[j]) >= limits.rate[j] * (1.0 - ROUNDING)
+    is_obeyed = abs(applied - junctions.value[j]) <= tolerance
+    is_within_limits = limits.low[j] + tolerance < applied < limits.high[j] - tolerance
+    return FREE if is_obeyed and is_within_limits and not is_slewing else BLOCKED
+
+
+@inlined
 def _trace_inputs(network: Network, status: LoopStatus) -> None:
-    junctions, valves, limits = network.junctions, network.valves, network.junctions.limits
+    """Work out, from the inputs that were applied, what each junction with inputs really got."""
+    junctions = network.junctions
+    valves = network.valves
     for j in range(junctions.value.size):
-        applied, returned, reached = 0.0, False, False
+        applied = 0.0
+        has_inputs = False
+        has_returned = False
         for k in range(valves.junction.size):
             if valves.junction[k] == j:
-                own = status.applied[k]
-                applied += valves.effect[k] * (own - valves.limits.low[k]) if valves.effect[k] else own
-                returned, reached = returned or status.resumed[k] != 0, True
-        if reached:
-            near = ROUNDING * abs(applied)
-            slewing = abs(applied - junctions.applied[j]) >= limits.rate[j] * (1.0 - ROUNDING)
-            obeyed = (
-                abs(applied - junctions.value[j]) <= near and limits.low[j] + near < applied < limits.high[j] - near
-            )
-            junctions.state[j] = RETURNED if returned else FREE if obeyed and not slewing else BLOCKED
+                has_inputs = True
+                if valves.effect[k]:
+                    applied += valves.effect[k] * (status.applied[k] - valves.limits.low[k])
+                else:
+                    applied += status.applied[k]
+                if status.resumed[k]:
+                    has_returned = True
+        if has_inputs:
+            junctions.state[j] = RETURNED if has_returned else _junction_state(junctions, j, applied)
             junctions.applied[j] = applied
 
 
 @inlined
 def _trace_setpoints(network: Network, automatic: bool) -> None:
     """An inner loop that cannot follow its set point has in effect been given its own reading."""
-    loops, junctions = network.loops, network.junctions
+    loops = network.loops
+    junctions = network.junctions
     for k in range(loops.moves.size - 1, -1, -1):
-        j, inner = loops.moved_by[k], loops.moves[k]
-        if j != NONE:
-            state = junctions.state[inner]
-            state = BLOCKED if state == FREE and loops.command[k] != junctions.value[inner] else state
-            state = WAITING if loops.condition[k] else state
-            reading = network.latest[loops.measures[k]]
-            reading /= 1.0 if loops.ratio_to[k] == NONE else network.latest[loops.ratio_to[k]]
-            stays = automatic and (state == FREE or (state == WAITING and loops.condition[k] <= 0))
-            if np.isfinite(reading) and (not stays or np.isnan(junctions.value[j])):
-                junctions.applied[j] = reading
-            elif not np.isnan(junctions.value[j]):
-                junctions.applied[j] = junctions.value[j]
-            junctions.state[j] = state
+        j = loops.moved_by[k]
+        if j == NONE:
+            continue
+        state = junctions.state[loops.moves[k]]
+        if loops.condition[k]:
+            state = WAITING
+        elif state == FREE and loops.command[k] != junctions.value[loops.moves[k]]:  # an override is in charge
+            state = BLOCKED
+        reading = network.latest[loops.measures[k]]
+        if loops.ratio_to[k] != NONE:
+            reading /= network.latest[loops.ratio_to[k]]
+        keeps_setpoint = automatic and (state == FREE or (state == WAITING and loops.condition[k] <= 0))
+        if np.isfinite(reading) and (not keeps_setpoint or np.isnan(junctions.value[j])):
+            junctions.applied[j] = reading
+        elif not np.isnan(junctions.value[j]):
+            junctions.applied[j] = junctions.value[j]
+        junctions.state[j] = state
+
+
+@inlined
+def _note_readings(network: Network, status: LoopStatus, history: History, now: int) -> None:
+    for signal in range(network.latest.size):
+        is_output = signal < status.sensors.value.size
+        value = status.sensors.value[signal] if is_output else read(history, now, signal)
+        if not np.isnan(value):
+            network.latest[signal] = value
+
+
+@inlined
+def _setpoint_of(network: Network, k: int, setpoints: Floats) -> float:
+    loops = network.loops
+    setpoint = loops.fixed[k]
+    if loops.moved_by[k] != NONE:
+        setpoint = network.junctions.value[loops.moved_by[k]]
+    elif np.isnan(setpoint):
+        setpoint = setpoints[0, loops.measures[k]]
+    if loops.ratio_to[k] != NONE:
+        setpoint *= network.latest[loops.ratio_to[k]]
+    return float(setpoint)
 
 
 @inlined
 def _run(network: Network, status: LoopStatus, history: History, now: int, setpoints: Floats) -> None:
-    loops, junctions, command, automatic = network.loops, network.junctions, network.command, status.automatic[0] != 0
-    for signal in range(network.latest.size):
-        value = status.sensors.value[signal] if signal < status.sensors.value.size else read(history, now, signal)
-        network.latest[signal] = network.latest[signal] if np.isnan(value) else value
+    """Trace what was applied, and let each loop act, from the outermost in."""
+    loops = network.loops
+    junctions = network.junctions
+    command = network.command
+    automatic = status.automatic[0] != 0
+    _note_readings(network, status, history, now)
     _trace_inputs(network, status)
     _trace_setpoints(network, automatic)
     status.condition[0] = 0
     for k, controller in enumerate(network.controllers):
-        j, setpoint = loops.moves[k], setpoints[0, loops.measures[k]] if np.isnan(loops.fixed[k]) else loops.fixed[k]
-        setpoint = setpoint if loops.moved_by[k] == NONE else junctions.value[loops.moved_by[k]]
-        network.setpoints[0, k] = (
-            setpoint if loops.ratio_to[k] == NONE else setpoint * network.latest[loops.ratio_to[k]]
-        )
+        j = loops.moves[k]
+        network.setpoints[0, k] = _setpoint_of(network, k, setpoints)
         command[0] = junctions.applied[j]
         if not automatic or junctions.state[j] >= RETURNED:
-            operate(controller, RESUMING if automatic and junctions.state[j] == RETURNED else TRACKING, command)
+            is_resuming = automatic and junctions.state[j] == RETURNED
+            operate(controller, RESUMING if is_resuming else TRACKING, command)
         act(controller, history, now, network.setpoints, command)
+        loops.command[k] = command[0]
+
         tell(controller, network.told)
-        loops.command[k], loops.condition[k], network.latest[loops.measures[k]] = (
-            command[0],
-            int(network.told[0]),
-            network.told[1],
-        )
-        if loops.select[k] * (command[0] - junctions.value[j]) >= 0.0 or not loops.select[k]:
-            junctions.value[j] = command[0]
+        loops.condition[k] = int(network.told[0])
+        network.latest[loops.measures[k]] = network.told[1]
         status.condition[0] = max(status.condition[0], loops.condition[k])
+        if not loops.select[k] or loops.select[k] * (command[0] - junctions.value[j]) >= 0.0:
+            junctions.value[j] = command[0]
 
 
 @implements(observe, Network)
@@ -152,5 +194,6 @@ def _steer(network: Network, status: LoopStatus, history: History, now: int, set
     _run(network, status, history, now, setpoints)
     for k in range(inputs.size):
         if valves.junction[k] != NONE:
-            value, effect = network.junctions.value[valves.junction[k]], valves.effect[k]
-            inputs[k] = valves.limits.low[k] + (value - valves.start[k]) / effect if effect else value
+            inputs[k] = network.junctions.value[valves.junction[k]]
+            if valves.effect[k]:
+                inputs[k] = valves.limits.low[k] + (inputs[k] - valves.start[k]) / valves.effect[k]
