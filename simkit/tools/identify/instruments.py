@@ -13,10 +13,10 @@ LONGEST_LAG = 0.25  # of the longest segment
 WEAKEST = 1e-4  # of the largest singular value: a weaker direction only repeats the others
 
 
-def lag_bank(fitter: Fitter, signal: Floats) -> list[Floats]:
-    """Return a signal, and then the same after each of a chain of ever slower lags."""
+def lag_bank(fitter: Fitter, signal: Floats, longest: float = math.inf) -> list[Floats]:
+    """Return a signal, and then the same after each of a chain of ever slower lags, up to the `longest`."""
     starts = fitter.record.starts
-    longest = LONGEST_LAG * np.diff(starts).max()
+    longest = min(longest, LONGEST_LAG * np.diff(starts).max())
     lags = LAG_RATIO ** np.arange(math.log(max(longest, LAG_RATIO), LAG_RATIO)) * fitter.spacing / 2
     bank = [signal]
     for lag in [lags[0], *lags[1:][lags[1:] < longest]]:

@@ -9,6 +9,7 @@ from simkit.methods.noise import least_squares
 from simkit.tools.identify.fitting import Fitter, Solution
 from simkit.tools.identify.instruments import lag_bank
 
+SLOPES_PER_WINDOW = 40  # spans of a window, over each of which an integrator's slope is taken
 HELD_OUT_BLOCKS = 45  # into which the samples are cut; every third is held out
 
 
@@ -32,14 +33,19 @@ def predict_in_windows(fitter: Fitter, solution: Solution, windows: list[slice])
     model has the same freedom, and for a plant that settles it is the window's mean.
 
     Under feedback the input also answers the loads, which no free run can follow. There the comparison is of the
-    parts that the outside moves explain, as in an average over the steps.
+    parts that the outside moves explain, as in an average over the steps. An integrator adds up the loads, so there it
+    is judged on its slope.
     """
     record = fitter.record
     candidate = solution.candidate
     target = fitter.target(candidate)
     first_states = fitter.state_response(candidate, solution.state_weights)
     forced = solution.weights @ fitter.forced_responses(candidate)
-    explanatory = [row for signal in record.excitation for row in lag_bank(fitter, signal)] if record.closed else []
+    explanatory = []
+    if record.closed:
+        # Slower lags than an integrator's slope is taken over would follow the drift of its load.
+        longest = (windows[0].stop - windows[0].start) / SLOPES_PER_WINDOW if candidate.integrators else np.inf
+        explanatory = [row for signal in record.excitation for row in lag_bank(fitter, signal, longest)]
     signals = np.array([target, target - forced - first_states, forced, *explanatory])
     exciting = slice(3, None) if record.closed else slice(2, 3)
 
@@ -54,7 +60,11 @@ def predict_in_windows(fitter: Fitter, solution: Solution, windows: list[slice])
         samples = signals[:, window][:, is_sampled]
         weights = least_squares(trends[:, is_sampled], samples)
         trust = 1.0 if record.segment_weights is None else record.segment_weights[fitter.segment_of_row[window.start]]
-        detrended.append(trust * (samples - weights @ trends[:, is_sampled]))
+        left = samples - weights @ trends[:, is_sampled]
+        if record.closed and candidate.integrators:
+            span = max(left.shape[1] // SLOPES_PER_WINDOW, 1)
+            left = left[:, span:] - left[:, :-span]
+        detrended.append(trust * left)
         energies[place] = np.sum(detrended[-1][exciting] ** 2)
         run[window] = forced[window] + first_states[window] + weights[1] @ trends
     if not detrended:

@@ -214,3 +214,9 @@ def test_the_words_agree_with_the_gains_interval(hold, grade):
     is_narrow = gain["low"] > 0.8 * gain["mean"] and gain["high"] < 1.2 * gain["mean"]
     assert summary["models"]["y"]["grade"] == grade
     assert ("within 20%" in words_of(summary)) == is_narrow
+
+
+def test_an_integrator_under_a_drifting_load_is_judged_on_its_slope():
+    summary = simkit.identify("example:plant", "TIC102.PV", "TIC102.OP", "TIC102.SP").summary
+    assert summary["paths"]["TIC102.PV"]["TIC102.OP"]["integrating"]
+    assert summary["tuning"]["pi"]["gain"] > 0
