@@ -80,7 +80,7 @@ class Problem:
         self.begins_recording = origins == starts
         self.joined = np.append(~self.begins_recording[1:], False)
         self.weights = np.ones(self.scales.size)
-        self.ties = np.zeros(len(runner.equations.states))
+        self.ties: Floats = np.zeros(len(runner.equations.states))
         self.ends = unknowns.coordinates(unknowns.low), unknowns.coordinates(unknowns.high)
 
         self._known = runner.parameters({})
