@@ -16,6 +16,7 @@ from simkit.reports.time_axis import label_time
 from simkit.studies.evaluation import wording
 
 Responses = Sequence[tuple[Change, str, Floats]]  # a change, an input, and the step responses before and after
+MOST_LISTED = 200
 
 
 def alarms(lines: Lines) -> list[Axes]:
@@ -78,31 +79,46 @@ def _before_and_after(time: TimeBase, responses: Responses) -> list[Axes]:
     return grid[: len(responses)]
 
 
+def _row(change: Change, time: TimeBase) -> list[str]:
+    kind = change.kind if np.isnan(change.rate) else f"{change.kind} drift"
+    sizes = (change.before, change.after, change.low, change.high)
+    return [
+        time.moment_text(change.step),
+        kind,
+        change.signal,
+        *(wording.figure(None if np.isnan(size) else size) for size in sizes),
+        time.duration_text(change.detected - change.step),
+    ]
+
+
 def change_page(
-    summary: dict[str, Any], names: Sequence[str], values: Floats, changes: Sequence[Change], responses: Responses
+    summary: dict[str, Any],
+    names: Sequence[str],
+    values: Floats,
+    changes: Sequence[Change],
+    responses: Responses,
 ) -> Page:
     time = TimeBase.of(summary)
     pictures = [
         Picture(
-            "changes", "The log", "Each line marks where a change began.", lambda: _marked(time, names, values, changes)
+            name="changes",
+            title="The log",
+            caption="Each line marks where a change began.",
+            draw=lambda: _marked(time, names, values, changes),
         ),
         Picture(
-            "responses",
-            "Before and after",
-            "The response to a rise of 1 in an input, from a fit on each side.",
-            lambda: _before_and_after(time, responses),
+            name="responses",
+            title="Before and after",
+            caption="The response to a rise of 1 in an input, from a fit on each side.",
+            draw=lambda: _before_and_after(time, responses),
         ),
     ]
-    rows = [
-        [
-            time.moment_text(own.step),
-            own.kind + " drift" * (not np.isnan(own.rate)),
-            own.signal,
-            *(wording.figure(None if np.isnan(value) else value) for value in own[4:8]),
-            time.duration_text(own.detected - own.step),
-        ]
-        for own in changes[:200]
-    ]
-    header = ["began", "kind", "signal", "before", "after", "low", "high", "alarm after"]
-    caption = "Low and high are a 95% interval for the value after. A lag is in seconds. changes.csv has them all."
-    return Page(pictures, listings=[Listing("Changes", header, rows, caption)] * bool(rows))
+    if not changes:
+        return Page(pictures)
+    listing = Listing(
+        title="Changes",
+        header=["began", "kind", "signal", "before", "after", "low", "high", "alarm after"],
+        rows=[_row(change, time) for change in changes[:MOST_LISTED]],
+        caption="Low and high are a 95% interval for the value after. A lag is in seconds. changes.csv has them all.",
+    )
+    return Page(pictures, listings=[listing])

@@ -1,19 +1,25 @@
 """Figures for any kind of study. Each returns its axes, or none if the result has nothing for it."""
 
+import math
 import re
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
+from simkit.compiling.fields import Floats
 from simkit.reports.canvas import INK
 from simkit.reports.style import Lines, frame_bulk, legend, panels, short
 from simkit.studies.evaluation.requirements import Requirement
 from simkit.studies.evaluation.wording import metric_of, ranking_metric, ranking_score
 
 MOST_PANELS = 8
+MOST_STRIPS = 12
+WIDE_RANGE = 30  # times; values that span more get a logarithmic axis
+NORMAL_95TH_PERCENTILE = 1.645
 MOST_REQUIREMENTS = 3
 MOST_DOTS = 300  # for each agent; more runs are shown by their quantiles
 TRUTH: dict[str, Any] = {"color": INK, "linewidth": 1.0}
@@ -59,20 +65,27 @@ def cumulative(lines: Lines) -> list[Axes]:
     names = lines.leading("cumulative", 7)
     if len(names) < 2:
         return []
-    (axes,), chart = panels(), {agent: (label, *line) for (agent, label), line in lines.chart("cumulative").items()}
-    metric, _, leader = chart[names[0]]
-    for name in names:
-        axes.plot(chart[name][1], chart[name][2] - leader, **lines.look(name))
+    (axes,) = panels()
+    (metric,) = lines.of_agent("cumulative", names[0])
+    curves = {name: lines.chart("cumulative")[name, metric] for name in names}
+    _, leading_loss = curves[names[0]]
+    final_excesses = []
+    for name, (ticks, loss) in curves.items():
+        axes.plot(ticks, loss - leading_loss, **lines.look(name))
+        final_excesses.append(abs(loss[-1] - leading_loss[-1]))
     lines.label_time([axes])
-    loss = "squared error" if metric == "rmse" else metric_of(lines.summary, metric).label
+
+    loss_name = "squared error" if metric == "rmse" else metric_of(lines.summary, metric).label
     is_pooled = len(lines.summary.get("rank_on") or ()) > 1
-    axes.set(ylabel=f"extra relative {loss}" if is_pooled else f"extra {loss}")
-    ends = sorted(abs(chart[name][2][-1] - leader[-1]) for name in names[1:])
-    if ends[-1] > 30 * ends[len(ends) // 3] > 0:  # one poor agent would flatten the contest between the rest
-        axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(ends[len(ends) // 3])))
+    axes.set(ylabel=f"extra relative {loss_name}" if is_pooled else f"extra {loss_name}")
+
+    rivals_excesses = sorted(final_excesses[1:])
+    usual_excess = rivals_excesses[len(rivals_excesses) // 3]
+    if rivals_excesses[-1] > WIDE_RANGE * usual_excess > 0:  # one poor agent would flatten the contest between the rest
+        axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(usual_excess)))
         logarithmic(axes.yaxis)
-    label = "event in first run" if lines.summary["replications"] > 1 else "event"
-    lines.name_agents(axes, names, *lines.mark_events(axes, label))
+    event_label = "event in first run" if lines.summary["replications"] > 1 else "event"
+    lines.name_agents(axes, names, *lines.mark_events(axes, event_label))
     return [axes]
 
 
@@ -86,47 +99,68 @@ def states(lines: Lines) -> list[Axes]:
     return _against_truth(lines, "note/state")
 
 
+def _lag_of(label: str) -> int:
+    """Return the lag in a coefficient's name, such as 2 for `y_lag2`, or else 0."""
+    digits = re.sub(r"\D", "", label.partition("_lag")[2])
+    return int(digits or 0)
+
+
+def _shown_labels(lines: Lines, group: str, names: list[str]) -> list[str]:
+    """Choose what to show of the quantities that some agents estimate: seasons and long lags are left out first."""
+    chart = lines.chart(group)
+    truth_first = dict.fromkeys(label for agent in ["", *names] for label in lines.of_agent(group, agent))
+    labels = [label for label in truth_first if any((name, label) in chart for name in names)]
+    if len(labels) <= MOST_PANELS:
+        return labels
+    unseasonal = [label for label in labels if not re.match(r"season\d", label)]
+    return sorted(unseasonal or labels, key=_lag_of)[:MOST_PANELS]
+
+
 def _against_truth(lines: Lines, group: str) -> list[Axes]:
-    chart, names, deviations = lines.chart(group), lines.leading(group, 3), lines.chart("note/deviation")
-    labels = list(dict.fromkeys(label for agent in ["", *names] for owner, label in chart if owner == agent))
-    labels = [label for label in labels if any((name, label) in chart for name in names)]
-    if len(labels) > MOST_PANELS:
-        labels = [label for label in labels if not re.match(r"season\d", label)] or labels
-        labels = sorted(labels, key=lambda label: int(re.sub(r"\D", "", label.partition("_lag")[2]) or 0))[:MOST_PANELS]
+    chart = lines.chart(group)
+    deviations = lines.chart("note/deviation")
+    names = lines.leading(group, 3)
+    labels = _shown_labels(lines, group, names)
     if not labels:
         return []
+
+    leader = names[0]
     columns = min(len(labels), 2)
-    grid = panels(-(-len(labels) // columns), columns, 1.55 if len(labels) > 2 else 2.2)
+    grid = panels(math.ceil(len(labels) / columns), columns, height=1.55 if len(labels) > 2 else 2.2)
     for axes, label in zip(grid, labels):
         shown = [name for name in [*reversed(names), ""] if (name, label) in chart]
         for name in shown:
-            axes.plot(*chart[name, label], **(lines.look(name) if name else TRUTH))
-        if (names[0], label) in deviations:  # the leader's 90% interval
-            (ticks, mean), half = chart[names[0], label], 1.645 * deviations[names[0], label][1]
-            axes.fill_between(
-                ticks, mean - half, mean + half, color=lines.look(names[0])["color"], alpha=0.2, linewidth=0
-            )
+            look = lines.look(name) if name else TRUTH
+            axes.plot(*chart[name, label], **look)
+        if (leader, label) in deviations:  # its 90% interval
+            ticks, mean = chart[leader, label]
+            half_width = NORMAL_95TH_PERCENTILE * deviations[leader, label][1]
+            colour = lines.look(leader)["color"]
+            axes.fill_between(ticks, mean - half_width, mean + half_width, color=colour, alpha=0.2, linewidth=0)
         frame_bulk(axes, [chart[name, label][1] for name in shown])
         axes.set_title(short(label, 40))
         events = lines.mark_events(axes)
-    for axes in grid[len(labels) :]:
-        axes.remove()
+
+    for spare in grid[len(labels) :]:
+        spare.remove()
     grid = grid[: len(labels)]
     lines.label_time(grid, columns)
-    truth_entry = [("truth", TRUTH)] if any(("", label) in chart for label in labels) else []
+    has_truth = any(("", label) in chart for label in labels)
+    truth_entry = [("truth", TRUTH)] if has_truth else []
     lines.name_agents(grid[0], names, *truth_entry, *events)
     return grid
 
 
 def covariance(lines: Lines) -> list[Axes]:
     """How far the variance of the least excited direction has grown from its smallest. Steady growth is wind-up."""
-    chart, names = lines.chart("note/covariance growth"), lines.leading("note/covariance growth")
+    names = lines.leading("note/covariance growth")
     if not names:
         return []
     (axes,) = panels(height=2.0)
     for name in reversed(names):
-        axes.plot(*next(line for (agent, _), line in chart.items() if agent == name), **lines.look(name))
-    if axes.get_ylim()[1] > 30:
+        first_line, *_ = lines.of_agent("note/covariance growth", name).values()
+        axes.plot(*first_line, **lines.look(name))
+    if axes.get_ylim()[1] > WIDE_RANGE:
         axes.set(yscale="log", ylim=(0.7, None))
         logarithmic(axes.yaxis)
     lines.label_time([axes])
@@ -135,30 +169,27 @@ def covariance(lines: Lines) -> list[Axes]:
     return [axes]
 
 
+def _largest_shares(shares: dict[str, tuple[Floats, Floats]]) -> dict[str, tuple[Floats, Floats]]:
+    """Keep the shares with the largest means, in their own order."""
+    by_size = sorted(shares, key=lambda label: -np.nanmean(shares[label][1]))
+    return {label: line for label, line in shares.items() if label in by_size[:MOST_STRIPS]}
+
+
 def _shares(lines: Lines, chart_name: str, unit: str, above: int = 0) -> list[Axes]:
-    """A strip for each of an agent's shares, dark where it is near 1."""
-    chart, names = lines.chart(chart_name), lines.leading(chart_name, 3)
+    """Draw a strip for each of an agent's shares, dark where it is near 1, and leave `above` panels empty."""
+    names = lines.leading(chart_name, 3)
     if not names:
         return []
-    from matplotlib.colors import LinearSegmentedColormap
-
-    rows = {name: {label: line for (agent, label), line in chart.items() if agent == name} for name in names}
-    grid = panels(
-        len(names) + above,
-        height=max(1.3, 0.19 * min(max(map(len, rows.values())), 12) + 0.4),
-        left=1.9,
-        top=0.3,
-        sharex=True,
-    )
-    for axes, name in zip(grid[above:], names):
-        own = dict(sorted(rows[name].items(), key=lambda row: -np.nanmean(row[1][1]))[:12])
-        own = {label: line for label, line in rows[name].items() if label in own}
-        x = np.unique(np.concatenate([line[0] for line in own.values()]))
+    strips_of = {name: _largest_shares(lines.of_agent(chart_name, name)) for name in names}
+    most_strips = max(len(strips) for strips in strips_of.values())
+    grid = panels(len(names) + above, height=max(1.3, 0.19 * most_strips + 0.4), left=1.9, top=0.3, sharex=True)
+    for axes, (name, strips) in zip(grid[above:], strips_of.items()):
+        ticks = np.unique(np.concatenate([x for x, _ in strips.values()]))
+        image = [np.interp(ticks, x, y, left=0, right=0) for x, y in strips.values()]
         shades = LinearSegmentedColormap.from_list("", ["white", lines.look(name)["color"]])
-        image = [np.interp(x, *line, left=0, right=0) for line in own.values()]
-        extent = x[0], x[-1] + 1, len(own) - 0.5, -0.5
+        extent = ticks[0], ticks[-1] + 1, len(strips) - 0.5, -0.5
         axes.imshow(image, shades, vmin=0, vmax=1, aspect="auto", extent=extent, interpolation="nearest")
-        axes.set_yticks(range(len(own)), [short(label, 22) for label in own])
+        axes.set_yticks(range(len(strips)), [short(label, 22) for label in strips])
         axes.set_title(f"{short(name)}: {unit}, from 0 (white) to 1")
         axes.grid(False)
     lines.label_time(grid)

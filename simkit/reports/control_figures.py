@@ -1,42 +1,48 @@
 """Figures for a study of controllers."""
 
-from typing import Any
-
 from matplotlib.axes import Axes
 
+from simkit.compiling.fields import Floats
 from simkit.interfaces.modes import IN_CHARGE
 from simkit.reports.canvas import INK
 from simkit.reports.common_figures import logarithmic
-from simkit.reports.style import Lines, panels, short
+from simkit.reports.style import Lines, Look, panels, short
 
 MOST_SIGNALS = 3
+
+
+def _frame_finished_runs(axes: Axes, finished: list[Floats]) -> None:
+    """Fit the axis to the runs that finished, so that one which diverges leaves the frame."""
+    low = min(min(values) for values in finished)
+    high = max(max(values) for values in finished)
+    margin = 0.5 * (high - low)
+    axes.set_ylim(low - margin - 1e-9, high + margin + 1e-9)
 
 
 def tracking(lines: Lines) -> list[Axes]:
     """The true outputs and the applied inputs in the first run. An input that lies flat at a limit is saturated."""
     names = lines.leading("output", 4)
-    signals = [
-        (chart, label)
-        for chart in ("output", "input")
-        for label in list(dict.fromkeys(label for _, label in lines.chart(chart)))[:MOST_SIGNALS]
-    ]
+    signals = [(kind, label) for kind in ("output", "input") for label in lines.labels(kind)[:MOST_SIGNALS]]
     if not signals:
         return []
+
     grid = panels(len(signals), height=2.0 if len(signals) < 4 else 1.5, sharex=True)
-    wanted: dict[str, Any] = {"color": INK, "linewidth": 0.9, "linestyle": "--"}
-    for axes, (chart, label) in zip(grid, signals):
+    setpoints = lines.chart("setpoint")
+    setpoint_look: Look = {"color": INK, "linewidth": 0.9, "linestyle": "--"}
+    finished = [name for name in names if not lines.agents[name]["failed"]]
+    for axes, (kind, label) in zip(grid, signals):
+        chart = lines.chart(kind)
         for name in reversed(names):
-            axes.plot(*lines.chart(chart)[name, label], **lines.look(name), linewidth=0.8)
-        if chart == "output" and (names[0], label) in lines.chart("setpoint"):
-            axes.plot(*lines.chart("setpoint")[names[0], label], **wanted)
-        steady = [lines.chart(chart)[name, label][1] for name in names if not lines.agents[name]["failed"]]
-        if 0 < len(steady) < len(names):  # a diverging run leaves the frame
-            low, high = min(map(min, steady)), max(map(max, steady))
-            axes.set_ylim(low - 0.5 * (high - low) - 1e-9, high + 0.5 * (high - low) + 1e-9)
-        axes.set_title(f"{chart} {short(label)}")
+            axes.plot(*chart[name, label], **lines.look(name), linewidth=0.8)
+        if kind == "output" and (names[0], label) in setpoints:
+            axes.plot(*setpoints[names[0], label], **setpoint_look)
+        if 0 < len(finished) < len(names):
+            _frame_finished_runs(axes, [chart[name, label][1] for name in finished])
+        axes.set_title(f"{kind} {short(label)}")
         events = lines.mark_events(axes)
+
     lines.label_time(grid)
-    setpoint_entry = [("set point", wanted)] if lines.chart("setpoint") else []
+    setpoint_entry = [("set point", setpoint_look)] if setpoints else []
     lines.name_agents(grid[0], names, *setpoint_entry, *events)
     return grid
 

@@ -15,15 +15,17 @@ MOST_SERIES = 6
 
 
 def _fans(summary: dict[str, Any], forecasts: pd.DataFrame, recent: pd.DataFrame) -> list[Axes]:
-    series = forecasts.groupby((forecasts["horizon"] == 1).cumsum().to_numpy())
+    starts_series = forecasts["horizon"] == 1
+    series = forecasts.groupby(starts_series.cumsum().to_numpy())
     grid = panels(min(series.ngroups, MOST_SERIES), height=2.0, top=0.3)
-    for axes, (_, own) in zip(grid, series):
-        if (name := own.iloc[0, 0]) in recent:
+    for axes, (_, rows) in zip(grid, series):
+        name = rows.iloc[0, 0]
+        if name in recent:
             axes.plot(recent[name], color=FAINT, linewidth=0.8)
-        axes.fill_between(own["step"], own["low_90"], own["high_90"], color=COLOURS[0], alpha=0.25)
-        axes.plot(own["step"], own["mean"], color=COLOURS[0], marker="." if len(own) < 30 else "")
+        axes.fill_between(rows["step"], rows["low_90"], rows["high_90"], color=COLOURS[0], alpha=0.25)
+        axes.plot(rows["step"], rows["mean"], color=COLOURS[0], marker="." if len(rows) < 30 else "")
         axes.set_title(short(str(name)))
-        label_time(axes, TimeBase.of(summary), axes is grid[-1])
+        label_time(axes, TimeBase.of(summary), titled=axes is grid[-1])
     return grid
 
 

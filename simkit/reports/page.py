@@ -43,10 +43,14 @@ class Page(NamedTuple):
 
 
 def _with_code(sentence: str) -> Markup:
-    parts = sentence.split("`")
-    if not len(parts) % 2:
+    """Escape a sentence, and set what stands between backquotes as code."""
+    if sentence.count("`") % 2:
         return escape(sentence)
-    return Markup().join(Markup("<code>{}</code>").format(own) if k % 2 else own for k, own in enumerate(parts))
+    marked = Markup()
+    for place, part in enumerate(sentence.split("`")):
+        is_code = place % 2 == 1
+        marked += Markup("<code>{}</code>").format(part) if is_code else part
+    return marked
 
 
 def _save_figure(folder: Path, picture: Picture) -> None:

@@ -109,21 +109,30 @@ def _by_agent(
 
 
 def _requirements(summary: dict[str, Any]) -> list[Listing]:
-    def chance(name: str, place: int) -> str:
-        found = summary["agents"][name]["requirements"][place]
-        return wording.with_interval(found["chance_broken"], share=True) + ("" if found["met"] else " ✗")
+    def chance_broken(name: str, place: int) -> str:
+        compliance = summary["agents"][name]["requirements"][place]
+        mark = "" if compliance["met"] else " ✗"
+        return wording.with_interval(compliance["chance_broken"], share=True) + mark
 
-    first = next(iter(summary["agents"].values()))["requirements"]
-    columns: dict[str, Any] = {own["requirement"]: functools.partial(chance, place=i) for i, own in enumerate(first)}
+    first_agent, *_ = summary["agents"].values()
+    columns: dict[str, Any] = {
+        compliance["requirement"]: functools.partial(chance_broken, place=place)
+        for place, compliance in enumerate(first_agent["requirements"])
+    }
+    if not columns:
+        return []
     caption = "The share of runs that break each, with its 95% interval. ✗ marks more than the scenario allows."
-    return [_by_agent(summary, "Requirements", columns, caption)] if first else []
+    return [_by_agent(summary, "Requirements", columns, caption)]
 
 
 def _settings(summary: dict[str, Any]) -> list[Listing]:
-    rows = [[name, *map(wording.figure, own.values())] for name, own in by_loop(summary, "margins").items()]
+    rows = [[name, *map(wording.figure, margins.values())] for name, margins in by_loop(summary, "margins").items()]
     header = ["agent", "peak sensitivity", "gain margin", "phase margin (°)", "delay margin (s)"]
-    listings = [Listing("Margins", header, rows, "On the nominal model. A dash is an infinite value.")]
-    listings += [pid_listing(by_loop(summary, "tuning")), *compensation_listings(summary)]
+    listings = [
+        Listing("Margins", header, rows, "On the nominal model. A dash is an infinite value."),
+        pid_listing(by_loop(summary, "tuning")),
+        *compensation_listings(summary),
+    ]
     return [listing for listing in listings if listing.rows]
 
 
@@ -209,21 +218,23 @@ def _user_pictures(result: StudyRecord, functions: Mapping[str, UserFigure]) -> 
 
 
 def study_page(result: StudyRecord, user_figures: Mapping[str, UserFigure]) -> Page:
-    lines, summary = Lines(result), result.summary
-    content = {
-        "wording": wording,
-        "time": lines.time,
-        "headline": headline,
-        "columns": score_columns(summary),
-        "colours": {name: lines.look(name)["color"] for name in summary["agents"]},
-    }
+    summary = result.summary
+    lines = Lines(result)
     ranking, *standard = _pictures(lines)
+    # A user's figure replaces the standard one of the same name.
     pictures = {picture.name: picture for picture in [ranking, *_user_pictures(result, user_figures)]}
-    pictures |= {picture.name: picture for picture in standard if picture.name not in pictures}
+    for picture in standard:
+        pictures.setdefault(picture.name, picture)
     return Page(
-        list(pictures.values()),
-        _requirements(summary) + _settings(summary) + network.station_listings(summary),
-        _details(result),
-        "study.html",
-        content,
+        pictures=list(pictures.values()),
+        leading=_requirements(summary) + _settings(summary) + network.station_listings(summary),
+        listings=_details(result),
+        template="study.html",
+        content={
+            "wording": wording,
+            "time": lines.time,
+            "headline": headline,
+            "columns": score_columns(summary),
+            "colours": {name: lines.look(name)["color"] for name in summary["agents"]},
+        },
     )

@@ -1,6 +1,7 @@
 """One look for every figure, and one colour for each agent."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,13 @@ from simkit.reports.canvas import FAINT, LEGEND_HANDLE, WIDTH, Layout, current_c
 from simkit.reports.time_axis import label_time
 from simkit.studies.evaluation.record import StudyRecord
 
+Look = dict[str, Any]  # keywords for Matplotlib's lines
+Chart = dict[tuple[str, str], tuple[Floats, Floats]]  # the x and y of each line, by agent and label
 DASHES = ("-", "--", "-.", ":")
+MOST_EVENTS = 40  # more marks would hide the lines
+THINNED_BUCKETS = 1500  # about two for each pixel across a figure
 MOST_LINES = 6
+MOST_TICK_LABELS = 10
 ONE_ROW = 92  # letters of a legend; a longer one has its labels shortened
 
 
@@ -41,28 +47,36 @@ def _tick_label(value: float, in_millions: bool = False) -> str:
 
 
 def panels(
-    rows: int = 1, columns: int = 1, height: float = 2.6, left: float = 0.85, top: float = 0.7, **options: Any
+    rows: int = 1,
+    columns: int = 1,
+    height: float = 2.6,
+    left: float = 0.85,
+    top: float = 0.7,
+    **options: Any,
 ) -> list[Axes]:
-    """Axes on the current canvas. On a page each is `height` inches high, with `top` inches above for a legend."""
-    total = rows * height + top + 0.35 - 0.3 * (rows > 1)
+    """Make axes on the current canvas. On a page each is `height` inches high, with `top` inches for a legend."""
+    total_height = rows * height + top + 0.35
+    if rows > 1:
+        total_height -= 0.3
     margins = {
         "left": left / WIDTH,
         "right": 1 - 0.2 / WIDTH,
-        "bottom": 0.5 / total,
-        "top": 1 - top / total,
+        "bottom": 0.5 / total_height,
+        "top": 1 - top / total_height,
         "hspace": 0.6 / height,
         "wspace": 0.3,
     }
-    grid = current_canvas.get().grid(Layout(rows, columns, total, margins, options))
+    grid = current_canvas.get().grid(Layout(rows, columns, total_height, margins, options))
+    is_small = columns > 1 or height < 2
     for axes in grid:
-        axes.locator_params(nbins=4 if columns > 1 or height < 2 else 6)
+        axes.locator_params(nbins=4 if is_small else 6)
         axes.xaxis.set_major_formatter(lambda value, _: _tick_label(value))
         axes.yaxis.set_major_formatter(lambda value, _: _tick_label(value, in_millions=True))
     return grid
 
 
 def draw_thinned(axes: Axes, values: Floats, **look: Any) -> None:
-    kept = thinned(values, -(-values.size // 1500))
+    kept = thinned(values, math.ceil(values.size / THINNED_BUCKETS))
     axes.plot(kept, values[kept], **look)
 
 
@@ -94,35 +108,50 @@ class Lines:
     """A result's lines, and how each agent is drawn."""
 
     def __init__(self, result: StudyRecord) -> None:
-        self.result, self.summary, self.agents = result, result.summary, result.summary["agents"]
+        self.result = result
+        self.summary = result.summary
+        self.agents = result.summary["agents"]
         self.time = TimeBase.of(result.summary)
 
     @functools.cached_property
-    def _charts(self) -> dict[str, dict[tuple[str, str], tuple[Floats, Floats]]]:
-        series, charts = self.result.tables["series"], {}  # type: ignore[var-annotated]
-        x, y = series["x"].to_numpy(), series["y"].to_numpy()
-        groups = series.groupby(["chart", "agent", "label"], sort=False).indices
-        for (chart, agent, label), rows in sorted(groups.items(), key=lambda group: group[1][0]):
+    def _charts(self) -> dict[str, Chart]:
+        series = self.result.tables["series"]
+        x = series["x"].to_numpy()
+        y = series["y"].to_numpy()
+        rows_of_lines = series.groupby(["chart", "agent", "label"], sort=False).indices
+        charts: dict[str, Chart] = {}
+        for (chart, agent, label), rows in sorted(rows_of_lines.items(), key=lambda line: line[1][0]):
             if not np.isnan(y[rows]).all():
                 charts.setdefault(chart, {})[agent, label] = x[rows], y[rows]
         return charts
 
-    def chart(self, name: str) -> dict[tuple[str, str], tuple[Floats, Floats]]:
-        """By agent and label. The truth's agent is the empty name."""
+    def chart(self, name: str) -> Chart:
+        """Return a chart's lines, by agent and label. The truth's agent is the empty name."""
         return self._charts.get(name, {})
 
+    def labels(self, chart: str) -> list[str]:
+        """Return the labels of a chart's lines, each once."""
+        return list(dict.fromkeys(label for _, label in self.chart(chart)))
+
+    def of_agent(self, chart: str, name: str) -> dict[str, tuple[Floats, Floats]]:
+        """Return one agent's lines in a chart, by label."""
+        return {label: line for (agent, label), line in self.chart(chart).items() if agent == name}
+
     def leading(self, chart: str, most: int = MOST_LINES, oracle: bool = True) -> list[str]:
-        """The best agents that have lines in a chart. More would be unreadable; the tables have them all."""
+        """Return the best agents that have lines in a chart. More would be unreadable; the tables have them all."""
         present = {agent for agent, _ in self.chart(chart)}
-        return [name for name, entry in self.agents.items() if name in present and (oracle or not entry["oracle"])][
-            :most
-        ]
+        names = [name for name in self.agents if name in present]
+        if not oracle:
+            names = [name for name in names if not self.agents[name]["oracle"]]
+        return names[:most]
 
     def look(self, name: str) -> dict[str, Any]:
         return agent_look(self.agents[name]["order"], self.agents[name]["oracle"])
 
     def label(self, name: str) -> str:
-        return name + " (oracle)" * (self.agents[name]["oracle"] and name != "oracle")
+        if self.agents[name]["oracle"] and name != "oracle":
+            return f"{name} (oracle)"
+        return name
 
     def name_agents(self, axes: Axes, names: list[str], *extra: tuple[str, dict[str, Any]]) -> None:
         legend(axes, [*((self.label(name), self.look(name)) for name in names), *extra])
@@ -132,10 +161,11 @@ class Lines:
         for axes in grid:
             label_time(axes, self.time, axes in grid[-last:])
 
-    def mark_events(self, axes: Axes, label: str = "event") -> list[tuple[str, dict[str, Any]]]:
-        look: dict[str, Any] = {"color": FAINT, "linewidth": 0.7, "linestyle": "--"}
+    def mark_events(self, axes: Axes, label: str = "event") -> list[tuple[str, Look]]:
+        """Draw a line at each event, and return the legend's entry for them, if there are any."""
+        look: Look = {"color": FAINT, "linewidth": 0.7, "linestyle": "--"}
         ticks = [tick for x, _ in self.chart("event").values() for tick in x]
-        if not 0 < len(ticks) <= 40:
+        if not 0 < len(ticks) <= MOST_EVENTS:
             return []
         axes.vlines(ticks, 0, 1, transform=axes.get_xaxis_transform(), **look)
         return [(label, look)]
@@ -145,5 +175,10 @@ def frame_bulk(axes: Axes, lines: list[Floats]) -> None:
     """Fit the axis to all but the wild first estimates, which would flatten the rest."""
     settled = [line[line.size // 10 :] for line in lines]
     bounds = [np.nanquantile(line, [0.01, 0.99]) for line in settled if np.isfinite(line).any()]
-    if bounds and (high := np.max(bounds)) > (low := np.min(bounds)) + 1e-9 * abs(high):
-        axes.set_ylim(low - 0.15 * (high - low), high + 0.15 * (high - low))
+    if not bounds:
+        return
+    low = np.min(bounds)
+    high = np.max(bounds)
+    if high > low + 1e-9 * abs(high):
+        margin = 0.15 * (high - low)
+        axes.set_ylim(low - margin, high + margin)

@@ -20,25 +20,33 @@ def time_unit(summary: Mapping[str, Any], spelt: bool = False) -> str:
     return ("second" if spelt else "s") if time.timed else "tick" if time.dt == 1 else "log's own" if spelt else "unit"
 
 
+def _label_elapsed(axes: Axes, time: TimeBase, low: float, high: float, most: int) -> str:
+    """Put round times on the axis, in the largest unit of which it spans three, and return its title."""
+    span = (high - low) * time.dt
+    fitting_units = (name for name, size in _UNITS.items() if span > 3 * size)
+    unit = next(fitting_units, "µs") if time.timed else ""
+    size = _UNITS.get(unit, 1.0)
+    origin = time.origin or 0.0
+    first = (origin + time.dt * low) / size
+    last = (origin + time.dt * high) / size
+    round_times = np.array(ticker.MaxNLocator(most, steps=[1, 2, 5, 10]).tick_values(first, last))
+    labels = [f"{moment + 0:.10g}" for moment in round_times]  # adding 0 turns −0 into 0
+    axes.set_xticks((round_times * size - origin) / time.dt, labels)
+    return f"time ({unit})" if unit else "time"
+
+
 def label_time(axes: Axes, time: TimeBase, titled: bool = True) -> None:
-    """Call it once the data are drawn."""
+    """Turn an axis of ticks into one of dates or times. Call it once the data are drawn."""
     low, high = axes.get_xlim()
-    points = axes.bbox.width * 72 / axes.figure.dpi
-    most = 4 if points < WIDE_AXES * rcParams["font.size"] else 7
+    width_in_points = axes.bbox.width * 72 / axes.figure.dpi
+    most_labels = 4 if width_in_points < WIDE_AXES * rcParams["font.size"] else 7
     if time.dated:
-        title = _label_dates(axes, time, low, high, most)
+        title = _label_dates(axes, time, low, high, most_labels)
     elif time.timed or time.anchors:
-        fitting = (name for name, size in _UNITS.items() if (high - low) * time.dt > 3 * size)
-        unit = next(fitting, "µs") if time.timed else ""
-        size, origin = _UNITS.get(unit, 1.0), time.origin or 0.0
-        values = ticker.MaxNLocator(most, steps=[1, 2, 5, 10]).tick_values(
-            *((origin + time.dt * end) / size for end in (low, high))
-        )
-        axes.set_xticks((np.array(values) * size - origin) / time.dt, [f"{value + 0:.10g}" for value in values])
-        title = f"time ({unit})" if unit else "time"
+        title = _label_elapsed(axes, time, low, high, most_labels)
     else:
         title = "tick"
-    axes.set(xlim=(low, high), xlabel=title * titled)
+    axes.set(xlim=(low, high), xlabel=title if titled else "")
 
 
 def _label_dates(axes: Axes, time: TimeBase, low: float, high: float, most: int) -> str:

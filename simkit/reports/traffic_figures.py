@@ -1,37 +1,44 @@
 """Figures for queues and networks."""
 
+import math
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
 from simkit.reports.canvas import FAINT, INK
 from simkit.reports.common_figures import TRUTH
-from simkit.reports.style import Lines, name_points, panels, short
+from simkit.reports.style import MOST_TICK_LABELS, Lines, Look, name_points, panels, short
+
+MOST_NAMED = 12  # points; beyond that, only the best are named
 
 
 def staffing(lines: Lines) -> list[Axes]:
     """Demand and the leading forecast of it, then each policy's servers and its hourly service, in the first run."""
-    names, forecasters = lines.leading("extra", 4), lines.leading("note/forecast", 1, oracle=False)
+    names = lines.leading("extra", 4)
     if not names:
         return []
-    demand, servers, service = grid = panels(3, height=1.8, sharex=True)
-    arrivals: dict[str, Any] = {"color": FAINT, "linewidth": 0.6}
-    demand.plot(*lines.chart("output")[names[0], "arrivals"], **arrivals)
+    forecasters = lines.leading("note/forecast", 1, oracle=False)
+    grid = panels(3, height=1.8, sharex=True)
+    demand, servers, service = grid
+
+    arrivals_look: Look = {"color": FAINT, "linewidth": 0.6}
+    demand.plot(*lines.chart("output")[names[0], "arrivals"], **arrivals_look)
     for name in forecasters:
         demand.plot(*lines.chart("note/forecast")[name, "arrivals"], **lines.look(name), linewidth=0.8)
+    hourly_service = lines.chart("hourly service")
     for name in reversed(names):
         servers.plot(*lines.chart("extra")[name, "billed"], **lines.look(name), linewidth=0.8)
-        if (name, "") in lines.chart("hourly service"):
-            service.plot(
-                *lines.chart("hourly service")[name, ""], **lines.look(name), linewidth=0.9, marker=".", markersize=2
-            )
+        if (name, "") in hourly_service:
+            service.plot(*hourly_service[name, ""], **lines.look(name), linewidth=0.9, marker=".", markersize=2)
     service.axhline(lines.summary["service_target"], color=INK, linestyle="--", linewidth=0.9)
+
     demand.set_title(f"arrivals in {lines.time.duration_text(1)}, and their forecast for a boot time later")
     servers.set_title("servers billed")
     service.set(title="service level by the hour, and its target")
     lines.label_time(grid)
-    lines.name_agents(demand, list(dict.fromkeys([*names, *forecasters])), ("arrivals", arrivals))
+    lines.name_agents(demand, list(dict.fromkeys([*names, *forecasters])), ("arrivals", arrivals_look))
     return grid
 
 
@@ -54,29 +61,38 @@ def draw_percentiles(lines: Lines, chart: str, label: str) -> list[Axes]:
     return [axes]
 
 
+def _has_mean(score: dict[str, Any] | None) -> bool:
+    return bool(score and score["mean"] is not None)
+
+
 def frontier(lines: Lines) -> list[Axes]:
     """Cost against service, with 95% intervals. The line joins the policies that no other beats on both."""
-    scores = {
-        name: (entry["metrics"].get("server_hours"), entry["metrics"].get("service_level"))
-        for name, entry in lines.agents.items()
-    }
-    points = {name: pair for name, pair in scores.items() if all(score and score["mean"] is not None for score in pair)}
-    if not points:
+    costs = {name: entry["metrics"].get("server_hours") for name, entry in lines.agents.items()}
+    levels = {name: entry["metrics"].get("service_level") for name, entry in lines.agents.items()}
+    names = [name for name in lines.agents if _has_mean(costs[name]) and _has_mean(levels[name])]
+    if not names:
         return []
+
     (axes,) = panels(height=3.0, top=0.1)
     efficient: list[tuple[float, float]] = []
     named = {}
-    for name, (hours, level) in sorted(points.items(), key=lambda point: point[1][0]["mean"]):
-        x, y, ink = hours["mean"], level["mean"], lines.look(name)["color"]
-        if hours["low"] is not None and level["low"] is not None:
-            axes.plot(
-                [hours["low"], hours["high"], np.nan, x, x], [y, y, np.nan, level["low"], level["high"]], color=ink
-            )
-        axes.plot(x, y, "o", color=ink)
-        if len(points) <= 12 or name in lines.summary["best"][:3]:
+    for name in sorted(names, key=lambda name: costs[name]["mean"]):
+        cost = costs[name]
+        level = levels[name]
+        x = cost["mean"]
+        y = level["mean"]
+        colour = lines.look(name)["color"]
+        if cost["low"] is not None and level["low"] is not None:
+            cross_x = [cost["low"], cost["high"], np.nan, x, x]
+            cross_y = [y, y, np.nan, level["low"], level["high"]]
+            axes.plot(cross_x, cross_y, color=colour)
+        axes.plot(x, y, "o", color=colour)
+        if len(names) <= MOST_NAMED or name in lines.summary["best"][:3]:
             named[lines.label(name)] = x, y
-        if not lines.agents[name]["oracle"] and (not efficient or y > efficient[-1][1]):
+        beats_all_cheaper = not efficient or y > efficient[-1][1]
+        if beats_all_cheaper and not lines.agents[name]["oracle"]:
             efficient.append((x, y))
+
     axes.plot(*np.reshape(efficient, (-1, 2)).T, color=FAINT, linewidth=0.8, zorder=0)
     axes.axhline(lines.summary["service_target"], color=INK, linestyle="--", linewidth=0.9)
     axes.set(xlabel="server-hours", ylabel="service level")
@@ -85,27 +101,30 @@ def frontier(lines: Lines) -> list[Axes]:
     return [axes]
 
 
+def _label_nodes(axis: Axis, nodes: list[str]) -> None:
+    every = math.ceil(len(nodes) / MOST_TICK_LABELS)
+    axis.set_ticks(range(0, len(nodes), every), [short(node, 10) for node in nodes[::every]], fontsize="small")
+
+
 def draw_flow_matrices(flows: list[str], means: dict[str, np.ndarray]) -> list[Axes]:
-    """Origins down and destinations across, on one scale. Names without an arrow form a single column."""
+    """Draw origins down and destinations across, on one scale. Names without an arrow form a single column."""
     ends = [name.partition("->")[::2] for name in flows]
-    origins, destinations = (list(dict.fromkeys(side)) for side in zip(*ends))
+    origins = list(dict.fromkeys(origin for origin, _ in ends))
+    destinations = list(dict.fromkeys(destination for _, destination in ends))
     if set(origins) == set(destinations):
         destinations = origins
-    grid, top = (
-        panels(1, len(means), 2.0, left=1.1, top=0.3, sharey=True),
-        max(np.nanmax(mean) for mean in means.values()),
-    )
+    largest = max(np.nanmax(mean) for mean in means.values())
+    has_long_names = max(map(len, destinations)) > 3
+
+    grid = panels(1, len(means), height=2.0, left=1.1, top=0.3, sharey=True)
     for axes, (title, mean) in zip(grid, means.items()):
         matrix = np.full((len(origins), len(destinations)), np.nan)
         for (origin, destination), value in zip(ends, mean):
             matrix[origins.index(origin), destinations.index(destination)] = value
-        image = axes.imshow(matrix, "cividis", vmin=0, vmax=top, aspect="auto")
-        for axis, labels in ((axes.xaxis, destinations), (axes.yaxis, origins)):
-            every = -(-len(labels) // 10)
-            axis.set_ticks(
-                range(0, len(labels), every), [short(label, 10) for label in labels[::every]], fontsize="small"
-            )
-        axes.tick_params(axis="x", labelrotation=30 * (max(map(len, destinations)) > 3))
+        image = axes.imshow(matrix, "cividis", vmin=0, vmax=largest, aspect="auto")
+        _label_nodes(axes.xaxis, destinations)
+        _label_nodes(axes.yaxis, origins)
+        axes.tick_params(axis="x", labelrotation=30 if has_long_names else 0)
         axes.set_title(short(title, 18))
         axes.grid(False)
     grid[0].set_ylabel("from")
@@ -126,13 +145,15 @@ def flow_matrix(lines: Lines) -> list[Axes]:
 
 def flows(lines: Lines) -> list[Axes]:
     """The largest flows in the first run, and their estimates."""
-    chart, names = lines.chart("flow"), lines.leading("flow", 3)
-    labels = sorted((label for agent, label in chart if not agent), key=lambda label: -chart["", label][1].mean())[:4]
+    chart = lines.chart("flow")
+    names = lines.leading("flow", 3)
+    true_flows = lines.of_agent("flow", "")
+    labels = sorted(true_flows, key=lambda label: -true_flows[label][1].mean())[:4]
     if not labels:
         return []
     grid = panels(len(labels), height=1.4, sharex=True)
     for axes, label in zip(grid, labels):
-        axes.plot(*chart["", label], **TRUTH)
+        axes.plot(*true_flows[label], **TRUTH)
         for name in reversed(names):
             axes.plot(*chart[name, label], **lines.look(name), linewidth=0.9)
         axes.set_title(short(label, 60))
