@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import simkit
-from simkit.cli import options as o
+from simkit.cli import options
 
 
 def export(
@@ -15,17 +15,17 @@ def export(
     ],
     prefix: Annotated[str, Option(help="What the public names in the C begin with.")] = "agent",
     fmu: Annotated[bool, Option("--fmu", help="Also wrap it as an FMI 2 co-simulation unit.")] = False,
-    out: o.Out = None,
-    json: o.Json = False,
-    overwrite: o.Overwrite = False,
-    plugins: o.Plugins = None,
+    out: options.Out = None,
+    json: options.Json = False,
+    overwrite: options.Overwrite = False,
+    plugins: options.Plugins = None,
 ) -> None:
     """Write a trained agent as C, for a device."""
     from json import dumps
 
     from simkit.cli.output import say
 
-    o.load_plugins(plugins)
+    options.load_plugins(plugins)
     summary = simkit.export(agent, out or True, overwrite, prefix=prefix, fmu=fmu)
     where = f"Start at {Path(summary['folder']) / 'README.md'}."
     print(dumps(summary, indent=2)) if json else say(f"{summary['verdict']} {where}")
@@ -39,9 +39,9 @@ def report(folder: Annotated[Path, Argument(metavar="DIR", help="A result folder
 def reduce(
     model: Annotated[Path, Argument(help="A .mat, .npz or .yaml file with A, B and C.")],
     q: Annotated[int, Option("--q", help="How many Markov parameters to match.")],
-    out: o.Out = None,
-    json: o.Json = False,
-    overwrite: o.Overwrite = False,
+    out: options.Out = None,
+    json: options.Json = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Reduce a linear model by q-COVER."""
     from simkit.cli.output import show

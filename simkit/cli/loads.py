@@ -7,25 +7,25 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import simkit
-from simkit.cli import options as o
+from simkit.cli import options
 from simkit.core.config.errors import InputError
 
 if TYPE_CHECKING:
     from simkit.tools.continuation import Continuation
 
 
-@o.reads_logs()
+@options.reads_logs()
 def compare(
-    logs: o.Logs,
+    logs: options.Logs,
     target: Annotated[str, Option(metavar="COL", help="The column to forecast: a name, or a number from 1.")],
-    inputs: o.Inputs = None,
-    known_ahead: o.KnownAhead = None,
+    inputs: options.Inputs = None,
+    known_ahead: options.KnownAhead = None,
     period: Annotated[int | None, Option(help="Rows in a cycle, if there is one.")] = None,
-    holidays: o.Holidays = None,
+    holidays: options.Holidays = None,
     horizons: Annotated[str, Option(help="Ticks ahead, such as 1,12.")] = "1",
-    out: o.Out = None,
-    json: o.Json = False,
-    overwrite: o.Overwrite = False,
+    out: options.Out = None,
+    json: options.Json = False,
+    overwrite: options.Overwrite = False,
     **reading: Any,
 ) -> None:
     """Rank a standard set of forecasters on a log."""
@@ -33,11 +33,11 @@ def compare(
 
     result = simkit.compare(
         logs,
-        o.columns(target),
-        o.columns(inputs),
-        known_ahead=o.columns(known_ahead),
+        options.columns(target),
+        options.columns(inputs),
+        known_ahead=options.columns(known_ahead),
         period=period,
-        horizons=o.values(horizons, "--horizons"),
+        horizons=options.values(horizons, "--horizons"),
         out=out or True,
         overwrite=overwrite,
         holidays=holidays,
@@ -46,17 +46,17 @@ def compare(
     show_study(result, json)
 
 
-@o.reads_logs()
+@options.reads_logs()
 def forecast(
-    logs: o.Logs,
+    logs: options.Logs,
     target: Annotated[str | None, Option(metavar="COL", help="The column to forecast.")] = None,
-    inputs: o.Inputs = None,
-    known_ahead: o.KnownAhead = None,
+    inputs: options.Inputs = None,
+    known_ahead: options.KnownAhead = None,
     horizon: Annotated[int, Option(help="How many ticks to forecast.")] = 1,
     by: Annotated[str | None, Option(metavar="COL", help="Forecast a series for each value of this column.")] = None,
-    holidays: o.Holidays = None,
-    workers: o.Workers = None,
-    scheduler: o.Scheduler = None,
+    holidays: options.Holidays = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
     agent: Annotated[str, Option(help="A type, {settings}, a saved agent or a result folder.")] = "auto",
     follow: Annotated[
         bool, Option("--follow", help="Then take rows from standard input, and forecast after each.")
@@ -65,7 +65,7 @@ def forecast(
         bool, Option("--alarms", help="With --follow, tell standard error of each change as it is detected.")
     ] = False,
     save: Annotated[Path | None, Option(help="Where to save the agent, as it goes and at the end.")] = None,
-    plugins: o.Plugins = None,
+    plugins: options.Plugins = None,
     **reading: Any,
 ) -> None:
     """Forecast past the end of a log, as CSV."""
@@ -73,29 +73,29 @@ def forecast(
     from simkit.core.simulation.storage import check_agent_path
     from simkit.tools.continuation import Continuation
 
-    o.load_plugins(plugins)
-    options: dict[str, Any] = {
+    options.load_plugins(plugins)
+    keywords: dict[str, Any] = {
         **reading,
-        "target": o.columns(target) or None,
-        "inputs": o.columns(inputs),
-        "agent": o.values(agent, "--agent")[0] if agent.startswith("{") else agent,
+        "target": options.columns(target) or None,
+        "inputs": options.columns(inputs),
+        "agent": options.values(agent, "--agent")[0] if agent.startswith("{") else agent,
         "horizon": horizon,
-        "known_ahead": o.columns(known_ahead),
+        "known_ahead": options.columns(known_ahead),
     }
     if holidays:
-        options["holidays"] = holidays
+        keywords["holidays"] = holidays
     if by:
         if follow or save:
             raise InputError("--follow and --save are for one series; leave them out, or leave out --by.")
         with progress("series") as report:
             table = simkit.forecast(
-                logs, by=by, workers=1 if plugins else workers, scheduler=scheduler, progress=report, **options
+                logs, by=by, workers=1 if plugins else workers, scheduler=scheduler, progress=report, **keywords
             )
         write_rows(table.to_dict("records"), header=True)
         return
     if save:
         check_agent_path(save)
-    continuation = Continuation(logs, alarms=alarms, **options)
+    continuation = Continuation(logs, alarms=alarms, **keywords)
     try:
         if follow:
             _follow_standard_input(continuation, save)
@@ -119,9 +119,9 @@ def _follow_standard_input(continuation: "Continuation", save: Path | None) -> N
             print(f"Alarm: {sentence}", file=sys.stderr, flush=True)
 
 
-@o.reads_logs("time")
+@options.reads_logs("time")
 def staff(
-    logs: o.Logs,
+    logs: options.Logs,
     time: Annotated[str, Option(metavar="COL", help="The column of times, or DATE,TIME.")],
     service: Annotated[
         str, Option(metavar="TIME|COL", help="The mean handle time, such as 3min, or a column of handle times.")
@@ -150,9 +150,9 @@ def staff(
     pooled: Annotated[
         bool, Option("--pooled", help="Meet the share over the whole plan, not in each interval.")
     ] = False,
-    holidays: o.Holidays = None,
+    holidays: options.Holidays = None,
     out: Annotated[Path | None, Option(help="A folder for the plan and its report.")] = None,
-    overwrite: o.Overwrite = False,
+    overwrite: options.Overwrite = False,
     **reading: Any,
 ) -> None:
     """Plan the servers for the next open days, as CSV."""
@@ -161,7 +161,7 @@ def staff(
     plan = simkit.staff(
         logs,
         target,
-        o.columns(time),
+        options.columns(time),
         service,
         within,
         share,
@@ -185,15 +185,15 @@ def staff(
         print(f"Report: {out / 'report.html'}", file=sys.stderr)
 
 
-@o.reads_logs("time", "dt", "timezone", "sheet")
+@options.reads_logs("time", "dt", "timezone", "sheet")
 def flows(
     routing: Annotated[Path, Argument(help="A row for each link, and a column for each flow.")],
     loads: Annotated[Path, Argument(help="A row for each time, and a column for each link.")],
     truth: Annotated[Path | None, Option(help="The true flows, to score against.")] = None,
     method: Annotated[str, Option(help="One of ems, em, gravity and tomogravity.")] = "ems",
-    out: o.Out = None,
-    json: o.Json = False,
-    overwrite: o.Overwrite = False,
+    out: options.Out = None,
+    json: options.Json = False,
+    overwrite: options.Overwrite = False,
     **reading: Any,
 ) -> None:
     """Estimate origin-destination flows from link loads."""

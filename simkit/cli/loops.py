@@ -6,34 +6,35 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import simkit
-from simkit.cli import options as o
+from simkit.cli import options
 
 
-@o.reads_logs()
+@options.reads_logs()
 def audit(
     logs: Annotated[
-        list[Path], Argument(metavar="LOG...", help="A historian's exports, wide or long.", callback=o.shipped_logs)
+        list[Path],
+        Argument(metavar="LOG...", help="A historian's exports, wide or long.", callback=options.shipped_logs),
     ],
     loops: Annotated[Path | None, Option(metavar="FILE", help="Each loop's columns, if they follow no rule.")] = None,
     limits: Annotated[str | None, Option(metavar="LOW,HIGH", help="The outputs' clamp, if they have one.")] = None,
-    dcs: o.Dcs = None,
-    span: o.Span = None,
-    output_range: o.OutputRange = None,
-    scan: o.Scan = None,
-    max_sensitivity: o.MaxSensitivity = 1.6,
+    dcs: options.Dcs = None,
+    span: options.Span = None,
+    output_range: options.OutputRange = None,
+    scan: options.Scan = None,
+    max_sensitivity: options.MaxSensitivity = 1.6,
     retune: Annotated[int, Option(min=0, help="For how many of the worst loops new settings are sought.")] = 10,
-    workers: o.Workers = None,
-    scheduler: o.Scheduler = None,
-    out: o.Out = None,
-    json: o.Json = False,
-    overwrite: o.Overwrite = False,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    out: options.Out = None,
+    json: options.Json = False,
+    overwrite: options.Overwrite = False,
     **reading: Any,
 ) -> None:
     """Find a plant's bad loops, and say what to do about each."""
     from simkit.cli.output import progress, show
 
-    ranges: dict[str, Any] = {"limits": o.numbers(limits, "--limits"), "span": o.numbers(span, "--span")}
-    ranges["output_range"] = o.numbers(output_range, "--output-range")
+    ranges: dict[str, Any] = {"limits": options.numbers(limits, "--limits"), "span": options.numbers(span, "--span")}
+    ranges["output_range"] = options.numbers(output_range, "--output-range")
     tuning: dict[str, Any] = {"dcs": dcs, "scan": scan, "max_sensitivity": max_sensitivity, "retune": retune}
     with progress("loops") as report:
         running: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "progress": report}
@@ -43,9 +44,9 @@ def audit(
     show(result.summary, result.folder, json)
 
 
-@o.reads_logs()
+@options.reads_logs()
 def identify(
-    logs: o.Logs,
+    logs: options.Logs,
     target: Annotated[str, Option(metavar="COL,…", help="The plant's outputs: names, or numbers from 1.")],
     inputs: Annotated[str, Option(metavar="COL,…", help="The plant's inputs.")] = "",
     equations: Annotated[Path | None, Option(metavar="FILE", help="Your own equations, to fit.")] = None,
@@ -57,18 +58,18 @@ def identify(
     window: Annotated[str | None, Option(metavar="START,END", help="The times to use. Either may be empty.")] = None,
     form: Annotated[str | None, Option(help="The form of model, such as lag, two_lags or integrator.")] = None,
     limits: Annotated[str | None, Option(metavar="LOW,HIGH", help="The input's clamp. By default, the log's.")] = None,
-    max_sensitivity: o.MaxSensitivity = 1.6,
-    dcs: o.Dcs = None,
-    span: o.Span = None,
-    output_range: o.OutputRange = None,
-    scan: o.Scan = None,
+    max_sensitivity: options.MaxSensitivity = 1.6,
+    dcs: options.Dcs = None,
+    span: options.Span = None,
+    output_range: options.OutputRange = None,
+    scan: options.Scan = None,
     averaging: Annotated[float | None, Option(help="Also tune a level to stray this far, and smooth its flow.")] = None,
     initial_input: Annotated[
         str | None, Option(metavar="VALUE,…", help="The inputs at which the plant rested until the log began.")
     ] = None,
-    out: o.Out = None,
-    json: o.Json = False,
-    overwrite: o.Overwrite = False,
+    out: options.Out = None,
+    json: options.Json = False,
+    overwrite: options.Overwrite = False,
     **reading: Any,
 ) -> None:
     """Fit a model to a log, and tune controllers on it."""
@@ -76,40 +77,40 @@ def identify(
 
     fit = simkit.identify(
         logs,
-        o.columns(target),
-        o.columns(inputs),
-        o.columns(setpoint),
+        options.columns(target),
+        options.columns(inputs),
+        options.columns(setpoint),
         out or True,
         equations=equations,
         estimate=estimate,
-        mode=o.columns(mode),
+        mode=options.columns(mode),
         window=[end.strip() for end in window.split(",")] if window else None,
         form=form,
-        limits=o.numbers(limits, "--limits"),
+        limits=options.numbers(limits, "--limits"),
         max_sensitivity=max_sensitivity,
         dcs=dcs,
-        span=o.numbers(span, "--span"),
-        output_range=o.numbers(output_range, "--output-range"),
+        span=options.numbers(span, "--span"),
+        output_range=options.numbers(output_range, "--output-range"),
         scan=scan,
         averaging=averaging,
-        initial_input=o.numbers(initial_input, "--initial-input"),
+        initial_input=options.numbers(initial_input, "--initial-input"),
         overwrite=overwrite,
         **reading,
     )
     show(fit.summary, fit.folder, json)
 
 
-@o.reads_logs()
+@options.reads_logs()
 def changes(
-    logs: o.Logs,
+    logs: options.Logs,
     target: Annotated[str, Option(metavar="COL", help="The column to watch: a name, or a number from 1.")],
-    inputs: o.Inputs = None,
+    inputs: options.Inputs = None,
     false_alarm_interval: Annotated[
         str | None, Option(metavar="TIME", help="The least mean time between false alarms. By default, 20000 ticks.")
     ] = None,
-    out: o.Out = None,
-    json: o.Json = False,
-    overwrite: o.Overwrite = False,
+    out: options.Out = None,
+    json: options.Json = False,
+    overwrite: options.Overwrite = False,
     **reading: Any,
 ) -> None:
     """Say when a log's plant changed, and what changed."""
@@ -117,8 +118,8 @@ def changes(
 
     summary = simkit.changes(
         logs,
-        o.columns(target),
-        o.columns(inputs),
+        options.columns(target),
+        options.columns(inputs),
         out or True,
         false_alarm_interval=false_alarm_interval,
         overwrite=overwrite,

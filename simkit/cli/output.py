@@ -18,6 +18,9 @@ from simkit.studies.evaluation import headline, wording
 from simkit.studies.evaluation.rank_table import score_columns
 
 QUIET = 1.5  # seconds before progress is shown
+TERMINAL_PAUSE = 0.2  # seconds between reports of progress
+FILE_PAUSE = 5.0
+PIPED_WIDTH = 200  # letters; a table that goes to a file or a pipe is not wrapped
 MOST_LOOPS = 10  # of an audit
 WIDE_TERMINAL = 110  # characters; a narrower one gets fewer columns of scores
 MOST_NOTES = 10  # on the data; the report has them all
@@ -32,63 +35,107 @@ def say(text: str, style: str = "") -> None:
     Console().print(_text(text, style), soft_wrap=True)
 
 
-def table(header: list[str], rows: list[list[str]], numeric_from: int = 99) -> None:
-    console, shown = Console(), Table(box=None, pad_edge=False, header_style="bold")
+def table(header: list[str], rows: list[list[str]], numeric_from: int | None = None) -> None:
+    """Print a table. The columns from `numeric_from` on are aligned to the right."""
+    shown = Table(box=None, pad_edge=False, header_style="bold")
     for place, title in enumerate(header):
-        shown.add_column(_text(title), justify="right" if place >= numeric_from else "left", overflow="fold")
+        is_numeric = numeric_from is not None and place >= numeric_from
+        shown.add_column(_text(title), justify="right" if is_numeric else "left", overflow="fold")
     for row in rows:
         shown.add_row(*map(_text, row))
-    (console if console.is_terminal else Console(width=200)).print(shown)
+    console = Console()
+    if not console.is_terminal:
+        console = Console(width=PIPED_WIDTH)
+    console.print(shown)
+
+
+def _blank_if_missing(value: object) -> object:
+    return "" if value != value else value  # only NaN and NaT differ from themselves
 
 
 def write_rows(rows: list[dict[Any, Any]], header: bool = False) -> None:
-    """As CSV, with nothing for NaN."""
-    lines = [list(rows[0])] * header + [["" if own != own else own for own in row.values()] for row in rows]
-    csv.writer(sys.stdout, lineterminator="\n").writerows(map(inert, line) for line in lines)
+    """Print rows as CSV, with an empty cell for a missing value."""
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    if header:
+        writer.writerow(inert(name) for name in rows[0])
+    for row in rows:
+        writer.writerow(inert(_blank_if_missing(value)) for value in row.values())
     sys.stdout.flush()
+
+
+class _ProgressLine:
+    """Tells standard error how far a job has come: on one line at a terminal, and on a line now and then in a file."""
+
+    def __init__(self, unit: str) -> None:
+        self.unit = unit
+        self.is_terminal = sys.stderr.isatty()
+        self.began = time.monotonic()
+        self.last_shown = self.began
+        self.done_at_first = 0
+        self.was_shown = False
+
+    def __call__(self, done: int, total: int) -> None:
+        now = time.monotonic()
+        if not self.done_at_first or done <= self.done_at_first:  # the time until then went on loading and compiling
+            self.began = now
+            self.last_shown = now
+            self.done_at_first = done
+            return
+        pause = TERMINAL_PAUSE if self.is_terminal else FILE_PAUSE
+        if now - self.began <= QUIET or now - self.last_shown <= pause:
+            return
+
+        seconds_left = (now - self.began) * (total - done) / (done - self.done_at_first)
+        line = f"{done:,} of {total:,} {self.unit}, about {seconds_left:,.0f} s left"
+        if self.is_terminal:
+            print(f"\r{line}   ", end="", file=sys.stderr, flush=True)
+        else:
+            print(line, file=sys.stderr, flush=True)
+        self.last_shown = now
+        self.was_shown = True
+
+    def close(self) -> None:
+        if self.is_terminal and self.was_shown:
+            print(file=sys.stderr)
 
 
 @contextmanager
 def progress(unit: str) -> Iterator[Callable[[int, int], None]]:
-    """Also keeps what a user's own code prints off standard output."""
-    began = last = time.monotonic()
-    live, shown, first = sys.stderr.isatty(), False, 0
-
-    def report(done: int, total: int) -> None:
-        nonlocal began, first, last, shown
-        now = time.monotonic()
-        if not first or done <= first:  # the time until then went on loading and compiling
-            began, first, last = now, done, now
-        elif now - began > QUIET and now - last > (0.2 if live else 5):
-            last, shown, left = now, True, (now - began) * (total - done) / (done - first)
-            line = f"{done:,} of {total:,} {unit}, about {left:,.0f} s left"
-            print(f"\r{line}   " if live else line, end="" if live else "\n", file=sys.stderr, flush=True)
-
+    """Yield a function that reports progress, and keep what a user's own code prints off standard output."""
+    line = _ProgressLine(unit)
     try:
         with redirect_stdout(sys.stderr):
-            yield report
+            yield line
     finally:
-        if live and shown:
-            print(file=sys.stderr)
+        line.close()
 
 
 def show(summary: dict[str, Any], folder: Path | str | None, as_json: bool) -> None:
+    """Print a tool's result: its verdict, findings and advice, and where its report is."""
     where = f"Report: {Path(folder or '') / 'report.html'}"
     if as_json:
         print(json.dumps({key: value for key, value in summary.items() if key != "folder"}, indent=2))
         print(where, file=sys.stderr)
         return
-    if "agents" in summary:
+
+    is_study = "agents" in summary
+    if is_study:
         _ranking(summary)
     else:
         say(summary["verdict"], "bold")
     for loop in summary.get("tags", [])[:MOST_LOOPS]:
         say(f"{loop['tag']}: {loop['finding']}. {loop['evidence']} {loop['action']}")
-    for line in [*(headline.structure_sentences(summary) if "agents" in summary else ()), *summary.get("advice", [])]:
-        say(line)
+    if is_study:
+        for sentence in headline.structure_sentences(summary):
+            say(sentence)
+    for sentence in summary.get("advice", []):
+        say(sentence)
+
     notes = summary.get("data_quality", [])
-    for line in notes[:MOST_NOTES] + ["The report has more notes on the data."] * (len(notes) > MOST_NOTES):
-        say(line, "dim")
+    for note in notes[:MOST_NOTES]:
+        say(note, "dim")
+    if len(notes) > MOST_NOTES:
+        say("The report has more notes on the data.", "dim")
     say(where)
 
 

@@ -6,21 +6,21 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 import simkit
-from simkit.cli import options as o
+from simkit.cli import options
 from simkit.core.config.errors import InputError
 
 
 def run(
-    scenario: o.Scenario,
-    seed: o.Seed = None,
-    replications: o.Replications = None,
-    workers: o.Workers = None,
-    out: o.Out = None,
-    json: o.Json = False,
-    overwrite: o.Overwrite = False,
+    scenario: options.Scenario,
+    seed: options.Seed = None,
+    replications: options.Replications = None,
+    workers: options.Workers = None,
+    out: options.Out = None,
+    json: options.Json = False,
+    overwrite: options.Overwrite = False,
     resume: Annotated[bool, Option("--resume", help="Take up an unfinished run.")] = False,
-    scheduler: o.Scheduler = None,
-    plugins: o.Plugins = None,
+    scheduler: options.Scheduler = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Run a scenario, and rank its agents."""
     from simkit.cli.output import progress, show_study
@@ -37,7 +37,7 @@ def run(
                 resume=resume,
                 overwrite=overwrite,
                 progress=report,
-                rerun=o.load_plugins(plugins),
+                rerun=options.load_plugins(plugins),
             )
     except KeyboardInterrupt:
         print("Stopped. Run the same command with --resume to go on.", file=sys.stderr)
@@ -49,26 +49,26 @@ def run(
 
 
 def sweep(
-    scenario: o.Scenario,
+    scenario: options.Scenario,
     vary: Annotated[list[str], Option(metavar="KEY=A,B,…", help="A dotted key and its values. Repeat for a grid.")],
-    seed: o.Seed = None,
-    replications: o.Replications = None,
-    workers: o.Workers = None,
-    out: o.Out = None,
-    json: o.Json = False,
-    overwrite: o.Overwrite = False,
-    scheduler: o.Scheduler = None,
-    plugins: o.Plugins = None,
+    seed: options.Seed = None,
+    replications: options.Replications = None,
+    workers: options.Workers = None,
+    out: options.Out = None,
+    json: options.Json = False,
+    overwrite: options.Overwrite = False,
+    scheduler: options.Scheduler = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Vary scenario keys over a grid, and show who wins where."""
     from simkit.cli.output import progress, show
 
     grid = {
-        key: o.values(text, "--vary")
-        for key, text in o.assignments(vary, "--vary", "agents.rls.forgetting=0.9,0.99").items()
+        key: options.values(text, "--vary")
+        for key, text in options.assignments(vary, "--vary", "agents.rls.forgetting=0.9,0.99").items()
     }
     with progress("points") as report:
-        o.load_plugins(plugins)
+        options.load_plugins(plugins)
         summary, _ = simkit.sweep(
             scenario,
             grid,
@@ -84,32 +84,32 @@ def sweep(
 
 
 def tune(
-    scenario: o.Scenario,
+    scenario: options.Scenario,
     budget: Annotated[int, Option(help="Trials for each agent.")] = 30,
     ranges: Annotated[
         list[str] | None,
         Option("--range", metavar="KEY=LOW,HIGH", help="Tune this key instead of an agent's usual ones."),
     ] = None,
-    seed: o.Seed = None,
-    replications: o.Replications = None,
-    workers: o.Workers = None,
-    out: o.Out = None,
-    json: o.Json = False,
-    overwrite: o.Overwrite = False,
-    scheduler: o.Scheduler = None,
-    plugins: o.Plugins = None,
+    seed: options.Seed = None,
+    replications: options.Replications = None,
+    workers: options.Workers = None,
+    out: options.Out = None,
+    json: options.Json = False,
+    overwrite: options.Overwrite = False,
+    scheduler: options.Scheduler = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Tune each agent alike, and confirm on fresh data."""
     from simkit.cli.output import progress, show_study
 
     form = "agents.rls.forgetting=0.9,0.999"
     bounds: dict[str, Any] = {
-        key: o.values(text, "--range") for key, text in o.assignments(ranges, "--range", form).items()
+        key: options.values(text, "--range") for key, text in options.assignments(ranges, "--range", form).items()
     }
     if not all(len(pair) == 2 and all(isinstance(end, int | float) for end in pair) for pair in bounds.values()):
         raise InputError(f"--range needs two numbers; write it as {form}.")
     with progress("trials") as report:
-        o.load_plugins(plugins)
+        options.load_plugins(plugins)
         result = simkit.tune(
             scenario,
             out or True,
@@ -125,11 +125,11 @@ def tune(
     show_study(result, json)
 
 
-def check(scenario: o.Scenario, plugins: o.Plugins = None) -> None:
+def check(scenario: options.Scenario, plugins: options.Plugins = None) -> None:
     """Validate a scenario and its data, without running it."""
     from simkit.cli.output import say
 
-    o.load_plugins(plugins)
+    options.load_plugins(plugins)
     say(simkit.check(scenario))
 
 
@@ -144,20 +144,20 @@ def new(
     print(f"Wrote {path}. Next: simkit run {path}")
 
 
-def list_(plugins: o.Plugins = None) -> None:
+def list_(plugins: options.Plugins = None) -> None:
     """List the agents, environments and examples."""
     from simkit.cli.output import table
     from simkit.tools.catalogue import catalogue
 
-    o.load_plugins(plugins)
+    options.load_plugins(plugins)
     table(["kind", "name", "what it is"], [list(row) for row in catalogue()])
 
 
-def schema(plugins: o.Plugins = None) -> None:
+def schema(plugins: options.Plugins = None) -> None:
     """Print the JSON Schema of a scenario."""
     import json
 
     from simkit.tools.catalogue import schema
 
-    o.load_plugins(plugins)
+    options.load_plugins(plugins)
     print(json.dumps(schema(), indent=2))

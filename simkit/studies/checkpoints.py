@@ -23,11 +23,17 @@ class Checkpoints:
 
     def __init__(self, out: Path, digest: str, resume: bool) -> None:
         out = out.resolve()
-        home, prefix = (out, SCRATCH) if out.is_dir() else (out.parent, f".{out.name}.")
-        self.folder, self.resume = home / f"{prefix}{digest[:16]}.resume", resume
+        if out.is_dir():
+            home = out
+            prefix = SCRATCH
+        else:
+            home = out.parent
+            prefix = f".{out.name}."
+        self.folder = home / f"{prefix}{digest[:16]}.resume"
+        self.resume = resume
         self.waiting: dict[int, Outcome] = {}
-        others = list(home.glob(f"{glob.escape(prefix)}{'?' * 16}.resume"))
-        if resume and others and self.folder not in others:
+        unfinished = list(home.glob(f"{glob.escape(prefix)}{'?' * 16}.resume"))
+        if resume and unfinished and self.folder not in unfinished:
             raise InputError(
                 f"{out}: the scenario, its data or simkit has changed since the unfinished run; undo the change, or "
                 f"start again without {argument('resume')}."

@@ -207,11 +207,13 @@ class Control(Study):
         if not self.scored:
             return
         outputs, setpoints = self.tracked(ticks)
-        if (missing := np.isnan(outputs).any(axis=1)).any():
-            raise Runaway(ticks.start + int(missing.argmax()), "an output that has a set point was not a number")
+        is_missing = np.isnan(outputs).any(axis=1)
+        if is_missing.any():
+            raise Runaway(ticks.start + int(is_missing.argmax()), "an output that has a set point was not a number")
         moved = ticks.inputs[:, : limits.low.size]
+        at_limit = (moved <= limits.low) | (moved >= limits.high)
         spare_inputs = max(limits.low.size - len(self.scored), 0)
-        is_limited = ((moved <= limits.low) | (moved >= limits.high)).sum(axis=1) > spare_inputs
+        is_limited = at_limit.sum(axis=1) > spare_inputs
         excursions.add(ticks.start, outputs, setpoints, is_limited)
 
     def uncontrolled_peaks(self, number: int) -> Floats:

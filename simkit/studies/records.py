@@ -1,6 +1,7 @@
 """What runs leave behind: scores from all of them, and details from the first."""
 
 import functools
+import math
 import tempfile
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,17 +27,22 @@ class Outcome:
 
     @classmethod
     def joined(cls, parts: list["Outcome"]) -> "Outcome":
-        errors = {name: error for part in reversed(parts) for name, error in part.errors.items()}
+        first_errors = {name: error for part in reversed(parts) for name, error in part.errors.items()}
         curves = {name: functools.reduce(np.add, (part.curves[name] for part in parts)) for name in parts[0].curves}
-        scores, failed = [part.scores for part in parts], [part.failed for part in parts]
-        return cls(np.concatenate(scores, axis=-1), np.concatenate(failed, axis=-1), errors, curves)
+        return cls(
+            scores=np.concatenate([part.scores for part in parts], axis=-1),
+            failed=np.concatenate([part.failed for part in parts], axis=-1),
+            errors=first_errors,
+            curves=curves,
+        )
 
 
 class Details:
     """Lines for the report's figures, replication 0's forecasts, and its trained agents."""
 
     def __init__(self, steps: int, keep_forecasts: bool = True) -> None:
-        self.bucket, self.keep_forecasts = -(-2 * steps // TRACE_POINTS), keep_forecasts
+        self.bucket = math.ceil(2 * steps / TRACE_POINTS)  # ticks, of which the lowest and the highest value are drawn
+        self.keep_forecasts = keep_forecasts
         self.lines: dict[tuple[str, str, str], list[tuple[Floats, Floats]]] = {}
         self.batches: dict[int, Floats] = {}
         self.trained: dict[str, Any] = {}
@@ -88,9 +94,12 @@ class Details:
         return self._file
 
     def series(self) -> Any:
+        """Return the lines as one long table, with the columns chart, agent, label, x and y."""
         import pandas as pd
 
-        joined = [np.concatenate([np.stack(piece) for piece in pieces], axis=1) for pieces in self.lines.values()]
-        x, y = np.concatenate([np.empty((2, 0)), *joined], axis=1)
+        whole_lines = [np.concatenate([np.stack(piece) for piece in pieces], axis=1) for pieces in self.lines.values()]
+        x, y = np.concatenate([np.empty((2, 0)), *whole_lines], axis=1)
         keys = pd.DataFrame(list(self.lines), columns=["chart", "agent", "label"], dtype="str")
-        return keys.loc[keys.index.repeat([line.shape[1] for line in joined])].reset_index(drop=True).assign(x=x, y=y)
+        lengths = [line.shape[1] for line in whole_lines]
+        key_of_each_point = keys.loc[keys.index.repeat(lengths)].reset_index(drop=True)
+        return key_of_each_point.assign(x=x, y=y)

@@ -42,8 +42,8 @@ def _setpoints(given: Any) -> Any:
 
 def _written(setpoints: Any) -> Any:
     if isinstance(setpoints, dict):
-        return {name: written_varying(own) for name, own in setpoints.items()}
-    return setpoints and [written_varying(own) for own in setpoints]
+        return {name: written_varying(setpoint) for name, setpoint in setpoints.items()}
+    return setpoints and [written_varying(setpoint) for setpoint in setpoints]
 
 
 Setpoints = Annotated[

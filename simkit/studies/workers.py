@@ -53,20 +53,26 @@ def chunks_of(study: Study) -> list[range]:
 
 
 def replicate_all(study: Study, workers: Workers, details: Details | None, checkpoints: Checkpoints | None) -> Outcome:
-    """Replication 0 runs here first. It compiles what the rest need, and leaves the details."""
+    """Run every replication. The first runs here, alone: it compiles what the rest need, and leaves the details."""
     report = workers.progress or (lambda done, total: None)
     report(0, study.replications)
-    with compiling_ahead(study.parts * (workers.count != 1), FOR_THE_REPORT if checkpoints else ()):
-        done, chunks = {0: study.replicate(0, details)}, chunks_of(study)
+    parts_to_compile = study.parts if workers.count != 1 else []
+    with compiling_ahead(parts_to_compile, FOR_THE_REPORT if checkpoints else ()):
+        outcomes = {0: study.replicate(0, details)}  # by the number of their first replication
+        chunks = chunks_of(study)
+
     if checkpoints:
-        done |= checkpoints.start(chunk.start for chunk in chunks)
-    finished = sum(outcome.failed.shape[1] for outcome in done.values())
+        outcomes |= checkpoints.start(chunk.start for chunk in chunks)
+    finished = sum(outcome.failed.shape[1] for outcome in outcomes.values())
     if finished > 1:
         logging.getLogger("simkit").info("Resuming after %d of %d replications.", finished, study.replications)
-    pending = [chunk for chunk in chunks if chunk.start not in done]
+
+    pending = [chunk for chunk in chunks if chunk.start not in outcomes]
+    run_chunks = _on_cluster if workers.scheduler else _locally
     try:
-        for first, outcome in (_on_cluster if workers.scheduler else _locally)(study, pending, workers):
-            done[first], finished = outcome, finished + outcome.failed.shape[1]
+        for first, outcome in run_chunks(study, pending, workers):
+            outcomes[first] = outcome
+            finished += outcome.failed.shape[1]
             if checkpoints:
                 checkpoints.add(first, outcome)
             report(finished, study.replications)
@@ -75,7 +81,7 @@ def replicate_all(study: Study, workers: Workers, details: Details | None, check
             with suppress(OSError):
                 checkpoints.flush()
         raise
-    return Outcome.joined([done[first] for first in sorted(done)])
+    return Outcome.joined([outcomes[first] for first in sorted(outcomes)])
 
 
 def _end_with(parent: int) -> None:

@@ -36,8 +36,11 @@ class StudyRecord:
         forecast_file: IO[bytes] | Path | None,
         trained: dict[str, Any],
     ) -> None:
-        self.summary, self.scenario, self.tables = summary, scenario, tables
-        self.forecast_file, self.trained = forecast_file, trained
+        self.summary = summary
+        self.scenario = scenario
+        self.tables = tables
+        self.forecast_file = forecast_file
+        self.trained = trained
 
     @property
     def best(self) -> list[str]:
