@@ -7,9 +7,11 @@ import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from ruamel.yaml import YAML
 from support import SMALL, example
 
 import simkit
+from simkit.core.config.documents import write_yaml
 from simkit.core.examples import examples
 from simkit.tools.catalogue import schema
 
@@ -129,3 +131,11 @@ def test_any_odd_value_anywhere_is_accepted_or_refused_and_never_crashes(name, c
     node[last] = value
     with contextlib.suppress(simkit.InputError):
         assert "is a valid" in simkit.check(scenario)
+
+
+def test_written_yaml_reads_back_wherever_a_key_with_spaces_falls_in_its_line(tmp_path):
+    path = tmp_path / "written.yaml"
+    for length in range(90, 130):
+        content = {"units": {"a" * length: 1, "flow in line 3": 2}}
+        write_yaml(content, path)
+        assert YAML(typ="safe").load(path) == content

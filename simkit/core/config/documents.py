@@ -1,6 +1,7 @@
 """YAML documents, and errors that point at a line of one."""
 
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -168,7 +169,7 @@ def write_yaml(content: Any, path: Path) -> None:
     """Write keys in their own order, with the innermost lists and mappings on one line."""
     yaml: Any = YAML(typ="safe", pure=True)
     yaml.default_flow_style = None
-    yaml.width = 120
+    yaml.width = sys.maxsize  # a line may otherwise be folded within a key, and YAML forbids that
     yaml.sort_base_mapping_type_on_output = False
     with path.open("w", encoding="utf-8") as file:
         yaml.dump(content, file)
