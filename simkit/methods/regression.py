@@ -42,9 +42,11 @@ def informed(mean: Floats, information: Floats, shape: float = 0.0, scale: float
     root = np.linalg.cholesky(information[::-1, ::-1])[::-1, ::-1].T  # lower triangular, root' root = information
     rows = root / np.diag(root)[:, None]
     posterior.factor[:] = np.tril(rows, -1)
-    posterior.precision[:] = posterior.peak[:] = np.diag(root) ** 2
+    posterior.precision[:] = np.diag(root) ** 2
+    posterior.peak[:] = posterior.precision
     posterior.location[:] = rows @ mean
-    posterior.dof[0], posterior.squares[0] = 2 * shape, 2 * scale
+    posterior.dof[0] = 2 * shape
+    posterior.squares[0] = 2 * scale
     return posterior
 
 
@@ -73,15 +75,20 @@ def significant(pivot: float, precision: float, extent: float) -> float:
 
 @inlined
 def rotation(precision: float, weight: float, pivot: float) -> tuple[float, float, float, float]:
-    """A square-root-free Givens rotation: the new precision, the shares of the old factor and of the new row, and the
-    weight that the row has left."""
-    updated = total = fma(weight, pivot * pivot, precision)
+    """Do a square-root-free Givens rotation.
+
+    Return the new precision, the shares of the old factor and of the new row, and the weight that the row has left.
+    """
+    updated = fma(weight, pivot * pivot, precision)
+    total = updated
     if rare(updated <= 0.0):  # nothing is known of this direction yet, so nothing turns
-        idle = updated <= 0.0
-        precision, pivot, total = where(idle, 1.0, precision), where(idle, 0.0, pivot), where(idle, 1.0, total)
-    left = weight * precision / total  # the next rotation waits for this, so it has a division of its own
+        is_idle = updated <= 0.0
+        precision = where(is_idle, 1.0, precision)
+        pivot = where(is_idle, 0.0, pivot)
+        total = where(is_idle, 1.0, total)
+    weight_left = weight * precision / total  # the next rotation waits for this, so it has a division of its own
     inverse = 1.0 / total
-    return updated, precision * inverse, weight * pivot * inverse, left
+    return updated, precision * inverse, weight * pivot * inverse, weight_left
 
 
 @inlined
@@ -122,20 +129,23 @@ def measurement_update(posterior: Regression, row: Floats, target: float, weight
 
 @inlined
 def project(posterior: Regression, row: Floats) -> tuple[float, float]:
-    """The mean of ψ'θ, and its variance over σ². `posterior.work` is left with each factor's part of it."""
+    """Return the mean of ψ'θ, and its variance over σ². `posterior.work` is left with each factor's part of it."""
     work = local(posterior.work)
     for k in range(work.size):
         work[k] = row[k]
-    mean = leverage = 0.0
+    mean = 0.0
+    leverage = 0.0
     for k in range(work.size - 1, -1, -1):
-        pivot, precision = work[k], posterior.precision[k]
+        pivot = work[k]
+        precision = posterior.precision[k]
         if rare(precision == 0.0):
             pivot = significant(pivot, precision, posterior.extent[k])
             precision = where(pivot == 0.0, 1.0, precision)
         for i in range(k):
             work[i] = fma(-pivot, posterior.factor[k, i], work[i])
         mean += pivot * posterior.location[k]
-        posterior.work[k] = part = pivot * pivot * (1.0 / precision)  # the division need not wait
+        part = pivot * pivot * (1.0 / precision)  # the division need not wait
+        posterior.work[k] = part
         leverage += part
     return mean, leverage
 
@@ -180,9 +190,12 @@ def assign(posterior: Regression, source: Regression) -> None:
     for k in range(posterior.work.size):
         for i in range(k):
             posterior.factor[k, i] = source.factor[k, i]
-        posterior.precision[k], posterior.location[k] = source.precision[k], source.location[k]
-        posterior.peak[k], posterior.extent[k] = source.peak[k], source.extent[k]
-    posterior.dof[0], posterior.squares[0] = source.dof[0], source.squares[0]
+        posterior.precision[k] = source.precision[k]
+        posterior.location[k] = source.location[k]
+        posterior.peak[k] = source.peak[k]
+        posterior.extent[k] = source.extent[k]
+    posterior.dof[0] = source.dof[0]
+    posterior.squares[0] = source.squares[0]
 
 
 @inlined

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import fft
 
 from simkit.compiling.fields import Floats
+from simkit.methods.dense import TINY
 
 FEWEST_CYCLES = 4  # in a record, for a period to be believed
 HALF_CYCLES = 8  # of the autocorrelation, that are looked at
@@ -34,32 +35,49 @@ def power_spectrum(signal: Floats) -> tuple[Floats, Floats]:
 
 
 def find_oscillation(signal: Floats) -> Oscillation | None:
-    """The strongest regular cycle. Slow drift and quick noise are filtered out first, since they hide crossings.
+    """Find the strongest regular cycle. Slow drift and quick noise are filtered out first, since they hide crossings.
 
-    If the highest peak is mere drift, the one that has most for its frequency is tried.
+    If the highest peak is mere drift, the one that has most power for its frequency is tried.
     """
     if np.count_nonzero(~np.isnan(signal)) < FEWEST_CYCLES * SHORTEST_PERIOD or not np.nanstd(signal) > 0:
         return None
     frequencies, power = power_spectrum(signal)
-    eligible = (frequencies >= FEWEST_CYCLES / signal.size) & (frequencies <= 1 / SHORTEST_PERIOD)
-    peaks = dict.fromkeys(frequencies[np.argmax(power * eligible * frequencies**tilt)] for tilt in (0, 1))
-    return next(filter(None, (_cycle(frequencies, power, peak, signal.size) for peak in peaks)), None)
+    is_eligible = (frequencies >= FEWEST_CYCLES / signal.size) & (frequencies <= 1 / SHORTEST_PERIOD)
+    eligible_power = np.where(is_eligible, power, 0.0)
+    highest_peak = frequencies[np.argmax(eligible_power)]
+    steepest_peak = frequencies[np.argmax(eligible_power * frequencies)]
+    for peak in dict.fromkeys([highest_peak, steepest_peak]):
+        oscillation = _cycle(frequencies, power, peak, signal.size)
+        if oscillation:
+            return oscillation
+    return None
 
 
 def _cycle(frequencies: Floats, power: Floats, peak: float, size: int) -> Oscillation | None:
-    band = power * ((frequencies > peak / BAND) & (frequencies < peak * BAND))
-    correlation = fft.irfft(band)[: size * 3 // 4]
-    correlation /= (correlation[0] + 1e-300) * (1 - np.arange(correlation.size) / size)
-    at = np.flatnonzero(correlation[:-1] * correlation[1:] < 0)[: HALF_CYCLES + 1]
-    if at.size <= FEWEST_CYCLES or band.sum() < LEAST_SHARE * power[frequencies > peak / BAND].sum():
+    """Return the cycle in the band around a peak of the spectrum, if it is regular and lasts."""
+    is_above_drift = frequencies > peak / BAND
+    band_power = np.where(is_above_drift & (frequencies < peak * BAND), power, 0.0)
+    correlation = fft.irfft(band_power)[: size * 3 // 4]
+    overlap = 1 - np.arange(correlation.size) / size
+    correlation /= (correlation[0] + TINY) * overlap
+
+    before_zeros = np.flatnonzero(correlation[:-1] * correlation[1:] < 0)[: HALF_CYCLES + 1]
+    if before_zeros.size <= FEWEST_CYCLES or band_power.sum() < LEAST_SHARE * power[is_above_drift].sum():
         return None
-    periods = 2 * np.diff(at + correlation[at] / (correlation[at] - correlation[at + 1]))
-    regularity = periods.mean() / (3 * periods.std() + 1e-3 * periods.mean())
-    lasting = np.sqrt(2 * np.mean(correlation[at[1] : at[-1]] ** 2))
-    if regularity < REGULAR or lasting < LASTING:
+    fall = correlation[before_zeros] - correlation[before_zeros + 1]
+    periods = 2 * np.diff(before_zeros + correlation[before_zeros] / fall)
+    period = periods.mean()
+    regularity = period / (3 * periods.std() + 1e-3 * period)
+    early_amplitude = np.sqrt(2 * np.mean(correlation[before_zeros[1] : before_zeros[-1]] ** 2))
+    if regularity < REGULAR or early_amplitude < LASTING:
         return None
-    late = correlation[min(round(LATE * periods.mean()), size // 2) :][: round(2 * periods.mean())]
-    steadiness = np.sqrt(2 * np.mean(late**2)) / max(lasting, 0.5)
+
+    late_start = min(round(LATE * period), size // 2)
+    late_amplitude = np.sqrt(2 * np.mean(correlation[late_start : late_start + round(2 * period)] ** 2))
     return Oscillation(
-        *map(float, (periods.mean(), np.sqrt(2 * band.sum()), regularity, band.sum() / power.sum(), steadiness))
+        period=float(period),
+        amplitude=float(np.sqrt(2 * band_power.sum())),
+        regularity=float(regularity),
+        share=float(band_power.sum() / power.sum()),
+        steadiness=float(late_amplitude / max(early_amplitude, 0.5)),
     )

@@ -1,5 +1,7 @@
 """Taking a season of any shape out of a log, so that what remains can be searched for changes."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -12,34 +14,54 @@ LEAST_OPEN = 0.1  # the share of the season that must be open; otherwise it is t
 
 
 def _local_ticks(rows: int, period: int, time: TimeBase) -> Ints:
-    ticks, changes = np.arange(rows), np.reshape(time.clock_changes() if time.follows_clock(period) else [], (-1, 2))
-    local = ticks + np.rint(np.append(0, changes[:, 1] / time.dt)[changes[:, 0].searchsorted(ticks, "right")])
+    """Return each row's tick on the clock that the season follows, counted from 0."""
+    ticks = np.arange(rows)
+    clock_changes = time.clock_changes() if time.follows_clock(period) else []
+    change_ticks, shifts_in_seconds = np.reshape(clock_changes, (-1, 2)).T
+    shifts = np.append(0, shifts_in_seconds / time.dt)
+    local = ticks + np.rint(shifts[change_ticks.searchsorted(ticks, "right")])
     return (local - local.min()).astype(np.int64)
 
 
 def _by_cycle(values: Floats, ticks: Ints, period: int) -> pd.DataFrame:
-    table = np.full(-(-(ticks.max() + 1) // period) * period, np.nan)
+    """Return a table with a row for each cycle, and a column for each point of the season."""
+    cycles = math.ceil((ticks.max() + 1) / period)
+    table = np.full(cycles * period, np.nan)
     table[ticks] = values
-    return pd.DataFrame(table.reshape(-1, period))
+    return pd.DataFrame(table.reshape(cycles, period))
 
 
 def closed_rows(values: Floats, period: int, time: TimeBase) -> np.ndarray:
-    """Those at points of the season that nearly always have the same value, as counts have in closed hours."""
+    """Flag the rows at points of the season that nearly always have the same value, as counts have in closed hours."""
     ticks = _local_ticks(values.size, period, time)
     table = _by_cycle(values, ticks, period)
-    same = table == table.median()
-    closed = (same.sum() > np.maximum(CLOSED_SHARE * table.count(), 1)) & (table.median() == table.median().min())
-    return np.asarray((same & closed).to_numpy().ravel()[ticks] & (closed.mean() < 1 - LEAST_OPEN))
+    usual = table.median()
+    is_usual = table == usual
+    is_constant = is_usual.sum() > np.maximum(CLOSED_SHARE * table.count(), 1)
+    is_closed = is_constant & (usual == usual.min())
+    if is_closed.mean() >= 1 - LEAST_OPEN:
+        return np.zeros(values.size, bool)
+    return np.asarray((is_usual & is_closed).to_numpy().ravel()[ticks])
+
+
+def _centred_profiles(table: pd.DataFrame) -> pd.DataFrame:
+    """Return for each cycle the median of the CYCLES around it, less its mean."""
+    window = min(CYCLES, len(table))
+    trailing_medians = table.rolling(window, min_periods=1).median().to_numpy()
+    window_ends = np.clip(np.arange(len(table)) + CYCLES // 2, window - 1, len(table) - 1)
+    profiles = pd.DataFrame(trailing_medians[window_ends])
+    return profiles.sub(profiles.mean(axis=1), axis=0).fillna(0.0)
 
 
 def seasonal_part(values: Floats, period: int, time: TimeBase) -> Floats:
-    """With a mean of zero. The level is taken out first, and a median is not moved by the cycle in which that jumps."""
-    ticks, season = _local_ticks(values.size, period, time), np.zeros(values.size)
-    for running in ("mean", "median"):  # once the season is roughly known, a median keeps a jump of the level sharp
-        level = pd.Series(values - season).rolling(period, min_periods=1, center=True).agg(running).to_numpy()
-        table = _by_cycle(values - level, ticks, period)
-        profiles = table.rolling(min(CYCLES, len(table)), min_periods=1).median().to_numpy()
-        nearest = np.clip(np.arange(len(table)) + CYCLES // 2, min(CYCLES, len(table)) - 1, len(table) - 1)
-        known = pd.DataFrame(profiles[nearest])
-        season = known.sub(known.mean(axis=1), axis=0).fillna(0.0).to_numpy().ravel()[ticks]
+    """Return the season, with a mean of zero.
+
+    The level is taken out first, and a median over the cycles is not moved by the one in which the level jumps.
+    """
+    ticks = _local_ticks(values.size, period, time)
+    season = np.zeros(values.size)
+    for average in ("mean", "median"):  # once the season is roughly known, a median keeps a jump of the level sharp
+        level = pd.Series(values - season).rolling(period, min_periods=1, center=True).agg(average).to_numpy()
+        profiles = _centred_profiles(_by_cycle(values - level, ticks, period))
+        season = profiles.to_numpy().ravel()[ticks]
     return season

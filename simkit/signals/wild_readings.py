@@ -32,14 +32,22 @@ class Gate(NamedTuple):
 
 
 def new_gate(outputs: int) -> Gate:
-    return Gate(*np.zeros((6, outputs)))
+    return Gate(
+        usual=np.zeros(outputs),
+        last_error=np.zeros(outputs),
+        last_value=np.zeros(outputs),
+        believed=np.zeros(outputs),
+        repeating=np.zeros(outputs),
+        suspects=np.zeros(outputs),
+    )
 
 
 @inlined
 def nearest_turn(angle: float, near: float, turn: float) -> float:
-    """The same angle, by whole turns, as near to another as it can be. A `turn` of 0 marks a signal that is no
-    angle."""
-    return angle - turn * np.rint((angle - near) / turn) if turn and not np.isnan(near) else angle
+    """Move an angle by whole turns, as near to another as it can be. A `turn` of 0 marks a signal that is no angle."""
+    if not turn or np.isnan(near):
+        return angle
+    return angle - turn * np.rint((angle - near) / turn)
 
 
 @inlined
@@ -49,25 +57,38 @@ def _bound(gate: Gate, k: int, deviation: float) -> float:
 
 
 @inlined
+def _believe(gate: Gate, k: int, error: float, deviation: float, is_repeat: bool) -> None:
+    """Let a reading count towards the usual error, and towards how often the sensor repeats itself."""
+    weight = 1.0 / min(gate.believed[k] + 1.0, MEMORY)
+    spread = max(gate.usual[k], deviation)
+    counted_error = min(abs(error), CLIPPED * spread * MEMORY * weight) if spread else abs(error)
+    gate.usual[k] = math.sqrt((1.0 - weight) * gate.usual[k] ** 2 + weight * counted_error * counted_error)
+    repeat = 1.0 if is_repeat else 0.0
+    gate.repeating[k] += weight * (repeat - gate.repeating[k])
+    gate.last_error[k] = error
+    gate.suspects[k] = 0.0
+    gate.believed[k] += 1.0
+
+
+@inlined
 def admits(gate: Gate, k: int, value: float, error: float, deviation: float, allowance: float, size: float) -> bool:
     """Judge output k's next reading by its `error`, which a model may expect to have this `deviation`.
 
     No error within the `allowance` is wild, and one within the signal's `size` needs only one more reading. A fault
     code repeats itself, so a repeat bears a reading out only as far as this sensor is given to repeating.
     """
-    repeated, bound = value == gate.last_value[k], max(_bound(gate, k, deviation), allowance)
+    is_repeat = value == gate.last_value[k]
     gate.last_value[k] = value
+    bound = max(_bound(gate, k, deviation), allowance)
     if abs(error) > bound > 0.0:
-        suspects = abs(gate.suspects[k]) if gate.suspects[k] * error > 0.0 else 0.0
-        suspects += gate.repeating[k] if repeated and suspects else 1.0
-        if suspects < 1.0 + max(math.log10(abs(error) / max(bound, size)), 0.5):
-            gate.suspects[k] = math.copysign(suspects, error)
+        is_on_the_same_side = gate.suspects[k] * error > 0.0
+        witnesses = abs(gate.suspects[k]) if is_on_the_same_side else 0.0
+        witnesses += gate.repeating[k] if is_repeat and witnesses else 1.0
+        decades_out = math.log10(abs(error) / max(bound, size))
+        if witnesses < 1.0 + max(decades_out, 0.5):
+            gate.suspects[k] = math.copysign(witnesses, error)
             return False
-    spread, weight = max(gate.usual[k], deviation), 1.0 / min(gate.believed[k] + 1.0, MEMORY)
-    size = min(abs(error), CLIPPED * spread * MEMORY * weight) if spread else abs(error)
-    gate.usual[k] = math.sqrt((1.0 - weight) * gate.usual[k] ** 2 + weight * size * size)
-    gate.repeating[k] += weight * (repeated - gate.repeating[k])
-    gate.last_error[k], gate.suspects[k], gate.believed[k] = error, 0.0, gate.believed[k] + 1.0
+    _believe(gate, k, error, deviation, is_repeat)
     return True
 
 

@@ -11,29 +11,41 @@ from simkit.compiling.fields import Floats
 from simkit.core.simulation.station import Station
 
 VECTORS = 200  # ticks
+LOST_SHARE = 0.03  # of the drawn readings
+ALARM_FIELDS = 6  # that the exported detector reports
 FEWEST = 50  # ticks, for a controller; fewer would hardly test it
 TOLERANCE = 1e-5  # of the self-test
 NUDGE = 1e-12  # of the readings: far more than another compiler's rounding
 DRAWS = 4  # of readings, of which the longest that can be repeated is kept
 
 
+def _controller_step(agent: Any, row: Floats) -> list[float]:
+    context = agent.context
+    output_count = len(context.targets)
+    setpoints = slice(output_count, output_count + len(agent.controlled))
+    disturbances = context.inputs[len(context.moved) :]
+    readings = dict(zip(context.targets + disturbances, np.delete(row, setpoints)))
+    agent.act(readings, row[setpoints])
+    return list(agent.held)
+
+
+def _newest_alarm(detector: Any) -> list[float]:
+    alarms = detector.loop.state.agents[0].state.alarms
+    if not alarms.length[0]:
+        return [np.nan] * ALARM_FIELDS
+    newest = (alarms.length[0] - 1) % len(alarms.table)
+    return list(alarms.table[newest, :ALARM_FIELDS])
+
+
 def python_step(agent: Any, row: Floats) -> list[float]:
-    """What `agent_step` does."""
-    context, role, p = agent.context, agent.settings.role, len(agent.context.targets)
-    if role == "controller":
-        names = context.targets + context.inputs[len(context.moved) :]
-        setpoints = slice(p, p + len(agent.controlled))
-        agent.act(dict(zip(names, np.delete(row, setpoints))), row[setpoints])
-        return list(agent.held)
-    alarm = agent.observe(dict(zip(context.signals, row)))
-    if role == "detector":
-        alarms = agent.loop.state.agents[0].state.alarms
-        return [
-            bool(alarm),
-            *(alarms.table[(alarms.length[0] - 1) % len(alarms.table), :6] if alarms.length[0] else [np.nan] * 6),
-        ]
-    forecasts = [agent.forecast(target=name) for name in context.targets]
-    return [getattr(own, key) for key in ("mean", "scale", "dof") for own in forecasts]
+    """Do in Python what the exported `agent_step` does, and return the same results."""
+    if agent.settings.role == "controller":
+        return _controller_step(agent, row)
+    alarm = agent.observe(dict(zip(agent.context.signals, row)))
+    if agent.settings.role == "detector":
+        return [bool(alarm), *_newest_alarm(agent)]
+    forecasts = [agent.forecast(target=name) for name in agent.context.targets]
+    return [getattr(forecast, key) for key in ("mean", "scale", "dof") for forecast in forecasts]
 
 
 def with_fixed_structure(agent: Any) -> Any:
@@ -49,16 +61,22 @@ def with_fixed_structure(agent: Any) -> Any:
 
 
 def _drawn(agent: Any, seed: int) -> Floats:
-    """What `agent_step` takes at each tick: readings like the newest, a few of them lost."""
-    random, recent = np.random.default_rng(seed), np.ma.masked_invalid(agent.loop.state.history.values)
-    context, p = agent.context, len(agent.context.targets)
-    centre, spread = recent.mean(axis=0).filled(0.0), recent.std(axis=0).filled(0.0)
+    """Draw what `agent_step` takes at each tick: readings like the newest, a few of them lost."""
+    context = agent.context
+    random = np.random.default_rng(seed)
+    recent = np.ma.masked_invalid(agent.loop.state.history.values)
+    centre = recent.mean(axis=0).filled(0.0)
+    spread = recent.std(axis=0).filled(0.0)
     rows = centre + np.where(spread > 0, spread, 0.1) * random.normal(size=(VECTORS, centre.size))
-    rows[1:][random.random((VECTORS - 1, centre.size)) < 0.03] = np.nan
-    if agent.settings.role == "controller":
-        setpoints = centre[[*map(context.targets.index, agent.controlled)]]
-        rows = np.hstack([rows[:, :p], np.tile(setpoints, (VECTORS, 1)), rows[:, p + len(context.moved) :]])
-    return rows
+    is_lost = random.random((VECTORS - 1, centre.size)) < LOST_SHARE
+    rows[1:][is_lost] = np.nan
+    if agent.settings.role != "controller":
+        return rows
+
+    output_count = len(context.targets)
+    setpoints = centre[[context.targets.index(name) for name in agent.controlled]]
+    disturbances = rows[:, output_count + len(context.moved) :]
+    return np.hstack([rows[:, :output_count], np.tile(setpoints, (VECTORS, 1)), disturbances])
 
 
 def _replayed(agent: Any, rows: Floats) -> Floats:
@@ -67,12 +85,16 @@ def _replayed(agent: Any, rows: Floats) -> Floats:
 
 
 def _repeatable_ticks(controller: Any, rows: Floats) -> int:
-    """For how long rounding cannot matter. The readings do not answer the controller's moves, and one that learns from
-    them can then amplify rounding without bound, so that right C would seem wrong."""
-    nudged, p = rows.copy(), len(controller.context.targets)
-    nudged[:, :p] *= 1 + NUDGE * np.random.default_rng(0).normal(size=(len(rows), p))
-    close = np.isclose(_replayed(controller, nudged), _replayed(controller, rows), TOLERANCE, TOLERANCE)
-    return int(close.all(axis=1).cumprod().sum())
+    """Return for how many ticks rounding cannot matter.
+
+    The readings do not answer the controller's moves, and one that learns from them can then amplify rounding without
+    bound, so that right C would seem wrong.
+    """
+    output_count = len(controller.context.targets)
+    nudged = rows.copy()
+    nudged[:, :output_count] *= 1 + NUDGE * np.random.default_rng(0).normal(size=(len(rows), output_count))
+    is_close = np.isclose(_replayed(controller, nudged), _replayed(controller, rows), TOLERANCE, TOLERANCE)
+    return int(is_close.all(axis=1).cumprod().sum())
 
 
 def _longest_repeatable(controller: Any) -> Floats:
