@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from simkit.compiling.fields import Floats
+from simkit.methods.robust import quantiles
 from simkit.methods.subset_fits import SubsetFits, complete_rows, without_drift
 
 LONGEST_ORDER = 12
@@ -44,37 +45,6 @@ def _lag_matrix(values: Floats, lags: range) -> Floats:
     """Return a read-only view with the signal at each of these lags in a row."""
     padded = np.concatenate([np.full(lags.stop, np.nan), values])
     return sliding_window_view(padded, values.size)[::-1][lags.start : lags.stop]
-
-
-def despiked(values: Floats) -> Floats:
-    """Return a table of signals with NaN in place of each isolated spike."""
-    cleaned = values.copy()
-    for column in cleaned.T:
-        known = np.flatnonzero(~np.isnan(column))
-        if known.size <= 10:
-            continue
-        spikes = known[_is_spike(column[known])]
-        is_fault_code = spikes.size > 3 and np.ptp(column[spikes]) == 0 and np.ptp(np.diff(spikes)) > 1
-        if spikes.size <= 3 or is_fault_code:  # otherwise they are a pattern of the signal
-            column[spikes] = np.nan
-    return cleaned
-
-
-def _quantiles(values: np.ndarray, *probabilities: float) -> Floats:
-    """Return what `np.quantile` does, without its overhead, which would be a twentieth of a whole search."""
-    return np.interp(np.multiply(probabilities, values.size - 1), np.arange(values.size), np.sort(values))
-
-
-def _is_spike(readings: Floats) -> np.ndarray:
-    """Whether each reading lies far outside the usual range, and much further from its neighbours than most do."""
-    low, high = _quantiles(readings, 0.05, 0.95)
-    is_outside = (np.maximum(low - readings, readings - high) > high - low) & (high > low)
-    if not is_outside.any():
-        return is_outside
-    from scipy import ndimage  # slow to import, and seldom needed
-
-    distance = np.abs(readings - ndimage.median_filter(readings, 9))
-    return is_outside & (distance > 10 * _quantiles(distance, 0.95)[0])
 
 
 def _interpolated(values: Floats) -> Floats:
@@ -199,7 +169,7 @@ def _longest_lag(values: Floats) -> int:
         return 2
     last_gap = np.maximum.accumulate(np.where(known, -1, np.arange(ticks)))
     complete_lags = (np.arange(ticks) - last_gap - 1)[known]
-    return int(min(max(_quantiles(complete_lags, 0.15)[0], 2), longest))
+    return int(min(max(quantiles(complete_lags, 0.15)[0], 2), longest))
 
 
 class _LagSearch:

@@ -8,8 +8,9 @@ from simkit.agents.detectors.residuals import Lag
 from simkit.compiling.fields import Floats
 from simkit.interfaces.context import Context
 from simkit.methods.filtering import lfilter
-from simkit.methods.structure import Structure, despiked, find_structure, is_fed_back, is_season, lagged
+from simkit.methods.structure import Structure, find_structure, is_fed_back, is_season, lagged
 from simkit.signals.seasons import closed_rows, seasonal_part
+from simkit.signals.spikes import despiked
 
 SEARCHED_ROWS = 20_000
 ROWS_A_LAG = 30

@@ -10,9 +10,10 @@ from simkit.compiling.fields import Floats
 from simkit.core.config.timebase import TimeBase
 from simkit.core.config.times import HOUR
 from simkit.logs.modes import OUT_OF_SERVICE
-from simkit.methods.structure import despiked
+from simkit.methods.robust import deviation
+from simkit.signals.spikes import despiked
 from simkit.tools.loops.analysis import LoopAnalysis, analyse_loop
-from simkit.tools.loops.feedback import RunningController, deviation
+from simkit.tools.loops.feedback import RunningController
 from simkit.tools.loops.samples import bridged, runs_of
 from simkit.tools.loops.service import FEWEST_SAMPLES
 from simkit.tools.loops.stretches import NEAR_ZERO, Kind, Loop, Output, Signal, read_loop

@@ -7,7 +7,7 @@ import numpy as np
 
 from simkit.compiling.fields import Floats
 from simkit.methods.filtering import lfilter
-from simkit.tools.loops.feedback import deviation
+from simkit.methods.robust import deviation
 from simkit.tools.loops.stretches import Loop
 
 ABOVE_NOISE = 10.0  # deviations of the output at rest, by which a test should move it

@@ -11,7 +11,8 @@ from scipy import linalg, special
 from simkit.compiling.fields import Floats, Ints
 from simkit.methods.filtering import lfilter
 from simkit.methods.noise import least_squares
-from simkit.tools.loops.feedback import FEWEST_MOVES, LONGEST, OUTLYING, deviation
+from simkit.methods.robust import deviation
+from simkit.tools.loops.feedback import FEWEST_MOVES, LONGEST, OUTLYING
 
 FALSE_ALARM_RATE = 1e-3  # the share of open-loop logs that are taken for feedback, at most
 ROWS_PER_LAG = 15  # of a regression, so that it keeps most of its degrees of freedom

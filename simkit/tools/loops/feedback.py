@@ -7,6 +7,7 @@ import numpy as np
 from simkit.compiling.fields import Floats, Ints
 from simkit.methods.filtering import lfilter
 from simkit.methods.noise import Noise, Whitening, fit_noise, least_squares
+from simkit.methods.robust import deviation
 
 FEWEST_MOVES = 24  # of an input, for a controller to be looked for
 SHORTEST_HOLD = 6  # rows, that an inferred set point must outlast
@@ -37,11 +38,6 @@ class RunningController(NamedTuple):
     @property
     def is_known(self) -> bool:
         return self.explained > BARELY_EXPLAINED and self.gain * self.sign > 0
-
-
-def deviation(values: Floats) -> float:
-    """Robust, but not zero for values that are mostly equal."""
-    return float(max(1.48 * np.median(np.abs(values - np.median(values))), np.quantile(np.abs(values), 0.8) / 2))
 
 
 class _Regression(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from simkit.compiling.fields import Floats
 from simkit.logs.modes import AUTOMATIC, MANUAL, OUT_OF_SERVICE, UNKNOWN_MODE
 from simkit.logs.units import PERCENT
-from simkit.methods.structure import despiked
+from simkit.signals.spikes import despiked
 from simkit.tools.loops.causality import FALSE_ALARM_RATE, feedback_p_value
 from simkit.tools.loops.feedback import (
     FEWEST_MOVES,

@@ -18,7 +18,7 @@ from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import inlined, kernel
 from simkit.methods.kalman import dot
 from simkit.methods.noise import least_squares
-from simkit.tools.loops.feedback import deviation
+from simkit.methods.robust import deviation
 from simkit.tools.loops.service import Service
 from simkit.tools.loops.windows import block_means
 

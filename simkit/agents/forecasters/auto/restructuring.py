@@ -18,8 +18,9 @@ from simkit.interfaces.context import Context
 from simkit.interfaces.forecaster import FORECASTING, Forecaster
 from simkit.interfaces.history import History, read
 from simkit.interfaces.ports import Issued, diagnose, learn, predict
-from simkit.methods.structure import Structure, despiked, find_structure, is_season
+from simkit.methods.structure import Structure, find_structure, is_season
 from simkit.methods.threads import one_blas_thread
+from simkit.signals.spikes import despiked
 
 FIRST_REVIEW = 24  # ticks
 GROWTH = 1.5  # from one review to the next, so that all replays together cost a few passes

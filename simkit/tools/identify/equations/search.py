@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from simkit.compiling.fields import Floats
+from simkit.signals.spikes import spikes
 from simkit.tools.identify.equations.minimising import minimised
 from simkit.tools.identify.equations.problem import NUDGE, Data, Evaluation, Problem, Trial
 from simkit.tools.identify.equations.shooting import ROUGH_TOLERANCE, Runner
 from simkit.tools.identify.equations.unknowns import DEAD_TIME, OFF_BY, Unknowns
-from simkit.tools.loops.feedback import deviation
 from simkit.tools.loops.samples import bridged
 
 TIGHTNESS = (1.0, 6.0, 40.0, 400.0)  # of the joins, stage by stage
@@ -29,8 +28,6 @@ RIVAL = 1.5  # a factor on the best cost: so does another optimum within it
 DOUBTFUL_STARTS = 8
 HOPELESS_STEPS = 20  # a start that would need more at its present pace, to rival the best, is dropped
 JOINED = 2.0  # a factor on the segments' cost, within which a free run can take over
-WILD = 7.0  # deviations from the median of a reading's neighbours
-NEIGHBOURS = 15
 FINEST = 1e-4  # of an output's deviation: no error is taken to be less, or one exact output would rule the rest
 
 
@@ -63,22 +60,6 @@ class Found(NamedTuple):
     def errors(self) -> Floats:
         """The log less the model, by row and output."""
         return self.problem.data.outputs - self.outputs
-
-
-def wild(values: Floats) -> np.ndarray:
-    """Flag the readings that stand far from their neighbours, by more than the signal itself moves."""
-    flags = np.zeros(values.shape, bool)
-    for column, is_wild in zip(values.T, flags.T):
-        is_read = np.isfinite(column)
-        readings = column[is_read]
-        if readings.size <= NEIGHBOURS:
-            continue
-        distances = np.abs(readings - ndimage.median_filter(readings, NEIGHBOURS, mode="mirror"))
-        moves = np.abs(np.diff(readings, prepend=readings[1]))
-        local_move = ndimage.median_filter(moves, NEIGHBOURS, mode="mirror")
-        usual_move = max(deviation(np.diff(readings)), float(np.quantile(distances, 0.8)), 1e-300)
-        is_wild[is_read] = distances > WILD * np.maximum(local_move, usual_move)
-    return flags
 
 
 def persistence(errors: Floats) -> Floats:
@@ -232,7 +213,7 @@ def searched_enough(costs: Floats) -> bool:
 
 def polished(found: Found, runner: Runner, data: Data) -> Found:
     """Fit again, to all the readings that the fit does not show to be wild, with each output weighed by its errors."""
-    tame = data._replace(outputs=np.where(wild(data.outputs - found.outputs), np.nan, data.outputs))
+    tame = data._replace(outputs=np.where(spikes(data.outputs - found.outputs), np.nan, data.outputs))
     problem = Problem(runner, found.problem.unknowns, tame, found.problem.length)
     at = problem.evaluate(found.trial)
     for _ in range(1 if problem.scales.size == 1 else 2):
@@ -264,7 +245,7 @@ def _in_whole_ticks(found: Found) -> Found:
 
 def best_fit(runner: Runner, unknowns: Unknowns, data: Data) -> Found:
     """Search roughly for the best valley, and then find its bottom exactly."""
-    is_wild = wild(data.outputs)
+    is_wild = spikes(data.outputs)
     is_wild[[span.start for span in data.spans]] = False  # a first state may be far from where a fast one settles
     tame = data._replace(outputs=np.where(is_wild, np.nan, data.outputs))
     rough = _Search(runner.changed(tolerance=ROUGH_TOLERANCE), unknowns, tame).run()
