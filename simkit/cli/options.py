@@ -30,7 +30,7 @@ Replications = Annotated[int | None, Option(help="The number of runs, in place o
 Workers = Annotated[int | None, Option(help="Cores to use. By default, all.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
 Plugins = Annotated[
-    list[Path] | None, Option("--plugin", help="A Python file that registers your own types. It is run.")
+    list[Path] | None, Option("--plugin", metavar="FILE", help="Run this Python file, which registers your own types.")
 ]
 
 Logs = Annotated[

@@ -83,6 +83,11 @@ def _is_control_system(given: object) -> bool:
 
 
 class Registry:
+    """The types of one kind of part: built in, added by `register`, or found in an entry-point `group`.
+
+    `adapter` names the function that makes settings for a user's plain class.
+    """
+
     def __init__(self, built_in: dict[str, str], group: str, adapter: str = "") -> None:
         self.built_in = built_in
         self.group = group
@@ -100,7 +105,10 @@ class Registry:
                 return self.added[name]
             for entry in entry_points(group=self.group, name=name):
                 return entry.load()
-        raise InputError(f"is {name!r}, which is not a known type; {suggest(name, self.names())}", "type")
+        cure = suggest(name, self.names())
+        if not cure.endswith("?"):  # it is no misspelling
+            cure += " For a type of your own, use `simkit.register`, and name its file with --plugin."
+        raise InputError(f"is {name!r}, which is not a known type; {cure}", "type")
 
     def parse(self, given: Any) -> Typed:
         """Settings from a mapping, a type's name, a user's own class or object, a fit or a python-control system."""

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 import numpy as np
 from pydantic import (
@@ -21,6 +21,19 @@ from pydantic_core import CoreSchema
 from simkit.core.config import limits
 from simkit.core.config.docstrings import field_docstrings
 from simkit.core.config.errors import InputError, suggest
+
+# What textbooks and other tools call some of the keys.
+USUAL_SYNONYMS = {
+    "Q": "process_noise",
+    "R": "measurement_noise",
+    "Ts": "dt",
+    "x0": "initial_mean",
+    "num": "numerator",
+    "den": "denominator",
+    "lambda": "forgetting",
+    "order": "q",
+    "plant": "environment",
+}
 
 
 class Settings(BaseModel):
@@ -68,10 +81,25 @@ class Settings(BaseModel):
         if isinstance(given, Mapping):
             for key, value in given.items():
                 if key not in cls.model_fields:
-                    raise InputError(f"is not a known key; {suggest(key, cls.model_fields)}", str(key))
+                    synonym = USUAL_SYNONYMS.get(key, "")
+                    meant = synonym if synonym in cls.model_fields else key
+                    raise InputError(f"is not a known key; {suggest(meant, cls.model_fields)}", str(key))
                 if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
                     raise InputError(f"is {str(value).lower()}; this key is not a switch.", key)
+            for key, choices in _required_choices(cls).items():
+                if key not in given:
+                    raise InputError(f"is missing; add it, as {' or '.join(choices)}.", key)
         return given
+
+
+@functools.cache
+def _required_choices(settings: type[Settings]) -> dict[str, tuple[str, ...]]:
+    """The keys that have no default and take one of a few words, each with those words."""
+    return {
+        key: get_args(field.annotation)
+        for key, field in settings.model_fields.items()
+        if field.is_required() and get_origin(field.annotation) is Literal
+    }
 
 
 def _factor(value: Any) -> float:
