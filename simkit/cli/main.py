@@ -8,7 +8,7 @@ import os
 import sys
 
 from simkit.core.config.errors import InputError
-from simkit.reports.sharing import allow_forking
+from simkit.studies.forking import allow_forking
 
 FAILURE = 1  # exit statuses
 BAD_INPUT = 2

@@ -2,18 +2,21 @@
 
 import base64
 import functools
+import io
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jinja2
 from markupsafe import Markup, escape
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from simkit.core.config.settings import as_list
 from simkit.reports.canvas import PAGE, drawing_on
-from simkit.reports.sharing import share_out
+from simkit.reports.style import legend, panels
 from simkit.studies.evaluation import wording
+from simkit.studies.forking import share_out
 
 
 class Picture(NamedTuple):
@@ -53,23 +56,41 @@ def _with_code(sentence: str) -> Markup:
     return marked
 
 
-def _save_figure(folder: Path, picture: Picture) -> None:
-    """Write a picture as PNG and SVG, if it has anything to show."""
+_SAVING_OPTIONS: dict[str, dict[str, Any]] = {
+    "png": {"dpi": 120, "pil_kwargs": {"compress_level": 2}},
+    "svg": {"metadata": {"Date": None}},
+}
+
+
+def _fix_empty_labels(figure: Figure) -> None:
+    """Matplotlib measures every tick again to place an axis's label, even an empty one, unless it has a place."""
+    for axes in figure.axes:
+        for axis in (axes.xaxis, axes.yaxis):
+            if not axis.get_label_text():
+                axis.set_label_coords(0, 0)
+
+
+def _save_figure(folder: Path, picture: Picture, is_alone: bool) -> None:
+    """Write a picture as PNG and SVG, if it has anything to show. One that is alone leaves a core for each format."""
     with drawing_on(PAGE):
         grid = picture.draw()
-        if grid:
-            figure: Any = grid[0].figure
-            figure.savefig(folder / f"{picture.name}.png", dpi=120, pil_kwargs={"compress_level": 3})
-            figure.savefig(folder / f"{picture.name}.svg", metadata={"Date": None})
+        if not grid:
+            return
+        figure = cast(Figure, grid[0].figure)
+        _fix_empty_labels(figure)
+
+        def save_as(kind: str) -> None:
+            figure.savefig(folder / f"{picture.name}.{kind}", **_SAVING_OPTIONS[kind])
+
+        if is_alone:
+            share_out(save_as, list(_SAVING_OPTIONS))
+        else:
+            for kind in _SAVING_OPTIONS:
+                save_as(kind)
 
 
-def write_page(folder: Path, page: Page, summary: dict[str, Any]) -> None:
-    """Write report.html into a new folder, and each figure that has anything to show as PNG and SVG."""
-    figures = folder / "figures"
-    figures.mkdir(exist_ok=True)
-    share_out(functools.partial(_save_figure, figures), page.pictures)
-    files = [(picture, figures / f"{picture.name}.svg") for picture in page.pictures]
-    shown = [(picture, base64.b64encode(svg.read_bytes()).decode()) for picture, svg in files if svg.exists()]
+@functools.cache
+def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("simkit.reports"),
         autoescape=True,
@@ -78,8 +99,29 @@ def write_page(folder: Path, page: Page, summary: dict[str, Any]) -> None:
         lstrip_blocks=True,
     )
     templates.filters["with_code"] = _with_code
+    return templates
+
+
+def warm_up() -> None:
+    """Load the fonts, image writers and templates that the first page would otherwise wait for."""
+    with drawing_on(PAGE):
+        (axes,) = panels(height=0.5)
+        legend(axes, [("line", {})])
+        for kind, options in _SAVING_OPTIONS.items():
+            cast(Figure, axes.figure).savefig(io.BytesIO(), format=kind, **options)
+    for name in _templates().list_templates():
+        _templates().get_template(name)
+
+
+def write_page(folder: Path, page: Page, summary: dict[str, Any]) -> None:
+    """Write report.html into a new folder, and each figure that has anything to show as PNG and SVG."""
+    figures = folder / "figures"
+    figures.mkdir(exist_ok=True)
+    share_out(functools.partial(_save_figure, figures, is_alone=len(page.pictures) == 1), page.pictures)
+    files = [(picture, figures / f"{picture.name}.svg") for picture in page.pictures]
+    shown = [(picture, base64.b64encode(svg.read_bytes()).decode()) for picture, svg in files if svg.exists()]
     tables = {"requirements": page.leading, "listings": page.listings}
-    text = templates.get_template(page.template).render(pictures=shown, summary=summary, **tables, **page.content)
+    text = _templates().get_template(page.template).render(pictures=shown, summary=summary, **tables, **page.content)
     (folder / "report.html").write_text(text, encoding="utf-8", errors="replace")
 
 

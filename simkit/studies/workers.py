@@ -4,10 +4,11 @@ import itertools
 import logging
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ import numpy as np
 from simkit.compiling.helper import compiling_ahead
 from simkit.core.config.errors import InputError, argument
 from simkit.studies.checkpoints import Checkpoints
+from simkit.studies.forking import may_fork, share_out
 from simkit.studies.records import Details, Outcome
 from simkit.studies.study import Study
 
@@ -132,22 +134,25 @@ def _in_processes(
         ) from error
 
 
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def _locally(study: Study, chunks: list[range], workers: Workers) -> Iterator[tuple[int, Outcome]]:
     if workers.count == 1 or len(chunks) < 2:
         yield from (run_chunk(study, chunk) for chunk in chunks)
         return
-    import joblib
-
     began = time.perf_counter()
     yield run_chunk(study, chunks[0])
     estimate = (time.perf_counter() - began) * (len(chunks) - 1)
     calls = ((study, chunk) for chunk in chunks[1:])
-    options: dict[str, Any] = {"return_as": "generator_unordered", "batch_size": 1}
     if estimate > PROCESS_START / (1 if study.compiled else 3):
-        yield from _in_processes(run_chunk, calls, workers, mmap_mode="c", **options)
+        yield from _in_processes(
+            run_chunk, calls, workers, mmap_mode="c", return_as="generator_unordered", batch_size=1
+        )
     elif study.compiled:
-        pool = joblib.Parallel(workers.count or -1, "threading", **options)
-        yield from pool(joblib.delayed(run_chunk)(*arguments) for arguments in calls)
+        with ThreadPoolExecutor(workers.count or _usable_cores()) as pool:
+            yield from pool.map(run_chunk, itertools.repeat(study), chunks[1:])
     else:  # a user's own code may not be safe on threads
         yield from itertools.starmap(run_chunk, calls)
 
@@ -172,10 +177,13 @@ def mapped(
 ) -> Iterator[Any]:
     """The results of `count` independent calls, in order. The first runs here, and compiles what the rest need.
 
-    So do all, if they are `few`.
+    If they are `few`, no workers are started: they all run here, shared with a forked process where that is allowed.
     """
     calls = iter(calls)
     report = workers.progress or (lambda done, total: None)
+    if count <= few and workers.count != 1 and not workers.scheduler and may_fork():
+        yield from share_out(lambda arguments: function(*arguments), list(calls), lambda done: report(done, count))
+        return
     yield from itertools.starmap(function, itertools.islice(calls, 1))
     client = workers.scheduler and _client(workers.scheduler)
     results: Iterable[Any]
@@ -216,8 +224,6 @@ def _on_cluster(study: Study, chunks: list[range], workers: Workers) -> Iterator
 
 def _by_value(study: Study) -> bytes:
     """The study, with the code of any agent or plant from a module that the workers may not have."""
-    import sys
-
     import cloudpickle
 
     owners = {getattr(source, "__module__", "") for source in study.scenario.python_sources()}

@@ -9,6 +9,7 @@ from simkit.core.config.documents import write_yaml
 from simkit.core.config.errors import InputError, suggest
 from simkit.core.files import FORMAT, check_sources, publishing, write_json
 from simkit.studies.evaluation.record import notebook_html
+from simkit.tools.reporting import writing_report
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,6 +44,10 @@ class WorkflowResult:
     def page(self) -> "Page | None":
         """The content of report.html."""
         return None
+
+    def portable(self) -> "WorkflowResult | None":
+        """Return a result with the same page that can be pickled for another process, if there is one."""
+        return self
 
     def write_files(self, folder: Path) -> None:
         """All that the folder holds beside the summary and the report."""
@@ -102,14 +107,10 @@ class WorkflowResult:
         Path
             That folder. The report is its `report.html`.
         """
-        from simkit.reports.page import write_page
-
         check_sources(Path(out), self.sources)
-        with publishing(Path(out), overwrite) as folder:
+        with publishing(Path(out), overwrite) as folder, writing_report(self, folder):
             self.write_files(folder)
             write_json({key: value for key, value in self.summary.items() if key != "folder"}, folder / "summary.json")
-            if page := self.page():
-                write_page(folder, page, self.summary)
         self.folder = Path(out)
         return self.folder
 

@@ -103,6 +103,11 @@ class Result(StudyRecord, WorkflowResult):
 
         return study_page(self, self._study.scenario.figure_functions() if self._study else {})
 
+    def portable(self) -> "Result | None":
+        if self.summary.get("figures"):  # a user's own figure may ask the result for anything
+            return None
+        return Result(StudyRecord(self.summary, self.scenario, self.tables, forecast_file=None, trained={}))
+
     def write_files(self, folder: Path) -> None:
         write_yaml(self.scenario, folder / "scenario.yaml")
         write_csv(self.scores, folder / "scores.csv")

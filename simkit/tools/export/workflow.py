@@ -87,5 +87,5 @@ def export(agent: Any, out: Out = True, overwrite: bool = False, *, prefix: str 
         raise InputError(f"A {type(agent).__name__} cannot be exported; give an agent, a saved one, or a result.")
     check_exportable(trained)
     sources = [agent, getattr(agent, "folder", None)]
-    folder = destination(out or True, f"{trained.settings.type}-c", overwrite, sources)
+    folder = destination(out or True, f"{trained.settings.type}-c", overwrite, sources, has_report=False)
     return Export(copy.deepcopy(trained), prefix, fmu).saved(folder, overwrite, sources)

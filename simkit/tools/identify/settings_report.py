@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy import signal
 
 from simkit.agents.controllers.design.pid import Design, in_three_forms
 from simkit.compiling.fields import Floats
+from simkit.methods.filtering import lfilter
 from simkit.methods.pid_tuning import DERIVATIVE_FILTER
 from simkit.methods.process import Process
 from simkit.reports.canvas import COLOURS, FAINT
@@ -32,14 +32,14 @@ def _step_responses(process: Process, settings: Entry, dt: float, ticks: int) ->
 
     derivative_ticks = settings["derivative_time"] / dt
     share = 1 / (1 + derivative_ticks / DERIVATIVE_FILTER)
-    derivative = derivative_ticks * signal.lfilter([share, -share], [1, share - 1], pulse)
+    derivative = derivative_ticks * lfilter([share, -share], [1, share - 1], pulse)
     integral = (1 - pulse) * dt / (settings["integral_time"] or np.inf)
     feedback = settings["gain"] * (pulse + integral + derivative)
     forward = settings["gain"] * (settings.get("setpoint_weight", 1.0) * pulse + integral)
     return_difference = pulse + np.convolve(plant, feedback)[:ticks]
     with np.errstate(all="ignore"):
-        after_setpoint = signal.lfilter(forward, return_difference, step)
-        after_load = signal.lfilter(pulse, return_difference, step)
+        after_setpoint = lfilter(forward, return_difference, step)
+        after_load = lfilter(pulse, return_difference, step)
         outputs = [np.convolve(plant, flow)[:ticks] for flow in (after_setpoint, after_load)]
     return np.array([*outputs, after_setpoint, after_load - 1])
 
