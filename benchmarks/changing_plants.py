@@ -55,7 +55,7 @@ def draw(seed, kind, continuous=False, outputs=1, loss=0.0, horizons=(1, 5), fas
     radii = random.uniform(0.75, 0.98, pairs)
     angles = random.uniform(0.05, fastest, pairs)
     ticks = np.arange(TICKS)
-    progress = ticks / (TICKS - 1) if kind.endswith("ramp") else 1.0 * (ticks >= TICKS // 2)
+    progress = ticks / (TICKS - 1) if kind.endswith("ramp") else np.where(ticks >= TICKS // 2, 1.0, 0.0)
     gains = 1 + np.outer(progress, random.choice([-0.5, 0.7], inputs)) * kind.startswith("gain")
     speeds = 1 + progress * random.choice([-0.3, 0.35]) * kind.startswith("pole")
     noisiness = 1 + 5 * progress * kind.startswith("noise")

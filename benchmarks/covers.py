@@ -33,7 +33,9 @@ def scored(settings, run, horizons=(1,)):
     forecasts, _ = agent.advance(chunk, np.array(horizons), np.zeros(0, np.int64))
     issued, _ = forecasts[0]
     actual = run.outputs[WARMUP:, 0]
-    mean, low, high = means(issued), quantiles(issued, 0.05), quantiles(issued, 0.95)
+    mean = means(issued)
+    low = quantiles(issued, 0.05)
+    high = quantiles(issued, 0.95)
     scores = []
     for column, horizon in enumerate(horizons):
         origins = slice(WARMUP - horizon, -horizon)

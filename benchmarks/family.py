@@ -37,27 +37,39 @@ class Drawn(NamedTuple):
 
 
 def draw(seed):
-    random, kind = np.random.default_rng([13, seed]), KINDS[seed % len(KINDS)]
-    T, gain = (float(np.exp(random.uniform(*np.log(ends)))) for ends in ((10, 300), (0.05, 20)))
-    gain *= random.choice([-1.0, 1.0]).item()
+    random = np.random.default_rng([13, seed])
+    kind = KINDS[seed % len(KINDS)]
+
+    def log_uniform(low, high):
+        return float(np.exp(random.uniform(np.log(low), np.log(high))))
+
+    scale = log_uniform(10, 300)
+    gain = log_uniform(0.05, 20) * random.choice([-1.0, 1.0]).item()
 
     def lags(*times):
-        return functools.reduce(np.polymul, [[time * T, 1] for time in times], np.ones(1)).tolist()
+        return functools.reduce(np.polymul, [[time * scale, 1] for time in times], np.ones(1)).tolist()
 
-    def between(low, high):
-        return random.uniform(low, high)
-
-    numerator, denominator, dead_time = {
-        "lag-dominant": ([1], lags(1), between(0.02, 0.15)),
-        "balanced": ([1], lags(0.5), between(0.3, 0.7)),
-        "dead-time-dominant": ([1], lags(between(0.1, 0.3)), between(0.7, 1)),
-        "two lags": ([1], lags(0.7, between(0.15, 0.7)), between(0, 0.1)),
-        "inverse response": ([-between(0.15, 0.5) * T, 1], lags(0.6, between(0.2, 0.4)), 0),
-        "four lags": ([1], lags(*[0.25] * 4), 0),
-        "ringing": ([1], [(T / 3) ** 2, 2 * between(0.2, 0.6) * T / 3, 1], between(0, 0.1)),
-        "integrating": ([1], [between(0.02, 0.2) * T * T, T, 0], between(0.02, 0.2)),
-    }[kind]
-    return Drawn(kind, T, gain, [gain * own for own in numerator], list(denominator), float(dead_time * T))
+    # Each kind's numerator, denominator and dead time over the scale. All are drawn, whichever is wanted.
+    between = random.uniform
+    shapes = {}
+    shapes["lag-dominant"] = ([1], lags(1), between(0.02, 0.15))
+    shapes["balanced"] = ([1], lags(0.5), between(0.3, 0.7))
+    shapes["dead-time-dominant"] = ([1], lags(between(0.1, 0.3)), between(0.7, 1))
+    shapes["two lags"] = ([1], lags(0.7, between(0.15, 0.7)), between(0, 0.1))
+    shapes["inverse response"] = ([-between(0.15, 0.5) * scale, 1], lags(0.6, between(0.2, 0.4)), 0)
+    shapes["four lags"] = ([1], lags(0.25, 0.25, 0.25, 0.25), 0)
+    damping = between(0.2, 0.6)
+    shapes["ringing"] = ([1], [(scale / 3) ** 2, 2 * damping * scale / 3, 1], between(0, 0.1))
+    shapes["integrating"] = ([1], [between(0.02, 0.2) * scale * scale, scale, 0], between(0.02, 0.2))
+    numerator, denominator, dead_time = shapes[kind]
+    return Drawn(
+        kind=kind,
+        scale=scale,
+        gain=gain,
+        numerator=[gain * coefficient for coefficient in numerator],
+        denominator=list(denominator),
+        dead_time=float(dead_time * scale),
+    )
 
 
 FREQUENCY = np.geomspace(1e-5, np.pi, 600)
@@ -65,20 +77,24 @@ FREQUENCY = np.geomspace(1e-5, np.pi, 600)
 
 def peak(drawn, gain, integral_time):
     """The peak sensitivity of a PI, or infinity if the loop is unstable."""
-    distance = 1 + drawn.response(FREQUENCY) * np.multiply.outer(
-        gain, 1 + 1 / integral_time / (np.exp(1j * FREQUENCY) - 1)
-    )
-    turned = np.unwrap(np.angle(distance * 1j))[..., -1] - np.pi / 2
-    return np.where(np.abs(turned) < 2, 1 / np.abs(distance).min(axis=-1), np.inf)
+    unit_controller = 1 + 1 / integral_time / (np.exp(1j * FREQUENCY) - 1)
+    return_difference = 1 + drawn.response(FREQUENCY) * np.multiply.outer(gain, unit_controller)
+    final_phase = np.unwrap(np.angle(return_difference * 1j))[..., -1] - np.pi / 2
+    is_stable = np.abs(final_phase) < 2  # by the Nyquist criterion
+    return np.where(is_stable, 1 / np.abs(return_difference).min(axis=-1), np.inf)
 
 
 def expert(drawn):
     """The most integral gain under a peak sensitivity of 1.6 and a loop gain of 8, by brute force."""
-    gains, best = np.geomspace(0.01, 8, 120) / drawn.gain, (0.0, 0.0, 0.0)
+    gains = np.geomspace(0.01, 8, 120) / drawn.gain
+    best = (0.0, 0.0, 0.0)
     for time in drawn.scale * np.geomspace(0.03, 8, 50):
-        for gain in gains[peak(drawn, gains, time) <= 1.6][-1:]:
+        allowed = gains[peak(drawn, gains, time) <= 1.6]
+        if allowed.size:
+            gain = allowed[-1]
             best = max(best, (abs(gain) / time, float(gain), float(time)))
-    return {"type": "pid", "gain": best[1], "integral_time": best[2]}
+    _, gain, integral_time = best
+    return {"type": "pid", "gain": gain, "integral_time": integral_time}
 
 
 def expert_of(seed):

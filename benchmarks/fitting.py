@@ -1,6 +1,7 @@
 """Equations fitted to logs: a random family with known parameters, SciPy on the same fits, and real logs."""
 
 import time
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,153 +10,193 @@ from scipy import integrate, optimize, signal
 
 import simkit
 
-# For each: the states, the parameters, the derivatives, the measured states, the step, and the input's range.
+ROWS = 300
+HOLD = 20  # rows for which each level of the input lasts
+BURN_IN = 50  # rows of the noise filter
+
+
+class Plant(NamedTuple):
+    states: dict
+    parameters: dict
+    derivatives: dict
+    measured: list
+    dt: float
+    input_range: tuple
+
+
+TWO_TANKS = Plant(
+    states={"a": 4, "b": 5},
+    parameters={"k1": 0.05, "k2": 0.04, "gain": 0.04},
+    derivatives={"a": "gain * u - k1 * sqrt(abs(a))", "b": "k1 * sqrt(abs(a)) - k2 * sqrt(abs(b))"},
+    measured=["b"],
+    dt=6.0,
+    input_range=(1.5, 4),
+)
+REACTOR = Plant(
+    states={"c": 0.5, "T": 350},
+    parameters={"k": 0.5, "heat": 30, "cooling": 2},
+    derivatives={
+        "c": "1 - c - k * exp(8750 * (1 / 350 - 1 / T)) * c",
+        "T": "350 - T + heat * k * exp(8750 * (1 / 350 - 1 / T)) * c - cooling * (T - u)",
+    },
+    measured=["c", "T"],
+    dt=0.1,
+    input_range=(325, 360),
+)
+PENDULUM = Plant(
+    states={"a": 1, "w": 0},
+    parameters={"g": 9, "drag": 0.2, "push": 1},
+    derivatives={"a": "w", "w": "push * u - g * sin(a) - drag * w"},
+    measured=["a"],
+    dt=0.06,
+    input_range=(-1, 1),
+)
+PREDATOR_AND_PREY = Plant(
+    states={"x": 8, "y": 4},
+    parameters={"birth": 1, "kill": 0.3, "food": 0.1, "death": 0.6},
+    derivatives={"x": "x * (birth - kill * y)", "y": "y * (food * x - death - u)"},
+    measured=["x", "y"],
+    dt=0.12,
+    input_range=(0, 0.2),
+)
+STIFF = Plant(
+    states={"a": 1, "b": 0.001, "c": 1},
+    parameters={"k1": 0.3, "fast": 500, "k3": 0.1},
+    derivatives={"a": "u - k1 * a", "b": "k1 * a - fast * b", "c": "fast * b - k3 * c"},
+    measured=["b", "c"],
+    dt=0.5,
+    input_range=(0.1, 1),
+)
+# The seeds take these in turn.
 FAMILY = {
-    "tanks": (
-        {"a": 4, "b": 5},
-        {"k1": 0.05, "k2": 0.04, "gain": 0.04},
-        {"a": "gain * u - k1 * sqrt(abs(a))", "b": "k1 * sqrt(abs(a)) - k2 * sqrt(abs(b))"},
-        "b",
-        6.0,
-        (1.5, 4),
-    ),
-    "reactor": (
-        {"c": 0.5, "T": 350},
-        {"k": 0.5, "heat": 30, "cooling": 2},
-        {
-            "c": "1 - c - k * exp(8750 * (1 / 350 - 1 / T)) * c",
-            "T": "350 - T + heat * k * exp(8750 * (1 / 350 - 1 / T)) * c - cooling * (T - u)",
-        },
-        "cT",
-        0.1,
-        (325, 360),
-    ),
-    "pendulum": (
-        {"a": 1, "w": 0},
-        {"g": 9, "drag": 0.2, "push": 1},
-        {"a": "w", "w": "push * u - g * sin(a) - drag * w"},
-        "a",
-        0.06,
-        (-1, 1),
-    ),
-    "predator and prey": (
-        {"x": 8, "y": 4},
-        {"birth": 1, "kill": 0.3, "food": 0.1, "death": 0.6},
-        {"x": "x * (birth - kill * y)", "y": "y * (food * x - death - u)"},
-        "xy",
-        0.12,
-        (0, 0.2),
-    ),
-    "stiff": (
-        {"a": 1, "b": 0.001, "c": 1},
-        {"k1": 0.3, "fast": 500, "k3": 0.1},
-        {"a": "u - k1 * a", "b": "k1 * a - fast * b", "c": "fast * b - k3 * c"},
-        "bc",
-        0.5,
-        (0.1, 1),
-    ),
+    "tanks": TWO_TANKS,
+    "reactor": REACTOR,
+    "pendulum": PENDULUM,
+    "predator and prey": PREDATOR_AND_PREY,
+    "stiff": STIFF,
 }
-ROWS, HOLD = 300, 20
+
+
+def right_hand_side(plant):
+    """The derivatives as a function for `solve_ivp`. The expressions are this file's, so `eval` is safe."""
+    parameters = ", ".join(plant.parameters)
+    states = ", ".join(plant.states)
+    derivatives = ", ".join(plant.derivatives.values())
+    source = f"lambda t, s, u, {parameters}: (lambda {states}: [{derivatives}])(*s)"
+    return eval(source, {"sqrt": np.sqrt, "exp": np.exp, "sin": np.sin})
 
 
 def solved(kind, values, first, inputs, tolerance=1e-8):
-    """By SciPy, which restarts at each step of the input."""
-    states, parameters, derivatives, measured, dt, _ = FAMILY[kind]
-    source = (
-        f"lambda t, s, u, {', '.join(parameters)}: (lambda {', '.join(states)}: "
-        f"[{', '.join(derivatives.values())}])(*s)"
-    )
-    rates, rows = eval(source, {"sqrt": np.sqrt, "exp": np.exp, "sin": np.sin}), [np.array([first], float)]
+    """The measured states, by SciPy, which restarts at each step of the input."""
+    plant = FAMILY[kind]
+    rates = right_hand_side(plant)
+    times = plant.dt * np.arange(1, HOLD + 1)
+    pieces = [np.array([first], float)]
     for u in inputs[::HOLD]:
-        times = dt * np.arange(1, HOLD + 1)
-        found = integrate.solve_ivp(
-            rates,
-            (0, times[-1]),
-            rows[-1][-1],
-            "LSODA",
-            times,
-            args=(u, *values),
-            rtol=tolerance,
-            atol=tolerance * 1e-3,
+        state = pieces[-1][-1]
+        solution = integrate.solve_ivp(
+            rates, (0, times[-1]), state, "LSODA", times, args=(u, *values), rtol=tolerance, atol=tolerance * 1e-3
         )
-        if not found.success or not np.isfinite(found.y).all():
-            return np.full((len(inputs), len(measured)), 1e3)
-        rows.append(found.y.T)
-    return np.vstack(rows)[: len(inputs), [[*states].index(name) for name in measured]]
+        if not solution.success or not np.isfinite(solution.y).all():
+            return np.full((len(inputs), len(plant.measured)), 1e3)
+        pieces.append(solution.y.T)
+    columns = [list(plant.states).index(name) for name in plant.measured]
+    return np.vstack(pieces)[: len(inputs), columns]
 
 
 def problem(seed, off=10.0):
-    """Half have correlated noise. Returns the kind, the truth, the log, the equations and the outputs without noise."""
-    random, kind = np.random.default_rng(seed), [*FAMILY][seed % len(FAMILY)]
-    states, parameters, derivatives, measured, _, span = FAMILY[kind]
-    truth = {name: own * random.uniform(0.7, 1.4) for name, own in parameters.items()}
-    inputs = random.uniform(*span, ROWS // HOLD).repeat(HOLD)
-    clean = solved(kind, truth.values(), [*states.values()], inputs)
+    """Return the kind, the true parameters, the log, the equations with their guesses, and the outputs without noise.
+
+    The guesses are up to `off` times too large or too small. Half of the logs have correlated noise.
+    """
+    random = np.random.default_rng(seed)
+    kind = list(FAMILY)[seed % len(FAMILY)]
+    plant = FAMILY[kind]
+    truth = {name: usual * random.uniform(0.7, 1.4) for name, usual in plant.parameters.items()}
+    inputs = random.uniform(*plant.input_range, ROWS // HOLD).repeat(HOLD)
+    clean = solved(kind, truth.values(), list(plant.states.values()), inputs)
+
     pole = random.integers(2) * random.uniform(0.5, 0.9)
-    noise = signal.lfilter([np.sqrt(1 - pole**2)], [1, -pole], random.normal(size=(ROWS + 50, len(measured))), axis=0)[
-        50:
-    ]
-    log = pd.DataFrame(
-        clean + random.uniform(0.02, 0.08) * clean.std(axis=0) * noise, columns=[f"y{own}" for own in measured]
-    )
+    shocks = random.normal(size=(ROWS + BURN_IN, len(plant.measured)))
+    noise = signal.lfilter([np.sqrt(1 - pole**2)], [1, -pole], shocks, axis=0)[BURN_IN:]
+    noise_sd = random.uniform(0.02, 0.08) * clean.std(axis=0)
+    outputs = {f"y{state}": state for state in plant.measured}
+    log = pd.DataFrame(clean + noise_sd * noise, columns=list(outputs))
+
+    first_state = {name: value * random.uniform(0.9, 1.1) for name, value in plant.states.items()}
+    guesses = {name: value * off ** random.uniform(-1, 1) for name, value in truth.items()}
     equations = {
-        "states": {name: own * random.uniform(0.9, 1.1) for name, own in states.items()},
+        "states": first_state,
         "inputs": ["u"],
-        "parameters": {name: own * off ** random.uniform(-1, 1) for name, own in truth.items()},
-        "derivatives": derivatives,
-        "outputs": {f"y{own}": own for own in measured},
+        "parameters": guesses,
+        "derivatives": plant.derivatives,
+        "outputs": outputs,
     }
     return kind, truth, log.assign(u=inputs), equations, clean
 
 
+class Trial(NamedTuple):
+    kind: str
+    reached: bool  # the fit is as close to the log as the truth is
+    covered: list  # for each parameter that is determined, whether its interval holds the truth
+    seconds: float
+
+
 def trial(seed):
-    """Whether the fit is as close to the log as the truth is, which intervals cover, and its seconds."""
     kind, truth, log, equations, clean = problem(seed)
-    began, outputs = time.process_time(), [*equations["outputs"]]
-    fit = simkit.identify(log, outputs, "u", equations=equations, estimate=[*truth], dt=FAMILY[kind][4])
+    outputs = list(equations["outputs"])
+    began = time.process_time()
+    fit = simkit.identify(log, outputs, "u", equations=equations, estimate=list(truth), dt=FAMILY[kind].dt)
     seconds = time.process_time() - began
-    ratios = ((fit.simulate(log) - log[outputs]) ** 2).mean() / ((log[outputs] - clean) ** 2).mean()
-    found = fit.summary["parameters"]
-    covered = [own["low"] <= truth[name] <= own["high"] for name, own in found.items() if own["determined"]]
-    return kind, np.log(ratios.to_numpy()).mean() < 0.01, covered, seconds
+
+    fit_error = ((fit.simulate(log) - log[outputs]) ** 2).mean()
+    true_error = ((log[outputs] - clean) ** 2).mean()
+    reached = np.log((fit_error / true_error).to_numpy()).mean() < 0.01
+    covered = []
+    for name, estimate in fit.summary["parameters"].items():
+        if estimate["determined"]:
+            covered.append(estimate["low"] <= truth[name] <= estimate["high"])
+    return Trial(kind, reached, covered, seconds)
 
 
 def peer(seed):
     """The seconds of `least_squares` on the logarithms, from the same guesses, and whether it reached the optimum."""
     kind, truth, log, equations, clean = problem(seed)
-    readings, count, began = log[[*equations["outputs"]]].to_numpy(), len(truth), time.process_time()
+    readings = log[list(equations["outputs"])].to_numpy()
+    count = len(truth)
+    began = time.process_time()
 
-    def errors(x):
-        return (
-            (solved(kind, np.exp(x[:count]), x[count:], log["u"].to_numpy()) - readings) / readings.std(axis=0)
-        ).ravel()
+    def scaled_errors(outputs):
+        return ((outputs - readings) / readings.std(axis=0)).ravel()
+
+    def errors(unknowns):
+        parameters = np.exp(unknowns[:count])
+        return scaled_errors(solved(kind, parameters, unknowns[count:], log["u"].to_numpy()))
 
     with np.errstate(all="ignore"):
-        start = [*np.log([*equations["parameters"].values()]), *equations["states"].values()]
-        found = optimize.least_squares(errors, start, diff_step=1e-5, max_nfev=60)
-    return time.process_time() - began, 2 * found.cost < 1.01 * np.sum(((clean - readings) / readings.std(axis=0)) ** 2)
+        guesses = list(equations["parameters"].values())
+        start = [*np.log(guesses), *equations["states"].values()]
+        solution = optimize.least_squares(errors, start, diff_step=1e-5, max_nfev=60)
+    seconds = time.process_time() - began
+    return seconds, 2 * solution.cost < 1.01 * np.sum(scaled_errors(clean) ** 2)
 
 
 def table(seeds=range(1000, 1200), timed=10):
-    found = Parallel(2)(delayed(trial)(seed) for seed in [*seeds, *seeds[:timed]])
-    found, again, peers = (
-        found[: len(seeds)],
-        found[len(seeds) :],
-        Parallel(2)(delayed(peer)(seed) for seed in seeds[:timed]),
-    )
+    """The first `timed` seeds are fitted again, once their equations are compiled, and by SciPy."""
+    all_trials = Parallel(2)(delayed(trial)(seed) for seed in [*seeds, *seeds[:timed]])
+    trials = all_trials[: len(seeds)]
+    repeats = all_trials[len(seeds) :]
+    peers = Parallel(2)(delayed(peer)(seed) for seed in seeds[:timed])
     for kind in (*FAMILY, "all"):
-        own = [row for row in found if kind in (row[0], "all")]
-        pairs = [(other[0], row[3]) for row, other in zip(again, peers) if kind in (row[0], "all")] or [(np.nan, 1)]
-        reached, covered = np.mean([row[1] for row in own]), np.mean([one for row in own for one in row[2]])
-        speed = np.sum(pairs, axis=0)
-        yield (
-            kind,
-            f"{reached:.0%}",
-            f"{covered:.0%}",
-            f"{np.median([row[3] for row in own]):.2f} s",
-            f"{speed[0] / speed[1]:.0f}×",
-        )
-    print(f"SciPy reached the optimum in {sum(own[1] for own in peers)} of {timed}.")
+        of_kind = [fit for fit in trials if kind in (fit.kind, "all")]
+        reached = np.mean([fit.reached for fit in of_kind])
+        covered = np.mean([holds for fit in of_kind for holds in fit.covered])
+        median_seconds = np.median([fit.seconds for fit in of_kind])
+        timings = [(seconds, fit.seconds) for fit, (seconds, _) in zip(repeats, peers) if kind in (fit.kind, "all")]
+        scipy_seconds, simkit_seconds = np.sum(timings or [(np.nan, 1)], axis=0)
+        speed = scipy_seconds / simkit_seconds
+        yield kind, f"{reached:.0%}", f"{covered:.0%}", f"{median_seconds:.2f} s", f"{speed:.0f}×"
+    print(f"SciPy reached the optimum in {sum(reached for _, reached in peers)} of {timed}.")
 
 
 TANKS = {
@@ -183,30 +224,39 @@ BOARD = {  # two heaters that lose heat to the room and to each other, each with
 }
 
 
+def heater_log(folder, name):
+    log = pd.read_csv(folder / "sysid" / f"tclab_two_heaters_{name}.txt")
+    return log.iloc[:, 1:5].set_axis(["q1", "q2", "t1", "t2"], axis=1)
+
+
+def compared(equations, log, dt, test_log, test_dt):
+    """The RMS errors on `test_log` of the equations and of the black box, and the time to fit the equations."""
+    outputs = list(equations["outputs"])
+    inputs = equations["inputs"]
+    began = time.process_time()
+    fit = simkit.identify(log, outputs, inputs, dt=dt, equations=equations, estimate=list(equations["parameters"]))
+    seconds = time.process_time() - began
+    black_box = simkit.identify(log, outputs, inputs, dt=dt, initial_input=0 if equations is BOARD else None)
+
+    # The black box starts from rest: for the board when cold, and for the tanks at the input that holds their level.
+    resting_input = 2.8 if equations is TANKS else 0.0
+    resting_row = test_log[:1].assign(**dict.fromkeys(inputs, resting_input))
+    from_rest = pd.concat([resting_row, test_log])
+
+    def rms_error(simulated):
+        return np.sqrt(np.mean((simulated.to_numpy() - test_log[outputs].to_numpy()) ** 2))
+
+    equations_error = rms_error(fit.simulate(test_log, test_dt))
+    black_box_error = rms_error(black_box.simulate(from_rest, test_dt).iloc[1:])
+    return f"{equations_error:.3f}", f"{black_box_error:.3f}", f"{seconds:.1f} s"
+
+
 def real_logs(folder):
     tanks = pd.read_csv(folder / "sysid" / "dataBenchmark.csv")
-    first, second = (pd.DataFrame({"u": tanks[f"u{part}"], "y": tanks[f"y{part}"]}) for part in ("Est", "Val"))
-    a, b = (
-        pd.read_csv(folder / "sysid" / f"tclab_two_heaters_{own}.txt")
-        .iloc[:, 1:5]
-        .set_axis(["q1", "q2", "t1", "t2"], axis=1)
-        for own in "ab"
-    )
-    cases = {
-        "Cascaded tanks": (TANKS, first, 4, second, 4),
-        "Two heaters, from a to b": (BOARD, a, 3, b, 1),
-        "Two heaters, from b to a": (BOARD, b, 1, a, 3),
-    }
-    for name, (equations, log, dt, other, other_dt) in cases.items():
-        outputs, inputs, began = [*equations["outputs"]], equations["inputs"], time.process_time()
-        fit = simkit.identify(log, outputs, inputs, dt=dt, equations=equations, estimate=[*equations["parameters"]])
-        seconds, box = (
-            time.process_time() - began,
-            simkit.identify(log, outputs, inputs, dt=dt, initial_input=0 if equations is BOARD else None),
-        )
-        # The black box starts from rest: for the board when cold, and for the tanks at the input that holds their
-        # level.
-        rested = pd.concat([other[:1].assign(**dict.fromkeys(inputs, 2.8 * (equations is TANKS))), other])
-        runs = fit.simulate(other, other_dt).to_numpy(), box.simulate(rested, other_dt).to_numpy()[1:]
-        errors = (np.sqrt(np.mean((run - other[outputs].to_numpy()) ** 2)) for run in runs)
-        yield name, *(f"{own:.3f}" for own in errors), f"{seconds:.1f} s"
+    estimation = pd.DataFrame({"u": tanks["uEst"], "y": tanks["yEst"]})
+    validation = pd.DataFrame({"u": tanks["uVal"], "y": tanks["yVal"]})
+    yield "Cascaded tanks", *compared(TANKS, estimation, 4, validation, 4)
+    a = heater_log(folder, "a")
+    b = heater_log(folder, "b")
+    yield "Two heaters, from a to b", *compared(BOARD, a, 3, b, 1)
+    yield "Two heaters, from b to a", *compared(BOARD, b, 1, a, 3)

@@ -18,15 +18,17 @@ FACTORS = [0.8, 0.85, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 1.0]
 
 
 def table(folder):
-    rivals, ratios = {str(factor): {"type": "exponential_forgetting", "forgetting": factor} for factor in FACTORS}, []
+    rivals = {str(factor): {"type": "exponential_forgetting", "forgetting": factor} for factor in FACTORS}
+    ratios = []
     for name, (file, target, inputs, time) in LOGS.items():
         environment = {"type": "log", "file": folder / file, "target": target, "inputs": inputs, "time": time}
-        scores = simkit.run(
-            {"environment": environment, "horizons": [1, 12], "agents": {"auto": "auto", **rivals}}
-        ).scores
+        scenario = {"environment": environment, "horizons": [1, 12], "agents": {"auto": "auto", **rivals}}
+        scores = simkit.run(scenario).scores
         rmse = scores.query("metric == 'rmse' and horizon == 1").set_index("agent")["mean"]
-        own, best = rmse["auto"], rmse.drop("auto").min()
-        ratios.append(own / best)
+        auto = rmse["auto"]
+        best_rival = rmse.drop("auto").min()
+        ratios.append(auto / best_rival)
         coverage = scores.query("metric == 'coverage_90' and agent == 'auto'")["mean"]
-        yield name, f"{own:.3g}", f"{best:.3g}", f"{own / best:.2f}", *(f"{share:.1%}" for share in coverage)
+        shares = [f"{share:.1%}" for share in coverage]
+        yield name, f"{auto:.3g}", f"{best_rival:.3g}", f"{auto / best_rival:.2f}", *shares
     yield "**geometric mean**", "", "", f"**{np.exp(np.log(ratios).mean()):.3f}**", "", ""

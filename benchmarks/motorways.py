@@ -26,6 +26,8 @@ def random_road(random):
     exponent = random.uniform(1.6, 2.3)
     capacity = 2 * critical_density * free_speed * math.exp(-1 / exponent)
     peak = random.uniform(1200, 1700)
+    mainline_demand = {"points": {"2h": capacity * random.uniform(0.8, 0.92), "135min": 1000}}
+    ramp_demand = {"points": {0: 400, "15min": peak, "35min": peak, "45min": 400}}
     return {
         "critical_density": critical_density,
         "free_speed": free_speed,
@@ -33,8 +35,8 @@ def random_road(random):
         "initial_density": 0.6 * critical_density,
         "initial_speed": 0.8 * free_speed,
         "measurement_sd": {"density": 1, "speed": 3},
-        "demand": {"points": {"2h": capacity * random.uniform(0.8, 0.92), "135min": 1000}},
-        "ramps": {"r1": {"demand": {"points": {0: 400, "15min": peak, "35min": peak, "45min": 400}}}},
+        "demand": mainline_demand,
+        "ramps": {"r1": {"demand": ramp_demand}},
     }
 
 

@@ -85,16 +85,15 @@ def drifting_servers(random, delays):
     for k in range(count):
         begin, end = np.sort(random.uniform(0.1, 0.9, 2)) * duration
         swing = (rates[k] - slowest[k]) / 2
-        schedules = [
-            {"start": rates[k], "end": slowest[k]},
-            {"start": slowest[k], "end": rates[k]},
-            {"start": rates[k], "jumps": {begin: slowest[k], end: rates[k]}},
-            {
-                "start": rates[k] - swing,
-                "amplitude": swing * random.choice([-1, 1]),
-                "period": random.uniform(200, 2000),
-            },
-        ]
+        slowing = {"start": rates[k], "end": slowest[k]}
+        recovering = {"start": slowest[k], "end": rates[k]}
+        jumping = {"start": rates[k], "jumps": {begin: slowest[k], end: rates[k]}}
+        swinging = {
+            "start": rates[k] - swing,
+            "amplitude": swing * random.choice([-1, 1]),
+            "period": random.uniform(200, 2000),
+        }
+        schedules = [slowing, recovering, jumping, swinging]
         service = {"rate": schedules[random.integers(4)], "distribution": "gamma", "cv": random.uniform(0.5, 1.5)}
         stations[f"s{k}"] = {"service": service, "servers": int(servers[k]), "buffer": 200}
     rate = random.uniform(0.6, 1.05) * servers @ slowest

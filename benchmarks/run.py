@@ -85,7 +85,10 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, default=Path("data"), help="the folder of public logs")
     arguments = parser.parse_args()
     for name in arguments.tables:
-        (module, function), header = TABLES[name][0].split("."), TABLES[name][1]
+        source, header = TABLES[name]
+        module, function = source.split(".")
+        table = getattr(importlib.import_module(module), function)
+        rows = table(arguments.data) if name.endswith("logs") else table()
         print(f"\n| {header} |\n|{'---|' * (header.count('|') + 1)}")
-        for row in getattr(importlib.import_module(module), function)(*[arguments.data] * name.endswith("logs")):
+        for row in rows:
             print(f"| {' | '.join(row)} |", flush=True)

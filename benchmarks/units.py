@@ -43,31 +43,43 @@ EQUATIONS = {
 }
 
 
-def built(path, version=2, kind="CoSimulation", platform=None):
-    real, instantiate = {2: ("Real", "Instantiate"), 3: ("Float64", "InstantiateCoSimulation")}[version]
-    source = f"#define FMI(name) fmi{version}##name\n" + SOURCE.replace("REAL", real).replace(
-        "INSTANTIATE", instantiate
-    )
-    classes = fmpy.fmi2.FMU2Slave if version == 2 else fmpy.fmi3.FMU3Slave
-    for name in (name for name in dir(classes) if name.startswith(f"fmi{version}")):
-        source += f"int {name}(void) {{ return 0; }}\n" * (f"FMI({name[4:]})" not in source)
+def c_source(version):
+    """The functions that `SOURCE` leaves out do nothing."""
+    real = "Real" if version == 2 else "Float64"
+    instantiate = "Instantiate" if version == 2 else "InstantiateCoSimulation"
+    source = f"#define FMI(name) fmi{version}##name\n"
+    source += SOURCE.replace("REAL", real).replace("INSTANTIATE", instantiate)
+    interface = fmpy.fmi2.FMU2Slave if version == 2 else fmpy.fmi3.FMU3Slave
+    prefix = f"fmi{version}"
+    for name in dir(interface):
+        if name.startswith(prefix) and f"FMI({name.removeprefix(prefix)})" not in source:
+            source += f"int {name}(void) {{ return 0; }}\n"
+    return source
+
+
+def model_description(version, kind):
     form = "<ScalarVariable {} {}><Real {}/></ScalarVariable>" if version == 2 else "<Float64 {} {} {}/>"
-    variables = "".join(
-        form.format(f'name="{name}" valueReference="{k}"', *own) for k, (name, own) in enumerate(VARIABLES.items())
+    variables = ""
+    for reference, (name, (causality, start)) in enumerate(VARIABLES.items()):
+        variables += form.format(f'name="{name}" valueReference="{reference}"', causality, start)
+    return (
+        f'<fmiModelDescription fmiVersion="{version}.0" modelName="lags" guid="1" instantiationToken="1">'
+        f'<{kind} modelIdentifier="lags"/>'
+        f"<ModelVariables>{variables}</ModelVariables><ModelStructure/></fmiModelDescription>"
     )
+
+
+def built(path, version=2, kind="CoSimulation", platform=None):
+    this_platform = fmpy.platform if version == 2 else fmpy.platform_tuple
     with tempfile.TemporaryDirectory() as folder:
-        binaries = Path(folder, "binaries", platform or (fmpy.platform if version == 2 else fmpy.platform_tuple))
+        binaries = Path(folder, "binaries", platform or this_platform)
         binaries.mkdir(parents=True)
         subprocess.run(
             ["gcc", "-O2", "-shared", "-fPIC", "-xc", "-", "-lm", "-o", binaries / "lags.so"],
-            input=source.encode(),
+            input=c_source(version).encode(),
             check=True,
         )
-        Path(folder, "modelDescription.xml").write_text(
-            f'<fmiModelDescription fmiVersion="{version}.0" modelName="lags" guid="1" instantiationToken="1">'
-            f"<{kind} "
-            f'modelIdentifier="lags"/><ModelVariables>{variables}</ModelVariables><ModelStructure/></fmiModelDescription>'
-        )
+        Path(folder, "modelDescription.xml").write_text(model_description(version, kind))
         return Path(shutil.make_archive(path, "zip", folder)).rename(path)
 
 
