@@ -75,4 +75,4 @@ def loop(environment, controller, steps=100, **keys):
 
 def mostly_slow(cases, quick):
     """Parameters of a test, of which only the first few run with the quick tests."""
-    return [pytest.param(case, marks=[pytest.mark.slow] * (k >= quick)) for k, case in enumerate(cases)]
+    return [pytest.param(case, marks=[] if k < quick else [pytest.mark.slow]) for k, case in enumerate(cases)]

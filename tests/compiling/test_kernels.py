@@ -163,7 +163,8 @@ def test_the_first_miss_starts_a_helper_that_fills_the_cache(tmp_path):
 def test_a_block_compiles_without_those_within_it():
     loop = simkit.make_agent({"type": "combination", "agents": {"a": "persistence", "b": "nlms"}}).loop
     (outer,) = parts = copy.deepcopy(loop.state.agents)
-    assert all(parts.addresses(outer.struct_type())) and "table" not in vars(outer.state.parts)
+    assert all(parts.addresses(outer.struct_type()))
+    assert "table" not in vars(outer.state.parts)
 
 
 def test_the_wait_for_the_helper_goes_on_imports(tmp_path, monkeypatch):

@@ -14,7 +14,8 @@ LAG = {"type": "transfer_function", "denominator": [5, 1]}
 def test_a_model_is_pure_and_agrees_with_its_matrices():
     plant = {"type": "transfer_function", "numerator": [1, 2], "denominator": [3, 2, 1], "dead_time": 1}
     simulator = ENVIRONMENTS.parse(plant).open(Timing(0.5, 10))
-    model, (A, B, C, D) = simulator.compiled_model(), simulator.context.plant.nominal.matrices
+    model = simulator.compiled_model()
+    A, B, C, D = simulator.context.plant.nominal.matrices
     x = np.random.default_rng(0).normal(size=len(A))
     for _ in range(2):
         np.testing.assert_allclose(model.f(x, [2.0]), A @ x + 2 * B[:, 0])

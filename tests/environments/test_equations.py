@@ -45,12 +45,15 @@ def simulated(plant, steps=100, dt=1.0):
 
 def by_solve_ivp(plant, inputs, dt):
     """The expressions are this test's own, so Python may evaluate them."""
-    names, known = list(plant["states"]), {**vars(np), "min": min, "max": max, "asinh": np.arcsinh}
+    names = list(plant["states"])
+    known = {**vars(np), "min": min, "max": max, "asinh": np.arcsinh}
     known |= {name: nominal(as_varying(value)) for name, value in plant.get("parameters", {}).items()}
-    defined, slopes = (
-        {name: compile(str(text).replace("^", "**"), "", "eval") for name, text in plant.get(key, {}).items()}
-        for key in ("define", "derivatives")
-    )
+
+    def compiled(expressions):
+        return {name: compile(str(text).replace("^", "**"), "", "eval") for name, text in expressions.items()}
+
+    defined = compiled(plant.get("define", {}))
+    slopes = compiled(plant.get("derivatives", {}))
 
     def rates(_, x):
         known.update(zip(names, x))
@@ -68,12 +71,14 @@ def by_solve_ivp(plant, inputs, dt):
 @pytest.mark.parametrize("name", [*STIFF, "quadruple_tank", "fouling_reactor", "ph_neutralisation"])
 def test_noise_free_paths_agree_with_solve_ivp(name):
     if name in STIFF:
-        plant, dt = {"type": "equations", **STIFF[name], "outputs": {"y": "a"}}, 10.0
+        plant = {"type": "equations", **STIFF[name], "outputs": {"y": "a"}}
+        dt = 10.0
     else:
-        plant, dt = example(name)["environment"], seconds(example(name)["dt"], 1)
+        plant = example(name)["environment"]
+        dt = seconds(example(name)["dt"], 1)
         tests = [
-            {"type": "steps", "hold": "9 ticks", "mean": own, "sd": own / 200}
-            for own in as_list(plant["initial_input"])
+            {"type": "steps", "hold": "9 ticks", "mean": level, "sd": level / 200}
+            for level in as_list(plant["initial_input"])
         ]
         steady = {key: nominal(as_varying(value)) for key, value in plant["parameters"].items()}
         plant |= {"parameters": steady, "process_sd": 0, "events": [], "dead_time": 0, "input": tests}
@@ -101,7 +106,8 @@ FORMS = [
 @pytest.mark.parametrize("plant", FORMS, ids=lambda plant: plant["type"])
 def test_dead_time_is_exact_and_may_change(plant):
     y, u = simulated({**plant, "dead_time": {"start": 1.1, "jumps": {50: "3.5s"}}})["signals"].T
-    rest, late = y[1:] - np.exp(-0.2) * y[:-1], 1 - np.exp(-0.1)
+    rest = y[1:] - np.exp(-0.2) * y[:-1]
+    late = 1 - np.exp(-0.1)
     np.testing.assert_allclose(rest[2:50], 0.16473 * u[1:49] + 0.01654 * u[:48], atol=3e-5)
     np.testing.assert_allclose(rest[50:], late * u[47:-4] + np.exp(-0.1) * late * u[46:-5], atol=1e-7)
     np.testing.assert_allclose(simulated({**plant, "dead_time": 1.1})["signals"][:50, 0], y[:50], atol=1e-7)
@@ -150,7 +156,8 @@ def test_a_bad_expression_is_refused_at_its_line(tmp_path, change, complaint):
 def test_a_state_that_stops_being_finite_fails_the_run_and_is_named(agent, slope):
     plant = {**LAG, "states": {"x": 0, "z": 0.1}, "derivatives": {"x": "u - x + 0 * z", "z": slope}}
     entry = loop(plant, agent, 40).summary["agents"]["c"]
-    assert entry["failed"] == 1 and re.search(r"state (x and )?z stopped", entry["error"])
+    assert entry["failed"] == 1
+    assert re.search(r"state (x and )?z stopped", entry["error"])
 
 
 def test_changing_a_number_compiles_nothing_and_the_plant_travels():

@@ -27,7 +27,8 @@ def study(environment, **keys):
 def test_an_fmu_scores_as_its_equations_do_and_leaves_nothing_behind(tmp_path, monkeypatch, version):
     unit = {"type": "fmu", "file": units.built(tmp_path / "lags.fmu", version)}
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    found, expected = (simkit.run(study(own | USUAL)) for own in (unit, units.EQUATIONS))
+    found = simkit.run(study(unit | USUAL))
+    expected = simkit.run(study(units.EQUATIONS | USUAL))
     assert score(found, "given", "tracking_mse") == pytest.approx(score(expected, "given", "tracking_mse"), rel=1e-6)
     assert score(found, "tuned", "tracking_mse") == pytest.approx(score(expected, "tuned", "tracking_mse"), rel=1e-2)
     assert [path.name for path in tmp_path.iterdir()] == ["lags.fmu"]
@@ -39,7 +40,8 @@ def test_a_step_that_fails_is_a_failed_run(tmp_path):
         unit, agents={"given": {"type": "pid", "gain": 0.5, "integral_time": 15}, "idle": {"type": "pid", "gain": 0.01}}
     )
     agents = simkit.run(scenario).summary["agents"]
-    assert (agents["given"]["failed"], agents["idle"]["failed"]) == (3, 0) and "FMU failed" in str(agents["given"])
+    assert (agents["given"]["failed"], agents["idle"]["failed"]) == (3, 0)
+    assert "FMU failed" in str(agents["given"])
 
 
 @pytest.mark.parametrize(
@@ -69,8 +71,11 @@ def test_a_check_loads_nothing_and_refuses_a_path_that_leaves_the_archive(tmp_pa
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_realisation_has_the_step_responses_that_it_was_given(seed):
-    random, ticks = np.random.default_rng(seed), np.arange(2000)[:, None]
-    steps = np.einsum("tn,npm->tpm", -np.expm1(-ticks / 500 ** random.random(3)), random.normal(size=(3, 2, 2)))
+    random = np.random.default_rng(seed)
+    ticks = np.arange(2000)[:, None]
+    time_constants = 500 ** random.random(3)
+    gains = random.normal(size=(3, 2, 2))
+    steps = np.einsum("tn,npm->tpm", -np.expm1(-ticks / time_constants), gains)
     A, B, C = realised(steps)
     held = np.block([[A, B], [np.zeros(B.T.shape), np.eye(2)]])
     for tick in (1, 17, 333, 1999):
@@ -81,23 +86,31 @@ def test_an_exported_unit_is_the_agent_in_every_mode_and_its_state_can_be_restor
     agent = simkit.make_agent({"type": "pid", "gain": 0.5, "integral_time": 3}, target="<y>", inputs=["u"], dt=0.1)
     path = simkit.export(agent, tmp_path / "c", fmu=True).folder / "agent.fmu"
     assert validate_fmu(str(path)) == []
-    described, folder = fmpy.read_model_description(path), str(fmpy.extract(path, tmp_path / "unit"))
-    at = {own.name: own.valueReference for own in described.modelVariables}
-    first, second = (instantiate_fmu(folder, described) for _ in range(2))
+    described = fmpy.read_model_description(path)
+    folder = str(fmpy.extract(path, tmp_path / "unit"))
+    at = {variable.name: variable.valueReference for variable in described.modelVariables}
+    first = instantiate_fmu(folder, described)
+    second = instantiate_fmu(folder, described)
+    in_manual = range(20, 30)
+    tracking = range(40, 45)
 
     def step(unit, tick, y):
         unit.setReal([at["<y>"], at["<y>_setpoint"], at["u_manual"], at["u_tracking"]], [y, 1, 0.3, -0.2])
-        unit.setBoolean([at["manual"], at["tracking"]], [20 <= tick < 30, 40 <= tick < 45])
+        unit.setBoolean([at["manual"], at["tracking"]], [tick in in_manual, tick in tracking])
         unit.doStep(0.1 * tick, 0.1)
         return unit.getReal([at["u"]])[0]
 
     for tick, y in enumerate(np.random.default_rng(0).normal(1, 0.1, 60)):
-        agent.manual(0.3) if 20 <= tick < 30 else agent.track(
-            -0.2
-        ) if 40 <= tick < 45 else agent.automatic() if tick == 30 else None
+        if tick in in_manual:
+            agent.manual(0.3)
+        elif tick in tracking:
+            agent.track(-0.2)
+        elif tick == in_manual.stop:
+            agent.automatic()
         assert step(first, tick, y) == pytest.approx(agent.act({"<y>": y}, setpoint=1), abs=1e-12)
         step(second, tick, -y)
-    second.setFMUstate(second.deSerializeFMUstate(first.serializeFMUstate(first.getFMUstate())))
+    saved = first.serializeFMUstate(first.getFMUstate())
+    second.setFMUstate(second.deSerializeFMUstate(saved))
     assert step(second, 60, 1.1) == step(first, 60, 1.1)
 
 

@@ -91,8 +91,12 @@ def test_noise_shapes_and_test_inputs():
 def test_kalman_matches_filterpy_with_missing_outputs():
     nominal = ENVIRONMENTS.parse(TANKS).open(Timing(1.0, 1)).context.plant.nominal
     peer = KalmanFilter(2, 2)
-    peer.F, peer.B, peer.H, peer.P = nominal.A, nominal.B, nominal.C, nominal.initial_covariance
-    peer.Q, peer.R = nominal.noise[:2, :2], np.array(TANKS["measurement_noise"])
+    peer.F = nominal.A
+    peer.B = nominal.B
+    peer.H = nominal.C
+    peer.P = nominal.initial_covariance
+    peer.Q = nominal.noise[:2, :2]
+    peer.R = np.array(TANKS["measurement_noise"])
     agent = simkit.make_agent("kalman", ["y1", "y2"], ["u"], plant=TANKS)
     for tick, (y1, y2, u) in enumerate(path(TANKS, 200)["signals"]):
         lost = tick % 50 == 7

@@ -94,7 +94,8 @@ def test_every_format_gives_the_same_log(tmp_path):
 
 def test_a_file_without_a_header_keeps_its_first_row(read):
     log = read("  1\t 2.5e+000\t\n  2\t 3.5e+000\t\n  3\t 4.5e+000\t\n>> >> \n No flops.\n", [2, "c1"], [])
-    assert log.names == ["c2", "c1"] and log.values.tolist() == [[2.5, 1], [3.5, 2], [4.5, 3]]
+    assert log.names == ["c2", "c1"]
+    assert log.values.tolist() == [[2.5, 1], [3.5, 2], [4.5, 3]]
 
 
 def test_an_instrument_header_is_skipped(read):
@@ -107,7 +108,8 @@ def test_an_instrument_header_is_skipped(read):
         "X\tA\tB\tComment",
     ]
     log = read(lines(*header, "\t0,5\t1,25", "\t0,75\t1,5\tOK", "\t1,0\t1,75"), [2, 3], [])
-    assert log.names == ["A", "B"] and log.values.tolist() == [[0.5, 1.25], [0.75, 1.5], [1, 1.75]]
+    assert log.names == ["A", "B"]
+    assert log.values.tolist() == [[0.5, 1.25], [0.75, 1.5], [1, 1.75]]
 
 
 def test_one_column_keeps_its_gaps_and_its_decimal_commas(read):
@@ -178,7 +180,8 @@ def on_grid(times, **reading):
 
 def test_a_fine_regular_grid_is_regular():
     log = on_grid(np.arange(3, 5003) * 2e-6)
-    assert log.time.dt == 2e-6 and not np.isnan(log.values).any()
+    assert log.time.dt == 2e-6
+    assert not np.isnan(log.values).any()
 
 
 @given(st.integers(0, 10**6), st.floats(0, 0.12), st.floats(0, 0.4))
@@ -191,8 +194,11 @@ def test_jitter_is_absorbed_and_gaps_stay_gaps(seed, jitter, loss):
 
 def test_nights_and_weekends_are_missing():
     hours = pd.date_range("2024-01-01", periods=24 * 14, freq="h")
-    log = on_grid(hours[(hours.hour >= 9) & (hours.hour < 17) & (hours.day_of_week < 5)])
-    assert log.time.dt == 3600 and len(log.values) == 11 * 24 + 8 and any("gap" in note for note in log.notes)
+    weekdays = hours[hours.day_of_week < 5]
+    log = on_grid(weekdays[(weekdays.hour >= 9) & (weekdays.hour < 17)])
+    assert log.time.dt == 3600
+    assert len(log.values) == 11 * 24 + 8
+    assert any("gap" in note for note in log.notes)
 
 
 @pytest.mark.parametrize("step", ["10min", "1h"])

@@ -24,10 +24,12 @@ def stamped(times, **options):
 @pytest.mark.parametrize("form", ["offsets", "zone"])
 def test_a_peak_stays_at_its_local_hour_when_the_clock_changes(agent, zone, end, form):
     times = pd.date_range(end=f"{end} 04:00", periods=1000, freq="h", tz=zone)
-    load = 100 + 80.0 * (times.hour == 8) + np.random.default_rng(0).normal(size=1000)
-    text, options = (times.astype(str), {}) if form == "offsets" else (times.strftime("%F %T"), {"timezone": zone})
+    load = np.where(times.hour == 8, 180.0, 100.0) + np.random.default_rng(0).normal(size=1000)
+    text = times.astype(str) if form == "offsets" else times.strftime("%F %T")
+    options = {} if form == "offsets" else {"timezone": zone}
     rows = simkit.forecast(pd.DataFrame({"t": text, "y": load}), "y", time="t", horizon=12, agent=agent, **options)
-    assert rows["time"][rows["mean"].idxmax()].startswith(f"{end}T08:00") and rows["mean"].max() > 170
+    assert rows["time"][rows["mean"].idxmax()].startswith(f"{end}T08:00")
+    assert rows["mean"].max() > 170
 
 
 def test_forecasts_are_stamped_on_the_logs_clock(tmp_path):
@@ -82,7 +84,8 @@ HOURS = pd.date_range("2024-01-13", periods=72, freq="h")
 )
 def test_hours_are_read_in_lower_case_and_without_marks(spelling):
     log = read_columns(pd.DataFrame({"t": HOURS.strftime(spelling).str.lower(), "y": range(72)}), ["y"], ["t"])
-    assert list(log.values[:, 0]) == list(range(72)) and log.time.stamp(72) == "2024-01-16T00:00:00"
+    assert list(log.values[:, 0]) == list(range(72))
+    assert log.time.stamp(72) == "2024-01-16T00:00:00"
 
 
 @pytest.mark.parametrize("wrong", ["1970-01-01 00:00:00", "2023-01-21 08:00:00", "2042-01-21 08:00:00"])
@@ -104,17 +107,18 @@ def test_workbooks_with_durations_and_merged_dates(tmp_path):
     book.save(tmp_path / "log.xlsx")
     for time in ("date", "elapsed"):
         log = read_columns(tmp_path / "log.xlsx", ["y"], [time])
-        assert list(log.values[:, 0]) == list(range(72)) and log.time.dt == 3600
+        assert list(log.values[:, 0]) == list(range(72))
+        assert log.time.dt == 3600
 
 
 def test_frames_with_arrow_dates_and_any_index():
-    log, days = pd.DataFrame({"y": range(72)}), pd.date_range("2024-01-13", periods=72)
-    for frame in (
-        log.assign(time=pd.array(days, pd.ArrowDtype(pa.timestamp("s")))),
-        log.assign(time=pd.array(days.date, pd.ArrowDtype(pa.date32()))),
-        log.set_index(days.to_period("D")),
-        log.set_index(pd.MultiIndex.from_product([["north"], days], names=["site", "time"])),
-    ):
+    log = pd.DataFrame({"y": range(72)})
+    days = pd.date_range("2024-01-13", periods=72)
+    arrow_stamps = log.assign(time=pd.array(days, pd.ArrowDtype(pa.timestamp("s"))))
+    arrow_dates = log.assign(time=pd.array(days.date, pd.ArrowDtype(pa.date32())))
+    by_period = log.set_index(days.to_period("D"))
+    by_site = log.set_index(pd.MultiIndex.from_product([["north"], days], names=["site", "time"]))
+    for frame in (arrow_stamps, arrow_dates, by_period, by_site):
         assert read_columns(frame, ["y"], ["time"]).time.stamp(72) == "2024-03-25T00:00:00"
 
 
@@ -129,7 +133,8 @@ def test_durations_are_in_the_readers_units():
 
 
 def test_matlab_structs_are_named_in_full_or_refused_as_ambiguous(tmp_path):
-    values, path = np.arange(9.0), tmp_path / "log.mat"
+    values = np.arange(9.0)
+    path = tmp_path / "log.mat"
     io.savemat(path, {"raw": {"y": values}, "clean": {"y": -values}})
     with pytest.raises(simkit.InputError, match=r"raw\.y or clean\.y"):
         read_columns(path, ["y"])
@@ -140,7 +145,8 @@ def test_matlab_structs_are_named_in_full_or_refused_as_ambiguous(tmp_path):
     )
     io.savemat(path, {"simout": {"time": values[:, None] / 10, "signals": signals, "blockName": "scope"}})
     log = read_columns(path, ["level", "flow"], ["time"])
-    assert log.values[-1].tolist() == [8, -8] and log.time.dt == 0.1
+    assert log.values[-1].tolist() == [8, -8]
+    assert log.time.dt == 0.1
 
 
 def test_a_matlab_object_does_not_hide_the_vectors(tmp_path):

@@ -18,11 +18,16 @@ power = np.linalg.matrix_power
 
 
 def random_system(seed, dt=0, n=8):
+    """A stable system. Only a discrete one has feedthrough."""
     random = np.random.default_rng(seed)
-    A, (p, m) = random.normal(size=(n, n)) / np.sqrt(n), random.integers(1, 3, 2)
+    A = random.normal(size=(n, n)) / np.sqrt(n)
+    outputs, inputs = random.integers(1, 3, 2)
     poles = np.linalg.eigvals(A)
     A = A * 0.9 / np.abs(poles).max() if dt else A - (poles.real.max() + 0.3) * np.eye(n)
-    return control.ss(A, random.normal(size=(n, m)), random.normal(size=(p, n)), random.normal(size=(p, m)) * dt, dt)
+    B = random.normal(size=(n, inputs))
+    C = random.normal(size=(outputs, n))
+    D = random.normal(size=(outputs, inputs)) * dt
+    return control.ss(A, B, C, D, dt)
 
 
 def gramian(system, W):
@@ -36,16 +41,19 @@ def gramian(system, W):
 
 def moments(system, q, W=None):
     """q Markov parameters and q + 1 covariances, straight from their definitions."""
-    A, B, C, D = system.A, system.B, system.C, system.D
+    A, B, C, D = control.ssdata(system)
     W = np.eye(B.shape[1]) if W is None else W
     X = gramian(system, W)
-    covariances = [C @ power(A, j) @ X @ C.T + (C @ power(A, j - 1) @ B if j else D) @ W @ D.T for j in range(q + 1)]
-    return np.array([C @ power(A, j) @ B for j in range(q)]), np.array(covariances)
+    markov = [C @ power(A, j) @ B for j in range(q)]
+    covariances = []
+    for j, pulse_response in enumerate([D, *markov]):
+        covariances.append(C @ power(A, j) @ X @ C.T + pulse_response @ W @ D.T)
+    return np.array(markov), np.array(covariances)
 
 
 def assert_same(one, other):
-    for own, theirs in zip(one, other):
-        np.testing.assert_allclose(own, theirs, atol=1e-7 * np.abs(theirs).max())
+    for found, expected in zip(one, other):
+        np.testing.assert_allclose(found, expected, atol=1e-7 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize("q", [1, 2, 3, 4])
@@ -65,15 +73,18 @@ def test_markov_parameters_and_covariances_match_under_any_intensity(seed, q, dt
     system = random_system(seed, dt)
     W = np.eye(system.ninputs) * np.arange(1, system.ninputs + 1) + 0.5
     cover = simkit.q_cover(system, q, W)
-    assert cover.dt == dt and cover.nstates <= (q + dt) * system.noutputs
+    assert cover.dt == dt
+    assert cover.nstates <= (q + dt) * system.noutputs
     assert_same(moments(cover, q, W), moments(system, q, W))
 
 
 @given(seeds, st.sampled_from([0, 1]))
 def test_the_basis_does_not_matter(seed, dt):
-    system, basis = random_system(seed, dt), np.eye(8) + 0.2 * np.random.default_rng(seed).normal(size=(8, 8))
-    covers = [simkit.q_cover(own, 2) for own in (system, control.similarity_transform(system, basis))]
-    np.testing.assert_allclose(covers[0](0.3 + 1j), covers[1](0.3 + 1j), rtol=1e-5, atol=1e-7)
+    system = random_system(seed, dt)
+    basis = np.eye(8) + 0.2 * np.random.default_rng(seed).normal(size=(8, 8))
+    cover = simkit.q_cover(system, 2)
+    transformed_cover = simkit.q_cover(control.similarity_transform(system, basis), 2)
+    np.testing.assert_allclose(cover(0.3 + 1j), transformed_cover(0.3 + 1j), rtol=1e-5, atol=1e-7)
 
 
 @given(seeds)
@@ -89,7 +100,8 @@ def test_theorem_5_the_output_derivatives_have_the_same_covariances(seed):
 @given(seeds)
 def test_the_one_cover_has_its_closed_form(seed):
     system = random_system(seed)
-    A, B, C, X = system.A, system.B, system.C, gramian(system, np.eye(system.ninputs))
+    A, B, C, _ = control.ssdata(system)
+    X = gramian(system, np.eye(system.ninputs))
     closed = control.ss(C @ A @ X @ C.T @ np.linalg.inv(C @ X @ C.T), C @ B, np.eye(len(C)), 0)
     np.testing.assert_allclose(simkit.q_cover(system, 1)(1 + 1j), closed(1 + 1j), rtol=1e-7, atol=1e-9)
 
@@ -124,16 +136,20 @@ def test_a_log_with_a_coloured_input_gives_the_plants_moments():
 
 
 def test_every_kind_of_model_file_gives_the_same_reduction(tmp_path):
-    A, B, C = np.array(CASE["A"]), np.array(CASE["B"]), np.array([[1, 2, 0, 3]])
+    A = np.array(CASE["A"])
+    B = np.array(CASE["B"])
+    C = np.array([[1, 2, 0, 3]])
     io.savemat(tmp_path / "m.mat", {"A": sparse.csc_array(A), "B": B, "C": C.astype(np.uint8), "w": np.arange(9.0)})
     np.savez(tmp_path / "m.npz", A=A, B=B, C=C * 1.0)
     (tmp_path / "m.yaml").write_text(json.dumps({"A": A.tolist(), "B": B.ravel().tolist(), "C": C.tolist()}))
     errors = [simkit.reduce(tmp_path / f"m.{kind}", 2)["h2_error"]["q_cover"] for kind in ("mat", "npz", "yaml")]
     summary = simkit.reduce(tmp_path / "m.mat", 2, tmp_path / "out")
-    saved, full = np.load(tmp_path / "out" / "reduced.npz"), control.ss(A, B, C, 0)
+    saved = np.load(tmp_path / "out" / "reduced.npz")
+    full = control.ss(A, B, C, 0)
     difference = full - control.ss(*(saved[name] for name in "ABCD"))
     assert errors == pytest.approx([control.norm(difference, 2) / control.norm(full, 2)] * 3)
-    assert summary["mismatch"] < 1e-12 and summary["h2_error"]["balanced_truncation"] < 1.5 * errors[0]
+    assert summary["mismatch"] < 1e-12
+    assert summary["h2_error"]["balanced_truncation"] < 1.5 * errors[0]
 
 
 @pytest.mark.parametrize("dt", [0, 0.1])
@@ -166,8 +182,10 @@ def test_what_cannot_be_reduced_is_refused_with_the_reason(model, reason):
 def test_rounding_error_does_not_pass_for_damping(seed):
     """Two masses with positions as outputs have CB = 0, in any basis."""
     random = np.random.default_rng(seed)
-    stiffness, basis = np.diag([1e2, 1e8]), np.linalg.qr(random.normal(size=(4, 4)))[0]
+    stiffness = np.diag([1e2, 1e8])
+    basis = np.linalg.qr(random.normal(size=(4, 4)))[0]
     A = np.block([[np.zeros((2, 2)), np.eye(2)], [-stiffness, -0.02 * np.sqrt(stiffness)]])
-    B, C = np.eye(4, 2, -2) @ random.normal(size=(2, 2)), random.normal(size=(2, 2)) @ np.eye(2, 4)
+    B = np.eye(4, 2, -2) @ random.normal(size=(2, 2))
+    C = random.normal(size=(2, 2)) @ np.eye(2, 4)
     with pytest.raises(simkit.InputError, match="smallest q that works is 2"):
         simkit.q_cover(control.ss(basis @ A @ basis.T, basis @ B, C @ basis.T, 0), 1)

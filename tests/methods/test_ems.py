@@ -27,7 +27,8 @@ def test_the_reference_is_reproduced(stored):
 @given(st.integers(0, 10**6))
 def test_the_invariant_and_theorem_1_hold_for_general_systems(seed):
     random = np.random.default_rng(seed)
-    system, counts = random.uniform(0.1, 3, (6, 4)), random.uniform(5, 50, 4)
+    system = random.uniform(0.1, 3, (6, 4))
+    counts = random.uniform(5, 50, 4)
     fit = simkit.ems(system, counts, smoother=S)
     assert fit.invariant == pytest.approx(counts.sum(), rel=1e-8)
     np.testing.assert_allclose(fit.smoothed_counts, system.T @ fit.theta, rtol=1e-7)
@@ -43,10 +44,15 @@ def test_the_sensitivity_matches_finite_differences(smoother):
 
 
 def test_plain_em_solves_a_determined_system_and_acceleration_helps():
-    system, theta = P[:4] * 3, np.array([4.0, 9, 2, 7])
-    quick, slow = (simkit.ems(system, system.T @ theta, accelerate=flag, max_iterations=5000) for flag in (True, False))
+    system = P[:4] * 3
+    theta = np.array([4.0, 9, 2, 7])
+    counts = system.T @ theta
+    quick = simkit.ems(system, counts, accelerate=True, max_iterations=5000)
+    slow = simkit.ems(system, counts, accelerate=False, max_iterations=5000)
     np.testing.assert_allclose(quick.theta, theta, rtol=1e-5)
-    assert quick.converged and not slow.converged and slow.iterations == 5000
+    assert quick.converged
+    assert not slow.converged
+    assert slow.iterations == 5000
 
 
 def test_what_is_not_identifiable_is_refused_and_zero_counts_are_fine():
@@ -77,7 +83,8 @@ def test_flows_beat_gravity_and_lie_within_their_bounds(tmp_path):
     result = simkit.flows(tmp_path / "routing.csv", tmp_path / "loads.csv", truth, out=tmp_path / "out")
     errors = result.summary["relative_l1_error"]
     assert errors["EMS"] < 0.6 * errors["gravity"]
-    assert (result.low[truth.columns] <= truth).all(axis=None) and (truth <= result.high[truth.columns]).all(axis=None)
+    assert (result.low[truth.columns] <= truth).all(axis=None)
+    assert (truth <= result.high[truth.columns]).all(axis=None)
     written = pd.read_csv(tmp_path / "out" / "flows.csv")
     np.testing.assert_allclose(
         written[truth.columns], simkit.flows(routing, loads).flows[truth.columns], rtol=1e-3, atol=1e-3
@@ -86,5 +93,5 @@ def test_flows_beat_gravity_and_lie_within_their_bounds(tmp_path):
 
 def test_the_standard_error_is_the_spread_under_poisson_counts():
     counts = np.random.default_rng(0).poisson(100 * COUNTS, (400, COUNTS.size))
-    spread = np.std([simkit.ems(P, own, smoother=S).theta for own in counts], axis=0)
+    spread = np.std([simkit.ems(P, sample, smoother=S).theta for sample in counts], axis=0)
     np.testing.assert_allclose(simkit.ems(P, 100 * COUNTS, smoother=S).standard_error, spread, rtol=0.12)

@@ -20,10 +20,8 @@ def test_the_reference_is_reproduced(correlation):
 
 
 def test_the_agent_is_the_function_on_its_window_gaps_included():
-    agent, values = (
-        simkit.make_agent({"type": "exponomial", "bases": [1, 0.8], "window": 12, "correlation": 0.6}),
-        np.array(VALUES),
-    )
+    agent = simkit.make_agent({"type": "exponomial", "bases": [1, 0.8], "window": 12, "correlation": 0.6})
+    values = np.array(VALUES)
     values[[4, 11]] = np.nan
     for value in [3.0, 9.0, *values]:
         agent.observe({"y": value})

@@ -17,10 +17,14 @@ def learn(lanes, factors, targets, shares, theta):
 
 @given(st.integers(0, 10**6), st.integers(1, 7))
 def test_each_lane_is_weighted_least_squares(seed, n):
-    random, count = np.random.default_rng(seed), 16
-    x, y, rates = random.normal(size=(40, n, count)), random.normal(size=(40, count)), random.uniform(0.8, 1, count)
+    random = np.random.default_rng(seed)
+    count = 16
+    x = random.normal(size=(40, n, count))
+    y = random.normal(size=(40, count))
+    rates = random.uniform(0.8, 1, count)
     x[:, 0, 3] = 0.0  # one lane never learns a weight, while its neighbours do
-    lanes, theta = new_filter_bank(n, count), np.zeros((n, count))
+    lanes = new_filter_bank(n, count)
+    theta = np.zeros((n, count))
     for row, targets in zip(x, y):
         lanes.row[:] = row
         learn(lanes, np.tile(rates, (n, 1)), targets, np.ones((n, count)), theta)

@@ -21,14 +21,13 @@ def clusters(seed, count, dimensions=2):
 def test_plain_em_agrees_with_scikit_learn_from_the_same_start():
     points = clusters(0, 300)
     start = {"weights_init": np.ones(3) / 3, "means_init": points[:3], "precisions_init": np.tile(np.eye(2), (3, 1, 1))}
-    own, peer = (
-        kind(3, reg_covar=1e-6, **start).fit(points) for kind in (GaussianMixture, sklearn.mixture.GaussianMixture)
-    )
-    assert own.n_iter_ == peer.n_iter_
-    np.testing.assert_allclose(own.covariances_, peer.covariances_, atol=1e-9)
-    np.testing.assert_allclose(own.score_samples(points), peer.score_samples(points), atol=1e-9)
-    np.testing.assert_allclose(own.predict_proba(points), peer.predict_proba(points), atol=1e-9)
-    assert clone(own).get_params()["n_components"] == 3
+    fit = GaussianMixture(3, reg_covar=1e-6, **start).fit(points)
+    peer = sklearn.mixture.GaussianMixture(3, reg_covar=1e-6, **start).fit(points)
+    assert fit.n_iter_ == peer.n_iter_
+    np.testing.assert_allclose(fit.covariances_, peer.covariances_, atol=1e-9)
+    np.testing.assert_allclose(fit.score_samples(points), peer.score_samples(points), atol=1e-9)
+    np.testing.assert_allclose(fit.predict_proba(points), peer.predict_proba(points), atol=1e-9)
+    assert clone(fit).get_params()["n_components"] == 3
 
 
 @given(st.integers(0, 10**6), st.sampled_from([None, "variance_inflation", "mean_shift"]))
@@ -60,7 +59,8 @@ def test_each_regulariser_beats_plain_em_on_few_points(settings):
 def test_no_component_collapses(regulariser):
     values = np.concatenate([np.tile([10.0, 20], 50), np.full(5000, 10.0)])[:, None]
     fit = GaussianMixture(3, regulariser, n_members=3, random_state=0).fit(values)
-    assert np.isfinite(fit.score_samples([[20.0], [15.0]])).all() and fit.covariances_.min() > 1e-7
+    assert np.isfinite(fit.score_samples([[20.0], [15.0]])).all()
+    assert fit.covariances_.min() > 1e-7
 
 
 def test_a_far_point_does_not_underflow():
@@ -78,11 +78,11 @@ def test_outliers_leave_the_clean_component_alone(model, spoil):
 
 
 def test_conditioning_is_the_joint_over_the_margin():
-    fit, grid = GaussianMixture(3, random_state=0).fit(clusters(0, 300)), np.linspace(-15, 15, 3001)
+    fit = GaussianMixture(3, random_state=0).fit(clusters(0, 300))
+    grid = np.linspace(-15, 15, 3001)
     joint = np.exp(fit.score_samples(np.column_stack([np.full(grid.size, 0.7), grid])))
-    np.testing.assert_allclose(
-        np.exp(fit.measurement_update([0], [0.7]).log_density(grid)), joint / np.trapezoid(joint, grid), atol=1e-8
-    )
+    conditional = np.exp(fit.measurement_update([0], [0.7]).log_density(grid))
+    np.testing.assert_allclose(conditional, joint / np.trapezoid(joint, grid), atol=1e-8)
     assert fit.regress([0], [[0.7]])[0, 0] == pytest.approx(np.average(grid, weights=joint))
 
 

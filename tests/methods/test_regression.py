@@ -27,12 +27,12 @@ def test_the_time_update_matches_the_reference():
     hypotheses = {tuple(k for k in range(3) if code[k] == "1"): chance for code, chance in case["hypotheses"].items()}
     chances = change_probabilities(hypotheses, 3)
     np.testing.assert_allclose(chances, case["marginal_change_probability"], atol=1e-12)
-    prior, alternative = (
-        informed(case["mean"], case["information"]),
-        informed(case["alternative_mean"], case["alternative_information"]),
-    )
-    proper, flat = (BayesianRegression(3, 1 - chances, prior=prior, alternative=own) for own in (alternative, None))
-    proper.forget(), flat.forget()
+    prior = informed(case["mean"], case["information"])
+    alternative = informed(case["alternative_mean"], case["alternative_information"])
+    proper = BayesianRegression(3, 1 - chances, prior=prior, alternative=alternative)
+    flat = BayesianRegression(3, 1 - chances, prior=prior, alternative=None)
+    proper.forget()
+    flat.forget()
     np.testing.assert_allclose(proper.mean, case["expected_mean"], atol=1e-10)
     np.testing.assert_allclose(proper.information, case["expected_information"], atol=1e-10)
     np.testing.assert_allclose(flat.information, case["expected_information_flat_alternative"], atol=1e-10)
@@ -66,11 +66,10 @@ def test_the_collapsed_update_equals_the_sum_over_all_hypotheses(seed, n):
             yield np.outer(row, np.append(row, row @ mean)) / (covariance[k, k] - slope @ covariance[:k, k])
 
     random = np.random.default_rng(seed)
-    posteriors, chances = (random_law(random, n), random_law(random, n)), random.dirichlet(np.ones(2**n))
-    factors, codes = (
-        [list(conditionals(*posterior)) for posterior in posteriors],
-        list(itertools.product((0, 1), repeat=n)),
-    )
+    posteriors = (random_law(random, n), random_law(random, n))
+    chances = random.dirichlet(np.ones(2**n))
+    factors = [list(conditionals(*posterior)) for posterior in posteriors]
+    codes = list(itertools.product((0, 1), repeat=n))
     total = sum(chance * factors[changed][k] for code, chance in zip(codes, chances) for k, changed in enumerate(code))
     collapsed = change_probabilities({tuple(np.flatnonzero(code)): chance for code, chance in zip(codes, chances)}, n)
     model = BayesianRegression(n, 1 - collapsed, prior=informed(*posteriors[0]), alternative=informed(*posteriors[1]))
@@ -82,7 +81,9 @@ def test_the_collapsed_update_equals_the_sum_over_all_hypotheses(seed, n):
 @given(seeds, st.integers(1, 8), st.floats(0.9, 1))
 def test_exponential_forgetting_is_weighted_least_squares(seed, n, factor):
     random = np.random.default_rng(seed)
-    rows, targets, weights = random.normal(size=(80, n)), random.normal(size=80), np.sqrt(factor ** np.arange(80)[::-1])
+    rows = random.normal(size=(80, n))
+    targets = random.normal(size=80)
+    weights = np.sqrt(factor ** np.arange(80)[::-1])
     exact = np.linalg.lstsq(rows * weights[:, None], targets * weights)[0]
     np.testing.assert_allclose(BayesianRegression(n, factor).learn(rows, targets).mean, exact, atol=1e-9)
 
@@ -116,8 +117,10 @@ def test_a_random_walk_adds_its_variance_and_keeps_the_mean(seed):
 @given(seeds)
 def test_directional_forgetting_loosens_only_what_the_row_measures(seed):
     random = np.random.default_rng(seed)
-    (mean, information), row = random_law(random, 3), random.normal(size=3)
-    model, covariance = BayesianRegression(3, prior=informed(mean, information)), np.linalg.inv(information)
+    mean, information = random_law(random, 3)
+    row = random.normal(size=3)
+    model = BayesianRegression(3, prior=informed(mean, information))
+    covariance = np.linalg.inv(information)
     forget_direction(model.posterior, row, 0.8)
     expected = covariance + 0.25 * np.outer(covariance @ row, covariance @ row) / (row @ covariance @ row)
     np.testing.assert_allclose(np.linalg.inv(model.information), expected, atol=1e-9)

@@ -29,22 +29,23 @@ def test_the_page_is_clean_self_contained_and_fits_a_phone_and_paper(crowded):
         browser = driver.chromium.launch(
             executable_path=shutil.which("chromium"), args=["--no-sandbox", "--disable-background-networking"]
         )
-        page, complaints, requests = browser.new_page(viewport={"width": 360, "height": 640}), [], []
+        page = browser.new_page(viewport={"width": 360, "height": 640})
+        complaints = []
+        requests = []
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(error))
         page.on("request", lambda request: requests.append(request.url))
-        page.goto(address := (crowded.folder / "report.html").as_uri())
-        assert not complaints and [url for url in requests if not url.startswith("data:")] == [address]
-        assert page.inner_text("h1") == NAMES[0] and page.locator("#ranks tbody tr").count() == 30
-        assert (
-            page.evaluate("[...document.images].filter(image => image.naturalWidth).length")
-            == page.locator("img").count()
-            >= 6
-        )
-        assert (
-            page.evaluate("document.documentElement.scrollWidth") <= 360
-            and page.locator(".verdict").bounding_box()["y"] < 200
-        )
+        address = (crowded.folder / "report.html").as_uri()
+        page.goto(address)
+        assert not complaints
+        assert [url for url in requests if not url.startswith("data:")] == [address]
+        assert page.inner_text("h1") == NAMES[0]
+        assert page.locator("#ranks tbody tr").count() == 30
+        loaded_images = page.evaluate("[...document.images].filter(image => image.naturalWidth).length")
+        assert loaded_images == page.locator("img").count()
+        assert loaded_images >= 6
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.locator(".verdict").bounding_box()["y"] < 200
         page.set_viewport_size({"width": 718, "height": 1000})  # A4, less its margins
         page.emulate_media(media="print")
         assert page.evaluate("document.documentElement.scrollWidth") <= 718
@@ -91,4 +92,5 @@ def test_each_kind_of_study_has_its_figures(tmp_path, scenario, figures):
 
 
 def test_a_sentence_stays_text_when_its_code_is_marked_up():
-    assert _with_code("<i> `<u>` x") == "&lt;i&gt; <code>&lt;u&gt;</code> x" and _with_code("<i> `") == "&lt;i&gt; `"
+    assert _with_code("<i> `<u>` x") == "&lt;i&gt; <code>&lt;u&gt;</code> x"
+    assert _with_code("<i> `") == "&lt;i&gt; `"

@@ -59,7 +59,8 @@ def test_the_block_size_changes_no_score(scenario):
 def test_workers_agents_and_replications_change_no_other_score(monkeypatch):
     alone = simkit.run({**BUSY, "agents": {"rls": "exponential_forgetting"}}, workers=1).runs
     crowd = {**BUSY, "replications": 7, "agents": {"own": Average, **BUSY["agents"]}}
-    serial, threaded = simkit.run(crowd, workers=1), simkit.run({**crowd, "agents": BUSY["agents"]}, workers=2)
+    serial = simkit.run(crowd, workers=1)
+    threaded = simkit.run({**crowd, "agents": BUSY["agents"]}, workers=2)
     monkeypatch.setattr(workers, "PROCESS_START", 0)
     assert simkit.run(crowd, workers=2).summary == serial.summary
     for result in (serial, threaded):
@@ -93,7 +94,9 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, stop):
             raise stop
 
     monkeypatch.setattr(checkpoints, "QUIET", 0)
-    scenario, out, seen = {**SMALL, "replications": 20}, tmp_path / "out", []
+    scenario = {**SMALL, "replications": 20}
+    out = tmp_path / "out"
+    seen = []
     with pytest.raises(type(stop)):
         simkit.run(scenario, out, workers=1, progress=interrupt)
     assert not out.exists()
@@ -101,7 +104,8 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, stop):
         simkit.run({**scenario, "seed": 2}, out, resume=True)
     next(tmp_path.glob(".*.resume/3.npz")).write_bytes(b"torn")
     resumed = simkit.run(scenario, out, resume=True, progress=lambda done, total: seen.append(done))
-    assert resumed.summary == simkit.run(scenario).summary and seen[1] == 9
+    assert resumed.summary == simkit.run(scenario).summary
+    assert seen[1] == 9
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
@@ -109,4 +113,5 @@ def test_thinning_keeps_the_peaks():
     values = np.random.default_rng(0).normal(size=100_001)
     values[:500] = np.nan
     kept = thinned(values, 1000)
-    assert kept.size <= 202 and {np.nanargmax(values), np.nanargmin(values)} <= set(kept)
+    assert kept.size <= 202
+    assert {np.nanargmax(values), np.nanargmin(values)} <= set(kept)

@@ -87,7 +87,8 @@ def test_yaml_is_read_as_people_mean_it(tmp_path):
     text = "\ufeff" + GOOD.replace("0.9", "9e-1").replace("rls", "no").replace("100", "0100").replace("\n", "\r\n")
     (tmp_path / "s.yaml").write_bytes(text.encode())
     result = simkit.run(tmp_path / "s.yaml", replications=1)
-    assert result.summary["steps"] == 100 and result.scenario["agents"]["no"]["forgetting"] == 0.9
+    assert result.summary["steps"] == 100
+    assert result.scenario["agents"]["no"]["forgetting"] == 0.9
 
 
 def places(node, path=()):

@@ -38,7 +38,8 @@ def test_new_check_run_and_report(tmp_path):
     )
     assert (summary["format"], summary["seed"], summary["agents"]["partial"]["rank"]) == (1, 5, 1)
     (page := tmp_path / "reports" / "drifting-offset-2" / "report.html").unlink()
-    assert command("report", page.parent).returncode == 0 and page.exists()
+    assert command("report", page.parent).returncode == 0
+    assert page.exists()
 
 
 def test_own_code_runs_only_when_it_is_named(tmp_path):
@@ -52,7 +53,8 @@ def test_own_code_runs_only_when_it_is_named(tmp_path):
     (tmp_path / "s.yaml").write_text(json.dumps(scenario))
     assert command("run", "s.yaml", cwd=tmp_path).returncode == 2
     summary = json.loads(command("run", "s.yaml", "--plugin", "mine.py", "--json", cwd=tmp_path).stdout)
-    assert summary["best"] == ["a"] and "--plugin" in summary["rerun"]
+    assert summary["best"] == ["a"]
+    assert "--plugin" in summary["rerun"]
 
 
 def test_an_entry_point_adds_a_type(tmp_path, monkeypatch):
@@ -74,7 +76,8 @@ def test_compare_ranks_a_log_and_notices_a_response_within_the_row(tmp_path):
             "compare", "log.csv", "--target", "Y", "--inputs", 2, "--horizons", "1,3", "--json", cwd=tmp_path
         ).stdout
     )
-    assert "persistence" not in summary["best"] and "--known-ahead" in summary["advice"][0]
+    assert "persistence" not in summary["best"]
+    assert "--known-ahead" in summary["advice"][0]
     informed = simkit.compare(tmp_path / "log.csv", "y", known_ahead="u").summary["agents"]["auto"]["metrics"]["rmse"][
         "mean"
     ]
@@ -84,33 +87,13 @@ def test_compare_ranks_a_log_and_notices_a_response_within_the_row(tmp_path):
 def test_forecast_goes_past_the_end_and_follows_standard_input(tmp_path):
     log = recorded(120).assign(t=pd.date_range("2024-01-13", periods=120, freq="h")).drop(index=118)
     log[:-2].to_csv(tmp_path / "log.csv", index=False, date_format="%d/%m/%Y %H:%M")
-    options = [
-        "--target",
-        "y",
-        "--inputs",
-        "u",
-        "--time",
-        "t",
-        "--horizon",
-        2,
-        "--agent",
-        "partial_forgetting",
-        "--save",
-        "agent",
-    ]
-    done = command(
-        "forecast",
-        "log.csv",
-        *options,
-        "--follow",
-        cwd=tmp_path,
-        stdin=log[-2:].to_csv(index=False, date_format="%d/%m/%Y %H:%M"),
-    )
-    rows, whole = (
-        pd.read_csv(io.StringIO(done.stdout)),
-        simkit.forecast(log, "y", "u", time="t", horizon=2, agent="partial_forgetting"),
-    )
-    assert list(rows["step"]) == [117, 118, 118, 119, 120, 121] and rows["time"].iloc[-1] == "2024-01-18T01:00:00"
+    last_rows = log[-2:].to_csv(index=False, date_format="%d/%m/%Y %H:%M")
+    line = "forecast log.csv --target y --inputs u --time t --horizon 2 --agent partial_forgetting --save agent"
+    done = command(*line.split(), "--follow", cwd=tmp_path, stdin=last_rows)
+    rows = pd.read_csv(io.StringIO(done.stdout))
+    whole = simkit.forecast(log, "y", "u", time="t", horizon=2, agent="partial_forgetting")
+    assert list(rows["step"]) == [117, 118, 118, 119, 120, 121]
+    assert rows["time"].iloc[-1] == "2024-01-18T01:00:00"
     assert list(rows["mean"][-2:]) == pytest.approx(list(whole["mean"]))
     assert simkit.load_agent(tmp_path / "agent").forecast(2).mean == pytest.approx(whole["mean"][1])
 
@@ -129,7 +112,10 @@ def test_forecast_goes_past_the_end_and_follows_standard_input(tmp_path):
 def test_bad_input_exits_with_2_and_one_line(tmp_path, arguments, cause):
     recorded(9).to_csv(tmp_path / "log.csv", index=False)
     done = command(*arguments, cwd=tmp_path)
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1) and cause in done.stderr
+    assert done.returncode == 2
+    assert done.stdout == ""
+    assert done.stderr.count("\n") == 1
+    assert cause in done.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["log.csv"]
 
 
@@ -137,5 +123,7 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "simkit", "--help"], capture_output=True, text=True, check=True
     )
-    assert "compare" in done.stdout and not any(name in done.stderr for name in ("numpy", "pydantic", "matplotlib"))
-    assert "mode_mixture" in command("list").stdout and "$defs" in json.loads(command("schema").stdout)
+    assert "compare" in done.stdout
+    assert not any(name in done.stderr for name in ("numpy", "pydantic", "matplotlib"))
+    assert "mode_mixture" in command("list").stdout
+    assert "$defs" in json.loads(command("schema").stdout)

@@ -46,7 +46,8 @@ def test_a_folder_is_written_from_within_as_a_mount_point_needs(tmp_path, monkey
         with publishing(Path(), True) as folder:
             assert folder.parent == tmp_path.resolve()
             (folder / "summary.json").write_text("new")
-    assert Path("summary.json").read_text() == "new" and Path.cwd().stat().st_ino == inode
+    assert Path("summary.json").read_text() == "new"
+    assert Path.cwd().stat().st_ino == inode
 
 
 def test_text_is_utf_8_in_any_locale(tmp_path, monkeypatch):
@@ -74,13 +75,16 @@ def test_workers_end_with_a_run_that_is_killed():
     )
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
         process.stdout.readline()
-        workers = [own for own in psutil.Process(process.pid).children() if "LokyProcess" in " ".join(own.cmdline())]
+        children = psutil.Process(process.pid).children()
+        workers = [child for child in children if "LokyProcess" in " ".join(child.cmdline())]
         process.kill()
     for _ in range(100):
-        if not (alive := [own for own in workers if own.is_running() and own.status() != "zombie"]):
+        alive = [worker for worker in workers if worker.is_running() and worker.status() != "zombie"]
+        if not alive:
             break
         time.sleep(0.1)
-    assert workers and not alive
+    assert workers
+    assert not alive
 
 
 STORED = {
@@ -90,7 +94,7 @@ STORED = {
 }
 
 
-@pytest.mark.parametrize("name", [own for own in STORED if "testing" not in own])  # a test now makes for the set point
+@pytest.mark.parametrize("name", [name for name in STORED if "testing" not in name])  # a test now seeks the set point
 def test_every_kind_of_stored_agent_goes_on_as_it_would_have(name, tmp_path):
     agent = simkit.load_agent(FIXTURES / name)
     tolerance = 5e-3 if re.search("auto|combination|mode", name) else 1e-6  # these now guard against more
@@ -108,16 +112,19 @@ def test_every_kind_of_stored_agent_goes_on_as_it_would_have(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [own for own in STORED if re.search("format2.*(pid|predictive|lqg|pole|minimum)", own)]
+    "name", [name for name in STORED if re.search("format2.*(pid|predictive|lqg|pole|minimum)", name)]
 )
 def test_a_stored_controller_holds_its_loop_without_a_new_test(name):
-    agent, y, random, outputs = (
-        simkit.load_agent(FIXTURES / name),
-        STORED[name]["rows"][0][0],
-        np.random.default_rng(0),
-        [],
-    )
-    for tick in range(400):
-        outputs.append(y := 0.9 * y + 0.5 * agent.act({"y": y + 0.02 * random.normal()}, 1.0 + (tick >= 200)))
-    errors = np.abs(outputs - np.repeat([1, 2], 200))
-    assert errors[180 * ("testing" in name) : 200].max() < 0.15 and errors[300:].max() < 0.15
+    agent = simkit.load_agent(FIXTURES / name)
+    y = STORED[name]["rows"][0][0]
+    random = np.random.default_rng(0)
+    setpoints = np.repeat([1.0, 2.0], 200)
+    outputs = []
+    for setpoint in setpoints:
+        u = agent.act({"y": y + 0.02 * random.normal()}, setpoint)
+        y = 0.9 * y + 0.5 * u
+        outputs.append(y)
+    errors = np.abs(outputs - setpoints)
+    settled_from = 180 if "testing" in name else 0
+    assert errors[settled_from:200].max() < 0.15
+    assert errors[300:].max() < 0.15

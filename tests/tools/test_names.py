@@ -13,7 +13,7 @@ LOG = first_order(300)
 
 @pytest.mark.parametrize("kind", ["exponential_forgetting", "change_detector"])
 def test_rows_are_learned_by_the_names_of_their_columns(kind):
-    log = LOG.assign(y=LOG.y + 5 * (LOG.index > 250))
+    log = LOG.assign(y=LOG.y + np.where(LOG.index > 250, 5, 0))
     turned = log.assign(note="text")[["note", "u", "y"]]
     agents = []
     for rows in (
@@ -45,8 +45,9 @@ def test_a_plants_signals_are_found_by_name(kind):
     plant |= {"updates": {"x": "0.5 * x + u", "z": "0.9 * z + 3 * v"}, "measurement_sd": [0.1, 0.2]}
     agent = simkit.make_agent(kind, ["b", "a"], ["v", "u"], plant=plant)
     agent.observe({"a": 0, "b": 0, "u": 1, "v": 10})
-    forecasts = [agent.forecast(target=name) for name in "ab"]
-    assert [(own.mean, own.scale) for own in forecasts] == [pytest.approx((1, 0.1)), pytest.approx((30, 0.2))]
+    for target, expected in {"a": (1, 0.1), "b": (30, 0.2)}.items():
+        forecast = agent.forecast(target=target)
+        assert (forecast.mean, forecast.scale) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("kind", ["transfer_matrix", "state_space"])
@@ -61,12 +62,12 @@ def test_a_fit_and_a_system_are_plants(tmp_path):
     fit = simkit.identify(first_order(1500, hold=50).rename(columns={"y": "level"}), "level", ["u"], dt=10)
     for plant, target in ((fit, "level"), (control.tf([5], [95, 1]), "y"), (control.ss(fit.to_control()), "level")):
         agent = simkit.make_agent("pid", plant=plant)
-        assert agent.context.dt == (1 if target == "y" else 10) and agent.act({target: 0}, 1.0) > agent.act(
-            {target: 1}, 1.0
-        )
+        assert agent.context.dt == (1 if target == "y" else 10)
+        assert agent.act({target: 0}, 1.0) > agent.act({target: 1}, 1.0)
         assert score(loop(plant, "pid"), "c", "tracking_mse") < 1
     simkit.run({"environment": fit, "agents": {"c": "pid"}, "replications": 2, "steps": 50}, tmp_path / "r")
-    assert simkit.run(tmp_path / "r" / "scenario.yaml").summary["best"] == ["c"] and simkit.plot(fit)
+    assert simkit.run(tmp_path / "r" / "scenario.yaml").summary["best"] == ["c"]
+    assert simkit.plot(fit)
 
 
 def test_a_loop_that_never_settles_is_said_not_to(tmp_path):
@@ -81,4 +82,5 @@ def test_a_loop_that_never_settles_is_said_not_to(tmp_path):
     for name in ("offset", "ringing"):
         found = result.summary["agents"][name]["metrics"]["settling_time"]
         assert (found["mean"], found["unsettled"]) == (None, 3)
-    assert result.summary["best"] == ["good"] and "does not settle" in (tmp_path / "r" / "report.html").read_text()
+    assert result.summary["best"] == ["good"]
+    assert "does not settle" in (tmp_path / "r" / "report.html").read_text()

@@ -24,13 +24,12 @@ def test_a_result_reruns_from_its_own_scenario_and_hands_over_its_winner(tmp_pat
         "environment": {"type": "log", "file": "log.csv", "target": "y", "inputs": "u"},
         "agents": SMALL["agents"],
     }
-    assert simkit.run(scenario).summary["best"] and [path.name for path in tmp_path.iterdir()] == ["log.csv"]
-    result, streamed = simkit.run(scenario, "out"), simkit.make_agent("exponential_forgetting", "y", ["u"])
-    assert (
-        json.loads((tmp_path / "out" / "summary.json").read_text())
-        == result.summary
-        == simkit.run("out/scenario.yaml").summary
-    )
+    assert simkit.run(scenario).summary["best"]
+    assert [path.name for path in tmp_path.iterdir()] == ["log.csv"]
+    result = simkit.run(scenario, "out")
+    streamed = simkit.make_agent("exponential_forgetting", "y", ["u"])
+    assert json.loads((tmp_path / "out" / "summary.json").read_text()) == result.summary
+    assert simkit.run("out/scenario.yaml").summary == result.summary
     for row in recorded().to_dict("records"):
         streamed.observe(row)
     assert simkit.load_agent("out").forecast(3) == result.winner.forecast(3) == streamed.forecast(3)
@@ -53,17 +52,19 @@ def test_a_result_is_never_replaced_unasked_or_half_written(tmp_path, monkeypatc
         simkit.make_agent("persistence").save(out / "my notes.txt")
     assert contents(tmp_path) == before
     simkit.run({**SMALL, "seed": 2}, out, overwrite=True)
-    assert simkit.load_result(out).summary["seed"] == 2 and (out / "my notes.txt").read_text() == "keep"
+    assert simkit.load_result(out).summary["seed"] == 2
+    assert (out / "my notes.txt").read_text() == "keep"
     assert (out / "figures" / "my sketch.png").read_text() == "keep"
 
 
 def test_format_1_still_opens(tmp_path):
     shutil.copytree(STORED / "result", tmp_path / "result")
-    stored, expected = simkit.load_result(tmp_path / "result"), json.loads((STORED / "expected.json").read_text())
-    assert "partial is best" in simkit.redraw(tmp_path / "result").read_text(encoding="utf-8") and len(stored.forecasts)
-    assert score(simkit.run(STORED / "scenario.yaml"), "partial", "crps") == pytest.approx(
-        score(stored, "partial", "crps"), rel=1e-6
-    )
+    stored = simkit.load_result(tmp_path / "result")
+    expected = json.loads((STORED / "expected.json").read_text())
+    assert "partial is best" in simkit.redraw(tmp_path / "result").read_text(encoding="utf-8")
+    assert len(stored.forecasts)
+    rerun = simkit.run(STORED / "scenario.yaml")
+    assert score(rerun, "partial", "crps") == pytest.approx(score(stored, "partial", "crps"), rel=1e-6)
     for name, mean in expected.items():
         agent = simkit.load_agent(STORED / name)
         agent.observe({"y": 3.0, "u": 1.0})
@@ -93,7 +94,8 @@ def test_a_sweep_shows_who_wins_where(tmp_path):
     }
     scenario = {**SMALL, "steps": 1000, "agents": agents}
     summary, table = simkit.sweep(scenario, {"environment.parameters.offset.walk_sd": [0, 0.1]}, tmp_path / "out")
-    assert [point["best"] for point in summary["points"]] == [["still"], ["quick"]] and len(table) == 4
+    assert [point["best"] for point in summary["points"]] == [["still"], ["quick"]]
+    assert len(table) == 4
     assert (tmp_path / "out" / "figures" / "winners.png").exists()
     with pytest.raises(simkit.InputError, match="no agent stil; did you mean still"):
         simkit.sweep(scenario, {"agents.stil.forgetting": [1]})
@@ -102,14 +104,13 @@ def test_a_sweep_shows_who_wins_where(tmp_path):
 
 
 def test_tuning_spends_an_equal_budget_and_reports_only_fresh_scores():
-    agents, trials = (
-        {"rls": {"type": "exponential_forgetting", "forgetting": 0.75}, "partial": "partial_forgetting"},
-        [],
-    )
+    agents = {"rls": {"type": "exponential_forgetting", "forgetting": 0.75}, "partial": "partial_forgetting"}
+    trials = []
     result = simkit.tune(
         {**SMALL, "steps": 1500, "agents": agents}, budget=10, progress=lambda done, total: trials.append(done)
     )
-    assert len(trials) == 20 and result.summary["tuned"]["rls"]["forgetting"] > 0.9
+    assert len(trials) == 20
+    assert result.summary["tuned"]["rls"]["forgetting"] > 0.9
     assert 0.8 < result.summary["tuned"]["partial"]["forgetting.offset"] < 0.95
     assert result.summary["agents"] == simkit.run(result.scenario).summary["agents"]
 
@@ -121,5 +122,7 @@ def test_tuning_on_a_log_never_sees_the_part_that_confirms_it():
             budget=6,
         )
 
-    plain, changed = tuned(recorded()), tuned(pd.concat([recorded()[:256], recorded(144, 5) * 9]))
-    assert plain.summary["tuned"] == changed.summary["tuned"] and plain.forecasts["step"].min() == 256
+    plain = tuned(recorded())
+    changed = tuned(pd.concat([recorded()[:256], recorded(144, 5) * 9]))
+    assert plain.summary["tuned"] == changed.summary["tuned"]
+    assert plain.forecasts["step"].min() == 256

@@ -18,9 +18,8 @@ from simkit.tools.follow import Follower
 
 TIMES = pd.date_range("2024-01-01", periods=760, freq="h")
 NOISE = np.random.default_rng(0).normal(size=(3, 760))
-LOG = pd.DataFrame(
-    {"t": TIMES, "y": 100 + 50.0 * ((TIMES.hour >= 8) & (TIMES.hour < 20)) + NOISE[0], "u0": NOISE[1], "u1": NOISE[2]}
-)
+IS_DAYTIME = (TIMES.hour >= 8) & (TIMES.hour < 20)
+LOG = pd.DataFrame({"t": TIMES, "y": np.where(IS_DAYTIME, 150.0, 100.0) + NOISE[0], "u0": NOISE[1], "u1": NOISE[2]})
 LOG["y"] += 3 * LOG["u0"].shift(fill_value=0)
 OPTIONS = {"target": "y", "inputs": ["u0", "u1"], "time": "t"}
 
@@ -57,8 +56,10 @@ def lines(rows):
 
 
 def test_bad_rows_are_skipped_and_a_real_outage_is_not(caplog):
-    continuation, (first, second, third) = Continuation(LOG[:600], **OPTIONS), lines([600, 601, 602])
-    follower, bad = Follower(continuation), [second.replace("2024", year) for year in ("2025", "2023")]
+    continuation = Continuation(LOG[:600], **OPTIONS)
+    first, second, third = lines([600, 601, 602])
+    follower = Follower(continuation)
+    bad = [second.replace("2024", year) for year in ("2025", "2023")]
     bad += [second[:20] + "ERR,1,1\n", second[:23] + "\n", "\0\0\n"]
     for line in [first, *bad, second, third, *lines(range(750, 754))]:
         list(follower.take(line))
@@ -77,7 +78,8 @@ def test_following_through_the_end_of_daylight_saving(form):
     follower = Follower(continuation)
     for line in io.StringIO(log[40:].to_csv(index=False)):
         list(follower.take(line))
-    assert continuation.agent.tick == 95 and continuation.rows()[0]["time"].startswith("2024-10-28T23:00")
+    assert continuation.agent.tick == 95
+    assert continuation.rows()[0]["time"].startswith("2024-10-28T23:00")
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
@@ -86,15 +88,16 @@ def test_a_signal_loses_nothing_and_a_kill_little(tmp_path, ending):
     with subprocess.Popen(
         FOLLOW,
         cwd=tmp_path,
-        stdin=-1,
-        stdout=-1,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
     ) as process:
         process.stdin.writelines(lines(range(100, 103)))
         process.stdin.flush()
         assert "2024-01-05T07:00" in [process.stdout.readline() for _ in range(5)][-1]
-        for _ in range(600 * (ending == signal.SIGKILL)):
+        polls = 600 if ending == signal.SIGKILL else 0  # a kill keeps only what the periodic save wrote
+        for _ in range(polls):
             if simkit.load_agent(tmp_path / "a").tick == 102:
                 break
             time.sleep(0.1)
@@ -106,7 +109,8 @@ def test_a_signal_loses_nothing_and_a_kill_little(tmp_path, ending):
 def test_a_path_that_cannot_be_saved_to_is_refused_at_the_start(tmp_path):
     LOG.to_csv(tmp_path / "log.csv")
     done = command("forecast", "log.csv", "--target", "y", "--follow", "--save", "log.csv/agent", cwd=tmp_path)
-    assert done.returncode == 2 and not done.stdout
+    assert done.returncode == 2
+    assert not done.stdout
 
 
 def test_a_late_value_for_a_python_agent_is_delivered_or_refused():

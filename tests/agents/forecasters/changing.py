@@ -58,7 +58,10 @@ def mean_square(forecasts, y, start=500):
 
 
 def coverage(forecasts, y, start=500):
-    return np.mean(((forecasts[:, 1] <= y) & (y <= forecasts[:, 2]))[start:])
+    low = forecasts[:, 1]
+    high = forecasts[:, 2]
+    is_inside = (low <= y) & (y <= high)
+    return np.mean(is_inside[start:])
 
 
 def least_mean_square(y, u, horizon=1, start=500, actual=None, **plant):

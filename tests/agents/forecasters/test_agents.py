@@ -38,19 +38,23 @@ def test_it_passes_the_shared_checks(settings):
 @pytest.mark.parametrize("settings", FORECASTERS)
 def test_streaming_equals_batch_and_survives_saving(settings, tmp_path):
     log = recorded(200)
-    log.iloc[[30, 31, 90], 0] = log.iloc[60, 1] = np.nan
+    log.iloc[[30, 31, 90], 0] = np.nan
+    log.iloc[60, 1] = np.nan
     batch = replay(log, {"a": settings}, warmup=10, horizons=[1, 4]).forecasts.set_index(["step", "horizon"])
-    agent, compared = simkit.make_agent(settings, "y", ["u"]), 0
+    agent = simkit.make_agent(settings, "y", ["u"])
+    compared = 0
     for tick, row in enumerate(log.to_dict("records")):
         agent.observe(row)
         if tick % 70 == 69:
             agent.save(tmp_path / "agent")
             agent = simkit.load_agent(tmp_path / "agent")
-        for key in {(tick + 1, 1), (tick + 4, 4)} & set(batch.index) if tick % 3 == 0 else ():
-            forecast, compared = agent.forecast(key[1]), compared + 1
-            assert [forecast.mean, *forecast.interval(0.9)] == pytest.approx(
-                list(batch.loc[key, "mean":]), rel=1e-9, abs=1e-9
-            )
+        if tick % 3 != 0:
+            continue
+        for step, horizon in {(tick + 1, 1), (tick + 4, 4)} & set(batch.index):
+            forecast = agent.forecast(horizon)
+            expected = list(batch.loc[(step, horizon), "mean":])
+            assert [forecast.mean, *forecast.interval(0.9)] == pytest.approx(expected, rel=1e-9, abs=1e-9)
+            compared += 1
     assert compared > 100
 
 
@@ -104,48 +108,53 @@ def test_the_first_rows_may_be_rank_deficient():
 
 def test_equal_factors_and_hypotheses_reduce_to_exponential_forgetting():
     everything = {"changes": ["y", "u", "offset", "noise_variance"], "probability": 0.05}
-    kinds = [
-        {"type": "exponential_forgetting", "forgetting": 0.95},
-        {"type": "partial_forgetting", "hypotheses": [everything]},
-    ]
-    one, other = (fed(settings, recorded().to_numpy(), ["u"]).forecast(3) for settings in kinds)
+    rows = recorded().to_numpy()
+    one = fed({"type": "exponential_forgetting", "forgetting": 0.95}, rows, ["u"]).forecast(3)
+    other = fed({"type": "partial_forgetting", "hypotheses": [everything]}, rows, ["u"]).forecast(3)
     assert (one.mean, one.scale) == pytest.approx((other.mean, other.scale))
 
 
 def test_a_late_value_goes_into_its_own_slot():
-    settings, rows = {"type": "exponential_forgetting", "forgetting": 1}, recorded(60).to_numpy()
+    settings = {"type": "exponential_forgetting", "forgetting": 1}
+    rows = recorded(60).to_numpy()
     late = rows.copy()
     late[50, 0] = np.nan
-    prompt, delayed = fed(settings, rows, ["u"]), fed(settings, late, ["u"])
+    prompt = fed(settings, rows, ["u"])
+    delayed = fed(settings, late, ["u"])
     delayed.observe({"y": rows[50, 0]}, tick=50)
     assert delayed.parameters == pytest.approx(prompt.parameters, rel=1e-10)
 
 
 def test_a_missing_lag_and_an_unknown_input_widen_the_interval():
     agent = fed("exponential_forgetting", recorded().to_numpy(), ["u"])
-    one, known, unknown = agent.forecast(1).scale, agent.forecast(3, {"u": [0, 0, 0]}).scale, agent.forecast(3).scale
+    one = agent.forecast(1).scale
+    known = agent.forecast(3, {"u": [0, 0, 0]}).scale
+    unknown = agent.forecast(3).scale
     agent.observe({"u": 0.0})
-    assert one < known < unknown / 2 and agent.forecast(1).scale > 1.1 * one
+    assert one < known < unknown / 2
+    assert agent.forecast(1).scale > 1.1 * one
 
 
 @pytest.mark.parametrize("na", [0, 1])
 @pytest.mark.parametrize(
-    ("kind", "rate"), [("random_walk", {"drift": 0.1}), ("partial_forgetting", {"forgetting": 0.905})]
+    ("kind", "key", "rate"), [("random_walk", "drift", 0.1), ("partial_forgetting", "forgetting", 0.905)]
 )
-def test_a_drifting_level_widens_the_interval_as_the_kalman_filter_does(kind, rate, na):
-    random, horizons = np.random.default_rng(0), np.array([1, 10, 100, 400])
-    settings = {"type": kind, "model": {"na": na, "nb": 0}} | {key: {"offset": own} for key, own in rate.items()}
-    (agent := simkit.make_agent(settings)).learn(
-        0.1 * random.normal(size=(20_000, 1)).cumsum(0) + random.normal(size=(20_000, 1))
-    )
+def test_a_drifting_level_widens_the_interval_as_the_kalman_filter_does(kind, key, rate, na):
+    random = np.random.default_rng(0)
+    level = 0.1 * random.normal(size=(20_000, 1)).cumsum(0)
+    agent = simkit.make_agent({"type": kind, "model": {"na": na, "nb": 0}, key: {"offset": rate}})
+    agent.learn(level + random.normal(size=(20_000, 1)))
     settled = (np.sqrt(0.01**2 + 4 * 0.01) - 0.01) / 2  # the level's variance after a reading, by the Riccati equation
-    assert [agent.forecast(own).scale ** 2 for own in horizons] == pytest.approx(1 + settled + 0.01 * horizons, rel=0.1)
+    horizons = np.array([1, 10, 100, 400])
+    variances = [agent.forecast(horizon).scale ** 2 for horizon in horizons]
+    assert variances == pytest.approx(1 + settled + 0.01 * horizons, rel=0.1)
 
 
 def test_the_delay_survives_export():
     import control
 
-    u, y = np.random.default_rng(0).normal(size=50), np.zeros(50)
+    u = np.random.default_rng(0).normal(size=50)
+    y = np.zeros(50)
     for k in range(2, 50):
         y[k] = 0.5 * y[k - 1] + 2 * u[k - 2]
     agent = fed({"type": "exponential_forgetting", "model": {"na": 1, "nb": 1, "nk": 2}}, zip(y, u), ["u"])
@@ -155,14 +164,15 @@ def test_the_delay_survives_export():
 
 
 def test_polynomial_calendar_and_transformed_models_recover_their_plants():
-    random, hours = np.random.default_rng(0), pd.date_range("2024-01-01", periods=600, freq="h")
+    random = np.random.default_rng(0)
+    hours = pd.date_range("2024-01-01", periods=600, freq="h")
     u = random.normal(size=600)
-    signal = 0.3 * np.roll(u, 1) ** 2 + np.cos(2 * np.pi * hours.hour / 24) + 0.5 * (hours.day_of_week > 4)
+    weekend = np.where(hours.day_of_week > 4, 0.5, 0.0)
+    signal = 0.3 * np.roll(u, 1) ** 2 + np.cos(2 * np.pi * hours.hour / 24) + weekend
     log = pd.DataFrame({"y": np.exp(signal + 0.01 * random.normal(size=600)), "u": u}, index=hours)
     model = {"na": 0, "nb": 1, "degree": 2, "calendar": ["day", "weekend"], "transform": "log"}
-    result = replay(
-        log, {"a": {"type": "exponential_forgetting", "forgetting": 1, "model": model}}, {"time": "time"}, warmup=200
-    )
+    settings = {"type": "exponential_forgetting", "forgetting": 1, "model": model}
+    result = replay(log, {"a": settings}, {"time": "time"}, warmup=200)
     found = result.summary["agents"]["a"]["parameters"]
     assert [found[name] for name in ("u_lag1^2", "day_cos1", "weekend")] == pytest.approx([0.3, 1, 0.5], abs=0.01)
     np.testing.assert_allclose(result.forecasts["mean"], result.forecasts["actual"], rtol=0.05)
@@ -184,7 +194,8 @@ def test_a_dead_component_returns():
 def test_a_long_constant_spell_leaves_the_log_score_finite(settings):
     log = pd.DataFrame({"y": [10.0, 20.0] * 50 + [10.0] * 5000 + [20.0]})
     entry = replay(log, {"a": settings}, warmup=5100).summary["agents"]["a"]
-    assert not entry["failed"] and np.isfinite(entry["metrics"]["log_score"]["mean"])
+    assert not entry["failed"]
+    assert np.isfinite(entry["metrics"]["log_score"]["mean"])
 
 
 def test_counts_are_never_forecast_below_zero():

@@ -77,7 +77,8 @@ def test_the_weights_show_the_order_and_the_way_of_forgetting():
     fourth_order = {"denominator": np.convolve([1, -1.5, 0.7], [1, -0.4, 0.9])}
     steady = diagnostics(replayed(LEARNER, *simulated())[0])
     drifting = diagnostics(replayed(LEARNER, *simulated(gain=RAMP, **fourth_order), nominal(**fourth_order))[0])
-    assert steady["weight/order 1"] < 0.01 and steady["forgetting/all changes fast"] < 0.05
+    assert steady["weight/order 1"] < 0.01
+    assert steady["forgetting/all changes fast"] < 0.05
     assert drifting["weight/order 1"] + drifting["weight/order 2"] < 0.01 < 0.5 < drifting["forgetting/gains drift"]
     assert sum(steady.values()) == pytest.approx(2)
 
@@ -138,14 +139,14 @@ def test_a_dead_time_beyond_q_is_found_on_a_log(dead_time, hold):
 def spoiled(fault, y, u):
     """The readings and the inputs as the agent gets them."""
     chance, size = np.random.default_rng(3).random((2, y.size))
-    faults = {
-        "half lost": (np.where(chance < 0.5, np.nan, y), u),
-        "long gap": (np.where((TICKS > 300) & (TICKS < 1900), np.nan, y), u),
-        "outliers": (y + (TICKS % 50 == 49) * 60 * (size - 0.5), u),
-        "fault code": (np.where((TICKS > 2200) & (TICKS < 2230), -9999, y), u),
-        "inputs lost": (y, np.where(chance < 0.1, np.nan, u)),
-    }
-    return faults[fault]
+    if fault == "inputs lost":
+        return y, np.where(chance < 0.1, np.nan, u)
+    readings = {}
+    readings["half lost"] = np.where(chance < 0.5, np.nan, y)
+    readings["long gap"] = np.where((TICKS > 300) & (TICKS < 1900), np.nan, y)
+    readings["outliers"] = np.where(TICKS % 50 == 49, y + 60 * (size - 0.5), y)
+    readings["fault code"] = np.where((TICKS > 2200) & (TICKS < 2230), -9999, y)
+    return readings[fault], u
 
 
 @pytest.mark.parametrize("fault", ["half lost", "long gap", "outliers", "fault code", "inputs lost"])
@@ -183,7 +184,8 @@ def test_a_plant_without_noise_is_predicted_exactly_again_after_a_jump(settings)
 @BOTH
 def test_late_readings_teach_as_much_as_prompt_ones(settings):
     y, u = simulated(1200, gain=0.6)
-    delays = np.random.default_rng(0).integers(0, 6, y.size) * (np.arange(y.size) < 1190)
+    delays = np.random.default_rng(0).integers(0, 6, y.size)
+    delays[1190:] = 0  # so that every reading arrives
     late = simkit.make_agent(settings, "y", ["u"], plant=nominal())
     for tick in range(y.size):
         late.observe({"y": np.nan if delays[tick] else y[tick], "u": u[tick]})

@@ -27,10 +27,12 @@ def errors(log, agents, first, last=np.inf):
     ],
 )
 def test_a_wild_value_is_forgotten_in_ten_ticks(column, tick, values):
-    clean, spoilt = first_order(2000), first_order(2000)
+    clean = first_order(2000)
+    spoilt = first_order(2000)
     spoilt.loc[tick : tick + len(values) - 1, column] = values
     assert (errors(spoilt, AUTOS, tick + 10, tick + 200) < 1.1 * errors(clean, AUTOS, tick + 10, tick + 200)).all()
-    assert values[0] == 56 or (errors(spoilt, AUTOS, tick + len(values), tick + 10) < 1).all()
+    if values[0] != 56:
+        assert (errors(spoilt, AUTOS, tick + len(values), tick + 10) < 1).all()
 
 
 @pytest.mark.parametrize("jump", [3, 30, -1000])
@@ -73,4 +75,5 @@ def test_a_target_that_is_read_seldom_is_learned(every):
 
 def test_whole_numbers_that_head_below_zero_are_no_count():
     row = simkit.forecast(pd.DataFrame({"y": range(40, 1, -1)}), "y", horizon=10).iloc[-1]
-    assert row["mean"] == pytest.approx(-8, abs=0.5) and row["low_90"] < row["high_90"]
+    assert row["mean"] == pytest.approx(-8, abs=0.5)
+    assert row["low_90"] < row["high_90"]

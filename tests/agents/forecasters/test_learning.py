@@ -19,8 +19,10 @@ def excess(result, agent):
 def test_partial_forgetting_alone_is_best_on_a_drifting_offset_and_its_intervals_hold():
     result = simkit.run(example("drifting_offset", replications=30))
     coverage = result.scores.query("agent == 'partial' and metric == 'coverage_90'").set_index("horizon")["mean"]
-    assert result.summary["best"] == ["partial"] and result.summary["agents"]["oracle"]["rank"] is None
-    assert 0.88 < coverage[1] < 0.92 and 0.87 < coverage[5] < 0.93
+    assert result.summary["best"] == ["partial"]
+    assert result.summary["agents"]["oracle"]["rank"] is None
+    assert 0.88 < coverage[1] < 0.92
+    assert 0.87 < coverage[5] < 0.93
     assert score(result, "partial", "parameter_rmse") < score(result, "rls", "parameter_rmse") / 2
 
 
@@ -78,7 +80,9 @@ def test_auto_finds_the_delay_and_the_season():
     y = lfilter([0] * 7 + [1], [1, -0.6], u) + lfilter([0.2], [1, -0.6], noise) + season
     result = replay(pd.DataFrame({"y": y, "u": u, "idle": idle}), {"auto": "auto"}, warmup=1500)
     found = result.summary["agents"]["auto"]["findings"][0]
-    assert "7" in found.partition(" of u")[0] and "no lag of idle" in found and "a season of 30 ticks" in found
+    assert "7" in found.partition(" of u")[0]
+    assert "no lag of idle" in found
+    assert "a season of 30 ticks" in found
     assert score(result, "auto", "rmse") < 0.4
 
 
@@ -93,13 +97,20 @@ def test_recalibration_holds_coverage_far_ahead_when_the_model_is_wrong_and_the_
 @pytest.mark.parametrize("seed", range(12))
 def test_auto_stays_sober_in_a_step_test(seed):
     """Inputs rest for long, then move with a slight leading edge, which leaves the models all but singular."""
-    random, rows = np.random.default_rng(seed), 900
-    steps = random.normal(size=(2, rows)) * (random.random((2, rows)) < 0.008) * (np.arange(rows) > 150)
+    random = np.random.default_rng(seed)
+    rows = 900
+    steps = random.normal(size=(2, rows))
+    steps[random.random((2, rows)) >= 0.008] = 0
+    steps[:, :151] = 0
     a, b = lfilter([0.001, 0.01, 0.1, 0.889], [1, -1], steps).round(5)
     y = 20 + lfilter([0, 0, 0.1], [1, -0.9], a + b + random.normal(0, 0.03, rows))
     result = replay(pd.DataFrame({"y": y, "a": a + 5.4321, "b": b - 0.7}), {"auto": "auto", "last": "persistence"})
     for metric in ("rmse", "crps"):
         assert score(result, "auto", metric) < 1.5 * score(result, "last", metric)
+
+
+def square_wave(period):
+    return np.where(np.arange(3000) % period < 3, 5, 0)
 
 
 def wandering(seed, step=0.2, rows=3000):
@@ -114,7 +125,8 @@ def test_a_wandering_level_is_not_taken_for_a_season():
 def test_a_seasonal_interval_goes_on_widening_beyond_the_ladder():
     inside = []
     for seed in range(10):
-        agent, values = simkit.make_agent("auto"), wandering(seed) + 5 * (np.arange(3000) % 8 < 3)
+        agent = simkit.make_agent("auto")
+        values = wandering(seed) + square_wave(8)
         for start in range(1000, 2800, 50):
             agent.learn(values[agent.tick + 1 : start, None])
             forecast = agent.forecast(200)
@@ -123,7 +135,8 @@ def test_a_seasonal_interval_goes_on_widening_beyond_the_ladder():
 
 
 def test_beyond_the_ladder_an_interval_widens_no_faster_than_a_random_walk():
-    (agent := simkit.make_agent("auto")).learn(wandering(0)[:, None] + 5 * (np.arange(3000)[:, None] % 8 < 3))
+    agent = simkit.make_agent("auto")
+    agent.learn((wandering(0) + square_wave(8))[:, None])
     (direct,) = agent.forecaster().state.direct
     direct.state.reach[:] = 1e-3 * direct.state.rungs**2  # so narrow that it outweighs the iterated model
     assert agent.forecast(400).scale / agent.forecast(96).scale == pytest.approx((400 / 96) ** 0.5, rel=0.02)
@@ -131,10 +144,12 @@ def test_beyond_the_ladder_an_interval_widens_no_faster_than_a_random_walk():
 
 def scales_on_a_ladder(reach, horizons, bounds=(0.0, 100.0)):
     """At one point of a cycle of 7, whose ladder is 1, 2, 4, 7, 12 and 21."""
-    (agent := simkit.make_agent("auto")).learn(wandering(0)[:, None] + 5 * (np.arange(3000)[:, None] % 7 < 3))
+    agent = simkit.make_agent("auto")
+    agent.learn((wandering(0) + square_wave(7))[:, None])
     state = agent.forecaster().state.direct[0].state
-    state.reach[:], state.bounds[:] = 1e-3 * np.array(reach), bounds  # so narrow that it outweighs the iterated model
-    return np.array([agent.forecast(own).scale for own in horizons])
+    state.reach[:] = 1e-3 * np.array(reach)  # so narrow that it outweighs the iterated model
+    state.bounds[:] = bounds
+    return np.array([agent.forecast(horizon).scale for horizon in horizons])
 
 
 @pytest.mark.parametrize(
@@ -161,6 +176,9 @@ def test_the_widening_stops_at_the_range_of_the_readings():
 @pytest.mark.parametrize("seed", range(5))
 def test_far_ahead_the_interval_of_a_limit_cycle_stays_near_its_range(seed):
     random = np.random.default_rng(seed)
-    level = 48 + np.sin((2 * np.pi / 30.4 + 0.03 * random.normal(size=450)).cumsum()) + 0.03 * random.normal(size=450)
-    (agent := simkit.make_agent("auto")).learn(level[:, None])
-    assert max(agent.forecast(own).quantile(0.95) for own in range(970, 1000)) < level.max() + 1.1 * np.ptp(level)
+    phase = (2 * np.pi / 30.4 + 0.03 * random.normal(size=450)).cumsum()
+    level = 48 + np.sin(phase) + 0.03 * random.normal(size=450)
+    agent = simkit.make_agent("auto")
+    agent.learn(level[:, None])
+    highest = max(agent.forecast(horizon).quantile(0.95) for horizon in range(970, 1000))
+    assert highest < level.max() + 1.1 * np.ptp(level)

@@ -42,27 +42,35 @@ def test_on_a_linear_plant_they_are_the_kalman_filter_with_lost_and_late_reading
         np.testing.assert_allclose(rows.loc[name], rows.loc["kalman"], atol=1e-4)
 
 
+def swing(x, dt=None):
+    return np.array([x[0] + 0.1 * x[1], x[1] - 0.5 * np.sin(x[0]) - 0.1 * x[1]])
+
+
+def reversed_cholesky(covariance):
+    """The square root that factors the last state first, as simkit's does."""
+    return np.linalg.cholesky(covariance[::-1, ::-1]).T[::-1, ::-1]
+
+
 @pytest.mark.parametrize("name", ["ekf", "ukf"])
 def test_on_a_pendulum_they_agree_with_filterpy(name):
-    def swing(x, dt=None):
-        return np.array([x[0] + 0.1 * x[1], x[1] - 0.5 * np.sin(x[0]) - 0.1 * x[1]])
-
     plant = {
         "type": "equations",
         "states": {"a": 1, "w": 0},
         "updates": {"a": "a + 0.1*w", "w": "w - 0.5*sin(a) - 0.1*w"},
+        "outputs": {"y": "sin(a)"},
+        "process_sd": 0.05,
+        "measurement_sd": 0.1,
     }
-    plant |= {"outputs": {"y": "sin(a)"}, "process_sd": 0.05, "measurement_sd": 0.1}
-    agent, points = (
-        simkit.make_agent(name, plant=plant),
-        kalman.MerweScaledSigmaPoints(2, 1, 2, 0, lambda P: np.linalg.cholesky(P[::-1, ::-1]).T[::-1, ::-1]),
-    )
-    peer = (
-        kalman.UnscentedKalmanFilter(2, 1, 1, lambda x: np.sin(x[:1]), swing, points)
-        if name == "ukf"
-        else kalman.ExtendedKalmanFilter(2, 1)
-    )
-    peer.x, peer.P, peer.Q, peer.R = swing([1, 0]), 0.05**2 * np.eye(2), 0.05**2 * np.eye(2), np.array([[0.01]])
+    agent = simkit.make_agent(name, plant=plant)
+    points = kalman.MerweScaledSigmaPoints(2, 1, 2, 0, reversed_cholesky)
+    if name == "ukf":
+        peer = kalman.UnscentedKalmanFilter(2, 1, 1, lambda x: np.sin(x[:1]), swing, points)
+    else:
+        peer = kalman.ExtendedKalmanFilter(2, 1)
+    peer.x = swing([1, 0])
+    peer.P = 0.05**2 * np.eye(2)
+    peer.Q = 0.05**2 * np.eye(2)
+    peer.R = np.array([[0.01]])
     agent.observe({"y": np.nan})
     for y in 0.5 * np.cos(np.arange(50) / 4) + 0.1 * np.random.default_rng(0).normal(size=50):
         agent.observe({"y": y})
@@ -74,7 +82,8 @@ def test_on_a_pendulum_they_agree_with_filterpy(name):
         else:
             peer.update(np.array([y]), lambda x: np.array([[np.cos(x[0]), 0]]), lambda x: np.sin(x[:1]))
             F = np.array([[1, 0.1], [-0.5 * np.cos(peer.x[0]), 0.9]])
-            peer.x, peer.P = swing(peer.x), F @ peer.P @ F.T + peer.Q
+            peer.x = swing(peer.x)
+            peer.P = F @ peer.P @ F.T + peer.Q
             expected = np.sin(peer.x[0])
         assert agent.forecast().mean == pytest.approx(expected, abs=1e-6)
 
@@ -96,7 +105,8 @@ def test_they_follow_a_drifting_parameter_with_honest_intervals(tmp_path):
     plant = {**TANK, "input": {"type": "steps", "mean": 0.6, "sd": 0.1, "hold": 20}}
     result = simkit.run({"replications": 10, "environment": plant, "agents": {**agents, "kalman": "kalman"}})
     for name in agents:
-        assert 0.86 < score(result, name, "coverage_90") < 0.94 and score(result, name, "parameter_rmse") < 0.004
+        assert 0.86 < score(result, name, "coverage_90") < 0.94
+        assert score(result, name, "parameter_rmse") < 0.004
         assert score(result, name, "state_rmse") < min(0.01, score(result, "kalman", "state_rmse"))
         assert result.summary["agents"][name]["parameters"] == {"c": pytest.approx(0.35, abs=0.01)}
     result.winner.save(tmp_path / "filter")
@@ -104,14 +114,12 @@ def test_they_follow_a_drifting_parameter_with_honest_intervals(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "controller", ["lqg", *({"type": "predictive", "estimator": own} for own in ("kalman", "ekf"))]
+    "controller", ["lqg", {"type": "predictive", "estimator": "kalman"}, {"type": "predictive", "estimator": "ekf"}]
 )
 def test_model_based_controllers_hold_a_nonlinear_tank(controller):
     plant = {**TANK, "limits": {"low": 0, "high": 2}, "initial_input": 0.5}
-    assert (
-        score(loop(plant, controller, 600, setpoint={"start": 1, "jumps": {100: 2}}, warmup=200), "c", "tracking_mae")
-        < 0.03
-    )
+    result = loop(plant, controller, 600, setpoint={"start": 1, "jumps": {100: 2}}, warmup=200)
+    assert score(result, "c", "tracking_mae") < 0.03
 
 
 RESTING_TANK = {
@@ -129,11 +137,12 @@ RESTING_TANK = {
 
 def tank_errors(settings, faults):
     """The errors of the forecasts of a tank at rest, whose readings have `faults` added from tick 200."""
-    agent, errors = simkit.make_agent(settings, "y", ["q"], plant=RESTING_TANK), []
+    agent = simkit.make_agent(settings, "y", ["q"], plant=RESTING_TANK)
+    errors = []
     readings = 1 + 0.01 * np.random.default_rng(0).normal(size=300)
-    readings[200 : 200 + len(faults)] = np.where(
-        np.abs(faults) > 100, faults, readings[200 : 200 + len(faults)] + faults
-    )
+    spell = slice(200, 200 + len(faults))
+    is_error_code = np.abs(faults) > 100
+    readings[spell] = np.where(is_error_code, faults, readings[spell] + faults)
     for reading in readings:
         agent.observe({"y": reading, "q": 0.5})
         errors.append(agent.forecast().mean - 1)
@@ -142,19 +151,21 @@ def tank_errors(settings, faults):
 
 @pytest.mark.parametrize(
     "settings",
-    ["kalman", {"type": "q_cover", "q": 1}, *({"type": own, "estimate": "c"} for own in ("ekf", "ukf"))],
+    ["kalman", {"type": "q_cover", "q": 1}, {"type": "ekf", "estimate": "c"}, {"type": "ukf", "estimate": "c"}],
     ids=str,
 )
 @pytest.mark.parametrize("faults", [[-9999.0], [0.3], [65535.0] * 40, [-999.0, 0, -998.0, -997.0]], ids=len)
 def test_a_wild_reading_is_set_aside(settings, faults):
     errors, agent = tank_errors(settings, faults)
-    assert np.abs(errors[200:]).max() < 0.02 and agent.parameters.get("c", 0.5) == pytest.approx(0.5, abs=0.01)
+    assert np.abs(errors[200:]).max() < 0.02
+    assert agent.parameters.get("c", 0.5) == pytest.approx(0.5, abs=0.01)
 
 
 @pytest.mark.parametrize("name", FILTERS)
 def test_a_real_jump_is_followed(name):
     errors = tank_errors(name, [0.5] * 100)[0]
-    assert abs(errors[200]) < 0.02 < errors[201] < errors[202] and errors[-1] > 0.2
+    assert abs(errors[200]) < 0.02 < errors[201] < errors[202]
+    assert errors[-1] > 0.2
 
 
 def test_a_reading_that_is_put_right_gets_in():

@@ -16,30 +16,29 @@ HOLIDAYS = pd.to_datetime(["2024-01-15", "2024-02-19", "2024-05-27"])
 def calls(end="2024-04-05 23:00", seed=0, step="h", closed=False):
     """Counts of 30 by day and 0.2 by night, and of a third as many at weekends and on holidays."""
     times = pd.date_range("2024-01-02", end, freq=step)
-    off, day = (times.day_of_week > 4) | times.normalize().isin(HOLIDAYS), (times.hour >= 8) & (times.hour < 18)
-    log = pd.DataFrame(
-        {"time": times, "n": np.random.default_rng(seed).poisson(np.where(day, np.where(off, 10, 30), 0.2))}
-    )
-    return log[day & ~off] if closed else log
+    is_day_off = (times.day_of_week > 4) | times.normalize().isin(HOLIDAYS)
+    is_daytime = (times.hour >= 8) & (times.hour < 18)
+    rates = np.where(is_daytime, np.where(is_day_off, 10, 30), 0.2)
+    log = pd.DataFrame({"time": times, "n": np.random.default_rng(seed).poisson(rates)})
+    return log[is_daytime & ~is_day_off] if closed else log
 
 
 def test_intervals_follow_the_time_of_day_and_suit_small_counts():
     ahead = simkit.forecast(calls("2024-04-03 23:00"), "n", time="time", horizon=24, holidays="US")
-    night, day = ahead.iloc[1:6], ahead.iloc[9:17]
-    assert night.high_90.max() < 1.6 and night.low_90.min() >= 0
-    assert day["mean"].mean() == pytest.approx(30, abs=2) and (day.high_90 - day.low_90).mean() == pytest.approx(
-        18, rel=0.25
-    )
+    night = ahead.iloc[1:6]
+    day = ahead.iloc[9:17]
+    assert night.high_90.max() < 1.6
+    assert night.low_90.min() >= 0
+    assert day["mean"].mean() == pytest.approx(30, abs=2)
+    assert (day.high_90 - day.low_90).mean() == pytest.approx(18, rel=0.25)
 
 
 def test_a_holiday_is_a_kind_of_day(tmp_path):
     log = calls("2024-05-26 23:00")
     (tmp_path / "days.csv").write_text("date\n" + "\n".join(HOLIDAYS.astype(str)))
-    noon = [
-        simkit.forecast(log, "n", time="time", horizon=24, holidays=own)["mean"][12:16].mean()
-        for own in ("US", str(tmp_path / "days.csv"))
-    ]
-    assert noon == pytest.approx([10, 10], abs=5)
+    for calendar in ("US", str(tmp_path / "days.csv")):
+        ahead = simkit.forecast(log, "n", time="time", horizon=24, holidays=calendar)
+        assert ahead["mean"][12:16].mean() == pytest.approx(10, abs=5)
     with pytest.raises(simkit.InputError, match="neither a file nor a country"):
         simkit.forecast(log, "n", time="time", holidays="Atlantis")
 
@@ -62,7 +61,8 @@ def test_compare_takes_no_season_that_is_longer_than_its_log(rows, period):
 
 
 def test_a_curved_effect_of_a_known_input_counts_a_day_ahead():
-    log, random = calls("2024-06-01"), np.random.default_rng(1)
+    log = calls("2024-06-01")
+    random = np.random.default_rng(1)
     log["heat"] = random.normal(size=len(log) // 24 + 1).repeat(24)[: len(log)]
     log["n"] += 10 * log.heat**2
     result = simkit.compare(log, "n", ["heat"], known_ahead=["heat"], time="time", horizons=24)
@@ -72,24 +72,22 @@ def test_a_curved_effect_of_a_known_input_counts_a_day_ahead():
 def test_words_are_categories_and_a_saved_agent_finds_them_again(tmp_path):
     random = np.random.default_rng(0)
     sky = random.choice(["clear", "rain", "snow"], 600, p=[0.6, 0.3, 0.1])
-    effect = np.roll(3.0 * (sky == "rain") - 5 * (sky == "snow"), 1)
-    pd.DataFrame({"y": effect + 0.1 * random.normal(size=600), "sky": sky}).to_csv(
-        path := tmp_path / "log.csv", index=False
-    )
+    effects = {"clear": 0, "rain": 3, "snow": -5}
+    delayed_effect = np.roll([effects[word] for word in sky], 1)
+    path = tmp_path / "log.csv"
+    pd.DataFrame({"y": delayed_effect + 0.1 * random.normal(size=600), "sky": sky}).to_csv(path, index=False)
     result = simkit.compare(path, "y", ["sky"])
     assert result.summary["agents"]["least_squares"]["parameters"]["sky=snow_lag1"] == pytest.approx(-5, abs=0.1)
-    expected = {"clear": 0, "rain": 3, "snow": -5}[sky[-1]]
+    expected = effects[sky[-1]]
     assert simkit.forecast(path, agent=result.winner)["mean"][0] == pytest.approx(expected, abs=0.3)
 
 
 def test_tags_name_columns(tmp_path):
-    wide = (
-        first_order(300)
-        .rename(columns={"y": "TI101", "u": "FC7"})
-        .assign(time=pd.date_range("2024", periods=300, freq="min"))
-    )
+    wide = first_order(300).rename(columns={"y": "TI101", "u": "FC7"})
+    wide["time"] = pd.date_range("2024", periods=300, freq="min")
     wide.melt("time", var_name="tag").to_csv(tmp_path / "long.csv", index=False)
-    found, expected = (simkit.forecast(own, "TI101", ["FC7"], time="time") for own in (tmp_path / "long.csv", wide))
+    found = simkit.forecast(tmp_path / "long.csv", "TI101", ["FC7"], time="time")
+    expected = simkit.forecast(wide, "TI101", ["FC7"], time="time")
     pd.testing.assert_frame_equal(found, expected)
 
 
@@ -99,7 +97,9 @@ def test_one_bad_series_stops_no_other(tmp_path):
     pd.concat(parts, names=["shop"]).reset_index(0).to_csv(tmp_path / "log.csv", index=False)
     done = command("forecast", tmp_path / "log.csv", "--target", "n", "--time", "time", "--by", "shop", "--horizon", 3)
     table = pd.read_csv(io.StringIO(done.stdout))
-    assert done.returncode == 0 and "empty" in done.stderr and table.shop.tolist() == [*"aaabbb"]
+    assert done.returncode == 0
+    assert "empty" in done.stderr
+    assert table.shop.tolist() == [*"aaabbb"]
     np.testing.assert_allclose(table["mean"][3:], simkit.forecast(good["b"], "n", time="time", horizon=3)["mean"])
 
 
@@ -122,12 +122,11 @@ def test_a_plan_is_near_erlang_c_and_a_queue_replays_it(tmp_path):
     )
     plan = pd.read_csv(io.StringIO(command("staff", tmp_path / "past.csv", *options, "--out", tmp_path / "r").stdout))
     servers_needed(np.array([10.0]), 20 / 300, 0.8, 100, exact := np.zeros(1))
-    assert (
-        list(plan)[:4] == ["time", "arrivals", "servers", "service_level"]
-        and len(plan) == 20
-        and plan.time[0] == "2024-04-08T08:00:00"
-    )
-    assert plan.servers.mean() == pytest.approx(exact[0], abs=1) and plan.arrivals.mean() == pytest.approx(60, rel=0.05)
+    assert list(plan)[:4] == ["time", "arrivals", "servers", "service_level"]
+    assert len(plan) == 20
+    assert plan.time[0] == "2024-04-08T08:00:00"
+    assert plan.servers.mean() == pytest.approx(exact[0], abs=1)
+    assert plan.arrivals.mean() == pytest.approx(60, rel=0.05)
     log[-80:].to_csv(tmp_path / "two days.csv", index=False)
     queue = {
         "type": "queue",
@@ -151,7 +150,8 @@ def test_shrinkage_needs_more_servers_and_impatience_fewer():
         simkit.staff(log, "n", "time", "5min", **keys).servers.sum()
         for keys in ({}, {"shrinkage": 0.3}, {"patience": "1min"})
     )
-    assert impatient < usual and shrunk == pytest.approx(usual / 0.7, rel=0.05)
+    assert impatient < usual
+    assert shrunk == pytest.approx(usual / 0.7, rel=0.05)
 
 
 @pytest.mark.parametrize("keys", [{}, {"patience": {"mean": "1min"}}])

@@ -188,7 +188,8 @@ def test_a_users_process_reads_and_changes_a_station():
         plant["b_failed"] = 1
 
     result = network({"a": desk(0.1, 1, next="b"), "b": desk(0.1, buffer=3)}, replications=1, processes=strike)
-    assert score(result, "a", "throughput") == 0 and result.summary["customers"]["a"]["done"] > 0
+    assert score(result, "a", "throughput") == 0
+    assert result.summary["customers"]["a"]["done"] > 0
 
 
 def test_retries_of_a_closed_door_are_counted():
@@ -321,7 +322,8 @@ def test_each_station_is_staffed_for_its_own_load(agent):
     stations = {"a": desk(4, 5, next={"b": 0.5}, boot_time=3), "b": desk(2)}
     result = network(stations, agent, replications=3, target={"within": 1, "share": 0.8})
     for station in result.summary["stations"]["a"].values():
-        assert 0.6 < station["utilisation"] < 0.97 and station["wait_p50"] < 1
+        assert 0.6 < station["utilisation"] < 0.97
+        assert station["wait_p50"] < 1
     assert score(result, "a", "service_level") > 0.75
 
 
@@ -372,7 +374,8 @@ def test_a_router_needs_a_split():
 def test_only_shedding_ends_a_retry_storm():
     result = simkit.run(example("retry_storm", replications=2))
     loss = result.scores.query("window == 'afterwards' and metric == 'loss'").set_index("agent")["mean"]
-    assert loss["shedding"] < 0.01 and min(loss["unprotected"], loss["more_servers"]) > 0.9
+    assert loss["shedding"] < 0.01
+    assert min(loss["unprotected"], loss["more_servers"]) > 0.9
     assert_all_accounted_for(result)
 
 

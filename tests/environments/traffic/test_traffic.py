@@ -34,7 +34,8 @@ def test_erlang_b():
 
 
 def test_erlang_c_and_littles_law():
-    result, waiting = pool(10, target={"within": 0.5}), birth_and_death(8, 10)[10:].sum()
+    result = pool(10, target={"within": 0.5})
+    waiting = birth_and_death(8, 10)[10:].sum()
     assert_agrees(result, "a", "mean_wait", waiting / 2)
     assert_agrees(result, "a", "service_level", 1 - waiting * math.exp(-1))
     assert_agrees(result, "a", "wait_p90", math.log(waiting / 0.1) / 2)
@@ -84,10 +85,10 @@ def test_no_job_vanishes_at_the_horizon():
     ],
 )
 def test_arrival_patterns_have_their_mean_and_are_burstier_than_poisson(pattern, mean):
-    counts = ArrivalSource(Arrivals(rate=5, **pattern), "a", Timing(1.0, 40_000), Replication(Streams(1, 0))).counts(
-        0, 40_000
-    )[1]
-    assert counts.mean() == pytest.approx(mean, rel=0.04) and counts.var() > 1.5 * mean
+    source = ArrivalSource(Arrivals(rate=5, **pattern), "a", Timing(1.0, 40_000), Replication(Streams(1, 0)))
+    counts = source.counts(0, 40_000)[1]
+    assert counts.mean() == pytest.approx(mean, rel=0.04)
+    assert counts.var() > 1.5 * mean
 
 
 def test_a_log_drives_the_queue_and_every_customer_is_accounted_for(tmp_path):
@@ -122,7 +123,8 @@ def test_online_ems_beats_gravity_and_packets_are_conserved():
         score(result, name, "flow_error") for name in ("gravity", "em")
     )
     packets = result.summary["packets"]
-    assert packets.pop("sent") == sum(packets.values()) and packets["lost_to_failure"] > 0
+    assert packets.pop("sent") == sum(packets.values())
+    assert packets["lost_to_failure"] > 0
 
 
 def test_a_link_drops_what_its_capacity_cannot_carry():

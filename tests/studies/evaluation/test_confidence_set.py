@@ -32,7 +32,8 @@ def test_a_loser_in_every_run_is_ruled_out_and_the_gain_agrees():
     agents = {"rls": "exponential_forgetting", "naive": {"type": "seasonal_naive", "period": 40}}
     keys = {"seed": 0, "steps": 500, "replications": 5, "model": {"na": 1, "nb": 1}}
     summary = simkit.run({**keys, "environment": plant, "agents": agents}).summary
-    assert summary["best"] == ["rls"] and summary["agents"]["rls"]["gain"]["low"] > 0.9
+    assert summary["best"] == ["rls"]
+    assert summary["agents"]["rls"]["gain"]["low"] > 0.9
 
 
 @given(st.integers(0, 10**6), st.integers(2, 8), st.integers(2, 30))
@@ -67,7 +68,8 @@ def test_equals_are_seldom_separated_and_one_ten_times_worse_is_never_kept(kind)
     shares = [
         calibration.separated(draw, agents, runs, 150) for agents, runs in ((6, 2), (6, 3), (6, 5), (2, 30), (3, 3))
     ]
-    assert np.mean(shares) < 0.05 and not calibration.kept_though_worse(draw, 20, 8, 5)
+    assert np.mean(shares) < 0.05
+    assert not calibration.kept_though_worse(draw, 20, 8, 5)
 
 
 def test_on_one_log_autocorrelated_losses_do_not_fool_the_verdict():
@@ -76,7 +78,8 @@ def test_on_one_log_autocorrelated_losses_do_not_fool_the_verdict():
 
 def test_too_few_runs_are_said_to_be_so():
     result = simkit.run({**SMALL, "replications": 2, "agents": {"a": "persistence", "b": "partial_forgetting"}})
-    assert result.summary["best"] == ["b", "a"] and "3 replications would do" in repr(result)
+    assert result.summary["best"] == ["b", "a"]
+    assert "3 replications would do" in repr(result)
     assert result.summary["agents"]["b"]["gain"]["low"] is None
 
 
@@ -101,7 +104,8 @@ def test_a_runaway_fails_in_any_units_and_is_no_baseline(denominator, unit):
     summary = loop(
         plant, None, 1000, replications=3, setpoint={"jumps": {300: unit}}, agents=agents, baseline="wrong"
     ).summary
-    assert [summary["agents"][name]["runaways"] for name in agents] == [0, 0, 3] and summary["baseline"] in "ab"
+    assert [summary["agents"][name]["runaways"] for name in agents] == [0, 0, 3]
+    assert summary["baseline"] in "ab"
     assert re.match(r"wrong ran away in 3 of 3 runs.* at tick \d+", headline.failure_sentences(summary)[0])
 
 
@@ -114,4 +118,5 @@ def test_a_set_point_out_of_reach_is_no_runaway(load, setpoint):
 
 def test_a_slow_divergence_without_limits_is_a_runaway():
     summary = loop({**LAG, "limits": {}}, {**WRONG, "gain": -0.05}, 1000, setpoint=1).summary
-    assert summary["best"] == [] and summary["agents"]["c"]["runaways"] == 1
+    assert summary["best"] == []
+    assert summary["agents"]["c"]["runaways"] == 1

@@ -25,7 +25,8 @@ def test_t_scores_match_scoringrules(z, dof):
 @pytest.mark.parametrize("unit", [1e-140, 1e-9, 1.0, 1e140])
 def test_a_tally_sums_the_log_score_in_any_units(unit):
     random = np.random.default_rng(0)
-    scales, actual = unit * random.lognormal(size=(5000, 1, 1)), unit * random.normal(size=5001)
+    scales = unit * random.lognormal(size=(5000, 1, 1))
+    actual = unit * random.normal(size=5001)
     tally = ForecastTally(Segments.cut(0, 5001, {}), np.array([1]))
     tally.add(Issued(scales / scales, 0 * scales, scales, np.full((5000, 1), 7.0)), 0, actual, np.zeros((5000, 1)))
     expected = -stats.t.logpdf(actual[1:], 7, scale=scales.ravel()).sum()
@@ -35,19 +36,16 @@ def test_a_tally_sums_the_log_score_in_any_units(unit):
 @given(st.integers(0, 10**6))
 def test_mixture_scores_and_quantiles_match_peers(seed):
     random = np.random.default_rng(seed)
-    weights, means, scales, y = (
-        random.dirichlet(np.ones(4)),
-        random.normal(0, 3, 4),
-        random.uniform(0.1, 1, 4),
-        random.normal(0, 4),
-    )
+    weights = random.dirichlet(np.ones(4))
+    means = random.normal(0, 3, 4)
+    scales = random.uniform(0.1, 1, 4)
+    y = random.normal(0, 4)
     crps, surprise, cdf = score_mixture(t_table(), weights, means, scales, y)
     assert crps == pytest.approx(float(scoringrules.crps_mixnorm(y, means, scales, weights)), abs=1e-5)
     assert surprise == pytest.approx(-np.logaddexp.reduce(np.log(weights) + stats.norm.logpdf(y, means, scales)))
     assert cdf == pytest.approx(weights @ stats.norm.cdf(y, means, scales), abs=1e-5)
-    assert weights @ stats.norm.cdf(
-        simkit.Forecast.mixture(weights, means, scales).quantile(0.05), means, scales
-    ) == pytest.approx(0.05)
+    quantile = simkit.Forecast.mixture(weights, means, scales).quantile(0.05)
+    assert weights @ stats.norm.cdf(quantile, means, scales) == pytest.approx(0.05)
 
 
 def test_the_summary_agrees_with_the_forecast_table():
@@ -91,11 +89,14 @@ def test_a_failed_agent_is_counted_and_the_others_finish():
     summary = simkit.run(
         {**SMALL, "replications": 12, "agents": {"brittle": Brittle(), "lost": Lost, **SMALL["agents"]}}
     ).summary
-    assert summary["best"] == ["rls"] and summary["agents"]["lost"]["failed"] == 12
-    assert 0 < summary["agents"]["brittle"]["failed"] < 12 and "too large" in summary["agents"]["brittle"]["error"]
+    assert summary["best"] == ["rls"]
+    assert summary["agents"]["lost"]["failed"] == 12
+    assert 0 < summary["agents"]["brittle"]["failed"] < 12
+    assert "too large" in summary["agents"]["brittle"]["error"]
 
 
 def test_a_requirement_comes_before_the_average():
     agents = {"rls": "exponential_forgetting", "last": "persistence"}
     summary = simkit.run({**SMALL, "agents": agents, "requirements": {"metric": "rmse", "at_least": 0.5}}).summary
-    assert summary["best"] == ["last"] and summary["agents"]["rls"]["requirements"][0]["chance_broken"]["mean"] == 1
+    assert summary["best"] == ["last"]
+    assert summary["agents"]["rls"]["requirements"][0]["chance_broken"]["mean"] == 1

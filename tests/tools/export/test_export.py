@@ -74,15 +74,18 @@ def lines_of(rows):
 
 @pytest.mark.parametrize("settings", FORECASTERS, ids=name_of)
 def test_a_forecaster_goes_on_learning_through_gaps(settings, tmp_path):
-    rows, agent = first_order(10_500, level=0).to_numpy(copy=True), made(settings)
+    rows = first_order(10_500, level=0).to_numpy(copy=True)
+    agent = made(settings)
     rows[6000:, 0] += 2
-    rows[np.random.default_rng(1).random(rows.shape) < 0.02] = rows[3000:3040] = np.nan
+    rows[np.random.default_rng(1).random(rows.shape) < 0.02] = np.nan
+    rows[3000:3040] = np.nan
     agent.learn(rows[:500])
     built(agent, tmp_path / "c")
     done = subprocess.run(
         [tmp_path / "c" / "main"], input=lines_of(rows[500:]), capture_output=True, text=True, check=True
     )
-    agent, found = with_fixed_structure(agent), np.loadtxt(done.stdout.splitlines(), delimiter=",")
+    agent = with_fixed_structure(agent)
+    found = np.loadtxt(done.stdout.splitlines(), delimiter=",")
     expected = np.array([python_step(agent, row) for row in rows[500:]], dtype=float)
     assert expected[:, 0].std() > 0
     np.testing.assert_allclose(found[:, 0], expected[:, 0], rtol=0, atol=1e-6)
@@ -90,27 +93,26 @@ def test_a_forecaster_goes_on_learning_through_gaps(settings, tmp_path):
 
 @pytest.mark.parametrize("settings", CONTROLLERS, ids=name_of)
 def test_a_controller_closes_the_same_loop(settings, tmp_path):
-    agent, random, outputs, gap = (
-        made(settings, limits={"low": -2, "high": 2}),
-        np.random.default_rng(0),
-        np.zeros(2),
-        0.0,
-    )
+    agent = made(settings, limits={"low": -2, "high": 2})
     summary = built(agent, tmp_path / "c")
+    random = np.random.default_rng(0)
+    outputs = np.zeros(2)  # of the plant under the C, and of that under the Python agent
+    gap = 0.0
     with subprocess.Popen(
         [tmp_path / "c" / "main"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
     ) as device:
         for tick in range(10_000):
-            read, setpoint = outputs + (0.02 * random.normal() if random.random() > 0.03 else np.nan), tick // 700 % 2
-            device.stdin.write(lines_of([read[0], setpoint]))
-            inputs = np.array([float(device.stdout.readline()), agent.act({"y": read[1]}, setpoint)])
-            outputs = 0.9 * outputs + (0.5 if tick < 5000 else 0.9) * inputs
+            noise = 0.02 * random.normal() if random.random() > 0.03 else np.nan
+            readings = outputs + noise
+            setpoint = tick // 700 % 2
+            device.stdin.write(lines_of([readings[0], setpoint]))
+            inputs = np.array([float(device.stdout.readline()), agent.act({"y": readings[1]}, setpoint)])
+            gain = 0.5 if tick < 5000 else 0.9
+            outputs = 0.9 * outputs + gain * inputs
             gap = max(gap, np.ptp(outputs))
-    assert (
-        gap < 1e-4
-        and abs(outputs[0] - setpoint) < 0.2
-        and summary["ram_bytes"] < (38_000 if isinstance(settings, str) else 64_000)
-    )
+    assert gap < 1e-4
+    assert abs(outputs[0] - setpoint) < 0.2
+    assert summary["ram_bytes"] < (38_000 if isinstance(settings, str) else 64_000)
 
 
 @pytest.mark.parametrize("law", ["predictive", pytest.param("lqg", marks=pytest.mark.slow)])
@@ -137,13 +139,15 @@ def test_a_small_estimator_is_small_and_builds_for_a_cortex_m4(tmp_path):
     hostile = "y */ #error ??/\n"
     agent = simkit.make_agent("partial_forgetting", target=hostile, inputs=["u"])
     agent.save(tmp_path / "a")
-    assert len(agent.parameters) == 5 and command("export", tmp_path / "a", "--out", tmp_path / "c").returncode == 0
+    assert len(agent.parameters) == 5
+    assert command("export", tmp_path / "a", "--out", tmp_path / "c").returncode == 0
     (tmp_path / "c" / "size.c").write_text('#include "agent.h"\ntypedef char fits[sizeof(Agent) < 4000 ? 1 : -1];\n')
     compiler = ["arm-none-eabi-gcc", "-mcpu=cortex-m4", "-mthumb"] if shutil.which("arm-none-eabi-gcc") else ["gcc"]
     subprocess.run([*compiler, *STRICT, "-O2", "-c", "agent.c", "size.c"], cwd=tmp_path / "c", check=True)
     assert re.findall("#include (.*)", (tmp_path / "c" / "agent.c").read_text()) == ['"agent.h"', "<math.h>"]
     symbols = subprocess.run(["nm", "agent.o"], cwd=tmp_path / "c", capture_output=True, text=True, check=True).stdout
-    assert "agent_step" in symbols and not re.search(" [bBdDC] ", symbols)
+    assert "agent_step" in symbols
+    assert not re.search(" [bBdDC] ", symbols)
 
 
 def test_other_agents_are_refused_by_name(tmp_path):
@@ -153,7 +157,8 @@ def test_other_agents_are_refused_by_name(tmp_path):
 
 
 def test_auto_takes_its_seasons_along(tmp_path):
-    agent, ticks = simkit.make_agent("auto", dt="1h", start=datetime.datetime(2024, 1, 1)), np.arange(1500)
+    agent = simkit.make_agent("auto", dt="1h", start=datetime.datetime(2024, 1, 1))
+    ticks = np.arange(1500)
     agent.learn(np.random.default_rng(0).poisson(30 + 20 * np.sin(ticks / 24 * 2 * np.pi))[:, None])
     built(agent, tmp_path / "c")
     assert "direct_blend" in (tmp_path / "c" / "agent.c").read_text()
@@ -189,7 +194,8 @@ def test_two_agents_link_into_one_cpp_program(tmp_path):
 def test_the_c_refuses_to_compile_where_it_would_be_wrong(option, reason, tmp_path):
     simkit.export(simkit.make_agent({"type": "pid", "gain": 1}), tmp_path)
     done = subprocess.run(["gcc", "-w", option, "-c", "agent.c"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode and reason in done.stderr
+    assert done.returncode
+    assert reason in done.stderr
 
 
 def test_right_c_passes_although_its_law_amplifies_rounding(tmp_path):
@@ -209,11 +215,13 @@ def test_a_self_test_leaves_room_for_another_compiler_to_round_otherwise(monkeyp
 def test_a_large_offset_does_not_cut_a_self_test_to_nothing():
     log = first_order(300)
     log["y"] += 1e9
-    (forecaster := simkit.make_agent("auto", inputs=["u"])).learn(log)
+    forecaster = simkit.make_agent("auto", inputs=["u"])
+    forecaster.learn(log)
     controller = simkit.make_agent({"type": "pid", "gain": 2, "integral_time": 10}, plant=LAG)
     for tick in range(50):
         controller.act({"y": 1e9 + np.sin(tick)}, 1e9)
-    assert [len(vectors_of(with_fixed_structure(own))[0]) for own in (forecaster, controller)] == [200, 50]
+    assert len(vectors_of(with_fixed_structure(forecaster))[0]) == 200
+    assert len(vectors_of(with_fixed_structure(controller))[0]) == 50
 
 
 def test_c_that_fails_its_self_test_is_not_handed_over(tmp_path, monkeypatch):

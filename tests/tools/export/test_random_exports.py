@@ -72,23 +72,31 @@ def check(kind, seed, folder):
     controls = AGENTS.find(kind).role == "controller"
     outputs = 1 if kind in ("adaptive_pid", "pole_placement", "minimum_variance") else int(random.integers(1, 3))
     inputs = outputs if controls else int(random.integers(1, 4))
-    plant, settings = random_plant(random, outputs, inputs), random_settings(random, kind, controls)
+    plant = random_plant(random, outputs, inputs)
+    settings = random_settings(random, kind, controls)
     keys = {"limits": {"low": -3, "high": 3}} if controls else {"start": datetime.datetime(2024, 1, 1), "dt": "1h"}
     names = [f"y{k}" for k in range(outputs)], [f"u{k}" for k in range(inputs)]
     if kind == "loops":
         settings["loops"] = {f"on_{y}": {"measures": y, "moves": u} for y, u in zip(*names)}
     agent = simkit.make_agent(settings, *names, plant=plant, **keys)
-    trained, state, rows, expected = int(random.choice([0, 3, 30, 60, 200, 900])), np.zeros(outputs), [], []
+    trained = int(random.choice([0, 3, 30, 60, 200, 900]))
+    state = np.zeros(outputs)
+    rows = []
+    expected = []
     moves = signal.lfilter([1], [1, -random.uniform(0, 0.9)], random.normal(size=(trained + 300, inputs)), axis=0)
-    season = random.choice([0, 2]) * (kind == "auto")
+    season = random.choice([0, 2])
+    if kind != "auto":
+        season = 0
     for tick, move in enumerate(moves):
         if tick == trained:
             ram_bytes = simkit.export(agent, folder)["ram_bytes"]
             agent = with_fixed_structure(agent)
         readings = state + 0.01 * random.normal(size=outputs) + season * np.sin(tick * np.pi / 12)
         row = np.append(readings, np.full(outputs, tick // 150 % 2) if controls else move)
-        row[: outputs if controls else None][random.random(outputs if controls else row.size) < 0.02] = np.nan
-        rows, expected = [*rows, row], [*expected, python_step(agent, row)]
+        measured = row[:outputs] if controls else row  # a set point is never lost
+        measured[random.random(measured.size) < 0.02] = np.nan
+        rows.append(row)
+        expected.append(python_step(agent, row))
         state = plant["A"] @ state + plant["B"] @ (expected[-1][:inputs] if controls else move)
     expected = np.array(expected[trained:], float)
     if controls:
