@@ -52,11 +52,9 @@ def test_a_plug_in_is_compiled_again_only_when_what_it_uses_changes(tmp_path):
 
     recorded().to_csv(tmp_path / "log.csv")
     level = float(np.random.default_rng().integers(10**9))  # that no earlier run has cached
-    assert [forecast(*own) for own in ((level, "a"), (level, "other"), (level + 1, "a"))] == [
-        (level, True),
-        (level, False),
-        (level + 1, True),
-    ]
+    assert forecast(level, "a") == (level, True)
+    assert forecast(level, "other") == (level, False)
+    assert forecast(level + 1, "a") == (level + 1, True)
     assert command("forecast", "log.csv", "--target", "y", "--agent", "persistence", cwd=tmp_path).returncode == 0
 
 
