@@ -4,10 +4,10 @@ import csv
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from rich.console import Console
 from rich.table import Table
@@ -16,6 +16,7 @@ from rich.text import Text
 from simkit.core.files import inert
 from simkit.studies.evaluation import headline, wording
 from simkit.studies.evaluation.rank_table import score_columns
+from simkit.studies.evaluation.summary import StudySummary
 
 QUIET = 1.5  # seconds before progress is shown
 TERMINAL_PAUSE = 0.2  # seconds between reports of progress
@@ -110,7 +111,7 @@ def progress(unit: str) -> Iterator[Callable[[int, int], None]]:
         line.close()
 
 
-def show(summary: dict[str, Any], folder: Path | str | None, as_json: bool) -> None:
+def show(summary: Mapping[str, Any], folder: Path | str | None, as_json: bool) -> None:
     """Print a tool's result: its verdict, findings and advice, and where its report is."""
     where = f"Report: {Path(folder or '') / 'report.html'}"
     if as_json:
@@ -118,15 +119,15 @@ def show(summary: dict[str, Any], folder: Path | str | None, as_json: bool) -> N
         print(where, file=sys.stderr)
         return
 
-    is_study = "agents" in summary
-    if is_study:
-        _ranking(summary)
+    study = cast(StudySummary, summary) if "agents" in summary else None
+    if study:
+        _ranking(study)
     else:
         say(summary["verdict"], "bold")
     for loop in summary.get("tags", [])[:MOST_LOOPS]:
         say(f"{loop['tag']}: {loop['finding']}. {loop['evidence']} {loop['action']}")
-    if is_study:
-        for sentence in headline.structure_sentences(summary):
+    if study:
+        for sentence in headline.structure_sentences(study):
             say(sentence)
     for sentence in summary.get("advice", []):
         say(sentence)
@@ -146,7 +147,7 @@ def show_study(result: Any, as_json: bool) -> None:
         raise SystemExit(1)
 
 
-def _ranking(summary: dict[str, Any]) -> None:
+def _ranking(summary: StudySummary) -> None:
     say(headline.verdict_sentence(summary), "bold")
     for sentence in [*headline.caveat_sentences(summary), *summary.get("changes", [])]:
         say(sentence, "red")

@@ -13,6 +13,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from simkit.compiling.fields import Floats
 from simkit.reports.canvas import INK
 from simkit.reports.style import Lines, frame_bulk, legend, panels, short
+from simkit.studies.evaluation.record import Estimate
 from simkit.studies.evaluation.requirements import Requirement
 from simkit.studies.evaluation.wording import metric_of, ranking_metric, ranking_score
 
@@ -33,27 +34,24 @@ def logarithmic(axis: Axis) -> None:
 
 def ranking(lines: Lines) -> list[Axes]:
     """Each agent's score, with its 95% interval. Filled marks cannot be ruled out as best."""
-    count = len(lines.agents)
-    scores = {name: ranking_score(lines.summary, entry) for name, entry in lines.agents.items()}
-    means = [score["mean"] for score in scores.values() if score.get("mean") is not None]
+    scores = {name: Estimate.of(ranking_score(lines.summary, entry)) for name, entry in lines.agents.items()}
+    means = [score.mean for score in scores.values() if not math.isnan(score.mean)]
     if not means:
         return []
-    (axes,) = panels(height=0.24 * count + 0.1, left=2.1, top=0.1)
+
+    (axes,) = panels(height=0.24 * len(scores) + 0.1, left=2.1, top=0.1)
+    labels = []
     for row, (name, score) in enumerate(scores.items()):
-        if score.get("mean") is not None:
-            ink = lines.look(name)["color"]
-            if score["low"] is not None:
-                axes.plot([score["low"], score["high"]], [row, row], color=ink, linewidth=2)
-            axes.plot(
-                score["mean"], row, "o", color=ink, markerfacecolor=ink if name in lines.summary["best"] else "white"
-            )
-    axes.set_yticks(
-        range(count),
-        [short(lines.label(name), 20) + " ✗" * bool(entry["failed"]) for name, entry in lines.agents.items()],
-    )
-    axes.set(ylim=(count - 0.4, -0.6), xlabel=ranking_metric(lines.summary).label)
+        failure_mark = " ✗" if lines.agents[name]["failed"] else ""
+        labels.append(short(lines.label(name), 20) + failure_mark)
+        colour = lines.look(name)["color"]
+        filling = colour if name in lines.summary["best"] else "white"
+        axes.plot([score.low, score.high], [row, row], color=colour, linewidth=2)
+        axes.plot(score.mean, row, "o", color=colour, markerfacecolor=filling)
+    axes.set_yticks(range(len(scores)), labels)
+    axes.set(ylim=(len(scores) - 0.4, -0.6), xlabel=ranking_metric(lines.summary).label)
     axes.margins(x=0.05)
-    if min(means) > 0 and max(means) > 30 * min(means):
+    if max(means) > WIDE_RANGE * min(means) > 0:
         axes.set_xscale("log", nonpositive="clip")
         axes.set_xlim(min(means) / 2, max(means) * 2)
         logarithmic(axes.xaxis)

@@ -6,11 +6,12 @@ from matplotlib.axes import Axes
 from simkit.interfaces.metrics import METRICS
 from simkit.reports.canvas import FAINT, INK
 from simkit.reports.style import Lines, name_points, panels, short
-from simkit.studies.evaluation.wording import Summary, ranking_metric, ranking_score
+from simkit.studies.evaluation.summary import StudySummary
+from simkit.studies.evaluation.wording import ranking_metric, ranking_score
 from simkit.studies.forecast_details import forecast_chart
 
 
-def _deciding_output(summary: Summary) -> str:
+def _deciding_output(summary: StudySummary) -> str:
     """Of the outputs that count in the ranking, the one on which the two leaders differ most."""
     outputs: list[str] = summary.get("rank_on") or summary["targets"][:1]
     leaders = [entry for entry in summary["agents"].values() if not entry["oracle"]][:2]
@@ -27,7 +28,7 @@ def _deciding_output(summary: Summary) -> str:
     return max(outputs, key=difference)
 
 
-def _of_first_target(title: str, summary: Summary) -> str:
+def _of_first_target(title: str, summary: StudySummary) -> str:
     targets = summary["targets"]
     return f"{title} of {short(targets[0])}" if len(targets) > 1 else title
 

@@ -13,6 +13,7 @@ from simkit.reports.page import Listing
 from simkit.reports.style import Lines, panels, short
 from simkit.reports.traffic_figures import draw_percentiles
 from simkit.studies.evaluation import wording
+from simkit.studies.evaluation.summary import StudySummary
 
 MOST_NODES = 40  # in a diagram; more could not be read
 MOST_CHANCES = 20  # arrows, beyond which their chances are left off
@@ -35,7 +36,7 @@ _COLUMNS = {
 Part = Mapping[str, Any]  # a node or an edge of a diagram
 
 
-def _leaders(summary: Mapping[str, Any]) -> list[str]:
+def _leaders(summary: StudySummary) -> list[str]:
     """The agents that finished some run, in the order of their ranks."""
     return [name for name in summary["agents"] if name in summary.get("stations", {})]
 
@@ -211,7 +212,7 @@ def times(lines: Lines) -> list[Axes]:
     return draw_percentiles(lines, "times", "time in system (s)")
 
 
-def station_listings(summary: Mapping[str, Any]) -> list[Listing]:
+def station_listings(summary: StudySummary) -> list[Listing]:
     """A table of the busiest stations, under the leading controllers."""
     names = _leaders(summary)[:MOST_AGENTS]
     if not names:

@@ -113,7 +113,7 @@ def warm_up() -> None:
         _templates().get_template(name)
 
 
-def write_page(folder: Path, page: Page, summary: dict[str, Any]) -> None:
+def write_page(folder: Path, page: Page, summary: Mapping[str, Any]) -> None:
     """Write report.html into a new folder, and each figure that has anything to show as PNG and SVG."""
     figures = folder / "figures"
     figures.mkdir(exist_ok=True)

@@ -1,5 +1,6 @@
 """Block diagrams of control structures, and the tables of their settings."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
@@ -9,6 +10,7 @@ from simkit.reports.canvas import FAINT, INK, WIDTH, Layout, current_canvas
 from simkit.reports.page import Listing
 from simkit.reports.style import Lines, short
 from simkit.studies.evaluation import wording
+from simkit.studies.evaluation.summary import AgentSummary, StudySummary
 
 ROW_HEIGHT = 1.15  # inches
 BOX_HEIGHT = 0.42  # inches
@@ -16,9 +18,11 @@ Junction = tuple[str, ...]  # what a loop moves: some inputs of the plant, or th
 MOST_DIAGRAMS = 6
 
 
-def loops_of(name: str, entry: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """An agent's loops, if it is a structure."""
-    return dict(entry.get("loops") or ({name: entry} if "wiring" in entry else {}))
+def loops_of(name: str, entry: AgentSummary) -> Mapping[str, Mapping[str, Any]]:
+    """Return an agent's loops, if it is a structure."""
+    if entry.get("loops"):
+        return entry["loops"]
+    return {name: entry} if "wiring" in entry else {}
 
 
 class _Place(NamedTuple):
@@ -32,7 +36,7 @@ class _Diagram:
     Positions are in inches.
     """
 
-    def __init__(self, loops: dict[str, dict[str, Any]], inputs: list[str]) -> None:
+    def __init__(self, loops: Mapping[str, Mapping[str, Any]], inputs: list[str]) -> None:
         self.loops = loops
         self.inputs = inputs
         self.places: dict[str, _Place] = {}
@@ -162,16 +166,18 @@ def structures(lines: Lines) -> list[Axes]:
     return grid
 
 
-def by_loop(summary: dict[str, Any], key: str) -> dict[str, Any]:
+def by_loop(summary: StudySummary, key: str) -> dict[str, Any]:
     """Return what each agent, or each loop of a structure, has under this key."""
-    found: dict[str, Any] = {}
+    loops: dict[str, Mapping[str, Any]] = {}
     for agent, entry in summary["agents"].items():
-        loops = {f"{agent}: {name}": loop for name, loop in entry.get("loops", {}).items()} or {agent: entry}
-        found |= {label: loop[key] for label, loop in loops.items() if key in loop}
-    return found
+        if entry.get("loops"):
+            loops |= {f"{agent}: {name}": loop for name, loop in entry["loops"].items()}
+        else:
+            loops[agent] = entry
+    return {label: loop[key] for label, loop in loops.items() if key in loop}
 
 
-def compensation_listings(summary: dict[str, Any]) -> list[Listing]:
+def compensation_listings(summary: StudySummary) -> list[Listing]:
     feedforward_rows = []
     for name, paths in by_loop(summary, "feedforward").items():
         for signal, settings in paths.items():

@@ -25,6 +25,7 @@ from simkit.reports.style import Lines, panels
 from simkit.studies.evaluation import headline, wording
 from simkit.studies.evaluation.rank_table import score_columns
 from simkit.studies.evaluation.record import StudyRecord
+from simkit.studies.evaluation.summary import StudySummary
 
 MOST_PARTS = 12  # columns in a table of outputs, horizons and windows
 MOST_ESTIMATORS = 5
@@ -97,18 +98,18 @@ def _pictures(lines: Lines) -> list[Picture]:
     return pictures
 
 
-def _scoped(caption: str, summary: dict[str, Any]) -> str:
+def _scoped(caption: str, summary: StudySummary) -> str:
     return f"{caption} {headline.first_output_note(summary)}".strip()
 
 
 def _by_agent(
-    summary: dict[str, Any], title: str, columns: Mapping[str, Callable[[str], str]], caption: str = ""
+    summary: StudySummary, title: str, columns: Mapping[str, Callable[[str], str]], caption: str = ""
 ) -> Listing:
     rows = [[name, *(cell(name) for cell in columns.values())] for name in summary["agents"]]
     return Listing(title, ["agent", *columns], rows, caption)
 
 
-def _requirements(summary: dict[str, Any]) -> list[Listing]:
+def _requirements(summary: StudySummary) -> list[Listing]:
     def chance_broken(name: str, place: int) -> str:
         compliance = summary["agents"][name]["requirements"][place]
         mark = "" if compliance["met"] else " ✗"
@@ -125,7 +126,7 @@ def _requirements(summary: dict[str, Any]) -> list[Listing]:
     return [_by_agent(summary, "Requirements", columns, caption)]
 
 
-def _settings(summary: dict[str, Any]) -> list[Listing]:
+def _settings(summary: StudySummary) -> list[Listing]:
     rows = [[name, *map(wording.figure, margins.values())] for name, margins in by_loop(summary, "margins").items()]
     header = ["agent", "peak sensitivity", "gain margin", "phase margin (°)", "delay margin (s)"]
     listings = [
@@ -150,7 +151,7 @@ def _in_parts(result: StudyRecord, name: str) -> list[Listing]:
     return [_by_agent(summary, f"{metric.label}, in parts", columns, "scores.csv has every metric.")]
 
 
-def _part_title(summary: dict[str, Any], row: Mapping[str, Any]) -> str:
+def _part_title(summary: StudySummary, row: Mapping[str, Any]) -> str:
     words = []
     if row["signal"] and (len(summary["targets"]) > 1 or row["signal"] not in summary["targets"]):
         words.append(row["signal"])
@@ -161,20 +162,19 @@ def _part_title(summary: dict[str, Any], row: Mapping[str, Any]) -> str:
     return ", ".join(words) or "all"
 
 
-def _extreme_runs(summary: dict[str, Any]) -> list[Listing]:
+def _extreme_runs(summary: StudySummary) -> list[Listing]:
     if summary["replications"] == 1:
         return []
     metric = wording.ranking_metric(summary)
-
-    def extreme(name: str, which: str) -> str:
-        score = wording.ranking_score(summary, summary["agents"][name])
-        return wording.figure(score.get(which), metric.share)
-
-    columns = {f"{which} run": functools.partial(extreme, which=which) for which in ("median", "worst")}
+    scores = {name: wording.ranking_score(summary, entry) for name, entry in summary["agents"].items()}
+    columns: dict[str, Callable[[str], str]] = {
+        "median run": lambda name: wording.figure(scores[name].get("median"), metric.share),
+        "worst run": lambda name: wording.figure(scores[name].get("worst"), metric.share),
+    }
     return [_by_agent(summary, f"{metric.label}, by run", columns)]
 
 
-def _final_estimates(summary: dict[str, Any]) -> list[Listing]:
+def _final_estimates(summary: StudySummary) -> list[Listing]:
     estimates = {name: entry["parameters"] for name, entry in summary["agents"].items() if entry["parameters"]}
     names = list(estimates)[:MOST_ESTIMATORS]
     parameters = list(dict.fromkeys(parameter for name in names for parameter in estimates[name]))

@@ -1,7 +1,7 @@
 """The report of a sweep: who wins where."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +12,7 @@ from simkit.reports.canvas import FAINT, INK
 from simkit.reports.common_figures import WIDE_RANGE, logarithmic
 from simkit.reports.page import Listing, Page, Picture
 from simkit.reports.style import MOST_TICK_LABELS, Look, agent_look, legend, panels, short
+from simkit.studies.evaluation.summary import NO_SCORE, SweepPoint, SweepSummary
 from simkit.studies.evaluation.wording import figure, listed, ranking_metric
 
 MOST_DRAWN_AGENTS = 12
@@ -27,12 +28,12 @@ def _label_axis(axis: Axis, key: str, values: list[Any], letters: int) -> None:
     axis.set_label_text(short(key, letters))
 
 
-def _score_part(summary: dict[str, Any], name: str, part: str) -> np.ndarray:
+def _score_part(summary: SweepSummary, name: str, part: Literal["mean", "low", "high"]) -> np.ndarray:
     """Return an agent's "mean", "low" or "high" at each point, with NaN where it has none."""
-    return np.array([point["scores"].get(name, {}).get(part) for point in summary["points"]], dtype=float)
+    return np.array([point["scores"].get(name, NO_SCORE)[part] for point in summary["points"]], dtype=float)
 
 
-def _scores(summary: dict[str, Any]) -> list[Axes]:
+def _scores(summary: SweepSummary) -> list[Axes]:
     if len(summary["grid"]) > 1:
         return []
     ((key, values),) = summary["grid"].items()
@@ -59,17 +60,17 @@ def _scores(summary: dict[str, Any]) -> list[Axes]:
     return [axes]
 
 
-def _look(summary: dict[str, Any], name: str) -> dict[str, Any]:
+def _look(summary: SweepSummary, name: str) -> Look:
     return agent_look(summary["agents_in_order"].index(name), name in summary["oracles"])
 
 
-def _cell_colour(summary: dict[str, Any], best: list[str]) -> tuple[float, float, float, float]:
+def _cell_colour(summary: SweepSummary, best: list[str]) -> tuple[float, float, float, float]:
     if not best:
         return to_rgba("white")
     return to_rgba(_look(summary, best[0])["color"], alpha=1 if len(best) == 1 else UNSURE_OPACITY)
 
 
-def _winners(summary: dict[str, Any]) -> list[Axes]:
+def _winners(summary: SweepSummary) -> list[Axes]:
     """Draw the first key across, and every combination of the other keys upwards."""
     (key, values), *other_keys = summary["grid"].items()
     best_at_points = [point["best"] for point in summary["points"]]
@@ -104,16 +105,16 @@ def _winners(summary: dict[str, Any]) -> list[Axes]:
     return [axes]
 
 
-def _row(point: dict[str, Any], names: list[str], is_share: bool) -> list[str]:
+def _row(point: SweepPoint, names: list[str], is_share: bool) -> list[str]:
     row = [", ".join(map(str, point["values"])), listed(point["best"]) if point["best"] else "none"]
     for name in names:
-        mean = point["scores"].get(name, {}).get("mean")
+        mean = point["scores"].get(name, NO_SCORE)["mean"]
         mark = " ✗" if point["failed"].get(name) else ""
         row.append(figure(mean, is_share) + mark)
     return row
 
 
-def sweep_page(summary: dict[str, Any]) -> Page:
+def sweep_page(summary: SweepSummary) -> Page:
     pictures = [
         Picture(
             name="winners",

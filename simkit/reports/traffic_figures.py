@@ -1,7 +1,6 @@
 """Figures for queues and networks."""
 
 import math
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,6 +9,8 @@ from matplotlib.axis import Axis
 from simkit.reports.canvas import FAINT, INK
 from simkit.reports.common_figures import TRUTH
 from simkit.reports.style import MOST_TICK_LABELS, Lines, Look, name_points, panels, short
+from simkit.studies.evaluation.record import Estimate
+from simkit.studies.evaluation.summary import NO_SCORE
 
 MOST_NAMED = 12  # points; beyond that, only the best are named
 
@@ -61,37 +62,33 @@ def draw_percentiles(lines: Lines, chart: str, label: str) -> list[Axes]:
     return [axes]
 
 
-def _has_mean(score: dict[str, Any] | None) -> bool:
-    return bool(score and score["mean"] is not None)
+def _estimates(lines: Lines, metric: str) -> dict[str, Estimate]:
+    return {name: Estimate.of(entry["metrics"].get(metric, NO_SCORE)) for name, entry in lines.agents.items()}
 
 
 def frontier(lines: Lines) -> list[Axes]:
     """Cost against service, with 95% intervals. The line joins the policies that no other beats on both."""
-    costs = {name: entry["metrics"].get("server_hours") for name, entry in lines.agents.items()}
-    levels = {name: entry["metrics"].get("service_level") for name, entry in lines.agents.items()}
-    names = [name for name in lines.agents if _has_mean(costs[name]) and _has_mean(levels[name])]
+    costs = _estimates(lines, "server_hours")
+    levels = _estimates(lines, "service_level")
+    names = [name for name in lines.agents if not math.isnan(costs[name].mean + levels[name].mean)]
     if not names:
         return []
 
     (axes,) = panels(height=3.0, top=0.1)
     efficient: list[tuple[float, float]] = []
     named = {}
-    for name in sorted(names, key=lambda name: costs[name]["mean"]):
+    for name in sorted(names, key=lambda name: costs[name].mean):
         cost = costs[name]
         level = levels[name]
-        x = cost["mean"]
-        y = level["mean"]
         colour = lines.look(name)["color"]
-        if cost["low"] is not None and level["low"] is not None:
-            cross_x = [cost["low"], cost["high"], np.nan, x, x]
-            cross_y = [y, y, np.nan, level["low"], level["high"]]
-            axes.plot(cross_x, cross_y, color=colour)
-        axes.plot(x, y, "o", color=colour)
+        axes.plot([cost.low, cost.high], [level.mean, level.mean], color=colour)
+        axes.plot([cost.mean, cost.mean], [level.low, level.high], color=colour)
+        axes.plot(cost.mean, level.mean, "o", color=colour)
         if len(names) <= MOST_NAMED or name in lines.summary["best"][:3]:
-            named[lines.label(name)] = x, y
-        beats_all_cheaper = not efficient or y > efficient[-1][1]
+            named[lines.label(name)] = cost.mean, level.mean
+        beats_all_cheaper = not efficient or level.mean > efficient[-1][1]
         if beats_all_cheaper and not lines.agents[name]["oracle"]:
-            efficient.append((x, y))
+            efficient.append((cost.mean, level.mean))
 
     axes.plot(*np.reshape(efficient, (-1, 2)).T, color=FAINT, linewidth=0.8, zorder=0)
     axes.axhline(lines.summary["service_target"], color=INK, linestyle="--", linewidth=0.9)

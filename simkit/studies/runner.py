@@ -6,7 +6,7 @@ import json
 import marshal
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from simkit.studies.checkpoints import Checkpoints
 from simkit.studies.evaluation.pooling import Weights
 from simkit.studies.evaluation.record import StudyRecord
 from simkit.studies.evaluation.score_sheet import Scores, named
+from simkit.studies.evaluation.summary import AgentSummary, Standing, StudySummary
 from simkit.studies.evaluation.verdict import Rules, Verdict
 from simkit.studies.records import Details, Outcome
 from simkit.studies.scenario import DEFAULT_STEPS, Scenario
@@ -114,48 +115,64 @@ def resolved_scenario(study: Study) -> dict[str, Any]:
     return resolved
 
 
+def _agent_summary(study: Study, name: str, standing: Standing, outcome: Outcome, details: Details) -> AgentSummary:
+    trained = details.trained.get(name)
+    estimates = trained.parameters if trained else {}
+    place = study.names.index(name)
+    summary = AgentSummary(
+        **standing,
+        type=study.scenario.agents[name].type,
+        order=place,
+        runaways=int(outcome.curves["runaways"][place]),
+        error=outcome.errors.get(name),
+        parameters=named(list(estimates), estimates.values()),
+        findings=trained.findings() if trained and hasattr(trained, "findings") else [],
+    )
+    return cast(AgentSummary, {**summary, **study.described(name, trained)})
+
+
+def _study_summary(study: Study, verdict: Verdict, outcome: Outcome, details: Details) -> StudySummary:
+    scenario = study.scenario
+    standings = verdict.standings()
+    summary = StudySummary(
+        format=FORMAT,
+        name=scenario.name,
+        kind=study.kind,
+        **verdict.judgement(),
+        agents={name: _agent_summary(study, name, standing, outcome, details) for name, standing in standings.items()},
+        figures=list(scenario.figure_functions()),
+        shown_metrics=study.shown_metrics(),
+        notes=scenario.notes,
+        seed=scenario.seed,
+        replications=study.replications,
+        steps=study.steps,
+        warmup=study.warmup,
+        dt=study.context.dt,
+        time=study.context.time.written(),
+        targets=list(study.context.targets),
+        horizons=list(dict.fromkeys(scenario.horizons)),
+        data_quality=list(study.simulator.quality),
+        advice=study.hints(),
+        data_hash=study.simulator.digest,
+        versions=versions(),
+        rerun="simkit run scenario.yaml",
+    )
+    return cast(StudySummary, {**summary, **details.facts})
+
+
 def run_study(study: Study, workers: Workers, checkpoints: Checkpoints | None = None) -> StudyRecord:
-    scenario, details = study.scenario, Details(study.steps)
+    """Run every replication, judge the agents, and gather all that a report needs."""
+    details = Details(study.steps)
     outcome = replicate_all(study, workers, details, checkpoints)
     verdict = judge(study, outcome, details)
     study.draw_curves(outcome, details, verdict)
-    judged = verdict.summary()
-    for name, entry in judged["agents"].items():
-        agent = details.trained.get(name)
-        estimates = agent.parameters if agent else {}
-        entry |= study.described(name, agent) | {
-            "type": scenario.agents[name].type,
-            "order": study.names.index(name),
-            "runaways": int(outcome.curves["runaways"][study.names.index(name)]),
-            "error": outcome.errors.get(name),
-            "parameters": named(list(estimates), estimates.values()),
-            "findings": agent.findings() if agent and hasattr(agent, "findings") else [],
-        }
-    summary = {
-        "format": FORMAT,
-        "name": scenario.name,
-        "kind": study.kind,
-        **judged,
-        "figures": list(scenario.figure_functions()),
-        "shown_metrics": study.shown_metrics(),
-        "notes": scenario.notes,
-        "seed": scenario.seed,
-        "replications": study.replications,
-        "steps": study.steps,
-        "warmup": study.warmup,
-        "dt": study.context.dt,
-        "time": study.context.time.written(),
-        "targets": list(study.context.targets),
-        "horizons": list(dict.fromkeys(scenario.horizons)),
-        **details.facts,
-        "data_quality": list(study.simulator.quality),
-        "advice": study.hints(),
-        "data_hash": study.simulator.digest,
-        "versions": versions(),
-        "rerun": "simkit run scenario.yaml",
-    }
-    tables = {"scores": _score_table(verdict.scores), "runs": _run_table(verdict), "series": details.series()}
-    return StudyRecord(summary, resolved_scenario(study), tables, details.close(), details.trained)
+    return StudyRecord(
+        summary=_study_summary(study, verdict, outcome, details),
+        scenario=resolved_scenario(study),
+        tables={"scores": _score_table(verdict.scores), "runs": _run_table(verdict), "series": details.series()},
+        forecast_file=details.close(),
+        trained=details.trained,
+    )
 
 
 def _score_table(scores: Scores) -> "pd.DataFrame":

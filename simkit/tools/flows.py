@@ -68,7 +68,7 @@ class Flows(PartsResult):
         from simkit.reports.flows_report import flows_page
 
         names = self.summary["flows"]
-        return flows_page(self.summary, self._estimates, self.low[names].to_numpy(), self.high[names].to_numpy())
+        return flows_page(dict(self.summary), self._estimates, self.low[names].to_numpy(), self.high[names].to_numpy())
 
     def write_files(self, folder: Path) -> None:
         super().write_files(folder)

@@ -1,9 +1,9 @@
 """What every workflow returns: a summary, figures, and a folder that is written whole or not at all."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from simkit.core.config.documents import write_yaml
 from simkit.core.config.errors import InputError, suggest
@@ -37,7 +37,7 @@ class WorkflowResult:
     'study'
     """
 
-    summary: dict[str, Any]
+    summary: Mapping[str, Any]
     folder: Path | None = None
     sources: Sequence[Path] = ()  # what it was made from, which saving may not replace
 
@@ -114,11 +114,15 @@ class WorkflowResult:
         self.folder = Path(out)
         return self.folder
 
+    def add_to_summary(self, entries: Mapping[str, object]) -> None:
+        """Record more in the summary, such as the command that makes the result again."""
+        cast(dict[str, object], self.summary).update(entries)
+
     def saved(self, folder: Path | None, overwrite: bool, sources: Sequence[Any] = ()) -> Self:
-        """As a workflow ends: saved if it has a folder, which its summary then names."""
+        """End a workflow: save the result if it has a folder, which its summary then names."""
         self.sources = [Path(source).resolve() for source in sources if isinstance(source, str | os.PathLike)]
         if folder:
-            self.summary["folder"] = str(self.save(folder, overwrite))
+            self.add_to_summary({"folder": str(self.save(folder, overwrite))})
         return self
 
 

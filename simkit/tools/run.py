@@ -164,7 +164,7 @@ def run_opened(
     checkpoints = Checkpoints(folder, fingerprint(study), resume) if folder else None
     with document.located():
         result = Result(run_study(study, workers, checkpoints), study)
-    result.summary |= extra()
+    result.add_to_summary(extra())
     result.sources = sources_of(document, study)
     if folder and checkpoints:
         result.save(folder, overwrite)

@@ -14,6 +14,7 @@ from simkit.core.config.errors import InputError
 from simkit.core.files import check_format, versions, write_csv
 from simkit.studies.evaluation.record import StudyRecord
 from simkit.studies.evaluation.stored_results import upgrade_result
+from simkit.studies.evaluation.summary import StudySummary
 from simkit.tools.result import WorkflowResult
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ class Result(StudyRecord, WorkflowResult):
     >>> "crps" in set(result.scores["metric"])
     True
     """
+
+    summary: StudySummary
 
     def __init__(self, record: StudyRecord, study: "Study | None" = None) -> None:
         super().__init__(**vars(record))
@@ -123,7 +126,7 @@ class Result(StudyRecord, WorkflowResult):
             self.winner.save(folder / "winner.simkit")
 
 
-def _stored_winner(folder: Path, summary: dict[str, Any]) -> dict[str, Any]:
+def _stored_winner(folder: Path, summary: StudySummary) -> dict[str, Any]:
     """The trained winner by its name, if it was saved and can be opened."""
     from simkit.core.simulation.python_state import MissingPart
     from simkit.tools.deploy import load_agent

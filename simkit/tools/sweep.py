@@ -17,6 +17,7 @@ from simkit.core.config.errors import InputError
 from simkit.core.config.settings import as_list
 from simkit.core.files import FORMAT, versions, write_csv
 from simkit.methods.threads import one_blas_thread
+from simkit.studies.evaluation.summary import NO_SCORE, Judgement, Standing, SweepPoint, SweepSummary
 from simkit.studies.evaluation.wording import ranking_score
 from simkit.studies.runner import judged_study, resolved_scenario
 from simkit.studies.study import Study
@@ -51,7 +52,9 @@ class Sweep(PartsResult):
     2
     """
 
-    def __init__(self, summary: dict[str, Any], table: pd.DataFrame, scenario: dict[str, Any]) -> None:
+    summary: SweepSummary
+
+    def __init__(self, summary: SweepSummary, table: pd.DataFrame, scenario: dict[str, Any]) -> None:
         self.summary = summary
         self.parts = (summary, Table(table))
         self.scenario = scenario
@@ -72,10 +75,11 @@ class Sweep(PartsResult):
 
 
 class _Point(NamedTuple):
-    """One point of the grid, with the summary of its study."""
+    """One point of the grid, with the verdict of its study."""
 
     settings: dict[str, Any]
-    summary: dict[str, Any]
+    judgement: Judgement
+    standings: dict[str, Standing]
 
 
 @one_blas_thread
@@ -138,28 +142,28 @@ def sweep(
         variant = varied(document, settings)
         with variant.located():
             verdict = judged_study(study_of(variant), Workers(workers, scheduler))
-            points.append(_Point(settings, verdict.summary()))
+            points.append(_Point(settings, verdict.judgement(), verdict.standings()))
     summary = _summary(first_study, grid, points)
     result = Sweep(summary, _table(first_study.rank_by, points), resolved_scenario(first_study))
     return result.saved(folder, overwrite, sources)
 
 
 def _verdict(points: list[_Point]) -> str:
-    wins = Counter(point.summary["best"][0] for point in points if len(point.summary["best"]) == 1)
+    wins = Counter(point.judgement["best"][0] for point in points if len(point.judgement["best"]) == 1)
     outcomes = [f"{name} is best at {count}" for name, count in wins.most_common(MOST_NAMED)]
     if undecided := len(points) - wins.total():
         outcomes.append(f"no one agent is best at {undecided}")
     return f"Of {len(points)} points, {', '.join(outcomes)}."
 
 
-def _point_entry(point: _Point) -> dict[str, Any]:
-    agents = point.summary["agents"]
-    return {
-        "values": list(point.settings.values()),
-        "best": point.summary["best"],
-        "failed": {name: entry["failed"] for name, entry in agents.items()},
-        "scores": {name: ranking_score(point.summary, entry) for name, entry in agents.items()},
-    }
+def _point_entry(point: _Point) -> SweepPoint:
+    scores = {name: ranking_score(point.judgement, standing) for name, standing in point.standings.items()}
+    return SweepPoint(
+        values=list(point.settings.values()),
+        best=point.judgement["best"],
+        failed={name: standing["failed"] for name, standing in point.standings.items()},
+        scores=scores,
+    )
 
 
 def _command(grid: dict[str, list[Any]]) -> str:
@@ -170,41 +174,45 @@ def _command(grid: dict[str, list[Any]]) -> str:
     return shlex.join(words)
 
 
-def _summary(study: Study, grid: dict[str, list[Any]], points: list[_Point]) -> dict[str, Any]:
-    first = points[0].summary
-    names = [*study.names, *(name for point in points for name in point.summary["agents"])]
-    summary = {
-        "format": FORMAT,
-        "kind": "sweep",
-        "name": f"{study.scenario.name}: a sweep",
-        "rank_by": study.rank_by,
-        "rank_on": first["rank_on"],
-        "metric_definitions": first["metric_definitions"],
-        "grid": grid,
-        "verdict": _verdict(points),
-    }
-    summary |= {
-        "oracles": sorted(study.oracles),
-        "agents_in_order": list(dict.fromkeys(names)),
-        "points": list(map(_point_entry, points)),
-        "seed": study.scenario.seed,
-        "data_hash": study.simulator.digest,
-        "versions": versions(),
-        "rerun": _command(grid),
-    }
+def _summary(study: Study, grid: dict[str, list[Any]], points: list[_Point]) -> SweepSummary:
+    first = points[0].judgement
+    names = [*study.names, *(name for point in points for name in point.standings)]
+    summary = SweepSummary(
+        format=FORMAT,
+        kind="sweep",
+        name=f"{study.scenario.name}: a sweep",
+        rank_by=study.rank_by,
+        rank_on=first["rank_on"],
+        metric_definitions=first["metric_definitions"],
+        grid=grid,
+        verdict=_verdict(points),
+        oracles=sorted(study.oracles),
+        agents_in_order=list(dict.fromkeys(names)),
+        points=[_point_entry(point) for point in points],
+        seed=study.scenario.seed,
+        data_hash=study.simulator.digest,
+        versions=versions(),
+        rerun=_command(grid),
+    )
     return json.loads(json.dumps(summary, default=repr))  # as it will be when it is read back
 
 
 def _table(rank_by: str, points: list[_Point]) -> pd.DataFrame:
     rows = []
-    for settings, summary in points:
-        for name, entry in summary["agents"].items():
-            row = {**settings, "agent": name, "rank": entry["rank"]}
-            row |= {"best": name in summary["best"], "failed": entry["failed"]}
-            ranking_metric = entry["metrics"].get(rank_by, {})
-            row |= {f"{rank_by}_{end}": ranking_metric.get(end) for end in ("low", "high")}
-            row |= {metric: score["mean"] for metric, score in entry["metrics"].items()}
-            if "overall" in entry:
-                row["overall"] = entry["overall"]["mean"]
+    for point in points:
+        for name, standing in point.standings.items():
+            score = standing["metrics"].get(rank_by, NO_SCORE)
+            row = {
+                **point.settings,
+                "agent": name,
+                "rank": standing["rank"],
+                "best": name in point.judgement["best"],
+                "failed": standing["failed"],
+                f"{rank_by}_low": score["low"],
+                f"{rank_by}_high": score["high"],
+            }
+            row |= {metric: score["mean"] for metric, score in standing["metrics"].items()}
+            if "overall" in standing:
+                row["overall"] = standing["overall"]["mean"]
             rows.append(row)
     return pd.DataFrame(rows)

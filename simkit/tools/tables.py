@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from simkit.studies.evaluation.rank_table import score_columns
-from simkit.studies.evaluation.wording import Summary
+from simkit.studies.evaluation.summary import NO_SCORE, StudySummary
 
 
 class Table(pd.DataFrame):
@@ -27,15 +27,20 @@ class Table(pd.DataFrame):
         return pd.DataFrame(self).to_latex(*arguments, **(defaults | options))
 
 
-def verdict_table(summary: Summary) -> Table:
-    """A row for each agent, in rank order."""
+def verdict_table(summary: StudySummary) -> Table:
+    """Return a row for each agent, in rank order."""
     ranking, *others = score_columns(summary)
     rows = {}
     for name, entry in summary["agents"].items():
-        score = ranking.scores[name] or {}
-        row = {"rank": entry["rank"], "best": name in summary["best"], ranking.name: score.get("mean")}
-        row |= {f"{ranking.name}_{end}": score.get(end) for end in ("low", "high")}
-        row |= {column.name: (column.scores[name] or {}).get("mean") for column in others}
+        score = ranking.scores[name] or NO_SCORE
+        row = {
+            "rank": entry["rank"],
+            "best": name in summary["best"],
+            ranking.name: score["mean"],
+            f"{ranking.name}_low": score["low"],
+            f"{ranking.name}_high": score["high"],
+        }
+        row |= {column.name: (column.scores[name] or NO_SCORE)["mean"] for column in others}
         if entry.get("requirements"):
             row["meets_requirements"] = all(requirement["met"] for requirement in entry["requirements"])
         rows[name] = row | {"failed": entry["failed"]}

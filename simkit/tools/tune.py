@@ -100,7 +100,7 @@ def _cost(document: Document, name: str, workers: Workers, weights: Weights | No
     shortfall = float(verdict.scores.failed.sum())
     for compliance in verdict.compliance[0]:
         if not compliance["met"]:
-            shortfall += compliance["chance_broken"]["mean"]
+            shortfall += compliance["chance_broken"]["mean"] or 0.0
     loss = float(row_means(verdict.losses)[0])
     return _Cost(shortfall, loss) if math.isfinite(loss) else _Cost(shortfall + 1, 0.0)
 

@@ -1,11 +1,8 @@
 """A study's verdict in sentences."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from simkit.core.config.timebase import TimeBase
+from simkit.studies.evaluation.summary import NO_SCORE, Gain, OtherWinner, Shortfall, StudySummary
 from simkit.studies.evaluation.wording import (
-    Summary,
     breaks_a_requirement,
     figure,
     gain_interval,
@@ -28,7 +25,7 @@ _OUTCOMES = {
 }
 
 
-def verdict_sentence(summary: Summary) -> str:
+def verdict_sentence(summary: StudySummary) -> str:
     """Who is best, and by how much over the runner-up; or why nobody can be named."""
     best = summary["best"]
     if not best:
@@ -41,8 +38,8 @@ def verdict_sentence(summary: Summary) -> str:
     criterion = _criterion(summary)
     if any(breaks_a_requirement(entry) for entry in contenders):
         criterion += " among the agents that meet the requirements"
-    if summary.get("needed"):
-        shortfall = f"Too few data to tell {listed(best)} apart; {_enough_data(summary)} would do."
+    if needed := summary.get("needed"):
+        shortfall = f"Too few data to tell {listed(best)} apart; {_enough_data(summary, needed)} would do."
         return f"{shortfall} So far {leader} leads by {criterion}."
     lead = _gain_clause(summary.get("lead"), f"{summary.get('runner_up')}, the runner-up")
     if len(best) > 1:
@@ -51,7 +48,7 @@ def verdict_sentence(summary: Summary) -> str:
     return f"{leader} is best by {criterion}: it {lead}." if lead else f"{leader} is best by {criterion}."
 
 
-def _criterion(summary: Summary) -> str:
+def _criterion(summary: StudySummary) -> str:
     """A user's metric comes with its direction, so that a wrong one is seen at once."""
     metric = ranking_metric(summary)
     if metric.label not in summary.get("metric_definitions", {}):
@@ -59,7 +56,7 @@ def _criterion(summary: Summary) -> str:
     return f"{metric.label} ({'higher' if metric.higher_is_better else 'lower'} is better)"
 
 
-def _why_none_is_best(summary: Summary) -> str:
+def _why_none_is_best(summary: StudySummary) -> str:
     finished = [entry for entry in summary["agents"].values() if not entry["oracle"] and not entry["failed"]]
     scored = [entry for entry in finished if not is_not_scored(entry)]
     if not finished:
@@ -71,8 +68,7 @@ def _why_none_is_best(summary: Summary) -> str:
     return "No agent meets the requirements."
 
 
-def _enough_data(summary: Summary) -> str:
-    needed = summary["needed"]
+def _enough_data(summary: StudySummary, needed: Shortfall) -> str:
     replications = f"{needed['replications']} replications"
     if "scored_ticks" not in needed:
         return replications
@@ -81,7 +77,7 @@ def _enough_data(summary: Summary) -> str:
     return f"{ticks}, or {replications}," if is_simulated else ticks
 
 
-def _gain_clause(gain: Mapping[str, Any] | None, rival: str) -> str:
+def _gain_clause(gain: Gain | None, rival: str) -> str:
     if not gain or gain["mean"] is None:
         return ""
     is_loss = gain["mean"] < 0
@@ -93,28 +89,33 @@ def _gain_clause(gain: Mapping[str, Any] | None, rival: str) -> str:
     return f"gains {gain_mean(amount)} over {rival} ({uncertainty})"
 
 
-def _as_loss(gain: Mapping[str, Any]) -> dict[str, Any]:
-    """A negative gain with its sign changed, and the ends of its interval swapped."""
-    loss = {**gain, "mean": -gain["mean"]}
-    if gain["low"] is not None:
-        loss["low"] = -gain["high"]
-        loss["high"] = -gain["low"]
-    return loss
+def _negated(value: float | None) -> float | None:
+    return None if value is None else -value
 
 
-def supporting_sentences(summary: Summary) -> list[str]:
+def _as_loss(gain: Gain) -> Gain:
+    """Return a negative gain with its sign changed, and the ends of its interval swapped."""
+    return Gain(
+        mean=_negated(gain["mean"]),
+        low=_negated(gain["high"]),
+        high=_negated(gain["low"]),
+        relative=gain["relative"],
+    )
+
+
+def supporting_sentences(summary: StudySummary) -> list[str]:
     """The winner's score in the reader's own units, its gain over the baseline, and what the verdict rests on."""
     sentences = [_outcome_sentence(summary), _baseline_sentence(summary), _evidence_sentence(summary)]
     return [sentence for sentence in sentences if sentence]
 
 
-def _outcome_sentence(summary: Summary) -> str:
+def _outcome_sentence(summary: StudySummary) -> str:
     if len(summary["best"]) != 1 or summary.get("rank_on"):
         return ""
     scores = summary["agents"][summary["best"][0]]["metrics"]
     for metric, sentence in _OUTCOMES.items():
         is_built_in = metric not in summary.get("metric_definitions", {})
-        if is_built_in and (value := scores.get(metric, {}).get("mean")) is not None:
+        if is_built_in and (value := scores.get(metric, NO_SCORE)["mean"]) is not None:
             return sentence.format(
                 leader=summary["best"][0],
                 value=value,
@@ -124,19 +125,20 @@ def _outcome_sentence(summary: Summary) -> str:
     return ""
 
 
-def _baseline_sentence(summary: Summary) -> str:
-    if not summary["best"] or summary["baseline"] == summary.get("runner_up"):
+def _baseline_sentence(summary: StudySummary) -> str:
+    baseline = summary["baseline"]
+    if not summary["best"] or baseline is None or baseline == summary.get("runner_up"):
         return ""
     leader = summary["best"][0]
-    gain = _gain_clause(summary["agents"][leader]["gain"], f"{summary['baseline']}, the baseline")
+    gain = _gain_clause(summary["agents"][leader]["gain"], f"{baseline}, the baseline")
     if not gain:
         return ""
-    if breaks_a_requirement(summary["agents"][summary["baseline"]]):
-        return f"{leader} {gain}, but {summary['baseline']} breaks a requirement."
+    if breaks_a_requirement(summary["agents"][baseline]):
+        return f"{leader} {gain}, but {baseline} breaks a requirement."
     return f"{leader} {gain}."
 
 
-def _evidence_sentence(summary: Summary) -> str:
+def _evidence_sentence(summary: StudySummary) -> str:
     runs = summary["replications"]
     scored = summary.get("scored", summary["steps"] - summary["warmup"])
     source = f"{runs:,} replications" if runs > 1 else "one run"
@@ -150,7 +152,7 @@ def _evidence_sentence(summary: Summary) -> str:
     return f"{evidence}, controlling {listed(outputs)}." if outputs else f"{evidence}."
 
 
-def caveat_sentences(summary: Summary) -> list[str]:
+def caveat_sentences(summary: StudySummary) -> list[str]:
     """What the headline leaves out: other winners, and agents that failed or were not scored."""
     others = summary.get("other_winners", [])
     sentences = [_other_winner_sentence(summary, other) for other in others[:MOST_OTHER_WINNERS]]
@@ -163,7 +165,7 @@ def caveat_sentences(summary: Summary) -> list[str]:
     return sentences + _unmeasured_sentences(summary) + failure_sentences(summary)
 
 
-def _unmeasured_sentences(summary: Summary) -> list[str]:
+def _unmeasured_sentences(summary: StudySummary) -> list[str]:
     """Who fails a requirement only for want of a value."""
     lacking: dict[str, list[str]] = {}
     for name, entry in summary["agents"].items():
@@ -176,7 +178,7 @@ def _unmeasured_sentences(summary: Summary) -> list[str]:
     ]
 
 
-def _other_winner_sentence(summary: Summary, other: Mapping[str, Any]) -> str:
+def _other_winner_sentence(summary: StudySummary, other: OtherWinner) -> str:
     if other["signal"]:
         part = f"On {other['signal']} alone"
     elif other["horizon"]:
@@ -187,7 +189,7 @@ def _other_winner_sentence(summary: Summary, other: Mapping[str, Any]) -> str:
     return f"{part}, {listed(other['best'])} {verb} better than {summary['best'][0]}."
 
 
-def failure_sentences(summary: Summary) -> list[str]:
+def failure_sentences(summary: StudySummary) -> list[str]:
     """Who failed or ran away, how often, and when it first happened."""
     runs = summary["replications"]
     all_runs = f"{runs} runs" if runs > 1 else "1 run"
@@ -203,7 +205,7 @@ def failure_sentences(summary: Summary) -> list[str]:
     return sentences
 
 
-def structure_sentences(summary: Summary) -> list[str]:
+def structure_sentences(summary: StudySummary) -> list[str]:
     """What each structure gains over the single loop."""
     agents = summary["agents"]
     structures = [name for name, entry in agents.items() if {"loops", "wiring"} & entry.keys() and not entry["failed"]]
@@ -214,7 +216,7 @@ def structure_sentences(summary: Summary) -> list[str]:
     return [f"{name} {gain}." for name, gain in gains.items() if gain]
 
 
-def findings(summary: Summary) -> dict[str, str]:
+def findings(summary: StudySummary) -> dict[str, str]:
     """What each agent found, beyond the changes that head the report."""
     already_told = summary.get("changes", [])
     found = {}
@@ -226,7 +228,7 @@ def findings(summary: Summary) -> dict[str, str]:
     return found
 
 
-def first_output_note(summary: Summary) -> str:
+def first_output_note(summary: StudySummary) -> str:
     """An agent has a model for each output, and only the first is recorded."""
     if summary["kind"] not in ("forecasting", "control") or len(summary["targets"]) < 2:
         return ""

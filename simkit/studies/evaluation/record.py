@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 from simkit.core.config.errors import InputError, suggest
 from simkit.studies.evaluation.headline import caveat_sentences, verdict_sentence
 from simkit.studies.evaluation.rank_table import score_columns
+from simkit.studies.evaluation.summary import Estimated, StudySummary
 from simkit.studies.evaluation.wording import ranking_score, standing, with_interval
 
 if TYPE_CHECKING:
@@ -24,15 +25,21 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
+    @classmethod
+    def of(cls, stored: Estimated) -> "Estimate":
+        """Convert a summary's entry, in which what is not known is None."""
+        values = (stored["mean"], stored["low"], stored["high"])
+        return cls(*(math.nan if value is None else value for value in values))
+
 
 class StudyRecord:
     """`summary` is the content of summary.json, and `scenario` that of the resolved scenario.yaml."""
 
     def __init__(
         self,
-        summary: dict[str, Any],
+        summary: StudySummary,
         scenario: dict[str, Any],
-        tables: dict[str, Any],
+        tables: "dict[str, pd.DataFrame]",
         forecast_file: IO[bytes] | Path | None,
         trained: dict[str, Any],
     ) -> None:
@@ -66,7 +73,7 @@ class StudyRecord:
         if metric is not None and metric not in metrics:
             raise InputError(f"{agent} has no score for {metric}; {suggest(metric, metrics)}")
         score = ranking_score(self.summary, agents[agent]) if metric is None else metrics[metric]
-        return Estimate(*(math.nan if score[end] is None else score[end] for end in Estimate._fields))
+        return Estimate.of(score)
 
     @property
     def scores(self) -> "pd.DataFrame":

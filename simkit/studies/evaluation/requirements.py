@@ -1,7 +1,6 @@
 """Bounds that each run should keep, which come before the ranking."""
 
 from collections.abc import Sequence
-from typing import TypedDict
 
 import numpy as np
 from pydantic import model_validator
@@ -11,14 +10,8 @@ from simkit.core.config.errors import InputError
 from simkit.core.config.settings import Probability, Settings
 from simkit.interfaces.metrics import Pooling
 from simkit.studies.evaluation.intervals import share_interval
-from simkit.studies.evaluation.score_sheet import Column, Scores, named
-
-
-class Compliance(TypedDict):
-    requirement: str
-    chance_broken: dict[str, float]  # the mean share of runs, and its 95% interval
-    met: bool
-    measured: bool  # whether the agent has a value for the metric
+from simkit.studies.evaluation.score_sheet import Column, Scores, finite_or_none
+from simkit.studies.evaluation.summary import Compliance, Estimated
 
 
 class Requirement(Settings):
@@ -83,10 +76,10 @@ class Requirement(Settings):
         values = column.values[agent]
         measured = not np.isnan(values).all()
         broken = (self.excess(values) > 0) | scores.failed[agent] | (not measured)
-        chance = share_interval(int(broken.sum()), broken.size)
+        mean, low, high = share_interval(int(broken.sum()), broken.size)
         return Compliance(
             requirement=self.text(column.metric.label),
-            chance_broken=named(("mean", "low", "high"), chance),
-            met=chance[0] <= self.chance,
+            chance_broken=Estimated(mean=finite_or_none(mean), low=finite_or_none(low), high=finite_or_none(high)),
+            met=mean <= self.chance,
             measured=measured,
         )

@@ -4,24 +4,14 @@ import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
 import numpy as np
 
 from simkit.compiling.fields import Floats
 from simkit.interfaces.metrics import METRICS, Cell, Metric
 from simkit.studies.evaluation.intervals import mean_interval
-
-
-class Score(TypedDict):
-    """One metric of one agent: its mean, the 95% interval of that, and its median and worst runs."""
-
-    mean: float | None
-    low: float | None
-    high: float | None
-    median: float | None
-    worst: float | None
-    unsettled: NotRequired[int]  # runs with no finite value, which leave it without a mean
+from simkit.studies.evaluation.summary import Score
 
 
 def finite_or_none(value: float) -> float | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,26 +13,9 @@ from simkit.studies.evaluation.intervals import SHORTEST_BATCH
 from simkit.studies.evaluation.pooling import Weights, output_weights, pooled
 from simkit.studies.evaluation.requirements import Requirement
 from simkit.studies.evaluation.score_sheet import Column, Score, Scores, finite_or_none, row_means
+from simkit.studies.evaluation.summary import Gain, Judgement, OtherWinner, Shortfall, Standing
 
 LARGEST_LOG_RATIO = 100.0  # keeps the gain of a hopeless agent finite
-
-
-class Gain(TypedDict):
-    """Of one agent over another, with its interval: a share of the other's loss, or else a difference."""
-
-    mean: float | None
-    low: float | None
-    high: float | None
-    relative: bool
-
-
-class OtherWinner(TypedDict):
-    """A part of the study in which the overall leader is shown not to be the best."""
-
-    signal: str
-    horizon: int
-    window: str
-    best: list[str]
 
 
 @dataclass(frozen=True)
@@ -115,7 +98,7 @@ class Verdict:
             unbounded=bool(np.isinf(mean_loss)),
         )
 
-    def _shortfall(self, samples: int) -> dict[str, int] | None:
+    def _shortfall(self, samples: int) -> Shortfall | None:
         """What it would take to compare the leading agents, if that is more than there is."""
         needed = fewest_samples(len(self.best))
         if len(self.best) < 2 or samples >= needed:
@@ -197,48 +180,52 @@ class Verdict:
                 parts[Cell(cell.metric, window=cell.window)] = self._over_outputs(cell, self._weights(cell))
         return parts
 
-    def summary(self) -> dict[str, Any]:
-        """Its part of a study's summary. The agents are in rank order."""
-        baseline = self.baseline()
-        runner_up = self.eligible[1] if len(self.eligible) > 1 else None
-        return {
-            "rank_by": self.rules.rank_by,
-            "rank_on": self.outputs or None,
-            "best": [self.names[agent] for agent in self.best],
-            "needed": self.needed,
-            "runner_up": None if runner_up is None else self.names[runner_up],
-            "lead": None if runner_up is None else self.gain(self.eligible[0], runner_up),
-            "other_winners": self.other_winners(),
-            "baseline": None if baseline is None else self.names[baseline],
-            "metric_definitions": self._definitions(),
-            "agents": {self.names[agent]: self._entry(agent, baseline) for agent in self.order},
-        }
-
     def _definitions(self) -> dict[str, dict[str, Any]]:
         """Of the metrics that are not built in, so that a stored result can be read without the code that made it."""
         names = dict.fromkeys(cell.metric for cell in self.scores.cells)
         metrics = {name: self.scores.metrics[name] for name in names if self.scores.metrics[name] != METRICS.get(name)}
         return {name: {key: getattr(metric, key) for key in STORED_FIELDS} for name, metric in metrics.items()}
 
-    def _entry(self, agent: int, baseline: int | None) -> dict[str, Any]:
+    def judgement(self) -> Judgement:
+        """Return the verdict's part of a study's summary."""
+        baseline = self.baseline()
+        runner_up = self.eligible[1] if len(self.eligible) > 1 else None
+        return Judgement(
+            rank_by=self.rules.rank_by,
+            rank_on=self.outputs or None,
+            best=[self.names[agent] for agent in self.best],
+            needed=self.needed,
+            runner_up=None if runner_up is None else self.names[runner_up],
+            lead=None if runner_up is None else self.gain(self.eligible[0], runner_up),
+            other_winners=self.other_winners(),
+            baseline=None if baseline is None else self.names[baseline],
+            metric_definitions=self._definitions(),
+        )
+
+    def standings(self) -> dict[str, Standing]:
+        """Return what the verdict says of each agent, in rank order."""
+        baseline = self.baseline()
+        return {self.names[agent]: self._standing(agent, baseline) for agent in self.order}
+
+    def _standing(self, agent: int, baseline: int | None) -> Standing:
         handicaps = self.handicaps[agent]
         ranked = [other for other in self.order if self._has_rank(other)]
-        entry: dict[str, Any] = {
-            "rank": ranked.index(agent) + 1 if agent in ranked else None,
-            "failed": handicaps.failed_runs,
-            "oracle": handicaps.oracle,
-            "scored": not handicaps.not_scored,
-            "requirements": self.compliance[agent],
-            "gain": None if baseline is None or baseline == agent else self.gain(agent, baseline),
-            "metrics": self._metrics(agent, window=""),
-        }
         windows = dict.fromkeys(cell.window for cell in self.scores.cells if cell.window)
-        entry["windows"] = {window: self._metrics(agent, window) for window in windows}
+        standing = Standing(
+            rank=ranked.index(agent) + 1 if agent in ranked else None,
+            failed=handicaps.failed_runs,
+            oracle=handicaps.oracle,
+            scored=not handicaps.not_scored,
+            requirements=self.compliance[agent],
+            gain=None if baseline is None or baseline == agent else self.gain(agent, baseline),
+            metrics=self._metrics(agent, window=""),
+            windows={window: self._metrics(agent, window) for window in windows},
+        )
         if self.outputs:
-            entry["overall"] = self.column.describe(agent)
+            standing["overall"] = self.column.describe(agent)
             cells = [self.cell._replace(signal=output) for output in self.outputs]
-            entry["outputs"] = {cell.signal: self.scores.column(cell).describe(agent) for cell in cells}
-        return entry
+            standing["outputs"] = {cell.signal: self.scores.column(cell).describe(agent) for cell in cells}
+        return standing
 
     def _has_rank(self, agent: int) -> bool:
         handicaps = self.handicaps[agent]

@@ -1,23 +1,20 @@
 """Scores in words and figures, as the terminal, the report and a notebook all show them."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from simkit.interfaces.metrics import METRICS, Metric, Pooling
-
-Summary = Mapping[str, Any]  # the content of a study's summary.json
-Entry = Mapping[str, Any]  # one agent's part of that
+from simkit.studies.evaluation.summary import NO_SCORE, Estimated, Gain, Ranking, Score, Standing, StudySummary
 
 MOST_NAMES = 5  # in a sentence
 
 
-def metric_of(summary: Summary, name: str) -> Metric:
+def metric_of(summary: Ranking, name: str) -> Metric:
     definition = summary.get("metric_definitions", {}).get(name)
     return Metric(**definition) if definition else METRICS[name]
 
 
-def ranking_metric(summary: Summary) -> Metric:
+def ranking_metric(summary: Ranking) -> Metric:
     """The metric that agents are ranked by, under a label that says which outputs it covers."""
     metric = metric_of(summary, summary["rank_by"])
     outputs = summary.get("rank_on")
@@ -36,19 +33,19 @@ def ranking_metric(summary: Summary) -> Metric:
     return metric._replace(label=f"overall {metric.label}", meaning=meaning)
 
 
-def ranking_score(summary: Summary, entry: Entry) -> Mapping[str, Any]:
-    """The score that an agent is ranked by."""
-    return entry.get("overall") or entry["metrics"].get(summary["rank_by"], {})
+def ranking_score(summary: Ranking, entry: Standing) -> Score:
+    """Return the score that an agent is ranked by."""
+    return entry.get("overall") or entry["metrics"].get(summary["rank_by"], NO_SCORE)
 
 
-def other_metrics(summary: Summary) -> dict[str, Metric]:
+def other_metrics(summary: StudySummary) -> dict[str, Metric]:
     """Those that the table of ranks shows beside the ranking score. Each has a mean for some agent."""
     names = [name for name in summary["shown_metrics"] if name != summary["rank_by"]]
     entries = summary["agents"].values()
     return {
         name: metric_of(summary, name)
         for name in names
-        if any(entry["metrics"].get(name, {}).get("mean") is not None for entry in entries)
+        if any(entry["metrics"].get(name, NO_SCORE)["mean"] is not None for entry in entries)
     }
 
 
@@ -63,37 +60,37 @@ def figure(value: float | None, share: bool = False, digits: int = 4) -> str:
     return f"{value:#.{digits}g}"
 
 
-def interval(score: Mapping[str, Any] | None, share: bool = False) -> str:
-    """With enough digits for its ends to differ."""
-    if not score or score["low"] is None:
+def interval(score: Estimated | None, share: bool = False) -> str:
+    """Write an interval with enough digits for its ends to differ."""
+    if not score or score["low"] is None or score["high"] is None:
         return ""
     width = score["high"] - score["low"]
     digits = 4
     if width:
-        needed = math.ceil(math.log10(abs(score["mean"]) / width + 1)) + 1
+        needed = math.ceil(math.log10(abs(score["mean"] or 0.0) / width + 1)) + 1
         digits = min(max(needed, 3), 5)
     return f"{figure(score['low'], share, digits)} to {figure(score['high'], share, digits)}"
 
 
-def mean_text(score: Mapping[str, Any] | None, share: bool = False) -> str:
+def mean_text(score: Estimated | None, share: bool = False) -> str:
     if not score:
         return figure(None)
-    if "unsettled" in score:
-        return "does not settle" if score["median"] is None else f"unsettled in {score['unsettled']}"
+    if unsettled := score.get("unsettled"):
+        return "does not settle" if score.get("median") is None else f"unsettled in {unsettled}"
     return figure(score["mean"], share)
 
 
-def with_interval(score: Mapping[str, Any] | None, share: bool = False) -> str:
+def with_interval(score: Estimated | None, share: bool = False) -> str:
     mean = mean_text(score, share)
     span = interval(score, share)
     return f"{mean} ({span})" if span else mean
 
 
-def gain_mean(gain: Mapping[str, Any] | None) -> str:
+def gain_mean(gain: Gain | None) -> str:
     return figure(gain["mean"], gain["relative"], digits=3) if gain else figure(None)
 
 
-def gain_interval(gain: Mapping[str, Any] | None) -> str:
+def gain_interval(gain: Gain | None) -> str:
     if not gain or gain["low"] is None:
         return ""
     low = figure(gain["low"], gain["relative"], digits=3)
@@ -110,16 +107,16 @@ def listed(names: Sequence[str]) -> str:
     return f"{', '.join(shown[:-1])} and {shown[-1]}"
 
 
-def breaks_a_requirement(entry: Entry) -> bool:
+def breaks_a_requirement(entry: Standing) -> bool:
     return not all(requirement["met"] for requirement in entry["requirements"])
 
 
-def is_not_scored(entry: Entry) -> bool:
+def is_not_scored(entry: Standing) -> bool:
     """Whether it finished its runs, and has no value for the ranking metric."""
     return not entry.get("scored", True) and not entry["failed"] and not entry["oracle"]
 
 
-def standing(summary: Summary, name: str) -> str:
+def standing(summary: StudySummary, name: str) -> str:
     entry = summary["agents"][name]
     if entry["oracle"]:
         return "oracle"

@@ -148,4 +148,4 @@ class BlackBoxFit(Fit):
     def page(self) -> "Page":
         from simkit.tools.identify.report import identification_page
 
-        return identification_page(self.summary, self._identified)
+        return identification_page(dict(self.summary), self._identified)

@@ -19,7 +19,8 @@ from simkit.studies.evaluation.verdict import Rules, Verdict
 def judged(losses, baseline=None):
     names = [f"a{i}" for i in range(len(losses))]
     scores = Scores([Cell("crps")], names, np.array(losses)[:, None], np.zeros(np.shape(losses), bool), {})
-    return Verdict(scores, Rules("crps", baseline=baseline)).summary()
+    verdict = Verdict(scores, Rules("crps", baseline=baseline))
+    return {**verdict.judgement(), "agents": verdict.standings()}
 
 
 def test_a_loser_in_every_run_is_ruled_out_and_the_gain_agrees():

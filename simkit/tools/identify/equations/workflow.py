@@ -202,7 +202,7 @@ class EquationsFit(Fit):
         from simkit.tools.identify.equations.report import equations_page
 
         self._compare()
-        return equations_page(self.summary, self._fitted)
+        return equations_page(dict(self.summary), self._fitted)
 
     def write_files(self, folder: Path) -> None:
         self._compare()
