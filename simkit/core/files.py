@@ -26,7 +26,7 @@ _USUAL = (
 )
 
 
-def check_format(found: Any, path: object, newest: int = FORMAT) -> None:
+def check_format(found: object, path: object, newest: int = FORMAT) -> None:
     if found not in range(1, newest + 1):
         cure = "upgrade simkit to open it" if isinstance(found, int) and found > newest else "the file is damaged"
         raise FileError(f"{path}: it has format {found!r}, and this simkit reads format {newest}; {cure}.")
@@ -41,7 +41,7 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version(), **{name: version(package) for name, package in packages.items()}}
 
 
-def inert(cell: Any) -> Any:
+def inert(cell: object) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
 
@@ -140,7 +140,7 @@ def check_sources(folder: Path, sources: Iterable[Any]) -> None:
             )
 
 
-def write_json(content: Any, path: Path) -> None:
+def write_json(content: object, path: Path) -> None:
     path.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 WORTH_MENTIONING = 0.1
 
 
-def _column(value: Any) -> str | int:
+def _column(value: object) -> str | int:
     if isinstance(value, bool) or not isinstance(value, str | int | np.integer):
         raise InputError(f"is {value!r}; give a column's name, or its number from 1.")
     return value if isinstance(value, str) else int(value)

@@ -21,7 +21,7 @@ _VALUE_NAMES = ("value", "val", "reading")
 _UNIT_NAMES = ("unit", "units", "uom", "eu", "eng units", "engunits")
 
 
-def _codes(raw: Any) -> tuple[Ints, list[Any]]:
+def _codes(raw: object) -> tuple[Ints, list[Any]]:
     """A number for each row's cell, in the order in which the cells first come, and those cells."""
     if isinstance(raw, pd.Series):
         codes, distinct = pd.factorize(raw, use_na_sentinel=False)
@@ -30,7 +30,7 @@ def _codes(raw: Any) -> tuple[Ints, list[Any]]:
     return pc.index_in(raw, distinct).to_numpy(zero_copy_only=False).astype(np.int64), distinct
 
 
-def _taken(raw: Any, rows: Ints) -> Any:
+def _taken(raw: object, rows: Ints) -> Any:
     """The cells of these rows, and a blank for a row of -1."""
     if isinstance(raw, pd.Series):
         return raw.reindex(rows).reset_index(drop=True).infer_objects()

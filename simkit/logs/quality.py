@@ -75,7 +75,7 @@ def quality_columns(table: Table, columns: Collection[int]) -> dict[int, int]:
     return found
 
 
-def _as_text(raw: Any) -> Any:
+def _as_text(raw: object) -> Any:
     if isinstance(raw, pd.Series):
         text = pa.array(raw.astype("string"), pa.string()).fill_null("")
         return pc.replace_substring_regex(text, r"\.0$", "")

@@ -253,7 +253,7 @@ class _Sheet(Rows):
     unit = "row"
 
 
-def _cell_text(cell: Any) -> str:
+def _cell_text(cell: object) -> str:
     """A workbook's cell, as a text file would have it."""
     if isinstance(cell, float):
         if cell.is_integer():

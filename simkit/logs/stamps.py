@@ -146,7 +146,7 @@ def _may_be_dates(table: Table, column: int) -> bool:
     return not numeric or table.looks_like(column, rf"(?:{_COMPACT}|{_COMPACT_MONTH})(?:\.0)?")
 
 
-def _text(raw: Any) -> Any:
+def _text(raw: object) -> Any:
     """In lower case, with nulls for blanks."""
     if isinstance(raw, pd.Series):
         raw = pa.array(raw.astype("string"), pa.string())
@@ -186,7 +186,7 @@ def _field(parts: Any, name: str, absent: float = np.nan) -> Floats:
     return np.array(numbers.fill_null(absent))
 
 
-def _clock(text: Any, where: Where) -> Floats:
+def _clock(text: object, where: Where) -> Floats:
     """Times of day, as seconds since midnight."""
     pattern = r"^(?P<h>\d{1,9})(?:[:.](?P<m>[0-5]\d)(?:[:.](?P<s>\d\d(?:[.,]\d+)?))?)? ?(?:(?P<half>[ap])\.?m\.?)?$"
     parts = pc.extract_regex(text, pattern)
@@ -245,7 +245,7 @@ def _days(text: Any, table: Table, where: Where) -> pd.Series:
     return pd.Series(np.append(parsed.to_numpy(), np.datetime64("NaT", "us"))[codes])
 
 
-def _offsets(parts: Any, text: Any, where: Where) -> Floats | None:
+def _offsets(parts: Any, text: object, where: Where) -> Floats | None:
     """Each stamp's offset from UTC in seconds, or None if none has one."""
     is_marked = pc.or_(*(pc.not_equal(pc.struct_field(parts, name), "") for name in ("utc", "hours")))
     is_marked = is_marked.fill_null(False).to_numpy(zero_copy_only=False)
@@ -256,7 +256,7 @@ def _offsets(parts: Any, text: Any, where: Where) -> Floats | None:
     return HOUR * hours + 60 * np.copysign(_field(parts, "minutes", 0.0), hours)
 
 
-def _dates(text: Any, table: Table, where: Where) -> tuple[pd.Series, Floats | None]:
+def _dates(text: object, table: Table, where: Where) -> tuple[pd.Series, Floats | None]:
     """What the clock read, and its offsets if the stamps have them."""
     try:
         return pc.cast(pc.utf8_upper(text), pa.timestamp("us")).to_pandas(), None  # the quick and usual case

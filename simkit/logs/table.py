@@ -151,7 +151,7 @@ class HeldTable(Table):
             source.release(column)
         return held
 
-    def add(self, name: str, raw: Any, unit: str | None = None) -> int:
+    def add(self, name: str, raw: object, unit: str | None = None) -> int:
         """Returns the new column's index."""
         column = len(self.names)
         self.names.append(name)

@@ -24,7 +24,7 @@ TraceFunction = Callable[["pd.DataFrame"], Any]
 _OF_A_MODEL = "The environment's own metric."
 
 
-def _source(given: Any) -> str | TraceFunction | None:
+def _source(given: object) -> str | TraceFunction | None:
     if given is None or isinstance(given, str) or callable(given):
         return given
     raise InputError(f"is {given!r}; give an expression of the signals, such as `queue + 3 * servers`.")
@@ -45,7 +45,7 @@ class MetricSettings(Settings):
     """Which way it ranks."""
 
 
-def _as_settings(given: Any) -> Any:
+def _as_settings(given: object) -> Any:
     return given if isinstance(given, Mapping | MetricSettings) else {"of": given}
 
 

@@ -29,7 +29,7 @@ Name = Annotated[str, Field(min_length=1, max_length=200)]
 Horizon = Annotated[int, Field(ge=1, le=limits.HORIZON)]
 
 
-def _setpoints(given: Any) -> Any:
+def _setpoints(given: object) -> Any:
     if (
         isinstance(given, Mapping)
         and given
@@ -58,7 +58,7 @@ class UserFigure(NamedTuple):
     function: Callable[..., object]
 
 
-def _figure(given: Any) -> UserFigure:
+def _figure(given: object) -> UserFigure:
     if callable(given):
         return UserFigure(getattr(given, "__name__", "figure").strip("<>"), given)
     if given not in FIGURE_FUNCTIONS.names():
@@ -132,7 +132,7 @@ class Scenario(Settings):
     """Your own, for the report: each a function of `(result, ax)`, by its registered name or, in Python, itself."""
 
     @staticmethod
-    def check_format(given: Any) -> None:
+    def check_format(given: object) -> None:
         if given != FORMAT:
             raise InputError(
                 f"is {given!r}, and this simkit reads format {FORMAT}; upgrade simkit to open it.", "format"

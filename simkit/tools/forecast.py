@@ -37,7 +37,7 @@ class _Group(NamedTuple):
     dt: float = 0.0
 
 
-def _forecast_group(key: Any, log: Log, options: dict[str, Any]) -> _Group:
+def _forecast_group(key: object, log: Log, options: dict[str, Any]) -> _Group:
     try:
         continuation = Continuation(log, **{**options, "agent": copy.deepcopy(options.get("agent", "auto"))})
         forecasts = pd.DataFrame(continuation.rows())

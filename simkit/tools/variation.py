@@ -16,7 +16,7 @@ def varied(document: Document, changes: Mapping[str, Any]) -> Document:
     return document.with_content(content)
 
 
-def _with(node: Any, parts: list[str], value: Any, path: str) -> Any:
+def _with(node: Any, parts: list[str], value: object, path: str) -> Any:
     if not parts:
         return value
     if isinstance(node, list):

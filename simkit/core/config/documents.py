@@ -165,7 +165,7 @@ def read_document(path: Path) -> Document:
     return Document(content, path, text)
 
 
-def write_yaml(content: Any, path: Path) -> None:
+def write_yaml(content: object, path: Path) -> None:
     """Write keys in their own order, with the innermost lists and mappings on one line."""
     yaml: Any = YAML(typ="safe", pure=True)
     yaml.default_flow_style = None

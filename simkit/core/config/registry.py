@@ -110,7 +110,7 @@ class Registry:
             cure += " For a type of your own, use `simkit.register`, and name its file with --plugin."
         raise InputError(f"is {name!r}, which is not a known type; {cure}", "type")
 
-    def parse(self, given: Any) -> Typed:
+    def parse(self, given: object) -> Typed:
         """Settings from a mapping, a type's name, a user's own class or object, a fit or a python-control system."""
         if isinstance(given, Typed):
             return given

@@ -36,7 +36,7 @@ CURVED = 0.1  # how far twice the step may be from twice the response; an unstab
 LONGEST_DELAY = 200  # ticks
 
 
-def _parameter(given: Any) -> Parameter:
+def _parameter(given: object) -> Parameter:
     if isinstance(given, bool):
         return float(given)
     if not isinstance(given, list | tuple | np.ndarray):

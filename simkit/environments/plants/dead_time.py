@@ -19,7 +19,7 @@ _WHEN_KEYS = ("at", "between", "every", "period")  # of a schedule; they are not
 TICK_DECIMALS = 9  # to which a dead time in ticks is rounded, so that 0.3 s is three ticks of 0.1 s
 
 
-def _in_seconds(given: Any) -> Any:
+def _in_seconds(given: object) -> Any:
     """A schedule as written, with each value such as `2min` turned into seconds."""
     if isinstance(given, Mapping):
         return {key: value if key in _WHEN_KEYS else _in_seconds(value) for key, value in given.items()}

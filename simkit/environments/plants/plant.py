@@ -44,7 +44,7 @@ from simkit.methods.process import Curve
 OVERFLOW = 1e100  # a plant whose state passes this has diverged
 
 
-def _disturbance(given: Any) -> Input | Schedule | float:
+def _disturbance(given: object) -> Input | Schedule | float:
     """A mapping is a test input, unless it has only the keys of a schedule."""
     if isinstance(given, Input):
         return given
@@ -73,7 +73,7 @@ def _range(disturbance: Input | Schedule | float, timing: Timing) -> list[float]
     return disturbance.extremes() if isinstance(disturbance, Input) else list(extremes(disturbance, timing))
 
 
-def _in_radians(given: Any) -> Any:
+def _in_radians(given: object) -> Any:
     return given if isinstance(given, Mapping) else {str(name): math.tau for name in as_list(given)}
 
 

@@ -51,7 +51,7 @@ class Jump(Settings):
         return self
 
 
-def _jumps(given: Any) -> Any:
+def _jumps(given: object) -> Any:
     if isinstance(given, Mapping) and not given.keys() & Jump.model_fields.keys():
         return [{"at": time, "to": value} for time, value in given.items()]
     return as_list(given)
@@ -92,7 +92,7 @@ class Schedule(Settings):
         return self
 
 
-def as_varying(given: Any) -> float | Schedule:
+def as_varying(given: object) -> float | Schedule:
     if is_source(given) or is_numbers(given):
         return Schedule(values=given)
     if isinstance(given, Mapping | Schedule):

@@ -76,7 +76,7 @@ def _tabulated(function: Callable[[float], float], timing: Timing) -> Floats:
     return _checked(values)
 
 
-def _checked(given: Any) -> Floats:
+def _checked(given: object) -> Floats:
     try:
         values = np.array(given, dtype=float)
     except (TypeError, ValueError):
@@ -88,19 +88,19 @@ def _checked(given: Any) -> Floats:
     return values
 
 
-def is_numbers(given: Any) -> bool:
+def is_numbers(given: object) -> bool:
     """Whether it is a flat list or array of plain numbers."""
     if isinstance(given, list | tuple | range):
         return len(given) > 0 and all(isinstance(value, Real) and not isinstance(value, bool) for value in given)
     return getattr(given, "ndim", None) == 1
 
 
-def is_source(given: Any) -> bool:
+def is_source(given: object) -> bool:
     """Whether it is a function, or names a column of a log."""
     return callable(given) or (isinstance(given, Mapping) and {"file", "column"} <= given.keys())
 
 
-def _as_series(given: Any) -> Series | None:
+def _as_series(given: object) -> Series | None:
     if given is None or isinstance(given, Series):
         return given
     if isinstance(given, Mapping):

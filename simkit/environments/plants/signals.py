@@ -90,7 +90,7 @@ class Input(Settings):
         return self.sd
 
 
-def as_inputs(given: Any) -> Any:
+def as_inputs(given: object) -> Any:
     """One test input or several, of which each may be given by its values."""
     if getattr(given, "ndim", None) == 2:  # a row for each tick
         given = list(np.transpose(np.asarray(given)))

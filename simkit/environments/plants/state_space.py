@@ -85,7 +85,7 @@ class StateSpace(LinearSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _unpack_system(cls, given: Any) -> Any:
+    def _unpack_system(cls, given: object) -> Any:
         if isinstance(given, Mapping) and "system" in given:
             given = {**settings_of(given["system"]), **{key: given[key] for key in given if key != "system"}}
         return given

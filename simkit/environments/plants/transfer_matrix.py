@@ -50,7 +50,7 @@ class TransferMatrix(LinearSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _unpack_system(cls, given: Any) -> Any:
+    def _unpack_system(cls, given: object) -> Any:
         """Turn python-control's `system` into `paths`."""
         if not isinstance(given, Mapping) or "system" not in given:
             return given

@@ -15,7 +15,7 @@ from simkit.interfaces.environment import Replication, Timing
 _AMOUNTS = ("start", "end", "walk_sd", "amplitude", "modes", "values", "to", "by", "sd")
 
 
-def _without_units(given: Any, number: Callable[[str], float]) -> Any:
+def _without_units(given: object, number: Callable[[str], float]) -> Any:
     """A schedule, or a part of one, with each amount that has a unit turned into a number."""
     if isinstance(given, str):
         return number(given)
@@ -32,14 +32,14 @@ def _without_units(given: Any, number: Callable[[str], float]) -> Any:
     return converted
 
 
-def _rate(given: Any) -> float | Schedule:
+def _rate(given: object) -> float | Schedule:
     if isinstance(given, str | int | float):
         return per_second(given)
     rate = as_varying(_without_units(given, per_second))
     return rate if isinstance(rate, Schedule) else per_second(rate)
 
 
-def _span(given: Any) -> float | str | Schedule:
+def _span(given: object) -> float | str | Schedule:
     span = given if isinstance(given, str | int | float) else as_varying(_without_units(given, _seconds))
     return span if isinstance(span, Schedule) else as_span(span)
 

@@ -16,7 +16,7 @@ ROUNDING = 1e-9  # chances that miss a sum of 1 by less are taken to reach it
 _ROUTER_KEYS = {"arrivals", "next", "split", "classes"}
 
 
-def _each_alike(given: Any) -> Any:
+def _each_alike(given: object) -> Any:
     """A name stands for certainty, and a list of names for even shares."""
     names = [given] if isinstance(given, str) else given
     if isinstance(names, list | tuple) and all(isinstance(name, str | int) for name in names):

@@ -8,7 +8,7 @@ from simkit.tools.export.sources import C_TYPES, Kernel, c_name, parameter_names
 from simkit.tools.export.values import Bundle, Number, View, widest
 
 
-def _as_annotated(value: Any, annotation: Any) -> Any:
+def _as_annotated(value: object, annotation: Any) -> Any:
     """A number, widened to the type that its parameter is annotated with."""
     if not isinstance(value, Number) or annotation not in C_TYPES:
         return value

@@ -85,7 +85,7 @@ class Expressions(ABC):
     def _is_temporary(self, number: Number) -> bool:
         return number.text in self.types and number.text.rpartition("_")[2].isdigit()
 
-    def held(self, value: Any, hint: str = "t", at: int | None = None) -> Any:
+    def held(self, value: object, hint: str = "t", at: int | None = None) -> Any:
         """The same value, in a form that later statements cannot change. It is copied at line `at`, or now."""
         if isinstance(value, Bundle):
             return Bundle(value.kind, tuple(self.held(part, hint, at) for part in value.parts))
@@ -134,7 +134,7 @@ class Expressions(ABC):
     def evaluate(self, node: ast.expr) -> Any:
         return getattr(self, f"_{type(node).__name__.lower()}")(node)
 
-    def _known(self, value: Any, name: str = "") -> Any:
+    def _known(self, value: object, name: str = "") -> Any:
         """A Python object that the kernel refers to."""
         if isinstance(value, tuple):
             return Bundle(tuple, tuple(map(self._known, value)))

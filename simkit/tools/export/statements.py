@@ -159,7 +159,7 @@ class Body(Expressions):
             self.writes = True
             self.lines.append(f"{element.text} = {value.text};")
 
-    def _store_variable(self, name: str, value: Any) -> None:
+    def _store_variable(self, name: str, value: object) -> None:
         """A view, a tuple, or a constant that is never replaced needs no C variable."""
         if not isinstance(value, Number) or (value.is_constant and self._assignment_counts[name] == 1):
             self.names[name] = self.held(value, name)

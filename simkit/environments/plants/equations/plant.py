@@ -37,11 +37,11 @@ SIZE_AT_ZERO = 1e-3  # of the largest first value, which stands in for that of a
 Translation = tuple[str, set[str]]  # an expression's code, and the names that it uses
 
 
-def _expression_text(given: Any) -> Any:
+def _expression_text(given: object) -> Any:
     return str(int(given)) if isinstance(given, bool) else given  # YAML reads `true` as a boolean
 
 
-def _deviations(given: Any) -> Any:
+def _deviations(given: object) -> Any:
     values = list(given.values()) if isinstance(given, Mapping) else as_list(given)
     if not all(isinstance(value, int | float) and 0 <= value < OVERFLOW for value in values):
         raise InputError(f"is {given!r:.60}; a standard deviation is a number, 0 or more.")
@@ -117,7 +117,7 @@ def _hidden_name(place: int) -> str:
     return f" {place}"
 
 
-def by_name(given: Any, names: Sequence[str], key: str) -> Floats:
+def by_name(given: object, names: Sequence[str], key: str) -> Floats:
     """A number for each name, from one number, a list, or a mapping in which those left out are 0."""
     if not isinstance(given, Mapping):
         return np.array(for_each(as_list(given), tuple(names), key), dtype=float)
