@@ -19,7 +19,10 @@ from simkit.agents.forecasters.state_space.sigma_points import Estimate
 from simkit.compiling.blocks import Block, Parts, nested
 from simkit.compiling.fields import Floats, Ints, counter
 from simkit.compiling.kernels import inlined
+from simkit.core.simulation.agent import Agent
+from simkit.core.simulation.controller import Controller
 from simkit.core.simulation.loop import LoopState, forecast_target, learn_all, note_count
+from simkit.core.simulation.streaming import Streaming
 from simkit.core.simulation.wiring import Wired
 from simkit.interfaces.context import limited
 from simkit.interfaces.history import read, ring_size, write
@@ -202,21 +205,21 @@ def trace_gaps_alike(state: Any, on_device: Any) -> Any:
     return type(state)(*map(trace_gaps_alike, state, on_device)) if isinstance(state, tuple) else state
 
 
-def _planning_horizon(agent: Any) -> int:
+def _planning_horizon(agent: Streaming) -> int:
     """Return how many ticks ahead the agent's predictive laws plan, or 0 if it has none."""
     states = [block.state for block in nested(agent.loop)]
     return max((state.responses.free.shape[1] for state in states if hasattr(state, "responses")), default=0)
 
 
-def _reads_only_newest_ticks(agent: Any) -> bool:
+def _reads_only_newest_ticks(agent: Streaming) -> bool:
     """Whether the agent keeps for itself all that it needs of the past."""
-    if agent.settings.role == "controller":
+    if isinstance(agent, Controller):
         return not _planning_horizon(agent)
     models = [getattr(block, "current", block) for block in agent.loop.state.agents]
-    return agent.settings.role == "forecaster" and all(hasattr(model.state, "lags") for model in models)
+    return isinstance(agent, Agent) and all(hasattr(model.state, "lags") for model in models)
 
 
-def _latest_values(agent: Any) -> Floats:
+def _latest_values(agent: Streaming) -> Floats:
     """Return each signal's newest value. One that has none is at rest."""
     loop = agent.loop.state
     resting = agent.context.loop.resting
@@ -225,7 +228,7 @@ def _latest_values(agent: Any) -> Floats:
     return np.where(np.isnan(latest), at_rest, latest)
 
 
-def device_of(agent: Any) -> Device:
+def device_of(agent: Streaming) -> Device:
     """Return a copy of an agent's state, cut down to what one tick at a time needs."""
     context = agent.context
     loop = copy.deepcopy(agent.loop).state

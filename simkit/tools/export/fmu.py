@@ -13,6 +13,9 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
+from simkit.core.simulation.agent import Agent
+from simkit.core.simulation.controller import Controller
+from simkit.core.simulation.streaming import Streaming
 from simkit.tools.export.building import build_library
 
 _LIBRARY_ENDINGS = {"win32": ".dll", "darwin": ".dylib"}
@@ -37,7 +40,9 @@ _MODE_VARIABLES = [
 ]
 
 
-def _controller_variables(agent: Any, takes: list[str], gives: list[str], setpoints: list[float]) -> list[Variable]:
+def _controller_variables(
+    agent: Controller, takes: list[str], gives: list[str], setpoints: list[float]
+) -> list[Variable]:
     context = agent.context
     disturbances = context.inputs[len(context.moved) :]
     starts = [(name, 0.0) for name in context.targets]
@@ -53,11 +58,11 @@ def _controller_variables(agent: Any, takes: list[str], gives: list[str], setpoi
     return variables
 
 
-def _observer_variables(agent: Any, takes: list[str], gives: list[str]) -> list[Variable]:
+def _observer_variables(agent: Streaming, takes: list[str], gives: list[str]) -> list[Variable]:
     """Those of a forecaster or of a detector."""
     context = agent.context
     results = list(_ALARM)
-    if agent.settings.role == "forecaster":
+    if isinstance(agent, Agent):
         results = [f"{name}_{part}" for part in ("forecast", "scale", "dof") for name in context.targets]
     variables = [Variable(name, text) for name, text in zip(context.signals, takes)]
     return variables + [Variable(name, text, is_output=True) for name, text in zip(results, gives)]
@@ -67,9 +72,9 @@ def _printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f]", " ", text)
 
 
-def _variables(agent: Any, takes: list[str], gives: list[str], setpoints: list[float]) -> list[Variable]:
+def _variables(agent: Streaming, takes: list[str], gives: list[str], setpoints: list[float]) -> list[Variable]:
     """The variables, in the order of their places in fmu.c. A name that is taken gets an underscore."""
-    if agent.settings.role == "controller":
+    if isinstance(agent, Controller):
         variables = _controller_variables(agent, takes, gives, setpoints)
     else:
         variables = _observer_variables(agent, takes, gives)
@@ -96,7 +101,7 @@ def platform_folder(system: str, machine: str, bits: int) -> str:
 
 
 def write_fmu(
-    agent: Any,
+    agent: Streaming,
     folder: Path,
     templates: jinja2.Environment,
     content: dict[str, Any],

@@ -12,6 +12,9 @@ from simkit.agents.forecasters.auto.restructuring import Restructuring
 from simkit.agents.user.compiled_block import CompiledBlock
 from simkit.compiling.blocks import nested
 from simkit.core.config.errors import InputError
+from simkit.core.simulation.agent import Agent
+from simkit.core.simulation.controller import Controller
+from simkit.core.simulation.streaming import Streaming
 from simkit.interfaces.modes import MODES
 from simkit.interfaces.python_parts import PythonPart
 from simkit.tools.export.building import try_out
@@ -52,7 +55,7 @@ TABLE_WIDTH = 116  # characters
 NARROW = "int32_t"  # the one type of four bytes; all others have eight
 
 
-def _check_user_classes(agent: Any) -> None:
+def _check_user_classes(agent: Streaming) -> None:
     if not agent.compiled:
         raise InputError(
             f"{agent.settings.type} runs plain Python, which cannot be written as C; export a regression or a "
@@ -76,7 +79,7 @@ class Field(NamedTuple):
     rest: str  # the value of all that follow
 
 
-def check_exportable(agent: Any) -> None:
+def check_exportable(agent: Streaming) -> None:
     """Raise an `InputError` unless the agent, its loops' controllers and their estimators can all be written as C."""
     _check_user_classes(agent)
     loops = vars(agent.settings).get("loops", {})
@@ -87,7 +90,7 @@ def check_exportable(agent: Any) -> None:
             continue
         if settings.type not in EXPORTED:
             raise InputError(f"{settings.type} cannot be written as C; export one of {', '.join(EXPORTED)}.")
-        if settings.type == "mean_learner" and not settings.adapt:
+        if settings.type == "mean_learner" and not vars(settings)["adapt"]:
             raise InputError(
                 "mean_learner cannot be written as C with `adapt: false`; export q_cover, or let it adapt."
             )
@@ -98,13 +101,13 @@ def _plain(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9 _.,()%+=:-]", "_", name)[:LONGEST_NAME]
 
 
-def columns_of(agent: Any) -> tuple[list[str], list[str]]:
+def columns_of(agent: Streaming) -> tuple[list[str], list[str]]:
     """What a step takes, and what it gives, in words."""
     context = agent.context
-    if agent.settings.role == "forecaster":
+    if isinstance(agent, Agent):
         parts = ("the next mean of", "the scale of the Student t of", "the degrees of freedom for")
         return list(context.signals), [f"{part} {name}" for part in parts for name in context.targets]
-    if agent.settings.role == "controller":
+    if isinstance(agent, Controller):
         setpoints = [f"the set point of {name}" for name in agent.controlled]
         disturbances = context.inputs[len(context.moved) :]
         return [*context.targets, *setpoints, *disturbances], list(context.moved)
@@ -152,9 +155,9 @@ def _ram_bytes(fields: list[Field]) -> int:
     return total + -total % 8
 
 
-def _limits(agent: Any) -> list[str]:
+def _limits(agent: Streaming) -> list[str]:
     """The limits on a controller's inputs, in words."""
-    if not hasattr(agent, "actuators"):
+    if not isinstance(agent, Controller):
         return []
     sentences = []
     for name, low, high, rate in zip(agent.context.moved, *agent.actuators[:3]):
@@ -173,14 +176,14 @@ def _pointer(name: str, length: int) -> View:
     return View(name, FLOAT, shape=(constant(length),), strides=(1,))
 
 
-def _code(agent: Any, device: Device, prefix: str) -> dict[str, Any]:
+def _code(agent: Streaming, device: Device, prefix: str) -> dict[str, Any]:
     """Translate the device. Returns what the templates need of its code and its struct."""
     takes, gives = columns_of(agent)
     memory = Memory()
     state = memory.place(device)
     step_arguments = [state, _pointer("given", len(takes)), _pointer("results", len(gives))]
     entries: dict[str, tuple[Kernel, list[Any]]] = {f"{prefix}_step": (_TICKS[agent.settings.role], step_arguments)}
-    if agent.settings.role == "controller":
+    if isinstance(agent, Controller):
         entries[f"{prefix}_operate"] = (set_mode, [state, Number("mode", INT), _pointer("given", len(gives))])
     functions, calls = translated(entries, memory)
 
@@ -198,7 +201,7 @@ def _code(agent: Any, device: Device, prefix: str) -> dict[str, Any]:
     }
 
 
-def _description(agent: Any, prefix: str) -> dict[str, Any]:
+def _description(agent: Streaming, prefix: str) -> dict[str, Any]:
     """What the templates say about the agent."""
     takes, gives = columns_of(agent)
     return {
@@ -217,7 +220,7 @@ def _description(agent: Any, prefix: str) -> dict[str, Any]:
     }
 
 
-def _self_test(agent: Any) -> dict[str, Any]:
+def _self_test(agent: Streaming) -> dict[str, Any]:
     rows, expected = vectors_of(agent)
     return {
         "vectors": len(rows),
@@ -227,7 +230,9 @@ def _self_test(agent: Any) -> dict[str, Any]:
     }
 
 
-def write_package(agent: Any, folder: Path, version: str, prefix: str = "agent", fmu: bool = False) -> dict[str, Any]:
+def write_package(
+    agent: Streaming, folder: Path, version: str, prefix: str = "agent", fmu: bool = False
+) -> dict[str, Any]:
     """Write an export's files, and return what its summary says. Every public name in the C begins with `prefix`."""
     agent = with_fixed_structure(agent)
     device = device_of(agent)
