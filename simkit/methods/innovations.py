@@ -114,6 +114,7 @@ class OutputResponses:
         return self._covers[order]
 
     def _fitted(self, order: int) -> Armax:
+        """Fit one denominator to all the responses, and give each the numerator that matches its first terms."""
         weighted = self._responses * self.weights[:, None]
         lagged = np.lib.stride_tricks.sliding_window_view(weighted[:, 1:], order + 1, axis=1).reshape(-1, order + 1)
         a = linalg.lstsq(lagged[:, -2::-1], lagged[:, -1], cond=1e-14)[0]
@@ -121,16 +122,19 @@ class OutputResponses:
         from scipy import signal  # slow to import, and most studies never get here
 
         numerators = signal.lfilter(denominator, 1.0, self._responses[:, : order + 1])
-        fitted = signal.lfilter(1.0, denominator, np.pad(numerators, ((0, 0), (0, RESPONSE_TICKS - order - 1))))
-        error = np.linalg.norm((fitted - self._responses) * self.weights[:, None], axis=1).max()
+        padded = np.pad(numerators, ((0, 0), (0, RESPONSE_TICKS - order - 1)))
+        misfit = signal.lfilter(1.0, denominator, padded) - self._responses
+        error = np.linalg.norm(misfit * self.weights[:, None], axis=1).max()
+
+        # What the denominator leaves unexplained is treated as more noise.
         left_over = np.sum((lagged @ denominator[::-1]) ** 2) / self.weights[0] ** 2
-        powers = self.growth ** np.arange(order + 1)
-        c, inflation = _spectral_factor(numerators[0] * powers, left_over)
-        b = [
-            (numerator * powers * self.growth**shift)[min(delay, 1) :]
-            for numerator, shift, delay in zip(numerators[1:], self._shifts[1:], self.delays)
-        ]
-        return Armax(a * powers[1:], b, c, self.delays, self.variance * inflation, float(error))
+        undiscounting = self.growth ** np.arange(order + 1)
+        c, inflation = _spectral_factor(numerators[0] * undiscounting, left_over)
+        b = []
+        for numerator, shift, delay in zip(numerators[1:], self._shifts[1:], self.delays):
+            coefficients = numerator * undiscounting * self.growth**shift
+            b.append(coefficients[1:] if delay else coefficients)
+        return Armax(a * undiscounting[1:], b, c, self.delays, self.variance * inflation, float(error))
 
     def smallest_cover(self, most: int, tolerance: float = EXACT) -> Armax:
         """The cover of the lowest order whose responses are within the tolerance, or else that of order `most`."""

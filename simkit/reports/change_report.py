@@ -1,5 +1,6 @@
 """The report of a log's changes, and the figure of a contest of detectors."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from simkit.core.config.timebase import TimeBase
 from simkit.interfaces.alarms import Change
 from simkit.reports.canvas import COLOURS, FAINT
 from simkit.reports.page import Listing, Page, Picture
-from simkit.reports.style import Lines, draw_thinned, legend, panels, short
+from simkit.reports.style import Lines, Look, draw_thinned, legend, panels, short
 from simkit.reports.time_axis import label_time
 from simkit.studies.evaluation import wording
 
@@ -64,18 +65,16 @@ def _before_and_after(time: TimeBase, responses: Responses) -> list[Axes]:
     if not responses:
         return []
     columns = min(len(responses), 2)
-    grid = panels(-(-len(responses) // columns), columns, 2.0)
-    looks: list[Any] = [{"color": FAINT}, {"color": COLOURS[1]}]
-    for axes, (change, name, steps) in zip(grid, responses):
-        for line, look in zip(steps, looks):
-            axes.plot(np.arange(line.size) * time.dt, line, **look)
-        axes.set(
-            title=f"{short(name, 14)}, near {time.moment_text(change.step)}",
-            xlabel="time (s)" if time.timed else "time",
-        )
-    for axes in grid[len(responses) :]:
-        axes.remove()
-    legend(grid[0], list(zip(("before", "after"), looks)))
+    grid = panels(math.ceil(len(responses) / columns), columns, height=2.0)
+    looks: dict[str, Look] = {"before": {"color": FAINT}, "after": {"color": COLOURS[1]}}
+    for axes, (change, name, step_responses) in zip(grid, responses):
+        for response, look in zip(step_responses, looks.values()):
+            axes.plot(np.arange(response.size) * time.dt, response, **look)
+        axes.set_title(f"{short(name, 14)}, near {time.moment_text(change.step)}")
+        axes.set_xlabel("time (s)" if time.timed else "time")
+    for spare in grid[len(responses) :]:
+        spare.remove()
+    legend(grid[0], list(looks.items()))
     return grid[: len(responses)]
 
 

@@ -15,9 +15,13 @@ _UNITS = {"days": DAY, "h": HOUR, "min": 60.0, "s": 1.0, "ms": 1e-3, "µs": 1e-6
 
 
 def time_unit(summary: Mapping[str, Any], spelt: bool = False) -> str:
-    """That of the times in a summary."""
+    """Return the unit of the times in a summary, as a symbol or spelt out."""
     time = TimeBase.of(summary)
-    return ("second" if spelt else "s") if time.timed else "tick" if time.dt == 1 else "log's own" if spelt else "unit"
+    if time.timed:
+        return "second" if spelt else "s"
+    if time.dt == 1:
+        return "tick"
+    return "log's own" if spelt else "unit"
 
 
 def _label_elapsed(axes: Axes, time: TimeBase, low: float, high: float, most: int) -> str:

@@ -31,21 +31,25 @@ def new(name: str | None = None, example: str | None = None) -> Path:
     return path
 
 
+def _first_sentence(component: type) -> str:
+    description = " ".join((inspect.getdoc(component) or "").split())
+    sentence, _, _ = description.partition(". ")
+    return sentence.rstrip(".").replace("`", "")
+
+
 def catalogue() -> list[tuple[str, str, str]]:
-    """The kind, name and first sentence of every type and example."""
+    """Return the kind, name and first sentence of every type and example."""
     from simkit.core.config.documents import read_document
     from simkit.core.config.registry import AGENTS, ENVIRONMENTS
 
-    def first_sentence(text: str | None) -> str:
-        return " ".join((text or "").split()).split(". ")[0].rstrip(".").replace("`", "")
-
-    rows = [
-        (getattr(found, "role", kind), name, first_sentence(inspect.getdoc(found)))
-        for registry, kind in ((AGENTS, "your own"), (ENVIRONMENTS, "environment"))
-        for name in registry.names()
-        for found in [registry.find(name)]
-    ]
-    return rows + [("example", name, read_document(path).content["name"]) for name, path in examples().items()]
+    rows = []
+    for registry, default_kind in ((AGENTS, "your own"), (ENVIRONMENTS, "environment")):
+        for name in registry.names():
+            component = registry.find(name)
+            rows.append((getattr(component, "role", default_kind), name, _first_sentence(component)))
+    for name, path in examples().items():
+        rows.append(("example", name, read_document(path).content["name"]))
+    return rows
 
 
 def _types_with_settings(registry: "Registry") -> dict[str, "type[Typed]"]:

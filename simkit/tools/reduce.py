@@ -47,9 +47,12 @@ def _explained(subject: str, q: Any) -> Iterator[None]:
 
 
 def _shaping(intensity: ArrayLike | None, inputs: int) -> Floats:
+    """Return a square root of the intensity of the white noise at the inputs."""
     W = np.asarray(1.0 if intensity is None else intensity, dtype=float)
-    W = W * np.eye(inputs) if W.shape in ((), (inputs,)) else W
-    if W.shape != (inputs, inputs) or not np.allclose(W, W.T) or np.linalg.eigvalsh(W).min() < -1e-12 * np.abs(W).max():
+    if W.shape in ((), (inputs,)):
+        W = W * np.eye(inputs)
+    is_symmetric = W.shape == (inputs, inputs) and np.allclose(W, W.T)
+    if not is_symmetric or np.linalg.eigvalsh(W).min() < -1e-12 * np.abs(W).max():
         raise UnusableModel(f"needs an intensity W that is {inputs}×{inputs}, symmetric and not negative")
     return root(W)
 
