@@ -138,6 +138,8 @@ def _whole(values: Floats, starts: Ints | None) -> Ints:
 
 
 class Section(NamedTuple):
+    """The transfer function (rate + lead s) / (inertia s² + s + decay)."""
+
     rate: float
     lead: float
     inertia: float

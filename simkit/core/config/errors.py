@@ -58,7 +58,7 @@ def argument(name: str) -> str:
 
 
 def spell_arguments(spellings: Mapping[str, str]) -> None:
-    """For an interface, such as the command line, that has its own names for the arguments."""
+    """Set how messages spell each argument, for an interface with its own names, such as the command line."""
     _spellings.clear()
     _spellings.update(spellings)
 

@@ -37,7 +37,10 @@ USUAL_SYNONYMS = {
 
 
 class Settings(BaseModel):
-    """Declared once, for validation, the JSON Schema and the manual. A docstring under a field documents it."""
+    """A block of scenario keys, which are declared once for validation, the JSON Schema and the manual.
+
+    A docstring under a field documents it.
+    """
 
     model_config = ConfigDict(
         extra="forbid",

@@ -31,7 +31,7 @@ class Anchor(NamedTuple):
 
 
 def as_date(clock: float) -> datetime:
-    """A float holds a microsecond of our era only roughly, so fractions are kept to ten."""
+    """Convert seconds since the epoch to a date, rounded to 10 µs since a float cannot resolve much less."""
     return _EPOCH + timedelta(seconds=math.floor(clock), microseconds=round(clock % 1 * 1e6, -1))
 
 
@@ -50,7 +50,7 @@ def _month(clock: float) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class TimeBase:
-    """Without anchors, time counts from zero at tick 0."""
+    """The mapping between ticks and times or dates. Without anchors, time counts from zero at tick 0."""
 
     dt: float = 1.0  # in seconds, or a log's own units; of a calendar step, its mean
     anchors: tuple[Anchor, ...] = ()
@@ -111,7 +111,7 @@ class TimeBase:
         return as_clock(date), (date.utcoffset() or timedelta()).total_seconds()
 
     def position(self, clock: float, offset: float | None = None) -> float:
-        """The tick, with its fraction, at which the newest clock reads so. Without an offset, it has not changed."""
+        """Return the fractional tick of a local time. The offset from UTC is by default that of the last anchor."""
         first, began, usual = self.anchors[-1]
         if self.months:
             return first + (_month(clock) - _month(began)) / self.months
@@ -183,7 +183,7 @@ class TimeBase:
 
 
 def _in_best_unit(seconds: float) -> tuple[float, str]:
-    """In the largest unit that gives a whole number, or else one of at least two. Weeks must be ten."""
+    """Express a duration in the largest unit of which it is a whole number, or at least two (for weeks, ten)."""
     for unit, size in {"year": YEAR, **_UNITS}.items():
         count = round(seconds / size, 6)
         is_whole = count > 0 and count % 1 == 0

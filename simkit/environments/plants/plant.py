@@ -217,7 +217,10 @@ def _limit(values: Floats, actuators: Actuators, held: Floats) -> None:
 
 
 class PlantSimulation(DrivenSimulation):
-    """`point` is where the model starts. A process knows the point's `values` and `parameters` by these names."""
+    """One run of a plant, whose model starts at `point`.
+
+    `values` and `parameters` give the names by which a SimPy process reads and sets the entries of that point.
+    """
 
     def __init__(
         self,

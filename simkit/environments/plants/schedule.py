@@ -293,6 +293,6 @@ class Track:
 
 
 def for_controlled(values: list[float], context: Context, key: str, otherwise: float) -> Floats:
-    """A value for each target, from one for all of those that have a set point, or one for each of them."""
+    """Spread `values` over the outputs that have a set point. The other outputs get `otherwise`."""
     given = dict(zip(context.controlled, for_each(values, context.controlled, key)))
     return np.array([given.get(name, otherwise) for name in context.targets], dtype=float)

@@ -45,7 +45,7 @@ REWEIGHTINGS = 5  # of the least squares for the errors' variance
 
 
 class Day(NamedTuple):
-    """Its open ticks, as they were forecast when the open day before it ended."""
+    """The open ticks of one day, with the forecasts that were made at the end of the previous open day."""
 
     ticks: Ints
     mean: Floats  # arrivals in each tick; until the forecasts are blended, there is a row for each of them
@@ -198,7 +198,11 @@ def _summed(values: Floats, ticks: int) -> Floats:
 
 
 def error_law(past: Sequence[Day], ticks: int) -> Floats:
-    """The variance of the rate about a forecast m of so many ticks is this times (1, m, m²). Counts add Poisson's m."""
+    """Fit the variance of the arrival rate as a quadratic in its forecast, by iteratively reweighted least squares.
+
+    Return the coefficients of (1, m, m²), where m is the forecast summed over `ticks` ticks. The variance of a count
+    is that plus the Poisson variance m.
+    """
     if not past:
         return np.array([0.0, 0.5, 0.0])  # a forecast from two days' counts
     mean = np.concatenate([_summed(day.mean, ticks) for day in past])
@@ -254,7 +258,10 @@ def _desk(terms: Terms, servers: int) -> Layout:
 
 
 def tried_on(days: Sequence[Day], servers: Floats, terms: Terms, dt: float) -> Floats:
-    """For each day, its real arrivals that a queue with these servers, by open tick, answers in time, and all."""
+    """Simulate a plan on the real arrivals of past days. `servers` has a number for each open tick.
+
+    Return two rows, with a column for each day: the calls that were answered in time, and all calls.
+    """
     ticks = np.concatenate([day.ticks for day in days]) - days[0].ticks[0]
     handle_times = np.concatenate([day.handle_time for day in days])
     counts = [np.rint(day.actual).astype(np.int64) for day in days]

@@ -71,7 +71,10 @@ def _listing(plan: pd.DataFrame) -> Listing:
 def plan_page(
     summary: dict[str, Any], plan: pd.DataFrame, ticks: Sequence[Ints], days: Sequence[int], levels: Floats
 ) -> Page:
-    """`ticks` are those of each interval. `days` has the first tick of each past day, and `levels` what it achieved."""
+    """Describe the report of a plan.
+
+    `ticks` are those of each interval. `days` has the first tick of each past day, and `levels` its service level.
+    """
     caption = "Each day was planned the evening before, and its real arrivals were then simulated."
     pictures = [
         Picture("plan", "The plan", "The dashed line is the target.", lambda: _plan(summary, plan, ticks)),

@@ -127,7 +127,7 @@ def _service_unit(given: str | None, column: str | None) -> TimeUnit | None:
 
 
 def _warm_up(first: Interval, dt: float) -> list[Interval]:
-    """Where no past day is planned, these fill a queue that is open when the plan begins."""
+    """Repeat the first interval, so that a queue that is already open does not start the plan empty."""
     count = math.ceil(WARM_UP * first.handle_time / (first.arrivals.size * dt))
     return [first] * min(count, MOST_WARM_UP)
 
@@ -183,7 +183,7 @@ def _schedule(past: list[Day], coming: list[Day], arrivals: Arrivals, length: in
 
 
 def _plan_table(schedule: _Schedule, figures: pd.DataFrame, clock: TimeBase, shrinkage: float) -> pd.DataFrame:
-    """`figures` has the fields of `Staffed`, for each planned interval."""
+    """Return the plan's table. `figures` has the fields of `Staffed`, for each planned interval."""
     times = [clock.stamp(int(ticks[0])) for ticks in schedule.ticks]
     arrivals = [interval.arrivals.sum() for interval in schedule.intervals]
     handle_times = [interval.handle_time for interval in schedule.intervals]

@@ -12,7 +12,7 @@ Fields = Callable[[float, float, float], dict[str, float]]  # from the gain, and
 
 
 class Loop(NamedTuple):
-    """What the other fields depend on. Ranges are in the log's units."""
+    """The facts about a loop on which a system's non-tuning fields depend. Ranges are in the log's units."""
 
     is_reverse: bool  # the output falls when the measurement rises, as a heater's does
     scan: float  # seconds; the settings hold at this and at the system's usual one

@@ -28,9 +28,9 @@ BAD_PAIRING = 1e3  # the cost of a relative gain that is not positive
 
 
 class Design(NamedTuple):
-    """A row for each output."""
+    """The settings of decentralised PID loops. Each field has an entry for each output."""
 
-    inputs: list[int]
+    inputs: list[int]  # the input that each loop moves
     gains: Floats
     resets: Floats  # a tick over the integral time
     derivatives: Floats  # in ticks
@@ -48,7 +48,10 @@ def _loop_matrices(gain: float, reset: float, derivative: float, weight: float) 
 
 
 def pid_matrices(design: Design, inputs: int, weight: float = 1.0) -> LinearModel:
-    """All the loops, from the outputs and then the set points to so many `inputs`. `weight` is the set points'."""
+    """Return all the loops as one state-space model, from the outputs and then the set points to the plant's inputs.
+
+    `inputs` is the number of those inputs, and `weight` is the set-point weight.
+    """
     loops = [_loop_matrices(*settings, weight) for settings in zip(design.gains, design.resets, design.derivatives)]
     A, B, C, D = (linalg.block_diag(*blocks) for blocks in zip(*(loop.matrices for loop in loops)))
     routing = np.eye(inputs)[:, design.inputs]

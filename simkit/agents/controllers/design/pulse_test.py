@@ -29,7 +29,7 @@ def _trusting_copy(controller: Any) -> Any:
 
 
 def _readings(controller: Any, ticks: int, pulse: Floats) -> Floats:
-    """What a copy of it reads after a pulse, about where it stands, when it is closed around the nominal model."""
+    """Return the closed-loop response to a pulse on the sensors, with a copy of the controller on the nominal model."""
     twin = _trusting_copy(controller)
     outputs = controller.context.targets
     A, B, C, _ = controller.context.loop_model.matrices

@@ -1,4 +1,4 @@
-"""A PID for a process that is known only so well."""
+"""Robust PID tuning, for a process whose model is uncertain."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from simkit.methods.process import Process
 
 LEEWAY = 1.5  # on a plant that is only possible, the peak sensitivity may exceed 1 by this many times as much
 OUTLYING_DRAWS = 0.02  # the share of the draws that need not keep even that
+ACCEPTED_RATIO = 1.01  # of a peak sensitivity to its bound, at which the search ends
 ROUNDS = 12  # of adding the worst plant to those that are tuned for
 POINTS = 400  # of each frequency response
 SHARP = 0.15  # a damping ratio below which those points would miss the top of a peak
@@ -20,11 +21,11 @@ HALF_WIDTHS = np.linspace(-6, 6, 49)  # of such a peak, at which it is sampled t
 
 
 class Plants(NamedTuple):
-    """What a log leaves open. The first of those that are `expected` is the best fit."""
+    """The models that are consistent with a log. The first of `expected` is the best fit."""
 
     expected: Sequence[Process]  # the best fit, at its steepest and its flattest too
-    possible: Sequence[Process] = ()  # each must be held
-    draws: Sequence[Process] = ()  # nearly all must be
+    possible: Sequence[Process] = ()  # each must keep the looser bound
+    draws: Sequence[Process] = ()  # random draws from the uncertainty; nearly all must keep it
 
 
 def _frequencies(plants: Plants, dt: float) -> Floats:
@@ -39,7 +40,7 @@ def _frequencies(plants: Plants, dt: float) -> Floats:
 
 
 class Responses(NamedTuple):
-    """Of some `Plants`, with the sign taken out."""
+    """The frequency responses of some `Plants`, multiplied by `sign` so that their gain is positive."""
 
     frequencies: Floats
     sign: float
@@ -59,30 +60,41 @@ class Responses(NamedTuple):
 
         return cls(frequencies, sign, responses(plants.expected), responses(plants.possible), responses(plants.draws))
 
-    def strain(self, controller: np.ndarray, bound: float) -> tuple[float, np.ndarray]:
-        """The largest ratio of a peak sensitivity to its bound, and the plant that has it."""
-        peaks, draws = peak_sensitivities(self.expected * controller) / bound, self.draws
-        if len(draws):
-            ranked = np.argsort(-peak_sensitivities(draws * controller))
-            draws = draws[ranked[int(OUTLYING_DRAWS * len(draws)), None]]
-        others = np.vstack([self.possible, draws])
-        peaks = np.append(peaks, peak_sensitivities(others * controller) / loosened(bound))
-        return float(peaks.max()), np.vstack([self.expected, others])[peaks.argmax()]
+    def worst_sensitivity_ratio(self, controller: np.ndarray, bound: float) -> tuple[float, np.ndarray]:
+        """Return the largest ratio of a peak sensitivity to its bound, and the response of the plant that has it."""
+        expected_ratios = peak_sensitivities(self.expected * controller) / bound
+        worst_draw = self.draws
+        if len(self.draws):
+            worst_first = np.argsort(-peak_sensitivities(self.draws * controller))
+            outliers = int(OUTLYING_DRAWS * len(self.draws))
+            worst_draw = self.draws[worst_first[outliers], None]
+        others = np.vstack([self.possible, worst_draw])
+        other_ratios = peak_sensitivities(others * controller) / loosened(bound)
+        ratios = np.append(expected_ratios, other_ratios)
+        return float(ratios.max()), np.vstack([self.expected, others])[ratios.argmax()]
 
 
 def loosened(bound: float) -> float:
+    """Return the bound on peak sensitivity for a plant that is possible, but not expected."""
     return 1 + LEEWAY * (bound - 1)
 
 
 def robust_pid(responses: Responses, bound: float, noise_gain: float, spread: float) -> Floats | None:
-    """As `best_pid`, with the plant's sign. It keeps the bound on the expected plants, and a looser one on the rest."""
-    plants, bounds = list(responses.expected), [bound] * len(responses.expected)
+    """Tune a PID that keeps the bound on the expected plants, and a looser one on the rest.
+
+    It is a cutting-plane method: each round tunes by `best_pid`, and adds the plant that most exceeds its bound. The
+    settings are those of `best_pid`, with the plant's sign, or None if there are none.
+    """
+    plants = list(responses.expected)
+    bounds = [bound] * len(plants)
     for _ in range(ROUNDS):
-        found = best_pid(responses.frequencies, np.array(plants), np.array(bounds), noise_gain, spread)
-        if found is None:
+        settings = best_pid(responses.frequencies, np.array(plants), np.array(bounds), noise_gain, spread)
+        if settings is None:
             return None
-        strain, worst = responses.strain(pid_response(responses.frequencies, *found), bound)
-        if strain < 1.01:
-            return np.asarray(found * [responses.sign, 1, 1])
-        plants, bounds = [*plants, worst], [*bounds, loosened(bound)]
+        controller = pid_response(responses.frequencies, *settings)
+        ratio, worst_plant = responses.worst_sensitivity_ratio(controller, bound)
+        if ratio < ACCEPTED_RATIO:
+            return np.asarray(settings * [responses.sign, 1, 1])
+        plants.append(worst_plant)
+        bounds.append(loosened(bound))
     return None

@@ -40,7 +40,7 @@ class _Case(NamedTuple):
 
     def keeps(self, settings: Floats, bound: float) -> bool:
         controller = self.controller(settings, self.responses.frequencies)
-        return self.responses.strain(controller, bound)[0] <= TOLERANCE
+        return self.responses.worst_sensitivity_ratio(controller, bound)[0] <= TOLERANCE
 
     def peak_sensitivity(self, settings: Floats) -> float:
         controller = self.controller(settings, self.responses.frequencies)

@@ -99,7 +99,7 @@ class CoverForecaster(Forecaster):
         self.order = int(ladder.layout.order.max() + ladder.layout.delay.max(initial=1) - 1)
 
     def check_controllable(self) -> None:
-        """Every model has the inputs."""
+        """Accept any controller, since every model includes the inputs."""
 
     def system(self, at: Mapping[str, float]) -> Any:
         """The leading model."""

@@ -170,7 +170,7 @@ class KalmanForecaster(Forecaster):
         super().__init__(state, [f"state/{name}" for name in states])
 
     def check_controllable(self) -> None:
-        """The nominal plant has the inputs."""
+        """Accept any controller, since the nominal plant includes the inputs."""
 
     def system(self, at: Mapping[str, float]) -> Any:
         A, B, C, D = self.model.matrices

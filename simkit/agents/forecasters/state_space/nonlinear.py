@@ -302,7 +302,7 @@ class NonlinearForecaster(Forecaster):
         super().__init__(state, labels)
 
     def check_controllable(self) -> None:
-        """The plant's model has the inputs."""
+        """Accept any controller, since the plant's model includes the inputs."""
 
 
 def _model_of(context: Context) -> tuple[Model, list[str]]:
