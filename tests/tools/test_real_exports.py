@@ -92,7 +92,7 @@ def test_a_wild_count_is_set_aside_and_named():
 
 def test_a_weekly_peak_and_a_lasting_surge_are_not_wild():
     frame = office(days=35)
-    is_monday = frame.time.dt.weekday == 0
+    is_monday = frame.time.dt.day_of_week == 0
     is_nine = frame.time.dt.strftime("%H:%M") == "09:00"
     frame.loc[is_monday & is_nine, "calls"] = 400
     frame.loc[300:305, "calls"] = 400
@@ -119,7 +119,7 @@ def test_rows_of_zero_may_be_absent_at_a_desk_that_never_closes(peak):
 
 def test_closed_weekends_do_not_lower_a_quiet_offices_forecast():
     frame = office(rate=2.5, days=33)
-    frame = frame[(frame.time.dt.weekday < 5) & (frame.calls > 0)]
+    frame = frame[(frame.time.dt.day_of_week < 5) & (frame.calls > 0)]
     plan = simkit.staff(frame, "calls", "time", "3min")
     assert plan.arrivals.mean() == pytest.approx(2.5, rel=0.1)
 
@@ -136,8 +136,8 @@ def test_the_first_interval_is_as_right_as_the_rest_past_a_million_calls_a_day()
 
 def test_a_last_day_that_closes_early_is_whole():
     frame = office(days=20)
-    is_weekday = frame.time.dt.weekday < 5
-    is_early_on_saturday = (frame.time.dt.weekday == 5) & (frame.time.dt.hour < 14)
+    is_weekday = frame.time.dt.day_of_week < 5
+    is_early_on_saturday = (frame.time.dt.day_of_week == 5) & (frame.time.dt.hour < 14)
     frame = frame[is_weekday | is_early_on_saturday]
     plan = simkit.staff(calls_of(frame), None, "time", "3min")
     assert plan.time.iloc[0] == "2024-01-22T08:00:00"
