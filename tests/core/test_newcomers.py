@@ -23,3 +23,18 @@ def test_the_message_names_the_cure(keys, cure):
     scenario = {"environment": PLANT, "agents": {"last": "persistence"}}
     with pytest.raises(simkit.InputError, match=cure):
         simkit.check(scenario | keys)
+
+
+def test_the_verdict_names_an_agent_that_failed():
+    class Faulty:
+        def observe(self, values):
+            raise KeyError("flow")
+
+        def forecast(self, horizon):
+            return 0.0
+
+    plant = {"type": "arx", "parameters": {"y_lag1": 0.5}}
+    agents = {"mine": Faulty, "last": "persistence"}
+    result = simkit.run({"steps": 100, "replications": 2, "environment": plant, "agents": agents})
+    assert "mine failed in 2 of 2 runs" in result.verdict
+    assert "flow" in result.verdict

@@ -1,13 +1,13 @@
 """What a study leaves: a summary, tables, and its trained agents. A report needs nothing else."""
 
-import functools
 import html
 import math
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
+from simkit.compiling.properties import cached_property
 from simkit.core.config.errors import InputError, suggest
-from simkit.studies.evaluation.headline import caveat_sentences, verdict_sentence
+from simkit.studies.evaluation.headline import caveat_sentences, failure_sentences, verdict_sentence
 from simkit.studies.evaluation.rank_table import score_columns
 from simkit.studies.evaluation.summary import Estimated, StudySummary
 from simkit.studies.evaluation.wording import ranking_score, standing, with_interval
@@ -61,8 +61,8 @@ class StudyRecord:
 
     @property
     def verdict(self) -> str:
-        """The report's headline."""
-        return verdict_sentence(self.summary)
+        """The report's headline, followed by a sentence on each agent that failed."""
+        return " ".join([verdict_sentence(self.summary), *failure_sentences(self.summary)])
 
     def score(self, agent: str, metric: str | None = None) -> Estimate:
         """Return an agent's mean score with its 95% interval: by default, the score that it is ranked by."""
@@ -85,7 +85,7 @@ class StudyRecord:
         """Each replication's own scores, for the first target and horizon."""
         return self.tables["runs"]
 
-    @functools.cached_property
+    @cached_property
     def forecasts(self) -> "pd.DataFrame":
         """A DataFrame of replication 0's scored forecasts."""
         import pandas as pd
