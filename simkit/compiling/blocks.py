@@ -15,6 +15,7 @@ from numba.core.typing import Signature
 from simkit.compiling.fields import COMPILED, Ints, is_state
 from simkit.compiling.kernels import PORTS, implementation, kernel
 from simkit.compiling.pipeline import backend, define
+from simkit.compiling.properties import cached_property
 from simkit.compiling.simd import ALIGNMENT, PADDING
 from simkit.compiling.structs import CLASSES, Indirect, Struct, address_of, type_of, words_of
 
@@ -53,7 +54,7 @@ class Block:
         """Return the type that the state has in compiled code."""
         return type_of(self.state, self.unrolled)
 
-    @functools.cached_property
+    @cached_property
     def _binding(self) -> _Binding:
         words = np.array(words_of(self.state), np.int64)
         return _Binding(struct_type=self.struct_type(), words=words, address=address_of(words), entry_points={})
@@ -156,7 +157,7 @@ class Parts(Indirect, Sequence[Any]):
         """Return the address of each port for a block of this type. That compiles them, but not its inner blocks."""
         return [_port_address(PORTS[slot - 1], struct_type) for slot in self.slots]
 
-    @functools.cached_property
+    @cached_property
     def table(self) -> np.ndarray:
         """For each block, its address and then those of its ports."""
         table = np.zeros((len(self.blocks), 1 + len(PORTS)), np.int64)
@@ -192,12 +193,12 @@ class Callback(Indirect):
         self.owner = owner
         self.methods = methods
 
-    @functools.cached_property
+    @cached_property
     def bound_methods(self) -> list[Callable[[], object]]:
         """They are kept here, so that the addresses in the table stay valid."""
         return [getattr(self.owner, name) for name in self.methods]
 
-    @functools.cached_property
+    @cached_property
     def table(self) -> np.ndarray:
         """The address of each bound method."""
         return np.array([id(method) for method in self.bound_methods], np.int64)

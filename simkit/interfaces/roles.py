@@ -59,7 +59,9 @@ class SensorRange(Settings):
     """The lowest and the highest reading that a sensor can give. Each takes one value, or one for each output."""
 
     low: Numbers | None = None
+    """The lowest reading, if there is one."""
     high: Numbers | None = None
+    """The highest reading, if there is one."""
 
 
 class ControllerSettings(AgentSettings):

@@ -1,7 +1,6 @@
 """A log: its times with their unit, and each signal with its unit, its quality and its loop's mode."""
 
 import copy
-import functools
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from simkit.compiling.fields import Floats
+from simkit.compiling.properties import cached_property
 from simkit.core.config.documents import Document
 from simkit.core.config.errors import FileError, InputError, argument, under
 from simkit.core.config.settings import as_list
@@ -136,7 +136,7 @@ class Log:
 
     # For the tools.
 
-    @functools.cached_property
+    @cached_property
     def clocks(self) -> list[Clock]:
         return all_clocks(self.table, self.clock) if self.clock else [()]
 

@@ -1,6 +1,5 @@
 """EM with smoothing, for counts ≈ P'θ with everything non-negative. Equation numbers refer to Murgu's paper."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from simkit.compiling.fields import Floats
+from simkit.compiling.properties import cached_property
 from simkit.methods.dense import TINY
 
 Map = Callable[[Floats], Floats]
@@ -113,7 +113,7 @@ class EmsFit:
         """P'θ, (D,)."""
         return self.P.T @ (self.theta * self.scale)
 
-    @functools.cached_property
+    @cached_property
     def _smoothing(self) -> Floats:
         """The smoother's matrix, or for a nonlinear one its Jacobian, by central differences."""
         if self.smoother is None:
@@ -161,7 +161,7 @@ class EmsFit:
             raise ValueError("θ is not identifiable from these counts, so it has no sensitivity; add a smoother.")
         return np.linalg.solve(system, S @ forcing) / self.scale[:, None]
 
-    @functools.cached_property
+    @cached_property
     def sensitivity(self) -> Floats:
         """∂θ/∂counts, (B, D)."""
         return self._respond(quotient((self.theta * self.scale)[:, None] * _dense(self.P), self.fitted))

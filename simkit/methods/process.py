@@ -11,7 +11,6 @@ The section's states are its output y, and inertia y' + y - lead u.
 
 import cmath
 import dataclasses
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ import numpy as np
 
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import inlined, kernel, outlined
+from simkit.compiling.properties import cached_property
 
 LEAST_INERTIA = 1e-5  # of a tick: a lone lag is sampled as if it had a second one this short
 BOUNDLESS_INERTIA = 1e20  # a lag that is longer, in any unit of time, never shows as one
@@ -252,7 +252,7 @@ class Process:
         first_term = min(np.argmax(numerator != 0), numerator.size - 1)
         return numerator[first_term:] / size, denominator / size
 
-    @functools.cached_property
+    @cached_property
     def poles(self) -> list[complex]:
         """Those that are not at the origin, slowest first."""
         poles = []
@@ -266,7 +266,7 @@ class Process:
                 poles.append(complex(-1 / section.inertia))
         return sorted(poles, key=abs)
 
-    @functools.cached_property
+    @cached_property
     def figures(self) -> dict[str, float]:
         """Its gain, dead time and lags, and its damping, period and lead if it has those.
 

@@ -1,6 +1,5 @@
 """Origin-destination flows from link loads. Loads are (ticks, links), NaN where missing; flows are (ticks, flows)."""
 
-import functools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from simkit.compiling.fields import Floats
+from simkit.compiling.properties import cached_property
 from simkit.methods.dense import TINY
 from simkit.methods.ems import em_step, fixed_point, quotient
 
@@ -166,7 +166,7 @@ class Tomography:
         smooth = self.em(loads, smoothing=SMOOTHING, most=EMS_STEPS, gravity_weight=gravity_weight)
         return self.em(loads, start=smooth)
 
-    @functools.cached_property
+    @cached_property
     def _inner_rank(self) -> int:
         """How many independent things the links tell beyond the nodes' totals."""
         return int(np.linalg.matrix_rank(self.routing) - np.linalg.matrix_rank(self._totals_routing))

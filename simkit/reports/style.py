@@ -1,6 +1,5 @@
 """One look for every figure, and one colour for each agent."""
 
-import functools
 import math
 from typing import Any
 
@@ -9,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from simkit.compiling.fields import Floats
+from simkit.compiling.properties import cached_property
 from simkit.core.config.timebase import TimeBase
 from simkit.methods.thinning import thinned
 from simkit.reports.canvas import FAINT, LEGEND_HANDLE, WIDTH, Layout, current_canvas
@@ -113,7 +113,7 @@ class Lines:
         self.agents = result.summary["agents"]
         self.time = TimeBase.of(result.summary)
 
-    @functools.cached_property
+    @cached_property
     def _charts(self) -> dict[str, Chart]:
         series = self.result.tables["series"]
         x = series["x"].to_numpy()

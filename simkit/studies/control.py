@@ -1,7 +1,6 @@
 """The study of controllers: each closes its own loop, on the same random draws."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, cast
@@ -10,6 +9,7 @@ import numpy as np
 
 from simkit.agents.controllers.timetable import Constant
 from simkit.compiling.fields import Floats
+from simkit.compiling.properties import cached_property
 from simkit.core.config.errors import InputError, suggest
 from simkit.core.simulation.controller import Controller
 from simkit.core.simulation.links import Link
@@ -225,7 +225,7 @@ class Control(Study):
                 self.follow_excursions(excursions, ticks, idle.actuators)
         return excursions.peaks.max(axis=0)
 
-    @functools.cached_property
+    @cached_property
     def noise_sd(self) -> Floats:
         """The standard deviation of the noise that the typical controller leaves on each true output.
 

@@ -1,6 +1,5 @@
 """Origin-destination flows from recorded link loads."""
 
-import functools
 import hashlib
 import shlex
 from collections.abc import Callable
@@ -11,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from simkit.compiling.fields import Floats
+from simkit.compiling.properties import cached_property
 from simkit.core.config import limits
 from simkit.core.config.documents import Document
 from simkit.core.config.errors import InputError, suggest
@@ -184,7 +184,7 @@ class _Estimator:
         self.order = np.argsort(times, kind="stable") if times is not None and is_timed else np.arange(len(loads))
         self.loads = loads[self.order]
 
-    @functools.cached_property
+    @cached_property
     def gravity_weight(self) -> float:
         return self.tomography.gravity_weight(self.loads)
 

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from simkit.compiling.fields import Floats
+from simkit.compiling.properties import cached_property
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError
 from simkit.environments.plants.linear import Fill, LinearSettings, Matrices
@@ -44,7 +45,7 @@ class Arx(LinearSettings):
     def inert_keys(self, supplied: Collection[str]) -> dict[str, str]:
         return {"process_shape": "on an arx plant, which has one noise; give its shape as `noise`"}
 
-    @functools.cached_property
+    @cached_property
     def _lags(self) -> dict[str, dict[int, float | Schedule]]:
         """The weights by signal and lag. The target comes first."""
         lags: dict[str, dict[int, float | Schedule]] = {self.target: {}}

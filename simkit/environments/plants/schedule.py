@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from simkit.compiling.fields import Floats
+from simkit.compiling.properties import cached_property
 from simkit.core.config.errors import InputError, under
 from simkit.core.config.settings import NonNegative, Numbers, Settings, as_list
 from simkit.core.config.times import Span, Time, seconds, ticks
@@ -230,7 +231,7 @@ class Track:
         self.jumps = heapq.merge(*each_jump, key=lambda drawn: drawn.tick)
         self.next_jump = next(self.jumps, None)
 
-    @functools.cached_property
+    @cached_property
     def _walk(self) -> np.random.Generator:
         return self.replication.streams(f"{self.name}/walk")
 

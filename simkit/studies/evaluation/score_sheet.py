@@ -1,6 +1,5 @@
 """Every agent's scores in every run, and their means and intervals."""
 
-import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from simkit.compiling.fields import Floats
+from simkit.compiling.properties import cached_property
 from simkit.interfaces.metrics import METRICS, Cell, Metric
 from simkit.studies.evaluation.intervals import mean_interval
 from simkit.studies.evaluation.summary import Score
@@ -105,7 +105,7 @@ class Scores:
     batches: Mapping[int, Floats]  # by cell, (agents, batches): the samples, if there is only one replication
     metrics: Mapping[str, Metric] = field(default_factory=lambda: METRICS)
 
-    @functools.cached_property
+    @cached_property
     def _indices(self) -> dict[Cell, int]:
         return {cell: index for index, cell in enumerate(self.cells)}
 

@@ -17,6 +17,7 @@ from scipy import optimize
 
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import kernel
+from simkit.compiling.properties import cached_property
 from simkit.methods.kalman import dot
 from simkit.methods.noise import Noise, Whitening, least_squares
 from simkit.methods.process import Curve, Friction, Section
@@ -63,7 +64,7 @@ class Path:
             play=tuple(numbers[play_start:]),
         )
 
-    @functools.cached_property
+    @cached_property
     def sections(self) -> list[Section]:
         return self.form.sections(self.poles)
 

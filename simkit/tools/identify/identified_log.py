@@ -1,7 +1,6 @@
 """All that one log tells: its loops, a model of each output, and PID settings where they can be trusted."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simkit.compiling.fields import Floats
+from simkit.compiling.properties import cached_property
 from simkit.methods.process import Friction
 from simkit.tools.identify.estimation import Estimated, OutputLog, estimate_output
 from simkit.tools.identify.evidence import DRAWS
@@ -142,7 +142,7 @@ class IdentifiedLog:
             limits=limits | dict(columns.limits),
         )
 
-    @functools.cached_property
+    @cached_property
     def analyses(self) -> dict[str, LoopAnalysis]:
         """What `audit` would find of each loop in service, by its output."""
         log = self.log
@@ -151,7 +151,7 @@ class IdentifiedLog:
             for output, name in log.in_service.items()
         }
 
-    @functools.cached_property
+    @cached_property
     def valves(self) -> dict[str, Friction]:
         """The friction of each valve that sticks, by its input. One in service is judged as `audit` judges it."""
         valves = {name: valve for estimated in self.estimated.values() for name, valve in estimated.valves.items()}

@@ -1,6 +1,5 @@
 """The rows in which a controller was in charge, as the analyses of friction, cycles and speed all read them."""
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import numpy as np
 from scipy import fft
 
 from simkit.compiling.fields import Floats
+from simkit.compiling.properties import cached_property
 from simkit.tools.loops.feedback import RunningController
 from simkit.tools.loops.stretches import Kind, Loop, Signal
 from simkit.tools.loops.windows import Episode, stretches_of
@@ -55,7 +55,7 @@ class Service:
         """In all the stretches."""
         return sum(stretch.stop - stretch.start for stretch in self.stretches)
 
-    @functools.cached_property
+    @cached_property
     def plant_sign(self) -> float:
         """The sign of the plant's gain. On average, a controller that holds it moves with the error times that."""
         if self.controller:
@@ -63,7 +63,7 @@ class Service:
         moves = np.diff(self.inputs.filled, prepend=self.inputs.filled[0])
         return 1.0 if moves @ (self.errors * self.counted) >= 0 else -1.0
 
-    @functools.cached_property
+    @cached_property
     def covariances(self) -> Floats:
         """The errors' autocovariance, pooled over the stretches, at each multiple of the measurement's period."""
         return self.autocovariance(self.stretches)

@@ -4,7 +4,6 @@ The model is Hammerstein's, as in Jelali and Huang (2010): a valve, then a sum o
 gains all have the plant's sign, and an autoregressive disturbance. Times are in samples, which are means of some rows.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -16,6 +15,7 @@ from scipy import linalg, optimize
 
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import inlined, kernel
+from simkit.compiling.properties import cached_property
 from simkit.methods.kalman import dot
 from simkit.methods.noise import least_squares
 from simkit.methods.robust import deviation
@@ -103,7 +103,7 @@ class Fit:
         """Of its prediction errors."""
         return float(self.squares.sum() / self.squares.size)
 
-    @functools.cached_property
+    @cached_property
     def cost(self) -> float:
         """Minus the log likelihood, under a Student t."""
         return _student_cost(self.squares)
@@ -332,7 +332,7 @@ class WindowFitter:
         gains = -errors.size / 2 * np.log(np.maximum(1 - squares / (errors @ errors + 1e-100), 1e-9))
         return np.asarray(gains[1:] - gains[0]).reshape(-1, 2)
 
-    @functools.cached_property
+    @cached_property
     def no_plant(self) -> Fit:
         """The measurement as all disturbance."""
         return self.fit_disturbance(self.window.readings)
@@ -346,13 +346,13 @@ class WindowFitter:
         shift = DELAYS[-3] + int(correlations[DELAYS[-2] :].argmax())
         return _delayed(self.free_stem, shift)
 
-    @functools.cached_property
+    @cached_property
     def _regression_cost(self) -> float:
         """That of the best free valve among the models that need no search: no plant, or any linear one."""
         arx = self.fit_disturbance(self.window.readings, _past_sums(self.free_stem))
         return min(self.no_plant.cost, arx.cost + ARX_COST)
 
-    @functools.cached_property
+    @cached_property
     def _free(self) -> tuple[float, Floats]:
         """The cost and the disturbance of the best model with a free valve. An odd plant must accuse no valve."""
         models = [(self._regression_cost, self.window.readings)]

@@ -1,11 +1,11 @@
 """The description of a network from which engines are made. It is put together once, and serves every run."""
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from simkit.compiling.properties import cached_property
 from simkit.environments.traffic.engine.state import (
     DURATION,
     EDGE,
@@ -160,7 +160,7 @@ class Layout:
             initial=np.array([entry.initial for entry in self.inputs], float),
         )
 
-    @functools.cached_property
+    @cached_property
     def tables(self) -> Tables:
         """Once this has been asked for, nothing may be added."""
         terms = [
@@ -177,12 +177,12 @@ class Layout:
             terms=table_of(terms, TERM),
         )
 
-    @functools.cached_property
+    @cached_property
     def steered_steps(self) -> np.ndarray:
         is_steered = [any(edge["input"] != NONE for edge in self.edges_of(step)) for step in self.steps]
         return np.flatnonzero(is_steered)
 
-    @functools.cached_property
+    @cached_property
     def _column_of(self) -> dict[tuple[int, str], int]:
         return {summed[0]: column for column, summed in enumerate(self.outputs.values()) if len(summed) == 1}
 

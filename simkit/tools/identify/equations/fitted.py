@@ -1,7 +1,6 @@
 """Equations that have been fitted to a log: their values, how good they are, and the plant that they make."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, NotRequired, TypedDict
@@ -10,6 +9,7 @@ import numpy as np
 from scipy import optimize
 
 from simkit.compiling.fields import Floats
+from simkit.compiling.properties import cached_property
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError
 from simkit.tools.identify.equations.problem import Data
@@ -207,13 +207,13 @@ class FittedEquations:
             "measurement_sd": {name: fit["noise_sd"] for name, fit in self.models.items()},
         }
 
-    @functools.cached_property
+    @cached_property
     def operating_point(self) -> tuple[Floats, Rest | None]:
         """The log's mean inputs, and the rest that they hold, if any."""
         inputs = self.inputs[np.isfinite(self.readings).any(axis=1)].mean(axis=0)
         return inputs, self.rest(inputs, self.found.trial.firsts.mean(axis=0))
 
-    @functools.cached_property
+    @cached_property
     def model(self) -> EquationsModel:
         """At rest at the log's mean inputs if it can be, and otherwise as the log began."""
         inputs, rest = self.operating_point
@@ -249,7 +249,7 @@ class FittedEquations:
                     runs[span, k] += np.nanmean(seen[span, k] - runs[span, k])
         return runs
 
-    @functools.cached_property
+    @cached_property
     def held_out(self) -> Mapping[str, Floats]:
         """The free runs of the equations and of the black box, on the last rows, when both are fitted on the others."""
         is_unseen = np.zeros(len(self.readings), bool)
