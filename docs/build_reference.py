@@ -54,6 +54,14 @@ def meaning(field):
     return " ".join(words)
 
 
+def description(definition):
+    """A named tuple's schema has no description, so its items are listed instead."""
+    if "prefixItems" in definition:
+        items = ", ".join(f"`{item['title'].lower()}`" for item in definition["prefixItems"])
+        return f"A list of these, in order: {items}."
+    return " ".join(definition.get("description", "").split())
+
+
 def section(name, definition, first_headings):
     """A key that an earlier type has already described in the same words is only linked to."""
     heading = title(name, definition)
@@ -71,7 +79,7 @@ def section(name, definition, first_headings):
         default = "required" if key in definition.get("required", []) else default_text(field)
         rows.append(f"| `{key}` | {default} | {meaning(field)} |")
 
-    paragraphs = [f"### {heading}", " ".join(definition.get("description", "").split())]
+    paragraphs = [f"### {heading}", description(definition)]
     if rows:
         paragraphs.append("\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows]))
     paragraphs += [f"As in {link(earlier)}: {', '.join(keys)}." for earlier, keys in shared_keys.items()]

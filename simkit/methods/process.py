@@ -215,7 +215,10 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True)
 class Process:
-    """One path from an input to an output."""
+    """One path from an input to an output, as `identify` stores it.
+
+    Its sections are in series, and each is the transfer function (rate + lead s) / (inertia s² + s + decay).
+    """
 
     sections: tuple[Section, ...]
     dead_time: float = 0.0
