@@ -18,6 +18,7 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema
 
+from simkit.compiling.properties import cached_property
 from simkit.core.config import limits
 from simkit.core.config.docstrings import field_docstrings
 from simkit.core.config.errors import InputError, suggest
@@ -43,6 +44,7 @@ class Settings(BaseModel):
     """
 
     model_config = ConfigDict(
+        ignored_types=(cached_property,),
         extra="forbid",
         frozen=True,
         allow_inf_nan=False,
