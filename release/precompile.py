@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 import simkit
-from simkit.agents.forecasters.arx.horizons import FEWEST_IN_LANES
 from simkit.compiling.kernels import UNROLLED
 from simkit.core.examples import example_logs, examples
 
@@ -23,7 +22,7 @@ def study(path):
 def regressions(count):
     """They compile once for each number of regressors, and again for many horizons."""
     forgetting = [f"{scheme}_forgetting" for scheme in ("exponential", "partial", "directional", "variable")]
-    for kind, horizon in [*itertools.product(forgetting, (1, FEWEST_IN_LANES)), ("mode_mixture", 1)]:
+    for kind, horizon in [*itertools.product(forgetting, (1, 2)), ("mode_mixture", 1)]:
         agent = simkit.make_agent({"type": kind, "model": {"na": count - 1}}, horizon=horizon)
         agent.observe({"y": 1.0})
         agent.forecast()

@@ -51,10 +51,14 @@ def new_in_flight(signals: int, max_delay: int) -> InFlight:
 @inlined
 def clock_shift(history: History, tick: int) -> float:
     """How many ticks the local clock is ahead of one that has run evenly since tick 0."""
-    low, high = 0, history.clock_ticks.size
+    low = 0
+    high = history.clock_ticks.size
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if history.clock_ticks[middle] <= tick else (low, middle)
+        if history.clock_ticks[middle] <= tick:
+            low = middle + 1
+        else:
+            high = middle
     return history.clock_shifts[low - 1] if low else 0.0
 
 
@@ -100,7 +104,8 @@ def deliver(in_flight: InFlight, history: History, now: int) -> None:
 
 @outlined
 def _deliver(in_flight: InFlight, history: History, now: int) -> None:
-    unseen, tick = in_flight.pending[0], now
+    unseen = in_flight.pending[0]
+    tick = now
     while unseen > 0:
         at = slot(in_flight.due, tick)
         for signal in range(in_flight.due.shape[1]):

@@ -23,7 +23,7 @@ EXAMPLES = (
     ("drifting_offset", "abrupt_fault", "operating_modes", "fouling_reactor", "change_detection"),
     ("heat_exchanger", "retry_storm", "ramp_metering"),
 )
-HORIZONS = {"drifting_offset": [1, 2, 3, 6, 12]}  # enough to be traced together, in SIMD lanes
+HORIZONS = {"drifting_offset": [1, 2, 3, 6, 12]}  # they share an impulse response, in SIMD vectors
 TOLERANCE = 1e-9  # relative. Both emit the same arithmetic, so in practice the scores are equal to the last bit
 
 

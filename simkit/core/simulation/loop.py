@@ -45,10 +45,25 @@ class Chunk(NamedTuple):
     diagnostics: Floats  # (noted, names)
 
 
-_TABLE, _INTS = np.empty((0, 0)), np.empty(0, np.int64)
-_FORECASTS, _LINKS = (_INTS, new_issued(0, 0, 0), _TABLE), (PERFECT, PERFECT)
+_TABLE = np.empty((0, 0))
+_INTS = np.empty(0, np.int64)
 EMPTY = Chunk(
-    _TABLE, _INTS[:, None], _TABLE, *_FORECASTS, _TABLE, _TABLE, _TABLE, _TABLE, _TABLE, _TABLE, *_LINKS, _INTS, _TABLE
+    values=_TABLE,
+    delays=_INTS[:, None],
+    known=_TABLE,
+    horizons=_INTS,
+    issued=new_issued(0, 0, 0),
+    floor=_TABLE,
+    noise=_TABLE,
+    parameters=_TABLE,
+    true=_TABLE,
+    hidden=_TABLE,
+    setpoints=_TABLE,
+    manual=_TABLE,
+    sensor=PERFECT,
+    commands=PERFECT,
+    noted=_INTS,
+    diagnostics=_TABLE,
 )
 
 
@@ -80,16 +95,19 @@ class LoopState(NamedTuple):
 
 @inlined
 def note_count(counts: Ints, signal: int, value: float) -> None:
+    """Add a value to the evidence that its signal is a count."""
     if counts[signal, WHOLE] >= 0 and not np.isnan(value):
         counts[signal, WHOLE] += 1 if value >= 0.0 and value == np.floor(value) else NOT_A_COUNT
-        counts[signal, ZEROS] += value == 0.0
+        if value == 0.0:
+            counts[signal, ZEROS] += 1
 
 
 @inlined
 def _send(loop: LoopState, i: int, now: int) -> None:
     chunk = loop.chunk
     for signal in range(chunk.values.shape[1]):
-        value, delay = chunk.values[i, signal], chunk.delays[i, signal] if chunk.delays.shape[0] else 0
+        value = chunk.values[i, signal]
+        delay = chunk.delays[i, signal] if chunk.delays.shape[0] else 0
         if signal < chunk.sensor.sent.size:
             value, delay = transmit(chunk.sensor, i, now, signal, value)
         post(loop.in_flight, loop.history, now, signal, value, delay)
@@ -105,50 +123,68 @@ def learn_all(loop: LoopState, now: int) -> None:
     loop.history.changed[0] = now + 1
 
 
+@inlined
+def _take_newest_command(actuator: Actuator, now: int, k: int) -> None:
+    """Of those that have arrived for input k. One that was overtaken on its way is ignored."""
+    arrived = actuator.arrived
+    for tick in range(max(arrived.changed[0], actuator.stamp[k] + 1), now + 1):
+        if not np.isnan(read(arrived, tick, k)):
+            actuator.wanted[k] = read(arrived, tick, k)
+            actuator.stamp[k] = tick
+
+
 @outlined
 def _control(loop: LoopState, i: int, now: int) -> bool:
-    """Follow the newest command that has arrived; one that was overtaken is ignored. False if it is not finite."""
-    chunk, actuator, arrived = loop.chunk, loop.actuator, loop.actuator.arrived
-    first, preview = chunk.setpoints.shape[1], len(chunk.setpoints) - len(chunk.values)
+    """Let the controller act, send its commands, and apply those that have arrived. False if one is not finite."""
+    chunk = loop.chunk
+    actuator = loop.actuator
+    inputs = actuator.held.size
     if len(chunk.manual):
-        for k in range(actuator.held.size):
+        for k in range(inputs):
             actuator.command[k] = chunk.manual[i, k] if np.isfinite(chunk.manual[i, k]) else np.nan
         operate(loop.agents[0], AUTOMATIC if np.isnan(chunk.manual[i, 0]) else MANUAL, actuator.command)
-    for k in range(actuator.held.size):
+    for k in range(inputs):
         actuator.command[k] = actuator.held[k]
+    preview = len(chunk.setpoints) - len(chunk.values)
     act(loop.agents[0], loop.history, now, chunk.setpoints[i : i + 1 + preview], actuator.command)
     loop.history.changed[0] = now + 1
-    for k in range(actuator.held.size):
+
+    for k in range(inputs):
         if not np.isfinite(actuator.command[k]):
             return False
         value, delay = transmit(chunk.commands, i, now, k, actuator.command[k])
-        post(actuator.in_flight, arrived, now, k, value, delay)
-    deliver(actuator.in_flight, arrived, now)
-    for k in range(actuator.held.size):
-        for tick in range(max(arrived.changed[0], actuator.stamp[k] + 1), now + 1):
-            if not np.isnan(read(arrived, tick, k)):
-                actuator.wanted[k], actuator.stamp[k] = read(arrived, tick, k), tick
-        actuator.held[k] = chunk.values[i, first + k] = limited(
-            actuator.limits, k, actuator.wanted[k], actuator.held[k]
-        )
-        write(loop.history, now, first + k, actuator.held[k])
-    arrived.changed[0] = now + 1
+        post(actuator.in_flight, actuator.arrived, now, k, value, delay)
+    deliver(actuator.in_flight, actuator.arrived, now)
+
+    first_input = chunk.setpoints.shape[1]
+    for k in range(inputs):
+        _take_newest_command(actuator, now, k)
+        applied = limited(actuator.limits, k, actuator.wanted[k], actuator.held[k])
+        actuator.held[k] = applied
+        chunk.values[i, first_input + k] = applied
+        write(loop.history, now, first_input + k, applied)
+    actuator.arrived.changed[0] = now + 1
     return True
 
 
 @inlined
 def forecast_target(loop: LoopState, target: int, ahead: Floats, horizons: Ints, row: int) -> None:
-    """A count is held above zero. But whole numbers that head below it, and have not stopped there, are no count."""
-    chunk, out, counts = loop.chunk, loop.chunk.issued, loop.counts
+    """Forecast one target, and keep the forecasts of a count from going negative.
+
+    An integer signal that is forecast to go negative is not treated as a count, unless it has stayed at zero before.
+    """
+    out = loop.chunk.issued
+    floor = loop.chunk.floor
     predict(loop.agents[target], loop.history, loop.now[0], ahead, horizons, out, row)
     for j in range(horizons.size):
-        chunk.floor[row, j], doubtful = -np.inf, 0.0
-        if not loop.nonnegative and counts[target, WHOLE] < COUNT_EVIDENCE:
+        floor[row, j] = -np.inf
+        if not loop.nonnegative and loop.counts[target, WHOLE] < COUNT_EVIDENCE:
             continue
+        upper_end = 0.0
         for c in range(out.mean.shape[2]):
-            doubtful += out.weight[row, j, c] * (out.mean[row, j, c] + out.scale[row, j, c])
-        if loop.nonnegative or counts[target, ZEROS] > 1 or doubtful > 0.0:
-            chunk.floor[row, j] = 0.0
+            upper_end += out.weight[row, j, c] * (out.mean[row, j, c] + out.scale[row, j, c])
+        if loop.nonnegative or loop.counts[target, ZEROS] > 1 or upper_end > 0.0:
+            floor[row, j] = 0.0
             for c in range(out.mean.shape[2]):
                 out.mean[row, j, c] = max(out.mean[row, j, c], 0.0)
 
@@ -298,18 +334,23 @@ class Loop(Block):
     def leave_plant(self) -> None:
         """From here on the loop is fed by hand, and commands take effect at once."""
         self.replace(plant=NO_PLANT, chunk=EMPTY)
-        self.simulation, self.state.actuator.in_flight.pending[0] = None, 0
+        self.simulation = None
+        self.state.actuator.in_flight.pending[0] = 0
 
     def run(self, chunk: Chunk, start: int = 0) -> int:
         """Run a chunk from a row on, as far as an event for an agent. Returns the first row that was not run."""
         if chunk is not self.state.chunk:
             self.replace(chunk=chunk)
-        event, now, ticks = self.state.history.event, self.state.now, len(chunk.values)
+        event = self.state.history.event
+        ticks = len(chunk.values)
         while True:
             if event[0]:
                 self.handle_events()
-            stop = ticks if self.simulation is None else min(start + self.simulation.catch_up(now.item() + 1), ticks)
-            start = self.call(_run, start, stop, int(chunk.noted.searchsorted(start)) if start else 0)
+            stop = ticks
+            if self.simulation is not None:  # the plant's own processes may be due sooner
+                stop = min(start + self.simulation.catch_up(self.state.now.item() + 1), ticks)
+            already_noted = int(chunk.noted.searchsorted(start)) if start else 0
+            start = self.call(_run, start, stop, already_noted)
             if start == ticks or self.simulation is None or (start < stop and not event[0]):
                 return start
 

@@ -31,22 +31,26 @@ def _transmit(channel: Channel, first: int, values: Floats, delays: Ints) -> Non
 def open_loop(
     simulator: Simulator, run: Simulation, replication: Replication, sensor: Link, lookahead: int, size: int
 ) -> Iterator[Observed]:
-    """Chunks of at most `size` ticks."""
+    """Yield a run in chunks of at most `size` ticks, as the sensor passes it on."""
     context = simulator.context
     link = LinkRun(sensor, "sensor", context.targets, context.dt, replication.streams)
     hidden = [column for column, name in enumerate(context.signals) if name not in (context.known_ahead or ())]
-    carried: Truth = {}
+    carried: Truth = {}  # the last chunk's lookahead, with which the next begins
     for start in range(0, simulator.steps, size):
         stop = min(start + size, simulator.steps)
         truth = run.truth(start + lookahead if carried else 0, stop + lookahead)
         if carried:
             truth = {name: np.concatenate([carried[name], values]) for name, values in truth.items()}
         carried = {name: values[stop - start :] for name, values in truth.items()}
-        values, known = truth["signals"][: stop - start].copy(), truth["signals"].copy()
+
+        values = truth["signals"][: stop - start].copy()
+        known = truth["signals"].copy()
         for column in hidden:
             known[:, column] = np.nan
         chunk = EMPTY._replace(values=values, known=known)
         if not link.perfect:
-            _transmit(link.channel(start, stop), start, values, delays := np.zeros(values.shape, dtype=np.int64))
-            chunk = chunk._replace(delays=delays) if sensor.longest_delay(context.dt) else chunk
+            delays = np.zeros(values.shape, dtype=np.int64)
+            _transmit(link.channel(start, stop), start, values, delays)
+            if sensor.longest_delay(context.dt):
+                chunk = chunk._replace(delays=delays)
         yield Observed(start, stop, chunk, truth)

@@ -60,7 +60,8 @@ def copy_values(source: Floats, start: int, target: Floats, into: int, count: in
 @outlined
 def sample(plant: Plant, noise: Floats, parameters: Floats, true: Floats, signals: Floats) -> None:
     """Write a tick's true and measured outputs. In a closed loop, the inputs are still those of the tick before."""
-    point, at = plant.point, plant.point.at
+    point = plant.point
+    at = point.at
     for k in range(parameters.size):
         point.parameters[k] = parameters[k] if np.isnan(plant.overrides[k]) else plant.overrides[k]
     copy_values(noise, 0, point.values, at.noise, noise.size)
@@ -69,10 +70,12 @@ def sample(plant: Plant, noise: Floats, parameters: Floats, true: Floats, signal
         point.values[at.inputs + k] = flow(plant.valves, k, plant.valves.opening[k])
     h(plant.model[0], point)
     for k in range(true.size):
-        true[k], signals[k] = point.values[unsigned(at.true + k)], point.values[unsigned(at.measured + k)]
+        true[k] = point.values[unsigned(at.true + k)]
+        signals[k] = point.values[unsigned(at.measured + k)]
     for k in range(len(plant.output_curves.points)):
         curved = along_curve(plant.output_curves.points[k], plant.output_curves.values[k], true[k])
-        true[k], signals[k] = curved, signals[k] + curved - true[k]
+        signals[k] = signals[k] + curved - true[k]
+        true[k] = curved
 
 
 @inlined
@@ -88,7 +91,6 @@ def drive(plant: Plant, inputs: Floats) -> bool:
     """Hold the inputs until the next tick. Returns whether something that is watched has then left its bounds."""
     point = plant.point
     at = point.at
-    left = False
     for k in plant.whole_inputs:
         inputs[k] = np.rint(inputs[k])
     copy_values(inputs, 0, point.values, at.inputs, inputs.size)
@@ -101,5 +103,6 @@ def drive(plant: Plant, inputs: Floats) -> bool:
             point.values[k] = 0.0
         h(plant.model[0], point)
         for k in range(len(plant.bounds)):
-            left |= point.values[k] < plant.bounds[k, 0] or point.values[k] > plant.bounds[k, 1]
-    return left
+            if point.values[k] < plant.bounds[k, 0] or point.values[k] > plant.bounds[k, 1]:
+                return True
+    return False

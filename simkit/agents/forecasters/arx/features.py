@@ -31,26 +31,29 @@ class Features(NamedTuple):
 
 
 def new_features(context: Context, periods: list[int], waves: list[tuple[str, int, float]]) -> Features:
+    """Return blank seasonal profiles with these periods, and calendar waves given by cycle, harmonic and phase."""
     if waves and not context.time.dated:
         raise InputError("needs a log whose `time` column holds dates.", "model", "calendar")
     frequency = np.array([2 * math.pi * harmonic / _CYCLES[cycle] for cycle, harmonic, _ in waves])
     phase = frequency * ((context.time.origin or 0.0) - _MID_WEEKEND) + [shift for *_, shift in waves]
     threshold = np.array([math.cos(2 * math.pi / 7) if cycle == "weekend" else np.nan for cycle, *_ in waves])
-    shape = len(periods), max(periods, default=0)
+    shape = (len(periods), max(periods, default=0))
     return Features(
-        indices(periods),
-        indices([*map(context.time.follows_clock, periods)]),
-        np.zeros(shape),
-        np.zeros(shape),
-        frequency * context.dt,
-        phase,
-        threshold,
+        period=indices(periods),
+        local=indices([context.time.follows_clock(period) for period in periods]),
+        profile=np.zeros(shape),
+        visits=np.zeros(shape),
+        frequency=frequency * context.dt,
+        phase=phase,
+        threshold=threshold,
     )
 
 
 @outlined
 def write_features(features: Features, window: Window, history: History, tick: int) -> None:
-    at, column = slot(window.value, tick), window.source.size
+    """Write a tick's seasonal means and calendar waves into the window."""
+    at = slot(window.value, tick)
+    column = window.source.size
     level = window.value[slot(window.value, tick - 1), 0]  # a point never yet visited borrows from a shorter season
     for season in range(features.period.size):
         point = season_point(history, tick, features.period[season], features.local[season] > 0)
@@ -59,11 +62,11 @@ def write_features(features: Features, window: Window, history: History, tick: i
         window.value[at, column] = level
         column += 1
     for wave in range(features.frequency.size):
-        value, threshold = (
-            math.cos(features.frequency[wave] * (tick + clock_shift(history, tick)) + features.phase[wave]),
-            features.threshold[wave],
-        )
-        window.value[at, column + wave] = value if np.isnan(threshold) else 1.0 * (value > threshold)
+        local_tick = tick + clock_shift(history, tick)
+        value = math.cos(features.frequency[wave] * local_tick + features.phase[wave])
+        if not np.isnan(features.threshold[wave]):
+            value = 1.0 if value > features.threshold[wave] else 0.0
+        window.value[at, column + wave] = value
 
 
 @outlined

@@ -1,154 +1,238 @@
-"""The error variances of many horizons in one reverse pass, with a SIMD lane for each horizon.
+"""The error variances of all of a forecast's horizons, from the model's impulse response.
 
-The derivative is that of `lags.error_variance`, which traces one forecast of any estimator through a gap of any length.
-The horizons share their ticks, so here each regressor is fetched once for eight of them.
+`lags.error_variance` traces any one forecast. In the usual case there is a short cut. If the model is linear, and each
+input is either known or forecast at all coming ticks, then a shock moves a forecast by the impulse response, whatever
+the horizon. And if each tick's regressors are first solved against the posterior's factor, the variance of any sum of
+them is a weighted sum of squares. That is worked out in SIMD vectors, with a lane for each regressor.
+
+A tick's distance counts back from the tick that is forecast, and its age counts back from the origin.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from simkit.agents.forecasters.arx.lags import NEGLIGIBLE, OVERWHELMING, Lags, flat_position, power
+from simkit.agents.forecasters.arx.lags import NEGLIGIBLE, OVERWHELMING, Lags, gather
 from simkit.agents.forecasters.arx.window import INPUT_ORDER
-from simkit.compiling.fields import Floats, unsigned
-from simkit.compiling.kernels import flat, inlined, outlined
-from simkit.compiling.simd import WIDTH, Lanes, fma, rare, vectors, where
+from simkit.compiling.fields import Floats, Scratch, Setting, unsigned
+from simkit.compiling.kernels import inlined, outlined
+from simkit.compiling.simd import PADDING, WIDTH, fma, lane_sum, rare, vectors
 from simkit.interfaces.history import slot
 from simkit.methods.regression import Regression
 
-HORIZON, TOTAL, FROM_INPUTS, LEVERAGE = range(4)  # the vectors of `HorizonLanes.results`
-FEWEST_IN_LANES = 4  # horizons; fewer are quicker to trace one by one
-TRACED_GAP = 32  # ticks before the origin, for which the lanes have room
+LONGEST_GAP = 32  # ticks before the origin, for which there is room
+NO_SHORT_CUT = -1
 
 
-class HorizonLanes(NamedTuple):
-    """Room for `trace_lanes`. Each array is a flat row of SIMD vectors, with a lane for each horizon."""
+class Horizons(NamedTuple):
+    """Room for the short cut. With n regressors, `padded` is n rounded up to whole vectors."""
 
-    influence: Floats  # by age and then signal: of each guess on the forecasts; all 0 between forecasts
-    gradient: Floats  # by regressor
-    pivots: Floats  # by regressor
-    results: Floats  # the horizons, their variances, the parts of those from inputs, and the leverages
-    longest_horizon: int
+    identity: Setting[Floats]  # (n, padded)
+    inverse: Scratch[Floats]  # (n, padded): of the posterior's factor
+    variances: Scratch[Floats]  # (padded,): of each factor of the posterior, over σ²
+    drifts: Scratch[Floats]  # (padded,): what a tick adds to those
+    pivots: Scratch[Floats]  # (distances from the longest horizon, padded): a tick's regressors times the inverse
+    influence: Scratch[Floats]  # (distances,): of a shock to the target, or 0 where it is traced no further
+    input_influence: Scratch[Floats]  # (distances,): of a shock to the input in hand
+    from_noise: Scratch[Floats]  # (horizons,): the variance that coming noise adds, over σ²
+    from_inputs: Scratch[Floats]  # (horizons,): the variance that forecast inputs add
+    target_reach: int  # the target's longest lag
+    input_reach: int  # the longest lag of an input, in the regression or in its own model
 
 
-def new_lanes(lags: Lags, horizon: int) -> HorizonLanes:
+def new_horizons(lags: Lags, longest: int) -> Horizons:
     """Return room for a regression's forecasts as far ahead as this."""
-    ages = horizon + TRACED_GAP + max(INPUT_ORDER, int(lags.design.lag.max()))
-    return HorizonLanes(
-        influence=np.zeros(ages * lags.window.source.size * WIDTH),
-        gradient=np.zeros(lags.row.size * WIDTH),
-        pivots=np.zeros(lags.row.size * WIDTH),
-        results=np.zeros(4 * WIDTH),
-        longest_horizon=horizon,
+    n = lags.row.size
+    padded = -(-n // PADDING) * PADDING
+    design = lags.design
+    is_input = (design.column > 0) & (design.column < lags.window.source.size)
+    return Horizons(
+        identity=np.eye(n, padded),
+        inverse=np.zeros((n, padded)),
+        variances=np.zeros(padded),
+        drifts=np.zeros(padded),
+        pivots=np.zeros((longest + LONGEST_GAP, padded)),
+        influence=np.zeros(longest + LONGEST_GAP),
+        input_influence=np.zeros(longest),
+        from_noise=np.zeros(longest),
+        from_inputs=np.zeros(longest),
+        target_reach=int(design.lag[design.column == 0].max(initial=0)),
+        input_reach=int(design.lag[is_input].max(initial=INPUT_ORDER)),
     )
 
 
 @inlined
-def _cell(lags: Lags, age: int, column: int) -> int:
-    """Where a guess has its vector in `HorizonLanes.influence`."""
-    return unsigned(age * lags.window.source.size + column)
+def _vector_count(lags: Lags) -> int:
+    return (lags.row.size + WIDTH - 1) // WIDTH
 
 
 @inlined
-def _trace_target(lags: Lags, theta: Floats, tick: int, age: int, influence: Lanes) -> int:
-    """Pass a guessed target's influence on to the gradient and to its guessed regressors. Returns their oldest age."""
-    design = lags.design
-    window = lags.window
-    gradient = vectors(lags.lanes.gradient)
-    influences = vectors(lags.lanes.influence)
-    oldest = age
-    for j in range(lags.row.size):
-        position = flat_position(design, window, tick, j)
-        base = flat(window.value)[position]
-        regressor = base
-        slope = theta[j]
-        if rare(design.curved):
-            regressor = power(base, design.power[j])
-            slope *= design.power[j] * power(base, design.power[j] - 1)
-        gradient[j] += influence * (regressor - design.centre[j])
-        if flat(window.shock)[position] > 0.0:
-            regressor_age = age + design.lag[j]
-            influences[_cell(lags, regressor_age, design.column[j])] += influence * slope
-            oldest = max(oldest, regressor_age)
-    return oldest
+def _shock(lags: Lags, tick: int, column: int) -> float:
+    return lags.window.shock[slot(lags.window.value, tick), column]
+
+
+@inlined
+def gap_before(lags: Lags, origin: int) -> int:
+    """Return how many ticks, up to the origin, hold all the missing targets on which forecasts rest.
+
+    It is NO_SHORT_CUT if they are too many, or if the forecasts may also rest on a missing input.
+    """
+    gap = 0
+    age = 0
+    while age < gap + lags.horizons.target_reach:
+        if rare(_shock(lags, origin - age, 0) > 0.0):
+            gap = age + 1
+            if gap > LONGEST_GAP:
+                return NO_SHORT_CUT
+        age += 1
+    input_shocks = 0.0
+    for column in range(1, lags.window.source.size):
+        for age in range(gap + lags.horizons.input_reach):
+            input_shocks += _shock(lags, origin - age, column)
+    return gap if input_shocks == 0.0 else NO_SHORT_CUT
+
+
+@inlined
+def invert_factor(lags: Lags, posterior: Regression, inflation: Floats) -> bool:
+    """Prepare for `note_row`. Return False if nothing is known yet of some direction."""
+    room = lags.horizons
+    for k in range(lags.row.size):
+        if not posterior.precision[k] > 0.0:
+            return False
+        variance = 1.0 / posterior.precision[k]
+        room.variances[k] = variance
+        room.drifts[k] = variance * inflation[k]
+    inverse = vectors(room.inverse)
+    for vector in range(_vector_count(lags)):
+        for j in range(vector * WIDTH, lags.row.size):  # the inverse is lower triangular, as the factor is
+            entries = vectors(room.identity)[j, vector]
+            for i in range(vector * WIDTH, j):
+                entries -= posterior.factor[j, i] * inverse[i, vector]
+            inverse[j, vector] = entries
+    return True
+
+
+@inlined
+def note_row(lags: Lags, distance: int) -> None:
+    """Keep the pivots of the regressors in `lags.row`, whose tick is at this distance from the longest horizon."""
+    inverse = vectors(lags.horizons.inverse)
+    for vector in range(_vector_count(lags)):
+        first = vector * WIDTH
+        pivots = lags.row[first] * inverse[first, vector]
+        for j in range(first + 1, lags.row.size):
+            pivots += lags.row[j] * inverse[j, vector]
+        vectors(lags.horizons.pivots)[unsigned(distance), vector] = pivots
 
 
 @outlined
-def _trace_input(lags: Lags, tick: int, age: int, column: int) -> int:
-    """Pass a guessed input's influence on to the earlier guesses that it was made from. Returns their oldest age."""
-    window = lags.window
-    influences = vectors(lags.lanes.influence)
-    influence = influences[_cell(lags, age, column)]
-    oldest = age
-    for lag in range(1, INPUT_ORDER + 1):
-        if window.shock[slot(window.value, tick - lag), column] > 0.0:
-            influences[_cell(lags, age + lag, column)] += influence * lags.inputs.theta[column, lag - 1]
-            oldest = age + lag
-    return oldest
+def note_gap(lags: Lags, origin: int, gap: int, longest: int) -> None:
+    """`note_row`, for each tick of the gap."""
+    for age in range(gap):
+        gather(lags.design, lags.window, origin - age, lags.row)
+        note_row(lags, longest + age)
 
 
 @inlined
-def _uncertainties(lags: Lags, posterior: Regression, inflation: Floats) -> tuple[Lanes, Lanes]:
-    """`uncertainty` of each lane's gradient, for a posterior whose precisions are all positive."""
-    gradient = vectors(lags.lanes.gradient)
-    pivots = vectors(lags.lanes.pivots)
-    size = lags.row.size
-    leverage = 0.0 * vectors(lags.lanes.results)[HORIZON]
-    drift = leverage
-    for done in range(size):
-        k = size - 1 - done
-        pivot = gradient[k]
-        for later in range(k + 1, size):
-            pivot -= pivots[later] * posterior.factor[later, k]
-        pivots[k] = pivot
-        part = pivot * pivot * (1.0 / posterior.precision[k])
-        leverage += part
-        drift += part * inflation[k]
-    return leverage, drift
-
-
-@inlined
-def trace_lanes(
-    lags: Lags, theta: Floats, posterior: Regression, inflation: Floats, variance: float, origin: int, longest: int
-) -> bool:
-    """Work out the variance of the forecasts at the horizons in `lags.lanes.results`, which are in the window.
-
-    `longest` is the largest of those horizons, and a tick's age counts back from it. Returns False, with no results, if
-    the forecasts rest on a gap that is too long for `lags.lanes`.
-    """
-    window = lags.window
-    results = vectors(lags.lanes.results)
-    influences = vectors(lags.lanes.influence)
-    horizons = results[HORIZON]
-    zero = 0.0 * horizons
+def _through_regression(lags: Lags, theta: Floats, column: int, distance: int) -> float:
+    """Return the influence that a signal's value at this distance has through the later targets that regress on it."""
+    design = lags.design
+    total = 0.0
     for j in range(lags.row.size):
-        vectors(lags.lanes.gradient)[j] = zero
-    noise = drift = leverage = from_inputs = zero
-    age = 0
-    oldest = longest - 1
-    while age <= oldest:
-        tick = origin + longest - age
-        has_room = age < longest + TRACED_GAP
-        influence = influences[_cell(lags, age, 0)] + where(horizons == longest - age, 1.0, 0.0)
-        influences[_cell(lags, age, 0)] = zero
-        noise = fma(influence, influence, noise)
-        is_traced = (abs(influence) > NEGLIGIBLE) & (abs(influence) < OVERWHELMING)
-        if has_room and rare(is_traced):
-            oldest = max(oldest, _trace_target(lags, theta, tick, age, where(is_traced, influence, 0.0)))
-        for column in range(1, window.source.size):
-            shock = window.shock[slot(window.value, tick), column]
-            if shock > 0.0:
-                of_input = influences[_cell(lags, age, column)]
-                from_inputs += of_input * of_input * shock
-                if has_room and rare(abs(of_input) > 0.0):
-                    oldest = max(oldest, _trace_input(lags, tick, age, column))
-                influences[_cell(lags, age, column)] = zero
-        if tick > origin or age == oldest:
-            leverage, added = _uncertainties(lags, posterior, inflation)
-            if tick > origin:
-                drift += added
-        age += 1
-    results[TOTAL] = variance * (noise + drift + leverage) + from_inputs
-    results[FROM_INPUTS] = from_inputs
-    results[LEVERAGE] = leverage
-    return oldest < longest + TRACED_GAP
+        if design.column[j] == column and design.lag[j] <= distance:
+            total = fma(theta[j], lags.horizons.influence[unsigned(distance - design.lag[j])], total)
+    return total
+
+
+@inlined
+def _traced(influence: float) -> float:
+    return influence if NEGLIGIBLE < abs(influence) < OVERWHELMING else 0.0
+
+
+@inlined
+def respond_to_noise(lags: Lags, theta: Floats, longest: int) -> int:
+    """Write the impulse response and the variance that it gives. Return the distance at which it has died out."""
+    room = lags.horizons
+    length = 1
+    total = 1.0
+    room.influence[0] = 1.0
+    room.from_noise[0] = total
+    room.from_inputs[0] = 0.0
+    for distance in range(1, longest):
+        influence = _through_regression(lags, theta, 0, distance)
+        total = fma(influence, influence, total)
+        room.influence[distance] = _traced(influence)
+        room.from_noise[distance] = total
+        room.from_inputs[distance] = 0.0
+        if room.influence[distance] != 0.0:
+            length = distance + 1
+    return length
+
+
+@outlined
+def _add_input_variance(lags: Lags, theta: Floats, column: int, shock: float, longest: int) -> None:
+    room = lags.horizons
+    total = 0.0
+    for distance in range(longest):
+        influence = _through_regression(lags, theta, column, distance)
+        for i in range(min(distance, INPUT_ORDER)):
+            influence += lags.inputs.theta[column, i] * room.input_influence[distance - 1 - i]
+        room.input_influence[distance] = influence
+        total += influence * influence * shock
+        room.from_inputs[distance] += total
+
+
+@inlined
+def respond_to_inputs(lags: Lags, theta: Floats, origin: int, longest: int) -> bool:
+    """Add the variance of the inputs that are forecast. Return False if one is known at only some coming ticks."""
+    for column in range(1, lags.window.source.size):
+        shock = _shock(lags, origin + 1, column)
+        for step in range(2, longest + 1):
+            if _shock(lags, origin + step, column) != shock:
+                return False
+        if shock > 0.0:
+            _add_input_variance(lags, theta, column, shock, longest)
+    return True
+
+
+@outlined
+def _respond_to_gap(lags: Lags, theta: Floats, origin: int, gap: int, horizon: int) -> float:
+    """Write the missing targets' influences over those of longer horizons, and return the sum of their squares."""
+    total = 0.0
+    for age in range(gap):
+        influence = 0.0
+        if _shock(lags, origin - age, 0) > 0.0:
+            influence = _through_regression(lags, theta, 0, horizon + age)
+        lags.horizons.influence[horizon + age] = _traced(influence)
+        total += influence * influence
+    return total
+
+
+@inlined
+def horizon_variance(
+    lags: Lags, theta: Floats, origin: int, gap: int, horizon: int, longest: int, response_length: int
+) -> tuple[float, float]:
+    """Return a forecast's variance over σ², without that from inputs; and its part from the uncertainty of θ.
+
+    Call it for the longest horizon first, and then for ever shorter ones.
+    """
+    room = lags.horizons
+    noise = room.from_noise[unsigned(horizon - 1)]
+    if rare(gap > 0):
+        noise += _respond_to_gap(lags, theta, origin, gap, horizon)
+    pivots = vectors(room.pivots)
+    first = longest - horizon
+    traced_ticks = min(horizon, response_length)
+    drift = 0.0
+    leverage = 0.0
+    for vector in range(_vector_count(lags)):
+        gradient = pivots[unsigned(first), vector]
+        squares = gradient * gradient  # θ drifts at each coming tick, which moves the forecast through all later ones
+        for distance in range(1, traced_ticks):
+            gradient += room.influence[distance] * pivots[unsigned(first + distance), vector]
+            squares = fma(gradient, gradient, squares)
+        squares += (horizon - traced_ticks) * gradient * gradient
+        for age in range(gap):
+            gradient += room.influence[horizon + age] * pivots[unsigned(longest + age), vector]
+        drift += lane_sum(squares * vectors(room.drifts)[vector])
+        leverage += lane_sum(gradient * gradient * vectors(room.variances)[vector])
+    return noise + drift + leverage, leverage

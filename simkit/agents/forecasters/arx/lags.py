@@ -32,10 +32,13 @@ from simkit.interfaces.ports import least_scale
 TRANSFORMS = ("none", "sqrt", "log", "log1p")
 NONE, SQRT, LOG, LOG1P = range(4)
 LEAST_DOF = 3.0  # keeps the variance of the first few forecasts finite
-NEAR, EXPLOSIVE = 0.1, 1.01  # ranges beyond the values seen, and growth in a tick
 UNLEARNED = 10.0  # the leverage of a forecast whose weights the data barely fix
-BRIDGE_DOUBT, SETTLING = 4.0, 50.0  # times the noise, and readings
-NEGLIGIBLE, OVERWHELMING = 1e-4, 1e6  # influences of a guess that are traced no further back
+NEAR = 0.1  # ranges beyond the values seen
+EXPLOSIVE = 1.01  # growth in a tick
+BRIDGE_DOUBT = 4.0  # times the noise, for each tick that is filled in along a line
+SETTLING = 50.0  # readings, before which a row across a gap counts for less
+NEGLIGIBLE = 1e-4  # a guess with a smaller influence is traced no further back
+OVERWHELMING = 1e6  # nor is one with a larger
 SPARSE = 10  # readings for each complete row
 SHORT_GAP = 8  # past this many missing ticks, guesses stay near the range that has been seen
 
@@ -56,11 +59,13 @@ class Design(NamedTuple):
     curved: bool  # some power is above 1
 
 
-class NoLanes(NamedTuple):
-    """In place of `horizons.HorizonLanes`, so that an agent with few horizons need not compile their code."""
+class NoHorizons(NamedTuple):
+    """In place of `horizons.Horizons`, so that an agent that cannot use their code need not compile it."""
 
 
 class Lags(NamedTuple):
+    """All that a regression on past values keeps, apart from its estimator."""
+
     design: Design
     window: Window
     inputs: InputModels
@@ -77,7 +82,7 @@ class Lags(NamedTuple):
     polynomial: Scratch[Floats]  # (the target's longest lag + 1,)
     tamed: bool  # an explosive estimate may not carry a forecast far from what has been seen
     noise_model: Any  # a NoiseModel, or NoNoiseModel
-    lanes: Scratch[Any]  # HorizonLanes, or NoLanes
+    horizons: Any  # Horizons, or NoHorizons
 
 
 @generic
@@ -97,8 +102,30 @@ def _no_uncertainty(estimator: Certain, gradient: Floats) -> tuple[float, float]
     return estimator.leverage, 0.0
 
 
-def new_lags(context: Context, target: str, terms: list[Term], transform: str, centre: bool = True) -> Lags:
+def _new_design(terms: list[Term], columns: list[Any], transform: str, centre: bool) -> Design:
     """Only terms ordered before the offset are centred: there it changes no forgetting scheme's answer."""
+    kinds = [term.kind for term in terms]
+    offset = kinds.index("offset") if centre and "offset" in kinds else -1
+    column = np.array([columns.index(term.source) for term in terms], np.int64)
+    lag = np.array([term.lag for term in terms], np.int64)
+    power = indices([term.power for term in terms])
+    return Design(
+        column=indices(column),
+        lag=indices(lag),
+        back=lag * len(columns) - column,
+        power=power,
+        centred=indices(np.arange(len(terms)) < offset),
+        centre=np.zeros(len(terms)),
+        level=cell(),
+        offset=offset,
+        transform=TRANSFORMS.index(transform),
+        seasonal="season" in kinds or "wave" in kinds,
+        curved=bool(power.max() > 1),
+    )
+
+
+def new_lags(context: Context, target: str, terms: list[Term], transform: str, centre: bool = True) -> Lags:
+    """Return the blank state of a regression on these terms. With `centre`, rows are measured from the first."""
     for term in terms:
         declared = context.known_ahead is None or term.source in context.known_ahead
         if term.kind == "signal" and term.lag == 0 and not declared:
@@ -110,29 +137,15 @@ def new_lags(context: Context, target: str, terms: list[Term], transform: str, c
     columns = [*signals, *periods, *waves, *noise, None]
     window = new_window(context, signals, len(columns) - len(signals), max(term.lag for term in terms))
     window.value[:, -1] = 1.0
-    n, offset = len(terms), next((j for j, term in enumerate(terms) if term.kind == "offset"), -1)
-    design = Design(
-        indices([columns.index(term.source) for term in terms]),
-        indices([term.lag for term in terms]),
-        np.array([term.lag * len(columns) - columns.index(term.source) for term in terms], np.int64),
-        indices([term.power for term in terms]),
-        indices((np.arange(n) < offset) & centre),
-        np.zeros(n),
-        cell(),
-        offset if centre else -1,
-        TRANSFORMS.index(transform),
-        bool(periods or waves),
-        any(term.power > 1 for term in terms),
-    )
-    inputs = new_input_models(context, signals)
+    target_reach = max((term.lag for term in terms if term.source == target), default=0)
     stamps = np.full(ring_size(context.links.max_delay + 1), -1)
     return Lags(
-        design=design,
+        design=_new_design(terms, columns, transform, centre),
         window=window,
-        inputs=inputs,
+        inputs=new_input_models(context, signals),
         features=new_features(context, periods, waves),
-        row=np.zeros(n),
-        gradient=np.zeros(n),
+        row=np.zeros(len(terms)),
+        gradient=np.zeros(len(terms)),
         learned=stamps,
         seen=stamps.copy(),
         latest=counter(-1),
@@ -140,10 +153,10 @@ def new_lags(context: Context, target: str, terms: list[Term], transform: str, c
         readings=counter(),
         skill=cell(),
         outputs=len(context.targets),
-        polynomial=np.zeros(1 + max((term.lag for term in terms if term.source == target), default=0)),
+        polynomial=np.zeros(1 + target_reach),
         tamed=False,
         noise_model=new_noise_model(context, target, terms),
-        lanes=NoLanes(),
+        horizons=NoHorizons(),
     )
 
 
@@ -195,7 +208,9 @@ def respond(design: Design, row: Floats, theta: Floats) -> float:
 
 @outlined
 def _transformed(transform: int, value: float) -> float:
-    return math.sqrt(value) if transform == SQRT else math.log(value + (transform == LOG1P))
+    if transform == SQRT:
+        return math.sqrt(value)
+    return math.log(value + 1.0 if transform == LOG1P else value)
 
 
 @outlined
@@ -206,15 +221,15 @@ def restored(transform: int, mean: float, scale: float) -> tuple[float, float]:
         return mean * mean + scale * scale, scale * math.sqrt(4.0 * mean * mean + 2.0 * scale * scale)
     scale = min(scale, 2.0)  # wider than this, a lognormal's moments say nothing about where it lies
     level = math.exp(min(mean, 300.0) + 0.5 * scale * scale)
-    return level - (transform == LOG1P), level * math.sqrt(math.expm1(scale * scale))
+    shift = 1.0 if transform == LOG1P else 0.0
+    return level - shift, level * math.sqrt(math.expm1(scale * scale))
 
 
 @inlined
 def sparse(lags: Lags) -> bool:
     """Whether the target is read so seldom that hardly any row is complete."""
-    return (
-        lags.readings[0] > lags.polynomial.size + 2 and SPARSE * lags.rows[0] < lags.readings[0] - lags.polynomial.size
-    )
+    usable_readings = lags.readings[0] - lags.polynomial.size
+    return usable_readings > 2 and SPARSE * lags.rows[0] < usable_readings
 
 
 @outlined
@@ -224,21 +239,26 @@ def _across_gap(lags: Lags, tick: int, theta: Floats, value: float, traced: bool
     It is the gradient of the forecast across the gap: the recursive prediction error method (Ljung and Söderström,
     1983). That needs a fair model, so while there is none, the rows are summed along a line between the readings.
     """
-    window, design, gap = lags.window, lags.design, 1
+    window = lags.window
+    design = lags.design
+    gap = 1
     while gap < window.depth and window.shock[slot(window.value, tick - gap), 0] > 0.0:
         gap += 1
-    last, target = window.value[slot(window.value, tick - gap), 0], value - respond(design, lags.row, theta)
+    last = window.value[slot(window.value, tick - gap), 0]
+    target = value - respond(design, lags.row, theta)
     lags.skill[0] += 0.2 * (abs(value - last) - abs(target) - lags.skill[0])
     if traced and lags.skill[0] > 0.0 and not _explosive(lags, theta):
         noise = error_variance(lags, window, tick, tick, theta, 1.0, Certain(0.0))[2]
         for j in range(lags.row.size):
             target += theta[j] * lags.gradient[j]
     else:
-        noise, target = gap * BRIDGE_DOUBT, 0.0
+        noise = gap * BRIDGE_DOUBT
+        target = 0.0
         for j in range(lags.row.size):
             lags.gradient[j] = 0.0
         for age in range(gap - 1, -1, -1):
-            window.value[slot(window.value, tick - age), 0] = line = value + (last - value) * age / gap
+            line = value + (last - value) * age / gap
+            window.value[slot(window.value, tick - age), 0] = line
             gather(design, window, tick - age, lags.row)
             target += line - design.level[0]
             for j in range(lags.row.size):
@@ -323,7 +343,8 @@ def take(lags: Lags, history: History, tick: int, theta: Floats, variance: float
 @outlined
 def _explosive(lags: Lags, theta: Floats) -> bool:
     """Whether the target's own lags have a root beyond EXPLOSIVE, by the Schur-Cohn recursion."""
-    a, design = lags.polynomial, lags.design
+    a = lags.polynomial
+    design = lags.design
     for lag in range(a.size):
         a[lag] = 0.0
     for j in range(theta.size):
@@ -334,8 +355,10 @@ def _explosive(lags: Lags, theta: Floats) -> bool:
         if abs(last) >= 1.0:
             return True
         for i in range(1, order // 2 + 1):
-            low, high = a[i], a[order - i]
-            a[i], a[order - i] = (low + last * high) / (1.0 - last * last), (high + last * low) / (1.0 - last * last)
+            low = a[i]
+            high = a[order - i]
+            a[i] = (low + last * high) / (1.0 - last * last)
+            a[order - i] = (high + last * low) / (1.0 - last * last)
     return False
 
 
@@ -368,12 +391,15 @@ def error_variance(
     A reverse-mode derivative finds how far each guessed value moves the forecast. That weighs the noise of future and
     missing targets, the guessed inputs, the uncertainty of θ, and its drift at each tick to come.
     """
-    design, gradient = lags.design, local(lags.gradient)
+    design = lags.design
+    gradient = local(lags.gradient)
     for j in range(gradient.size):
         gradient[j] = 0.0
     window.influence[slot(window.value, tick), 0] = 1.0
     noise = drift = added = leverage = 0.0
-    t, oldest, guessed_inputs = tick, tick, False
+    t = tick
+    oldest = tick
+    guessed_inputs = False
     while t >= oldest:
         at = slot(window.value, t)
         influence = window.influence[at, 0]
@@ -391,7 +417,8 @@ def error_variance(
                     if rare(design.curved):
                         slope *= design.power[j] * power(base, design.power[j] - 1)
                     flat(window.influence)[before] += influence * slope
-                    oldest, guessed_inputs = min(oldest, t - design.lag[j]), guessed_inputs | (design.column[j] > 0)
+                    oldest = min(oldest, t - design.lag[j])
+                    guessed_inputs |= design.column[j] > 0
         if t > origin or t == oldest:
             leverage, added = uncertainty(estimator, gradient)
             drift += added if t > origin else 0.0
@@ -416,10 +443,10 @@ def restrained(window: Window, mean: float, last: float, variance: float) -> flo
 @inlined
 def usable_scale(window: Window, variance: float, noise: float) -> float:
     """A finite, positive scale. A direction that was never excited makes it as wide as the range seen so far."""
-    low, high = window.low[0], window.high[0]
+    low = window.low[0]
+    high = window.high[0]
     extent = high - low if high >= low else 1.0
-    known = variance < np.inf
-    scale = math.sqrt(variance if known else noise) + (0.0 if known else extent)
+    scale = math.sqrt(variance) if variance < np.inf else math.sqrt(noise) + extent
     return max(min(scale, 1e6 * extent), least_scale(low, high))
 
 

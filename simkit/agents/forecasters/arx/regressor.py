@@ -8,14 +8,16 @@ import numpy as np
 
 from simkit.agents.forecasters.arx.estimator import noise, update
 from simkit.agents.forecasters.arx.horizons import (
-    FEWEST_IN_LANES,
-    FROM_INPUTS,
-    HORIZON,
-    LEVERAGE,
-    TOTAL,
-    HorizonLanes,
-    new_lanes,
-    trace_lanes,
+    NO_SHORT_CUT,
+    Horizons,
+    gap_before,
+    horizon_variance,
+    invert_factor,
+    new_horizons,
+    note_gap,
+    note_row,
+    respond_to_inputs,
+    respond_to_noise,
 )
 from simkit.agents.forecasters.arx.lags import (
     LEAST_DOF,
@@ -44,7 +46,7 @@ from simkit.agents.forecasters.arx.window import Window
 from simkit.agents.forecasters.rls.posterior import inflated_uncertainty
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import generic, implementation, implements, inlined
-from simkit.compiling.simd import WIDTH, rare
+from simkit.compiling.simd import rare
 from simkit.core.config.errors import InputError, suggest
 from simkit.interfaces.arx import ArxModel, Term
 from simkit.interfaces.context import Context
@@ -105,7 +107,7 @@ def forecast_component(
     window = lags.window
     theta = estimator.theta
     variance, dof = noise(estimator)
-    if _forecast_in_lanes(lags.lanes, lags, estimator, history, now, ahead, horizons, out, row):
+    if _forecast_by_short_cut(lags.horizons, lags, estimator, history, now, ahead, horizons, out, row):
         return
     reached = 0
     for j in range(horizons.size):
@@ -143,8 +145,8 @@ def _own_share(total: float, from_inputs: float) -> float:
 
 
 @generic
-def _forecast_in_lanes(
-    lanes: Any,
+def _forecast_by_short_cut(
+    room: Any,
     lags: Lags,
     estimator: Any,
     history: History,
@@ -154,13 +156,13 @@ def _forecast_in_lanes(
     out: Issued,
     row: int,
 ) -> bool:
-    """Do as `forecast_component` does, for many horizons at once, and return whether that was possible."""
+    """Do as `forecast_component` does, by the impulse response, and return whether that was possible."""
     return False
 
 
-@implements(_forecast_in_lanes, HorizonLanes)
-def _forecast_posterior_in_lanes(
-    lanes: HorizonLanes,
+@implements(_forecast_by_short_cut, Horizons)
+def _forecast_by_impulse_response(
+    room: Horizons,
     lags: Lags,
     estimator: Any,
     history: History,
@@ -170,29 +172,30 @@ def _forecast_posterior_in_lanes(
     out: Issued,
     row: int,
 ) -> bool:
-    if horizons.size < FEWEST_IN_LANES:
-        return False
+    theta = estimator.theta
     variance, dof = noise(estimator)
-    if horizons[-1] > lanes.longest_horizon or not dof > 0.0:
+    longest = horizons[horizons.size - 1]
+    if longest == 1 or longest > room.from_noise.size or not dof > 0.0:
         return False
-    posterior = estimator.posterior
-    for k in range(lags.row.size):
-        if not posterior.precision[k] > 0.0:
-            return False
-    for step in range(horizons[-1]):
-        look_ahead(lags, history, now + 1 + step, ahead[step], estimator.theta, variance)
-    results = lanes.results
-    for stop in range(horizons.size, 0, -WIDTH):  # so that spare lanes fall among the short, cheap horizons
-        start = max(stop - WIDTH, 0)
-        for lane in range(WIDTH):
-            results[HORIZON * WIDTH + lane] = horizons[min(start + lane, stop - 1)]
-        if not trace_lanes(lags, estimator.theta, posterior, estimator.inflation, variance, now, horizons[stop - 1]):
-            return False
-        for j in range(start, stop):
-            total = results[TOTAL * WIDTH + j - start]
-            share = _own_share(total, results[FROM_INPUTS * WIDTH + j - start])
-            mean = _forecast_mean(lags.window, now, horizons[j], results[LEVERAGE * WIDTH + j - start], variance)
-            issue(out, row, j, 0, share, mean, usable_scale(lags.window, total, variance), max(dof, LEAST_DOF))
+    gap = gap_before(lags, now)
+    if gap == NO_SHORT_CUT or not invert_factor(lags, estimator.posterior, estimator.inflation):
+        return False
+    if rare(gap > 0):
+        note_gap(lags, now, gap, longest)
+    response_length = respond_to_noise(lags, theta, longest)
+    for step in range(longest):
+        look_ahead(lags, history, now + 1 + step, ahead[step], theta, variance)
+        note_row(lags, longest - 1 - step)
+    if not respond_to_inputs(lags, theta, now, longest):
+        return False
+    for j in range(horizons.size - 1, -1, -1):
+        horizon = horizons[j]
+        relative, leverage = horizon_variance(lags, theta, now, gap, horizon, longest, response_length)
+        from_inputs = room.from_inputs[horizon - 1]
+        total = variance * relative + from_inputs
+        mean = _forecast_mean(lags.window, now, horizon, leverage, variance)
+        scale = usable_scale(lags.window, total, variance)
+        issue(out, row, j, 0, _own_share(total, from_inputs), mean, scale, max(dof, LEAST_DOF))
     return True
 
 
@@ -202,7 +205,8 @@ def finish(transform: int, out: Issued, row: int, j: int, component: int, weight
     out.weight[row, j, component] = weight
     if transform:
         mean, scale = restored(transform, out.mean[row, j, component], out.scale[row, j, component])
-        out.mean[row, j, component], out.scale[row, j, component] = mean, scale
+        out.mean[row, j, component] = mean
+        out.scale[row, j, component] = scale
 
 
 @implements(predict, Regressor)
@@ -232,7 +236,8 @@ def _step_response(state: Regressor, response: Floats, gain_variance: Floats) ->
 
 
 def _output_weights(state: Regressor, weights: Floats) -> None:
-    design, source = state.lags.design, state.lags.window.source
+    design = state.lags.design
+    source = state.lags.window.source
     for i in range(state.estimator.theta.size):
         if design.column[i] < source.size and source[design.column[i]] < len(weights):
             weights[source[design.column[i]], design.lag[i]] = state.estimator.theta[i]
@@ -271,12 +276,15 @@ class RegressionForecaster(Forecaster):
         components: int = 1,
     ) -> None:
         names = [*(f"parameter/{term.name}" for term in order), *diagnostics]
+        lags = state.lags
         is_inflating = implementation(uncertainty, type(state.estimator)) is inflated_uncertainty
-        if is_inflating and context.horizon >= FEWEST_IN_LANES:
-            state = state._replace(lags=state.lags._replace(lanes=new_lanes(state.lags, context.horizon)))
-        is_unrolled = self.gains_by_unrolling and isinstance(state.lags.noise_model, NoNoiseModel)
+        if is_inflating and context.horizon > 1 and not lags.design.curved:
+            state = state._replace(lags=lags._replace(horizons=new_horizons(lags, context.horizon)))
+        is_unrolled = self.gains_by_unrolling and isinstance(lags.noise_model, NoNoiseModel)
         super().__init__(state, names, components, unrolled=len(terms) if is_unrolled else 0)
-        self.context, self.target, self.terms = context, target, terms
+        self.context = context
+        self.target = target
+        self.terms = terms
         self.order = max(term.lag for term in terms)
 
     def check_controllable(self) -> None:
@@ -289,16 +297,21 @@ class RegressionForecaster(Forecaster):
         estimates = super().parameters()
         return {term.name: estimates[term.name] for term in self.terms}
 
+    def _operating_point(self, at: Mapping[str, float]) -> dict[str, float]:
+        """Return each signal's value in `at`, or else the middle of the range that it has had."""
+        window = self.state.lags.window
+        point = {}
+        for source, low, high in zip(window.source, window.low.tolist(), window.high.tolist()):
+            point[self.context.signals[source]] = low / 2 + high / 2 if low <= high else 0.0
+        return point | dict(at)
+
     def system(self, at: Mapping[str, float]) -> Any:
         """Powers of an input are linearised about `at`, or else the middle of the range that it has had."""
         if self.state.lags.design.transform:
             raise InputError("The model is not linear in its target; leave out `transform` to convert it.")
-        estimates, window, weights = self.parameters(), self.state.lags.window, defaultdict[Any, float](float)
-        middles = (
-            np.where(window.low <= window.high, window.low, 0) / 2
-            + np.where(window.low <= window.high, window.high, 0) / 2
-        )
-        point = {self.context.signals[k]: middle for k, middle in zip(window.source, middles.tolist())} | dict(at)
+        estimates = self.parameters()
+        point = self._operating_point(at)
+        weights = defaultdict[Any, float](float)
         for name, kind, source, lag, power in self.terms:
             if kind == "signal":
                 weights[source, lag] += estimates[name] * power * point[source] ** (power - 1)

@@ -56,20 +56,20 @@ def new_window(context: Context, signals: list[str], features: int, reach: int) 
 
 
 def new_input_models(context: Context, signals: list[str]) -> InputModels:
-    count, n = len(signals), INPUT_ORDER + 1
+    """Return a random walk for each signal."""
+    count = len(signals)
+    n = INPUT_ORDER + 1
     theta = np.zeros((count, n))
     theta[:, 0] = 1.0
-    needed = not context.certain or any(name in context.targets for name in signals[1:])
-    learned = np.full((ring_size(context.links.max_delay + 1), count), -1)
     return InputModels(
-        diffuse(n, (count,)),
-        theta,
-        np.full(count, TINY),
-        np.zeros(count),
-        learned,
-        np.full(n, INPUT_FORGETTING),
-        np.ones(n),
-        needed,
+        posteriors=diffuse(n, (count,)),
+        theta=theta,
+        variance=np.full(count, TINY),
+        origin=np.zeros(count),
+        learned=np.full((ring_size(context.links.max_delay + 1), count), -1),
+        factors=np.full(n, INPUT_FORGETTING),
+        row=np.ones(n),
+        needed=not context.certain or any(name in context.targets for name in signals[1:]),
     )
 
 
@@ -91,7 +91,8 @@ def note_value(window: Window, tick: int, column: int, value: float) -> None:
 @inlined
 def bounded(window: Window, column: int, value: float, ranges: float) -> float:
     """The value, kept within so many ranges of what has been seen. An unstable estimate then cannot overflow."""
-    low, high = window.low[column], window.high[column]
+    low = window.low[column]
+    high = window.high[column]
     return min(max(value, low - ranges * (high - low)), high + ranges * (high - low)) if high >= low else 0.0
 
 
@@ -152,7 +153,8 @@ def input_variance(window: Window, models: InputModels, newest: int, oldest: int
     """The variance that guessed inputs add, given their influence between two ticks. Clears that influence."""
     total = 0.0
     for column in range(1, window.source.size):
-        tick, last = newest, oldest
+        tick = newest
+        last = oldest
         while tick >= last:
             at = slot(window.value, tick)
             influence = window.influence[at, column]

@@ -32,6 +32,12 @@ NEGLIGIBLE_ODDS = 1e-7  # as a share of those of the choices already taken
 RECENT = 16**3  # paths whose last three choices agree are merged
 BORROWED_ROWS = 10.0  # a young mode takes its noise from the others
 NOVELTY = 0.2  # the share of changes that lead to a mode not seen before
+TARGET_MEMORY = 1000.0  # rows
+
+COUNT, MEAN, VARIANCE = range(3)  # of `Beam.target`
+ROWS, SQUARES = range(2)  # the columns of `Beam.noise`
+PARENT, CHOICE, PLACE = range(3)  # the columns of `Beam.picks`
+UNPLACED = -1
 
 
 class Beam(NamedTuple):
@@ -93,18 +99,17 @@ def posterior_of(beam: Beam, path: int, mode: int) -> Regression:
 
 @inlined
 def mode_variance(beam: Beam, path: int, mode: int) -> float:
-    posterior, shared = posterior_of(beam, path, mode), beam.noise[path, 1] / max(beam.noise[path, 0], 1.0)
-    return max(
-        (posterior.squares[0] + BORROWED_ROWS * shared) / (posterior.dof[0] + BORROWED_ROWS),
-        1e-16 * beam.target[2],
-        1e-200,
-    )
+    """The noise variance of a mode, drawn towards that of all the path's modes."""
+    posterior = posterior_of(beam, path, mode)
+    shared = beam.noise[path, SQUARES] / max(beam.noise[path, ROWS], 1.0)
+    variance = (posterior.squares[0] + BORROWED_ROWS * shared) / (posterior.dof[0] + BORROWED_ROWS)
+    return max(variance, 1e-16 * beam.target[VARIANCE], 1e-200)
 
 
 @inlined
 def broad_variance(beam: Beam, variance: float) -> float:
     """Of a row that no known mode explains."""
-    return beam.target[2] + 25.0 * variance
+    return beam.target[VARIANCE] + 25.0 * variance
 
 
 @inlined
@@ -185,8 +190,8 @@ def _survivor_like(beam: Beam, count: int, parent: int, choice: int) -> int:
     """The survivor whose recent past this choice would repeat, or `count` if there is none."""
     twin = count
     for survivor in range(count):
-        elder = beam.picks[survivor, 0]
-        if beam.picks[survivor, 1] == choice and beam.mode[elder] == beam.mode[parent]:
+        elder = beam.picks[survivor, PARENT]
+        if beam.picks[survivor, CHOICE] == choice and beam.mode[elder] == beam.mode[parent]:
             has_same_past = (beam.choices[elder] - beam.choices[parent]) % (RECENT // 16) == 0
             twin = survivor if has_same_past else twin
     return twin
@@ -210,8 +215,8 @@ def _pick_survivors(beam: Beam) -> int:
         _note_best_choice(beam, parent)
         survivor = _survivor_like(beam, count, parent, choice)
         if survivor == count:
-            beam.picks[count, 0] = parent
-            beam.picks[count, 1] = choice
+            beam.picks[count, PARENT] = parent
+            beam.picks[count, CHOICE] = choice
             beam.gained[count] = 0.0
             count += 1
         beam.gained[survivor] += odds
@@ -221,82 +226,110 @@ def _pick_survivors(beam: Beam) -> int:
 
 
 @inlined
+def _copy_path(beam: Beam, source: int, place: int) -> None:
+    for mode in range(beam.used.shape[1]):
+        beam.used[place, mode] = beam.used[source, mode]
+        if beam.used[source, mode] > 0.0:
+            assign(posterior_of(beam, place, mode), posterior_of(beam, source, mode))
+    beam.mode[place] = beam.mode[source]
+    beam.choices[place] = beam.choices[source]
+    beam.noise[place, ROWS] = beam.noise[source, ROWS]
+    beam.noise[place, SQUARES] = beam.noise[source, SQUARES]
+
+
+@inlined
 def _place_survivors(beam: Beam, count: int) -> None:
     """A parent's first child takes its place, and any other is copied over a path that has ended."""
     for path in range(PATHS):
         beam.weight[path] = 0.0
-    for copying in range(2):
-        for survivor in range(count):
-            parent = place = beam.picks[survivor, 0]
-            if not copying:
-                beam.picks[survivor, 2] = -1
-            if beam.picks[survivor, 2] >= 0 or (not copying and beam.weight[parent] > 0.0):
-                continue
-            if copying:
-                place = int(beam.weight.argmin())
-                for mode in range(beam.used.shape[1]):
-                    beam.used[place, mode] = beam.used[parent, mode]
-                    if beam.used[parent, mode] > 0.0:
-                        assign(posterior_of(beam, place, mode), posterior_of(beam, parent, mode))
-                beam.mode[place], beam.choices[place] = beam.mode[parent], beam.choices[parent]
-                beam.noise[place, 0], beam.noise[place, 1] = beam.noise[parent, 0], beam.noise[parent, 1]
-            beam.picks[survivor, 2], beam.weight[place] = place, beam.gained[survivor]
+    for survivor in range(count):
+        parent = beam.picks[survivor, PARENT]
+        if beam.weight[parent] > 0.0:
+            beam.picks[survivor, PLACE] = UNPLACED
+        else:
+            beam.picks[survivor, PLACE] = parent
+            beam.weight[parent] = beam.gained[survivor]
+    for survivor in range(count):
+        if beam.picks[survivor, PLACE] == UNPLACED:
+            place = int(beam.weight.argmin())
+            _copy_path(beam, beam.picks[survivor, PARENT], place)
+            beam.picks[survivor, PLACE] = place
+            beam.weight[place] = beam.gained[survivor]
 
 
 @inlined
 def _open_mode(beam: Beam, path: int) -> int:
     """In place of the mode longest unused: the pooled weights, held so loosely that they predict broadly."""
-    variance, mode = mode_variance(beam, path, mode_of(beam, path)), int(beam.used[path].argmin())
+    variance = mode_variance(beam, path, mode_of(beam, path))
+    mode = int(beam.used[path].argmin())
     posterior = posterior_of(beam, path, mode)
     assign(posterior, beam.pooled)
-    loosened = (
-        posterior.work.size * variance / (broad_variance(beam, variance) * (beam.pooled.dof[0] + posterior.work.size))
-    )
-    for k in range(posterior.work.size):
-        posterior.precision[k] = posterior.peak[k] = posterior.precision[k] * loosened
-    posterior.dof[0] = posterior.squares[0] = 0.0
+    n = posterior.work.size
+    loosened = n * variance / (broad_variance(beam, variance) * (beam.pooled.dof[0] + n))
+    for k in range(n):
+        posterior.precision[k] *= loosened
+        posterior.peak[k] = posterior.precision[k]
+    posterior.dof[0] = 0.0
+    posterior.squares[0] = 0.0
     return mode
 
 
 @inlined
 def _learn_row(beam: Beam, path: int, mode: int, row: Floats, target: float) -> None:
     posterior = posterior_of(beam, path, mode)
-    forget(posterior, beam.factors, beam.factors[0])
-    rows, squares = posterior.dof[0], posterior.squares[0]
+    factor = beam.factors[0]
+    forget(posterior, beam.factors, factor)
+    rows_before = posterior.dof[0]
+    squares_before = posterior.squares[0]
     measurement_update(posterior, row, target, 1.0)
-    beam.noise[path, 0] = beam.factors[0] * beam.noise[path, 0] + posterior.dof[0] - rows
-    beam.noise[path, 1] = beam.factors[0] * beam.noise[path, 1] + posterior.squares[0] - squares
-    beam.mode[path], beam.used[path, mode] = mode, beam.target[0]
+    beam.noise[path, ROWS] = factor * beam.noise[path, ROWS] + posterior.dof[0] - rows_before
+    beam.noise[path, SQUARES] = factor * beam.noise[path, SQUARES] + posterior.squares[0] - squares_before
+    beam.mode[path] = mode
+    beam.used[path, mode] = beam.target[COUNT]
+
+
+@inlined
+def _follow_target(moments: Floats, target: float) -> None:
+    rate = 1.0 / min(moments[COUNT], TARGET_MEMORY)
+    departure = target - moments[MEAN]
+    moments[MEAN] += rate * departure
+    moments[VARIANCE] = (1.0 - rate) * (moments[VARIANCE] + rate * departure * departure)
 
 
 @implements(update, Beam)
 def _update(beam: Beam, row: Floats, target: float) -> None:
     if stuck(beam.repeats, row, target):
         return
-    modes, moments = beam.used.shape[1], beam.target
-    moments[0] += 1.0
+    modes = beam.used.shape[1]
+    beam.target[COUNT] += 1.0
     count = 0
     if beam.pooled.dof[0] >= BORROWED_ROWS / 2 and beam.pooled.squares[0] > 0.0:
         _weigh_choices(beam, row, target)
         count = _pick_survivors(beam)
     if count == 0:  # nothing is known yet of the noise, so the row cannot be judged
         leader = beam.leader[0] % PATHS
-        beam.picks[0, 0], beam.picks[0, 1], beam.gained[0], count = leader, mode_of(beam, leader), 1.0, 1
+        beam.picks[0, PARENT] = leader
+        beam.picks[0, CHOICE] = mode_of(beam, leader)
+        beam.gained[0] = 1.0
+        count = 1
     _place_survivors(beam, count)
+
     outlying = 0.0
     for survivor in range(count):
-        choice, path = beam.picks[survivor, 1], beam.picks[survivor, 2]
+        choice = beam.picks[survivor, CHOICE]
+        path = beam.picks[survivor, PLACE]
         beam.choices[path] = (16 * beam.choices[path] + choice) % RECENT
         if choice > modes:
             outlying += beam.weight[path]
         else:
             _learn_row(beam, path, choice if choice < modes else _open_mode(beam, path), row, target)
     beam.outliers[0] = min(max(beam.outliers[0] + 0.002 * (outlying - beam.outliers[0]), 0.001), 0.1)
+
     forget(beam.pooled, beam.factors, beam.factors[0])
     measurement_update(beam.pooled, row, target, 1.0)
-    rate, apart = 1.0 / min(moments[0], 1000.0), target - moments[1]
-    moments[1], moments[2] = moments[1] + rate * apart, (1.0 - rate) * (moments[2] + rate * apart * apart)
-    beam.leader[0] = leader = int(beam.weight.argmax())
+    _follow_target(beam.target, target)
+    leader = int(beam.weight.argmax())
+    beam.leader[0] = leader
     solve(posterior_of(beam, leader, mode_of(beam, leader)), beam.theta)
 
 
@@ -309,7 +342,7 @@ def _impose(beam: Beam, places: Ints) -> None:
 @implements(noise, Beam)
 def _noise(beam: Beam) -> tuple[float, float]:
     leader = beam.leader[0] % PATHS
-    return mode_variance(beam, leader, mode_of(beam, leader)), beam.noise[leader, 0]
+    return mode_variance(beam, leader, mode_of(beam, leader)), beam.noise[leader, ROWS]
 
 
 @implements(uncertainty, Beam)

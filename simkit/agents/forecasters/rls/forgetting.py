@@ -37,18 +37,18 @@ def _update(estimator: Forgetting, row: Floats, target: float) -> None:
 def new_forgetting(
     factors: Floats, noise_factor: float, prior: Regression | None = None, alternative: Regression | None = None
 ) -> Forgetting:
+    """Return an estimator with a forgetting factor for each weight. The prior and the alternative default to flat."""
     n = factors.size
-    posterior, theta = prior or diffuse(n), np.zeros(n)
+    theta = np.zeros(n)
     if prior:
-        solve(posterior, theta)
-    repeats = new_repeats(n, min(factors.min(), noise_factor))
+        solve(prior, theta)
     return Forgetting(
-        theta,
-        posterior,
-        factors,
-        1 / factors - 1,
-        float(noise_factor),
-        alternative or diffuse(n),
-        alternative is not None,
-        repeats,
+        theta=theta,
+        posterior=prior or diffuse(n),
+        factors=factors,
+        inflation=1 / factors - 1,
+        noise_factor=float(noise_factor),
+        alternative=alternative or diffuse(n),
+        proper=alternative is not None,
+        repeats=new_repeats(n, min(factors.min(), noise_factor)),
     )
