@@ -40,26 +40,31 @@ class Change(NamedTuple):
     high: float
     rate: float = math.nan  # in a second, if it is a drift and not a jump
 
+    def _figures(self, time: TimeBase) -> list[str]:
+        """Return `before`, `after`, `low` and `high` as text, with enough digits to tell the first two apart."""
+        values = (self.before, self.after, self.low, self.high)
+        if self.kind == "dynamics":
+            return [time.duration_text(float(f"{value:.3g}") / time.dt) for value in values]
+        size_over_change = abs(self.after) / (abs(self.after - self.before) + 1e-300)
+        digits = min(max(3, math.ceil(math.log10(size_over_change + 1)) + 2), 7)
+        return [f"{value:.{digits}g}" for value in values]
+
     def sentence(self, time: TimeBase) -> str:
-        when, way = time.moment_text(self.step), "rose" if self.after > self.before else "fell"
+        """Return the change in words."""
+        when = time.moment_text(self.step)
         if self.kind == "stuck":
             return f"The sensor of {self.signal} froze at {self.after:.6g}, near {when}."
-        digits = min(
-            max(3, math.ceil(math.log10(abs(self.after) / (abs(self.after - self.before) + 1e-300) + 1)) + 2), 7
-        )
-        before, after, low, high = (
-            time.duration_text(float(f"{own:.3g}") / time.dt) if self.kind == "dynamics" else f"{own:.{digits}g}"
-            for own in self[4:8]
-        )
-        subject = f"The {({'offset': 'level', 'dynamics': 'lag'}).get(self.kind, self.kind)} of {self.signal}"
-        if not math.isnan(self.rate):
-            span = (
-                time.duration_text(max(round(abs((self.after - self.before) / self.rate) / time.dt), 1))
-                if self.rate
-                else "no time"
-            )
-            return f"{subject} {way} from {before} to {after} ({low} to {high}) over {span}, starting near {when}."
-        return f"{subject} {way} from {before} to {after} ({low} to {high}), near {when}."
+        quantity = {"offset": "level", "dynamics": "lag"}.get(self.kind, self.kind)
+        direction = "rose" if self.after > self.before else "fell"
+        before, after, low, high = self._figures(time)
+        change = f"The {quantity} of {self.signal} {direction} from {before} to {after} ({low} to {high})"
+        if math.isnan(self.rate):
+            return f"{change}, near {when}."
+        span = "no time"
+        if self.rate:
+            seconds = abs((self.after - self.before) / self.rate)
+            span = time.duration_text(max(round(seconds / time.dt), 1))
+        return f"{change} over {span}, starting near {when}."
 
 
 class Alarms(NamedTuple):

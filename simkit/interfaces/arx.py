@@ -37,7 +37,9 @@ class Term(NamedTuple):
 
 
 def lag_term(signal: str, lag: int, power: int = 1) -> Term:
-    return Term(f"{signal}_lag{lag}" + f"^{power}" * (power > 1), "signal", signal, lag, power)
+    """Return the regressor that is a power of a signal's earlier value."""
+    exponent = f"^{power}" if power > 1 else ""
+    return Term(f"{signal}_lag{lag}{exponent}", "signal", signal, lag, power)
 
 
 def season_term(period: int, lag: int) -> Term:
@@ -85,6 +87,17 @@ class ArxModel(Settings):
             raise InputError("names its weights noise_lag1 and so on; rename the signal `noise`.", "model", "nc")
         return [Term(f"noise_lag{lag}", "noise", "noise", lag) for lag in range(1, self.nc + 1)]
 
+    def _input_terms(self, name: str, is_input: bool) -> list[Term]:
+        """A signal that is not an input has lags only if `nb` names it."""
+        count = 0
+        if isinstance(self.nb, dict):
+            count = self.nb.get(name, 2 if is_input else 0)
+        elif is_input:
+            count = self.nb
+        first = self.nk.get(name, 1) if isinstance(self.nk, dict) else self.nk
+        powers = range(1, self.degree + 1)
+        return [lag_term(name, lag, power) for lag in range(first, first + count) for power in powers]
+
     def terms(self, target: str, inputs: Sequence[str], others: Sequence[str] = ()) -> list[Term]:
         """The regressors. `others` are further signals that `nb` may name."""
         for key, orders in (("nb", self.nb), ("nk", self.nk)):
@@ -94,11 +107,7 @@ class ArxModel(Settings):
         terms = self._noise_terms([target, *inputs, *others])  # first, so that the rest can be solved given them
         terms += [lag_term(target, lag) for lag in range(1, self.na + 1)]
         for name in (*inputs, *others):
-            count = self.nb.get(name, 2 * (name in inputs)) if isinstance(self.nb, dict) else self.nb * (name in inputs)
-            first = self.nk.get(name, 1) if isinstance(self.nk, dict) else self.nk
-            terms += [
-                lag_term(name, lag, power + 1) for lag in range(first, first + count) for power in range(self.degree)
-            ]
+            terms += self._input_terms(name, name in inputs)
         for period in dict.fromkeys(self.seasons):
             terms += [season_term(period, lag) for lag in range(self.na + 1)]
         for cycle in dict.fromkeys(self.calendar):

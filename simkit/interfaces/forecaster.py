@@ -24,7 +24,9 @@ class Forecaster(Block):
         self, state: Any, diagnostic_names: Sequence[str] = (), components: int = 1, memory: int = 0, unrolled: int = 0
     ) -> None:
         super().__init__(state, unrolled if unrolled <= UNROLLED else 0)
-        self.diagnostic_names, self.components, self.memory = diagnostic_names, components, memory
+        self.diagnostic_names = diagnostic_names
+        self.components = components
+        self.memory = memory
 
     def handle_event(self, history: History, now: int) -> None:
         """Called between two ticks, after some block has stopped the loop."""

@@ -28,16 +28,21 @@ class Model(Block):
 
     def __init__(self, state: Any, at: Places, initial: Floats, parameters: Floats, uncertain: int = 0) -> None:
         super().__init__(state)
-        self.at, self.initial, self.parameters = at, initial, parameters
+        self.at = at
+        self.initial = initial
+        self.parameters = parameters
         self.uncertain = uncertain or at.inputs
 
     def point(
         self, x: ArrayLike | None = None, u: ArrayLike = 0.0, p: ArrayLike | None = None, w: ArrayLike = 0.0
     ) -> Point:
-        """By default, at the first state and the nominal parameters."""
-        at, values = self.at, np.zeros(self.at.end)
-        values[: at.inputs], values[at.inputs : at.one] = self.initial if x is None else x, u
-        values[at.one], values[at.noise : at.inner] = 1.0, w
+        """Return the point with this state, inputs, parameters and noise: by default the first and the nominal."""
+        at = self.at
+        values = np.zeros(at.end)
+        values[: at.inputs] = self.initial if x is None else x
+        values[at.inputs : at.one] = u
+        values[at.one] = 1.0
+        values[at.noise : at.inner] = w
         return Point(at, values, np.array(self.parameters if p is None else p, dtype=float))
 
     def evaluate(self, port: Any, point: Point) -> Floats:
@@ -91,7 +96,8 @@ def _slope_at_zero(slope: Callable[[float], Floats], centre: Floats) -> Floats:
 
 def linearised(model: Model, inputs: ArrayLike) -> LinearModel | None:
     """About its first state and these inputs, by central differences. None if it has no finite slope there."""
-    at, point = model.at, model.point(u=inputs)
+    at = model.at
+    point = model.point(u=inputs)
 
     def results(place: int, change: float) -> Floats:
         moved = point._replace(values=point.values + change * (np.arange(at.end) == place))
@@ -115,6 +121,16 @@ def linearised(model: Model, inputs: ArrayLike) -> LinearModel | None:
             slopes[:, place] = _slope_at_zero(functools.partial(slope, place), centre)
     if not np.isfinite(slopes).all() or not np.isfinite(centre).all():
         return None
-    n, offsets, sources = at.inputs, centre - slopes @ point.values[: at.inner], slopes[:, at.noise :]
-    matrices = (np.array(part[:, own]) for part in (slopes[:n], slopes[n:]) for own in (slice(n), slice(n, at.one)))
-    return LinearModel(*matrices, sources @ sources.T, offsets[:n], offsets[n:], model.initial)  # type: ignore[call-arg]
+    n = at.inputs
+    offsets = centre - slopes @ point.values[: at.inner]
+    sources = slopes[:, at.noise :]
+    return LinearModel(
+        A=np.array(slopes[:n, :n]),
+        B=np.array(slopes[:n, n : at.one]),
+        C=np.array(slopes[n:, :n]),
+        D=np.array(slopes[n:, n : at.one]),
+        noise=sources @ sources.T,
+        state_offset=offsets[:n],
+        output_offset=offsets[n:],
+        initial_mean=model.initial,
+    )

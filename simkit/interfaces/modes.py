@@ -41,7 +41,7 @@ class Journal(NamedTuple):
 
     def entries(self) -> list[tuple[int, int, str]]:
         """Each has its tick, the new state, and a clause that gives the reason if there is one."""
-        clauses = [f" because {REASONS[own]}" * bool(own) for own in self.reasons[: self.length[0]]]
+        clauses = [f" because {REASONS[reason]}" if reason else "" for reason in self.reasons[: self.length[0]]]
         return list(zip(self.ticks.tolist(), self.states.tolist(), clauses))
 
 

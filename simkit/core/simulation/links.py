@@ -70,7 +70,9 @@ class Link(Settings):
     def mean_delay(self, dt: float) -> float:
         """In ticks, with the half period for which a slow sampler's value is held."""
         random = seconds(self.random_delay, dt) / dt
-        return ticks(self.delay, dt) + random + 0.5 * (random > 0) + (ticks(self.every or dt, dt) - 1) / 2
+        rounding_up = 0.5 if random > 0 else 0.0
+        holding = (ticks(self.every or dt, dt) - 1) / 2
+        return ticks(self.delay, dt) + random + rounding_up + holding
 
     def check(self, signals: tuple[str, ...], dt: float) -> None:
         if self.longest_delay(dt) > limits.DELAY:
@@ -140,40 +142,66 @@ def _gilbert(draws: Floats, enter: float, stay: float, losing: np.ndarray, lost:
 
 
 class LinkRun:
+    """A link's random losses, delays and faults in one replication."""
+
     def __init__(self, link: Link, name: str, signals: tuple[str, ...], dt: float, streams: Streams) -> None:
-        self.link, self.signals, self.dt, self.perfect = link, signals, dt, not link.model_fields_set
-        self.name, self.streams, self.begun = name, streams, dict[str, np.random.Generator]()
+        self.link = link
+        self.name = name
+        self.signals = signals
+        self.dt = dt
+        self.streams = streams
+        self.perfect = not link.model_fields_set
+        self.begun: dict[str, np.random.Generator] = {}
         self.losing = self.random("first loss").random(len(signals)) < link.loss if link.burst else None
-        self.memory = np.full(len(signals), np.nan), np.full(len(signals), np.nan), np.zeros(len(signals), np.int64)
+        self._reading = np.full(len(signals), np.nan)
+        self._sent = np.full(len(signals), np.nan)
+        self._last_due = np.zeros(len(signals), np.int64)
 
     def random(self, part: str) -> np.random.Generator:
         if part not in self.begun:
             self.begun[part] = self.streams(f"{self.name}/{part}")
         return self.begun[part]
 
+    def _faults(self, start: int, shape: tuple[int, int]) -> tuple[np.ndarray, Floats]:
+        """Return where each signal is stuck, and its bias."""
+        stuck = np.zeros(shape, bool)
+        bias = np.zeros(shape)
+        for fault in self.link.faults:
+            first = max(ticks(fault.at, self.dt) - start, 0)
+            end = None if fault.until is None else max(ticks(fault.until, self.dt) - start, 0)
+            columns = [fault.signal in (None, name) for name in self.signals]
+            stuck[first:end, columns] |= fault.stuck
+            bias[first:end, columns] += fault.bias
+        return stuck, bias
+
     def channel(self, start: int, stop: int) -> Channel:
+        """Return what the link does at these ticks, which follow those of the last call."""
         if self.perfect:
             return PERFECT
-        link, dt = self.link, self.dt
-        shape = stop - start, len(self.signals)
-        sampled, stuck, bias = np.zeros(shape, bool), np.zeros(shape, bool), np.zeros(shape)
-        every = ticks(link.every or dt, dt)
+        link = self.link
+        shape = (stop - start, len(self.signals))
+        every = ticks(link.every or self.dt, self.dt)
+        sampled = np.zeros(shape, bool)
         sampled[-start % every :: every] = True
-        for fault in link.faults:
-            end = None if fault.until is None else max(ticks(fault.until, dt) - start, 0)
-            where = (
-                slice(max(ticks(fault.at, dt) - start, 0), end),
-                [fault.signal in (None, name) for name in self.signals],
-            )
-            stuck[where] |= fault.stuck
-            bias[where] += fault.bias
+        stuck, bias = self._faults(start, shape)
         delay = self._delays(shape)
-        lost = self._losses(shape) | (delay > link.longest_delay(dt))
-        threshold = -1.0 if link.on_change is None else float(link.on_change)
-        return Channel(sampled, lost, stuck, bias, delay, float(link.quantum), threshold, link.reorder, *self.memory)
+        return Channel(
+            sampled=sampled,
+            lost=self._losses(shape) | (delay > link.longest_delay(self.dt)),
+            stuck=stuck,
+            bias=bias,
+            delay=delay,
+            quantum=float(link.quantum),
+            threshold=-1.0 if link.on_change is None else float(link.on_change),
+            reorder=link.reorder,
+            reading=self._reading,
+            sent=self._sent,
+            last_due=self._last_due,
+        )
 
     def _losses(self, shape: tuple[int, int]) -> np.ndarray:
-        loss, burst = self.link.loss, self.link.burst
+        loss = self.link.loss
+        burst = self.link.burst
         if not loss:
             return np.zeros(shape, bool)
         draws = self.random("loss").random(shape)
@@ -183,7 +211,8 @@ class LinkRun:
         return lost
 
     def _delays(self, shape: tuple[int, int]) -> Ints:
-        link, dt = self.link, self.dt
+        link = self.link
+        dt = self.dt
         if not (mean := seconds(link.random_delay, dt)):
             return np.full(shape, ticks(link.delay, dt))
         random = self.random("delay")

@@ -73,23 +73,35 @@ class RunningPlant:
 
     def catch_up(self, tick: int) -> int:
         """Run the events that are due by this tick. Returns how many ticks can pass before the next."""
-        clock, now, values, bounds = self.clock, tick * self._dt, self._plant.point.values, self._plant.bounds
+        clock = self.clock
+        now = tick * self._dt
         for _ in range(MOST_ROUNDS):
-            point = self._plant.point
-            values[point.at.noise : point.at.inner] = 0.0
-            values[:] = self._model.evaluate(h, point)
-            reached = [own for own in self._waiting if values[own[0]] < own[1] or values[own[0]] > own[2]]
+            reached = self._reached_waits()
             if not reached and clock.now >= now and clock.peek() > now + ROUNDING * self._dt:
                 break
             if clock.now >= now:
-                self._waiting = [own for own in self._waiting if own not in reached]
+                self._waiting = [wait for wait in self._waiting if wait not in reached]
                 for *_, event in reached:
                     event.succeed()
             run_until(clock, now, self._dt)
+        bounds = self._plant.bounds
         bounds[:] = -np.inf, np.inf
         for place, below, above, _ in self._waiting:
             bounds[place] = max(bounds[place, 0], below), min(bounds[place, 1], above)
-        return max(math.ceil(min((clock.peek() - now) / self._dt - ROUNDING, 1e15)), 1)
+        ticks_to_next = (clock.peek() - now) / self._dt - ROUNDING
+        return max(math.ceil(min(ticks_to_next, 1e15)), 1)
+
+    def _reached_waits(self) -> list[tuple[int, float, float, simpy.Event]]:
+        """Return those whose signal, without noise, is now outside its bounds."""
+        point = self._plant.point
+        values = point.values
+        values[point.at.noise : point.at.inner] = 0.0
+        values[:] = self._model.evaluate(h, point)
+        return [
+            (place, below, above, event)
+            for place, below, above, event in self._waiting
+            if values[place] < below or values[place] > above
+        ]
 
 
 def run_until(clock: simpy.Environment, now: float, dt: float) -> None:

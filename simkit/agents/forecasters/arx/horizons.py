@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.agents.forecasters.arx.lags import NEGLIGIBLE, OVERWHELMING, Lags, gather
+from simkit.agents.forecasters.arx.lags import NEGLIGIBLE, OVERWHELMING, UNLEARNED, Lags, gather
 from simkit.agents.forecasters.arx.window import INPUT_ORDER
 from simkit.compiling.fields import Floats, Scratch, Setting, unsigned
 from simkit.compiling.kernels import inlined, outlined
@@ -137,35 +137,10 @@ def _through_regression(lags: Lags, theta: Floats, column: int, distance: int) -
     """Return the influence that a signal's value at this distance has through the later targets that regress on it."""
     design = lags.design
     total = 0.0
-    for j in range(lags.row.size):
+    for j in range(lags.row.size - 1, -1, -1):  # the shortest lag is the last to be ready
         if design.column[j] == column and design.lag[j] <= distance:
             total = fma(theta[j], lags.horizons.influence[unsigned(distance - design.lag[j])], total)
     return total
-
-
-@inlined
-def _traced(influence: float) -> float:
-    return influence if NEGLIGIBLE < abs(influence) < OVERWHELMING else 0.0
-
-
-@inlined
-def respond_to_noise(lags: Lags, theta: Floats, longest: int) -> int:
-    """Write the impulse response and the variance that it gives. Return the distance at which it has died out."""
-    room = lags.horizons
-    length = 1
-    total = 1.0
-    room.influence[0] = 1.0
-    room.from_noise[0] = total
-    room.from_inputs[0] = 0.0
-    for distance in range(1, longest):
-        influence = _through_regression(lags, theta, 0, distance)
-        total = fma(influence, influence, total)
-        room.influence[distance] = _traced(influence)
-        room.from_noise[distance] = total
-        room.from_inputs[distance] = 0.0
-        if room.influence[distance] != 0.0:
-            length = distance + 1
-    return length
 
 
 @outlined
@@ -202,16 +177,40 @@ def _respond_to_gap(lags: Lags, theta: Floats, origin: int, gap: int, horizon: i
         influence = 0.0
         if _shock(lags, origin - age, 0) > 0.0:
             influence = _through_regression(lags, theta, 0, horizon + age)
-        lags.horizons.influence[horizon + age] = _traced(influence)
+        lags.horizons.influence[horizon + age] = influence if _is_traced(influence) else 0.0
         total += influence * influence
     return total
+
+
+@inlined
+def _is_traced(influence: float) -> bool:
+    return NEGLIGIBLE < abs(influence) < OVERWHELMING
+
+
+@inlined
+def extend_response(lags: Lags, theta: Floats, distance: int) -> bool:
+    """Write the impulse response at the next distance, and the variance that it gives. Return whether it is traced."""
+    room = lags.horizons
+    at = unsigned(distance)
+    influence = 1.0
+    from_noise = 1.0
+    if distance > 0:
+        influence = _through_regression(lags, theta, 0, distance)
+        from_noise = fma(influence, influence, room.from_noise[unsigned(distance - 1)])
+    room.influence[at] = influence
+    room.from_noise[at] = from_noise
+    room.from_inputs[at] = 0.0
+    if rare(not _is_traced(influence)):
+        room.influence[at] = 0.0
+        return False
+    return True
 
 
 @inlined
 def horizon_variance(
     lags: Lags, theta: Floats, origin: int, gap: int, horizon: int, longest: int, response_length: int
 ) -> tuple[float, float]:
-    """Return a forecast's variance over σ², without that from inputs; and its part from the uncertainty of θ.
+    """Return a forecast's variance over σ², without that from inputs; and its leverage, or 0 if that is harmless.
 
     Call it for the longest horizon first, and then for ever shorter ones.
     """
@@ -222,17 +221,22 @@ def horizon_variance(
     pivots = vectors(room.pivots)
     first = longest - horizon
     traced_ticks = min(horizon, response_length)
-    drift = 0.0
-    leverage = 0.0
+    drifts = 0.0 * vectors(room.identity)[0, 0]
+    leverages = drifts
     for vector in range(_vector_count(lags)):
         gradient = pivots[unsigned(first), vector]
         squares = gradient * gradient  # θ drifts at each coming tick, which moves the forecast through all later ones
         for distance in range(1, traced_ticks):
             gradient += room.influence[distance] * pivots[unsigned(first + distance), vector]
             squares = fma(gradient, gradient, squares)
-        squares += (horizon - traced_ticks) * gradient * gradient
-        for age in range(gap):
-            gradient += room.influence[horizon + age] * pivots[unsigned(longest + age), vector]
-        drift += lane_sum(squares * vectors(room.drifts)[vector])
-        leverage += lane_sum(gradient * gradient * vectors(room.variances)[vector])
-    return noise + drift + leverage, leverage
+        if rare(traced_ticks < horizon):
+            squares += (horizon - traced_ticks) * gradient * gradient
+        if rare(gap > 0):
+            for age in range(gap):
+                gradient += room.influence[horizon + age] * pivots[unsigned(longest + age), vector]
+        drifts = fma(squares, vectors(room.drifts)[vector], drifts)
+        leverages = fma(gradient * gradient, vectors(room.variances)[vector], leverages)
+    from_weights = lane_sum(drifts + leverages)
+    if rare(from_weights > UNLEARNED):
+        return noise + from_weights, lane_sum(leverages)
+    return noise + from_weights, 0.0

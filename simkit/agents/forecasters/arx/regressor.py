@@ -10,6 +10,7 @@ from simkit.agents.forecasters.arx.estimator import noise, update
 from simkit.agents.forecasters.arx.horizons import (
     NO_SHORT_CUT,
     Horizons,
+    extend_response,
     gap_before,
     horizon_variance,
     invert_factor,
@@ -17,7 +18,6 @@ from simkit.agents.forecasters.arx.horizons import (
     note_gap,
     note_row,
     respond_to_inputs,
-    respond_to_noise,
 )
 from simkit.agents.forecasters.arx.lags import (
     LEAST_DOF,
@@ -182,10 +182,12 @@ def _forecast_by_impulse_response(
         return False
     if rare(gap > 0):
         note_gap(lags, now, gap, longest)
-    response_length = respond_to_noise(lags, theta, longest)
+    response_length = 1
     for step in range(longest):
         look_ahead(lags, history, now + 1 + step, ahead[step], theta, variance)
         note_row(lags, longest - 1 - step)
+        if extend_response(lags, theta, step):
+            response_length = step + 1
     if not respond_to_inputs(lags, theta, now, longest):
         return False
     for j in range(horizons.size - 1, -1, -1):

@@ -60,7 +60,8 @@ class BankSettings(NamedTuple):
 
 
 # A model that the user gives may be true. Found ones are not, so they are averaged more, and trusted less to jump.
-GIVEN, FOUND = BankSettings((2, 6, 20, 100), 0.003, 0.05), BankSettings((1.5, 3, 6, 12, 25, 50, 200), 0.012, 0.005)
+GIVEN = BankSettings(joint_memories=(2, 6, 20, 100), returning=0.003, jump_prior=0.05)
+FOUND = BankSettings(joint_memories=(1.5, 3, 6, 12, 25, 50, 200), returning=0.012, jump_prior=0.005)
 
 
 class Hypotheses(NamedTuple):

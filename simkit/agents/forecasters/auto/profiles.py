@@ -20,7 +20,6 @@ WORKDAY, EARLIER_REST, LAST_REST, HOLIDAY = range(4)  # by default, the rest day
 USUAL_KINDS = (WORKDAY,) * 5 + (EARLIER_REST, LAST_REST)
 RESTFUL = 0.08  # of the usual day's level, by which a day must differ from it for the rest days to be others
 FADE = 0.25  # of a day, over which a holiday fades into its neighbours
-SCALE_MEMORY, BINS = 25.0, 48  # days; and parts of one, at most
 
 
 class Profiles(NamedTuple):
@@ -41,75 +40,125 @@ class Profiles(NamedTuple):
     levels: Scratch[Floats]  # (7,)
 
 
+SCALE_MEMORY = 25.0  # days
+BINS = 48  # parts of a day, at most
+FRIDAY, SATURDAY, SUNDAY = range(4, 7)
+DAYS_BEFORE_1970 = 3  # from the Monday that days are counted from
+LEVEL, MEAN_SCALE, READINGS = range(3)  # of `Profiles.overall`
+
+
 def new_profiles(context: Context, periods: Sequence[int], dated: bool) -> Profiles:
-    day, week = periods[0], periods[-1]
-    start = ((context.time.origin or 0.0) / DAY + 3) * day if dated else 0.0  # 1970 began on a Thursday
-    holidays = np.array((context.log or {}).get("holidays", []) if dated else [], np.int64) + 3
-    table, scales = np.zeros((len(MEMORIES), max(week, 3 * day))), np.zeros((2, min(day, BINS)))
+    """Return profiles that have seen nothing. `periods` are in ticks, and begin with the day and end with the week."""
+    day = periods[0]
+    week = periods[-1]
+    start = ((context.time.origin or 0.0) / DAY + DAYS_BEFORE_1970) * day if dated else 0.0
+    holidays = (context.log or {}).get("holidays", []) if dated else []
+    profiles_shape = (len(MEMORIES), max(week, 3 * day))
+    scales_shape = (2, min(day, BINS))
     return Profiles(
-        day,
-        week,
-        dated,
-        float(start),
-        holidays,
-        table,
-        table,
-        scales,
-        scales,
-        np.zeros(3),
-        np.zeros(2),
-        np.array(USUAL_KINDS),
-        np.zeros(7),
+        day=day,
+        week=week,
+        dated=dated,
+        start=float(start),
+        holidays=np.array(holidays, np.int64) + DAYS_BEFORE_1970,
+        means=np.zeros(profiles_shape),
+        visits=np.zeros(profiles_shape),
+        scales=np.zeros(scales_shape),
+        scale_visits=np.zeros(scales_shape),
+        overall=np.zeros(3),
+        sunday_share=np.zeros(2),
+        kinds=np.array(USUAL_KINDS),
+        levels=np.zeros(7),
     )
 
 
 @inlined
 def _is_holiday(profiles: Profiles, day: int) -> bool:
-    low, high = 0, profiles.holidays.size
+    low = 0
+    high = profiles.holidays.size
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if profiles.holidays[middle] < day else (low, middle)
+        if profiles.holidays[middle] < day:
+            low = middle + 1
+        else:
+            high = middle
     return low < profiles.holidays.size and profiles.holidays[low] == day
 
 
 @inlined
 def moment_of(profiles: Profiles, history: History, tick: int) -> tuple[int, int, int]:
     """The tick on the local clock, the kind of day, and the day's number."""
-    local = math.floor(profiles.start + tick + (clock_shift(history, tick) if profiles.dated else 0.0) + 0.01)
+    shift = clock_shift(history, tick) if profiles.dated else 0.0
+    local = math.floor(profiles.start + tick + shift + 0.01)
     day = local // profiles.day
-    return local, HOLIDAY if _is_holiday(profiles, day) else profiles.kinds[day % 7] * profiles.dated, day
+    kind = profiles.kinds[day % 7] if profiles.dated else WORKDAY
+    return local, HOLIDAY if _is_holiday(profiles, day) else kind, day
+
+
+@inlined
+def _mean_of_weekday(profiles: Profiles, day: int) -> float:
+    total = 0.0
+    count = 0.0
+    for place in range(day * profiles.day, (day + 1) * profiles.day):
+        total += profiles.means[SLOW_WEEK, place]
+        if profiles.visits[SLOW_WEEK, place] > 0.0:
+            count += 1.0
+    return total / max(count, 1.0)
+
+
+@inlined
+def _median_of_week(levels: Floats) -> float:
+    median = 0.0
+    for day in range(7):
+        rank = 0
+        for other in range(7):
+            if levels[other] < levels[day] or (levels[other] == levels[day] and other < day):
+                rank += 1
+        if rank == 3:
+            median = levels[day]
+    return median
+
+
+@inlined
+def _set_kind(profiles: Profiles, day: int, kind: int) -> None:
+    """A day that becomes a rest day lends that kind of day its profile."""
+    if kind != profiles.kinds[day] and kind != WORKDAY:
+        for place in range(profiles.day):
+            profiles.means[KIND, kind * profiles.day + place] = profiles.means[SLOW_WEEK, day * profiles.day + place]
+    profiles.kinds[day] = kind
 
 
 @outlined
 def find_rest_days(profiles: Profiles) -> None:
-    """They are the two in a row, or the one, that differ most from the middling day of the weekly profile."""
-    levels, usual, most, last = profiles.levels, 0.0, 0.0, 6
+    """They are the two in a row, or the one, that differ most from the median day of the weekly profile."""
     for day in range(7):
-        total = count = 0.0
-        for place in range(day * profiles.day, (day + 1) * profiles.day):
-            total, count = total + profiles.means[SLOW_WEEK, place], count + (profiles.visits[SLOW_WEEK, place] > 0.0)
-        levels[day] = total / max(count, 1.0)
+        profiles.levels[day] = _mean_of_weekday(profiles, day)
+    median = _median_of_week(profiles.levels)
+    departures = profiles.levels
+    largest = 0.0
+    last_rest = SUNDAY
     for day in range(7):
-        below = 0
-        for other in range(7):
-            below += levels[other] < levels[day] or (levels[other] == levels[day] and other < day)
-        usual = levels[day] if below == 3 else usual
+        departures[day] = abs(departures[day] - median)
+        if departures[day] > largest:
+            largest = departures[day]
+            last_rest = day
+    marked = largest / 2
+    if departures[(last_rest + 1) % 7] > max(marked, departures[(last_rest + 6) % 7]):
+        last_rest = (last_rest + 1) % 7
+
+    is_flat = largest < RESTFUL * abs(median)
+    ends_in_weekend = last_rest >= SATURDAY and departures[FRIDAY] < marked
+    is_weekend_marked = min(departures[SATURDAY], departures[SUNDAY]) > marked
+    is_usual_week = is_flat or ends_in_weekend or is_weekend_marked
+    if is_usual_week:
+        last_rest = SUNDAY
     for day in range(7):
-        levels[day] = abs(levels[day] - usual)
-        if levels[day] > most:
-            most, last = levels[day], day
-    if levels[(last + 1) % 7] > max(most / 2, levels[(last + 6) % 7]):
-        last = (last + 1) % 7
-    ordinary = (
-        most < RESTFUL * abs(usual) or (last >= 5 and levels[4] < most / 2) or min(levels[5], levels[6]) > most / 2
-    )
-    last = 6 if ordinary else last
-    for day in range(7):
-        paired = (day + 1) % 7 == last and (ordinary or levels[day] > most / 2)
-        kind = LAST_REST if day == last else EARLIER_REST if paired else WORKDAY
-        for place in range(profiles.day if kind != profiles.kinds[day] and kind != WORKDAY else 0):
-            profiles.means[KIND, kind * profiles.day + place] = profiles.means[SLOW_WEEK, day * profiles.day + place]
-        profiles.kinds[day] = kind
+        kind = WORKDAY
+        if day == last_rest:
+            kind = LAST_REST
+        elif (day + 1) % 7 == last_rest and (is_usual_week or departures[day] > marked):
+            kind = EARLIER_REST
+        _set_kind(profiles, day, kind)
 
 
 @inlined
@@ -122,10 +171,12 @@ def _neighbour(profiles: Profiles, local: int) -> tuple[int, float]:
 @inlined
 def festivity(profiles: Profiles, local: int, kind: int) -> float:
     """It is 1 on a holiday, and fades to 0 in the hours before and after."""
-    if kind == HOLIDAY or not profiles.holidays.size:
-        return 1.0 * (kind == HOLIDAY)
-    other, nearness = _neighbour(profiles, local)
-    return nearness * _is_holiday(profiles, other)
+    if kind == HOLIDAY:
+        return 1.0
+    if not profiles.holidays.size:
+        return 0.0
+    neighbour, nearness = _neighbour(profiles, local)
+    return nearness if _is_holiday(profiles, neighbour) else 0.0
 
 
 @inlined
@@ -144,24 +195,33 @@ def _at_rest(profiles: Profiles, local: int) -> float:
     return 0.7 * profiles.means[SLOW_DAY, local % profiles.day]
 
 
+@inlined
+def _similar_weekday(profiles: Profiles, local: int, kind: int, neighbour: int) -> int:
+    """Return the day of an ordinary week that also has rest, or work, on each side of the nearer midnight."""
+    last_rest = SUNDAY
+    for day in range(7):
+        if profiles.kinds[day] == LAST_REST:
+            last_rest = day
+    first_rest = last_rest - 1 if profiles.kinds[(last_rest + 6) % 7] == EARLIER_REST else last_rest
+    is_evening = neighbour > local // profiles.day
+    if kind == WORKDAY:
+        day = first_rest - 1 if is_evening else last_rest + 1
+    else:
+        is_beside_rest = _is_holiday(profiles, neighbour) or profiles.kinds[neighbour % 7] != WORKDAY
+        day = first_rest if is_evening == is_beside_rest else last_rest
+    return (day + 7) % 7
+
+
 @outlined
 def _on_holiday(profiles: Profiles, local: int, kind: int, weekday: float) -> float:
     """Towards a midnight it turns into the same hours of the ordinary week: before, amid or after the rest days."""
-    other, nearness = _neighbour(profiles, local)
-    last, like = 6, weekday
-    for day in range(7):
-        last = day if profiles.kinds[day] == LAST_REST else last
-    first, evening = last - (profiles.kinds[(last + 6) % 7] == EARLIER_REST), other > local // profiles.day
-    if kind == HOLIDAY:
-        like = _at_rest(profiles, local)
-    beside_rest = _is_holiday(profiles, other) or profiles.kinds[other % 7] != WORKDAY
-    working, resting = first - 1 if evening else last + 1, first if evening == beside_rest else last
-    twin = working if kind == WORKDAY else resting
-    place = (twin + 7) % 7 * profiles.day + local % profiles.day
+    neighbour, nearness = _neighbour(profiles, local)
+    similar = _at_rest(profiles, local) if kind == HOLIDAY else weekday
+    place = _similar_weekday(profiles, local, kind, neighbour) * profiles.day + local % profiles.day
     if profiles.visits[SLOW_WEEK, place]:
-        like += (nearness if kind == HOLIDAY else 1.0) * (profiles.means[SLOW_WEEK, place] - like)
+        similar += (nearness if kind == HOLIDAY else 1.0) * (profiles.means[SLOW_WEEK, place] - similar)
     share = (profiles.sunday_share[0] + 0.7 * profiles.day) / (profiles.sunday_share[1] + profiles.day)
-    return weekday + share * (like - weekday)
+    return weekday + share * (similar - weekday)
 
 
 @inlined
@@ -170,14 +230,14 @@ def expect(profiles: Profiles, local: int, kind: int, out: Floats) -> None:
     for turn in range(len(MEMORIES)):
         which = COARSEST_FIRST[turn]
         place = _place(profiles, which, local, kind)
-        coarser = (
-            profiles.overall[0]
-            if which == SLOW_DAY
-            else out[KIND]
-            if QUICK_WEEK <= which <= SLOW_WEEK
-            else out[SLOW_DAY]
-        )
-        out[which] = profiles.means[which, place] if profiles.visits[which, place] else coarser
+        if profiles.visits[which, place]:
+            out[which] = profiles.means[which, place]
+        elif which == SLOW_DAY:
+            out[which] = profiles.overall[LEVEL]
+        elif QUICK_WEEK <= which <= SLOW_WEEK:
+            out[which] = out[KIND]
+        else:
+            out[which] = out[SLOW_DAY]
     festive = festivity(profiles, local, kind)
     if festive > 0.0:
         value = _on_holiday(profiles, local, kind, out[SLOW_WEEK])
@@ -186,39 +246,63 @@ def expect(profiles: Profiles, local: int, kind: int, out: Floats) -> None:
 
 
 @inlined
+def _scale_cell(profiles: Profiles, local: int, kind: int) -> tuple[int, int]:
+    """Return the row and the column of a tick in `Profiles.scales`."""
+    row = 0 if kind == WORKDAY else 1
+    return row, local % profiles.day * profiles.scales.shape[1] // profiles.day
+
+
+@inlined
 def scale_at(profiles: Profiles, local: int, kind: int) -> float:
-    off, place = int(kind != WORKDAY), local % profiles.day * profiles.scales.shape[1] // profiles.day
-    visits = profiles.scale_visits[off, place]
-    other = profiles.scales[1 - off, place] if profiles.scale_visits[1 - off, place] else profiles.overall[1]
-    usual = (visits * profiles.scales[off, place] + other) / (visits + 1.0)
-    return (usual + 0.01 * profiles.overall[1] + 1e-9 * abs(profiles.overall[0]) + 1e-100) * (
-        1.0 + festivity(profiles, local, kind)
-    )
+    """Return the usual size of a departure from the weekly profile. The other kind of day counts as one visit."""
+    row, column = _scale_cell(profiles, local, kind)
+    overall = profiles.overall
+    visits = profiles.scale_visits[row, column]
+    prior = profiles.scales[1 - row, column] if profiles.scale_visits[1 - row, column] else overall[MEAN_SCALE]
+    usual = (visits * profiles.scales[row, column] + prior) / (visits + 1.0)
+    never_zero = usual + 0.01 * overall[MEAN_SCALE] + 1e-9 * abs(overall[LEVEL]) + 1e-100
+    return never_zero * (1.0 + festivity(profiles, local, kind))
+
+
+@inlined
+def _learn_holiday(profiles: Profiles, local: int, value: float, scale: float) -> None:
+    """Regress its departure from the weekday on that of the last rest day."""
+    weekday = profiles.means[SLOW_WEEK, _place(profiles, SLOW_WEEK, local, HOLIDAY)]
+    gap = (_at_rest(profiles, local) - weekday) / scale
+    product = (value - weekday) / scale * gap
+    profiles.sunday_share[0] += min(max(product, -0.5 * gap * gap), 2.0 * gap * gap)
+    profiles.sunday_share[1] += gap * gap
+
+
+@inlined
+def _learn_scale(profiles: Profiles, local: int, kind: int, size: float) -> None:
+    row, column = _scale_cell(profiles, local, kind)
+    memory = SCALE_MEMORY * profiles.day
+    visits = min(profiles.scale_visits[row, column] + 1.0, memory / profiles.scales.shape[1] + 15.0)
+    profiles.scale_visits[row, column] = visits
+    profiles.scales[row, column] += (size - profiles.scales[row, column]) / visits
+    overall = profiles.overall
+    after_first_day = max(overall[READINGS] - profiles.day, 1.0)
+    overall[MEAN_SCALE] += (size - overall[MEAN_SCALE]) / min(after_first_day, memory + 15.0)
 
 
 @inlined
 def learn_profiles(profiles: Profiles, local: int, kind: int, value: float, expected: Floats) -> None:
     """Slow profiles move no further for an odd day than for one that is fairly unusual. Holidays move none."""
-    overall, scale = profiles.overall, scale_at(profiles, local, kind)
-    overall[2] += 1.0
-    overall[0] += (value - overall[0]) / min(overall[2], 4.0)
+    overall = profiles.overall
+    scale = scale_at(profiles, local, kind)
+    overall[READINGS] += 1.0
+    overall[LEVEL] += (value - overall[LEVEL]) / min(overall[READINGS], 4.0)
     if kind == HOLIDAY:
-        weekday = profiles.means[SLOW_WEEK, _place(profiles, SLOW_WEEK, local, kind)]
-        gap = (_at_rest(profiles, local) - weekday) / scale
-        profiles.sunday_share[0] += min(max((value - weekday) / scale * gap, -0.5 * gap * gap), 2.0 * gap * gap)
-        profiles.sunday_share[1] += gap * gap
+        _learn_holiday(profiles, local, value, scale)
         return
     if profiles.visits[KIND, _place(profiles, KIND, local, kind)]:
-        off, place = int(kind != WORKDAY), local % profiles.day * profiles.scales.shape[1] // profiles.day
-        size = min(abs(value - expected[SLOW_WEEK]), 6.0 * scale) if overall[1] else abs(value - expected[SLOW_WEEK])
-        profiles.scale_visits[off, place] = min(
-            profiles.scale_visits[off, place] + 1.0, SCALE_MEMORY * profiles.day / profiles.scales.shape[1] + 15.0
-        )
-        profiles.scales[off, place] += (size - profiles.scales[off, place]) / profiles.scale_visits[off, place]
-        overall[1] += (size - overall[1]) / min(max(overall[2] - profiles.day, 1.0), SCALE_MEMORY * profiles.day + 15.0)
+        size = abs(value - expected[SLOW_WEEK])
+        _learn_scale(profiles, local, kind, min(size, 6.0 * scale) if overall[MEAN_SCALE] else size)
     for which in range(len(MEMORIES)):
         place = _place(profiles, which, local, kind)
-        change, visits = value - profiles.means[which, place], profiles.visits[which, place]
+        change = value - profiles.means[which, place]
+        visits = profiles.visits[which, place]
         if which >= SLOW_WEEK and visits >= 3.0:
             change = min(max(change, -2.5 * scale), 2.5 * scale)
         profiles.visits[which, place] = min(visits + 1.0, MEMORIES[which])

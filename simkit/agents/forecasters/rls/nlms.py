@@ -25,7 +25,8 @@ class Gradient(NamedTuple):
 
 @implements(update, Gradient)
 def _update(estimator: Gradient, row: Floats, target: float) -> None:
-    error, norm = target, 0.0
+    error = target
+    norm = 0.0
     for k in range(row.size):
         if row[k] * row[k] > estimator.squares[k]:  # the weight was learned on a far smaller scale
             estimator.theta[k] *= estimator.squares[k] / (row[k] * row[k])

@@ -54,7 +54,8 @@ class Belief(Settings):
     """How many rows of data that guess of the noise is worth."""
 
     def posterior(self, terms: list[Term]) -> Regression:
-        mean, sd = by_parameter(self.mean, terms, 0.0, "mean"), by_parameter(self.sd, terms, 10.0, "sd")
+        mean = by_parameter(self.mean, terms, 0.0, "mean")
+        sd = by_parameter(self.sd, terms, 10.0, "sd")
         return informed(mean, np.diag((self.noise_sd / sd) ** 2), self.rows / 2, self.rows * self.noise_sd**2 / 2)
 
 

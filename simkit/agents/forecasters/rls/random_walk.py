@@ -67,7 +67,8 @@ class RandomWalk(RegressionSettings):
 
     def build(self, context: Context, target: str) -> Forecaster:
         model, terms = self.structure(context, target)
-        n, effect = len(terms), by_parameter(self.drift, terms, 0.0, "drift") ** 2
+        n = len(terms)
+        effect = by_parameter(self.drift, terms, 0.0, "drift") ** 2
         only_offset = all(term.kind == "offset" or not share for term, share in zip(terms, effect))
         lags = new_lags(context, target, terms, model.transform, centre=only_offset)
         state = Regressor(lags, Walking(np.zeros(n), diffuse(n), effect, np.zeros(n), cell(), np.ones(n)))

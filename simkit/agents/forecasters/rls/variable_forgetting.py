@@ -53,6 +53,7 @@ class VariableForgetting(RegressionSettings):
     tunable = {"memory": (3.0, 10_000.0)}
 
     def estimator(self, terms: list[Term]) -> Variable:
-        n, repeats = len(terms), new_repeats(len(terms), 1 - 1 / self.memory)
+        n = len(terms)
+        repeats = new_repeats(n, 1 - 1 / self.memory)
         inflation = np.full(n, 1 / (self.memory - 1))
         return Variable(np.zeros(n), diffuse(n), np.ones(n), inflation, float(self.memory), self.least, repeats)
