@@ -20,7 +20,7 @@ plugins:
             show_root_heading: true
             show_source: false
             # Private names, and the methods by which simkit's own parts call each other.
-            filters: ["!^_", "!^(page|write_files|saved|advance|fill_in|forecaster|station|linear|file_name)$"]
+            filters: ["!^_", "!^(page|portable|write_files|saved|advance|fill_in|forecaster|station|linear|file_name)$"]
 nav:
   - index.md
   - Studies: [tutorial.md, studies.md, verdict.md, choosing.md, scale.md, units.md]

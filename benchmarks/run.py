@@ -15,7 +15,7 @@ TABLES = {
     "c": ("waiting.exported_c", "Agent | Exporting | A tick in C | Memory"),
     "environments": ("waiting.environments", "Environment | In | Small study | Large study, a tick"),
     "tools": ("waiting.tools", "Tool | Small input | Time | Large input | Time"),
-    "commands": ("waiting.commands", "Command | Time"),
+    "commands": ("commands.table", "Command | Time"),
     "equations": ("nonlinear.table", "Work | simkit | Peer | Its time | simkit's speed"),
     "fmu": ("units.table", "Work | simkit | Peer | Its time | simkit's speed"),
     "jobs": ("nonlinear.sizes", "Work | Measured"),
@@ -83,12 +83,17 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=["peers", "scale"], help=f"any of {', '.join(TABLES)}")
     parser.add_argument("--data", type=Path, default=Path("data"), help="the folder of public logs")
+    parser.add_argument("--against", type=Path, help="another checkout, whose commands are timed beside these")
     arguments = parser.parse_args()
     for name in arguments.tables:
         source, header = TABLES[name]
         module, function = source.split(".")
         table = getattr(importlib.import_module(module), function)
-        rows = table(arguments.data) if name.endswith("logs") else table()
+        if name == "commands" and arguments.against:
+            header += " | The other checkout | Ratio"
+            rows = table(arguments.against)
+        else:
+            rows = table(arguments.data) if name.endswith("logs") else table()
         print(f"\n| {header} |\n|{'---|' * (header.count('|') + 1)}")
         for row in rows:
             print(f"| {' | '.join(row)} |", flush=True)

@@ -1,11 +1,9 @@
 """How long users wait: each agent, environment and tool, on small and large inputs, with a warm cache.
 
-Each table is a part of its own in `run.py`. Except on the command line, the times are the processor's, on one core.
+Each table is a part of its own in `run.py`. The times are the processor's, on one core.
 """
 
-import os
 import subprocess
-import sys
 import tempfile
 import time
 from functools import partial
@@ -288,32 +286,3 @@ def tools():
         small_time = warm_time(job_of(small))
         large_time = processor_time(job_of(large))
         yield f"`{name}`", f"{small:,} {unit}", spoken(small_time), f"{large:,} {unit}", spoken(large_time)
-
-
-def commands():
-    """Whole processes on every core, with their reports, by the clock. Each takes the better of two runs."""
-    on_tank = "--target level --inputs valve --time time"
-    lines = [
-        "run example:drifting_offset",
-        "run example:heat_exchanger",
-        f"compare example:tank {on_tank}",
-        "audit example:plant",
-        f"identify example:tank {on_tank}",
-        f"changes example:worn {on_tank}",
-        "forecast example:calls --target calls --time time --horizon 48",
-        "staff example:calls --target calls --time time --service 3min",
-        "sweep example:drifting_offset --vary steps=1000,2000 --replications 10",
-        "tune example:drifting_offset --budget 3 --replications 10",
-    ]
-    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
-    with tempfile.TemporaryDirectory() as scratch:
-        for line in lines:
-            command = [sys.executable, "-m", "simkit", *line.split()]
-            if not line.startswith("forecast"):  # it prints its rows, and writes no folder
-                command += ["--out", "result", "--overwrite"]
-            seconds = []
-            for _ in range(2):
-                began = time.perf_counter()
-                subprocess.run(command, cwd=scratch, env=environment, capture_output=True, check=True)
-                seconds.append(time.perf_counter() - began)
-            yield f"`{' '.join(line.split()[:2])}`", spoken(min(seconds))

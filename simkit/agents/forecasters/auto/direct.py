@@ -333,8 +333,8 @@ def _close_day(state: Direct) -> None:
 
 
 @inlined
-def _pending_row(state: Direct, rung: int, tick: int) -> Floats:
-    return state.pending[state.first[rung] + tick % state.rungs[rung]]
+def _pending_row(state: Direct, rung: int, tick: int) -> int:
+    return state.first[rung] + tick % state.rungs[rung]
 
 
 @outlined
@@ -351,7 +351,7 @@ def learn_direct(state: Direct, history: History, tick: int) -> None:
     value = read(history, tick, state.target)
     if not np.isnan(value):
         for rung in range(state.rungs.size):
-            row = _pending_row(state, rung, tick)
+            row = state.pending[_pending_row(state, rung, tick)]
             if row[row.size - AFTER_FEATURES + TICK] == tick:
                 for i in range(state.input_recent.size):
                     row[FIRST_INPUT_FEATURE + 2 * i] = state.input_recent[i]
@@ -359,7 +359,7 @@ def learn_direct(state: Direct, history: History, tick: int) -> None:
         _follow(state, local, kind, day, value)
     if state.profiles.overall[MEAN_SCALE] > 0.0:
         for rung in range(state.rungs.size):
-            _describe(state, history, tick + state.rungs[rung], _pending_row(state, rung, tick))
+            _describe(state, history, tick + state.rungs[rung], state.pending[_pending_row(state, rung, tick)])
     state.done[0] = tick
 
 
