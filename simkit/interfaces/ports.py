@@ -21,8 +21,9 @@ class Issued(NamedTuple):
 
 
 def new_issued(origins: int, horizons: int, components: int) -> Issued:
-    shape = origins, horizons, components
-    return Issued(np.empty(shape), np.empty(shape), np.empty(shape), np.empty(shape[:2]))
+    """Return room for forecasts. The allocator keeps one large block for the next run, but would give back three."""
+    weight, mean, scale = np.empty((3, origins, horizons, components))
+    return Issued(weight=weight, mean=mean, scale=scale, dof=np.empty((origins, horizons)))
 
 
 @inlined

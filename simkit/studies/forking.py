@@ -147,7 +147,7 @@ class Standby:
     def begin(self, task: Callable[[], None]) -> None:
         """Hand over the task, which must leave its results in files and be safe to do twice."""
         with suppress(Exception), self._tasks:  # a task that cannot be sent counts as one that failed
-            self._tasks.write(pickle.dumps(task))
+            pickle.dump(task, self._tasks, pickle.HIGHEST_PROTOCOL)
 
     def succeeds(self) -> bool:
         """Wait for the process to end, and return whether it did its task."""

@@ -105,6 +105,10 @@ class Audit(WorkflowResult):
 
         return audit_page(self.summary["tags"], self._shown)
 
+    def portable(self) -> "Audit | None":
+        """A copy of many loops' records would cost much memory, and save little of the whole time."""
+        return self if len(self._shown) <= WORTH_PROCESSES else None
+
     def write_files(self, folder: Path) -> None:
         super().write_files(folder)
         write_csv(self.table, folder / "loops.csv")

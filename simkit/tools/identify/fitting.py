@@ -213,10 +213,20 @@ class Fitter:
         self.ranges = [(float(np.nanmin(values)), float(np.nanmax(values))) for values in (*seen, record.output)]
 
         self._rows_into_segment = np.arange(record.output.size, dtype=float) - record.starts[self.segment_of_row]
-        # A derivative moves one part at a time, so the others are kept.
+        self._start_caches()
+
+    def _start_caches(self) -> None:
+        """A derivative moves one part at a time, so the others are kept."""
         self.whitening = functools.lru_cache(8)(self._new_whitening)
-        self._forced = functools.lru_cache(4 * len(record.inputs) + 8)(self._forced_responses)
+        self._forced = functools.lru_cache(4 * len(self.record.inputs) + 8)(self._forced_responses)
         self._free = functools.lru_cache(8)(self._free_responses)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name not in ("whitening", "_forced", "_free")}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._start_caches()
 
     def _new_whitening(self, noise: Noise) -> Whitening:
         whitening = Whitening(noise, self.rows, self.elapsed)
