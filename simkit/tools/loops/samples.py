@@ -48,6 +48,13 @@ def runs_of(flags: np.ndarray) -> list[slice]:
     return [slice(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
 
 
+def swing_of(values: Floats) -> float:
+    """Return the range of the middle nine tenths of some values."""
+    ordered = np.sort(values)
+    low, high = np.interp(np.array([0.05, 0.95]) * (values.size - 1), np.arange(values.size), ordered)
+    return float(high - low)
+
+
 def hidden_moves(values: Floats, present: np.ndarray) -> np.ndarray:
     """Flags the outages of an input during which it moved. `present` flags the rows in which any signal has a value.
 

@@ -17,11 +17,11 @@ from simkit.tools.loops.feedback import (
     implied_setpoint,
     recover_controller,
 )
-from simkit.tools.loops.samples import FROZEN_ROWS, Samples, bridged, real_samples, runs_of, sensor_range
+from simkit.tools.loops.samples import FROZEN_ROWS, Samples, bridged, real_samples, runs_of, sensor_range, swing_of
 from simkit.tools.loops.windows import block_means
 
 SATURATED_ROWS = 3  # on end, at a limit
-LONG_HOLD = 20  # samples of an input: a shorter hold is never taken for a spell in manual
+LONG_HOLD = 20  # samples: a hold of the input that lasts so long may be a spell in manual
 NEAR_A_MOVE = 50  # rows after a move of the input, in which a controller is presumed until its settings are known
 UNANSWERED = 6.0  # of the input's least steps: a controller that should have moved it by more was not in charge
 ABOVE_ROUNDING = 6.0  # times the variance of its rounding, that a measurement's moves must have to show a gain
@@ -144,36 +144,51 @@ def _at_stated_limit(inputs: Floats, limits: tuple[float, float] | None) -> np.n
     return saturated
 
 
-def _holds(inputs: Signal, period: int) -> list[slice]:
-    """Return the runs in which the input keeps one value for long, or for a few rows if it is an extreme one."""
+RESTING = 4  # times the square of its usual hold: so may a shorter one, of an input that seldom repeats itself
+class Hold(NamedTuple):
+    """A run of rows in which the input keeps one value."""
+
+    rows: slice
+    is_long: bool  # enough to be a spell in manual
+
+
+def _holds(inputs: Signal, period: int) -> list[Hold]:
+    """Return the runs in which the input keeps one value for long, or for a few samples if it is an extreme one.
+
+    `period` is the rows between the measurement's samples. An input that moves between those is logged more finely.
+    """
     values = inputs.filled
     starts = np.flatnonzero(np.diff(values, prepend=np.nan) != 0)
     lengths = np.diff(starts, append=values.size)
+    usual = np.quantile(lengths, 0.75, method="lower")
+    is_long = lengths >= min(LONG_HOLD * period, RESTING * usual**2)
     is_extreme = np.isin(values[starts], (values.min(), values.max()))
-    shortest = period * np.where(is_extreme, SATURATED_ROWS, LONG_HOLD)
-    chosen = lengths >= shortest
-    return [slice(start, start + length) for start, length in zip(starts[chosen].tolist(), lengths[chosen].tolist())]
+    chosen = is_long | (is_extreme & (lengths >= SATURATED_ROWS * period))
+    return [
+        Hold(slice(start, start + length), lasts)
+        for start, length, lasts in zip(starts[chosen].tolist(), lengths[chosen].tolist(), is_long[chosen].tolist())
+    ]
 
 
 def _kind_of_hold(
-    hold: slice, inputs: Signal, output: Signal, setpoint: Floats | None, controller: RunningController | None
+    hold: Hold, inputs: Signal, output: Signal, setpoint: Floats | None, controller: RunningController | None
 ) -> Kind:
     """Say why the input stood still: by rounding, at a limit, or because nothing was answering the error."""
-    is_long = hold.stop - hold.start >= LONG_HOLD * output.samples.period
-    readings = output.filled[hold]
-    if np.ptp(readings[1:]) == 0 and hold.start > 0:  # both stand still: a gap in the log, and no event in the plant
+    rows = hold.rows
+    readings = output.filled[rows]
+    if np.ptp(readings[1:]) == 0 and rows.start > 0:  # both stand still: a gap in the log, and no event in the plant
         return Kind.AUTOMATIC
     if controller is None:
-        return Kind.MANUAL if is_long else Kind.AUTOMATIC
-    errors = (readings.mean() if setpoint is None else setpoint[hold]) - readings
+        return Kind.MANUAL if hold.is_long else Kind.AUTOMATIC
+    errors = (readings.mean() if setpoint is None else setpoint[rows]) - readings
     integral_action = controller.reset * np.cumsum(errors)
     asked = integral_action - controller.gain * readings
-    if np.ptp(np.quantile(asked, [0.05, 0.95])) <= UNANSWERED * inputs.least_step:
+    if swing_of(asked) <= UNANSWERED * inputs.least_step:
         return Kind.AUTOMATIC
     limit = inputs.filled.max() if controller.sign * errors.mean() > 0 else inputs.filled.min()
-    if setpoint is not None and inputs.filled[hold.start] == limit:
+    if setpoint is not None and inputs.filled[rows.start] == limit:
         return Kind.SATURATED
-    return Kind.MANUAL if is_long else Kind.AUTOMATIC
+    return Kind.MANUAL if hold.is_long else Kind.AUTOMATIC
 
 
 def _rows_to_outgrow_rounding(output: Signal, working: np.ndarray) -> int:
@@ -277,14 +292,14 @@ def read_loop(
     near_a_move = np.ones(kinds.size, bool)
     for hold in holds:
         presumed = NEAR_A_MOVE if inputs.samples.filling == "held" else 1
-        near_a_move[hold][presumed:] = False
+        near_a_move[hold.rows][presumed:] = False
     controller = _controller_in(inputs, output, wanted, (kinds == Kind.AUTOMATIC) & running & near_a_move)
     for hold in holds:
         kind = _kind_of_hold(hold, inputs, output, wanted, controller)
-        is_open = kinds[hold] == Kind.AUTOMATIC
+        is_open = kinds[hold.rows] == Kind.AUTOMATIC
         if kind == Kind.MANUAL:
-            is_open &= np.isnan(modes[hold])
-        kinds[hold][is_open] = kind
+            is_open &= np.isnan(modes[hold.rows])
+        kinds[hold.rows][is_open] = kind
     working = (kinds == Kind.AUTOMATIC) & running
 
     is_declared = has_controller or (modes == AUTOMATIC).any()

@@ -19,6 +19,7 @@ from simkit.compiling.properties import cached_property
 from simkit.methods.kalman import dot
 from simkit.methods.noise import least_squares
 from simkit.methods.robust import deviation
+from simkit.tools.loops.samples import swing_of
 from simkit.tools.loops.service import Service
 from simkit.tools.loops.windows import block_means
 
@@ -76,7 +77,7 @@ def window_of(service: Service, rows: slice, stride: int) -> Window | None:
         return None
     # A controller that answers a reading at once would be taken for a plant that answers within the sample.
     answers_at_once = service.controller is not None and service.controller.is_known
-    swing = float(np.ptp(np.quantile(commands, [0.05, 0.95])))
+    swing = swing_of(commands)
     roughness = min(deviation(np.diff(commands, 2)) / np.sqrt(6), MOST_NOISE * swing)
     noise = max(roughness, service.inputs.samples.resolution if service.inputs.samples.filling else 0.0)
     return Window(
