@@ -118,8 +118,10 @@ def least_squares(columns: Floats, targets: Floats) -> Floats:
     """The weights of the columns for each target. Both are in rows."""
     products = columns @ columns.T
     size = np.sqrt(products.diagonal()) + 1e-150
-    scaled = products / size / size[:, None] + RIDGE * np.eye(size.size)
-    return np.asarray(np.linalg.solve(scaled, (targets @ columns.T / size).T).T / size)
+    scaled = products / size / size[:, None]
+    scaled.flat[:: size.size + 1] += RIDGE
+    shared = targets @ columns.T / size
+    return np.asarray(np.linalg.solve(scaled, shared.T).T / size)
 
 
 def cosine_frequencies(size: int) -> Floats:

@@ -24,7 +24,7 @@ class LoopAnalysis:
     cycle
         The error's regular cycle, if it has one.
     performance
-        None without a set point, or without a stretch that is long enough.
+        Under the controller's latest settings. None without a set point, or without a stretch that is long enough.
     is_overcompressed
         The historian drew straight lines over so many rows that the valve cannot be judged.
     """
@@ -63,7 +63,9 @@ def analyse_loop(inputs: Signal, output: Signal, loop: Loop) -> LoopAnalysis:
     is_overcompressed = output.samples.straight > 1 - 1 / COMPRESSED
     if not service.stretches:
         return LoopAnalysis(cycle=find_cycle(service), is_overcompressed=is_overcompressed)
-    performance = None if loop.setpoint is None else assess_performance(service)
+    as_tuned_now = Service.of(inputs, output, loop, loop.tuned_at) if loop.tuned_at else service
+    can_be_timed = loop.setpoint is not None and bool(as_tuned_now.stretches)
+    performance = assess_performance(as_tuned_now) if can_be_timed else None
     is_slow = performance is not None and performance.is_sluggish
     return LoopAnalysis(
         stiction=None if is_overcompressed else find_stiction(service, has_symptom=is_slow),

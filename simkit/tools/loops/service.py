@@ -29,13 +29,15 @@ class Service:
     at_limit: np.ndarray  # flags the rows in which the controller's output is saturated
     spacing: int  # the rows that hold one real sample
     stretches: list[slice]
+    first_row: int  # that is judged
 
     @classmethod
-    def of(cls, inputs: Signal, output: Signal, loop: Loop) -> "Service":
-        """Gather them from a loop that has been read."""
+    def of(cls, inputs: Signal, output: Signal, loop: Loop, first_row: int = 0) -> "Service":
+        """Gather them from a loop that has been read. Rows before the `first_row` do not count."""
         samples = output.samples
         is_read = samples.real | (samples.filling == "interpolated")
         counted = (loop.kinds == Kind.AUTOMATIC) & is_read
+        counted[:first_row] = False
         spacing = max(samples.period, round(1 / (1 - min(samples.straight, 0.99))))
         mean = output.filled[counted].mean() if counted.any() else 0.0
         return cls(
@@ -48,6 +50,7 @@ class Service:
             at_limit=loop.kinds == Kind.SATURATED,
             spacing=spacing,
             stretches=stretches_of(counted, LONGEST_GAP * spacing, FEWEST_SAMPLES),
+            first_row=first_row,
         )
 
     @property
@@ -75,7 +78,7 @@ class Service:
 
     def extent(self, windows: list[slice], episode: Episode) -> slice:
         """Return the rows of an episode. One that holds in the first or the last window reaches the record's end."""
-        start = windows[episode.first].start if episode.first > 0 else 0
+        start = windows[episode.first].start if episode.first > 0 else self.first_row
         stop = windows[episode.stop - 1].stop if episode.stop < len(windows) else self.errors.size
         return slice(start, stop)
 

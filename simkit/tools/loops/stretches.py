@@ -1,5 +1,6 @@
 """What kind of log it is: which loops were closed, and which stretches inform and which mislead."""
 
+import dataclasses
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from simkit.tools.loops.feedback import (
     implied_setpoint,
     recover_controller,
 )
+from simkit.tools.loops.gain_changes import differ_clearly, row_of_new_gain
 from simkit.tools.loops.samples import FROZEN_ROWS, Samples, bridged, real_samples, runs_of, sensor_range, swing_of
 from simkit.tools.loops.windows import block_means
 
@@ -84,9 +86,10 @@ class Loop:
     """An input, and the output that it is looked at with."""
 
     kinds: np.ndarray  # of each row
-    controller: RunningController | None = None
+    controller: RunningController | None = None  # with its latest settings
     setpoint: Floats | None = None  # as it was named or, failing that, implied
     implied: bool = False
+    tuned_at: int = 0  # the row since which the controller has had those settings
 
     @property
     def closed(self) -> bool:
@@ -145,6 +148,8 @@ def _at_stated_limit(inputs: Floats, limits: tuple[float, float] | None) -> np.n
 
 
 RESTING = 4  # times the square of its usual hold: so may a shorter one, of an input that seldom repeats itself
+
+
 class Hold(NamedTuple):
     """A run of rows in which the input keeps one value."""
 
@@ -234,6 +239,21 @@ def _controller_in(
     return recover_controller(inputs.filled, output.filled, setpoint, rows, working, inputs.least_step)
 
 
+def _with_latest_settings(loop: Loop, inputs: Signal, output: Signal, working: np.ndarray) -> Loop:
+    """Return a loop with the controller of its last rows, if that was retuned. One fit to both is true of neither."""
+    if loop.controller is None or loop.setpoint is None:
+        return loop
+    row = row_of_new_gain(inputs.filled, loop.setpoint - output.filled, working)
+    if row is None:
+        return loop
+    is_later = np.arange(working.size) >= row
+    earlier = _controller_in(inputs, output, loop.setpoint, working & ~is_later)
+    later = _controller_in(inputs, output, loop.setpoint, working & is_later)
+    if earlier and later and earlier.gain * later.gain > 0 and differ_clearly(earlier.gain, later.gain):
+        return dataclasses.replace(loop, controller=later, tuned_at=row)
+    return loop
+
+
 def _has_feedback(inputs: Signal, output: Signal, working: np.ndarray) -> bool:
     p_value = feedback_p_value(
         inputs.filled,
@@ -314,4 +334,5 @@ def read_loop(
         controller = _controller_in(inputs, output, implied, working) or controller
     kinds[output.samples.frozen & (np.cumsum(moves) > 0)] = Kind.FROZEN  # before any move, a clean signal is at rest
     kinds[down] = Kind.SHUTDOWN
-    return Loop(kinds, controller, wanted if implied is None else implied, implied is not None)
+    loop = Loop(kinds, controller, wanted if implied is None else implied, implied=implied is not None)
+    return _with_latest_settings(loop, inputs, output, working)

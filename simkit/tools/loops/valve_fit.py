@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import optimize
+from scipy.linalg import blas
 
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import inlined, kernel
@@ -155,48 +156,64 @@ def _filter(series: Floats, weights: Floats, edges: Ints, totals: Floats, filter
     """Subtract from each row of `series` its autoregression. Before it began, it rested at its first value."""
     memory = edges[edges.size - 1]
     for i in range(len(series)):
-        totals[0] = 0.0
-        for k in range(memory + series.shape[1]):
-            totals[k + 1] = totals[k] + series[i, max(k - memory, 0)]
-        for k in range(series.shape[1]):
-            value = series[i, k]
-            now = memory + k + 1
-            for j in range(weights.size):
-                value -= weights[j] * (totals[now - edges[j]] - totals[now - edges[j + 1]])
-            filtered[i, k] = value
+        values = series[i]
+        remainder = filtered[i]
+        for k in range(memory + 1):
+            totals[k] = k * values[0]
+        total = totals[memory]
+        for k in range(values.size):
+            total += values[k]
+            totals[memory + k + 1] = total
+            remainder[k] = values[k]
+        for j in range(weights.size):
+            weight = weights[j]
+            newer = totals[memory + 1 - edges[j] :]
+            older = totals[memory + 1 - edges[j + 1] :]
+            for k in range(values.size):
+                remainder[k] -= weight * (newer[k] - older[k])
 
 
 @inlined
-def _lag(series: Floats, pole: float, response: Floats) -> None:
-    """A first-order lag, from rest at the first value. Its gain does not matter."""
-    state = 0.0
-    for k in range(series.size):
-        state = pole * state + (series[k] - series[0])
-        state = state if abs(state) > 1e-100 else 0.0  # denormal numbers are slow
-        response[k] = state
+def _lags(series: Floats, poles: Floats, responses: Floats) -> None:
+    """A first-order lag for each pole, from rest at the first value. Their gains do not matter.
 
-
-@kernel
-def _respond(stem: Floats, poles: Floats, delays: Ints, responses: Floats) -> None:
-    """The response of each plant. The first delay's row is filled last, since the others are copied from it."""
+    They advance together, so that the processor need not wait for each one's last step.
+    """
     for i in range(poles.size):
-        undelayed = responses[i * delays.size]
-        _lag(stem, poles[i], undelayed)
-        for j in range(delays.size - 1, -1, -1):
-            for k in range(stem.size - 1, -1, -1):
-                responses[i * delays.size + j, k] = undelayed[max(k - delays[j], 0)]
+        responses[i, 0] = 0.0
+    for k in range(1, series.size):
+        change = series[k] - series[0]
+        for i in range(poles.size):
+            state = poles[i] * responses[i, k - 1] + change
+            responses[i, k] = state if abs(state) > 1e-100 else 0.0  # denormal numbers are slow
 
 
 @kernel
-def _explain(stems: Floats, poles: Floats, targets: Floats, ramp: Floats, response: Floats, squares: Floats) -> None:
+def _respond(stem: Floats, poles: Floats, delays: Ints, undelayed: Floats, responses: Floats) -> None:
+    """The response of each plant: every lag after every delay."""
+    _lags(stem, poles, undelayed)
+    for i in range(poles.size):
+        source = undelayed[i]
+        for j in range(delays.size):
+            response = responses[i * delays.size + j]
+            for k in range(delays[j]):
+                response[k] = 0.0
+            delayed = response[delays[j] :]
+            for k in range(delayed.size):
+                delayed[k] = source[k]
+
+
+@kernel
+def _explain(stems: Floats, poles: Floats, targets: Floats, ramp: Floats, responses: Floats, squares: Floats) -> None:
     """The most of a target's sum of squares that each stem explains through one lag with a positive gain.
 
     There is a target for each delay. `ramp` has a constant and a trend, orthonormal, which the targets are free of.
     """
     for i in range(len(stems)):
         squares[i] = 0.0
-        for pole in poles:
-            _lag(stems[i], pole, response)
+        _lags(stems[i], poles, responses)
+        for lag in range(poles.size):
+            response = responses[lag]
             energy = dot(response, response) * (1.0 + 1e-9) + 1e-100
             energy -= dot(response, ramp[0]) ** 2 + dot(response, ramp[1]) ** 2
             for j in range(len(targets)):
@@ -245,16 +262,22 @@ def _student_cost(squares: Floats) -> float:
             total += square / (TAILS + square / variance)
         variance = total * (TAILS + 1) / squares.size
     total = 0.0
+    product = 1.0  # of some terms, since one logarithm of it is quicker than one of each
     for square in squares:
-        total += math.log(1.0 + square / (variance * TAILS))
+        product *= 1.0 + square / (variance * TAILS)
+        if product > 1e50:
+            total += math.log(product)
+            product = 1.0
+    total += math.log(product)
     return squares.size / 2 * math.log(variance) + (TAILS + 1) / 2 * total
 
 
 def _positive_weights(products: Floats) -> Floats:
     """Non-negative least squares, from the products of a target, which comes first, and its regressors."""
     sizes = np.sqrt(products.diagonal()[1:]) + 1e-150
-    factor = np.linalg.cholesky(products[1:, 1:] / sizes / sizes[:, None] + 1e-9 * np.eye(sizes.size))
-    reduced = linalg.solve_triangular(factor, products[0, 1:] / sizes, lower=True, check_finite=False)
+    correlations = products[1:, 1:] / sizes / sizes[:, None]
+    factor = np.linalg.cholesky(correlations + 1e-9 * np.eye(sizes.size))
+    reduced = blas.dtrsv(factor, products[0, 1:] / sizes, lower=True)
     return np.asarray(optimize.nnls(factor.T, reduced, maxiter=50 * sizes.size)[0] / sizes)
 
 
@@ -302,7 +325,7 @@ class WindowFitter:
         """Return the measurement, and under it each plant's response to a stem."""
         series = np.empty((1 + POLES.size * self.window.delays.size, stem.size))
         series[0] = self.window.readings
-        _respond(stem, POLES, self.window.delays, series[1:])
+        _respond(stem, POLES, self.window.delays, np.empty((POLES.size, stem.size)), series[1:])
         return series
 
     def products(self, series: Floats, autoregression: Floats) -> Floats:
@@ -310,10 +333,11 @@ class WindowFitter:
         whitened = self._detrended(_whitened(series, autoregression))
         return np.asarray(whitened @ whitened.T)
 
-    def fit_disturbance(self, disturbance: Floats, *other_regressors: Floats) -> Fit:
-        """Fit an autoregression, by least squares."""
-        columns = self._detrended(np.vstack([_past_sums(disturbance), self._glimpses, *other_regressors]))
-        target = self._detrended(disturbance)
+    def fit_disturbance(self, disturbance: Floats, *others: Floats) -> Fit:
+        """Fit an autoregression by least squares, beside any `others`, which are (regressors, samples)."""
+        table = self._detrended(np.concatenate([disturbance[None], _past_sums(disturbance), self._glimpses, *others]))
+        target = table[0]
+        columns = table[1:]
         weights = least_squares(columns, target)
         errors = target - weights @ columns
         return Fit(disturbance, weights[: WHITE.size], errors**2 + self.window.rounding_variance + 1e-100)
@@ -329,7 +353,7 @@ class WindowFitter:
         targets -= (targets @ ramp.T) @ ramp
         stems = np.vstack([self.free_stem, self.stems(valves)])
         squares = np.empty(len(stems))
-        _explain(_whitened(stems, autoregression), POLES, targets, ramp, np.empty(size), squares)
+        _explain(_whitened(stems, autoregression), POLES, targets, ramp, np.empty((POLES.size, size)), squares)
         gains = -errors.size / 2 * np.log(np.maximum(1 - squares / (errors @ errors + 1e-100), 1e-9))
         return np.asarray(gains[1:] - gains[0]).reshape(-1, 2)
 
@@ -372,7 +396,7 @@ class WindowFitter:
         is below minus `enough_against` before any free plant is searched for, that upper bound is returned.
         """
         stems = self.stems(_valves([model.band], [model.slip_share]))
-        fits = [self.fit_disturbance(np.append(1, -model.gains) @ self.series(stem)) for stem in stems]
+        fits = [self.fit_disturbance(_disturbance(self.series(stem), model.gains)) for stem in stems]
         stem, sticking = min(zip(stems, fits), key=lambda pair: pair[1].cost)
         directions = np.sign(np.diff(stem))
         cost = sticking.cost + REVERSAL_COST * np.count_nonzero(np.diff(directions[directions != 0]))
@@ -387,6 +411,11 @@ class WindowFitter:
             return at_most
         free_cost, free_disturbance = self._free
         return ratio(free_cost, min(_drift_variance(free_disturbance), whole_drift))
+
+
+def _disturbance(series: Floats, gains: Floats) -> Floats:
+    """Return the measurement less a plant's response, from `WindowFitter.series`."""
+    return np.asarray(series[0] - gains @ series[1:])
 
 
 def _drift_variance(disturbance: Floats) -> float:
@@ -408,7 +437,7 @@ def _fit_plant(
             for fitter, signals, autoregression, variance in zip(fitters, series, autoregressions, variances)
         ]
         gains = _positive_weights(np.sum(products, axis=0))
-        fits = [fitter.fit_disturbance(np.append(1, -gains) @ signals) for fitter, signals in zip(fitters, series)]
+        fits = [fitter.fit_disturbance(_disturbance(signals, gains)) for fitter, signals in zip(fitters, series)]
         autoregressions = [fit.autoregression for fit in fits]
         variances = [fit.variance for fit in fits]
     return gains, fits
