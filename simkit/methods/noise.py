@@ -31,47 +31,81 @@ class Noise(NamedTuple):
         return np.asarray(1 + self.walk / change + lagged)
 
     @property
-    def parts(self) -> list[int]:
+    def parts(self) -> list[str]:
         """The fields that are in use."""
-        return [k for k in range(3) if self[k]] + [3] * bool(self.coloured or self.lagged_walk)
+        variances = [name for name in ("walk", "coloured", "lagged_walk") if getattr(self, name)]
+        return [*variances, "pole"] if self.coloured or self.lagged_walk else variances
 
     @property
     def numbers(self) -> Floats:
         """Those fields, on scales where a step of 1 is a large one."""
-        return np.array([math.log(1 - self.pole) if k == 3 else math.log(self[k]) / 2 for k in self.parts])
+        return np.array(
+            [math.log(1 - self.pole) if name == "pole" else math.log(getattr(self, name)) / 2 for name in self.parts]
+        )
 
     def with_numbers(self, numbers: Floats) -> "Noise":
-        fields = list(self)
-        for k, number in zip(self.parts, numbers.tolist()):
-            fields[k] = 1 - math.exp(number) if k == 3 else math.exp(2 * number)
-        return Noise(*fields)
+        """Return it with other `numbers`."""
+        fields = {
+            name: 1 - math.exp(number) if name == "pole" else math.exp(2 * number)
+            for name, number in zip(self.parts, numbers.tolist())
+        }
+        return self._replace(**fields)
 
     def bounds(self, samples: int) -> Floats:
-        """(numbers, 2)."""
-        most, least = -math.log(LEAST_WHITE) / 2 + 2, math.log(LEAST_WALK / samples**2) / 2
-        ends = [(least, most), (-6.0, most), (3 * least, most), (math.log(0.3 / samples), math.log(1.9))]
-        return np.reshape([ends[k] for k in self.parts], (-1, 2))
+        """Return (numbers, 2): the least and the most that each may be, in a record of this length."""
+        most = -math.log(LEAST_WHITE) / 2 + 2
+        least = math.log(LEAST_WALK / samples**2) / 2
+        ends = {
+            "walk": (least, most),
+            "coloured": (-6.0, most),
+            "lagged_walk": (3 * least, most),
+            "pole": (math.log(0.3 / samples), math.log(1.9)),
+        }
+        return np.reshape([ends[name] for name in self.parts], (-1, 2))
 
 
 @kernel
 def _gains(noise: Floats, elapsed: Ints, gains: Floats) -> float:
-    """The Kalman filter of the walk, the lagged part and its own walk. Returns the innovations' log variance."""
-    walk, coloured, lagged_walk, pole = noise[0], noise[1], noise[2], noise[3]
-    ww = wc = wl = cc = cl = ll = total = 0.0
+    """The Kalman filter of the noise. Returns the sum of the logarithms of the innovations' variances.
+
+    The states are the walk w, the lagged part c and the walk d that drives it, and `wc` is the covariance of w and c.
+    A sample is w + c and white noise. Each row of `gains` gets the three states' gains, and the innovation's scale.
+    """
+    walk = noise[0]
+    coloured = noise[1]
+    lagged_walk = noise[2]
+    pole = noise[3]
+    ww = wc = wd = cc = cd = dd = total = 0.0
     for i in range(elapsed.size):
         if elapsed[i] == 0:
-            ww, wc, wl, cc, cl, ll = DIFFUSE, 0.0, 0.0, coloured / (1.0 - pole * pole), 0.0, 0.0
-            ll = lagged_walk / (1.0 - pole)
+            ww = DIFFUSE
+            cc = coloured / (1.0 - pole * pole)
+            dd = lagged_walk / (1.0 - pole)
+            wc = wd = cd = 0.0
         for _ in range(elapsed[i]):
-            ww, wc, cc = ww + walk, pole * wc + wl, pole * (pole * cc + 2.0 * cl) + ll + coloured
-            cl, ll = pole * cl + ll, ll + lagged_walk
-        w, c, k = ww + wc, wc + cc, wl + cl
-        share = 1.0 / (w + c + 1.0)
-        gains[i, 0], gains[i, 1], gains[i, 2] = w * share, c * share, k * share
-        gains[i, 3] = math.sqrt(share) if elapsed[i] else 0.0
-        total -= math.log(share) if elapsed[i] else 0.0
-        ww, wc, wl = (ww * (c + 1.0) - w * wc) * share, wc - w * c * share, wl - w * k * share
-        cc, cl, ll = cc - c * c * share, cl - c * k * share, ll - k * k * share
+            ww += walk
+            wc = pole * wc + wd
+            cc = pole * (pole * cc + 2.0 * cd) + dd + coloured
+            cd = pole * cd + dd
+            dd += lagged_walk
+
+        # The covariance of each state with the sample.
+        w = ww + wc
+        c = wc + cc
+        d = wd + cd
+        precision = 1.0 / (w + c + 1.0)
+        gains[i, 0] = w * precision
+        gains[i, 1] = c * precision
+        gains[i, 2] = d * precision
+        gains[i, 3] = math.sqrt(precision) if elapsed[i] else 0.0
+        total -= math.log(precision) if elapsed[i] else 0.0
+
+        ww = (ww * (c + 1.0) - w * wc) * precision  # in a form that does not cancel when it is diffuse
+        wc -= w * c * precision
+        wd -= w * d * precision
+        cc -= c * c * precision
+        cd -= c * d * precision
+        dd -= d * d * precision
     return total
 
 
@@ -81,12 +115,15 @@ def innovate(pole: float, elapsed: Ints, gains: Floats, rows: Ints, column: Floa
     walk = lagged = drive = 0.0
     for i in range(elapsed.size):
         if elapsed[i] == 0:
-            walk, lagged, drive = column[rows[i]], 0.0, 0.0
+            walk = column[rows[i]]
+            lagged = drive = 0.0
         for _ in range(elapsed[i]):
             lagged = pole * lagged + drive
         error = column[rows[i]] - walk - lagged
         out[i] = error * gains[i, 3] if abs(error) > 1e-150 else 0.0  # denormal numbers are slow
-        walk, lagged, drive = walk + gains[i, 0] * error, lagged + gains[i, 1] * error, drive + gains[i, 2] * error
+        walk += gains[i, 0] * error
+        lagged += gains[i, 1] * error
+        drive += gains[i, 2] * error
 
 
 @kernel
@@ -102,7 +139,10 @@ class Whitening:
     """
 
     def __init__(self, noise: Noise, rows: Ints, elapsed: Ints) -> None:
-        self.noise, self.rows, self.elapsed, self.gains = noise, rows, elapsed, np.empty((rows.size, 4))
+        self.noise = noise
+        self.rows = rows
+        self.elapsed = elapsed
+        self.gains = np.empty((rows.size, 4))
         log_variance = _gains(np.array(noise, float), elapsed, self.gains)
         self.scale = math.exp(log_variance / (2 * max(int(np.count_nonzero(elapsed)), 1)))
         self.gains[:, 3] *= self.scale
@@ -129,29 +169,66 @@ def cosine_frequencies(size: int) -> Floats:
     return np.pi * np.arange(1, size) / size
 
 
+class _Periodogram(NamedTuple):
+    """Of a series' differences, averaged in bands of frequency."""
+
+    power: Floats
+    change: Floats  # the spectrum of white noise's differences
+    counts: Ints  # the frequencies in each band
+
+    @classmethod
+    def of(cls, series: Floats) -> "_Periodogram":
+        change = 2 - 2 * np.cos(cosine_frequencies(series.size))
+        power = change * fft.dct(series, norm="ortho")[1:] ** 2 + 1e-60
+        edges = np.unique(np.geomspace(1, power.size + 1, BANDS).astype(int)) - 1
+        counts = np.diff(edges)
+
+        def in_bands(values: Floats) -> Floats:
+            return np.asarray(np.add.reduceat(values[: edges[-1]], edges[:-1]) / counts)
+
+        return cls(in_bands(power), in_bands(change), counts)
+
+
 def fit_noise(errors: Floats, smooth: bool = True) -> tuple[Noise, float]:
-    """With the white noise's variance. It maximises Whittle's likelihood. Only if `smooth` is there a lagged walk."""
-    change = 2 - 2 * np.cos(cosine_frequencies(errors.size))
-    power = change * fft.dct(errors, norm="ortho")[1:] ** 2 + 1e-60
-    edges = np.unique(np.geomspace(1, power.size + 1, BANDS).astype(int)) - 1
-    counts = np.diff(edges)
-    change, power = (np.add.reduceat(own[: edges[-1]], edges[:-1]) / counts for own in (change, power))
+    """Fit the noise model by Whittle's likelihood.
+
+    Parameters
+    ----------
+    errors
+        Evenly spaced.
+    smooth
+        Whether there may be a lagged walk.
+
+    Returns
+    -------
+    noise : Noise
+    white_variance : float
+    """
+    power, change, counts = _Periodogram.of(errors)
     mean = float(np.average(power, weights=counts))
     floor = mean * np.array([LEAST_WHITE, LEAST_WALK / errors.size**2 / 2, 0, 0])
     smoothed = np.convolve(np.pad(power, 2, "edge"), np.ones(5) / 5, "valid")
+    absent = np.zeros(change.size)
 
     def fitted(pole: float) -> tuple[float, Noise, float]:
         """The spectrum is linear in the variances, so reweighted non-negative least squares finds them."""
-        lag, spectrum = 1 / ((1 - pole) ** 2 + pole * change), smoothed
-        stationary = pole != 0 and pole < 1 - 10 / errors.size
-        basis = np.column_stack([change, change**0, change * lag * stationary, lag * (pole > 0 and smooth)])
+        lag = 1 / ((1 - pole) ** 2 + pole * change)
+        is_stationary = pole != 0 and pole < 1 - 10 / errors.size
+        of_coloured = change * lag if is_stationary else absent
+        of_lagged_walk = lag if pole > 0 and smooth else absent
+        basis = np.column_stack([change, np.ones(change.size), of_coloured, of_lagged_walk])
+        above_floor = power - basis @ floor
+        spectrum = smoothed
         for _ in range(4):
             weights = np.sqrt(counts) / spectrum
             columns = basis * weights[:, None]
             norms = np.sqrt((columns * columns).sum(axis=0)) + 1e-300
-            found = optimize.nnls(columns / norms, (power - basis @ floor) * weights, maxiter=100)[0]
-            spectrum = basis @ (variances := floor + found / norms)
+            variances = floor + optimize.nnls(columns / norms, above_floor * weights, maxiter=100)[0] / norms
+            spectrum = basis @ variances
         cost = counts @ (np.log(spectrum) + power / spectrum) / 2 + PART_COST * np.count_nonzero(variances[2:])
-        return float(cost), Noise(*(variances[1:] / variances[0]).tolist(), pole), float(variances[0])  # type: ignore[call-arg]
+        walk, coloured, lagged_walk = (variances[1:] / variances[0]).tolist()
+        return float(cost), Noise(walk, coloured, lagged_walk, pole), float(variances[0])
 
-    return min(map(fitted, [-0.6, 0.0, *(1 - np.geomspace(0.6, 0.3 / errors.size, 9)).tolist()]))[1:]
+    slow_poles = 1 - np.geomspace(0.6, 0.3 / errors.size, 9)
+    _, noise, white_variance = min(fitted(pole) for pole in [-0.6, 0.0, *slow_poles.tolist()])
+    return noise, white_variance

@@ -26,19 +26,38 @@ BOUNDLESS_INERTIA = 1e20  # a lag that is longer, in any unit of time, never sho
 SERIES_TERMS, SERIES_RADIUS = 10, 0.1  # the exponential's series is exact to rounding within this squared norm
 
 
+SERIES_TERMS = 10  # of the exponential's series
+SERIES_RADIUS = 0.1  # the squared norm within which those are exact to rounding
+
+
 @inlined
 def _exponential(trace: float, determinant: float, time: float) -> tuple[float, float, float, float]:
-    """e^(At) and its integral for a 2×2 matrix A, each as αI + βA, by scaling and squaring."""
+    """For a 2×2 matrix A, return a, b, c and d of e^(At) = aI + bA and of its integral cI + dA.
+
+    It is found by scaling and squaring. By the Cayley-Hamilton theorem, A² = trace A - determinant I.
+    """
     halvings = 0
     while time * time * (trace * trace + abs(determinant)) > SERIES_RADIUS and halvings < 60:
-        time, halvings = time / 2, halvings + 1
-    a, b, c, d, p, q = 0.0, 0.0, 0.0, 0.0, 1.0, 0.0
+        time /= 2
+        halvings += 1
+    a = b = c = d = 0.0
+    p = 1.0  # each term of the series is pI + qA
+    q = 0.0
     for n in range(1, SERIES_TERMS):
-        a, b, c, d = a + p, b + q, c + p * time / n, d + q * time / n
-        p, q = -q * determinant * time / n, (p + q * trace) * time / n
+        a += p
+        b += q
+        c += p * time / n
+        d += q * time / n
+        next_p = -q * determinant * time / n
+        q = (p + q * trace) * time / n
+        p = next_p
     for _ in range(halvings):
-        c, d = (1.0 + a) * c - b * d * determinant, (1.0 + a) * d + b * c + b * d * trace
-        a, b = a * a - b * b * determinant, 2.0 * a * b + b * b * trace
+        next_c = (1.0 + a) * c - b * d * determinant
+        d = (1.0 + a) * d + b * c + b * d * trace
+        c = next_c
+        next_a = a * a - b * b * determinant
+        b = 2.0 * a * b + b * b * trace
+        a = next_a
     return a, b, c, d
 
 
@@ -67,10 +86,14 @@ def stem_position(play: float, stem: float, command: float, stiction: float, bac
 @inlined
 def along_curve(points: Floats, values: Floats, x: float) -> float:
     """Linear interpolation, which goes on straight beyond the ends."""
-    low, high = 0, points.size - 1
+    low = 0
+    high = points.size - 1
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (middle, high) if points[middle] <= x else (low, middle)
+        if points[middle] <= x:
+            low = middle
+        else:
+            high = middle
     return values[low] + (values[high] - values[low]) * (x - points[low]) / (points[high] - points[low])
 
 
@@ -87,26 +110,41 @@ def move_stem(commands: Floats, starts: Ints, stiction: float, backlash: float, 
 
 
 @inlined
+def _coefficients(section: Floats) -> tuple[float, float, float, float]:
+    """A section's rate, lead, inertia and decay, with some inertia even if it is a lone lag."""
+    return section[0], section[1], max(section[2], LEAST_INERTIA), section[3]
+
+
+@inlined
 def respond(section: Floats, dead_time: float, kick: float, inputs: Floats, starts: Ints, out: Floats) -> None:
     """A section's output for held inputs, exactly, in ticks. A dead time down to -1 answers within the tick.
 
     Each segment begins at rest at its first input, with an output of 0, but for a `kick` to the second state.
     """
-    rate, lead, inertia, decay = section[0], section[1], max(section[2], LEAST_INERTIA), section[3]
+    rate, lead, inertia, decay = _coefficients(section)
+    is_lone_lag = section[2] == 0.0
     delay = math.floor(dead_time)
     a, b, c, d = transition(inertia, decay, 1.0)
+    # The old input acts for the whole tick, and its change for the part that the dead time leaves.
     whole_y, whole_x = held_effect(rate, lead, inertia, decay, 1.0)
-    new_y, new_x = held_effect(rate, lead, inertia, decay, 1.0 + delay - dead_time)
+    part_y, part_x = held_effect(rate, lead, inertia, decay, 1.0 + delay - dead_time)
     for segment in range(starts.size - 1):
-        first, last, y, x, old = starts[segment], starts[segment + 1] - 1, 0.0, kick, 0.0
-        y = kick if section[2] == 0.0 else 0.0
+        first = starts[segment]
+        last = starts[segment + 1] - 1
+        y = kick if is_lone_lag else 0.0
+        x = kick
+        old = 0.0
         for k in range(first, last + 1):
             out[k] = y
             new = inputs[min(max(k - delay, first), last)] - inputs[first]
-            forced_y, forced_x = whole_y * old + new_y * (new - old), whole_x * old + new_x * (new - old)
-            y, x, old = a * y + (b * x + forced_y), c * y + (d * x + forced_x), new
+            forced_y = whole_y * old + part_y * (new - old)
+            forced_x = whole_x * old + part_x * (new - old)
+            next_y = a * y + (b * x + forced_y)
+            x = c * y + (d * x + forced_x)
+            y = next_y
+            old = new
             if abs(y) + abs(x) < 1e-200:  # denormal numbers are slow
-                y, x = 0.0, 0.0
+                y = x = 0.0
 
 
 @kernel
@@ -127,7 +165,8 @@ def _along_curve(points: Floats, values: Floats, x: Floats, out: Floats) -> None
 
 @kernel
 def _sample(section: Floats, part: float, out: Floats) -> None:
-    rate, lead, inertia, decay = section[0], section[1], max(section[2], LEAST_INERTIA), section[3]
+    """The transition over a tick, and the effects of an input that is held for the whole tick and for a `part`."""
+    rate, lead, inertia, decay = _coefficients(section)
     out[0], out[1], out[2], out[3] = transition(inertia, decay, 1.0)
     out[4], out[5] = held_effect(rate, lead, inertia, decay, 1.0)
     out[6], out[7] = held_effect(rate, lead, inertia, decay, part)
@@ -165,8 +204,9 @@ class Section(NamedTuple):
         return Section(self.rate * unit, self.lead, self.inertia / unit, self.decay * unit)
 
     def run(self, inputs: Floats, dead_time: float, starts: Ints | None = None, kick: float = 0.0) -> Floats:
-        """As `respond`."""
-        inputs, out = np.array(inputs, float), np.empty(inputs.size)
+        """Return its response to held inputs, as `respond` gives it."""
+        inputs = np.array(inputs, float)
+        out = np.empty(inputs.size)
         _respond(np.array(self, float), float(dead_time), kick, inputs, _whole(inputs, starts), out)
         return out
 
@@ -186,7 +226,9 @@ class Friction(NamedTuple):
         return self.stiction + self.backlash
 
     def stem(self, commands: Floats, starts: Ints | None = None, offset: float = 0.0) -> Floats:
-        commands, out = np.array(commands, float), np.empty(commands.size)
+        """Return the stem's positions, as `move_stem` gives them."""
+        commands = np.array(commands, float)
+        out = np.empty(commands.size)
         _move_stem(commands, _whole(commands, starts), float(self.stiction), float(self.backlash), float(offset), out)
         return out
 
@@ -301,17 +343,23 @@ class Process:
     def run(self, commands: Floats, dt: float) -> Floats:
         """The change of the output, from rest at the first command."""
         flows = self.friction.stem(commands)
-        flows = self.curve(flows) if self.curve else flows
-        return np.sum([own.in_unit(dt).run(flows, max(self.dead_time / dt, -1.0)) for own in self.sections], axis=0)
+        if self.curve:
+            flows = self.curve(flows)
+        delay = max(self.dead_time / dt, -1.0)
+        return np.sum([section.in_unit(dt).run(flows, delay) for section in self.sections], axis=0)
 
     def frequency_response(self, frequencies: Floats, dt: float) -> np.ndarray:
         """Of its linear part, sampled exactly every `dt`, at these radians a tick."""
-        ticks, z, sampled = max(self.dead_time, 0.0) / dt, np.exp(1j * frequencies), np.empty(8)
+        delay = max(self.dead_time, 0.0) / dt
+        z = np.exp(1j * frequencies)
+        sampled = np.empty(8)
         total = np.zeros(z.size, complex)
         for section in self.sections:
-            _sample(np.array(section.in_unit(dt), float), 1.0 - ticks % 1, sampled)
-            a, b, c, d, whole_y, whole_x, new_y, new_x = sampled
-            into_y, into_x = new_y + (whole_y - new_y) / z, new_x + (whole_x - new_x) / z
-            poles = (z - 1) * (z - a * d + b * c) if section.decay == 0 else (z - a) * (z - d) - b * c
+            _sample(np.array(section.in_unit(dt), float), 1.0 - delay % 1, sampled)
+            a, b, c, d, whole_y, whole_x, part_y, part_x = sampled
+            into_y = part_y + (whole_y - part_y) / z
+            into_x = part_x + (whole_x - part_x) / z
+            integrates = section.decay == 0  # its pole is then kept exactly at 1
+            poles = (z - 1) * (z - a * d + b * c) if integrates else (z - a) * (z - d) - b * c
             total += ((z - d) * into_y + b * into_x) / poles
-        return np.asarray(total * np.exp(-1j * frequencies * math.floor(ticks)))
+        return np.asarray(total * np.exp(-1j * frequencies * math.floor(delay)))

@@ -17,6 +17,7 @@ from simkit.agents.detectors.residuals import (
     Lag,
     Residuals,
     is_curved,
+    leak_of,
     new_residuals,
     standard_error,
     start_again,
@@ -35,14 +36,18 @@ from simkit.interfaces.ports import learn
 from simkit.interfaces.roles import DetectorSettings
 
 USUAL_INTERVAL = 20_000  # ticks between false alarms
-WINDOWS, SHORTEST = 4, 6.0  # each is four times as long as the last
+WINDOWS = 4  # each is four times as long as the last
+SHORTEST = 6.0  # rows
 RECALLED = 256  # rows, among which an alarm's onset is sought
-# A signal whose alarms come this soon after each other, so many times, is given longer to show what is usual for it.
-HASTY, MOST_HASTY, HABITUATION = 200, 2, 2000
+HASTY = 200  # rows after the model was learned anew, within which an alarm is hasty
+MOST_HASTY = 2  # such alarms in turn, after which a signal is given longer to show what is usual for it
+HABITUATION = 2000  # the rows that it is then given
+DYNAMICS_CHARGE = 6.0  # in deviance, since a change of the dynamics can mimic the other kinds
 CURVED_BAR = 5.0  # times the threshold, since a cubic only comes close to a plant's curve
 NAMING = 40  # rows after an alarm, when its kind is settled
 FAMILIAR_END = 3  # arrivals at its lowest or highest value, from which a signal is known to be bounded there
 LENGTH, EVIDENCE, LONGEST, RUNS, REPEATED = range(5)  # of this run; then of all before it, with the ticks in them
+MEAN_SQUARE, MEAN_SIZE, SIZE_VARIANCE = range(3)  # the moments
 
 
 class Detector(NamedTuple):
@@ -91,65 +96,112 @@ def _is_at_bound(state: Detector, value: float) -> bool:
 
 
 @inlined
+def _end_run(state: Detector, change: float) -> None:
+    """Add a run of equal readings to the signal's habits, unless it was a freeze."""
+    repeats = state.repeats
+    reopens = state.closes[0] != 0 and change == state.residuals.last[0]
+    if repeats[EVIDENCE] < np.inf or reopens:
+        repeats[LONGEST] = max(repeats[LONGEST], repeats[LENGTH])
+        repeats[RUNS] += 1.0
+        repeats[REPEATED] += repeats[LENGTH]
+    repeats[LENGTH] = 0.0
+    repeats[EVIDENCE] = 0.0
+
+
+@inlined
+def _surprise_of_repeat(state: Detector) -> float:
+    """Minus the log of the chance that a working sensor repeats itself: by its resolution, or by its habit."""
+    repeats = state.repeats
+    scale = state.residuals.scale[0]
+    by_noise = state.residuals.quantum[0] / (2.5 * scale + 1e-300) if scale else 0.0
+    by_habit = (repeats[REPEATED] + 1.0) / (repeats[REPEATED] + repeats[RUNS] + 1.0)
+    return -math.log(min(max(by_noise, math.sqrt(by_habit), 0.03), 1.0))
+
+
+@inlined
 def _is_frozen(state: Detector, tick: int, change: float) -> bool:
     """A run of equal readings is judged by the noise over the sensor's resolution, and by the runs before it."""
-    repeats, residuals, limit = state.repeats, state.residuals, state.threshold / 2
     if np.isnan(change):
         return False
-    closed = state.closes[0] != 0 and residuals.last[0] == 0.0
+    repeats = state.repeats
+    reading = state.residuals.last[0]
+    closed = state.closes[0] != 0 and reading == 0.0
     if change != 0.0:
-        _note_arrival(state, residuals.last[0])
-        if repeats[EVIDENCE] < np.inf or (state.closes[0] and change == residuals.last[0]):
-            repeats[LONGEST] = max(repeats[LONGEST], repeats[LENGTH])
-            repeats[RUNS], repeats[REPEATED] = repeats[RUNS] + 1.0, repeats[REPEATED] + repeats[LENGTH]
-        repeats[LENGTH] = repeats[EVIDENCE] = 0.0
-        return closed
-    by_noise = residuals.quantum[0] / (2.5 * residuals.scale[0] + 1e-300) if residuals.scale[0] else 0.0
-    by_habit = (repeats[REPEATED] + 1.0) / (repeats[REPEATED] + repeats[RUNS] + 1.0)
-    evidence = -math.log(min(max(by_noise, math.sqrt(by_habit), 0.03), 1.0))
-    repeats[LENGTH], repeats[EVIDENCE] = repeats[LENGTH] + 1.0, repeats[EVIDENCE] + evidence
-    unusual = limit < repeats[EVIDENCE] < np.inf and repeats[LENGTH] > 2.0 * repeats[LONGEST]
-    if unusual and not _is_at_bound(state, residuals.last[0]):
+        _note_arrival(state, reading)
+        _end_run(state, change)
+        return bool(closed)
+    surprise = _surprise_of_repeat(state)
+    repeats[LENGTH] += 1.0
+    repeats[EVIDENCE] += surprise
+    unusual = state.threshold / 2 < repeats[EVIDENCE] < np.inf and repeats[LENGTH] > 2.0 * repeats[LONGEST]
+    if unusual and not _is_at_bound(state, reading):
         raise_alarm(state.alarms, tick)
-        describe(state.alarms, tick - repeats[LENGTH] + 1.0, STUCK, 0, np.nan, residuals.last[0], 0.0)
-        repeats[EVIDENCE], state.naming[0] = np.inf, 0
-        state.closes[0] |= residuals.last[0] == 0.0
-    return bool(closed or evidence > 1.5 or repeats[EVIDENCE] == np.inf)
+        describe(state.alarms, tick - repeats[LENGTH] + 1.0, STUCK, 0, np.nan, reading, 0.0)
+        repeats[EVIDENCE] = np.inf  # one alarm for a run
+        state.naming[0] = 0
+        if reading == 0.0:
+            state.closes[0] = 1
+    return bool(closed or surprise > 1.5 or repeats[EVIDENCE] == np.inf)
 
 
 @inlined
 def _set_signatures(state: Detector) -> None:
-    residuals, signature = state.residuals, state.signature
+    """What a unit of each kind of change would add to this row's error."""
+    residuals = state.residuals
+    signature = state.signature
     for j in range(signature.size):
         signature[j] = 0.0
     for i in range(residuals.lag.size):
         column = np.int64(residuals.column[i])
-        signature[DYNAMICS] += (residuals.theta[i] - (column == 0 and residuals.lag[i] == 1)) * residuals.row[i]
+        weight = residuals.theta[i]
+        is_last_reading = column == 0 and residuals.lag[i] == 1
+        weight_in_move = weight - 1.0 if is_last_reading else weight  # a change of speed scales the forecast move
+        signature[DYNAMICS] += weight_in_move * residuals.row[i]
         if column:
-            signature[GAIN + column - 1] += residuals.theta[i] * (residuals.row[i] + residuals.origin[column])
+            signature[GAIN + column - 1] += weight * (residuals.row[i] + residuals.origin[column])
     signature[OFFSET] = 1.0
     signature[DYNAMICS] += residuals.theta[residuals.lag.size]
 
 
-@outlined
-def _name(state: Detector) -> None:
-    """The kind and the onset with the highest likelihood, among the recalled rows."""
-    residuals, recalled, last = state.residuals, state.recalled, state.kept[0] - 1
-    best, kind, onset, size, spread = -np.inf, OFFSET, last, 0.0, 0.0
+@inlined
+def _likeliest_change(state: Detector) -> tuple[int, int, float, float]:
+    """The kind and the onset with the highest likelihood among the recalled rows, the size, and its standard error."""
+    recalled = state.recalled
+    last = state.kept[0] - 1
+    best_score = -np.inf
+    kind = OFFSET
+    onset = last
+    size = 0.0
+    spread = 0.0
     for j in range(state.signature.size):
-        products, squares = 0.0, 1e-300
+        products = 0.0
+        squares = 1e-300
         for row in range(last, max(last - RECALLED, -1), -1):
-            error, weight = recalled[slot(recalled, row), NOISE], recalled[slot(recalled, row), j]
-            products, squares = products + error * weight, squares + (1.0 if j == NOISE else weight * weight)
+            error = recalled[slot(recalled, row), NOISE]
+            weight = recalled[slot(recalled, row), j]
+            products += error * weight
+            squares += 1.0 if j == NOISE else weight * weight
             ratio = products / squares
             score = squares * (ratio - 1.0 - math.log(ratio + 1e-300)) if j == NOISE else products * ratio
-            if score - 6.0 * (j == DYNAMICS) > best:
-                best, kind, onset, size, spread = score - 6.0 * (j == DYNAMICS), j, row, ratio, 1.0 / math.sqrt(squares)
-    scale, leak, weights, step = residuals.scale[0], 1.0, 0.0, recalled[slot(recalled, onset), state.signature.size]
-    for i in range(residuals.lag.size):
-        leak -= residuals.theta[i] * (residuals.column[i] == 0)
-        weights += residuals.theta[i] * (np.int64(residuals.column[i]) == kind - GAIN + 1)
-    leak = max(leak, 1e-3)
+            if j == DYNAMICS:
+                score -= DYNAMICS_CHARGE
+            if score > best_score:
+                best_score = score
+                kind = j
+                onset = row
+                size = ratio
+                spread = 1.0 / math.sqrt(squares)
+    return kind, onset, size, spread
+
+
+@outlined
+def _name(state: Detector) -> None:
+    """Describe the newest alarm as the likeliest change, in the signals' own units."""
+    residuals = state.residuals
+    kind, onset, size, spread = _likeliest_change(state)
+    step = state.recalled[slot(state.recalled, onset), state.signature.size]
+    scale = residuals.scale[0]
+    leak = max(leak_of(residuals), 1e-3)
     if kind == NOISE:
         describe(state.alarms, step, NOISE, 0, scale, scale * math.sqrt(size), scale * math.sqrt(size / 2) * spread)
     elif kind == OFFSET:
@@ -158,38 +210,68 @@ def _name(state: Detector) -> None:
         lag = state.dt / leak
         describe(state.alarms, step, DYNAMICS, 0, lag, lag / max(1.0 + scale * size, 0.05), lag * scale * spread)
     else:
+        column = kind - GAIN + 1
+        weights = 0.0
+        for i in range(residuals.lag.size):
+            if np.int64(residuals.column[i]) == column:
+                weights += residuals.theta[i]
         gain = weights / leak
-        describe(
-            state.alarms, step, GAIN, kind - GAIN + 1, gain, gain * (1.0 + scale * size), abs(gain) * scale * spread
-        )
+        describe(state.alarms, step, GAIN, column, gain, gain * (1.0 + scale * size), abs(gain) * scale * spread)
+
+
+@inlined
+def _update_tests(state: Detector, kind: int, score: float, weight: float, doubt: float) -> bool:
+    """Add a row to the score tests of one kind of change. Return whether the test of any window passes its bar."""
+    beyond = False
+    window = SHORTEST
+    for w in range(WINDOWS):
+        keep = 1.0 - 1.0 / window
+        state.sums[kind, w] = keep * state.sums[kind, w] + score * weight
+        state.squares[kind, w] = keep * keep * state.squares[kind, w] + weight * weight
+        test = state.sums[kind, w] ** 2 / (state.squares[kind, w] + 1e-300)
+        usual = state.usual[kind, w]
+        is_skewed = kind == NOISE and state.sums[kind, w] > 0.0  # a sum of sizes has a long upper tail
+        skew = 1.0 + (0.1 + 4.0 / math.sqrt(window)) if is_skewed else 1.0
+        beyond |= test > state.threshold * max(usual, 1.0) * doubt * skew
+        memory = min(state.tested[0], MEMORY) + 20.0 * window
+        state.usual[kind, w] += (min(test, 9.0 * max(usual, 1.0)) - usual) / memory
+        window *= 4.0
+    return beyond
 
 
 @inlined
 def _is_beyond(state: Detector, error: float) -> bool:
-    moments, size, bounded, beyond = state.moments, min(abs(error), 3.5), min(max(error, -HUBER), HUBER), False
-    rows, tested = state.residuals.rows[0], state.tested[0]
-    doubt = 1.0 + 8.0 / (rows - state.residuals.row.size)  # of the scale
+    """Add an error to all the tests, and return whether any passes its bar."""
+    moments = state.moments
+    size = min(abs(error), 3.5)
+    bounded = min(max(error, -HUBER), HUBER)
+    doubt = 1.0 + 8.0 / (state.residuals.rows[0] - state.residuals.row.size)  # of the scale
     doubt *= CURVED_BAR if is_curved(state.residuals) else 1.0
+    size_score = (size - moments[MEAN_SIZE]) / math.sqrt(moments[SIZE_VARIANCE])
+    error_score = bounded / math.sqrt(moments[MEAN_SQUARE])
+    beyond = False
     for j in range(state.signature.size):
         state.centres[j] += (state.signature[j] - state.centres[j]) / min(state.kept[0], 500)
         weight = state.signature[j] - state.centres[j] if j >= DYNAMICS else 1.0
-        score = (size - moments[1]) / math.sqrt(moments[2]) if j == NOISE else bounded / math.sqrt(moments[0])
-        window = SHORTEST
-        for w in range(WINDOWS):
-            keep = 1.0 - 1.0 / window
-            state.sums[j, w] = keep * state.sums[j, w] + score * weight
-            state.squares[j, w] = keep * keep * state.squares[j, w] + weight * weight
-            test, usual = state.sums[j, w] ** 2 / (state.squares[j, w] + 1e-300), state.usual[j, w]
-            skew = 1.0 + (0.1 + 4.0 / math.sqrt(window)) * (j == NOISE and state.sums[j, w] > 0.0)
-            beyond |= test > state.threshold * max(usual, 1.0) * doubt * skew
-            state.usual[j, w] += (min(test, 9.0 * max(usual, 1.0)) - usual) / (min(tested, MEMORY) + 20.0 * window)
-            window *= 4.0
-    share = 1.0 / min(tested + 30, MEMORY)
-    moments[0] += share * (bounded * bounded - moments[0])
-    moments[2] += share * ((size - moments[1]) ** 2 - moments[2] + 1e-3)
-    moments[1] += share * (size - moments[1])
+        beyond |= _update_tests(state, j, size_score if j == NOISE else error_score, weight, doubt)
+
+    share = 1.0 / min(state.tested[0] + 30, MEMORY)
+    moments[MEAN_SQUARE] += share * (bounded * bounded - moments[MEAN_SQUARE])
+    moments[SIZE_VARIANCE] += share * ((size - moments[MEAN_SIZE]) ** 2 - moments[SIZE_VARIANCE] + 1e-3)
+    moments[MEAN_SIZE] += share * (size - moments[MEAN_SIZE])
     state.tested[0] += 1
     return beyond
+
+
+@inlined
+def _recall(state: Detector, error: float, now: int) -> None:
+    """Keep this row's signatures, its error and its tick, for naming an alarm."""
+    state.signature[NOISE] = min(max(error, -12.0), 12.0)
+    place = slot(state.recalled, state.kept[0])
+    for j in range(state.signature.size):
+        state.recalled[place, j] = state.signature[j]
+    state.recalled[place, state.signature.size] = now
+    state.kept[0] += 1
 
 
 @implements(learn, Detector)
@@ -202,24 +284,23 @@ def _learn(state: Detector, history: History, now: int) -> None:
     if np.isnan(error):
         return
     _set_signatures(state)
-    state.signature[NOISE], at = min(max(error, -12.0), 12.0), slot(state.recalled, state.kept[0])
-    for j in range(state.signature.size):
-        state.recalled[at, j] = state.signature[j]
-    state.recalled[at, state.signature.size], state.kept[0] = now, state.kept[0] + 1
+    _recall(state, error, now)
+    is_habituating = state.hasty[0] >= MOST_HASTY and state.kept[0] < HABITUATION
     if state.naming[0]:
         state.naming[0] -= 1
         if state.naming[0] == 0:
             _name(state)
             start_again(residuals)
             state.kept[0] = 0
-    elif _is_beyond(state, error) and not (state.hasty[0] >= MOST_HASTY and state.kept[0] < HABITUATION):
+    elif _is_beyond(state, error) and not is_habituating:
         state.hasty[0] = state.hasty[0] + 1 if state.kept[0] < HASTY else 0
         raise_alarm(state.alarms, now)
         _name(state)
         state.naming[0] = NAMING
         for j in range(state.signature.size):
             for w in range(WINDOWS):
-                state.sums[j, w] = state.squares[j, w] = 0.0
+                state.sums[j, w] = 0.0
+                state.squares[j, w] = 0.0
 
 
 def threshold_for(interval: float, inputs: int) -> float:
@@ -228,31 +309,31 @@ def threshold_for(interval: float, inputs: int) -> float:
 
 
 def new_detector(source: Sequence[int], lags: Sequence[Lag], interval: float, dt: float) -> Block:
-    n = GAIN + len(source) - 1
-    table = np.zeros((n, WINDOWS))
-    return Block(
-        Detector(
-            new_residuals(source, lags),
-            new_alarms(),
-            threshold_for(interval, len(source) - 1),
-            float(dt),
-            np.zeros(n),
-            np.zeros(n),
-            np.array([1.0, 0.8, 0.4]),
-            table,
-            table,
-            table + 1.2,
-            counter(),
-            np.zeros((RECALLED, n + 1)),
-            counter(),
-            counter(),
-            counter(),
-            np.zeros(5),
-            counter(),
-            ends=np.array([np.inf, -np.inf]),
-            arrivals=np.zeros(2, np.int64),
-        )
+    """Return a detector on these `lags` of the history's `source` columns, with a false alarm in `interval` ticks."""
+    inputs = len(source) - 1
+    kinds = GAIN + inputs
+    detector = Detector(
+        residuals=new_residuals(source, lags),
+        alarms=new_alarms(),
+        threshold=threshold_for(interval, inputs),
+        dt=float(dt),
+        signature=np.zeros(kinds),
+        centres=np.zeros(kinds),
+        moments=np.array([1.0, 0.8, 0.4]),  # those of Gaussian errors
+        sums=np.zeros((kinds, WINDOWS)),
+        squares=np.zeros((kinds, WINDOWS)),
+        usual=np.full((kinds, WINDOWS), 1.2),
+        tested=counter(),
+        recalled=np.zeros((RECALLED, kinds + 1)),
+        kept=counter(),
+        hasty=counter(),
+        naming=counter(),
+        repeats=np.zeros(5),
+        closes=counter(),
+        ends=np.array([np.inf, -np.inf]),
+        arrivals=np.zeros(2, np.int64),
     )
+    return Block(detector)
 
 
 class ResidualSettings(DetectorSettings):
@@ -264,15 +345,12 @@ class ResidualSettings(DetectorSettings):
     def regressors(self, context: Context) -> tuple[list[int], list[Lag]]:
         """The history's columns, and the lags of each."""
         names = [context.targets[0], *context.inputs]
-        first = {name: int(name not in (context.known_ahead or ())) for name in context.inputs}
-        model = self.model or context.model or ArxModel.model_validate({"na": 4, "nb": 5, "nk": first})
-        model = model.without_noise_model()
-        terms = [
-            term for term in model.terms(names[0], context.inputs, []) if term.kind == "signal" and term.power == 1
-        ]
-        return [*map(context.signals.index, names)], [(names.index(term.source), term.lag) for term in terms] or [
-            (0, 1)
-        ]
+        known_ahead = context.known_ahead or ()
+        first_lags = {name: 0 if name in known_ahead else 1 for name in context.inputs}
+        model = self.model or context.model or ArxModel.model_validate({"na": 4, "nb": 5, "nk": first_lags})
+        terms = model.without_noise_model().terms(names[0], context.inputs, [])
+        lags = [(names.index(term.source), term.lag) for term in terms if term.kind == "signal" and term.power == 1]
+        return [context.signals.index(name) for name in names], lags or [(0, 1)]
 
 
 class ChangeDetector(ResidualSettings):

@@ -159,6 +159,8 @@ def _all_events(values: Floats, lags: Sequence[Lag], alarms: list[int], bar: flo
 def _as_change(event: Event, alarms: Sequence[int], context: Context) -> Change:
     raised = (alarm for alarm in alarms if event.start - EDGE <= alarm <= event.end + ALARM_DELAY)
     duration = (event.end - event.start + 1) * context.dt
+    margin = 1.96 * event.deviation
+    rate = float(event.size / duration) if event.gradual else math.nan
     return Change(
         step=event.start,
         detected=max(next(raised, event.end), event.start),
@@ -166,9 +168,9 @@ def _as_change(event: Event, alarms: Sequence[int], context: Context) -> Change:
         signal=context.signals[event.column],
         before=float(event.before),
         after=float(event.after),
-        low=float(event.after - 1.96 * event.deviation),
-        high=float(event.after + 1.96 * event.deviation),
-        rate=float((event.after - event.before) / duration) if event.gradual else math.nan,
+        low=float(event.after - margin),
+        high=float(event.after + margin),
+        rate=rate,
     )
 
 

@@ -28,10 +28,11 @@ def _structure(values: Floats, context: Context) -> Structure:
     if not present or len(first) < 3 * FEWEST_FOR_LAGS:
         return structure
     # A change makes the whole log ask for lags that no part of it has, or cancels an input's effect.
-    thirds = sorted((find_structure(part, present).chosen for part in np.array_split(first, 3)), key=len)
-    chosen = thirds[1]
-    for other in (thirds[0], thirds[2], structure.chosen):
-        chosen = chosen + [own for own in other if own[0] not in {column for column, *_ in chosen}]
+    thirds = [find_structure(part, present).chosen for part in np.array_split(first, 3)]
+    fewest, chosen, most = sorted(thirds, key=len)
+    for other in (fewest, most, structure.chosen):
+        columns = {column for column, *_ in chosen}
+        chosen = chosen + [term for term in other if term[0] not in columns]
     return structure._replace(chosen=chosen)
 
 
@@ -47,8 +48,13 @@ def lag_table(values: Floats, lags: Sequence[Lag]) -> Floats:
 
 def denominator(lags: Sequence[Lag], weights: Floats) -> Floats:
     """The polynomial in the target's own lags, as `lfilter` takes it."""
-    orders, own = np.array([lag * (column == 0) for column, lag in lags]), [column == 0 for column, _ in lags]
-    return np.eye(1, orders.max() + 1)[0] - np.bincount(orders, weights[: len(lags)] * own)
+    order = max((lag for column, lag in lags if column == 0), default=0)
+    polynomial = np.zeros(order + 1)
+    polynomial[0] = 1.0
+    for (column, lag), weight in zip(lags, weights):
+        if column == 0:
+            polynomial[lag] -= weight
+    return polynomial
 
 
 def _solution(values: Floats, lags: Sequence[Lag], *others: Floats) -> Floats:
@@ -94,16 +100,24 @@ def _effect(values: Floats, lags: Sequence[Lag], weights: Floats) -> Floats:
 
 def free_run(values: Floats, lags: Sequence[Lag], weights: Floats) -> Floats:
     """The target as the inputs alone would move it, from rest and about its mean."""
-    own = denominator(lags, weights)
-    shrinking = min(FORGOTTEN / max(np.abs(np.roots(own)).max(initial=0.0), 1e-9), 1.0)
-    own, effect = own * shrinking ** np.arange(own.size), _effect(values, lags, weights)
-    reach = max(lag for _, lag in lags)
-    effect[:reach] = effect[min(reach, effect.size - 1)]
-    return lfilter([1], own, effect, steady=True)
+    polynomial = denominator(lags, weights)
+    slowest_pole = np.abs(np.roots(polynomial)).max(initial=0.0)
+    shrinking = min(FORGOTTEN / max(slowest_pole, 1e-9), 1.0)
+    stable = polynomial * shrinking ** np.arange(polynomial.size)
+    effect = _effect(values, lags, weights)
+    longest_lag = max(lag for _, lag in lags)
+    effect[:longest_lag] = effect[min(longest_lag, effect.size - 1)]
+    return lfilter([1], stable, effect, steady=True)
 
 
 def _standard(column: Floats) -> Floats:
     return np.asarray((column - np.nanmean(column)) / (np.nanstd(column) + 1e-150))
+
+
+def _through_lags(series: Floats, column: int, lags: Sequence[Lag], weights: Floats) -> Floats:
+    """What a series would add to the equation, in the place of the input in this column."""
+    terms = [weight * lagged(series, lag) for weight, (source, lag) in zip(weights, lags) if source == column]
+    return np.asarray(np.sum(terms, axis=0))
 
 
 def curve_terms(values: Floats, lags: Sequence[Lag]) -> Floats:
@@ -111,38 +125,41 @@ def curve_terms(values: Floats, lags: Sequence[Lag]) -> Floats:
 
     All are made from the inputs alone, so that none can stand in for a change of the level.
     """
-
-    inputs, straight = sorted({column for column, _ in lags} - {0}), values.copy()
-
-    def effect(column: int, series: Floats) -> Floats:
-        own = [(weight, lag) for weight, (other, lag) in zip(weights, lags) if other == column]
-        return np.sum([weight * lagged(series, lag) for weight, lag in own], axis=0)
-
+    inputs = sorted({column for column, _ in lags} - {0})
+    powers = [(column, _standard(values[:, column]) ** power) for column in inputs for power in POWERS]
+    straightened = values.copy()
     for _ in range(3):  # the dynamics are seen better once the inputs have been put through their curves
-        weights, powers = (
-            plain_weights(straight, lags),
-            [(k, _standard(values[:, k]) ** power) for k in inputs for power in POWERS],
-        )
-        terms = [effect(column, series) for column, series in powers]
-        run, sizes = _standard(free_run(straight, lags, weights)), _solution(straight, lags, *terms)[len(lags) :]
+        weights = plain_weights(straightened, lags)
+        terms = [_through_lags(series, column, lags, weights) for column, series in powers]
+        run = _standard(free_run(straightened, lags, weights))
+        sizes = _solution(straightened, lags, *terms)[len(lags) :]
         for (column, series), size in zip(powers, sizes):
-            straight[:, column] += size * series
+            straightened[:, column] += size * series
     level = lagged(run, 1)
     move = level - lagged(level, 1)
-    for pushed in (effect(column, _standard(values[:, column])) for column in inputs):
-        terms += [level * pushed, level**2 * pushed, move * pushed, level * lagged(pushed, 1)]
+    for column in inputs:
+        push = _through_lags(_standard(values[:, column]), column, lags, weights)
+        terms += [level * push, level**2 * push, move * push, level * lagged(push, 1)]
     terms += [lagged(run**power, lag) for power in (2, 3) for lag in range(3)]
     return np.column_stack([*terms, level * move, level**2 * move, move**2, level * lagged(move, 1)])
+
+
+def _closed_hours(target: Floats, seasons: Sequence[float], context: Context) -> np.ndarray:
+    """Flag the rows that are closed in every season, or in every seventh one."""
+    closed = np.zeros(target.size, bool)
+    for period in {days * season for season in seasons for days in (1, 7)}:
+        if 2 * period <= target.size:
+            closed |= closed_rows(target, period, context.time)
+    return closed
 
 
 def without_seasons(values: Floats, context: Context) -> tuple[Floats, np.ndarray, list[Lag]]:
     """The log with no spikes and no season in its target, its closed rows, and the lags that it then calls for."""
     clean = np.column_stack([despiked(values[:, :1]), values[:, 1:]])
-    structure, closed = _structure(clean, context), np.zeros(len(values), bool)
+    structure = _structure(clean, context)
     lags = _lags(structure, len(values), len(context.inputs))
     seasons = [period for period in structure.seasons if is_season(clean[:SEARCHED_ROWS], structure, period)]
-    for period in {days * own for own in structure.seasons for days in (1, 7) if 2 * days * own <= len(values)}:
-        closed |= closed_rows(values[:, 0], period, context.time)
+    closed = _closed_hours(values[:, 0], structure.seasons, context)
     clean[closed, 0] = np.nan
     for period in reversed(seasons):
         rough = seasonal_part(clean[:, 0], period, context.time)

@@ -98,12 +98,14 @@ def _placed_anew(fit: Fit, index: int) -> Shift:
     if shift.form in ("trend", "noise"):
         return shift
     carrier = np.ones(rows) if shift.is_added else fit.carriers(shift.form, shift.column) @ size
+    robust_weights = np.maximum(fit.precisions * fit.scales**2, 0.1)
+    widest = rows if shift.form in ("level", "gain") else 1
     place = best_place(
         errors=fit.errors + fit.signatures(shift) @ size,
-        precisions=fit.stretch.complete / fit.scales**2 * np.maximum(fit.precisions * fit.scales**2, 0.1),
+        precisions=fit.stretch.complete / fit.scales**2 * robust_weights,
         carrier=carrier,
         polynomial=fit.polynomial if shift.is_added else np.ones(1),
-        widths=widths_near(shift.width, rows if shift.form in ("level", "gain") else 1),
+        widths=widths_near(shift.width, widest),
     )
     return shift._replace(start=place.start, width=place.width)
 

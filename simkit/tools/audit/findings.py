@@ -14,6 +14,7 @@ BLIND = 0.05  # of the time with a frozen reading. An hour on end is too long in
 MANY_WILD = 0.01  # of the readings
 NOISY = 0.05  # of the valve's range, that noise moves it in a row; a tuned loop keeps under half of that
 DAILY = 0.1  # of a day: a period that is so near to one comes from the weather or the shifts
+HIDES_FRICTION = 9.0  # rows: in a quicker cycle, the log cannot time the slips of a valve
 CYCLES_SHOWN = 8
 
 
@@ -146,12 +147,15 @@ def _cycling(measures: Measures) -> Finding | None:
         action = "Look at the loop that gives it its set point."
     elif cycle.is_driven or is_daily:
         cause = "upstream"
-        reason = "The cycle keeps steady time, and the valve shows no friction."
+        reason = "The cycle keeps steady time."
         action = "Look upstream. If the cycle stops when this loop is in manual, halve its gain instead."
     else:
         cause = "tuning"
         reason = "It rings as a loop near instability does."
         action = "Halve the gain, or on a level lengthen the integral time."
+    if cycle.oscillation.period < HIDES_FRICTION and not cycle.in_setpoint:
+        reason += " The log is too slow to show whether the valve sticks in so quick a cycle."
+        action = f"Log it faster to rule out the valve. If that is free: {action[0].lower()}{action[1:]}"
     return Finding(
         kind="oscillating",
         evidence=f"{cycle_text(cycle, measures.time)} {reason}",

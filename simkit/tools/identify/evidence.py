@@ -17,7 +17,7 @@ from simkit.tools.identify.valves import count_turns
 from simkit.tools.identify.windows import WindowEstimates, equally_informative_windows
 
 DRAWS = 160
-WIDENING = 1.2  # the noise's own size is estimated, and a fit hides a little of it
+WIDENING = 1.35  # the noise's own size is estimated, a fit hides a little of it, and no form is quite the plant's
 TEMPERING = 2.0  # rivals are weighed by their likelihood to the power of one over this, since no model is the truth
 UNLIKELY = 0.01  # the chance below which a fit is taken to disagree with what the outside moves show
 BIASED = 2.0  # standard errors, by which the pooled gain must differ from it for the same

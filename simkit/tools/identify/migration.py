@@ -1,6 +1,6 @@
-"""Models that were stored in an earlier format."""
+"""Models that were stored in the first format, which had a vector of numbers and its covariance."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,78 +10,128 @@ from simkit.methods.process import Process, Section
 from simkit.tools.identify.model import MODEL_FORMAT
 
 DRAWS = 60
-# Each shape's pairs of poles, lone lags and zeros, and whether it integrates.
+
+
+class _Shape(NamedTuple):
+    pairs: int  # of poles
+    lags: int
+    zeros: int
+    integrates: bool = False
+
+
 _SHAPES = {
-    "a lag": (0, 1, 0, False),
-    "two poles": (1, 0, 0, False),
-    "an integrator": (0, 0, 0, True),
-    "an integrator and a lag": (0, 1, 0, True),
-    "two poles and a zero": (1, 0, 1, False),
-    "three poles": (1, 1, 0, False),
-    "three poles and two zeros": (1, 1, 2, False),
-    "four poles and three zeros": (2, 0, 3, False),
+    "a lag": _Shape(pairs=0, lags=1, zeros=0),
+    "two poles": _Shape(pairs=1, lags=0, zeros=0),
+    "an integrator": _Shape(pairs=0, lags=0, zeros=0, integrates=True),
+    "an integrator and a lag": _Shape(pairs=0, lags=1, zeros=0, integrates=True),
+    "two poles and a zero": _Shape(pairs=1, lags=0, zeros=1),
+    "three poles": _Shape(pairs=1, lags=1, zeros=0),
+    "three poles and two zeros": _Shape(pairs=1, lags=1, zeros=2),
+    "four poles and three zeros": _Shape(pairs=2, lags=0, zeros=3),
 }
 
 
 def _sections(numerator: Floats, factors: list[Floats]) -> tuple[Section, ...]:
-    """By partial fractions. The polynomials have their lowest power first."""
-    columns, size = [], sum(factor.size - 1 for factor in factors)
-    for factor, other in zip(factors, [*factors[1:], factors[0]] if len(factors) > 1 else [np.ones(1)]):
-        columns += [np.pad(other, (power, size - other.size - power)) for power in range(factor.size - 1)]
-    weights = iter(np.linalg.solve(np.transpose(columns), np.pad(numerator, (0, size - numerator.size))).tolist())
+    """Split a transfer function with one or two factors into partial fractions. Lowest powers come first."""
+    order = sum(factor.size - 1 for factor in factors)
+    other_factors = factors[::-1] if len(factors) > 1 else [np.ones(1)]
+    columns = []
+    for factor, other in zip(factors, other_factors):
+        columns += [np.pad(other, (power, order - other.size - power)) for power in range(factor.size - 1)]
+    padded = np.pad(numerator, (0, order - numerator.size))
+    weights = iter(np.linalg.solve(np.transpose(columns), padded).tolist())
     sections = []
-    for constant, linear, *square in (factor.tolist() for factor in factors):
-        rate, lead = next(weights), next(weights) if square else 0.0
+    for factor in factors:
+        constant, linear, *square = factor.tolist()
+        rate = next(weights)
+        lead = next(weights) if square else 0.0
         sections.append(Section(rate / linear, lead / linear, sum(square) / linear, constant / linear))
     return tuple(sections)
 
 
-def _output(old: dict[str, Any]) -> dict[str, Any]:
-    """The first format had a vector of numbers and its covariance. Its plant was linearised, and stays so."""
-    (pairs, lags, zeros, integrates), count, best = _SHAPES[old["shape"]], len(old["inputs"]), np.array(old["vector"])
-    size, row, scales = 1 + 2 * pairs + lags, old["row"], old["scales"]
-    first = best.size - count * (zeros + 1)
-    square, cube = best[first - 2 : first] if old["curves"][1] else (0.0, 0.0)
-    within = np.clip(old["level"], -2, 2)
-    slope = 1 + within * (2 * square + 3 * cube * within)
-    level = within + within**2 * (square + cube * within) + (old["level"] - within) * slope
+class _OldOutput:
+    """One output's model. Its plant was linearised, and stays so.
 
-    def paths(vector: Floats) -> dict[str, Process]:
-        found = {}
-        for k, name in enumerate(old["inputs"]):
-            dead_time, values = vector[k * size], np.exp(vector[k * size + 1 : (k + 1) * size])
-            factors = [
-                np.array([1, 2 * damping * time, time**2]) for time, damping in values[: 2 * pairs].reshape(-1, 2)
-            ]
-            factors += [np.array([1, time]) for time in values[2 * pairs :]]
-            factors = [np.append(0.0, factors[0] if factors else 1.0)] if integrates else factors
-            numerator = vector[first:].reshape(count, -1)[k] * slope * scales[-1] / scales[k]
-            sections = tuple(own.in_unit(1 / row) for own in _sections(numerator, factors))
-            found[name] = Process(sections, float(max(dead_time - old["earlier"], 0.0) * row))
-        return found
+    The vector has each path's dead time and the logarithms of its times and dampings, then the square and the cube of
+    the output's curve if it has one, and last each path's numerator.
+    """
 
-    changes = (
-        np.clip(np.random.default_rng(0).standard_normal((DRAWS, best.size)), -3, 3)
-        @ root(np.array(old["covariance"])).T
-    )
-    times = np.abs(changes[:, : count * size].reshape(DRAWS, count, size)[..., 1:]).max(axis=(1, 2), initial=0)
-    resting, gains = list(old["centres"][:-1]), best[first :: zeros + 1]
-    if integrates:
-        strongest = int(np.abs(gains).argmax())
-        resting[strongest] -= old["balance"] / gains[strongest] * scales[strongest]
+    def __init__(self, stored: dict[str, Any]) -> None:
+        self.stored = stored
+        self.shape = _SHAPES[stored["shape"]]
+        self.inputs: list[str] = stored["inputs"]
+        self.vector = np.array(stored["vector"])
+        self.path_size = 1 + 2 * self.shape.pairs + self.shape.lags
+        self.first_numerator = self.vector.size - len(self.inputs) * (self.shape.zeros + 1)
+        self.level, self.slope = self._operating_point()
+
+    def _operating_point(self) -> tuple[float, float]:
+        """Return the value and the slope of the output's curve, which goes on straight beyond ±2."""
+        has_curve = self.stored["curves"][1]
+        square, cube = self.vector[self.first_numerator - 2 : self.first_numerator] if has_curve else (0.0, 0.0)
+        within = np.clip(self.stored["level"], -2, 2)
+        slope = 1 + within * (2 * square + 3 * cube * within)
+        beyond = self.stored["level"] - within
+        return within + within**2 * (square + cube * within) + beyond * slope, slope
+
+    def _factors(self, values: Floats) -> list[Floats]:
+        """Return those of a path's denominator."""
+        pairs, lags = np.split(values, [2 * self.shape.pairs])
+        factors = [np.array([1, 2 * damping * time, time**2]) for time, damping in pairs.reshape(-1, 2)]
+        factors += [np.array([1, time]) for time in lags]
+        if self.shape.integrates:
+            return [np.append(0.0, factors[0] if factors else 1.0)]
+        return factors
+
+    def _path_numbers(self, vector: Floats) -> Floats:
+        return vector[: len(self.inputs) * self.path_size].reshape(len(self.inputs), self.path_size)
+
+    def paths(self, vector: Floats) -> dict[str, Process]:
+        row_time = self.stored["row"]
+        scales = self.stored["scales"]
+        numerators = vector[self.first_numerator :].reshape(len(self.inputs), -1) * self.slope * scales[-1]
+        paths = {}
+        for name, numbers, numerator, scale in zip(self.inputs, self._path_numbers(vector), numerators, scales):
+            in_rows = _sections(numerator / scale, self._factors(np.exp(numbers[1:])))
+            dead_time = max(numbers[0] - self.stored["earlier"], 0.0) * row_time
+            paths[name] = Process(tuple(section.in_unit(1 / row_time) for section in in_rows), float(dead_time))
+        return paths
+
+    def draws(self) -> list[dict[str, Process]]:
+        """Return plants from the covariance. A draw is shortened until no time changes by more than a factor of e²."""
+        normal = np.random.default_rng(0).standard_normal((DRAWS, self.vector.size))
+        changes = np.clip(normal, -3, 3) @ root(np.array(self.stored["covariance"])).T
+        draws = []
+        for change in changes:
+            largest = np.abs(self._path_numbers(change)[:, 1:]).max(initial=0)
+            draws.append(self.paths(self.vector + change / max(largest / 2, 1)))
+        return draws
+
+    def resting_inputs(self) -> dict[str, float]:
+        """Return the inputs at which the output stays still."""
+        resting = list(self.stored["centres"][:-1])
+        if self.shape.integrates:
+            gains = self.vector[self.first_numerator :: self.shape.zeros + 1]
+            strongest = int(np.abs(gains).argmax())
+            resting[strongest] -= self.stored["balance"] / gains[strongest] * self.stored["scales"][strongest]
+        return dict(zip(self.inputs, resting))
+
+
+def _migrated_output(stored: dict[str, Any]) -> dict[str, Any]:
+    old = _OldOutput(stored)
+    unchanged = {key: stored[key] for key in ("clipping", "noise_sd", "drift_sd")}
     return {
-        "paths": paths(best),
-        "draws": [paths(best + change / max(time / 2, 1)) for change, time in zip(changes, times)],
-        "resting": dict(zip(old["inputs"], resting)),
-        "level": old["centres"][-1] + scales[-1] * level,
-        **{key: old[key] for key in ("clipping", "noise_sd", "drift_sd")},
+        "paths": old.paths(old.vector),
+        "draws": old.draws(),
+        "resting": old.resting_inputs(),
+        "level": stored["centres"][-1] + stored["scales"][-1] * old.level,
+        **unchanged,
     }
 
 
 def migrated(content: dict[str, Any]) -> dict[str, Any]:
+    """Return the content of a model's file, in the present format."""
     if content["format"] == MODEL_FORMAT:
         return content
-    return content | {
-        "format": MODEL_FORMAT,
-        "outputs": {name: _output(own) for name, own in content["outputs"].items()},
-    }
+    outputs = {name: _migrated_output(stored) for name, stored in content["outputs"].items()}
+    return content | {"format": MODEL_FORMAT, "outputs": outputs}

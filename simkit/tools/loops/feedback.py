@@ -137,35 +137,50 @@ def recover_controller(
     )
 
 
+def _best_split(errors: Floats, pieces: Ints) -> tuple[int, float]:
+    """Return the place at which a new mean would explain most of some errors, and what it would explain.
+
+    The errors sum to 0 within each of their `pieces`.
+    """
+    counts = np.bincount(pieces)
+    starts = np.cumsum(counts) - counts
+    before = np.arange(1, pieces.size + 1) - starts[pieces]
+    after = counts[pieces] - before
+    explained = np.cumsum(errors) ** 2 * (1 / before + 1 / np.maximum(after, 1))
+    explained[np.minimum(before, after) <= SHORTEST_HOLD] = 0.0
+    return int(explained.argmax()), float(explained.max())
+
+
+def _settled_levels(output: Floats, edges: Ints) -> Floats:
+    """Return, for each row, the median of the second half of its piece."""
+    pieces = [piece for piece in np.split(output, edges + 1) if piece.size]
+    levels = [np.median(piece[piece.size // 2 :]) for piece in pieces]
+    return np.repeat(levels, [piece.size for piece in pieces])
+
+
 def implied_setpoint(inputs: Floats, output: Floats) -> Floats | None:
     """A set point in steps, if those explain what a PI leaves of the input's moves, and the output follows them.
 
     A step kicks the input, or else changes the pace of its integral action, which binary segmentation finds.
     """
-    moves, terms = np.diff(inputs), np.array([-np.diff(output), -output[1:]])
-    errors = _regressed(moves, np.vstack([terms, np.ones(moves.size)]))[2]
+    moves = np.diff(inputs)
+    terms = np.array([-np.diff(output), -output[1:]])  # the proportional and the integral one
+    errors = _regressed(moves, np.vstack([terms, np.ones(moves.size)])).errors
     kicks = np.abs(errors) > np.maximum(OUTLYING * deviation(errors), np.abs(moves) / 2)
-    edges, rows = np.flatnonzero(np.diff(kicks.astype(int), prepend=0) > 0), np.flatnonzero(~kicks)
-    table, usual = np.vstack([moves, terms])[:, rows], np.var(moves[rows])
+    edges = np.flatnonzero(np.diff(kicks.astype(int), prepend=0) > 0)
+    rows = np.flatnonzero(~kicks)
+    table = np.vstack([moves, terms])[:, rows]
+    negligible = 1e-9 * np.var(moves[rows])
     while edges.size <= MOST_STEPS:
-        piece = np.unique(np.searchsorted(edges, rows, "right"), return_inverse=True)[1]
-        counts = np.bincount(piece)
-        means = np.array([np.bincount(piece, own) for own in table]) / counts
-        centred = table - means[:, piece]
-        (gain, reset), _, errors = _regressed(centred[0], centred[1:])
-        before = np.arange(1, rows.size + 1) - (np.cumsum(counts) - counts)[piece]
-        after = counts[piece] - before
-        gains = (
-            np.cumsum(errors) ** 2
-            * (1 / before + 1 / np.maximum(after, 1))
-            * (np.minimum(before, after) > SHORTEST_HOLD)
-        )
-        if gains.max() < SURE**2 * 2 * np.mean(errors**2) + 1e-9 * usual:
-            pieces = np.split(output, edges + 1)
-            setpoint = np.concatenate(
-                [np.full(own.size, np.median(own[own.size // 2 :])) for own in pieces if own.size]
-            )
+        pieces = np.unique(np.searchsorted(edges, rows, "right"), return_inverse=True)[1]
+        means = np.array([np.bincount(pieces, series) for series in table]) / np.bincount(pieces)
+        centred = table - means[:, pieces]
+        fit = _regressed(centred[0], centred[1:])
+        place, explained = _best_split(fit.errors, pieces)
+        if explained < SURE**2 * 2 * np.mean(fit.errors**2) + negligible:
+            gain, reset = fit.weights
+            setpoint = _settled_levels(output, edges)
             follows = gain * reset > 0 and setpoint.std() > FOLLOWS * np.median(np.abs(setpoint - output))
             return setpoint if follows else None
-        edges = np.union1d(edges, rows[gains.argmax()] + 1)
+        edges = np.union1d(edges, rows[place] + 1)
     return None

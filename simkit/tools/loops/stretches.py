@@ -321,6 +321,8 @@ def read_loop(
             is_open &= np.isnan(modes[hold.rows])
         kinds[hold.rows][is_open] = kind
     working = (kinds == Kind.AUTOMATIC) & running
+    if controller and (working & ~near_a_move).any():  # the rows near moves alone overstate a rounded input's gain
+        controller = _controller_in(inputs, output, wanted, working) or controller
 
     is_declared = has_controller or (modes == AUTOMATIC).any()
     is_declared = is_declared or (wanted is not None and _is_in_force(wanted, inputs, controller))

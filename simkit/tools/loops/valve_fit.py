@@ -45,6 +45,7 @@ REVERSAL_COST = 0.15  # of the stem. Over many cycles, a slight distortion of th
 DRIFT_BLOCKS = 25  # whose means are a window's slow movements
 DRIFT_SAMPLES = 6.0  # independent values that those movements count for
 CLEAR_RESPONSE = 12.0  # in the log likelihood, over no plant at all, for a dead time to be believed
+BEGUN = 0.25  # of a response's first moves, that end its dead time. The later ones may be lags, or chance.
 PROMISING = 1.0  # in the log likelihood: a first scan that gains less over a free valve is not followed up
 
 
@@ -510,4 +511,5 @@ def fit_dead_time(fitters: Sequence[WindowFitter]) -> float | None:
     if sum(fitter.no_plant.cost - fit.cost for fitter, fit in zip(fitters, fits)) < CLEAR_RESPONSE:
         return None
     first_moves = gains.reshape(POLES.size, -1).sum(axis=0)  # each lag begins to answer a step by its gain
-    return max(float(first_moves @ fitters[0].window.delays / (first_moves.sum() + 1e-300)) - 1, 0.0)
+    has_begun = np.cumsum(first_moves) >= BEGUN * first_moves.sum()
+    return max(float(fitters[0].window.delays[has_begun.argmax()]) - 1, 0.0)

@@ -58,6 +58,7 @@ def simulate(
 
 
 FLOW = {"lag": 2.0, "dead_time": 1, "gain": 0.5, "integral_time": 2.5}
+QUICK_CYCLE = pytest.mark.xfail(strict=True, reason="A limit cycle of six rows is called oscillating.")
 LEVEL = {"lag": -100.0, "dead_time": 3, "noise": 0.02, "load": 0.1, "load_memory": 500.0}
 
 
@@ -254,7 +255,7 @@ def test_a_daily_cycle_comes_from_outside():
     assert entry["oscillation"]["cause"] == "upstream"
 
 
-@pytest.mark.parametrize("seed", [2, 3])
+@pytest.mark.parametrize("seed", [pytest.param(1, marks=[QUICK_CYCLE, pytest.mark.slow]), 2, 3])
 def test_the_slaves_valve_is_blamed_and_not_the_masters_tuning(seed):
     master, _, slave, _ = plant_exports.cascade(seed, "stiction", 6000)
     summary = simkit.audit(plant_exports.as_export({"LIC1": master, "FIC2": slave}), retune=0).summary
@@ -262,6 +263,32 @@ def test_the_slaves_valve_is_blamed_and_not_the_masters_tuning(seed):
     assert (worst["tag"], worst["finding"], worst["master"]) == ("FIC2", "stiction", "LIC1")
     assert other["slave"] == "FIC2"
     assert other["finding"] == "good" or "Put its slave, FIC2, right first" in other["action"]
+
+
+def test_a_cycle_too_quick_for_its_log_does_not_clear_the_valve():
+    _, _, slave, _ = plant_exports.cascade(1, "stiction", 6000)
+    entry = entry_of(slave, dt=10)
+    assert entry["oscillation"]["period"] < 80
+    assert entry["finding"] == "stiction" or "rule out the valve" in entry["action"]
+
+
+def test_a_loop_that_was_detuned_midway_is_judged_by_its_new_settings():
+    log, truth = plant_exports.single_loop((55, 0), "temperature", "sluggish", 25_920)
+    entry = entry_of(log, dt=1)
+    assert entry["finding"] == "sluggish"
+    assert entry["since"] == pytest.approx(truth.onset, abs=1000)
+
+
+def test_a_loop_that_was_mended_midway_is_good_and_has_its_new_gain():
+    entry = entry_of(simulate(**FLOW | {"gain": between(2000, 4000, 0.5, 0.02)}))
+    assert entry["finding"] == "good"
+    assert entry["controller"]["gain"] == pytest.approx(0.5, rel=0.2)
+
+
+def test_an_output_that_creeps_by_its_rounding_shows_its_integral_time():
+    log, _ = plant_exports.single_loop((55, 6), "temperature", "sluggish", 25_920)
+    design = plant_exports.draw_design(np.random.default_rng([38, 55, 6]), "temperature")
+    assert entry_of(log, dt=10)["controller"]["integral_time"] == pytest.approx(design.integral_time, rel=0.4)
 
 
 def test_a_master_has_no_valve_to_stick():

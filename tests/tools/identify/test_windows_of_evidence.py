@@ -219,4 +219,9 @@ def test_the_words_agree_with_the_gains_interval(hold, grade):
 def test_an_integrator_under_a_drifting_load_is_judged_on_its_slope():
     summary = simkit.identify("example:plant", "TIC102.PV", "TIC102.OP", "TIC102.SP").summary
     assert summary["paths"]["TIC102.PV"]["TIC102.OP"]["integrating"]
-    assert summary["tuning"]["pi"]["gain"] > 0
+    assert 1.5 < summary["tuning"]["pi"]["gain"] < 4
+
+
+@pytest.mark.parametrize("seed", mostly_slow([7110, 7052, 7032, 7101, 7103], quick=2))
+def test_steps_by_hand_are_seen_although_the_output_is_logged_coarsely(seed):
+    assert untidy.trial(seed)["peak"] < 2
