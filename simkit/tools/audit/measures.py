@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from simkit.compiling.fields import Floats
 from simkit.core.config.timebase import TimeBase
@@ -21,6 +22,7 @@ from simkit.tools.loops.windows import SHORT_BREAK, main_spell
 
 FAR = 0.2  # of its range, that an output must travel for a valve that passes nothing to be blamed
 STOPPED = 0.05  # of its usual size, below which a measurement shows a plant that has stopped
+SPIKE = 20.0  # times what nine readings in ten stand from their neighbours, or the resolution
 OFFSET = 3.0  # standard deviations of the error, beyond which its mean is a standing offset
 NO_LEVEL = re.compile(r"(?<![A-Z])[FPTA]D?[IR]*C(?![A-Z])")  # ISA 5.1: flow, pressure, temperature or analysis
 
@@ -144,6 +146,17 @@ def _shut_rows(read: ReadRecord, output_scale: float) -> slice | None:
     return rows if is_mostly and np.ptp(read.inputs.filled[rows]) > FAR * output_scale else None
 
 
+def _wild_share(pv: Floats, resolution: float) -> float:
+    """Return the share of the readings that are codes for a fault, or lone spikes beyond the signal's usual range."""
+    readings = pv[~np.isnan(pv)]
+    is_left_out = np.isnan(despiked(readings[:, None])[:, 0])
+    apart = np.abs(readings - ndimage.median_filter(readings, 3))
+    usual = max(float(np.quantile(apart, 0.9)), resolution)
+    low, high = np.quantile(readings, [0.1, 0.9])
+    is_spike = apart > max(SPIKE * usual, high - low)
+    return float(np.mean(is_left_out | is_spike))
+
+
 def measure(record: Record, read: ReadRecord) -> Measures:
     """Take all the figures of a record."""
     assert record.pv is not None and record.op is not None
@@ -170,7 +183,6 @@ def measure(record: Record, read: ReadRecord) -> Measures:
     noise_at_valve = None
     if is_judged and known_range:
         noise_at_valve = deviation(np.diff(commands[automatic], 2)) / 3**0.5 / output_scale
-    was_read = ~np.isnan(record.pv)
     return Measures(
         time=record.time,
         size=kinds.size,
@@ -180,7 +192,7 @@ def measure(record: Record, read: ReadRecord) -> Measures:
         saturated=Spell.of(np.isin(kinds, (Kind.SATURATED, Kind.SHUTDOWN)), running),
         frozen=Spell.of(_blind_rows(read), running),
         shut_rows=_shut_rows(read, output_scale),
-        wild=float(np.isnan(despiked(record.pv[:, None])[was_read]).mean()),
+        wild=_wild_share(record.pv, read.output.samples.resolution),
         compression=1 / (1 - min(read.output.samples.straight, 0.999)),
         noise_sd=deviation(np.diff(readings, 2)) / 6**0.5,
         noise_at_valve=noise_at_valve,

@@ -55,21 +55,28 @@ class ReadLog:
         self.outputs = {name: Output.of(values) for name, values in columns.outputs.items()}
         self.inputs = {name: Signal.of(values) for name, values in columns.inputs.items()}
         self.present = columns.present
-        self.pairs = {
-            (output, name): read_loop(
-                self.inputs[name],
-                self.outputs[output].signal,
-                columns.setpoints.get(output),
-                columns.modes.get(name),
-                columns.limits.get(name),
-            )
-            for output, name in itertools.product(self.outputs, self.inputs)
-        }
+        self.pairs = {pair: self._read(*pair) for pair in itertools.product(self.outputs, self.inputs)}
         self.in_service: dict[str, str] = {}  # each controlled output's input
         for output, name in sorted(self.pairs, key=self._explained, reverse=True):
             is_taken = output in self.in_service or name in self.in_service.values()
             if self.pairs[output, name].closed and not is_taken:
                 self.in_service[output] = name
+
+    def _read(self, output: str, name: str, has_controller: bool = False) -> Loop:
+        columns = self.columns
+        return read_loop(
+            self.inputs[name],
+            self.outputs[output].signal,
+            columns.setpoints.get(output),
+            columns.modes.get(name),
+            columns.limits.get(name),
+            has_controller=has_controller,
+        )
+
+    def as_audited(self, output: str, name: str) -> Loop:
+        """Return a loop in service as `audit` reads it, which is without a set point that was only inferred."""
+        loop = self.pairs[output, name]
+        return self._read(output, name, has_controller=True) if loop.implied else loop
 
     def _explained(self, pair: tuple[str, str]) -> float:
         """Return the share of an input's moves that a controller on an output explains."""
@@ -147,7 +154,7 @@ class IdentifiedLog:
         """What `audit` would find of each loop in service, by its output."""
         log = self.log
         return {
-            output: analyse_loop(log.inputs[name], log.outputs[output].signal, log.loop_of(name, output))
+            output: analyse_loop(log.inputs[name], log.outputs[output].signal, log.as_audited(output, name))
             for output, name in log.in_service.items()
         }
 

@@ -217,7 +217,8 @@ def _rows_used(summary: Entry) -> Iterator[str]:
         fitted = sum(window["stop"] - window["start"] for window in windows)
         rows = max(stretch["stop"] for stretch in summary["stretches"])
         if fitted < rows / 2:
-            yield f"The evidence on {output} is in {len(windows):,} window(s): {fitted:,} of {rows:,} rows."
+            counted = "one window" if len(windows) == 1 else f"{len(windows):,} windows"
+            yield f"The evidence on {output} is in {counted}: {fitted:,} of {rows:,} rows."
     for kind, why in WHY_LEFT_OUT.items():
         left_out = [stretch for stretch in summary["stretches"] if stretch["kind"] == kind and not stretch["used"]]
         rows = sum(stretch["stop"] - stretch["start"] for stretch in left_out)

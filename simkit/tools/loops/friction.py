@@ -9,7 +9,7 @@ from simkit.compiling.fields import Floats
 from simkit.methods.process import Friction
 from simkit.tools.loops.service import Service
 from simkit.tools.loops.valve_fit import WindowFitter, fit_valve, window_of
-from simkit.tools.loops.windows import best_episode, block_means, cut
+from simkit.tools.loops.windows import Episode, best_episode, block_means, cut
 
 WINDOW_SAMPLES = 750  # the most in a window, and the rows of one at the finest time scale
 FEWEST_SAMPLES = 70  # in a window
@@ -64,6 +64,12 @@ def _lingering(service: Service, rows: slice, stride: int) -> float:
     return float(np.median(means[1:] * means[:-1]))
 
 
+def pooled(ratios: Floats, most_against: float) -> Episode:
+    """Return the run of windows whose log likelihood ratios, once bounded, speak most for friction."""
+    change_cost = CHANGE_COST + CHOICE_COST * np.log(ratios.size)
+    return best_episode(np.clip(ratios, -most_against, MOST_FOR), change_cost, REPAIR_COST)
+
+
 def _at_time_scale(service: Service, stride: int, needed: float) -> Stiction | None:
     wanted = max(service.rows / WINDOWS_WANTED, RECOVERY_TIMES * service.recovery_time, 2 * FEWEST_SAMPLES * stride)
     length = np.clip(wanted, WINDOW_SAMPLES * service.spacing, WINDOW_SAMPLES * stride)
@@ -78,18 +84,17 @@ def _at_time_scale(service: Service, stride: int, needed: float) -> Stiction | N
     if model is None:
         return None
 
-    change_cost = CHANGE_COST + CHOICE_COST * np.log(len(spans))
+    def likelihood_ratios(enough_against: float) -> Floats:
+        return np.array([fitter.evidence_for(model, 1 / len(fitters), enough_against) for fitter in fitters])
 
-    def pooled(enough_against: float) -> tuple[Floats, float]:
-        ratios = np.array([fitter.evidence_for(model, 1 / len(fitters), enough_against) for fitter in fitters])
-        return ratios, best_episode(np.clip(ratios, -MOST_AGAINST, MOST_FOR), change_cost, REPAIR_COST).evidence
-
-    if pooled(enough_against=-np.inf)[1] <= needed:  # a quick upper bound
+    upper_bounds = likelihood_ratios(enough_against=-np.inf)  # which are quick to find
+    if pooled(upper_bounds, MOST_AGAINST).evidence <= needed:
         return None
-    ratios, evidence = pooled(enough_against=MOST_AGAINST)
+    ratios = likelihood_ratios(enough_against=MOST_AGAINST)
+    evidence = pooled(ratios, MOST_AGAINST).evidence
     if evidence <= needed:
         return None
-    episode = best_episode(np.clip(ratios, -MOST_FOR, MOST_FOR), change_cost, REPAIR_COST)
+    episode = pooled(ratios, most_against=MOST_FOR)  # it is dated with no leaning to either side
     rows = service.extent(spans, episode)
     within = ratios[episode.first : episode.stop]
     return Stiction(

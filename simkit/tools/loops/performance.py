@@ -78,7 +78,9 @@ def _slow_rows(service: Service) -> slice:
     windows = cut(service.stretches, RECOVERY_TIMES * service.recovery_time, shortest=service.recovery_time / 2)
     lag = max(round(service.recovery_time / 4), 1)
     lingering = np.array([np.mean(service.errors[rows][lag:] * service.errors[rows][:-lag]) for rows in windows])
-    return service.extent(windows, best_episode(np.where(lingering > ITS_SHARE * lingering.mean(), 1.0, -1.0), 0.5))
+    votes = np.where(lingering > ITS_SHARE * lingering.mean(), 1.0, -1.0)
+    episode = best_episode(votes, change_cost=0.5, end_cost=math.inf)  # only new settings would end it
+    return service.extent(windows, episode)
 
 
 def _keeps_up(service: Service) -> bool:
@@ -130,7 +132,7 @@ def assess_performance(service: Service) -> Performance:
 
     controller = service.controller
     integral_time = controller.gain / controller.reset if controller and controller.reset else math.inf
-    has_room = recovery_time > MANY_DEAD_TIMES * delay and index < POOR_INDEX
+    has_room = dead_time is not None and recovery_time > MANY_DEAD_TIMES * delay and index < POOR_INDEX
     is_damped = period * decay_time(covariances, share=0.8) < DAMPED * recovery_time
     promised = integral_time * (INTEGRAL_TIMES_WITH_ROOM if has_room and is_damped else INTEGRAL_TIMES)
     follows_slowly = dead_time is not None and _step_recovery_time(service) > STEP_DEAD_TIMES * delay

@@ -10,7 +10,7 @@ from simkit.compiling.fields import Floats
 from simkit.compiling.properties import cached_property
 from simkit.tools.loops.feedback import RunningController
 from simkit.tools.loops.stretches import Kind, Loop, Signal
-from simkit.tools.loops.windows import Episode, stretches_of
+from simkit.tools.loops.windows import SHORT_BREAK, Episode, stretches_of
 
 FEWEST_SAMPLES = 60  # on end in automatic, to judge the control by
 LONGEST_GAP = 4  # times the usual short break: a gap in the readings that does not end a stretch
@@ -83,12 +83,18 @@ class Service:
         return slice(start, stop)
 
     def autocovariance(self, spans: list[slice]) -> Floats:
-        """Return that of the errors in these spans, about 0, since an offset is an error too. Gaps do not bias it."""
+        """Return that of the errors in these spans, about 0, since an offset is an error too.
+
+        A long gap is left out. A short one keeps the last reading, since scattered holes would give each lag a
+        different sample, and the result need then be no autocovariance at all.
+        """
+        rows = np.arange(self.counted.size)
+        is_covered = rows - np.maximum.accumulate(np.where(self.counted, rows, 0)) <= SHORT_BREAK
         longest = max(span.stop - span.start for span in spans)
         size = 2 * fft.next_fast_len(longest, real=True)
         powers = np.zeros((2, size // 2 + 1))
         for span in spans:
-            counted = self.counted[span]
+            counted = is_covered[span]
             powers += np.abs(fft.rfft([self.errors[span] * counted, counted], size)) ** 2
         products, pairs = fft.irfft(powers, size)[:, : longest : self.output.samples.period]
         return np.asarray(products / np.maximum(pairs, pairs[0] / 4))

@@ -45,7 +45,7 @@ REVERSAL_COST = 0.15  # of the stem. Over many cycles, a slight distortion of th
 DRIFT_BLOCKS = 25  # whose means are a window's slow movements
 DRIFT_SAMPLES = 6.0  # independent values that those movements count for
 CLEAR_RESPONSE = 12.0  # in the log likelihood, over no plant at all, for a dead time to be believed
-BEGUN = 0.25  # of a response's first moves, that end its dead time. The later ones may be lags, or chance.
+BEGUN = 0.5  # of a response's first moves, that end its dead time. The first and the last may be chance.
 PROMISING = 1.0  # in the log likelihood: a first scan that gains less over a free valve is not followed up
 
 
