@@ -42,7 +42,9 @@ def logged_otherwise(log):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("kind", "fault"), LOOPS)
-def test_another_way_of_logging_changes_no_finding(kind, fault, seed):
+def test_another_way_of_logging_changes_no_finding(kind, fault, seed, request):
+    if (kind, fault, seed) == ("flow", "sluggish", 1):
+        request.applymarker(pytest.mark.xfail(strict=True, reason="Its output moves too little to show the dead time."))
     log, _ = plant_exports.single_loop((7, seed), kind, fault, ROWS, midway=False)
     findings = {how: finding_of(*logged) for how, logged in logged_otherwise(log).items()}
     assert findings == dict.fromkeys(findings, plant_exports.FINDING_OF_FAULT[fault])

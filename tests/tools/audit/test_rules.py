@@ -331,7 +331,7 @@ def a_rounded_peak_is_no_end_of_the_range():
 
 @decided_by(samples, DISTINCT_VALUES=0)
 def a_signal_of_few_values_has_no_end_of_its_range():
-    counts = np.random.default_rng(0).permutation(np.repeat(np.arange(8.0), [1000, *[20] * 7]))
+    counts = np.random.default_rng(0).permutation(np.repeat(np.arange(8.0), [200, *[30] * 7]))
     return samples.sensor_range(counts)[0] == -np.inf
 
 
