@@ -144,7 +144,7 @@ def curve_terms(values: Floats, lags: Sequence[Lag]) -> Floats:
     return np.column_stack([*terms, level * move, level**2 * move, move**2, level * lagged(move, 1)])
 
 
-def _closed_hours(target: Floats, seasons: Sequence[float], context: Context) -> np.ndarray:
+def _closed_hours(target: Floats, seasons: Sequence[int], context: Context) -> np.ndarray:
     """Flag the rows that are closed in every season, or in every seventh one."""
     closed = np.zeros(target.size, bool)
     for period in {days * season for season in seasons for days in (1, 7)}:

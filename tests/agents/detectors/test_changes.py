@@ -68,9 +68,12 @@ def test_a_hundred_rows_are_enough():
 
 
 def test_live_alarms_use_no_future_and_survive_saving(tmp_path):
-    log, watcher, raised = plant(gain=1 - 0.3 * AFTER), simkit.make_agent("change_detector", inputs=["u"]), []
+    log = plant(gain=1 - 0.3 * AFTER)
+    watcher = simkit.make_agent("change_detector", inputs=["u"])
+    raised = []
     for tick, row in enumerate(log.to_dict("records")):
-        raised += [tick] * bool(watcher.observe(row))
+        if watcher.observe(row):
+            raised.append(tick)
         if tick == 1100:
             watcher.save(tmp_path / "d")
             watcher = simkit.load_agent(tmp_path / "d")

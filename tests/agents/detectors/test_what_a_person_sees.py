@@ -46,7 +46,7 @@ LEVELS = {
 def test_a_change_of_level_is_an_offset_with_levels_that_the_log_has(name):
     y, expected = LEVELS[name]
     changes = found(y)
-    assert [own.kind for own in changes] == ["offset"] * len(expected)
+    assert [change.kind for change in changes] == ["offset"] * len(expected)
     for change, (step, *levels) in zip(changes, expected):
         assert abs(change.step - step) <= 12 and change.step <= change.detected
         assert [change.before, change.after] == pytest.approx(levels, abs=0.03 * np.ptp(y))
@@ -59,7 +59,8 @@ def test_a_setting_raises_no_alarm_and_hides_none(setting):
         return [simkit.changes(log, "y", list(log)[1:]) for log in logs]
 
     assert sum(map(len, changes(0))) <= 1
-    assert sum(((own.kind == "offset") & ((own.step - 1800).abs() < 65)).any() for own in changes(15)) >= 4
+    hits = [((table.kind == "offset") & ((table.step - 1800).abs() < 65)).any() for table in changes(15)]
+    assert sum(hits) >= 4
 
 
 @pytest.mark.slow
@@ -90,7 +91,8 @@ def test_steps_do_not_inflate_the_estimate_of_the_noise():
 
 
 def lagged_plant(pole, gain):
-    u, y = np.random.default_rng(4).normal(size=300).repeat(10), np.zeros(T.size)
+    u = np.random.default_rng(4).normal(size=300).repeat(10)
+    y = np.zeros(T.size)
     for k in T[1:]:
         y[k] = pole[k] * y[k - 1] + (1 - pole[k]) * gain[k] * u[k - 1] + 0.2 * NOISE[k]
     return found(y, u=u)
@@ -109,18 +111,16 @@ def test_a_gain_that_changes_its_sign():
 
 def test_an_input_that_acts_within_its_row_still_counts():
     u = np.random.default_rng(1).normal(size=T.size)
-    (change,) = found((2 + (T >= 1500)) * u + 0.1 * NOISE, u=u)
-    assert (change.kind, change.before, change.after) == (
-        "gain",
-        pytest.approx(2, rel=0.02),
-        pytest.approx(3, rel=0.02),
-    )
+    (change,) = found(np.where(T < 1500, 2, 3) * u + 0.1 * NOISE, u=u)
+    assert change.kind == "gain"
+    assert (change.before, change.after) == pytest.approx((2, 3), rel=0.02)
 
 
 def odd_log(seed):
     random = np.random.default_rng(seed)
     rows = int(random.choice([70, 130, 500, 1500]))
-    ticks, noise = np.arange(rows), random.normal(size=rows)
+    ticks = np.arange(rows)
+    noise = random.normal(size=rows)
     shapes = [
         0 * noise,
         noise,

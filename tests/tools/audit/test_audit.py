@@ -23,25 +23,30 @@ def export():
     return audit.export(list(CASES), first=500).assign(**sticky, **sluggish)
 
 
+def entries_by_tag(summary):
+    return {entry["tag"]: entry for entry in summary["loops"]}
+
+
 def findings(*arguments, **options):
-    return {own["tag"]: own["finding"] for own in simkit.audit(*arguments, retune=0, **options).summary["loops"]}
+    summary = simkit.audit(*arguments, retune=0, **options).summary
+    return {entry["tag"]: entry["finding"] for entry in summary["loops"]}
 
 
 def test_every_finding_is_named_worst_first_with_its_page_and_its_table(export, tmp_path):
-    export.rename(columns=lambda name: name.replace("L501", "=<b>1")).to_csv(tmp_path / "plant.csv", index=False)
+    hostile_tag = "=<b>1"
+    export.rename(columns=lambda name: name.replace("L501", hostile_tag)).to_csv(tmp_path / "plant.csv", index=False)
     done = command("audit", tmp_path / "plant.csv", "--out", tmp_path / "r", "--json")
-    loops = {own["tag"]: own for own in json.loads(done.stdout)["loops"]}
-    assert [loops[tag]["finding"] for tag in sorted(loops, key=lambda tag: tag[-1])] == list(CASES.values())
-    assert [*loops][::7] == ["=<b>1", "L500"] and [loops[tag]["oscillation"]["cause"] for tag in ("L502", "L503")] == [
-        "tuning",
-        "upstream",
-    ]
+    loops = entries_by_tag(json.loads(done.stdout))
+    in_order_of_cases = sorted(loops, key=lambda tag: tag[-1])
+    assert [loops[tag]["finding"] for tag in in_order_of_cases] == list(CASES.values())
+    worst, *_, best = loops
+    assert (worst, best) == (hostile_tag, "L500")
+    assert loops["L502"]["oscillation"]["cause"] == "tuning"
+    assert loops["L503"]["oscillation"]["cause"] == "upstream"
     page = (tmp_path / "r" / "report.html").read_text()
-    assert (
-        page.count("<article") == 8
-        and "<b>1" not in page
-        and pd.read_csv(tmp_path / "r" / "loops.csv")["tag"][0] == "'=<b>1"
-    )
+    assert page.count("<article") == 8
+    assert "<b>1" not in page
+    assert pd.read_csv(tmp_path / "r" / "loops.csv")["tag"][0] == f"'{hostile_tag}"
 
 
 @pytest.mark.slow
@@ -52,30 +57,28 @@ def test_the_family_is_named_rightly():
 
 
 def test_long_exports_other_endings_and_a_mapping_give_the_same(export, tmp_path):
+    expected = {"L500": "good", "L506": "manual"}
     wide = export.filter(regex="time|L50[06]")[::-1]
     wide.melt("time", var_name="tag").to_csv(tmp_path / "long.csv", index=False, sep=";")
-    odd = wide.rename(
-        columns=lambda name: name.replace(".OP", "_mv (%)").replace(".SP", ":Sv").replace(".PV", "/PV.CV")
-    )
-    named, mapping = (
-        wide.set_axis([*"tabcdefgh"], axis=1),
-        {"L500": dict(zip(("pv", "sp", "op"), "abc")), "L506": dict(zip(("pv", "sp", "op", "mode"), "efgh"))},
-    )
-    assert (
-        findings(tmp_path / "long.csv")
-        == findings(odd)
-        == findings(named, loops=mapping)
-        == {"L500": "good", "L506": "manual"}
-    )
+    assert findings(tmp_path / "long.csv") == expected
+
+    def with_other_ending(name):
+        return name.replace(".OP", "_mv (%)").replace(".SP", ":Sv").replace(".PV", "/PV.CV")
+
+    assert findings(wide.rename(columns=with_other_ending)) == expected
+    mapping = {"L500": {"pv": "a", "sp": "b", "op": "c"}, "L506": {"pv": "e", "sp": "f", "op": "g", "mode": "h"}}
+    assert findings(wide.set_axis(list("tabcdefgh"), axis=1), loops=mapping) == expected
 
 
 def test_what_cannot_be_read_is_listed_and_stops_no_other(export, tmp_path):
     broken = export.filter(regex="time|L50[056]").astype({"L505.PV": object}).drop(columns="L506.OP")
     broken.loc[7, "L505.PV"] = "1.2.3"
     broken.to_csv(tmp_path / "a.csv", index=False)
-    loops = {own["tag"]: own for own in simkit.audit([tmp_path / "a.csv", tmp_path / "b.csv"]).summary["loops"]}
-    assert loops["L500"]["finding"] == "good" and "line 9" in loops["L505"]["error"]
-    assert "its output" in loops["L506"]["error"] and "no such file" in loops["b"]["error"]
+    loops = entries_by_tag(simkit.audit([tmp_path / "a.csv", tmp_path / "b.csv"]).summary)
+    assert loops["L500"]["finding"] == "good"
+    assert "line 9" in loops["L505"]["error"]
+    assert "its output" in loops["L506"]["error"]
+    assert "no such file" in loops["b"]["error"]
     with pytest.raises(simkit.InputError, match="`loops`"):
         simkit.audit(pd.DataFrame({"a": [1, 2], "b": [3, 4]}))
 
@@ -88,24 +91,33 @@ def test_without_a_set_point_a_loop_is_judged_as_far_as_it_can_be(export):
     }
 
 
-def test_loops_that_follow_a_sticky_valve_are_sent_to_it():
-    random, (y, stem, summed), rows = np.random.default_rng(0), (0.0, 0.0, 0.0), []
+def sticky_flow(random):
+    """A flow under a PI, whose valve slips once its command is 2 away."""
+    flow = stem = integral = 0.0
+    rows = []
     for noise in random.normal(0, 0.02, 3000):
-        summed += 0.1 * (error := 0.7 - y - noise)
-        stem = u if abs((u := summed + 0.3 * error) - stem) > 2 else stem
-        rows.append((50 + y + noise, 50.7, 50 + u))
-        y += 0.5 * (stem - y)
-    source = pd.DataFrame(rows, columns=["A.PV", "A.SP", "A.OP"])
-    pushed = lfilter([0, 0.1], [1, -0.9], source["A.PV"] - 50.7) + random.normal(0, 0.02, 3000)
-    error = -lfilter([1, -1.9, 0.9], [1, -1.79, 0.8], pushed)
-    summary = simkit.audit(
-        source.assign(**{"B.PV": 20 - error, "B.SP": 20, "B.OP": 40 + error + 0.1 * error.cumsum()}), dt=10
-    ).summary
-    assert [(own["loops"], own["source"]) for own in summary["groups"]] == [(["A", "B"], "A")]
-    assert (
-        summary["loops"][0]["stiction"]["band"] == pytest.approx(2, rel=0.15)
-        and "at A" in summary["loops"][1]["action"]
-    )
+        error = 0.7 - flow - noise
+        integral += 0.1 * error
+        command = integral + 0.3 * error
+        if abs(command - stem) > 2:
+            stem = command
+        rows.append((50 + flow + noise, 50.7, 50 + command))
+        flow += 0.5 * (stem - flow)
+    return pd.DataFrame(rows, columns=["A.PV", "A.SP", "A.OP"])
+
+
+def test_loops_that_follow_a_sticky_valve_are_sent_to_it():
+    random = np.random.default_rng(0)
+    source = sticky_flow(random)
+    upset = lfilter([0, 0.1], [1, -0.9], source["A.PV"] - 50.7) + random.normal(0, 0.02, 3000)
+    error = -lfilter([1, -1.9, 0.9], [1, -1.79, 0.8], upset)
+    follower = {"B.PV": 20 - error, "B.SP": 20, "B.OP": 40 + error + 0.1 * error.cumsum()}
+    summary = simkit.audit(source.assign(**follower), dt=10).summary
+    (group,) = summary["groups"]
+    assert group["loops"] == ["A", "B"]
+    assert group["source"] == "A"
+    assert summary["loops"][0]["stiction"]["band"] == pytest.approx(2, rel=0.15)
+    assert "at A" in summary["loops"][1]["action"]
 
 
 def test_harris_index_has_its_closed_form():
@@ -116,15 +128,15 @@ def test_harris_index_has_its_closed_form():
 
 def slow_loop(gain=-0.5):
     """A lag of 40 s behind a dead time of 10 s, at 1 s, under a PI that is ten times too gentle."""
-    random, setpoint, pole = np.random.default_rng(0), np.repeat([0, 3, 0, -3, 0, 3], 660), np.exp(-1 / 40)
-    top, pi, noise = (
-        np.append(np.zeros(11), gain * (1 - pole)),
-        np.array([0.205, -0.2]) / gain,
-        random.normal(0, 0.02, 3960),
-    )
-    bottom = np.convolve(top, pi) + np.pad(np.convolve([1, -1], [1, -pole]), (0, 10))
-    u = lfilter(np.convolve(pi, [1, -pole]), bottom, setpoint - noise)
-    return pd.DataFrame({"T.PV": 80 + lfilter(top, [1, -pole], u) + noise, "T.SP": 80 + setpoint, "T.OP": 50 + u})
+    setpoint = np.repeat([0, 3, 0, -3, 0, 3], 660)
+    noise = np.random.default_rng(0).normal(0, 0.02, setpoint.size)
+    pole = np.exp(-1 / 40)
+    plant_numerator = np.append(np.zeros(11), gain * (1 - pole))
+    pi_numerator = np.array([0.205, -0.2]) / gain
+    characteristic = np.convolve(plant_numerator, pi_numerator) + np.pad(np.convolve([1, -1], [1, -pole]), (0, 10))
+    output = lfilter(np.convolve(pi_numerator, [1, -pole]), characteristic, setpoint - noise)
+    reading = lfilter(plant_numerator, [1, -pole], output) + noise
+    return pd.DataFrame({"T.PV": 80 + reading, "T.SP": 80 + setpoint, "T.OP": 50 + output})
 
 
 def test_a_sluggish_loop_gets_settings_to_type_in():
@@ -136,13 +148,17 @@ def test_a_sluggish_loop_gets_settings_to_type_in():
 
 def peak_sensitivity(step, scan):
     """Of that plant under an algorithm, from what the loop reads after a pulse on its sensor."""
-    y, pipe, state, readings = 0.0, [0.0] * round(10 / scan), {"sum": 0.0, "last": 0.0, "filtered": 0.0}, []
+    y = 0.0
+    on_the_way = [0.0] * round(10 / scan)
+    state = {"sum": 0.0, "last": 0.0, "filtered": 0.0}
+    readings = []
     for tick in range(round(1500 / scan)):
-        readings.append(read := y + (tick == 0))
-        state["sum"] += read * scan
-        pipe.append(step(read, state))
-        state["last"] = read
-        y += -np.expm1(-scan / 40) * (-0.5 * pipe.pop(0) - y)
+        reading = y + 1.0 if tick == 0 else y
+        readings.append(reading)
+        state["sum"] += reading * scan
+        on_the_way.append(step(reading, state))
+        state["last"] = reading
+        y += -np.expm1(-scan / 40) * (-0.5 * on_the_way.pop(0) - y)
     return np.abs(np.fft.rfft(readings, 2**16)).max()
 
 
@@ -150,14 +166,14 @@ def algorithm(name, values, scan, series):
     """Direct acting, in the signals' own units."""
     gain, integral, derivative = values
     if name in ("parallel", "arduino", "klipper"):
-        gain, integral, derivative = gain * (100 / 255 if name == "klipper" else 1), gain / integral, derivative / gain
-    if name in ("deltav", "rockwell"):
-        gain, integral, derivative = (
-            gain * 100 / 200,
-            *(own * (60 if name == "rockwell" else 1) for own in (integral, derivative)),
-        )
-    lag = {"deltav": 0.125, "siemens": 0.2, "rockwell": 0, "arduino": 0, "klipper": 0}.get(name, 0.1) * derivative
-    lag += (1 - scan) * (name == "klipper")
+        integral = gain / integral
+        derivative /= gain
+    gain *= {"klipper": 100 / 255, "deltav": 100 / 200, "rockwell": 100 / 200}.get(name, 1)
+    if name == "rockwell":  # in minutes
+        integral *= 60
+        derivative *= 60
+    filter_share = {"deltav": 0.125, "siemens": 0.2, "rockwell": 0, "arduino": 0}.get(name, 0.1)
+    lag = 1 - scan if name == "klipper" else filter_share * derivative
 
     def step(read, state):
         state["filtered"] = (lag * state["filtered"] + read - state["last"]) / (lag + scan)
@@ -183,7 +199,9 @@ def test_each_systems_settings_keep_their_promise(name):
     summary = simkit.identify(log, "PV", "OP", "SP", dt=1, dcs=name, scan=scan, form="lag", **scales).summary
     for settings in summary["settings"].values():
         forms = {"series": [True], "deltav": [False, True]}.get(name, [False])
-        peak = max(peak_sensitivity(algorithm(name, settings["values"].values(), scan, own), scan) for own in forms)
+        peak = max(
+            peak_sensitivity(algorithm(name, settings["values"].values(), scan, series), scan) for series in forms
+        )
         assert peak == pytest.approx(settings["max_sensitivity"], rel=0.05) and 1.4 < peak < 1.6 * 1.05
     assert [*summary["settings"]] == ["pi", "pid"]
     assert settings["action"] == ("reverse" if name == "klipper" else "direct")
