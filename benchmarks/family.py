@@ -36,39 +36,45 @@ class Drawn(NamedTuple):
         return {"type": "transfer_function", **shape, **keys}
 
 
+def lags(scale, *shares):
+    """The denominator of first-order lags in series, whose time constants are these shares of the time scale."""
+    factors = [[share * scale, 1] for share in shares]
+    return functools.reduce(np.polymul, factors, np.ones(1)).tolist()
+
+
+def shapes(random, scale):
+    """For each kind: its numerator, its denominator, and its dead time as a share of the time scale."""
+    between = random.uniform
+    return {
+        "lag-dominant": ([1], lags(scale, 1), between(0.02, 0.15)),
+        "balanced": ([1], lags(scale, 0.5), between(0.3, 0.7)),
+        "dead-time-dominant": ([1], lags(scale, between(0.1, 0.3)), between(0.7, 1)),
+        "two lags": ([1], lags(scale, 0.7, between(0.15, 0.7)), between(0, 0.1)),
+        "inverse response": ([-between(0.15, 0.5) * scale, 1], lags(scale, 0.6, between(0.2, 0.4)), 0),
+        "four lags": ([1], lags(scale, 0.25, 0.25, 0.25, 0.25), 0),
+        "ringing": ([1], [(scale / 3) ** 2, 2 * between(0.2, 0.6) * scale / 3, 1], between(0, 0.1)),
+        "integrating": ([1], [between(0.02, 0.2) * scale * scale, scale, 0], between(0.02, 0.2)),
+    }
+
+
+def log_uniform(random, low, high):
+    return float(np.exp(random.uniform(*np.log([low, high]))))
+
+
 def draw(seed):
     random = np.random.default_rng([13, seed])
     kind = KINDS[seed % len(KINDS)]
-
-    def log_uniform(low, high):
-        return float(np.exp(random.uniform(np.log(low), np.log(high))))
-
-    scale = log_uniform(10, 300)
-    gain = log_uniform(0.05, 20) * random.choice([-1.0, 1.0]).item()
-
-    def lags(*times):
-        return functools.reduce(np.polymul, [[time * scale, 1] for time in times], np.ones(1)).tolist()
-
-    # Each kind's numerator, denominator and dead time over the scale. All are drawn, whichever is wanted.
-    between = random.uniform
-    shapes = {}
-    shapes["lag-dominant"] = ([1], lags(1), between(0.02, 0.15))
-    shapes["balanced"] = ([1], lags(0.5), between(0.3, 0.7))
-    shapes["dead-time-dominant"] = ([1], lags(between(0.1, 0.3)), between(0.7, 1))
-    shapes["two lags"] = ([1], lags(0.7, between(0.15, 0.7)), between(0, 0.1))
-    shapes["inverse response"] = ([-between(0.15, 0.5) * scale, 1], lags(0.6, between(0.2, 0.4)), 0)
-    shapes["four lags"] = ([1], lags(0.25, 0.25, 0.25, 0.25), 0)
-    damping = between(0.2, 0.6)
-    shapes["ringing"] = ([1], [(scale / 3) ** 2, 2 * damping * scale / 3, 1], between(0, 0.1))
-    shapes["integrating"] = ([1], [between(0.02, 0.2) * scale * scale, scale, 0], between(0.02, 0.2))
-    numerator, denominator, dead_time = shapes[kind]
+    scale = log_uniform(random, 10, 300)
+    gain = log_uniform(random, 0.05, 20)
+    gain *= random.choice([-1.0, 1.0]).item()
+    numerator, denominator, dead_share = shapes(random, scale)[kind]
     return Drawn(
         kind=kind,
         scale=scale,
         gain=gain,
         numerator=[gain * coefficient for coefficient in numerator],
-        denominator=list(denominator),
-        dead_time=float(dead_time * scale),
+        denominator=denominator,
+        dead_time=float(dead_share * scale),
     )
 
 
@@ -87,13 +93,13 @@ def peak(drawn, gain, integral_time):
 def expert(drawn):
     """The most integral gain under a peak sensitivity of 1.6 and a loop gain of 8, by brute force."""
     gains = np.geomspace(0.01, 8, 120) / drawn.gain
-    best = (0.0, 0.0, 0.0)
+    candidates = [(0.0, 0.0, 0.0)]
     for time in drawn.scale * np.geomspace(0.03, 8, 50):
-        allowed = gains[peak(drawn, gains, time) <= 1.6]
-        if allowed.size:
-            gain = allowed[-1]
-            best = max(best, (abs(gain) / time, float(gain), float(time)))
-    _, gain, integral_time = best
+        robust_gains = gains[peak(drawn, gains, time) <= 1.6]
+        if robust_gains.size:
+            gain = float(robust_gains[-1])
+            candidates.append((abs(gain) / time, gain, float(time)))
+    _, gain, integral_time = max(candidates)
     return {"type": "pid", "gain": gain, "integral_time": integral_time}
 
 

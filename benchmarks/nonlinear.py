@@ -108,7 +108,7 @@ def first_run_on_new_equations():
 def tick_of_the_self_tuner():
     selftuning.closed_loop(0, "steady", "predictive")
     began = time.perf_counter()
-    ticks = sum(selftuning.closed_loop(seed, "steady", "predictive")[0].size for seed in range(1000, 1048))
+    ticks = sum(selftuning.closed_loop(seed, "steady", "predictive").errors.size for seed in range(1000, 1048))
     return (time.perf_counter() - began) / ticks
 
 

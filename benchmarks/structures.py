@@ -38,11 +38,19 @@ def drawn(seed):
 def cascade_plant(seed):
     """The inner path is 8 to 20 times as fast. A load enters at the valve, and no agent reads it."""
     random, gain, lag, dead_time = drawn(seed)
-    quick, valve, hold = lag / random.uniform(8, 20), 10 ** random.uniform(-0.5, 0.5), round(12 * (lag + dead_time))
-    paths = {"y": path(gain * valve, [lag, quick], dead_time + quick / 5), "flow": path(valve, [quick], quick / 5)}
-    plant = {"type": "transfer_matrix", "paths": {name: {"u": own, "d": own} for name, own in paths.items()}}
-    plant |= {"disturbances": {"d": {"jumps": {10: 1, hold: 0}}}, "limits": {"low": -5, "high": 5}}
-    return plant | {"measurement_sd": [0.002 * abs(gain) * valve, 0.005 * valve]}, 2 * hold
+    inner_lag = lag / random.uniform(8, 20)
+    valve_gain = 10 ** random.uniform(-0.5, 0.5)
+    hold = round(12 * (lag + dead_time))
+    outer = path(gain * valve_gain, [lag, inner_lag], dead_time + inner_lag / 5)
+    inner = path(valve_gain, [inner_lag], inner_lag / 5)
+    plant = {
+        "type": "transfer_matrix",
+        "paths": {"y": {"u": outer, "d": outer}, "flow": {"u": inner, "d": inner}},
+        "disturbances": {"d": {"jumps": {10: 1, hold: 0}}},
+        "limits": {"low": -5, "high": 5},
+        "measurement_sd": [0.002 * abs(gain) * valve_gain, 0.005 * valve_gain],
+    }
+    return plant, 2 * hold
 
 
 def cascade(seed):
@@ -53,55 +61,74 @@ def cascade(seed):
 def feedforward(seed):
     """The disturbance takes at least as long as the input to begin to act."""
     random, gain, lag, dead_time = drawn(seed)
-    push, hold = gain * random.choice([-1, 1]) * random.uniform(0.3, 1), round(12 * (lag + dead_time))
-    paths = {
-        "u": path(gain, [lag], dead_time),
-        "d": path(push, [lag * 3 ** random.uniform(-1, 1)], dead_time * random.uniform(1, 2)),
+    disturbance_gain = gain * random.choice([-1, 1]) * random.uniform(0.3, 1)
+    disturbance_lag = lag * 3 ** random.uniform(-1, 1)
+    disturbance = path(disturbance_gain, [disturbance_lag], dead_time * random.uniform(1, 2))
+    hold = round(12 * (lag + dead_time))
+    plant = {
+        "type": "transfer_matrix",
+        "paths": {"y": {"u": path(gain, [lag], dead_time), "d": disturbance}},
+        "disturbances": {"d": {"jumps": {10: 1, hold: 0}}},
+        "limits": {"low": -5, "high": 5},
+        "measurement_sd": 0.002 * abs(gain),
     }
-    plant = {"type": "transfer_matrix", "paths": {"y": paths}, "disturbances": {"d": {"jumps": {10: 1, hold: 0}}}}
-    plant |= {"limits": {"low": -5, "high": 5}, "measurement_sd": 0.002 * abs(gain)}
-    return np.divide(*errors(plant, {"ahead": {"type": "pid", "feedforward": "d"}, "single": "pid"}, 2 * hold, 0))
+    agents = {"ahead": {"type": "pid", "feedforward": "d"}, "single": "pid"}
+    with_feedforward, single = errors(plant, agents, 2 * hold, 0)
+    return np.divide(with_feedforward, single)
+
+
+def fixed_pids(plant):
+    """A PID that is tuned at each of six steady states."""
+    agents = {}
+    for state in np.log(np.arange(1, 7)).tolist():
+        resting_plant = plant | {"states": {"x": state}, "initial_input": state}
+        tuning = simkit.make_agent("pid", plant=resting_plant).described()["tuning"]
+        settings = {key: tuning[key] for key in ("gain", "integral_time", "derivative_time")}
+        agents[f"{state}"] = {"type": "pid", **settings}
+    return agents
 
 
 def schedule(seed):
-    """The gain rises sixfold over the set points, and a load comes at each. The rival is the best of the fixed PIDs
-    that are tuned at one of those."""
+    """The gain rises sixfold over the set points, and a load comes at each. The rival is the best of the fixed PIDs."""
     _, gain, lag, dead_time = drawn(seed)
-    hold, levels = round(8 * (lag + dead_time)), [1.5, 2, 3, 4, 5, 6, 5, 4, 3, 2, 1.5, 1]
-    loads = {
-        hold * (2 * i + 1): 0.5 * (i % 2 == 0) / np.sqrt(level * levels[i + 1 - i % 2])
-        for i, level in enumerate(levels)
+    hold = round(8 * (lag + dead_time))
+    levels = [1.5, 2, 3, 4, 5, 6, 5, 4, 3, 2, 1.5, 1]
+    loads = {}
+    setpoints = {}
+    for i, level in enumerate(levels):
+        setpoints[2 * hold * i + 5] = gain * level
+        loads[hold * (2 * i + 1)] = 0.0 if i % 2 else 0.5 / np.sqrt(level * levels[i + 1])
+    plant = {
+        "type": "equations",
+        "states": {"x": 0},
+        "inputs": "u",
+        "derivatives": {"x": f"(u + load - x) / {lag}"},
+        "outputs": {"y": f"{gain} * exp(x)"},
+        "dead_time": dead_time,
+        "limits": {"low": -2, "high": 4},
+        "parameters": {"load": {"jumps": loads}},
+        "measurement_sd": 0.003 * abs(gain),
     }
-    plant = {"type": "equations", "states": {"x": 0}, "inputs": "u", "derivatives": {"x": f"(u + load - x) / {lag}"}}
-    plant |= {"outputs": {"y": f"{gain} * exp(x)"}, "dead_time": dead_time, "limits": {"low": -2, "high": 4}}
-    plant |= {"parameters": {"load": {"jumps": loads}}, "measurement_sd": 0.003 * abs(gain)}
-    setpoint, fixed = {"start": gain, "jumps": {2 * hold * i + 5: gain * level for i, level in enumerate(levels)}}, {}
-    for at in np.log(np.arange(1, 7)).tolist():
-        tuning = simkit.make_agent("pid", plant=plant | {"states": {"x": at}, "initial_input": at}).described()[
-            "tuning"
-        ]
-        fixed[f"{at}"] = {"type": "pid"} | {key: tuning[key] for key in ("gain", "integral_time", "derivative_time")}
-    own, *rivals = errors(
-        plant, {"scheduled": {"type": "pid", "schedule": "y"}, **fixed}, 2 * hold * len(levels), setpoint
-    )
-    return own / np.min(rivals, axis=0)
+    agents = {"scheduled": {"type": "pid", "schedule": "y"}, **fixed_pids(plant)}
+    scheduled, *fixed = errors(plant, agents, 2 * hold * len(levels), {"start": gain, "jumps": setpoints})
+    return scheduled / np.min(fixed, axis=0)
+
+
+def cost_of_a_cascade():
+    """The time of a tick, over that of one PID."""
+    plant, _ = cascade_plant(0)
+    outer_path_alone = plant | {"paths": {"y": plant["paths"]["y"]}, "measurement_sd": 0.001}
+    common = {"steps": 500_000, "replications": 4, "setpoint": {"y": 0}}
+    with_cascade = common | {"environment": plant, "agents": {"c": CASCADE}}
+    with_pid = common | {"environment": outer_path_alone, "agents": {"c": "pid"}}
+    jobs = [functools.partial(simkit.run, scenario, workers=1) for scenario in (with_cascade, with_pid)]
+    cascade_time, pid_time = fastest(*jobs)
+    return cascade_time / pid_time
 
 
 def table(plants=45):
-    for trial in (cascade, feedforward, schedule):
-        ratios = [trial(seed) for seed in range(100, 100 + plants // (3 if trial is schedule else 1))]
-        yield (
-            trial.__name__,
-            f"{len(ratios)}",
-            *(f"{own:.2f}" for own in np.ravel([np.median(ratios, axis=0), np.max(ratios, axis=0)], "F")),
-        )
-    scenario = {"steps": 500_000, "replications": 4, "environment": cascade_plant(0)[0], "setpoint": {"y": 0}}
-    plain = scenario | {
-        "environment": scenario["environment"]
-        | {"paths": {"y": scenario["environment"]["paths"]["y"]}, "measurement_sd": 0.001}
-    }
-    jobs = [
-        functools.partial(simkit.run, own | {"agents": {"c": agent}}, workers=1)
-        for own, agent in ((scenario, CASCADE), (plain, "pid"))
-    ]
-    print(f"A tick of a cascade costs {np.divide(*fastest(*jobs)):.2f} times that of one PID.")
+    for trial, count in ((cascade, plants), (feedforward, plants), (schedule, plants // 3)):
+        absolute, rms = np.transpose([trial(seed) for seed in range(100, 100 + count)])
+        figures = np.median(absolute), absolute.max(), np.median(rms), rms.max()
+        yield trial.__name__, f"{count}", *(f"{figure:.2f}" for figure in figures)
+    print(f"A tick of a cascade costs {cost_of_a_cascade():.2f} times that of one PID.")

@@ -36,7 +36,8 @@ from simkit.signals.sensors import new_sensors, take_readings, visible_setpoint
 from simkit.signals.wild_readings import nearest_turn
 
 UNHEEDED = 3  # ticks for which the applied input must ignore the command, for it to be another's
-TOLERANCE, LEAST_FOLLOWING = 0.01, 0.02  # of an input's range, and of the move that was asked for
+TOLERANCE = 0.01  # of an input's range
+LEAST_FOLLOWING = 0.02  # of the move that was asked for
 RAMP = 10.0  # ticks over which a law without a bumpless start of its own gets its way
 MOVED = 4.0  # usual changes of a reading, beyond which the plant has moved while the controller was not running
 SETTLED = 0.02  # of the largest error since the set point changed
@@ -142,12 +143,13 @@ def _diagnose(station: Station, diagnostics: Floats) -> None:
 @outlined
 def _has_moved(station: Station, history: History, now: int) -> bool:
     """Whether the plant is elsewhere than it was when the controller last ran."""
-    sensors, moved = station.status.sensors, False
+    sensors = station.status.sensors
+    moved = False
     for i in range(sensors.value.size):
-        expected = MOVED * sensors.gate.usual[i] + 2.0 * abs(sensors.change[i]) + 1e-9 * abs(sensors.value[i])
-        moved |= abs(read(history, now, i) - sensors.value[i]) > expected + 0.1 * abs(
-            station.setpoints[0, i] - sensors.value[i]
-        )
+        last = sensors.value[i]
+        usual_change = MOVED * sensors.gate.usual[i] + 2.0 * abs(sensors.change[i]) + 1e-9 * abs(last)
+        error = abs(station.setpoints[0, i] - last)
+        moved |= abs(read(history, now, i) - last) > usual_change + 0.1 * error
     return moved
 
 
@@ -300,6 +302,9 @@ def _act(station: Station, history: History, now: int, setpoints: Floats, inputs
 
 
 def faults_told(station: Station, time: TimeBase) -> list[str]:
-    """When it went to its safe inputs, and why."""
-    entries = [own for own in station.journal.entries() if own[1] == SAFE]
-    return [f"It went to its safe input after {time.duration_text(tick)}{reason}." for tick, _, reason in entries[:3]]
+    """Return a sentence for each of the first times that it went to its safe inputs."""
+    sentences = []
+    for tick, mode, reason in station.journal.entries():
+        if mode == SAFE:
+            sentences.append(f"It went to its safe input after {time.duration_text(tick)}{reason}.")
+    return sentences[:3]

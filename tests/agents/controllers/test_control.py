@@ -38,33 +38,38 @@ def test_time_is_not_rounded_wrongly():
             "agents": {"c": {"type": "pid", "gain": 1}},
         }
     )
-    assert list(trace(result, "input")[:4]) == [0, 0, 0, 1] and result.summary["steps"] == 10
+    assert list(trace(result, "input")[:4]) == [0, 0, 0, 1]
+    assert result.summary["steps"] == 10
     assert [ticks(*pair) for pair in ((2.1, 0.7), ("5min", 10), (0.31, 0.1), ("7 ticks", 0.1))] == [3, 30, 4, 7]
 
 
 def test_lqg_meets_its_cost():
-    A, B, C, Q, R = (
-        np.array([[1.05, 0.2], [0, 0.7]]),
-        np.array([[0], [1.0]]),
-        np.array([[1.0, 0]]),
-        0.1 * np.eye(2),
-        0.2,
-    )
+    A = np.array([[1.05, 0.2], [0, 0.7]])
+    B = np.array([[0], [1.0]])
+    C = np.array([[1.0, 0]])
+    process_noise = 0.1 * np.eye(2)
+    sensor_noise = 0.2
+    input_weight = 0.5
     plant = {
         "type": "state_space",
         "time": "discrete",
         "A": A,
         "B": B,
         "C": C,
-        "process_noise": Q,
-        "measurement_noise": R,
+        "process_noise": process_noise,
+        "measurement_noise": sensor_noise,
     }
-    result = loop(plant, {"type": "lqg", "input_weight": 0.5, "integral": False}, 4000, replications=30, warmup=100)
-    S, P = linalg.solve_discrete_are(A, B, C.T @ C, 0.5), linalg.solve_discrete_are(A.T, C.T, Q, R)
-    filtered, weight = P - P @ C.T @ C @ P / (C @ P @ C.T + R), 0.5 + B.T @ S @ B
-    exact = np.trace(S @ Q) + np.trace(filtered @ A.T @ S @ B @ B.T @ S @ A / weight)
-    costs = result.runs["tracking_mse"] + 0.5 * result.runs["input_power"]
-    assert abs(costs.mean() - exact) < 3 * costs.sem() < 0.03 * exact
+    controller = {"type": "lqg", "input_weight": input_weight, "integral": False}
+    result = loop(plant, controller, 4000, replications=30, warmup=100)
+    costs = result.runs["tracking_mse"] + input_weight * result.runs["input_power"]
+
+    S = linalg.solve_discrete_are(A, B, C.T @ C, input_weight)
+    P = linalg.solve_discrete_are(A.T, C.T, process_noise, sensor_noise)
+    filtered = P - P @ C.T @ C @ P / (C @ P @ C.T + sensor_noise)
+    cost_of_estimating = np.trace(filtered @ A.T @ S @ B @ B.T @ S @ A / (input_weight + B.T @ S @ B))
+    exact = np.trace(S @ process_noise) + cost_of_estimating
+    assert abs(costs.mean() - exact) < 3 * costs.sem()
+    assert costs.sem() < 0.01 * exact
 
 
 @pytest.mark.parametrize(
@@ -86,9 +91,12 @@ def test_pole_placement_places_the_poles_of_a_plant_with_an_unstable_inverse():
 def test_limits_hold_nothing_winds_up_and_no_offset_remains(controller):
     plant = {**LAG, "load": 0.3, "measurement_sd": 1e-3, "limits": {"low": -1, "high": 1, "rate": 0.2}}
     result = loop(plant, controller, 600, setpoint={"jumps": {100: 5, 400: 0.5}}, model={"na": 1, "nb": 1})
-    inputs, outputs = trace(result, "input"), trace(result, "output")
-    assert inputs.max() == 1 and np.abs(np.diff(inputs)).max() <= 0.2 + 1e-12
-    assert inputs[405] < 0.9 and outputs[-50:].mean() == pytest.approx(0.5, abs=0.005)
+    inputs = trace(result, "input")
+    outputs = trace(result, "output")
+    assert inputs.max() == 1
+    assert np.abs(np.diff(inputs)).max() <= 0.2 + 1e-12
+    assert inputs[405] < 0.9
+    assert outputs[-50:].mean() == pytest.approx(0.5, abs=0.005)
 
 
 def test_set_points_are_previewed_only_on_request():
@@ -98,7 +106,8 @@ def test_set_points_are_previewed_only_on_request():
         )
         for ahead in (0, 10)
     ]
-    assert abs(inputs[0][149]) < 1e-6 and inputs[1][149] > 0.5
+    assert abs(inputs[0][149]) < 1e-6
+    assert inputs[1][149] > 0.5
 
 
 def test_an_adaptive_start_is_bumpless_and_a_fallback_holds_an_unstable_plant():
@@ -106,16 +115,15 @@ def test_an_adaptive_start_is_bumpless_and_a_fallback_holds_an_unstable_plant():
     result = loop(
         plant, {"type": "predictive", "fallback": {"gain": 0.6}}, 500, replications=20, model={"na": 1, "nb": 1}
     )
-    assert abs(trace(result, "input")[0]) < 0.2 and result.summary["agents"]["c"]["metrics"]["peak_error"]["worst"] < 2
+    assert abs(trace(result, "input")[0]) < 0.2
+    assert result.summary["agents"]["c"]["metrics"]["peak_error"]["worst"] < 2
 
 
 def test_a_diverged_run_is_a_failure():
     summary = loop(ARX, {"type": "pid", "gain": 9}, 500, replications=3).summary
-    assert (
-        summary["agents"]["c"]["failed"] == 3
-        and "diverged" in summary["agents"]["c"]["error"]
-        and summary["best"] == []
-    )
+    assert summary["agents"]["c"]["failed"] == 3
+    assert "diverged" in summary["agents"]["c"]["error"]
+    assert summary["best"] == []
 
 
 def test_only_the_textbook_regulator_bursts():
@@ -124,7 +132,8 @@ def test_only_the_textbook_regulator_bursts():
     bursts = {
         name: entry["requirements"][0]["chance_broken"]["mean"] for name, entry in result.summary["agents"].items()
     }
-    assert bursts["self_tuner"] == bursts["guarded_regression"] == 0 and bursts["textbook"] > 0.4
+    assert bursts["self_tuner"] == bursts["guarded_regression"] == 0
+    assert bursts["textbook"] > 0.4
     errors = {name: score(result, name, "tracking_mse") for name in bursts}
     assert errors["guarded_regression"] < errors["pi"] == pytest.approx(0.14, abs=0.01)
     assert errors["self_tuner"] < 1.2 * errors["pi"]  # its test is included
@@ -149,12 +158,16 @@ def test_the_compiled_links_match_a_plain_simpy_twin(reorder):
     links = {"sensor": {**link, "every": 2}, "actuator": {**link, "faults": []}}
     plant = {"type": "arx", "parameters": {"y_lag1": 0.75, "u_lag1": 0.25}, "noise_sd": 0}
     result = loop(plant, {"type": "pid", "gain": 0.875}, 300, setpoint={"amplitude": 1, "period": 40}, **links)
-    clock, outputs = simpy.Environment(), [0.0]
+    clock = simpy.Environment()
+    outputs = [0.0]
 
     class Wire:
         def __init__(self, name):
             self.draws = LinkRun(Link(**links[name]), name, ("x",), 1.0, Streams(1, 0)).channel(0, 300)
-            self.reading, self.sent, self.due, self.newest = None, np.inf, 0, (-1, None)
+            self.reading = None
+            self.sent = np.inf
+            self.due = 0
+            self.newest = (-1, None)
 
         def send(self, k, value, phase):
             if not self.draws.stuck[k, 0]:
@@ -195,7 +208,8 @@ def test_a_streamed_controller_repeats_the_loop_and_survives_saving(tmp_path):
         "noise_sd": 0.1,
         "limits": {"low": -2, "high": 2},
     }
-    result, agent = loop(plant, "predictive", 700, setpoint=1), simkit.make_agent("predictive", limits=plant["limits"])
+    result = loop(plant, "predictive", 700, setpoint=1)
+    agent = simkit.make_agent("predictive", limits=plant["limits"])
     for tick, (y, u) in enumerate(zip(trace(result, "output"), trace(result, "input"))):
         assert agent.act({"y": y}, setpoint=1) == u
         if tick == 60:
@@ -208,10 +222,12 @@ def test_a_streamed_controller_repeats_the_loop_and_survives_saving(tmp_path):
 
 def test_own_plants_and_controllers_give_the_same_loop_as_built_in_ones():
     class Tank:
-        outputs, inputs = ["y"], ["u"]
+        outputs = ["y"]
+        inputs = ["u"]
 
         def start(self, env, random):
-            self.level, self.load = 0.0, 0.0
+            self.level = 0.0
+            self.load = 0.0
             env.process(self.leak(env))
 
         def leak(self, env):
@@ -245,7 +261,8 @@ def test_an_unguarded_controller_carries_no_self_tuner(tmp_path):
         with np.load(tmp_path / "agent.npz") as saved:
             return " ".join(saved)
 
-    assert ".tuner." in saved_names(True) and ".tuner." not in saved_names(False)
+    assert ".tuner." in saved_names(True)
+    assert ".tuner." not in saved_names(False)
 
 
 def test_an_unguarded_controller_can_be_retuned():

@@ -83,21 +83,24 @@ def test_a_start_on_a_plant_that_has_moved_has_no_bump(settings, restart, tmp_pa
     restarted.applied(30.0)
     outputs, inputs = heater.run(600, 75)
     assert inputs[0] == pytest.approx(30, abs=10)  # one tick of integral action, on an error of 25
-    assert outputs.max() < 85 and outputs[-1] == pytest.approx(75, abs=0.5)
+    assert outputs.max() < 85
+    assert outputs[-1] == pytest.approx(75, abs=0.5)
 
 
 def test_a_change_of_tuning_has_no_bump():
     heater = Heater(made(PI))
     before = heater.run(20, 85)[1, -1]
     heater.controller = heater.controller.retuned(gain=5)
-    assert heater.run(1, 85)[1, 0] == pytest.approx(before, abs=1.5) and heater.controller.station.law.gain == 5
+    assert heater.run(1, 85)[1, 0] == pytest.approx(before, abs=1.5)
+    assert heater.controller.station.law.gain == 5
 
 
 def test_a_missing_reading_is_not_integrated_and_the_safe_input_is_told():
     heater = Heater(made(PI | {"safe_input": 10, "sensor_timeout": 20}))
     heater.run(3, 85)
     inputs = heater.run(40, 85, reading=np.nan)[1]
-    assert np.ptp(inputs[1:19]) == 0 and (inputs[21:] == 10).all()
+    assert np.ptp(inputs[1:19]) == 0
+    assert (inputs[21:] == 10).all()
     assert "no reading" in heater.controller.findings()[0]
 
 
@@ -111,18 +114,23 @@ def test_an_operators_steps_serve_as_the_test(settings):
         controller.manual(level)
         heater.run(150, 75)
     controller.automatic()
-    assert np.abs(heater.run(200, 75)[0] - 75).max() < 0.3 and abs(heater.run(60, 80)[0, -1] - 80) < 0.3
+    assert np.abs(heater.run(200, 75)[0] - 75).max() < 0.3
+    assert abs(heater.run(60, 80)[0, -1] - 80) < 0.3
 
 
 def test_a_scenario_puts_a_loop_in_manual_for_a_spell():
     inputs = trace(loop(HEATER, PI, 400, setpoint=75, manual={"at": 50, "until": 200, "input": 70}), "input")
-    assert (inputs[50:200] == 70).all() and 68 < inputs[200] < 70 and inputs[-1] == pytest.approx(55, abs=0.5)
+    assert (inputs[50:200] == 70).all()
+    assert 68 < inputs[200] < 70
+    assert inputs[-1] == pytest.approx(55, abs=0.5)
 
 
 @pytest.mark.parametrize("settings", [PI | {"derivative_time": 2, "setpoint_weight": 0.4}, "lqg"])
 def test_a_controller_converts_to_the_very_loop_that_runs(settings):
     plant = control.ss(control.c2d(control.tf(2, [30, 11, 1]), 1), inputs="u", outputs="y")
-    agent, x, outputs = simkit.make_agent(settings, plant=plant), np.zeros(2), []
+    agent = simkit.make_agent(settings, plant=plant)
+    x = np.zeros(2)
+    outputs = []
     closed = control.interconnect([plant, agent.to_control()], inputs="y_setpoint", outputs="y")
     for tick in range(1100):  # the filter's gain settles first
         outputs.append((plant.C @ x).item())

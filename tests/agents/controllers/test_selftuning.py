@@ -28,33 +28,38 @@ def stepped(plant, controller, **keys):
     return loop(plant, controller, 4000, **{"setpoint": {"jumps": {300: 1, 2500: 0}}, "warmup": 2000, **keys})
 
 
-@pytest.mark.parametrize("case", mostly_slow([own for own in selftuning.CASES if own != "long rest"], 3))
+@pytest.mark.parametrize("case", mostly_slow([case for case in selftuning.CASES if case != "long rest"], 3))
 def test_no_loop_of_the_family_is_lost(case):
-    ratio, peak, move, _ = np.transpose([selftuning.trial(seed, case, "predictive") for seed in range(2000, 2008)])
-    assert ratio.max() < 2 and peak.max() < 2.5 and move.max() < 0.05
-    assert np.exp(np.log(ratio).mean()) < (0.5 if case == "gain × 0.4" else 0.8)
+    trials = [selftuning.trial(seed, case, "predictive") for seed in range(2000, 2008)]
+    errors, departures, moves, _ = np.transpose(trials)
+    assert errors.max() < 2
+    assert departures.max() < 2.5
+    assert moves.max() < 0.05
+    assert selftuning.geometric_mean(errors) < (0.5 if case == "gain × 0.4" else 0.8)
 
 
 def test_steps_and_loads_during_the_test():
-    trials = [selftuning.trial(seed, "steady", "predictive", quiet=2) for seed in range(2000, 2008)]
-    assert (np.max(trials, axis=0)[:2] < [1.2, 2.5]).all()
+    for seed in range(2000, 2008):
+        trial = selftuning.trial(seed, "steady", "predictive", quiet=2)
+        assert trial.error < 1.2
+        assert trial.departure < 2.5
 
 
-@pytest.mark.parametrize("seed", [5023, 5039, 6567, 6695])
+@pytest.mark.parametrize("seed", [5023, 5039, 5095, 6567, 6695])
 def test_a_load_during_the_test_does_not_carry_an_integrator_off(seed):
-    ratio, peak, *_ = selftuning.trial(seed, "load during the test", "predictive")
-    assert ratio < 2 and peak < 4
+    trial = selftuning.trial(seed, "load during the test", "predictive")
+    assert trial.error < 2
+    assert trial.departure < 4
 
 
 @pytest.mark.parametrize("seed", [6008, 6011, 6013, 6015, 6046, 6047])
 def test_the_first_stirring_behind_a_noiseless_sensor_is_no_model(seed):
-    ratio, peak, *_ = selftuning.trial(seed, "noiseless", "predictive")
-    assert ratio < 2 and peak < 2.5
+    assert not selftuning.trial(seed, "noiseless", "predictive").is_lost
 
 
 @pytest.mark.parametrize("seed", [5015, 5039, 5060, 5068])
 def test_the_swing_behind_a_noisy_sensor_is_bounded(seed):
-    assert selftuning.trial(seed, "very noisy", "predictive")[1] < 2.5
+    assert selftuning.trial(seed, "very noisy", "predictive").departure < 2.5
 
 
 MISLEADING = {
@@ -69,17 +74,17 @@ MISLEADING = {
 
 @pytest.mark.parametrize("record", MISLEADING)
 def test_a_misleading_record_loses_no_loop(record):
-    ratio, peak, *_ = selftuning.trial(*MISLEADING[record], "predictive")
-    assert ratio < 2 and peak < 2.5
+    seed, case = MISLEADING[record]
+    assert not selftuning.trial(seed, case, "predictive").is_lost
 
 
 def test_the_adaptive_pid_does_not_sum_the_error_on_its_way_to_a_new_set_point():
-    ratios = [selftuning.trial(seed, "steady", "adaptive_pid")[0] for seed in range(2000, 2008)]
-    assert np.exp(np.log(ratios).mean()) < 0.75
+    errors = [selftuning.trial(seed, "steady", "adaptive_pid").error for seed in range(2000, 2008)]
+    assert selftuning.geometric_mean(errors) < 0.75
 
 
 def test_a_long_rest_changes_nothing():
-    assert selftuning.trial(2001, "long rest", "predictive")[0] < 1
+    assert selftuning.trial(2001, "long rest", "predictive").error < 1
 
 
 @pytest.mark.parametrize(
@@ -99,13 +104,15 @@ def test_the_exact_model_looks_past_an_inverse_response():
 @pytest.mark.parametrize("plant", [{"denominator": [20, -1], "dead_time": 1}, {"denominator": [30, 0], "load": 0.2}])
 def test_a_plant_that_does_not_rest_is_caught(plant):
     result = stepped({**plant, "measurement_sd": 0.01}, "predictive", replications=5)
-    assert result.summary["agents"]["c"]["failed"] == 0 and score(result, "c", "tracking_mse") < 0.005
+    assert result.summary["agents"]["c"]["failed"] == 0
+    assert score(result, "c", "tracking_mse") < 0.005
 
 
 def test_the_report_tells_when_the_watchdog_acted():
     without_dead_time = {"type": "pole_placement", "model": {"na": 2, "nb": 2}}
     findings = " ".join(stepped(CASES["late"], without_dead_time).summary["agents"]["c"]["findings"])
-    assert "fell back after" in findings and "handed the loop to the self-tuner" in findings
+    assert "fell back after" in findings
+    assert "handed the loop to the self-tuner" in findings
 
 
 def test_a_change_of_sign_is_learned_again():
@@ -136,9 +143,11 @@ def test_a_probe_stays_bounded_behind_a_delay_and_alternates_for_ever():
 
 
 def test_outputs_that_depend_on_each_other_are_predicted_jointly():
-    A, lags = np.array([[0.8, 0], [0.5, 0.8]]), {"na": 1, "nb": {"u1": 1, "u2": 1, "y1": 1, "y2": 1}}
+    A = np.array([[0.8, 0], [0.5, 0.8]])
+    lags = {"na": 1, "nb": {"u1": 1, "u2": 1, "y1": 1, "y2": 1}}
     agent = simkit.make_agent({"type": "predictive", "model": lags}, target=["y1", "y2"], inputs=["u1", "u2"])
-    y, random = np.zeros(2), np.random.default_rng(0)
+    y = np.zeros(2)
+    random = np.random.default_rng(0)
     for _ in range(200):
         agent.act({"y1": y[0], "y2": y[1]})
         agent.applied(u := random.normal(size=2))
@@ -148,39 +157,47 @@ def test_outputs_that_depend_on_each_other_are_predicted_jointly():
 
 
 @given(st.integers(0, 10**6), st.integers(1, 8), st.integers(0, 6))
-def test_the_programme_matches_daqp(seed, n, soft):
+def test_the_programme_matches_daqp(seed, unknowns, soft):
     """For DAQP, each soft row has a slack of its own."""
-    random, problem = np.random.default_rng(seed), new_qp(n, 2 * n + soft, soft)
-    rows, hard = random.normal(size=(n + 2, n)), 2 * n
-    problem.factor[:], problem.g[:] = np.linalg.cholesky(H := rows.T @ rows), 5 * random.normal(size=n)
-    problem.A[:] = np.vstack([np.eye(n), np.tri(n), random.normal(size=(soft, n))])
-    problem.low[:], problem.high[:] = -random.random(hard + soft), random.random(hard + soft)
-    problem.low[hard:] += (shift := random.normal(size=soft))
+    random = np.random.default_rng(seed)
+    hard = 2 * unknowns
+    root = random.normal(size=(unknowns + 2, unknowns))
+    hessian = root.T @ root
+    problem = new_qp(unknowns, hard + soft, soft)
+    problem.factor[:] = np.linalg.cholesky(hessian)
+    problem.g[:] = 5 * random.normal(size=unknowns)
+    problem.A[:] = np.vstack([np.eye(unknowns), np.tri(unknowns), random.normal(size=(soft, unknowns))])
+    problem.low[:] = -random.random(hard + soft)
+    problem.high[:] = random.random(hard + soft)
+    shift = random.normal(size=soft)
+    problem.low[hard:] += shift
     problem.high[hard:] += shift
     problem.softness[hard:] = 0.01
     minimise(problem, hard + soft)
+
     slacks = np.eye(hard + soft)[:, hard:]
-    both = np.block([[H, np.zeros((n, soft))], [np.zeros((soft, n)), 100 * np.eye(soft)]])
-    x = daqp.solve(
-        both,
-        np.append(-problem.g, np.zeros(soft)),
-        np.hstack([problem.A, slacks]),
-        problem.high,
-        problem.low,
-        primal_tol=1e-10,
-    )[0]
-    np.testing.assert_allclose(problem.x, x[:n], atol=1e-6)
+    quadratic = np.block([[hessian, np.zeros((unknowns, soft))], [np.zeros((soft, unknowns)), 100 * np.eye(soft)]])
+    linear = np.append(-problem.g, np.zeros(soft))
+    rows = np.hstack([problem.A, slacks])
+    solution = daqp.solve(quadratic, linear, rows, problem.high, problem.low, primal_tol=1e-10)[0]
+    np.testing.assert_allclose(problem.x, solution[:unknowns], atol=1e-6)
 
 
 @given(st.floats(0.1, 30), st.floats(-0.1, 1), st.floats(-20, 20), st.integers(0, 60))
-def test_sampling_is_exact(fast, leak, zero, tenths):
-    sampled, response, y, x = np.zeros(14), [], 0.0, 0.0
-    process_filter.sample(np.array([np.log(fast), leak, 0, 0, 0, 2.0, zero, tenths / 10]), 1, 1.0, sampled)
+def test_sampling_is_exact(inertia, decay, zero, dead_tenths):
+    model = np.array([np.log(inertia), decay, 0, 0, 0, 2.0, zero, dead_tenths / 10])
+    sampled = np.zeros(14)
+    process_filter.sample(model, 1, 1.0, sampled)
+    unit_step = np.array([[0.0], [1.0]])
+    response = []
+    y = x = 0.0
     for row in range(1, 21):
-        y, x = process_filter.advanced(sampled, y, x, 0.0, np.array([[0.0], [1.0]]), row, 1)
+        y, x = process_filter.advanced(sampled, y, x, 0.0, unit_step, row, 1)
         response.append(y)
-    exact = signal.step(([2 * zero + 1e-12, 2], [fast, 1, leak]), T=np.arange(201) / 10)[1]
-    np.testing.assert_allclose(response, np.append(np.zeros(tenths), exact)[10:201:10], atol=1e-7, rtol=1e-7)
+
+    _, undelayed = signal.step(([2 * zero + 1e-12, 2], [inertia, 1, decay]), T=np.arange(201) / 10)
+    exact = np.append(np.zeros(dead_tenths), undelayed)
+    np.testing.assert_allclose(response, exact[10:201:10], atol=1e-7, rtol=1e-7)
 
 
 def from_cold(controller, gain, lag, dead_time, setpoint):
@@ -192,11 +209,13 @@ def from_cold(controller, gain, lag, dead_time, setpoint):
 @pytest.mark.parametrize("controller", ["predictive", "adaptive_pid"])
 def test_from_cold_the_approach_is_the_test(controller):
     boiler = from_cold(controller, 6, 600, 12, 93)
-    assert boiler.max() < 97 and boiler[200] > 92
-    own, rival = (
-        from_cold(c, 1, 30, 4, 115) > 113 for c in (controller, {"type": "pid", "gain": 2, "integral_time": 30})
-    )
-    assert own.any() and own.argmax() < 1.6 * rival.argmax()
+    assert boiler.max() < 97
+    assert boiler[200] > 92
+
+    is_warm = from_cold(controller, 1, 30, 4, 115) > 113
+    is_warm_under_pi = from_cold({"type": "pid", "gain": 2, "integral_time": 30}, 1, 30, 4, 115) > 113
+    assert is_warm.any()
+    assert is_warm.argmax() < 1.6 * is_warm_under_pi.argmax()
 
 
 @pytest.mark.parametrize(
@@ -208,10 +227,13 @@ def test_from_cold_the_approach_is_the_test(controller):
 )
 def test_a_negative_pole_and_a_quick_unstable_lag_are_held(plant):
     entry = stepped(plant, "predictive", replications=8).summary["agents"]["c"]
-    assert entry["failed"] == 0 and entry["metrics"]["tracking_mse"]["worst"] < 0.02
+    assert entry["failed"] == 0
+    assert entry["metrics"]["tracking_mse"]["worst"] < 0.02
 
 
 def test_where_it_cannot_hold_a_plant_it_stops_and_says_why():
-    agent, random = simkit.make_agent("predictive", limits=LIMITS), np.random.default_rng(0)
+    agent = simkit.make_agent("predictive", limits=LIMITS)
+    random = np.random.default_rng(0)
     inputs = [agent.act({"y": random.normal()}, 5.0) for _ in range(60_000)]
-    assert np.ptp(inputs[-1000:]) == 0 and "stopped at its steady input" in agent.findings()[0]
+    assert np.ptp(inputs[-1000:]) == 0
+    assert "stopped at its steady input" in agent.findings()[0]

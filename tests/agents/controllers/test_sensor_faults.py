@@ -58,7 +58,8 @@ def test_a_reading_at_the_end_of_its_range_is_acted_on_as_by_a_plain_pi(time_con
     settings = PI | {"gain": 0.5}
     outputs, _, safe = run(simkit.make_agent(settings, limits=LIMITS), heater, 900, **scene)
     plain = run(simkit.make_agent(sensor_faults.PlainPi(0.5, 20, 52.5), limits=LIMITS), heater, 900, **scene)[0]
-    assert outputs.max() > 120 and not safe.any()
+    assert outputs.max() > 120
+    assert not safe.any()
     assert outputs[-1] == pytest.approx(105, abs=0.1)
     np.testing.assert_allclose(outputs[220:], plain[220:], atol=1.0)
 
@@ -67,7 +68,8 @@ def test_a_reading_at_the_end_of_its_range_is_acted_on_as_by_a_plain_pi(time_con
 def test_a_cold_start_from_below_the_range_reaches_the_set_point(limits):
     controller = simkit.make_agent(PI, limits=limits)
     outputs, _, safe = run(controller, Heater(2.0, 100, 5), 2000, 105, lambda tick, y: max(y, 90))
-    assert not safe.any() and outputs[-1] == pytest.approx(105, abs=0.2)
+    assert not safe.any()
+    assert outputs[-1] == pytest.approx(105, abs=0.2)
 
 
 def test_a_frozen_sensor_is_caught_although_the_input_swings_from_limit_to_limit():
@@ -96,7 +98,8 @@ def test_a_sensor_that_fails_low_is_caught_long_before_a_strong_heater_tops_out(
     start = 15.5 if fails_at else 0.0
     controller = simkit.make_agent("pid", plant=heater.settings(0.05, start))
     outputs, _, safe = run(controller, heater, 500 * slowness, 93, lambda tick, y: y * (tick < fails_at), start)
-    assert safe[-1] and outputs.max() < hottest
+    assert safe[-1]
+    assert outputs.max() < hottest
 
 
 def test_a_set_point_beyond_a_still_reading_gives_it_no_credit_as_a_bound():
@@ -119,7 +122,8 @@ def test_a_spell_in_manual_outside_the_range_is_no_fault():
     run(controller, heater, 2000, 105, lambda tick, y: min(y, 110), 52.5)
     controller.automatic()
     outputs, _, safe = run(controller, heater, 1000, 105, lambda tick, y: min(y, 110), 100)
-    assert not safe.any() and outputs[-1] == pytest.approx(105, abs=0.2)
+    assert not safe.any()
+    assert outputs[-1] == pytest.approx(105, abs=0.2)
 
 
 @pytest.mark.parametrize("lowest_flow", [-np.inf, 20])

@@ -17,7 +17,8 @@ EXCHANGER = {
     "paths": {"heat": {"valve": path(2, [40, 3], 2), "d": path(-1, [50], 6)}, "flow": {"valve": path(1, [3])}},
     "disturbances": {"d": {"jumps": {150: 1}}},
 }
-OUTER, INNER = {"measures": "heat", "moves": "inner"}, {"measures": "flow", "moves": "valve"}
+OUTER = {"measures": "heat", "moves": "inner"}
+INNER = {"measures": "flow", "moves": "valve"}
 LIMITS = {"limits": {"low": 0, "high": 100}}
 ROOM = {"type": "transfer_matrix", "paths": {"y": {"cool": path(-0.6, [20], 2), "heat": path(0.2, [30], 2)}}, **LIMITS}
 PUMP = {"type": "transfer_matrix", "paths": {"flow": {"u": path(1, [5])}, "head": {"u": path(0.5, [12], 1)}}, **LIMITS}
@@ -45,7 +46,8 @@ def sampled(gain, lags, dead_time=0):
 
 
 def test_a_cascade_with_feedforward_agrees_with_interconnect():
-    ahead, z = {"d": {"gain": 0.5, "lead": 12, "lag": 8, "delay": 3}}, control.tf([1, 0], 1, 1)
+    ahead = {"d": {"gain": 0.5, "lead": 12, "lag": 8, "delay": 3}}
+    z = control.tf([1, 0], 1, 1)
     agent = loops(outer=OUTER | pi(1.5, 40) | {"feedforward": ahead}, inner=INNER | pi(1.2, 3))
     result = loop(EXCHANGER, agent, 400, setpoint={"heat": {"jumps": {10: 1}}})
     parts = [
@@ -59,7 +61,8 @@ def test_a_cascade_with_feedforward_agrees_with_interconnect():
         control.summing_junction(["r", "-heat"], "error"),
         control.summing_junction(["trim", "ahead", "-flow"], "inner_error"),
     ]
-    closed, ticks = control.interconnect(parts, inputs=["r", "d"], outputs="heat"), np.arange(400)
+    closed = control.interconnect(parts, inputs=["r", "d"], outputs="heat")
+    ticks = np.arange(400)
     expected = control.forced_response(closed, ticks, 1.0 * np.array([ticks >= 10, ticks >= 150])).outputs[0]
     np.testing.assert_allclose(signals(result, "output")["heat"], expected, atol=1e-9)
     assert score(result, "c", "tracking_mse") == pytest.approx(np.mean((expected - (ticks >= 10)) ** 2))
@@ -67,16 +70,20 @@ def test_a_cascade_with_feedforward_agrees_with_interconnect():
 
 def test_a_pid_with_feedforward_converts_to_the_loop_that_runs():
     settings = {"type": "pid", **pi(1, 20), "feedforward": {"d": {"gain": 2, "lead": 3, "lag": 7, "delay": 2.5}}}
-    agent, d = simkit.make_agent(settings, disturbances="d"), np.append(0, np.random.default_rng(0).normal(size=50))
+    agent = simkit.make_agent(settings, disturbances="d")
+    d = np.append(0, np.random.default_rng(0).normal(size=50))
     expected = control.forced_response(agent.to_control()[0, 2], np.arange(51), d).outputs
-    np.testing.assert_allclose([agent.act({"y": 0, "d": own}) for own in d], expected, atol=1e-12)
+    np.testing.assert_allclose([agent.act({"y": 0, "d": value}) for value in d], expected, atol=1e-12)
 
 
 class PlainPi:
     """Its integral follows what was really applied, with its own time constant."""
 
     def __init__(self, gain, integral_time):
-        self.gain, self.share, self.integral, self.direct = gain, 1 / integral_time, 0.0, None
+        self.gain = gain
+        self.share = 1 / integral_time
+        self.integral = 0.0
+        self.direct = None
 
     def __call__(self, error, applied):
         self.integral += 0 if self.direct is None else self.share * (applied - self.integral)
@@ -85,10 +92,8 @@ class PlainPi:
 
 
 def test_an_override_agrees_with_a_plain_twin_and_does_not_wind_up():
-    main, guard = (
-        {"measures": "flow", "moves": "u"},
-        {"measures": "head", "moves": "u", "setpoint": 30, "select": "low"},
-    )
+    main = {"measures": "flow", "moves": "u"}
+    guard = {"measures": "head", "moves": "u", "setpoint": 30, "select": "low"}
     wanted = np.repeat([40, 90, 40], 190)
     result = loop(
         PUMP,
@@ -96,17 +101,22 @@ def test_an_override_agrees_with_a_plain_twin_and_does_not_wind_up():
         570,
         setpoint={"flow": {"start": 40, "jumps": {190: 90, 380: 40}}},
     )
-    read, twins, inputs = signals(result, "output"), (PlainPi(0.6, 5), PlainPi(3, 12)), [0.0]
+    read = signals(result, "output")
+    twins = (PlainPi(0.6, 5), PlainPi(3, 12))
+    inputs = [0.0]
     for flow, head, setpoint in zip(read["flow"], read["head"], wanted):
         inputs.append(np.clip(min(twins[0](setpoint - flow, inputs[-1]), twins[1](30 - head, inputs[-1])), 0, 100))
     np.testing.assert_allclose(trace(result, "input"), inputs[1:], atol=1e-9)
-    assert read["head"][370] == pytest.approx(30, abs=0.01) and read["flow"][410] == pytest.approx(40, abs=1)
+    assert read["head"][370] == pytest.approx(30, abs=0.01)
+    assert read["flow"][410] == pytest.approx(40, abs=1)
 
 
 def test_a_split_range_agrees_with_a_plain_twin():
-    agent, wanted = loops(room={"measures": "y", "moves": ["cool", "heat"], **pi(4, 25)}), np.repeat([10, 40, -20], 190)
+    agent = loops(room={"measures": "y", "moves": ["cool", "heat"], **pi(4, 25)})
+    wanted = np.repeat([10, 40, -20], 190)
     result = loop(ROOM, agent, 570, setpoint={"start": 10, "jumps": {190: 40, 380: -20}})
-    twin, demands = PlainPi(4, 25), [0.0]
+    twin = PlainPi(4, 25)
+    demands = [0.0]
     for error in wanted - trace(result, "output"):
         demands.append(np.clip(twin(error, demands[-1]), -100, 100 / 3))
     found = signals(result, "input")
@@ -131,7 +141,9 @@ def test_nothing_winds_up_behind_a_saturated_inner_loop_three_deep():
     agent = loops(a={"measures": "heat", "moves": "b"}, b={"measures": "skin", "moves": "inner"}, inner=INNER)
     plant = {"type": "transfer_matrix", "paths": paths, "measurement_sd": 0.02, **LIMITS}
     found = signals(loop(plant, agent, 590, setpoint={"heat": {"start": 500, "jumps": {350: 60}}}), "input")["valve"]
-    assert found[349] == 100 and found[355] < 50 and found[-50:].mean() == pytest.approx(60, abs=2)
+    assert found[349] == 100
+    assert found[355] < 50
+    assert found[-50:].mean() == pytest.approx(60, abs=2)
 
 
 def test_a_ratio_follows_its_wild_flow():
@@ -147,11 +159,9 @@ def test_a_ratio_follows_its_wild_flow():
 
 @pytest.mark.parametrize("seed", mostly_slow(range(6), 1))
 def test_untuned_structures_pay_on_random_plants(seed):
-    assert (
-        max(structures.cascade(seed)) < 0.3
-        and max(structures.feedforward(seed)) < 0.2
-        and structures.schedule(seed)[0] < 1
-    )
+    assert max(structures.cascade(seed)) < 0.3
+    assert max(structures.feedforward(seed)) < 0.2
+    assert structures.schedule(seed)[0] < 1
 
 
 def test_a_schedule_changes_without_a_bump():
@@ -173,10 +183,8 @@ def test_a_loop_may_tune_itself(kind):
     wiring[kind] = wiring[kind] | {"type": "adaptive_pid"}
     plant = EXCHANGER | {"measurement_sd": 0.005, "limits": {"low": -5, "high": 5}, "disturbances": {"d": 0}}
     result = loop(plant, loops(**wiring), 2000, setpoint={"heat": {"jumps": {1200: 1}}}, warmup=1400)
-    assert (
-        score(result, "c", "peak_error") < 0.05
-        and f"{kind}: It probed, then took" in result.summary["agents"]["c"]["findings"][0]
-    )
+    assert score(result, "c", "peak_error") < 0.05
+    assert f"{kind}: It probed, then took" in result.summary["agents"]["c"]["findings"][0]
 
 
 def test_a_structure_streams_saves_and_exports(tmp_path):
@@ -186,8 +194,10 @@ def test_a_structure_streams_saves_and_exports(tmp_path):
         inner=INNER,
     )
     plant = EXCHANGER | {"limits": {"low": -2, "high": 2}}
-    result, agent = loop(plant, settings, 300, setpoint={"heat": 1}), simkit.make_agent(settings, plant=plant)
-    read, given = signals(result, "output"), signals(result, "input")
+    result = loop(plant, settings, 300, setpoint={"heat": 1})
+    agent = simkit.make_agent(settings, plant=plant)
+    read = signals(result, "output")
+    given = signals(result, "input")
     for tick in range(300):
         values = {"heat": read["heat"][tick], "flow": read["flow"][tick], "d": given["d"][tick]}
         assert agent.act(values, {"heat": 1}) == pytest.approx(given["valve"][tick], abs=1e-9)
@@ -195,7 +205,8 @@ def test_a_structure_streams_saves_and_exports(tmp_path):
             agent.save(tmp_path / "a")
             agent = simkit.load_agent(tmp_path / "a")
     summary = simkit.export(agent, tmp_path / "c")
-    assert summary["self_tested"] and summary["values"] == ["heat", "flow", "the set point of heat", "d"]
+    assert summary["self_tested"]
+    assert summary["values"] == ["heat", "flow", "the set point of heat", "d"]
 
 
 def test_a_structure_passes_the_shared_checks():
@@ -203,16 +214,15 @@ def test_a_structure_passes_the_shared_checks():
 
 
 def test_a_cascade_comes_back_from_manual_and_outlives_its_inner_sensor():
-    plant, agent = (
-        EXCHANGER | {"disturbances": {"d": 0}, **LIMITS},
-        loops(outer=OUTER | pi(1, 40), inner=INNER | pi(1, 3)),
-    )
+    plant = EXCHANGER | {"disturbances": {"d": 0}, **LIMITS}
+    agent = loops(outer=OUTER | pi(1, 40), inner=INNER | pi(1, 3))
     manual = {"at": 20, "until": 400, "input": 30}
     inputs = signals(loop(plant, agent, 450, setpoint={"heat": 60}, manual=manual), "input")["valve"]
     assert inputs[399:] == pytest.approx(30, abs=0.1)
     controller = simkit.make_agent(agent | {"safe_input": 7}, plant=plant)
     inputs = [controller.act({"heat": 0, "flow": np.nan if tick else 0, "d": 0}, {"heat": 1}) for tick in range(60)]
-    assert inputs[-1] == 7 and controller.mode == "safe"
+    assert inputs[-1] == 7
+    assert controller.mode == "safe"
 
 
 @pytest.mark.parametrize(
@@ -221,15 +231,15 @@ def test_a_cascade_comes_back_from_manual_and_outlives_its_inner_sensor():
 def test_an_output_without_a_set_point_is_only_measured(controller, tmp_path):
     plant = EXCHANGER | {"measurement_sd": 0.005, "limits": {"low": -5, "high": 5}, "disturbances": {"d": 0}}
     result = loop(plant, controller, 1500, setpoint={"heat": 2}, warmup=1000)
-    assert score(result, "c", "peak_error") < 0.05 and signals(result, "output")["flow"][-200:].mean() == pytest.approx(
-        1, abs=0.05
-    )
+    assert score(result, "c", "peak_error") < 0.05
+    assert signals(result, "output")["flow"][-200:].mean() == pytest.approx(1, abs=0.05)
     assert result.winner.act({"heat": 2, "flow": 1, "d": 0}, 2) == pytest.approx(1, abs=0.5)
 
 
 @pytest.mark.parametrize("estimator", ["kalman", "process"])
 def test_predictive_control_does_not_heat_and_cool_at_once(estimator):
-    plant, setpoint = ROOM | {"measurement_sd": 0.05}, {"start": 10, "jumps": {900: -20, 1200: 5}}
+    plant = ROOM | {"measurement_sd": 0.05}
+    setpoint = {"start": 10, "jumps": {900: -20, 1200: 5}}
     agent = loop(
         plant,
         {"type": "predictive", "estimator": estimator},
@@ -238,7 +248,8 @@ def test_predictive_control_does_not_heat_and_cool_at_once(estimator):
         windows={"a": [1100, 1200], "b": [1400, 1500]},
     )
     found = signals(agent, "input")
-    assert found["cool"][-40:].max() < 1 and found["heat"][-40:] == pytest.approx(25, abs=5)
+    assert found["cool"][-40:].max() < 1
+    assert found["heat"][-40:] == pytest.approx(25, abs=5)
     assert agent.runs.filter(like="peak_error in").max(axis=None) < 0.3
 
 
@@ -254,7 +265,8 @@ def test_a_relay_keeps_its_least_times_and_gives_what_was_asked():
         result = loop(plant, {"type": "pid", "gain": 0}, 591, manual={"input": asked})
         states = trace(result, "output")[1:]
         spells = np.diff(edges := np.flatnonzero(np.diff(states)))
-        assert set(states) == {0, 100} and states.mean() == pytest.approx(asked, abs=0.8)
+        assert set(states) == {0, 100}
+        assert states.mean() == pytest.approx(asked, abs=0.8)
         assert (spells >= np.where(states[edges[1:]] > 0, 3, 4)).all()
 
 
@@ -278,7 +290,8 @@ def test_an_unstable_reactor_gets_the_most_robust_setting():
     grid = itertools.product((2.2, 2.6, 3, 3.5), (100, 300), (2, 3, 4))
     least = min(peak(pi(gain, reset) | {"derivative_time": rate}) for gain, reset, rate in grid)
     entry = loop(REACTOR, "pid", 900, setpoint=350).summary["agents"]["c"]
-    assert 1.7 < entry["margins"]["max_sensitivity"] < 1.1 * least and entry["metrics"]["peak_error"]["worst"] < 0.5
+    assert 1.7 < entry["margins"]["max_sensitivity"] < 1.1 * least
+    assert entry["metrics"]["peak_error"]["worst"] < 0.5
 
 
 def test_an_agent_that_cannot_be_built_stops_no_other():
@@ -286,7 +299,8 @@ def test_an_agent_that_cannot_be_built_stops_no_other():
     entries = simkit.run(
         {"steps": 30, "replications": 2, "environment": plant, "agents": {"a": "pid", "b": "lqg"}}
     ).summary["agents"]
-    assert (entries["a"]["failed"], entries["b"]["failed"]) == (2, 0) and "no PID holds" in entries["a"]["error"]
+    assert (entries["a"]["failed"], entries["b"]["failed"]) == (2, 0)
+    assert "no PID holds" in entries["a"]["error"]
 
 
 @pytest.mark.parametrize(
@@ -320,7 +334,7 @@ def test_bad_wiring_is_refused_with_the_place_and_the_cure(wiring, complaint):
 )
 def test_the_examples_answer_their_questions(name, ranking, tmp_path):
     result = simkit.run(example(name, replications=4), tmp_path / "r")
-    assert [own for own in result.summary["agents"] if own in ranking] == ranking
+    assert [agent for agent in result.summary["agents"] if agent in ranking] == ranking
     assert f"over {ranking[-1]}, the single loop" in (tmp_path / "r" / "report.html").read_text()
     assert ranking[0] in (tmp_path / "r" / "figures" / "structures.svg").read_text()
 
@@ -345,4 +359,5 @@ def test_an_override_keeps_its_signal_within_five_percent_of_its_limit(seed):
     guard = {"measures": "head", "moves": "u", "setpoint": 30, "select": "low"}
     agent = loops(main={"measures": "flow", "moves": "u"}, guard=guard)
     head = signals(loop(plant, agent, 1000, setpoint={"flow": {"jumps": {100: 190}}}), "output")["head"]
-    assert head.max() < 31.5 and head[-1] > 28.5
+    assert head.max() < 31.5
+    assert head[-1] > 28.5

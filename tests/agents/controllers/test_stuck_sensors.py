@@ -67,7 +67,8 @@ def test_a_sensor_that_sticks_at_its_lowest_value_does_not_get_full_power(case, 
     }[case]
     outputs, inputs, safe = run(pi_on(HEATER, modelled), HEATER, EVENT + latest, 105, read, STEADY, load_of(load))
     assert outputs.max() < hottest
-    assert safe[-1] and inputs[-1] == pytest.approx(STEADY, abs=0.2)
+    assert safe[-1]
+    assert inputs[-1] == pytest.approx(STEADY, abs=0.2)
 
 
 @pytest.mark.parametrize("modelled", [True, False])
@@ -75,7 +76,8 @@ def test_a_sensor_that_sticks_at_its_lowest_value_does_not_get_full_power(case, 
 def test_with_the_range_given_a_reading_that_sticks_inside_it_is_frozen(read, modelled):
     controller = pi_on(HEATER, modelled, sensor_range={"low": 0, "high": 110})
     outputs, _, safe = run(controller, HEATER, EVENT + 45, 105, read, STEADY, load_of(-8))
-    assert safe[-1] and outputs.max() < 106
+    assert safe[-1]
+    assert outputs.max() < 106
 
 
 def test_with_the_range_given_any_load_that_the_input_can_undo_is_undone():
@@ -88,7 +90,8 @@ def test_a_structure_hands_its_sensor_range_to_its_loops():
     loops = {"heat": {"measures": "y", "moves": "u", "gain": 1, "integral_time": 20}}
     controller = simkit.make_agent({"type": "loops", "loops": loops, "sensor_range": {"low": 0}}, limits=LIMITS)
     outputs, _, safe = run(controller, HEATER, EVENT + 45, 105, stuck_at(104.0), STEADY)
-    assert safe[-1] and outputs.max() < 108
+    assert safe[-1]
+    assert outputs.max() < 108
 
 
 @pytest.mark.parametrize("ends", [{"low": 5, "high": 1}, {"low": [0, 0]}])
@@ -101,7 +104,8 @@ def test_a_cooler_is_pulsed_the_other_way():
     cooler = Heater(-2.0, 30, 2)
     controller = pi_on(cooler, gain=-1)
     outputs, _, safe = run(controller, cooler, 1500, -105, lambda tick, y: max(y, -108), STEADY, load_of(15))
-    assert not safe.any() and outputs[-1] == pytest.approx(-105, abs=0.3)
+    assert not safe.any()
+    assert outputs[-1] == pytest.approx(-105, abs=0.3)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +125,8 @@ def test_a_set_point_at_the_end_of_the_range_is_held_just_inside_it(kind, start)
 def test_a_self_tuner_that_starts_below_the_range_creeps_into_it(bottom):
     controller = simkit.make_agent("predictive", limits=LIMITS)
     outputs, _, safe = run(controller, Heater(2.0, 100, 5), 2500, 105, lambda tick, y: max(y, bottom))
-    assert not safe.any() and outputs.max() < 113
+    assert not safe.any()
+    assert outputs.max() < 113
     assert outputs[-1] == pytest.approx(105, abs=0.3)
 
 
@@ -153,7 +158,8 @@ def test_noise_may_carry_a_reading_to_the_end_of_its_range_faster_than_the_plant
 def test_a_stuck_reading_near_the_set_point_does_not_move_the_safe_input():
     controller = pi_on(HEATER, start=0.0, gain=0.25, integral_time=30)
     _, inputs, safe = run(controller, HEATER, 3500, 105, stuck_at(105.5, after=600))
-    assert safe[-1] and inputs[-1] == pytest.approx(STEADY, abs=0.2)
+    assert safe[-1]
+    assert inputs[-1] == pytest.approx(STEADY, abs=0.2)
 
 
 @pytest.mark.parametrize("modelled", [True, False])
@@ -198,14 +204,16 @@ def test_a_plant_that_left_the_range_in_manual_is_brought_back():
     run(controller, HEATER, 300, 105, lambda tick, y: max(y, 103), STEADY)
     controller.automatic()
     outputs, _, safe = run(controller, HEATER, 1200, 105, lambda tick, y: max(y, 103))
-    assert not safe.any() and outputs[-1] == pytest.approx(105, abs=0.3)
+    assert not safe.any()
+    assert outputs[-1] == pytest.approx(105, abs=0.3)
 
 
 def test_a_tank_whose_level_falls_out_of_range_is_filled_again():
     tank = Heater(1000.0, 20000, 0)  # as good as an integrator
     controller = pi_on(tank, modelled=False, gain=0.5, integral_time=40)
     outputs, _, safe = run(controller, tank, 3000, 52500, lambda tick, y: max(y, 52498), STEADY, load_of(-8))
-    assert not safe.any() and outputs[-1] == pytest.approx(52500, abs=0.3)
+    assert not safe.any()
+    assert outputs[-1] == pytest.approx(52500, abs=0.3)
 
 
 @pytest.mark.parametrize("kind", stuck_sensors.CONTROLLERS)
@@ -227,5 +235,6 @@ def test_exported_c_checks_the_range_as_python_does(case, tmp_path):
     scene = failure(101, case)
     kind = "pid without a model" if case == "sticks just under" else "pid"
     in_python = play(101, scene, kind)
-    assert in_python.safe_after > 0 and max(in_python.above, in_python.below) > 2
+    assert in_python.safe_after > 0
+    assert max(in_python.above, in_python.below) > 2
     np.testing.assert_allclose(play(101, scene, kind, lambda agent: InC(agent, tmp_path)), in_python, atol=1e-6)

@@ -85,15 +85,16 @@ def _is_relearning(state: OnAgent) -> bool:
 @inlined
 def _couple(state: OnAgent, responses: Floats) -> None:
     """Add to responses[output, tick] what each output does through the others' models."""
-    coupling, shifts = state.coupling, state.shifts
-    for j in range(responses.shape[1]):
+    coupling = state.coupling
+    shifts = state.shifts
+    for tick in range(responses.shape[1]):
         for i in range(len(coupling)):
-            shifts[i, j] = 0.0
+            shifts[i, tick] = 0.0
             for other in range(len(coupling)):
-                for lag in range(1, min(coupling.shape[2], j)):
-                    moved = shifts[i, j - lag] if other == i else responses[other, j - lag] - responses[other, 0]
-                    shifts[i, j] += coupling[i, other, lag] * moved
-            responses[i, j] += shifts[i, j]
+                for lag in range(1, min(coupling.shape[2], tick)):
+                    moved = shifts[i, tick - lag] if other == i else responses[other, tick - lag] - responses[other, 0]
+                    shifts[i, tick] += coupling[i, other, lag] * moved
+            responses[i, tick] += shifts[i, tick]
 
 
 @inlined
@@ -110,26 +111,31 @@ def _predict(state: OnAgent, history: History, now: int) -> None:
 
 @implements(propose, OnAgent)
 def _propose(state: OnAgent, history: History, now: int, setpoints: Floats, inputs: Floats, doubt: float) -> bool:
-    """Each input's effect on some output must be known well enough."""
-    responses, ready = state.responses, True
+    """Move the inputs, if each one's effect on some output has a relative variance under `doubt`."""
+    responses = state.responses
+    ready = True
     for output, model in enumerate(state.models):
         ready &= step_response(model, responses.steps[output], responses.gain_variances[output])
     for k in range(inputs.size):
         least = np.inf
         for output in range(len(state.models)):
-            least = responses.gain_variances[output, k] if responses.gain_variances[output, k] < least else least
+            if responses.gain_variances[output, k] < least:
+                least = responses.gain_variances[output, k]
         responses.caution[k] = CAUTION * least if doubt < np.inf else 0.0
         ready &= least < doubt
-    if ready:
-        _predict(state, history, now)
-        choose(state.rule, responses, setpoints, inputs, state.moves)
-        for model in state.models:
-            restrain_moves(model, state.moves)
+    if not ready:
+        return False
+
+    _predict(state, history, now)
+    choose(state.rule, responses, setpoints, inputs, state.moves)
+    for model in state.models:
+        restrain_moves(model, state.moves)
     for k in range(inputs.size):
-        ready &= np.isfinite(state.moves[k])
-    for k in range(inputs.size if ready else 0):
+        if not np.isfinite(state.moves[k]):
+            return False
+    for k in range(inputs.size):
         inputs[k] += state.moves[k]
-    return ready
+    return True
 
 
 class EstimatorSettings(AdaptiveSettings):
@@ -156,20 +162,19 @@ class EstimatorSettings(AdaptiveSettings):
         return {}
 
     def tuned_law(self, context: Context) -> TunedPlan:
-        p = len(context.targets)
-        plan = new_plan(MOVES, len(context.moved), HORIZON_ROWS, np.ones(p), np.tile([-np.inf, np.inf], (p, 1)))
-        return new_tuned_plan(plan, context, True, 1.0, 0)
+        outputs = len(context.targets)
+        no_bounds = np.tile([-np.inf, np.inf], (outputs, 1))
+        plan = new_plan(MOVES, len(context.moved), HORIZON_ROWS, np.ones(outputs), no_bounds)
+        return new_tuned_plan(plan, context, relative=True, gentleness=1.0, least_span=0)
 
     def rule(self, context: Context, order: int) -> tuple[Any, int]:
         """A state that implements `choose`, and how many ticks ahead it looks. `order` is the model's."""
         raise NotImplementedError
 
-    def build(self, context: Context) -> tuple[Supervisor, list[str]]:
-        modelling = dataclasses.replace(
-            context,
-            model=self.model or context.model,
-            loop=dataclasses.replace(context.loop, integrating=self.integral > 0, controlling=True),
-        )
+    def _forecasters(self, context: Context) -> list[Any]:
+        """Build the estimator for each output."""
+        loop = dataclasses.replace(context.loop, integrating=self.integral > 0, controlling=True)
+        modelling = dataclasses.replace(context, model=self.model or context.model, loop=loop)
         estimator: Any = self.estimator or AGENTS.parse(USUAL_REGRESSION)
         with under("estimator"):
             built = [estimator.build(modelling, name) for name in context.targets if estimator.role == "forecaster"]
@@ -179,19 +184,32 @@ class EstimatorSettings(AdaptiveSettings):
                 )
             for forecaster in built:
                 forecaster.check_controllable()
-        rule, ticks = self.rule(context, order := max(forecaster.order for forecaster in built))
-        p, m = len(context.targets), len(context.moved)
-        tables = np.zeros((p, ticks + 1)), np.zeros((p, ticks + 1, m)), np.zeros((p, m)), np.zeros(m)
-        responses, bias = (
-            Responses(*tables, context.loop.actuators or unlimited(m)),
-            np.tile([0.0, self.integral, -1.0], (p, 1)),
+        return built
+
+    def build(self, context: Context) -> tuple[Supervisor, list[str]]:
+        forecasters = self._forecasters(context)
+        order = max(forecaster.order for forecaster in forecasters)
+        rule, ticks = self.rule(context, order)
+        outputs = len(context.targets)
+        moved = len(context.moved)
+        responses = Responses(
+            free=np.zeros((outputs, ticks + 1)),
+            steps=np.zeros((outputs, ticks + 1, moved)),
+            gain_variances=np.zeros((outputs, moved)),
+            caution=np.zeros(moved),
+            limits=context.loop.actuators or unlimited(moved),
         )
-        models, work = (
-            Parts(built, learn, diagnose, free_response, step_response, output_weights, is_relearning, restrain_moves),
-            np.zeros((p * (p > 1), p, order + 1)),
+        ports = (learn, diagnose, free_response, step_response, output_weights, is_relearning, restrain_moves)
+        coupled_outputs = outputs if outputs > 1 else 0
+        law = OnAgent(
+            models=Parts(forecasters, *ports),
+            rule=rule,
+            responses=responses,
+            bias=np.tile([0.0, self.integral, -1.0], (outputs, 1)),
+            coupling=np.zeros((coupled_outputs, outputs, order + 1)),
+            shifts=np.zeros((outputs, ticks + 1)),
+            moves=np.zeros(moved),
         )
-        law = Block(OnAgent(models, rule, responses, bias, work, np.zeros((p, ticks + 1)), np.zeros(m)))
-        return self.supervised(context, Parts([law], learn, propose, diagnose, is_relearning), ticks + 1, self.safe), [
-            *built[0].diagnostic_names,
-            "phase/",
-        ]
+        agent = Parts([Block(law)], learn, propose, diagnose, is_relearning)
+        supervisor = self.supervised(context, agent, horizon=ticks + 1, guarded=self.safe)
+        return supervisor, [*forecasters[0].diagnostic_names, "phase/"]

@@ -18,28 +18,28 @@ from simkit.agents.controllers.adaptive.holding import (
     is_closed,
     new_holding_loop,
 )
+from simkit.agents.controllers.adaptive.rules import Rules
 from simkit.compiling.fields import Floats, Ints, Setting, cell, counter
 from simkit.compiling.kernels import inlined
 from simkit.interfaces.context import Actuators
 from simkit.signals.sensors import Sensors
 
 REST = 8  # ticks before the first step, to measure the noise
-FIRST_SIZE, GROWTH = 0.1, 1.2  # of the largest probe, and its factor in each tick until there is an answer
-ANSWER, WEAKEST = 8.0, 2.0  # deviations of the noise that count for an answer: at first, and in the end
+FIRST_SIZE = 0.1  # of the largest probe
+GROWTH = 1.2  # its factor in each tick until there is an answer
+ANSWER = 8.0  # deviations of the noise that count for an answer at first
+WEAKEST = 2.0  # and in the end
 FADING = 50.0  # ticks until it is half way between those, since a longer mean has less noise
 PATIENCE = 200  # ticks without an answer, over which the first step grows from half the largest probe to all of it
-ALARM, ALARM_GROWTH = 35.0, 1.3  # deviations, and the factor by which it rises each time
-CLEAN = 2.0  # the least noise that a model is given, over that of a sensor which counts as having none
+ALARM_GROWTH = 1.3  # the factor by which the alarm rises each time that it cuts a round short
 SWING = 25.0  # deviations, by which a doublet aims to move an output
-HELD_SWING = 12.0  # deviations, to which the holding loop keeps a swing if the largest probe does little against noise
-SWING_GROWTH = 0.3  # of SWING, that each round after the third adds to it
 LONGER = 1.5  # from each round to the next
 SMOOTHING = 12.0  # the outputs are smoothed over the step's age divided by this
 FURTHEST_SEARCH = 16.0  # times the largest probe, in search of a reading; by default that is more than the range
-FAR = 4.0  # times the first answer: an error beyond this calls for an approach
 
 
 class Experiment(NamedTuple):
+    rules: Rules
     largest: Setting[Floats]  # (inputs,)
     size: Floats  # (inputs,), with the sign of the next doublet's first half
     hold: Floats  # (inputs,): ticks in each half
@@ -59,9 +59,10 @@ class Experiment(NamedTuple):
     age: Ints  # ticks since this round began
 
 
-def new_experiment(largest: Floats, outputs: int) -> Experiment:
+def new_experiment(largest: Floats, outputs: int, rules: Rules) -> Experiment:
     levels = np.zeros(outputs)
     return Experiment(
+        rules=rules,
         largest=largest,
         size=largest,
         hold=largest,
@@ -84,27 +85,38 @@ def new_experiment(largest: Floats, outputs: int) -> Experiment:
 
 @inlined
 def restart(test: Experiment, base: Floats, limits: Actuators, pause: int) -> None:
-    """Each input first steps away from its nearer limit."""
-    test.input[0], test.round[0], test.age[0], test.stride[0], test.alarm[0] = 0, 0, -REST - pause, 0.0, ALARM
+    """Begin the test after a `pause` of so many ticks. Each input first steps away from a limit that is near."""
+    test.input[0] = 0
+    test.round[0] = 0
+    test.age[0] = -REST - pause
+    test.stride[0] = 0.0
+    test.alarm[0] = test.rules.alarm
     test.compared[0] = 0.0
     test.sought[0] = 0.0
     test.approaching[0] = 0
     for k in range(base.size):
-        upward = not limits.high[k] - base[k] < min(base[k] - limits.low[k], test.largest[k])
-        test.size[k], test.hold[k] = FIRST_SIZE * test.largest[k] * (1.0 if upward else -1.0), np.inf
+        near_top = limits.high[k] - base[k] < min(base[k] - limits.low[k], test.largest[k])
+        direction = -1.0 if near_top else 1.0
+        test.size[k] = FIRST_SIZE * test.largest[k] * direction
+        test.hold[k] = np.inf
 
 
 @inlined
 def _departure(test: Experiment, sensors: Sensors, least_noise: Floats) -> float:
-    """The largest of any output from where the round began, in deviations of its noise or of `least_noise`."""
-    age, departure = test.age[0], 0.0
+    """Smooth the outputs, and return how far any is from where the round began, in deviations of its noise."""
+    age = test.age[0]
+    departure = 0.0
     for i in range(test.level.size):
-        if not np.isnan(sensors.value[i]):
-            count = sensors.gate.believed[i] + 1.0
-            share = 1.0 / (1.0 + age / SMOOTHING) if age > 0 else 1.0 / min(max(age + REST, 1), count, REST / 2)
-            test.level[i] += (sensors.value[i] - test.level[i]) * share
-            test.origin[i] = test.origin[i] if age > 0 and count > 1.0 else test.level[i]
-            departure = max(departure, abs(test.level[i] - test.origin[i]) / max(sensors.noise[i], least_noise[i]))
+        if np.isnan(sensors.value[i]):
+            continue
+        readings = sensors.gate.believed[i] + 1.0
+        memory = 1.0 + age / SMOOTHING if age > 0 else min(max(age + REST, 1), readings, REST / 2)
+        share = 1.0 / memory
+        test.level[i] += (sensors.value[i] - test.level[i]) * share
+        if age <= 0 or readings <= 1.0:
+            test.origin[i] = test.level[i]
+        noise = max(sensors.noise[i], least_noise[i])
+        departure = max(departure, abs(test.level[i] - test.origin[i]) / noise)
     return departure
 
 
@@ -147,7 +159,7 @@ def stay_in_range(test: Experiment, sensors: Sensors) -> None:
 @inlined
 def _wanted_swing(test: Experiment) -> float:
     """In deviations of the noise. It grows if the test drags on."""
-    return float(SWING * (1.0 + SWING_GROWTH * max(test.round[0] - 3, 0)))
+    return float(SWING * (1.0 + test.rules.swing_growth * max(test.round[0] - 3, 0)))
 
 
 @inlined
@@ -183,7 +195,7 @@ def _await_answer(test: Experiment, departure: float, setpoint: float, base: Flo
         test.hold[k] = age
         error = setpoint - test.origin[0]
         moved = test.level[0] - test.origin[0]
-        if error * moved > FAR * moved * moved and not is_closed(test.holding):
+        if error * moved > test.rules.far * moved * moved and not is_closed(test.holding):
             test.approaching[0] = 1
             test.stride[0] = test.size[k]
             base[k] += test.size[k]
@@ -224,7 +236,7 @@ def write_inputs(
     loop = test.holding
     if is_closed(loop):
         swing = min(effect_of(loop, test.largest[k] / 2), _wanted_swing(test) * noise)
-        probe = admit_probe(loop, probe, max(swing, HELD_SWING * noise))
+        probe = admit_probe(loop, probe, max(swing, test.rules.held_swing * noise))
         probe += correct(loop, error, test.largest[k], base, limits)
     for j in range(inputs.size):
         inputs[j] = min(max(base[j], limits.low[j]), limits.high[j])
@@ -253,7 +265,7 @@ def next_step(
         _await_answer(test, departure, setpoint, base)
     ended = age >= (1.0 if test.stride[0] else 2.0) * test.hold[k]
     if not ended and age > 1:
-        ended = _cut_short(test, departure, setpoint, least_noise[0] > CLEAN * sensors.noise[0])
+        ended = _cut_short(test, departure, setpoint, least_noise[0] > test.rules.clean_sensor * sensors.noise[0])
     probe = 0.0
     if age >= 0 and not ended and not test.stride[0]:
         probe = test.size[k] if age < test.hold[k] else -test.size[k]

@@ -18,30 +18,32 @@ from simkit.agents.controllers.adaptive.process_filter import (
     ZERO,
 )
 from simkit.agents.controllers.adaptive.record import ROWS, Record, spread_of
+from simkit.agents.controllers.adaptive.rules import Rules
 from simkit.compiling.fields import Floats, Ints, cell, counter
 from simkit.compiling.kernels import copy, inlined, outlined
-from simkit.methods.dense import cholesky, cholesky_solve
+from simkit.methods.dense import TINY, cholesky, cholesky_solve
 
+STATES = 3  # of the filter
 NUDGE = 1e-4  # of a number's scale, for its derivative
 DECISIVE = 8.0  # a gain in the log likelihood
 TIE = 1e-3  # a gain in the log likelihood that may be due to rounding alone
-CONVERGED, ITERATIONS = 0.2, 8  # a gain in the log likelihood that ends a descent, and its most steps
-JUMP_PLACES, JUMP_SIZE = 14, 100.0  # at which a jump of the load is tried, and its effect in deviations of the noise
+CONVERGED = 0.2  # a gain in the log likelihood that ends a descent
+ITERATIONS = 8  # the most steps of a descent
+JUMP_PLACES = 14  # at which a jump of the load is first tried
+JUMP_SIZE = 100.0  # its effect, in deviations of the noise
 NO_JUMP = -ROWS
-# What each of these must gain in the log likelihood. A lead can cancel a lag, which then slows the answer to loads.
-JUMP_CHARGE = 1.5 * DECISIVE
-ZERO_CHARGE = 0.5 * DECISIVE
-LEAD_CHARGE = 1.5 * DECISIVE
-ASYMMETRY_CHARGE = 2.0 * DECISIVE
 CANCELLING = 2.0  # times the inertia; a longer lead does more than cancel it, and is not charged as one
 CALM = 0.5  # over the fit's `time`: the frequency of a load's drift that explains little
 MOST_ASYMMETRY = math.log(20.0)
 # Where searches start, in units of the fit's `time`: a quick lag, a slow one with a restless load, and two slow ones.
-FIRST_INERTIAS, FIRST_DECAYS, FIRST_JITTERS = (0.04, 0.1, 0.4), (4.0, 0.5, 0.5), (0.5, 3.0, 0.5)
+FIRST_INERTIAS = (0.04, 0.1, 0.4)
+FIRST_DECAYS = (4.0, 0.5, 0.5)
+FIRST_JITTERS = (0.5, 3.0, 0.5)
 DEAD_TIMES = (0.0, 0.06, 0.16, 0.3, 0.48, 0.7, 0.96, 1.26)
 
 
 class Fit(NamedTuple):
+    rules: Rules
     output: Ints
     first: Ints  # row
     jump: Ints  # the first row at which the load may jump
@@ -66,10 +68,11 @@ class Fit(NamedTuple):
     spare: Floats  # (rows,)
 
 
-def new_fit(inputs: int) -> Fit:
+def new_fit(inputs: int, rules: Rules) -> Fit:
     """Room to fit a model with this many inputs."""
     numbers = RATE + PATH * inputs
     return Fit(
+        rules=rules,
         output=counter(),
         first=counter(),
         jump=counter(),
@@ -97,31 +100,48 @@ def new_fit(inputs: int) -> Fit:
 
 @outlined
 def cost(fit: Fit, record: Record, model: Floats, errors: Floats) -> float:
-    """Minus the log likelihood. The errors are scaled so that their mean square alone decides it."""
-    first, stop, stride, state = fit.first[0], record.length[0], record.stride[0], fit.state
-    pf.sample(model, stride, math.exp(model[LOG_DRIFT]), fit.sampled)
-    jump, width = (JUMP_SIZE * pf.denominator(model, 1.0 / fit.time[0])) ** 2, fit.jump_rows[0]
-    jitter, seen, squares, product, logarithm = math.exp(2.0 * model[LOG_JITTER]), -3, 0.0, 1.0, 0.0
+    """Return the negative log likelihood of a model, by the Kalman filter's prediction errors.
+
+    Those are written to `errors`, scaled so that their mean square alone decides the cost.
+    """
+    first = fit.first[0]
+    stop = record.length[0]
+    state = fit.state
+    pf.sample(model, record.stride[0], math.exp(model[LOG_DRIFT]), fit.sampled)
+    jump_variance = (JUMP_SIZE * pf.denominator(model, 1.0 / fit.time[0])) ** 2
+    jitter = math.exp(2.0 * model[LOG_JITTER])
+    counted = -STATES  # the first readings only fix the states
+    squares = 0.0
+    product = 1.0  # of the errors' variances; a logarithm at each row would be slow
+    logarithm = 0.0
     for row in range(first, stop):
-        y, errors[row] = record.outputs[row, fit.output[0]], 0.0
-        if not np.isnan(y):
-            if seen == -3:
-                pf.start_filter(model, stride, y, record.inputs[row], state)
-            error, variance = pf.correct(state, y)
-            seen += 1
-            if seen > 0:  # the first three only fix the three states
+        output = record.outputs[row, fit.output[0]]
+        errors[row] = 0.0
+        if not np.isnan(output):
+            if counted == -STATES:
+                pf.start_filter(model, record.stride[0], output, record.inputs[row], state)
+            error, variance = pf.correct(state, output)
+            counted += 1
+            if counted > 0:
                 errors[row] = error / math.sqrt(variance)
-                squares, product = squares + errors[row] * errors[row], product * variance
+                squares += errors[row] * errors[row]
+                product *= variance
                 if product > 1e100:
-                    logarithm, product = logarithm + math.log(product), 1.0
-        if seen > -3:
-            walk = fit.sampled[pf.WALK] + jump * (0 <= row - fit.jump[0] < width)
+                    logarithm += math.log(product)
+                    product = 1.0
+        if counted > -STATES:
+            walk = fit.sampled[pf.WALK]
+            if 0 <= row - fit.jump[0] < fit.jump_rows[0]:
+                walk += jump_variance
             pf.filter_ahead(fit.sampled, walk, jitter, record.inputs, row, state)
-    scale = math.exp((logarithm + math.log(product)) / (2 * max(seen, 1)))
+
+    scale = math.exp((logarithm + math.log(product)) / (2 * max(counted, 1)))
     for row in range(first, stop):
         errors[row] *= scale
-    fit.variance[0] = (squares / max(seen, 1) + fit.floor[0]) * scale * scale
-    return seen / 2 * math.log(fit.variance[0]) if seen > 3 and fit.variance[0] < np.inf else np.inf
+    fit.variance[0] = (squares / max(counted, 1) + fit.floor[0]) * scale * scale
+    if counted > STATES and fit.variance[0] < np.inf:
+        return counted / 2 * math.log(fit.variance[0])
+    return np.inf
 
 
 @inlined
@@ -131,75 +151,105 @@ def is_better(found: float, least: float) -> bool:
 
 
 @inlined
+def _clip(model: Floats, number: int, low: float, high: float) -> None:
+    model[number] = min(max(model[number], low), high)
+
+
+@inlined
 def _confine(fit: Fit, record: Record, model: Floats) -> None:
     """Keep each time between a fraction of a row, which the record cannot resolve, and far more than it spans."""
-    row, time = float(record.stride[0]), fit.time[0]
-    model[LOG_INERTIA] = min(max(model[LOG_INERTIA], math.log(0.1 * row)), math.log(30.0 * time))
-    model[DECAY] = min(max(model[DECAY], -1.0 / row), 4.0 / row, 200.0 * math.exp(-model[LOG_INERTIA]))
+    row = float(record.stride[0])
+    time = fit.time[0]
+    _clip(model, LOG_INERTIA, math.log(0.1 * row), math.log(30.0 * time))
+    fastest_decay = min(4.0 / row, 200.0 * math.exp(-model[LOG_INERTIA]))
+    _clip(model, DECAY, -1.0 / row, fastest_decay)
     if model[ZERO] < 0.0 and model.size == RATE + PATH:  # an unstable pole would cancel it, and fit anything
         model[DECAY] = max(model[DECAY], 0.0)
-    model[LOG_DRIFT] = min(max(model[LOG_DRIFT], math.log(0.05 / time)), math.log(min(1.5 / row, fit.fastest[0])))
-    most = pf.denominator(model, min(6.0 / row, fit.fastest[0]))
-    model[LOG_JITTER] = min(max(model[LOG_JITTER], math.log(0.01 / time)), math.log(most))
-    model[ASYMMETRY] = min(max(model[ASYMMETRY], -MOST_ASYMMETRY), MOST_ASYMMETRY)
-    for at in range(0, model.size - RATE, PATH):
-        model[ZERO + at] = min(max(model[ZERO + at], -4.0 * time), 10.0 * time)
-        model[DEAD_TIME + at] = min(max(model[DEAD_TIME + at], 0.0), row * ROWS / 2)
+    fastest_drift = min(1.5 / row, fit.fastest[0])
+    _clip(model, LOG_DRIFT, math.log(0.05 / time), math.log(fastest_drift))
+    most_jitter = pf.denominator(model, min(6.0 / row, fit.fastest[0]))
+    _clip(model, LOG_JITTER, math.log(0.01 / time), math.log(most_jitter))
+    _clip(model, ASYMMETRY, -MOST_ASYMMETRY, MOST_ASYMMETRY)
+    for offset in range(0, model.size - RATE, PATH):
+        _clip(model, ZERO + offset, -4.0 * time, 10.0 * time)
+        _clip(model, DEAD_TIME + offset, 0.0, row * ROWS / 2)
 
 
 @inlined
 def _line(number: int) -> int:
-    """Of `errors`, for a number's derivatives. No model has both an asymmetry and a zero, so those share one."""
-    return ZERO - 1 if number == ASYMMETRY else number - (number > ASYMMETRY)
+    """Return the line of `errors` for a number's derivatives. No model has an asymmetry and a zero, so they share."""
+    if number == ASYMMETRY:
+        return ZERO - 1
+    return number - 1 if number > ASYMMETRY else number
+
+
+@inlined
+def _sum_of_products(fit: Fit, record: Record, a: int, b: int) -> float:
+    first = fit.errors[_line(a)]
+    second = fit.errors[_line(b)]
+    total = 0.0
+    for row in range(fit.first[0], record.length[0]):
+        total += first[row] * second[row]
+    return total
 
 
 @inlined
 def _linearise(fit: Fit, record: Record, damping: float) -> None:
-    """Find the Gauss-Newton step, in scales, from the derivatives in `errors`."""
-    n, errors = fit.model.size, fit.errors
-    for a in range(n):
-        fit.step[a] = (fit.centre[a] - fit.model[a]) / fit.scales[a] if fit.scales[a] else 0.0
-        for b in range(n + 1):
-            total, first, second = 0.0, errors[_line(a)], errors[_line(b)]
-            if fit.scales[a] and (b == n or (b <= a and fit.scales[b] != 0.0)):
-                for row in range(fit.first[0], record.length[0]):
-                    total += first[row] * second[row]
-            if b == n:
-                fit.step[a] -= total
-            else:
-                fit.information[a, b] = (total + 1.0) * (1.0 + damping) if a == b else total
-    cholesky(fit.information, n)
-    cholesky_solve(fit.information, n, fit.step)
+    """Find the Gauss-Newton step, in scales, from the derivatives in `errors`. Each number has a prior of one scale."""
+    numbers = fit.model.size
+    for a in range(numbers):
+        is_free = fit.scales[a] != 0.0
+        fit.step[a] = 0.0
+        if is_free:
+            fit.step[a] = (fit.centre[a] - fit.model[a]) / fit.scales[a] - _sum_of_products(fit, record, a, numbers)
+        for b in range(numbers):
+            is_needed = is_free and b <= a and fit.scales[b] != 0.0
+            fit.information[a, b] = _sum_of_products(fit, record, a, b) if is_needed else 0.0
+        fit.information[a, a] = (fit.information[a, a] + 1.0) * (1.0 + damping)
+    cholesky(fit.information, numbers)
+    cholesky_solve(fit.information, numbers, fit.step)
+
+
+@inlined
+def _differentiate(fit: Fit, record: Record, errors: Floats, variance: float) -> None:
+    """Take the errors' derivatives by forward differences. They, and the errors, are put in standard deviations."""
+    precision = 1.0 / math.sqrt(variance)
+    for number in range(fit.model.size):
+        if fit.scales[number]:
+            copy(fit.model, fit.trial)
+            fit.trial[number] += NUDGE * fit.scales[number]
+            slopes = fit.errors[_line(number)]
+            cost(fit, record, fit.trial, slopes)
+            for row in range(fit.first[0], record.length[0]):
+                slopes[row] = (slopes[row] - errors[row]) * precision / NUDGE
+    for row in range(fit.first[0], record.length[0]):
+        errors[row] *= precision
 
 
 @outlined
 def descend(fit: Fit, record: Record, iterations: int) -> float:
-    """Improve `fit.model` by Levenberg and Marquardt's method, and return its cost."""
-    n, errors, damping = fit.model.size, fit.errors[_line(fit.model.size)], 1e-6
+    """Improve the free numbers of `fit.model` by the Levenberg-Marquardt method, and return its cost."""
+    errors = fit.errors[_line(fit.model.size)]
     _confine(fit, record, fit.model)
     copy(fit.model, fit.centre)
     least = cost(fit, record, fit.model, errors)
+    if not least < np.inf:
+        return least
     variance = fit.variance[0]
-    for _ in range(iterations if least < np.inf else 0):
-        size, before = 1.0 / math.sqrt(variance), least
-        for a in range(n):
-            if fit.scales[a]:
-                copy(fit.model, fit.trial)
-                fit.trial[a] += NUDGE * fit.scales[a]
-                slopes = fit.errors[_line(a)]
-                cost(fit, record, fit.trial, slopes)
-                for row in range(fit.first[0], record.length[0]):
-                    slopes[row] = (slopes[row] - errors[row]) * size / NUDGE
-        for row in range(fit.first[0], record.length[0]):
-            errors[row] *= size
+    damping = 1e-6
+    for _ in range(iterations):
+        before = least
+        _differentiate(fit, record, errors, variance)
         for _ in range(4):
             _linearise(fit, record, damping)
-            for a in range(n):
-                fit.trial[a] = fit.model[a] + fit.step[a] * fit.scales[a]
+            for number in range(fit.model.size):
+                fit.trial[number] = fit.model[number] + fit.step[number] * fit.scales[number]
             _confine(fit, record, fit.trial)
             found = cost(fit, record, fit.trial, fit.spare)
             if is_better(found, least):
-                least, variance, damping = found, fit.variance[0], damping / 10
+                least = found
+                variance = fit.variance[0]
+                damping /= 10
                 copy(fit.trial, fit.model)
                 copy(fit.spare, errors)
                 break
@@ -213,58 +263,73 @@ def descend(fit: Fit, record: Record, iterations: int) -> float:
 @outlined
 def free_rates(fit: Fit, record: Record, share: float) -> None:
     """Hold all but the rates of inputs that moved. Each may change by this share, or if it is 0, by any amount."""
-    first, stop = fit.first[0], record.length[0]
-    reach = 3.0 * spread_of(record.outputs, fit.output[0], first, stop) * pf.denominator(fit.model, 1.0 / fit.time[0])
-    for a in range(fit.scales.size):
-        fit.scales[a] = 0.0
+    first = fit.first[0]
+    stop = record.length[0]
+    spread = spread_of(record.outputs, fit.output[0], first, stop)
+    largest_forcing = 3.0 * spread * pf.denominator(fit.model, 1.0 / fit.time[0])
+    for number in range(fit.scales.size):
+        fit.scales[number] = 0.0
     for k in range(record.inputs.shape[1]):
-        moved = spread_of(record.inputs, k, first - int(fit.model[DEAD_TIME + PATH * k] / record.stride[0]), stop)
+        dead_rows = int(fit.model[DEAD_TIME + PATH * k] / record.stride[0])
+        moved = spread_of(record.inputs, k, first - dead_rows, stop)
+        rate = RATE + PATH * k
         if moved > 0.0:
-            fit.scales[RATE + PATH * k] = share * abs(fit.model[RATE + PATH * k]) if share else reach / moved
+            fit.scales[rate] = share * abs(fit.model[rate]) if share else largest_forcing / moved
 
 
 @outlined
-def _descend_freely(fit: Fit, record: Record, zeros: bool) -> float:
-    """With every number free, and charges for a lone path's zero and for an asymmetry."""
-    time, paths = fit.time[0], record.inputs.shape[1]
+def _descend_freely(fit: Fit, record: Record, with_zero: bool) -> float:
+    """Descend with every number free. Return the cost, with the charges for a lone path's zero and an asymmetry."""
+    time = fit.time[0]
+    paths = record.inputs.shape[1]
+    is_asymmetric = fit.model[ASYMMETRY] != 0.0
+    zeros_are_free = paths > 1 or (with_zero and fit.fastest[0] == np.inf)
     free_rates(fit, record, 0.0)
-    fit.scales[LOG_INERTIA], fit.scales[DECAY] = 1.5, 2.0 / time + abs(fit.model[DECAY])
-    fit.scales[LOG_DRIFT], fit.scales[LOG_JITTER], fit.scales[ASYMMETRY] = 1.0, 1.0, fit.model[ASYMMETRY] != 0.0
-    for at in range(0, PATH * paths, PATH):
-        if fit.scales[RATE + at]:
-            fit.scales[RATE + at] += abs(fit.model[RATE + at])
-            fit.scales[DEAD_TIME + at], fit.scales[ZERO + at] = (
-                time / 2,
-                time * ((zeros and fit.fastest[0] == np.inf) or paths > 1),
-            )
-    charged = descend(fit, record, ITERATIONS) + ASYMMETRY_CHARGE * fit.scales[ASYMMETRY]
-    if paths == 1 and zeros:
-        charged += ZERO_CHARGE
+    fit.scales[LOG_INERTIA] = 1.5
+    fit.scales[DECAY] = 2.0 / time + abs(fit.model[DECAY])
+    fit.scales[LOG_DRIFT] = 1.0
+    fit.scales[LOG_JITTER] = 1.0
+    fit.scales[ASYMMETRY] = 1.0 if is_asymmetric else 0.0
+    for offset in range(0, PATH * paths, PATH):
+        if fit.scales[RATE + offset]:
+            fit.scales[RATE + offset] += abs(fit.model[RATE + offset])
+            fit.scales[DEAD_TIME + offset] = time / 2
+            fit.scales[ZERO + offset] = time if zeros_are_free else 0.0
+
+    charged = descend(fit, record, ITERATIONS)
+    if is_asymmetric:
+        charged += fit.rules.asymmetry_charge
+    if paths == 1 and with_zero:
+        charged += fit.rules.zero_charge
     if paths == 1 and 0.0 < fit.model[ZERO] < CANCELLING * math.exp(fit.model[LOG_INERTIA]):
-        charged += LEAD_CHARGE
+        charged += fit.rules.lead_charge
     return charged
 
 
 @inlined
 def _keep(fit: Fit, found: float, least: float) -> float:
-    if is_better(found, least):
-        copy(fit.model, fit.best)
-    return found if is_better(found, least) else least
+    """Keep the model in `fit.best` if its cost is the least so far. Return the least cost."""
+    if not is_better(found, least):
+        return least
+    copy(fit.model, fit.best)
+    return found
 
 
 @outlined
 def _scan_dead_times(fit: Fit, record: Record, only: int) -> None:
     """Choose that of one path, or if `only` is negative of all together, with the best rates for each."""
-    least, best = np.inf, 0.0
-    for j in range(len(DEAD_TIMES) + 1):
-        dead_time = DEAD_TIMES[j] * fit.time[0] if j < len(DEAD_TIMES) else best
+    least = np.inf
+    best = 0.0
+    for attempt in range(len(DEAD_TIMES) + 1):  # the last goes back to the best
+        dead_time = DEAD_TIMES[attempt] * fit.time[0] if attempt < len(DEAD_TIMES) else best
         for k in range(record.inputs.shape[1]):
             if only < 0 or only == k:
                 fit.model[DEAD_TIME + PATH * k] = dead_time
         free_rates(fit, record, 0.0)
         found = descend(fit, record, 1)
         if is_better(found, least):
-            least, best = found, dead_time
+            least = found
+            best = dead_time
 
 
 @inlined
@@ -274,35 +339,37 @@ def _calm_load(fit: Fit) -> None:
         fit.model[a] = min(fit.model[a], math.log(CALM / fit.time[0]))
 
 
-@outlined
-def place_jump(fit: Fit, record: Record) -> bool:
-    """Let the load jump where that makes the model likeliest, if it helps decisively. Returns whether it does.
-
-    The place is narrowed down from spans of rows to one row, and the numbers that `scales` frees are then fitted again.
-    """
-    fit.jump[0], first, stop, width = (
-        NO_JUMP,
-        fit.first[0],
-        record.length[0],
-        (record.length[0] - fit.first[0]) // JUMP_PLACES + 1,
-    )
-    without = cost(fit, record, fit.model, fit.spare)
-    copy(fit.model, fit.plain)
-    _calm_load(fit)
+@inlined
+def _locate_jump(fit: Fit, record: Record) -> None:
+    """Put the load's jump at the likeliest row, by narrowing it down from spans of rows."""
+    first = fit.first[0]
+    stop = record.length[0]
+    width = (stop - first) // JUMP_PLACES + 1
     while width:
-        least, best, fit.jump_rows[0] = np.inf, first, width
+        fit.jump_rows[0] = width
+        least = np.inf
+        best = first
         for row in range(first, stop, width):
             fit.jump[0] = row
             found = cost(fit, record, fit.model, fit.spare)
             if is_better(found, least):
-                least, best = found, row
-        fit.jump[0], first, stop, width = (
-            best,
-            max(best - width // 2, fit.first[0]),
-            best + 2 * width,
-            width // 3 + (width == 2),
-        )
-    if descend(fit, record, ITERATIONS // 2) < without - JUMP_CHARGE:
+                least = found
+                best = row
+        fit.jump[0] = best
+        first = max(best - width // 2, fit.first[0])
+        stop = best + 2 * width
+        width = 1 if width == 2 else width // 3
+
+
+@outlined
+def place_jump(fit: Fit, record: Record) -> bool:
+    """Let the load jump if that helps decisively, and fit the free numbers again. Return whether it does."""
+    fit.jump[0] = NO_JUMP
+    cost_without = cost(fit, record, fit.model, fit.spare)
+    copy(fit.model, fit.plain)
+    _calm_load(fit)
+    _locate_jump(fit, record)
+    if descend(fit, record, ITERATIONS // 2) < cost_without - fit.rules.jump_charge:
         return True
     fit.jump[0] = NO_JUMP
     copy(fit.plain, fit.model)
@@ -311,36 +378,48 @@ def place_jump(fit: Fit, record: Record) -> bool:
 
 
 @inlined
-def _try_shapes(fit: Fit, record: Record, least: float) -> None:
-    """Try an asymmetry of either sign, and a zero.
+def _start_with_zero(fit: Fit, record: Record, start: int) -> None:
+    """Put one of four starting points for a zero in `fit.model`. The first is the plain model as it is.
 
-    An inverse response may have passed for dead time, or for a quick or a slow lag of the other sign.
+    An inverse response may have passed for dead time, or for a slow or a quick lag of the other sign.
     """
-    model, dead_time = fit.model, fit.best[DEAD_TIME]
+    model = fit.model
+    dead_time = fit.plain[DEAD_TIME]
+    copy(fit.plain, model)
+    model[ASYMMETRY] = 0.0
+    _calm_load(fit)
+    if start == 1:
+        model[ZERO] = -0.4 * dead_time
+        model[DEAD_TIME] = 0.1 * dead_time
+        model[LOG_INERTIA] = max(model[LOG_INERTIA], math.log(0.3 * dead_time + 0.1))
+    elif start > 1:
+        is_slow = start == 2
+        time_constant = 1.0 / max(model[DECAY], 1e-12)
+        lag = min(time_constant, fit.time[0]) if is_slow else 0.2 * fit.time[0]
+        model[LOG_INERTIA] = math.log(lag)
+        model[DECAY] = 0.2 / lag
+        model[ZERO] = -2.0 * lag
+        model[DEAD_TIME] = dead_time if is_slow else 0.0
+        free_rates(fit, record, 0.0)
+        descend(fit, record, 1)
+
+
+@inlined
+def _try_shapes(fit: Fit, record: Record, least: float) -> None:
+    """Try to better `fit.best` with an asymmetry of either sign, or with a zero."""
+    model = fit.model
     copy(fit.best, fit.plain)
     for asymmetry in (1.0, -1.0):
         copy(fit.plain, model)
-        model[ASYMMETRY], model[ZERO], model[RATE], model[DECAY] = (
-            asymmetry,
-            0.0,
-            1.5 * model[RATE],
-            max(2.0 * model[DECAY], 1.0 / fit.time[0]),
-        )
+        model[ASYMMETRY] = asymmetry
+        model[ZERO] = 0.0
+        model[RATE] *= 1.5
+        model[DECAY] = max(2.0 * model[DECAY], 1.0 / fit.time[0])
         least = _keep(fit, _descend_freely(fit, record, False), least)
-    for start in range(4 if fit.fastest[0] == np.inf else 0):  # under feedback, a zero would mimic the controller
-        copy(fit.plain, model)
-        model[ASYMMETRY] = 0.0
-        _calm_load(fit)
-        if start == 1:
-            model[ZERO], model[DEAD_TIME] = -0.4 * dead_time, 0.1 * dead_time
-            model[LOG_INERTIA] = max(model[LOG_INERTIA], math.log(0.3 * dead_time + 0.1))
-        elif start:
-            lag = min(1.0 / max(model[DECAY], 1e-12), fit.time[0]) if start == 2 else 0.2 * fit.time[0]
-            model[LOG_INERTIA], model[DECAY], model[ZERO] = math.log(lag), 0.2 / lag, -2.0 * lag
-            model[DEAD_TIME] = dead_time * (start == 2)
-            free_rates(fit, record, 0.0)
-            descend(fit, record, 1)
-        least = _keep(fit, _descend_freely(fit, record, True), least)
+    if fit.fastest[0] == np.inf:  # under feedback, a zero would mimic the controller
+        for start in range(4):
+            _start_with_zero(fit, record, start)
+            least = _keep(fit, _descend_freely(fit, record, True), least)
 
 
 @outlined
@@ -394,7 +473,7 @@ def _search_with_jump(fit: Fit, record: Record, known: Floats, with_shapes: bool
 
 @inlined
 def _jump_charge(fit: Fit) -> float:
-    return 0.0 if fit.jump[0] == NO_JUMP else JUMP_CHARGE
+    return 0.0 if fit.jump[0] == NO_JUMP else fit.rules.jump_charge
 
 
 @outlined
@@ -420,21 +499,37 @@ def search(fit: Fit, record: Record, known: Floats) -> float:
     return _descend_freely(fit, record, fit.model[ZERO] != 0.0)
 
 
+@inlined
+def _response_variance(fit: Fit, k: int, frequency: float, of_phase: bool) -> float:
+    """Return the variance of path k's frequency response, across its direction or along it, by the delta method."""
+    model = fit.model
+    size = pf.magnitude(model, k, frequency) + TINY
+    gradient = fit.spare
+    for number in range(model.size):
+        copy(model, fit.trial)
+        fit.trial[number] += NUDGE * fit.scales[number]
+        if of_phase:
+            change = size * (pf.phase_lag(fit.trial, k, frequency) - pf.phase_lag(model, k, frequency))
+        else:
+            change = pf.magnitude(fit.trial, k, frequency) - size
+        gradient[number] = change / NUDGE
+        fit.step[number] = gradient[number]
+    cholesky_solve(fit.information, model.size, fit.step)
+    variance = 0.0
+    for number in range(model.size):
+        variance += gradient[number] * fit.step[number]
+    return variance
+
+
 @outlined
 def uncertainty(fit: Fit, frequency: float, ranges: Floats) -> float:
-    """After a descent: the largest deviation of a path's frequency response, over the strongest path's size."""
-    n, model, strongest, largest = fit.model.size, fit.model, 0.0, 0.0
+    """After a descent: the largest standard deviation of a path's frequency response, over the strongest path."""
+    strongest = 0.0
+    largest = 0.0
     for k in range(ranges.size):
-        size, variance = pf.magnitude(model, k, frequency) + 1e-300, 0.0
+        variance = 0.0
         for of_phase in range(2):
-            for a in range(n):
-                copy(model, fit.trial)
-                fit.trial[a] += NUDGE * fit.scales[a]
-                turn = pf.phase_lag(fit.trial, k, frequency) - pf.phase_lag(model, k, frequency)
-                change = size * turn if of_phase else pf.magnitude(fit.trial, k, frequency) - size
-                fit.spare[a] = fit.step[a] = change / NUDGE
-            cholesky_solve(fit.information, n, fit.step)
-            for a in range(n):
-                variance += fit.spare[a] * fit.step[a]
-        strongest, largest = max(strongest, size * ranges[k]), max(largest, math.sqrt(abs(variance)) * ranges[k])
+            variance += _response_variance(fit, k, frequency, of_phase == 1)
+        strongest = max(strongest, (pf.magnitude(fit.model, k, frequency) + TINY) * ranges[k])
+        largest = max(largest, math.sqrt(abs(variance)) * ranges[k])
     return largest / strongest if strongest > 1e-200 and largest > 0.0 else np.inf

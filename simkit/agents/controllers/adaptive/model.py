@@ -12,6 +12,7 @@ from simkit.compiling.fields import Floats, Setting, cell
 from simkit.compiling.kernels import generic, inlined, outlined
 from simkit.core.simulation.laws import LoopStatus
 from simkit.interfaces.context import Actuators, Context
+from simkit.methods.dense import TINY
 from simkit.methods.reaction_curve import ReactionCurve
 
 VALVE_NOISE = 0.025  # of an input's range: the most that sensor noise may move it at a time
@@ -38,13 +39,24 @@ class Model(NamedTuple):
 
 
 def new_model(context: Context, ranges: Floats, limits: Actuators) -> Model:
-    outputs, inputs = len(context.targets), len(context.inputs)
-    widths = RATE + PATH * inputs, pf.RECENT_Y + pf.SAMPLED_PATH * inputs, pf.FILTER_SIZE
-    centre = (
-        float(limits.low[0] + ranges[0] / 2) if np.isfinite(limits.high - limits.low).all() and inputs == 1 else np.nan
+    """Return a model that has not been fitted. Only a lone input with both limits may get a curve."""
+    outputs = len(context.targets)
+    inputs = len(context.inputs)
+    may_curve = inputs == 1 and np.isfinite(limits.high - limits.low).all()
+    return Model(
+        paths=np.zeros((outputs, RATE + PATH * inputs)),
+        sampled=np.zeros((outputs, pf.RECENT_Y + pf.SAMPLED_PATH * inputs)),
+        filters=np.zeros((outputs, pf.FILTER_SIZE)),
+        noise=np.zeros(outputs),
+        crossover=cell(1.0),
+        span=cell(1.0),
+        curvature=cell(),
+        centre=float(limits.low[0] + ranges[0] / 2) if may_curve else np.nan,
+        ranges=ranges,
+        limits=limits,
+        input_ranges=ranges,
+        input_limits=limits,
     )
-    design = np.zeros(outputs), cell(1.0), cell(1.0), cell(), centre, ranges, limits, ranges, limits
-    return Model(*(np.zeros((outputs, width)) for width in widths), *design)  # type: ignore[call-arg, arg-type]
 
 
 @generic
@@ -71,12 +83,12 @@ def flow_at(model: Model, value: float) -> float:
 
 @inlined
 def input_for(model: Model, flow: float) -> float:
+    """Return the input that gives this flow: the inverse of `flow_at`."""
     curvature = model.curvature[0]
-    return (
-        model.centre + math.log1p(max(curvature * (flow - model.centre), -1.0 + 1e-12)) / curvature
-        if curvature
-        else flow
-    )
+    if not curvature:
+        return flow
+    growth = max(curvature * (flow - model.centre), -1.0 + 1e-12)
+    return model.centre + math.log1p(growth) / curvature
 
 
 @inlined
@@ -85,7 +97,7 @@ def slope_at(model: Model, value: float) -> float:
 
 
 @inlined
-def reach(paths: Floats, ranges: Floats, frequency: float) -> float:
+def output_authority(paths: Floats, ranges: Floats, frequency: float) -> float:
     """How far the inputs can move an output."""
     total = 0.0
     for k in range(ranges.size):
@@ -95,24 +107,36 @@ def reach(paths: Floats, ranges: Floats, frequency: float) -> float:
 
 @outlined
 def crossover_of(paths: Floats, ranges: Floats, noise: float) -> float:
-    """Where the strongest path lags too far, or falls so low that feedback would only pass noise to the valve."""
-    frequency, least, best = 1.5, np.inf, 1e-7
-    while frequency > 1e-7 and least >= LAG_AT_CROSSOVER:
-        size = reach(paths, ranges, frequency)
-        for k in range(ranges.size if VALVE_NOISE * size > noise else 0):
-            lag = pf.phase_lag(paths, k, frequency)
-            if 2.0 * (pf.magnitude(paths, k, frequency) * ranges[k]) ** 2 * ranges.size > size * size and lag < least:
-                least, best = lag, frequency
+    """Return the frequency where a strong path lags too far, or feedback would only pass noise to the valve."""
+    frequency = 1.5
+    crossover = 1e-7
+    least_lag = np.inf
+    while frequency > 1e-7 and least_lag >= LAG_AT_CROSSOVER:
+        authority = output_authority(paths, ranges, frequency)
+        if VALVE_NOISE * authority > noise:
+            for k in range(ranges.size):
+                effect = pf.magnitude(paths, k, frequency) * ranges[k]
+                is_strong = 2.0 * effect**2 * ranges.size > authority * authority
+                lag = pf.phase_lag(paths, k, frequency)
+                if is_strong and lag < least_lag:
+                    least_lag = lag
+                    crossover = frequency
         frequency /= 1.12
-    return best if least < np.inf else max(min(abs(paths[DECAY]), math.exp(-paths[LOG_INERTIA])) / 2, 1e-5)
+    if least_lag < np.inf:
+        return crossover
+    slowest_pole = min(abs(paths[DECAY]), math.exp(-paths[LOG_INERTIA]))
+    return max(slowest_pole / 2, 1e-5)
 
 
 @inlined
 def latency(paths: Floats, inputs: int) -> float:
-    """The longest that an input takes to move the output the right way."""
+    """Return the longest time that an input takes to move the output the right way."""
     longest = 0.0
     for k in range(inputs):
-        longest = max(longest, paths[DEAD_TIME + PATH * k] + 2.0 * max(-paths[ZERO + PATH * k], 0.0) * (inputs == 1))
+        wait = paths[DEAD_TIME + PATH * k]
+        if inputs == 1:
+            wait += 2.0 * max(-paths[ZERO], 0.0)  # an inverse response
+        longest = max(longest, wait)
     return longest
 
 
@@ -137,28 +161,31 @@ def describe_reaction(model: Model, curve: ReactionCurve) -> None:
 
 
 @inlined
-def distance(a: Floats, b: Floats, ranges: Floats, frequency: float) -> float:
-    """The largest between two models' frequency responses, over the first's size."""
+def distance(first: Floats, second: Floats, ranges: Floats, frequency: float) -> float:
+    """Return the largest distance between two models' frequency responses, over the size of the first's."""
     largest = 0.0
     for k in range(ranges.size):
-        x, y = (
-            pf.magnitude(a, k, frequency),
-            math.copysign(pf.magnitude(b, k, frequency), a[RATE + PATH * k] * b[RATE + PATH * k]),
-        )
-        cosine = math.cos(pf.phase_lag(a, k, frequency) - pf.phase_lag(b, k, frequency))
-        largest = max(largest, math.sqrt(abs(x * x + y * y - 2.0 * x * y * cosine)) * ranges[k])
-    return largest / (reach(a, ranges, frequency) + 1e-300)
+        same_sign = first[RATE + PATH * k] * second[RATE + PATH * k]
+        a = pf.magnitude(first, k, frequency)
+        b = math.copysign(pf.magnitude(second, k, frequency), same_sign)
+        angle = pf.phase_lag(first, k, frequency) - pf.phase_lag(second, k, frequency)
+        squared = a * a + b * b - 2.0 * a * b * math.cos(angle)  # the law of cosines
+        largest = max(largest, math.sqrt(abs(squared)) * ranges[k])
+    return largest / (output_authority(first, ranges, frequency) + TINY)
 
 
 @outlined
 def size_up(model: Model) -> None:
     """Set the crossover and the span. Several loops may have a slow zero together, so their span covers their lags."""
-    model.crossover[0], model.span[0] = np.inf, 0.0
+    model.crossover[0] = np.inf
+    model.span[0] = 0.0
     for i in range(len(model.paths)):
-        crossover = crossover_of(model.paths[i], model.ranges, model.noise[i])
-        slowest = max(model.paths[i, DECAY], crossover / 50) if len(model.paths) > 1 else crossover
-        span = latency(model.paths[i], model.ranges.size) + SETTLING / min(crossover, slowest)
-        model.crossover[0], model.span[0] = min(model.crossover[0], crossover), max(model.span[0], span)
+        paths = model.paths[i]
+        crossover = crossover_of(paths, model.ranges, model.noise[i])
+        slowest = max(paths[DECAY], crossover / 50) if len(model.paths) > 1 else crossover
+        span = latency(paths, model.ranges.size) + SETTLING / min(crossover, slowest)
+        model.crossover[0] = min(model.crossover[0], crossover)
+        model.span[0] = max(model.span[0], span)
 
 
 @inlined
@@ -169,18 +196,18 @@ def sample_all(model: Model, stride: int, speed: float) -> None:
 
 @outlined
 def replay(model: Model, record: Record, first: int) -> None:
-    """Bring the filters up to the newest row, from this one."""
+    """Start the filters at this row, and bring them up to the newest."""
     for i in range(len(model.paths)):
+        sampled = model.sampled[i]
+        state = model.filters[i]
         begun = False
         for row in range(max(first, 0), record.length[0]):
             if begun:
-                pf.filter_ahead(
-                    model.sampled[i], model.sampled[i, pf.WALK], 0.0, record.inputs, row - 1, model.filters[i]
-                )
-            if not np.isnan(record.outputs[row, i]):
-                if not begun:
-                    pf.start_filter(
-                        model.paths[i], record.stride[0], record.outputs[row, i], record.inputs[row], model.filters[i]
-                    )
-                pf.correct(model.filters[i], record.outputs[row, i])
-                begun = True
+                pf.filter_ahead(sampled, sampled[pf.WALK], 0.0, record.inputs, row - 1, state)
+            output = record.outputs[row, i]
+            if np.isnan(output):
+                continue
+            if not begun:
+                pf.start_filter(model.paths[i], record.stride[0], output, record.inputs[row], state)
+            pf.correct(state, output)
+            begun = True

@@ -51,81 +51,116 @@ def phase_lag(model: Floats, k: int, frequency: float) -> float:
 
 @outlined
 def sample(model: Floats, stride: int, drift: float, out: Floats) -> None:
-    """Sample exactly, for held inputs. Averaging the output delays it by half a row. `drift` is a frequency."""
-    inertia, decay, row = math.exp(model[LOG_INERTIA]), model[DECAY], float(stride)
+    """Discretise exactly, for held inputs. Averaging the output delays it by half a row. `drift` is a frequency."""
+    inertia = math.exp(model[LOG_INERTIA])
+    decay = model[DECAY]
+    row = float(stride)
     out[YY], out[YX], out[XY], out[XX] = transition(inertia, decay, row)
     out[LOAD_Y], out[LOAD_X] = held_effect(1.0, 0.0, inertia, decay, row)
     out[WALK] = (denominator(model, drift) * drift * stride) ** 2
-    out[RISE], out[FALL] = math.exp(min(model[ASYMMETRY], 0.0)), math.exp(-max(model[ASYMMETRY], 0.0))
+    out[RISE] = math.exp(min(model[ASYMMETRY], 0.0))
+    out[FALL] = math.exp(-max(model[ASYMMETRY], 0.0))
     for k in range((model.size - RATE) // PATH):
-        rows, at = max(model[DEAD_TIME + PATH * k] + (stride - 1) / 2, 0.0) / stride, SAMPLED_PATH * k
-        rate, lead, whole = model[RATE + PATH * k], model[RATE + PATH * k] * model[ZERO + PATH * k], np.floor(rows)
-        recent_y, recent_x = held_effect(rate, lead, inertia, decay, row * (1.0 + whole - rows))
-        whole_y, whole_x = held_effect(rate, lead, inertia, decay, row)
-        out[RECENT_Y + at], out[RECENT_X + at], out[WHOLE_ROWS + at] = recent_y, recent_x, whole
-        out[OLDER_Y + at], out[OLDER_X + at] = whole_y - recent_y, whole_x - recent_x
+        rate = model[RATE + PATH * k]
+        lead = rate * model[ZERO + PATH * k]
+        dead_rows = max(model[DEAD_TIME + PATH * k] + (stride - 1) / 2, 0.0) / stride
+        whole_rows = np.floor(dead_rows)
+        recent_y, recent_x = held_effect(rate, lead, inertia, decay, row * (1.0 + whole_rows - dead_rows))
+        total_y, total_x = held_effect(rate, lead, inertia, decay, row)
+        offset = SAMPLED_PATH * k
+        out[RECENT_Y + offset] = recent_y
+        out[RECENT_X + offset] = recent_x
+        out[OLDER_Y + offset] = total_y - recent_y
+        out[OLDER_X + offset] = total_x - recent_x
+        out[WHOLE_ROWS + offset] = whole_rows
 
 
 @inlined
 def advanced(
     sampled: Floats, y: float, x: float, load: float, inputs: Floats, row: int, last: int
 ) -> tuple[float, float]:
-    """The first two states at the next row. Beyond the `last` row of `inputs`, they stay as they are."""
-    to_y, to_x = sampled[LOAD_Y] * load, sampled[LOAD_X] * load
+    """Return the first two states at the next row. Beyond the `last` row of `inputs`, those stay as they are."""
+    next_y = sampled[LOAD_Y] * load
+    next_x = sampled[LOAD_X] * load
     for k in range(inputs.shape[1]):
-        at = SAMPLED_PATH * k
-        source = row - int(sampled[WHOLE_ROWS + at])
-        recent, older = inputs[min(max(source, 0), last), k], inputs[min(max(source - 1, 0), last), k]
-        to_y += sampled[RECENT_Y + at] * recent + sampled[OLDER_Y + at] * older
-        to_x += sampled[RECENT_X + at] * recent + sampled[OLDER_X + at] * older
-    to_y, to_x = to_y + sampled[YX] * x + sampled[YY] * y, to_x + sampled[XY] * y + sampled[XX] * x
+        offset = SAMPLED_PATH * k
+        source = row - int(sampled[WHOLE_ROWS + offset])
+        recent = inputs[min(max(source, 0), last), k]
+        older = inputs[min(max(source - 1, 0), last), k]
+        next_y += sampled[RECENT_Y + offset] * recent + sampled[OLDER_Y + offset] * older
+        next_x += sampled[RECENT_X + offset] * recent + sampled[OLDER_X + offset] * older
+    next_y = next_y + sampled[YX] * x + sampled[YY] * y
+    next_x = next_x + sampled[XY] * y + sampled[XX] * x
     if sampled[RISE] == sampled[FALL]:
-        return to_y, to_x
-    speed = sampled[RISE] if to_y > y else sampled[FALL]
-    return y + speed * (to_y - y), x + speed * (to_x - x)
+        return next_y, next_x
+    speed = sampled[RISE] if next_y > y else sampled[FALL]
+    return y + speed * (next_y - y), x + speed * (next_x - x)
 
 
 @inlined
 def start_filter(model: Floats, stride: int, y: float, inputs: Floats, state: Floats) -> None:
-    """Start at rest at this output and these inputs, with next to no faith in that."""
-    state[Y], state[X], state[LOAD] = y, y, model[DECAY] * y
+    """Start at rest at this output and these inputs, with a diffuse covariance."""
+    state[Y] = y
+    state[X] = y
+    state[LOAD] = model[DECAY] * y
     for k in range(inputs.size):
         state[X] -= model[RATE + PATH * k] * model[ZERO + PATH * k] * inputs[k]
         state[LOAD] -= model[RATE + PATH * k] * inputs[k]
     state[P_YX] = state[P_YL] = state[P_XL] = 0.0
-    state[P_YY], state[P_XX], state[P_LL] = DIFFUSE, DIFFUSE, DIFFUSE / stride**2
+    state[P_YY] = state[P_XX] = DIFFUSE
+    state[P_LL] = DIFFUSE / stride**2
 
 
 @inlined
 def filter_ahead(sampled: Floats, walk: float, jitter: float, inputs: Floats, row: int, state: Floats) -> None:
-    """The time update, from this row to the next. `walk` and `jitter` are the load's variances."""
-    a, b, c, d, e, f = sampled[YY], sampled[YX], sampled[XY], sampled[XX], sampled[LOAD_Y], sampled[LOAD_X]
-    yy, yx, yl, xx, xl, ll = state[P_YY], state[P_YX], state[P_YL], state[P_XX], state[P_XL], state[P_LL] + walk
+    """The Kalman time update, from this row to the next. `walk` and `jitter` are the load's variances.
+
+    P becomes A P Aᵀ, written out for A = [[a, b, e], [c, d, f], [0, 0, 1]].
+    """
     state[Y], state[X] = advanced(sampled, state[Y], state[X], state[LOAD], inputs, row, row)
-    u1, u2, u3 = a * yy + b * yx + e * yl, a * yx + b * xx + e * xl, a * yl + b * xl + e * ll
-    v1, v2, v3 = c * yy + d * yx + f * yl, c * yx + d * xx + f * xl, c * yl + d * xl + f * ll
-    state[P_YY], state[P_YX] = a * u1 + b * u2 + e * (u3 + e * jitter), c * u1 + d * u2 + f * (u3 + e * jitter)
-    state[P_XX], state[P_YL], state[P_XL], state[P_LL] = c * v1 + d * v2 + f * (v3 + f * jitter), u3, v3, ll
+    a = sampled[YY]
+    b = sampled[YX]
+    c = sampled[XY]
+    d = sampled[XX]
+    e = sampled[LOAD_Y]
+    f = sampled[LOAD_X]
+    state[P_LL] += walk
+    # The first two rows of A P.
+    yy = a * state[P_YY] + b * state[P_YX] + e * state[P_YL]
+    yx = a * state[P_YX] + b * state[P_XX] + e * state[P_XL]
+    yl = a * state[P_YL] + b * state[P_XL] + e * state[P_LL]
+    xy = c * state[P_YY] + d * state[P_YX] + f * state[P_YL]
+    xx = c * state[P_YX] + d * state[P_XX] + f * state[P_XL]
+    xl = c * state[P_YL] + d * state[P_XL] + f * state[P_LL]
+    state[P_YY] = a * yy + b * yx + e * (yl + e * jitter)
+    state[P_YX] = c * yy + d * yx + f * (yl + e * jitter)
+    state[P_XX] = c * xy + d * xx + f * (xl + f * jitter)
+    state[P_YL] = yl
+    state[P_XL] = xl
 
 
 @inlined
 def correct(state: Floats, y: float) -> tuple[float, float]:
-    """The measurement update. Returns the innovation, and its variance over the noise's."""
-    error, yy, yx, yl = y - state[Y], state[P_YY], state[P_YX], state[P_YL]
-    share = 1.0 / (max(yy, 0.0) + 1.0)
-    state[P_YY], state[P_YX], state[P_YL] = yy * share, yx * share, yl * share
+    """The Kalman measurement update. Returns the innovation, and its variance over the noise's."""
+    error = y - state[Y]
+    variance = max(state[P_YY], 0.0) + 1.0
+    share = 1.0 / variance
+    yx = state[P_YX]
+    yl = state[P_YL]
     for i in range(LOAD + 1):
+        state[P_YY + i] *= share  # the first row of the new covariance is also the gain
         state[i] += state[P_YY + i] * error
     state[P_XX] -= yx * yx * share
     state[P_XL] -= yx * yl * share
     state[P_LL] -= yl * yl * share
-    return error, max(yy, 0.0) + 1.0
+    return error, variance
 
 
 @inlined
 def coast(sampled: Floats, state: Floats, inputs: Floats, last: int, horizon: int, out: Floats) -> None:
     """Write the output from the `last` row on, if the inputs stay as they are there."""
-    y, x = state[Y], state[X]
+    y = state[Y]
+    x = state[X]
     for j in range(horizon + 1):
         out[j] = y
         y, x = advanced(sampled, y, x, state[LOAD], inputs, last + j, last)

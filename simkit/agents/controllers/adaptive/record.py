@@ -24,8 +24,17 @@ class Record(NamedTuple):
 
 
 def new_record(outputs: int, inputs: int) -> Record:
-    sums = np.zeros(outputs), np.zeros(outputs), np.zeros(inputs)
-    return Record(np.zeros((ROWS, outputs)), np.zeros((ROWS, inputs)), counter(), counter(1), counter(), *sums)
+    """Return an empty record, with a row for each tick."""
+    return Record(
+        outputs=np.zeros((ROWS, outputs)),
+        inputs=np.zeros((ROWS, inputs)),
+        length=counter(),
+        stride=counter(1),
+        elapsed=counter(),
+        output_sums=np.zeros(outputs),
+        readings=np.zeros(outputs),
+        input_sums=np.zeros(inputs),
+    )
 
 
 @outlined
@@ -78,30 +87,45 @@ def add_tick(record: Record, outputs: Floats, before: Floats, inputs: Floats) ->
         record.output_sums[i] = record.readings[i] = 0.0
     for k in range(inputs.size):
         record.inputs[max(row - 1, 0), k] = record.input_sums[k] / record.elapsed[0]
-        record.inputs[row, k], record.input_sums[k] = inputs[k], 0.0
-    record.length[0], record.elapsed[0] = row + 1, 0
+        record.inputs[row, k] = inputs[k]
+        record.input_sums[k] = 0.0
+    record.length[0] = row + 1
+    record.elapsed[0] = 0
     return True
+
+
+@inlined
+def _mean_of_known(first: float, second: float) -> float:
+    if np.isnan(second):
+        return first
+    if np.isnan(first):
+        return second
+    return (first + second) / 2
 
 
 @outlined
 def coarsen(record: Record) -> None:
     """Double the stride. As `refine`, it is for when a row has just been completed."""
-    last, count = record.length[0] - 1, (record.length[0] + 1) // 2
-    for row in range(count):
+    last = record.length[0] - 1
+    rows = (record.length[0] + 1) // 2
+    for row in range(rows):
         old = 2 * row + last % 2
+        earlier = max(old - 1, 0)
+        later = min(old + 1, last)
         for i in range(record.outputs.shape[1]):
-            a, b = record.outputs[max(old - 1, 0), i], record.outputs[old, i]
-            record.outputs[row, i] = a if np.isnan(b) else b if np.isnan(a) else (a + b) / 2
+            record.outputs[row, i] = _mean_of_known(record.outputs[earlier, i], record.outputs[old, i])
         for k in range(record.inputs.shape[1]):
-            record.inputs[row, k] = (record.inputs[old, k] + record.inputs[min(old + 1, last), k]) / 2
-    record.length[0], record.stride[0] = count, 2 * record.stride[0]
+            record.inputs[row, k] = (record.inputs[old, k] + record.inputs[later, k]) / 2
+    record.length[0] = rows
+    record.stride[0] *= 2
 
 
 @outlined
 def refine(record: Record) -> None:
     """Halve the stride. Every other row then has no outputs."""
     drop_oldest(record, max(record.length[0] - ROWS // 2, 0))
-    record.length[0], record.stride[0] = 2 * record.length[0] - 1, record.stride[0] // 2
+    record.length[0] = 2 * record.length[0] - 1
+    record.stride[0] = record.stride[0] // 2
     for row in range(record.length[0] - 1, -1, -1):
         for i in range(record.outputs.shape[1]):
             record.outputs[row, i] = np.nan if row % 2 else record.outputs[row // 2, i]
@@ -123,11 +147,13 @@ def forget_bound(record: Record, output: int, bound: float, tolerance: float) ->
 
 @inlined
 def spread_of(table: Floats, column: int, first: int, stop: int) -> float:
-    """The highest value less the lowest."""
-    low, high = np.inf, -np.inf
+    """Return the highest value less the lowest, in these rows. Missing values do not count."""
+    low = np.inf
+    high = -np.inf
     for row in range(max(first, 0), stop):
-        low, high = (
-            table[row, column] if table[row, column] < low else low,
-            table[row, column] if table[row, column] > high else high,
-        )
+        value = table[row, column]
+        if value < low:
+            low = value
+        if value > high:
+            high = value
     return max(high - low, 0.0)

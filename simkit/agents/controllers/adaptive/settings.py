@@ -35,10 +35,8 @@ class AdaptiveSettings(ControllerSettings):
     def supervised(self, context: Context, agent: Parts, horizon: int = 0, guarded: bool = True) -> Supervisor:
         """An input without limits is taken to have as much room as one whose probe is the same."""
         limits = context.loop.actuators or unlimited(len(context.moved))
-        span, guess = (
-            limits.high - limits.low,
-            np.maximum(np.abs(limits.initial), PROBES_IN_RANGE * (self.probe or 1.0)),
-        )
+        span = limits.high - limits.low
+        guess = np.maximum(np.abs(limits.initial), PROBES_IN_RANGE * (self.probe or 1.0))
         ranges: Floats = np.where(np.isfinite(span), span, guess)
         largest = ranges / PROBES_IN_RANGE if self.probe is None else np.full(ranges.size, float(self.probe))
         with under("fallback"):

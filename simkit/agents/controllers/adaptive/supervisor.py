@@ -1,7 +1,11 @@
-"""The supervisor that makes a law adaptive. docs/control.md draws its four phases.
+"""The supervisor that makes a law adaptive. docs/methods/control.md draws its four phases.
 
 It learns the plant in one of two ways. An agent's model, such as a regression, comes first if there is one. The
 self-tuner's process fit is the default, and takes over for good if the other fails.
+
+At each tick the station calls `observe`, in any mode, and then `steer` in automatic. For the self-tuner, `observe`
+adds the tick to the record and reviews the model (`reviewing.py`). `steer` runs the test (`testing.py`) until there is
+a model, and from then on the law (`tuned_plan.py` or `tuned_pid.py`) under the watchdog.
 """
 
 import math
@@ -13,7 +17,7 @@ from simkit.agents.controllers.adaptive.holding import begin_holding
 from simkit.agents.controllers.adaptive.model import describe_reaction, flow_at, input_for, replay, steer_flows
 from simkit.agents.controllers.adaptive.process_filter import DEAD_TIME, DECAY, RATE
 from simkit.agents.controllers.adaptive.record import add_tick, fill
-from simkit.agents.controllers.adaptive.reviewing import HIGHER, bend, filter_row, review, review_shape, span_rows
+from simkit.agents.controllers.adaptive.reviewing import bend, filter_row, review, review_shape, span_rows
 from simkit.agents.controllers.adaptive.testing import HOPELESS, KNOWN, begin_test, run_test, watch_operator
 from simkit.agents.controllers.adaptive.tuner import SelfTuner, redesign
 from simkit.agents.controllers.laws.pid import PidLaw, regulate
@@ -39,18 +43,18 @@ from simkit.interfaces.modes import (
     has_model,
 )
 from simkit.interfaces.ports import diagnose, is_relearning, learn, propose
+from simkit.methods.dense import TINY
 from simkit.signals.sensors import Sensors
 from simkit.signals.watchdog import Watchdog, calm, excuse_swings, watch
 
-# The relative variance of a gain at which an agent's model is taken up, and at which it is dropped.
-TRUSTED, DISTRUSTED = 1 / 25, 1 / 4
-FIRST_PROBE, PROBE_GROWTH, PROBE_HOLD = 0.01, 1.1, 3  # of the largest probe; its factor in a tick; ticks at one sign
+TRUSTED = 1 / 25  # the relative variance of a gain at which an agent's model is taken up
+DISTRUSTED = 1 / 4  # and at which it is dropped
+FIRST_PROBE = 0.01  # of the largest probe
+PROBE_GROWTH = 1.1  # its factor in a tick
+PROBE_HOLD = 3  # ticks at one sign
 PROBE_PATIENCE = 200  # ticks, in which probing must give an agent a model
-STRIKES = 3.0  # of the watchdog, before the plant is tested again
 RETESTS = 2  # in turn, before it gives up
 SPANS_AT_LIMIT = 1.5  # for which an input may be at its limit in vain
-PAUSE = 2.0  # spans, before a plant that rests is tested again
-MOST_REVISION = 5.0  # of `revised`: more than a tenfold change of the plant would need
 FORGIVEN = 20.0  # spans in charge without a strike, after which earlier tests no longer count
 
 
@@ -105,10 +109,13 @@ def _steer_on_process(
 
 @implements(_start_test, SelfTuner)
 def _start(tuner: SelfTuner, state: Supervisor, again: bool) -> None:
-    pause = 1.0 + PAUSE * max(tuner.model.span[0], state.horizon) * (tuner.model.paths[0, DECAY] >= 0.0)
+    pause = 1.0 if again else 0.0
+    if again and tuner.model.paths[0, DECAY] >= 0.0:  # an unstable plant would run away meanwhile
+        pause += tuner.rules.pause * max(tuner.model.span[0], state.horizon)
     tuner.test.fresh_starts[0] = 0
-    begin_holding(tuner.test.holding, tuner.model, again and state.overwhelmed[0] == 0, state.base)
-    begin_test(tuner, state.base, pause if again else 0.0)
+    sign_known = again and state.overwhelmed[0] == 0
+    begin_holding(tuner.test.holding, tuner.model, sign_known, state.base)
+    begin_test(tuner, state.base, pause)
 
 
 @inlined
@@ -125,29 +132,39 @@ def _test_again(state: Supervisor, status: LoopStatus, now: int, phase: int, rea
 
 @outlined
 def _retest(state: Supervisor, status: LoopStatus, now: int, reason: int) -> None:
-    state.retests[0], state.revised[0] = state.retests[0] + 1, 0.0
+    """Forget the valve's curve and test the plant again, or stop if that has failed too often."""
+    state.retests[0] += 1
+    state.revised[0] = 0.0
     if state.tuner.model.curvature[0]:
         bend(state.tuner, 0)
-    _test_again(state, status, now, TESTING if state.retests[0] <= RETESTS else STOPPED, reason)
+    phase = TESTING if state.retests[0] <= RETESTS else STOPPED
+    _test_again(state, status, now, phase, reason)
 
 
 @outlined
 def _back_off(state: Supervisor, status: LoopStatus, now: int, reason: int) -> None:
-    """An oscillation is a good test. If it teaches nothing, the law is slowed, and at last the plant is tested
-    again."""
-    tuner, model, rows, rests = state.tuner, state.tuner.model, span_rows(state.tuner), True
+    """Answer the watchdog. An oscillation is a good test, so the model is first fitted to it.
+
+    If that teaches nothing, the law is slowed, and at last the plant is tested again.
+    """
+    tuner = state.tuner
+    model = tuner.model
+    rows = span_rows(tuner)
     learned = review_shape(tuner, 2 * rows, True)
-    tuner.strikes[0] = min(tuner.strikes[0] + (0.5 if learned else 1.0), STRIKES)
+    strike = 0.5 if learned else 1.0
+    tuner.strikes[0] = min(tuner.strikes[0] + strike, tuner.rules.most_strikes)
+    self_regulating = True
     for i in range(len(model.paths)):
-        rests &= model.paths[i, DECAY] * model.span[0] > 0.1
-    if (reason == SATURATES and not learned) or (
-        tuner.strikes[0] >= STRIKES and (rests or state.fallback.gain.size > 0)
-    ):
+        self_regulating &= model.paths[i, DECAY] * model.span[0] > 0.1
+    can_be_tested = self_regulating or state.fallback.gain.size > 0
+    overwhelmed = reason == SATURATES and not learned
+    if overwhelmed or (can_be_tested and tuner.strikes[0] >= tuner.rules.most_strikes):
         for i in range(len(model.paths)):
             state.watchdog.tolerated[i] = 1.5 * state.watchdog.last_peak[i]
         _retest(state, status, now, reason)
     else:
-        redesign(tuner, rows, 2.0 ** tuner.strikes[0] if rests and not learned else 1.0, status.steady[0])
+        slowing = 2.0 ** tuner.strikes[0] if self_regulating and not learned else 1.0
+        redesign(tuner, rows, slowing, status.steady[0])
         enter(state.journal, now, BACKED_OFF, reason)
     calm(state.watchdog)
 
@@ -155,17 +172,22 @@ def _back_off(state: Supervisor, status: LoopStatus, now: int, reason: int) -> N
 @outlined
 def _review(state: Supervisor, status: LoopStatus, now: int) -> None:
     """A model that is revised again and again, and by much, is no model, and the plant is tested anew."""
-    tuner, model = state.tuner, state.tuner.model
-    rate, span = abs(model.paths[0, RATE]) + 1e-300, model.span[0]
+    tuner = state.tuner
+    model = tuner.model
+    old_rate = abs(model.paths[0, RATE]) + TINY
+    old_span = model.span[0]
     review(tuner, status.steady)
-    rise = (abs(model.paths[0, RATE]) + 1e-300) / rate
-    revision = abs(math.log(rise)) * (len(model.paths) == 1) + abs(math.log(model.span[0] / span))
+    rise = (abs(model.paths[0, RATE]) + TINY) / old_rate
+    revision = abs(math.log(model.span[0] / old_span))
+    if len(model.paths) == 1:
+        revision += abs(math.log(rise))
     if revision:
-        state.revised[0] = state.revised[0] * math.exp((state.revised_at[0] - now) / (FORGIVEN * span)) + revision
+        fading = math.exp((state.revised_at[0] - now) / (FORGIVEN * old_span))
+        state.revised[0] = state.revised[0] * fading + revision
         state.revised_at[0] = now
-    if rise > HIGHER:  # the cause of any trouble has been found
+    if rise > tuner.rules.higher_gain:  # the cause of any trouble has been found
         calm(state.watchdog)
-    if state.revised[0] > MOST_REVISION:
+    if state.revised[0] > tuner.rules.most_revision:
         _retest(state, status, now, UNSETTLED)
     else:
         enter(state.journal, now, BACKED_OFF if tuner.strikes[0] else IN_CHARGE, NO_REASON)
@@ -173,7 +195,8 @@ def _review(state: Supervisor, status: LoopStatus, now: int) -> None:
 
 @implements(observe, Supervisor)
 def _observe(state: Supervisor, status: LoopStatus, history: History, now: int, in_control: bool) -> None:
-    status.condition[0] = LEARNING * (state.journal.current[0] == TESTING and state.fallback.gain.size == 0)
+    tests_unaided = state.journal.current[0] == TESTING and state.fallback.gain.size == 0
+    status.condition[0] = LEARNING if tests_unaided else 0
     if state.overwhelmed[0] != 0 and not has_model(state.journal):
         # The input has already been at its limit in vain, so a reading that is now clipped has had its chance.
         for i in range(status.sensors.clipped.size):
@@ -192,39 +215,58 @@ def _is_out_of_range(sensors: Sensors) -> bool:
     return clipped
 
 
+@inlined
+def _read_inputs(tuner: SelfTuner, status: LoopStatus, history: History, now: int) -> None:
+    """Put the flows and the measured disturbances in `tuner.present`. A missing one keeps its last value."""
+    model = tuner.model
+    for k in range(tuner.present.size):
+        is_moved = k < status.applied.size
+        value = flow_at(model, status.applied[k]) if is_moved else read(history, now, len(model.paths) + k)
+        tuner.present[k] = tuner.before[k] if np.isnan(value) else value
+        if is_moved or np.isnan(tuner.before[k]):  # what is applied now has acted since the last tick
+            tuner.before[k] = tuner.present[k]
+
+
+@inlined
+def _follow_row(tuner: SelfTuner, state: Supervisor, status: LoopStatus, now: int) -> None:
+    """At the end of a row, with a model: filter the row, and answer the watchdog or review the model."""
+    model = tuner.model
+    was_in_charge = state.journal.current[0] == IN_CHARGE
+    filter_row(tuner)
+    describe_reaction(model, status.reaction)
+    expect_reaction(status.sensors, status.reaction, model.input_limits)
+    if _is_out_of_range(status.sensors):  # a bound is enough to act on, but not to learn from
+        tuner.surprises.age[0] = -1
+        state.trouble[0] = NO_REASON
+        calm(state.watchdog)
+    if state.trouble[0]:
+        _back_off(state, status, now, state.trouble[0])
+    elif tuner.surprises.age[0] >= 0 or tuner.outdated[0] or model.curvature[0]:
+        _review(state, status, now)
+    state.trouble[0] = NO_REASON
+    if was_in_charge and now - state.journal.since[0] >= FORGIVEN * model.span[0]:
+        state.retests[0] = 0
+
+
 @implements(_follow_process, SelfTuner)
 def _follow(
     tuner: SelfTuner, state: Supervisor, status: LoopStatus, history: History, now: int, in_control: bool
 ) -> None:
-    model, moved, phase = tuner.model, status.applied.size, state.journal.current[0]
-    for k in range(tuner.present.size):
-        value = flow_at(model, status.applied[k]) if k < moved else read(history, now, len(model.paths) + k)
-        tuner.present[k] = tuner.before[k] if np.isnan(value) else value
-        tuner.before[k] = tuner.present[k] if k < moved or np.isnan(tuner.before[k]) else tuner.before[k]
+    _read_inputs(tuner, status, history, now)
     if status.interrupted[0] and has_model(state.journal):
         fill(tuner.record, status.sensors.value, tuner.present)
-        replay(model, tuner.record, 0)
+        replay(tuner.model, tuner.record, 0)
         calm(state.watchdog)
-    complete = add_tick(tuner.record, status.sensors.fresh, tuner.before, tuner.present)
+    row_complete = add_tick(tuner.record, status.sensors.fresh, tuner.before, tuner.present)
     copy(tuner.present, tuner.before)
-    if phase == TESTING and not in_control:
-        tuner.test.age[0], state.begun[0] = -1 if state.begun[0] else tuner.test.age[0], 0
-        if complete and watch_operator(tuner, status.sensors):
+    if state.journal.current[0] == TESTING and not in_control:
+        if state.begun[0]:  # the operator has cut the test short
+            tuner.test.age[0] = -1
+        state.begun[0] = 0
+        if row_complete and watch_operator(tuner, status.sensors):
             enter(state.journal, now, IN_CHARGE, NO_REASON)
-    elif complete and has_model(state.journal):
-        filter_row(tuner)
-        describe_reaction(model, status.reaction)
-        expect_reaction(status.sensors, status.reaction, model.input_limits)
-        if _is_out_of_range(status.sensors):  # a bound is enough to act on, but not to learn from
-            tuner.surprises.age[0] = -1
-            state.trouble[0] = NO_REASON
-            calm(state.watchdog)
-        if state.trouble[0]:
-            _back_off(state, status, now, state.trouble[0])
-        elif tuner.surprises.age[0] >= 0 or tuner.outdated[0] or model.curvature[0]:
-            _review(state, status, now)
-        state.trouble[0] = NO_REASON
-        state.retests[0] *= phase != IN_CHARGE or now - state.journal.since[0] < FORGIVEN * model.span[0]
+    elif row_complete and has_model(state.journal):
+        _follow_row(tuner, state, status, now)
 
 
 @inlined
@@ -238,24 +280,34 @@ def _probe(state: Supervisor, now: int, inputs: Floats) -> None:
 
 
 @inlined
+def _tolerated_doubt(state: Supervisor) -> float:
+    """Return the relative variance of a gain up to which an agent's model is used."""
+    if not state.guarded:
+        return np.inf
+    return DISTRUSTED if state.journal.current[0] == IN_CHARGE else TRUSTED
+
+
+@inlined
 def _steer_on_agent(
     state: Supervisor, status: LoopStatus, history: History, now: int, setpoints: Floats, inputs: Floats
 ) -> None:
-    journal, limits, reason = state.journal, state.fallback.limits, NO_REASON
+    """Control on an agent's model, probe while it is in doubt, or hand the loop to the self-tuner."""
+    journal = state.journal
+    limits = state.fallback.limits
     for agent in state.agent:
         if is_relearning(agent):  # the swings are what it learns from
             excuse_swings(state.watchdog)
+    reason = NO_REASON
     if state.guarded and journal.current[0] == IN_CHARGE:
         reason = watch(state.watchdog, status.sensors, now, setpoints[0], inputs, limits, state.horizon)
     elif state.guarded and now - journal.since[0] > PROBE_PATIENCE and state.fallback.gain.size == 0:
         reason = NO_MODEL
-    doubt = np.inf if not state.guarded else DISTRUSTED if journal.current[0] == IN_CHARGE else TRUSTED
     for agent in state.agent:
         if reason:
             state.on_agent[0] = 0
             _test_again(state, status, now, TESTING, reason)
             copy(state.base, inputs)
-        elif propose(agent, history, now, setpoints, inputs, doubt):
+        elif propose(agent, history, now, setpoints, inputs, _tolerated_doubt(state)):
             enter(journal, now, IN_CHARGE, NO_REASON)
         else:
             if journal.current[0] == IN_CHARGE:
@@ -268,13 +320,16 @@ def _steer_on_agent(
 def _test_or_control(
     tuner: SelfTuner, state: Supervisor, status: LoopStatus, now: int, setpoints: Floats, inputs: Floats
 ) -> None:
-    model, journal, taking_over = tuner.model, state.journal, False
+    model = tuner.model
+    journal = state.journal
+    taking_over = False
     if not has_model(journal):
         regulate(state.fallback, status, model.input_limits, setpoints[0], state.base)
         copy(state.base, inputs)
     if journal.current[0] == TESTING:
-        approaches = inputs.size * len(model.paths) == 1 and state.fallback.gain.size == 0
-        outcome = run_test(tuner, status.sensors, setpoints[0, 0] if approaches else np.nan, state.base, inputs)
+        follows_setpoint = inputs.size * len(model.paths) == 1 and state.fallback.gain.size == 0
+        setpoint = setpoints[0, 0] if follows_setpoint else np.nan
+        outcome = run_test(tuner, status.sensors, setpoint, state.base, inputs)
         if outcome == HOPELESS:
             _test_again(state, status, now, STOPPED, NO_MODEL)
         elif outcome == KNOWN:
@@ -286,7 +341,8 @@ def _test_or_control(
         seen = watch(state.watchdog, status.sensors, now, setpoints[0], status.applied, model.input_limits, patience)
         state.trouble[0] = max(state.trouble[0], seen)
         for k in range(inputs.size):
-            tuner.wanted[k] = tuner.before[k] if status.resumed[k] or taking_over else tuner.wanted[k]
+            if status.resumed[k] or taking_over:
+                tuner.wanted[k] = tuner.before[k]
         steer_flows(tuner.law, model, tuner.record, status, setpoints, tuner.wanted)
         for k in range(inputs.size):
             inputs[k] = input_for(model, tuner.wanted[k])
@@ -302,7 +358,9 @@ def _steer(
     if (resumed or not state.begun[0]) and not has_model(state.journal):
         copy(inputs, state.base)
         enter(state.journal, now, TESTING, NO_REASON)  # after a stop, an operator's hand lets it try again
-        state.journal.since[0], state.retests[0], state.begun[0] = now, 0, not resumed
+        state.journal.since[0] = now
+        state.retests[0] = 0
+        state.begun[0] = 0 if resumed else 1
         if not resumed:
             _start_test(state.tuner, state, False)
         if resumed and not state.on_agent[0]:
@@ -326,5 +384,7 @@ def _diagnose(state: Supervisor, diagnostics: Floats) -> None:
 @implements(diagnose, SelfTuner)
 def _diagnose_process(tuner: SelfTuner, diagnostics: Floats) -> None:
     paths = tuner.model.paths[0]
-    known = 1.0 if paths[RATE] else np.nan
-    diagnostics[0], diagnostics[1], diagnostics[2] = known * paths[RATE], known * paths[DECAY], known * paths[DEAD_TIME]
+    has_fit = paths[RATE] != 0.0
+    diagnostics[0] = paths[RATE] if has_fit else np.nan
+    diagnostics[1] = paths[DECAY] if has_fit else np.nan
+    diagnostics[2] = paths[DEAD_TIME] if has_fit else np.nan

@@ -8,7 +8,6 @@ import numpy as np
 from simkit.agents.controllers.adaptive import process_filter as pf
 from simkit.agents.controllers.adaptive.experiment import (
     ANSWER,
-    FAR,
     LONGER,
     REST,
     SWING,
@@ -28,37 +27,31 @@ from simkit.agents.controllers.adaptive.model import (
     effective_delay,
     input_for,
     latency,
-    reach,
+    output_authority,
 )
 from simkit.agents.controllers.adaptive.process_filter import DECAY, LOG_DRIFT, LOG_INERTIA, RATE
 from simkit.agents.controllers.adaptive.record import ROWS, clear, coarsen, forget_bound, spread_of
 from simkit.agents.controllers.adaptive.tuner import CERTAIN, SelfTuner, aim_fit, redesign
 from simkit.compiling.fields import Floats
 from simkit.compiling.kernels import copy, inlined, outlined
+from simkit.methods.dense import TINY
 from simkit.signals.sensors import NOISY, ROUNDOFF, Sensors
 
 UNFINISHED, KNOWN, HOPELESS = range(3)
 TEST_ROWS = 160  # the record is coarsened when it has more
 SLACK = 0.002  # of the output's spread
-AGREEMENT = 4.0 * CERTAIN  # the distance between the models of two rounds in turn
-FIRST_LENIENCY = 1.2  # the factor on those two bounds
-LENIENCY = 0.6  # what each round after the second adds to that
-BARELY_UNSTABLE = 0.1  # of the crossover; such a pole is taken for an integrator unless it has been seen to run away
-NEWS = 1.25  # times as long a record as the last fit had, for agreement with that to count
-PROBATION = 4  # episodes; a load during the test may have misled it, or made an integrator look unstable
-MOST_ROUNDS, LONGEST_HOLD = 20, 20_000.0  # after which a test is given up; the second is in ticks
+FIRST_LENIENCY = 1.2  # the factor on the bounds of uncertainty and agreement, in the first rounds
+ROUGH = 0.4  # the relative uncertainty above which a fit cannot steer an approach
+MOST_ROUNDS = 20  # after which a test is given up
+LONGEST_HOLD = 20_000.0  # ticks; a step that lasts longer also ends it
 FASTEST = 0.7  # radians a tick: no law is made faster
-APPROACH_SHARE, BOLDER = 0.6, 4.0  # of the error that a step is to remove, and times the last step that it may be
-ONE_LAG = 0.12  # of the lag: a model whose other delays are less has only one
+APPROACH_SHARE = 0.6  # of the error, which a step of an approach is to remove
+BOLDER = 4.0  # times the last step, which the next may be
 BENDS = 0.1  # of the lag: over a shorter step it is an integrator
 PAST_CROSSOVER = 10.0  # radians at the crossover: a step that lasts so long shows all that feedback will meet
-SIGN_KNOWN = 0.3  # the relative deviation of the response at which the holding loop is closed
-ROUNDS_TO_DISPROVE = 4  # in which a fit is too rough to retune a loop whose sign a law has already proved
 # Rounds after which a test starts afresh, if it has not found the sign of the gain, or a model.
 ROUNDS_FOR_SIGN = 4
 ROUNDS_FOR_MODEL = 6
-MOST_FRESH_STARTS = 2
-LONG_ENOUGH = 6.0  # delays; under the holding loop, longer steps would only give loads more time to blur the record
 OPERATORS_STEP = 0.01  # of an input's range
 
 
@@ -66,7 +59,8 @@ OPERATORS_STEP = 0.01  # of an input's range
 def begin_test(tuner: SelfTuner, base: Floats, pause: float) -> None:
     """It waits for a `pause` of so many ticks, since what earlier inputs still do would pass for its own effect."""
     restart(tuner.test, base, tuner.model.input_limits, int(pause))
-    tuner.due[0], tuner.strikes[0] = 0, 0.0
+    tuner.due[0] = 0
+    tuner.strikes[0] = 0.0
 
 
 @inlined
@@ -76,16 +70,22 @@ def _is_covered(tuner: SelfTuner, time: float, crossover: float) -> bool:
     An inverse response begins as one lag does, and its turn then passes for a drifting load. So one lag must be held
     for longer, and without such a drift.
     """
-    paths, decay, test = tuner.fit.model, tuner.fit.model[DECAY], tuner.test
-    wait = latency(paths, tuner.model.ranges.size) + 0.7 * min(math.exp(paths[LOG_INERTIA]), 1.0 / max(decay, 1e-12))
-    covered = time > wait or time * decay < -1.0
-    if wait * decay < ONE_LAG and time * decay > BENDS and not test.stride[0]:
-        covered &= time * decay > 1.5 * SETTLING or time * crossover > (
-            PAST_CROSSOVER if crossover < FASTEST or test.round[0] < 2 else PAST_CROSSOVER / 2
-        )
+    paths = tuner.fit.model
+    test = tuner.test
+    decay = paths[DECAY]
+    shorter_lag = min(math.exp(paths[LOG_INERTIA]), 1.0 / max(decay, 1e-12))
+    wait = latency(paths, tuner.model.ranges.size) + 0.7 * shorter_lag
+    lags_held = time * decay
+    radians_held = time * crossover
+    covered = time > wait or lags_held < -1.0
+    has_one_lag = wait * decay < tuner.rules.one_lag and lags_held > BENDS
+    if has_one_lag and not test.stride[0]:
+        needed_radians = PAST_CROSSOVER if crossover < FASTEST or test.round[0] < 2 else PAST_CROSSOVER / 2
+        covered &= lags_held > 1.5 * SETTLING or radians_held > needed_radians
         covered &= math.exp(paths[LOG_DRIFT]) < decay / 3 or test.round[0] > 4
-    several = len(tuner.model.paths) > 1  # their slow zero shows only in the steady gains
-    return bool(covered and (not several or time * decay > 0.7 or time * crossover > 1.5 * PAST_CROSSOVER))
+    if len(tuner.model.paths) > 1:  # the slow zero of several loops shows only in their steady gains
+        covered &= lags_held > 0.7 or radians_held > 1.5 * PAST_CROSSOVER
+    return bool(covered)
 
 
 @inlined
@@ -102,7 +102,7 @@ def _has_run_away(tuner: SelfTuner, spread: float) -> bool:
     """Whether the fit's unstable pole has had time to show, and has pulled about as hard as the test signal."""
     paths = tuner.fit.model
     growth = -paths[DECAY] * tuner.record.length[0] * tuner.record.stride[0]
-    pull = -paths[DECAY] * spread / (abs(paths[RATE]) + 1e-300)
+    pull = -paths[DECAY] * spread / (abs(paths[RATE]) + TINY)
     return bool(growth > 2.0 and pull > 0.7 * abs(tuner.test.size[0]))
 
 
@@ -117,7 +117,7 @@ def _judge_fit(tuner: SelfTuner, sensors: Sensors, i: int, time: float, leniency
     paths = tuner.fit.model
     decay = paths[DECAY]
     spread = spread_of(tuner.record.outputs, i, 0, tuner.record.length[0])
-    model.noise[i] = max(sensors.noise[i], CLEANEST * reach(paths, model.ranges, 0.2 / time))
+    model.noise[i] = max(sensors.noise[i], CLEANEST * output_authority(paths, model.ranges, 0.2 / time))
     crossover = min(crossover_of(paths, model.ranges, model.noise[i]), FASTEST)
     slow = min(crossover / 3, 1.0 / time) if len(model.paths) == 1 else 0.3 / time
     slow_doubt = uncertainty(tuner.fit, slow, model.ranges)
@@ -129,21 +129,25 @@ def _judge_fit(tuner: SelfTuner, sensors: Sensors, i: int, time: float, leniency
     covered = _is_covered(tuner, time, crossover)
     settling_time = max(time - 2.0 * latency(paths, model.ranges.size), 0.0)
     rests = covered and slow_doubt < 2.0 * CERTAIN and settling_time * decay > SETTLING
-    foretold = doubt < CERTAIN * leniency and change < AGREEMENT * leniency and covered and test.round[0] > 1
+    foretold = (
+        doubt < CERTAIN * leniency and change < tuner.rules.agreement * leniency and covered and test.round[0] > 1
+    )
     swung = spread > 0.75 * SWING * sensors.noise[i]
     ready = foretold or (rests and swung and doubt < CERTAIN)
 
     # A load, or the first stirring of several lags, also looks unstable. Only a plant that runs away is believed to be.
     if _has_run_away(tuner, spread):
-        ready |= doubt < 2.0 * CERTAIN and change < AGREEMENT
-        ready &= test.round[0] > 2 or -decay < BARELY_UNSTABLE * crossover
-    elif -decay < BARELY_UNSTABLE * crossover:
+        ready |= doubt < 2.0 * CERTAIN and change < tuner.rules.agreement
+        ready &= test.round[0] > 2 or -decay < tuner.rules.barely_unstable * crossover
+    elif -decay < tuner.rules.barely_unstable * crossover:
         paths[DECAY] = max(decay, 0.0)
     else:
         ready = False
     ready &= test.holding.gain[0] * paths[RATE] >= 0.0
-    tuner.surprises.probation[0] = PROBATION if decay < 0.0 or tuner.fit.jump[0] != NO_JUMP else 0
-    held_long = covered and is_closed(test.holding) and time > LONG_ENOUGH * effective_delay(paths)
+    tuner.surprises.probation[0] = int(tuner.rules.probation) if decay < 0.0 or tuner.fit.jump[0] != NO_JUMP else 0
+    if not ready and spread < tuner.rules.visible_noise * sensors.noise[i]:  # or no swing would raise the alarm
+        model.noise[i] = sensors.noise[i]
+    held_long = covered and is_closed(test.holding) and time > tuner.rules.long_enough * effective_delay(paths)
     return bool(ready), bool(rests or held_long)
 
 
@@ -154,11 +158,11 @@ def _conclude(tuner: SelfTuner, sensors: Sensors, time: float, lenient: bool) ->
     test = tuner.test
     record = tuner.record
     ticks = record.length[0] * record.stride[0]
-    if ticks > NEWS * test.compared[0] or record.length[0] > ROWS // 2 + TEST_ROWS // 2:
+    if ticks > tuner.rules.longer_record * test.compared[0] or record.length[0] > ROWS // 2 + TEST_ROWS // 2:
         test.compared[0] = ticks
     leniency = FIRST_LENIENCY
     if lenient:
-        leniency += LENIENCY * max(test.round[0] - 2, 0)
+        leniency += tuner.rules.leniency * max(test.round[0] - 2, 0)
     all_ready = True
     all_long_enough = True
     for i in range(len(model.paths)):
@@ -177,30 +181,50 @@ def _conclude(tuner: SelfTuner, sensors: Sensors, time: float, lenient: bool) ->
     return bool(all_ready and test.compared[0] == ticks)
 
 
+@inlined
+def _step_to_reach(tuner: SelfTuner, setpoint: float) -> float:
+    """Return the step that, on the last fit, removes `APPROACH_SHARE` of the error by the end of the next round."""
+    fit = tuner.fit
+    record = tuner.record
+    last = record.length[0] - 1
+    horizon = tuner.test.hold[0] + latency(fit.model, 1)
+    free_y = fit.state[pf.Y]
+    free_x = fit.state[pf.X]
+    target = free_y + APPROACH_SHARE * (setpoint - free_y)
+    step_y = 0.0
+    step_x = 0.0
+    no_inputs = record.inputs[:, :0]
+    for row in range(min(int(horizon / record.stride[0]), 4 * TEST_ROWS)):
+        free_y, free_x = pf.advanced(
+            fit.sampled, free_y, free_x, fit.state[pf.LOAD], record.inputs, last + 1 + row, last
+        )
+        unit_step = fit.model[RATE] if row >= fit.sampled[pf.WHOLE_ROWS] else 0.0  # as the load that does the same
+        step_y, step_x = pf.advanced(fit.sampled, step_y, step_x, unit_step, no_inputs, 0, 0)
+    return float((target - free_y) / step_y)
+
+
 @outlined
 def _approach(tuner: SelfTuner, setpoint: float, base: Floats) -> None:
-    """Move `base` against the error that the last fit foresees. If that is a large step, it takes the place of a
-    doublet."""
-    fit, record, test, model, limits = tuner.fit, tuner.record, tuner.test, tuner.model, tuner.model.input_limits
-    last, horizon = record.length[0] - 1, test.hold[0] + latency(fit.model, 1)
-    y, x, load = fit.state[pf.Y], fit.state[pf.X], fit.state[pf.LOAD]
-    target = y + APPROACH_SHARE * (setpoint - y)
-    unit_y, unit_x, sampled = 0.0, 0.0, fit.sampled
-    for row in range(min(int(horizon / record.stride[0]), 4 * TEST_ROWS)):
-        y, x = pf.advanced(sampled, y, x, load, record.inputs, last + 1 + row, last)
-        unit_y, unit_x = pf.advanced(
-            sampled, unit_y, unit_x, fit.model[RATE] * (row >= sampled[pf.WHOLE_ROWS]), record.inputs[:, :0], 0, 0
-        )
-    step, most = (target - y) / unit_y, BOLDER * max(abs(test.stride[0]), abs(test.size[0]))
+    """Move `base` against the error that the last fit foresees. A large step takes the place of a doublet."""
+    test = tuner.test
+    model = tuner.model
+    error = setpoint - test.level[0]
     moved = test.level[0] - test.origin[0]
-    if not uncertainty(fit, 1.0 / test.hold[0], model.ranges) < AGREEMENT:  # go on if it is working, and has far to go
-        step = most * np.sign(test.stride[0]) * ((setpoint - test.level[0]) * moved > BOLDER * FAR * moved * moved)
-    wanted = input_for(model, record.inputs[last, 0]) + min(max(step, -most), most) if step else base[0]
-    step = min(max(wanted, limits.low[0]), limits.high[0]) - base[0]
-    test.stride[0] = step if abs(step) > LONGER * abs(test.size[0]) else 0.0
-    if abs(setpoint - test.level[0]) > test.swing[0] * model.noise[0] / 2:  # a doublet then begins the helpful way
-        test.size[0] = math.copysign(test.size[0], (setpoint - test.level[0]) * fit.model[RATE])
-    base[0] += step
+    largest = BOLDER * max(abs(test.stride[0]), abs(test.size[0]))
+    if uncertainty(tuner.fit, 1.0 / test.hold[0], model.ranges) < ROUGH:
+        step = min(max(_step_to_reach(tuner, setpoint), -largest), largest)
+    elif error * moved > BOLDER * tuner.rules.far * moved * moved:  # it is working, and has far to go
+        step = largest * np.sign(test.stride[0])
+    else:
+        step = 0.0
+
+    last_input = input_for(model, tuner.record.inputs[tuner.record.length[0] - 1, 0])
+    wanted = last_input + step if step else base[0]
+    shift = min(max(wanted, model.input_limits.low[0]), model.input_limits.high[0]) - base[0]
+    test.stride[0] = shift if abs(shift) > LONGER * abs(test.size[0]) else 0.0
+    if abs(error) > test.swing[0] * model.noise[0] / 2:  # a doublet then begins the helpful way
+        test.size[0] = math.copysign(test.size[0], error * tuner.fit.model[RATE])
+    base[0] += shift
 
 
 @outlined
@@ -209,9 +233,9 @@ def _close_loop(tuner: SelfTuner, base: Floats) -> None:
     model = tuner.model
     test = tuner.test
     paths = tuner.fit.model
-    if test.holding.proven[0] != 0 and test.round[0] <= ROUNDS_TO_DISPROVE:
+    if test.holding.proven[0] != 0 and test.round[0] <= tuner.rules.rounds_to_disprove:
         return
-    if uncertainty(tuner.fit, 1.0 / (CAUTION * effective_delay(paths)), model.ranges) < SIGN_KNOWN:
+    if uncertainty(tuner.fit, 1.0 / (CAUTION * effective_delay(paths)), model.ranges) < tuner.rules.sign_known:
         if not test.holding.gain[0] * paths[RATE] > 0.0:  # rounds that did not find the sign earn no leniency
             test.round[0] = min(test.round[0], 2)
         tune(test.holding, paths, model.noise[0], model.ranges[0], base)
@@ -225,7 +249,7 @@ def _is_spoilt(tuner: SelfTuner, sensors: Sensors) -> bool:
     """
     test = tuner.test
     overdue = test.round[0] >= (ROUNDS_FOR_MODEL if is_closed(test.holding) else ROUNDS_FOR_SIGN)
-    return bool(overdue and sensors.reversals[0] > NOISY and test.fresh_starts[0] < MOST_FRESH_STARTS)
+    return bool(overdue and sensors.reversals[0] > NOISY and test.fresh_starts[0] < tuner.rules.fresh_starts)
 
 
 @outlined
@@ -288,16 +312,23 @@ def watch_operator(tuner: SelfTuner, sensors: Sensors) -> bool:
 
     Returns whether the plant is now known.
     """
-    test, record, rows, moved, answered = tuner.test, tuner.record, tuner.record.length[0], True, True
+    test = tuner.test
+    record = tuner.record
+    rows = record.length[0]
+    moved = True
     for k in range(test.size.size):
         moved &= spread_of(record.inputs, k, 0, rows) > OPERATORS_STEP * tuner.model.ranges[k]
-    for i in range(sensors.noise.size):
-        answered &= spread_of(record.outputs, i, 0, rows) > 2.0 * ANSWER * sensors.noise[i]
     if not moved or test.age[0] < 0:
-        test.age[0], test.hold[0], test.round[0] = 0, REST, 0
+        test.age[0] = 0
+        test.hold[0] = REST
+        test.round[0] = 0
         if not moved and record.stride[0] > 1:
             clear(record)
         return False
+
+    answered = True
+    for i in range(sensors.noise.size):
+        answered &= spread_of(record.outputs, i, 0, rows) > 2.0 * ANSWER * sensors.noise[i]
     test.age[0] += record.stride[0]
     if test.age[0] > test.hold[0] and answered:
         test.round[0] = min(test.round[0] + 1, 2)

@@ -24,14 +24,17 @@ from simkit.agents.controllers.design.pid import Design, in_three_forms
 from simkit.agents.controllers.laws.pid import PidLaw, design_of, new_pid, regulate
 from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats, Scratch, cell
-from simkit.compiling.kernels import implements
+from simkit.compiling.kernels import implements, inlined
 from simkit.core.simulation.laws import LoopStatus
 from simkit.interfaces.context import Context
 from simkit.methods.margins import FREQUENCIES, single_loop_margins
 from simkit.methods.pid_tuning import DERIVATIVE, GAIN, RESET, SPREAD, pid_response, tune_pid
 
-POINTS, LOWEST, HIGHEST = 70, 1 / 60, 15.0  # of the frequency response, and its ends over the crossover
-EASINGS, EASING = 12, 1.2  # how often, and by what factor, a bound that an unstable plant cannot keep is eased
+POINTS = 70  # of the frequency response
+LOWEST = 1 / 60  # its lowest frequency, over the crossover
+HIGHEST = 15.0  # and its highest
+EASINGS = 12  # how often a bound that an unstable plant cannot keep is eased
+EASING = 1.2  # and by what factor
 CLOSING = 1.3  # of the gain, with which a far set point is approached
 STEPPED = 6.0  # deviations of the noise; a change of the set point as large as this begins an approach
 ARRIVED = 0.05  # of the error at which an approach began
@@ -49,23 +52,37 @@ class TunedPid(NamedTuple):
     eased: Scratch[Floats]
 
 
+@inlined
+def _tabulate_response(plant: Floats, paths: Floats, lowest: float, highest: float) -> None:
+    """Write rows of a frequency, and the real and the imaginary part of the model's response there."""
+    for point in range(POINTS):
+        frequency = lowest * (highest / lowest) ** (point / (POINTS - 1))
+        size = magnitude(paths, 0, frequency)
+        lag = phase_lag(paths, 0, frequency)
+        plant[point, 0] = frequency
+        plant[point, 1] = size * math.cos(lag)
+        plant[point, 2] = -size * math.sin(lag)
+
+
 @implements(design, TunedPid)
 def _design(law: TunedPid, model: Model, stride: int, slowing: float) -> None:
-    paths, pid, found, plant = model.paths[0], law.pid, law.found, law.plant[0]
-    lowest, highest = LOWEST * model.crossover[0], min(HIGHEST * model.crossover[0], math.pi)
-    for i in range(POINTS):
-        frequency = lowest * (highest / lowest) ** (i / (POINTS - 1))
-        size, lag = magnitude(paths, 0, frequency), phase_lag(paths, 0, frequency)
-        plant[i, 0], plant[i, 1], plant[i, 2] = frequency, size * math.cos(lag), -size * math.sin(lag)
-    noise_gain, unstable = VALVE_NOISE * model.ranges[0] / model.noise[0], paths[DECAY] < -lowest
-    for eased in range(EASINGS):
-        law.eased[0] = law.bound * EASING**eased
-        tune_pid(
-            law.plant, law.circle, law.eased, noise_gain * EASING**eased, SPREAD * law.with_derivative, unstable, found
-        )
+    paths = model.paths[0]
+    pid = law.pid
+    found = law.found
+    lowest = LOWEST * model.crossover[0]
+    highest = min(HIGHEST * model.crossover[0], math.pi)
+    _tabulate_response(law.plant[0], paths, lowest, highest)
+    noise_gain = VALVE_NOISE * model.ranges[0] / model.noise[0]
+    unstable = paths[DECAY] < -lowest
+    spread = SPREAD if law.with_derivative else 0.0
+    for easings in range(EASINGS):
+        easing = EASING**easings
+        law.eased[0] = law.bound * easing
+        tune_pid(law.plant, law.circle, law.eased, noise_gain * easing, spread, unstable, found)
         if found[RESET] > 0.0:
             pid.gain[0] = math.copysign(found[GAIN], paths[RATE]) / slowing
-            pid.reset[0], pid.derivative[0] = found[RESET] / found[GAIN], found[DERIVATIVE]
+            pid.reset[0] = found[RESET] / found[GAIN]
+            pid.derivative[0] = found[DERIVATIVE]
             break
     pid.integral[0] = np.nan
     sample_all(model, stride, model.crossover[0])
@@ -73,7 +90,8 @@ def _design(law: TunedPid, model: Model, stride: int, slowing: float) -> None:
 
 @implements(rescale, TunedPid)
 def _rescale(law: TunedPid, model: Model, stride: int, factor: float) -> None:
-    law.pid.gain[0], law.pid.integral[0] = law.pid.gain[0] / factor, np.nan
+    law.pid.gain[0] = law.pid.gain[0] / factor
+    law.pid.integral[0] = np.nan
     sample_all(model, stride, model.crossover[0])
 
 
@@ -135,17 +153,20 @@ class AdaptivePid(AdaptiveSettings):
 
     def margins(self, controller: Any) -> dict[str, float] | None:
         """On its own model, if that rests or integrates."""
-        pid, paths = controller.station.law.tuner.law.pid, controller.station.law.tuner.model.paths[0]
-        if not pid.gain[0] or paths[DECAY] < -LOWEST * controller.station.law.tuner.model.crossover[0]:
+        tuner = controller.station.law.tuner
+        pid = tuner.law.pid
+        paths = tuner.model.paths[0].copy()
+        if not pid.gain[0] or paths[DECAY] < -LOWEST * tuner.model.crossover[0]:
             return None
-        paths = np.where(np.arange(paths.size) == DECAY, np.maximum(paths, 0.0), paths)
-        plant = np.array([magnitude(paths, 0, own) * np.exp(-1j * phase_lag(paths, 0, own)) for own in FREQUENCIES])
-        return single_loop_margins(
-            plant * pid_response(FREQUENCIES, abs(pid.gain[0]), pid.reset[0], pid.derivative[0]), controller.context.dt
-        )
+        paths[DECAY] = max(paths[DECAY], 0.0)
+        sizes = np.array([magnitude(paths, 0, frequency) for frequency in FREQUENCIES])
+        lags = np.array([phase_lag(paths, 0, frequency) for frequency in FREQUENCIES])
+        feedback = pid_response(FREQUENCIES, abs(pid.gain[0]), pid.reset[0], pid.derivative[0])
+        return single_loop_margins(sizes * np.exp(-1j * lags) * feedback, controller.context.dt)
 
     def described(self, law: Supervisor, context: Context) -> dict[str, Any]:
         """With the gain that it has at the input that it last chose."""
-        model, found = law.tuner.model, design_of(law.tuner.law.pid)
+        model = law.tuner.model
+        found = design_of(law.tuner.law.pid)
         slope = slope_at(model, input_for(model, law.tuner.wanted[0]))
         return {"tuning": in_three_forms(found._replace(gains=found.gains / slope), context.moved, context.dt)}

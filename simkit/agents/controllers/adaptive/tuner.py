@@ -8,6 +8,7 @@ from simkit.agents.controllers.adaptive.experiment import Experiment, new_experi
 from simkit.agents.controllers.adaptive.fitting import NO_JUMP, Fit, new_fit
 from simkit.agents.controllers.adaptive.model import Model, design, new_model, replay, size_up, slope_at
 from simkit.agents.controllers.adaptive.record import Record, coarsen, new_record, refine, spread_of
+from simkit.agents.controllers.adaptive.rules import RULES, Rules
 from simkit.compiling.fields import Floats, Ints, Scratch, cell, counter
 from simkit.compiling.kernels import copy, inlined, outlined
 from simkit.interfaces.context import Context, unlimited
@@ -32,7 +33,8 @@ class Surprises(NamedTuple):
 
 
 class SelfTuner(NamedTuple):
-    law: Any
+    law: Any  # implements `design`, `rescale` and `steer_flows`
+    rules: Rules
     model: Model
     record: Record
     fit: Scratch[Fit]
@@ -47,35 +49,67 @@ class SelfTuner(NamedTuple):
 
 
 def new_tuner(law: Any, context: Context, ranges: Floats, largest_probe: Floats) -> SelfTuner:
-    p = len(context.targets)
+    """Return a self-tuner that knows nothing yet. `ranges` and `largest_probe` have a value for each moved input."""
+    outputs = len(context.targets)
     inputs = len(context.inputs)
     limits = context.loop.actuators or unlimited(len(context.moved))
-    model, zeros, test = new_model(context, ranges, limits), np.zeros(p), new_experiment(largest_probe, p)
-    surprises, flows = (
-        Surprises(zeros, zeros, zeros, model.paths, cell(1.0), counter(-1), counter(), counter(), counter()),
-        np.zeros(inputs) + np.nan,
+    model = new_model(context, ranges, limits)
+    surprises = Surprises(
+        usual=np.zeros(outputs),
+        recent=np.zeros(outputs),
+        tolerated=np.zeros(outputs),
+        rivals=np.zeros_like(model.paths),
+        raised=cell(1.0),
+        age=counter(-1),
+        quiet=counter(),
+        probation=counter(),
+        refuted=counter(),
     )
-    flags = counter(), counter(), cell()
     return SelfTuner(
-        law, model, new_record(p, inputs), new_fit(inputs), test, surprises, *flags, limits.initial, flows, flows
+        law=law,
+        rules=RULES,
+        model=model,
+        record=new_record(outputs, inputs),
+        fit=new_fit(inputs, RULES),
+        test=new_experiment(largest_probe, outputs, RULES),
+        surprises=surprises,
+        due=counter(),
+        outdated=counter(),
+        strikes=cell(),
+        wanted=limits.initial,
+        before=np.full(inputs, np.nan),
+        present=np.full(inputs, np.nan),
     )
 
 
 @inlined
 def aim_fit(tuner: SelfTuner, i: int, rows: int, time: float, slack: float, fastest: float) -> None:
-    """Aim at output i's last rows. No model is expected to fit better than to `slack`, as a share of their spread."""
-    fit, record = tuner.fit, tuner.record
-    fit.output[0], fit.first[0], fit.jump[0] = i, max(record.length[0] - rows, 0), NO_JUMP
-    fit.floor[0] = (slack * spread_of(record.outputs, i, fit.first[0], record.length[0])) ** 2 + 1e-200
-    fit.time[0], fit.fastest[0] = time, fastest
+    """Prepare a fit of output i's last `rows`, from the known model. `Fit` explains `time` and `fastest`.
+
+    No model is expected to fit better than to `slack`, as a share of the spread of those rows.
+    """
+    fit = tuner.fit
+    record = tuner.record
+    fit.output[0] = i
+    fit.first[0] = max(record.length[0] - rows, 0)
+    fit.jump[0] = NO_JUMP
+    spread = spread_of(record.outputs, i, fit.first[0], record.length[0])
+    fit.floor[0] = (slack * spread) ** 2 + 1e-200
+    fit.time[0] = time
+    fit.fastest[0] = fastest
     copy(tuner.model.paths[i], fit.model)
 
 
 @outlined
-def redesign(tuner: SelfTuner, rows: int, slowing: float, at: float) -> None:
-    """For the valve's slope `at` this input, and with rows to suit the span. The filters start so many rows back."""
-    model, record, surprises = tuner.model, tuner.record, tuner.surprises
-    model.ranges[0] = model.input_ranges[0] * slope_at(model, at)
+def redesign(tuner: SelfTuner, rows: int, slowing: float, steady_input: float) -> None:
+    """Design the law for the valve's slope at this input, and resample the record to suit the span.
+
+    The filters start again from so many `rows` back, and any episode is over.
+    """
+    model = tuner.model
+    record = tuner.record
+    surprises = tuner.surprises
+    model.ranges[0] = model.input_ranges[0] * slope_at(model, steady_input)
     size_up(model)
     while model.span[0] > HORIZON_ROWS * record.stride[0] and record.length[0] > FEWEST_ROWS:
         coarsen(record)
@@ -86,5 +120,8 @@ def redesign(tuner: SelfTuner, rows: int, slowing: float, at: float) -> None:
     design(tuner.law, model, record.stride[0], slowing)
     replay(model, record, record.length[0] - max(rows, FEWEST_ROWS))
     for i in range(len(model.paths)):
-        surprises.usual[i], surprises.recent[i] = model.noise[i] ** 2 / record.stride[0], 0.0
-    surprises.age[0], surprises.refuted[0], tuner.outdated[0] = -1, 0, 0
+        surprises.usual[i] = model.noise[i] ** 2 / record.stride[0]
+        surprises.recent[i] = 0.0
+    surprises.age[0] = -1
+    surprises.refuted[0] = 0
+    tuner.outdated[0] = 0

@@ -18,12 +18,15 @@ class OneStep(NamedTuple):
 
 @implements(choose, OneStep)
 def _choose(rule: OneStep, responses: Responses, setpoints: Floats, held: Floats, moves: Floats) -> None:
-    steps, largest, delay = responses.steps[0, :, 0], 0.0, 1
+    steps = responses.steps[0, :, 0]
+    largest = 0.0
     for value in steps:
         largest = max(largest, abs(value))
+    delay = 1
     while delay < steps.size - 1 and abs(steps[delay]) < FIRST_EFFECT * largest:
         delay += 1
-    error = setpoints[min(delay, setpoints.shape[0] - 1), 0] - responses.free[0, delay]
+    setpoint = setpoints[min(delay, setpoints.shape[0] - 1), 0]
+    error = setpoint - responses.free[0, delay]
     moves[0] = error / (steps[delay] * (1.0 + rule.penalty + responses.caution[0]))
 
 

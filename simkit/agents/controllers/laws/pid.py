@@ -35,31 +35,39 @@ class PidLaw(NamedTuple):
 
 @inlined
 def regulate(law: PidLaw, status: LoopStatus, limits: Actuators, setpoints: Floats, inputs: Floats) -> None:
-    """While no newer reading comes, a loop acts on the last one, but does not integrate it."""
+    """Run each PID for one tick. While no newer reading comes, it acts on the last one, but does not integrate it."""
     sensors = status.sensors
     for k in range(law.gain.size):
-        value, gain, i, fresh = sensors.value[k], law.gain[k], law.input[k], not np.isnan(sensors.fresh[k])
-        current = fresh or not sensors.screened  # a sensor that sends only changes is silent when it is still
+        value = sensors.value[k]
         if np.isnan(value):
             continue
-        law.integral[k] += min(law.reset[k], 1.0) * status.shortfall[i] * current  # external reset
-        step = law.reset[k] * gain * (setpoints[k] - value) * current
-        if status.resumed[i]:
+        i = law.input[k]
+        gain = law.gain[k]
+        is_fresh = not np.isnan(sensors.fresh[k])
+        integrates = is_fresh or not sensors.screened  # a sensor that sends only changes is silent when it is still
+        reset = law.reset[k] if integrates else 0.0
+        tracking = min(reset, 1.0)
+        law.integral[k] += tracking * status.shortfall[i]  # external reset
+        increment = reset * gain * (setpoints[k] - value)
+
+        is_first = np.isnan(law.integral[k])
+        if status.resumed[i] or is_first:
             law.slope[k] = 0.0
-        elif fresh:
+        elif is_fresh:
             law.slope[k] += (sensors.change[k] - law.slope[k]) / (1.0 + law.derivative[k] / DERIVATIVE_FILTER)
         direct = gain * (law.weight[k] * setpoints[k] - value - law.derivative[k] * law.slope[k])
-        if status.resumed[i]:
-            law.integral[k] = inputs[i] - direct + step
-        elif np.isnan(law.integral[k]):  # as if it had been at rest here, and the set point had just been stepped
-            law.integral[k], law.slope[k] = inputs[i] - gain * (law.weight[k] - 1.0) * value, 0.0
-            direct = gain * (law.weight[k] * setpoints[k] - value)
-        else:
-            law.integral[k] += step * (min(sensors.gap[k], CATCH_UP * sensors.usual_gap[k]) - 1.0) * sensors.screened
+
+        if status.resumed[i]:  # a bumpless transfer
+            law.integral[k] = inputs[i] - direct + increment
+        elif is_first:  # as if it had been at rest here, and the set point had just been stepped
+            law.integral[k] = inputs[i] - gain * (law.weight[k] - 1.0) * value
+        elif sensors.screened:
+            missed_ticks = min(sensors.gap[k], CATCH_UP * sensors.usual_gap[k]) - 1.0
+            law.integral[k] += increment * missed_ticks
         wanted = law.integral[k] + direct
         inputs[i] = limited(limits, i, wanted, inputs[i])
         # Back-calculation: what the actuator cannot give is taken out of the integral, so it does not wind up.
-        law.integral[k] += step + min(law.reset[k], 1.0) * (inputs[i] - wanted) * current
+        law.integral[k] += increment + tracking * (inputs[i] - wanted)
 
 
 @implements(steer, PidLaw)
@@ -82,18 +90,20 @@ class Tuning(Settings):
     """The input that each output acts through. By default, the one of the same number."""
 
     def design(self, context: Context) -> Design:
-        names, dt = context.targets, context.dt
-        integral = [seconds(time, dt) for time in self.integral_time] if self.integral_time else [np.inf]
-        derivative = [seconds(time, dt) for time in self.derivative_time]
+        """Return the settings of each loop, with times in ticks."""
+        outputs = context.targets
+        dt = context.dt
         for name in set(self.input) - set(context.moved):
             raise InputError(f"has {name}, which is not an input to move; {suggest(name, context.moved)}", "input")
-        if self.input and not len(self.input) == len(set(self.input)) == len(names):
-            raise InputError(f"must name a different input for each of {', '.join(names)}.", "input")
+        if self.input and not len(self.input) == len(set(self.input)) == len(outputs):
+            raise InputError(f"must name a different input for each of {', '.join(outputs)}.", "input")
+        integral_times = [seconds(time, dt) for time in self.integral_time] if self.integral_time else [np.inf]
+        derivative_times = [seconds(time, dt) for time in self.derivative_time]
         return Design(
-            [context.moved.index(name) for name in self.input] or list(range(len(names))),
-            np.array(for_each(self.gain or [], names, "gain"), dtype=float),
-            dt / np.array(for_each(integral, names, "integral_time")),
-            np.array(for_each(derivative, names, "derivative_time")) / dt,
+            inputs=[context.moved.index(name) for name in self.input] or list(range(len(outputs))),
+            gains=np.array(for_each(self.gain or [], outputs, "gain"), dtype=float),
+            resets=dt / np.array(for_each(integral_times, outputs, "integral_time")),
+            derivatives=np.array(for_each(derivative_times, outputs, "derivative_time")) / dt,
         )
 
     def retune(self, law: PidLaw, context: Context) -> None:
@@ -106,8 +116,18 @@ class Tuning(Settings):
 
 
 def new_pid(design: Design, context: Context, weight: float = 1.0) -> PidLaw:
-    zeros, limits = np.zeros(design.gains.size), context.loop.actuators or unlimited(len(context.moved))
-    return PidLaw(indices(design.inputs), *design[1:], zeros + weight, limits, zeros + np.nan, zeros)
+    """Return PIDs that have not yet had a reading. `weight` is that of the set point in the proportional term."""
+    loops = design.gains.size
+    return PidLaw(
+        input=indices(design.inputs),
+        gain=design.gains,
+        reset=design.resets,
+        derivative=design.derivatives,
+        weight=np.full(loops, float(weight)),
+        limits=context.loop.actuators or unlimited(len(context.moved)),
+        integral=np.full(loops, np.nan),
+        slope=np.zeros(loops),
+    )
 
 
 def take_settings(law: PidLaw, other: PidLaw) -> None:

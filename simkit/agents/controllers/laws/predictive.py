@@ -38,11 +38,12 @@ class EveryTick(NamedTuple):
 
 @implements(choose, EveryTick)
 def _choose(rule: EveryTick, responses: Responses, setpoints: Floats, held: Floats, moves: Floats) -> None:
-    plan, horizon = rule.plan, responses.free.shape[1] - 1
+    plan = rule.plan
+    horizon = responses.free.shape[1] - 1
     set_effects(plan, responses.steps, horizon)
     for k in range(held.size):
-        last = plan.effects[len(plan.effects) - held.size + k]
-        plan.penalties[k] = (rule.penalty + responses.caution[k]) * dot(last, last) / horizon
+        last_effect = plan.effects[len(plan.effects) - held.size + k]
+        plan.penalties[k] = (rule.penalty + responses.caution[k]) * dot(last_effect, last_effect) / horizon
     factorise(plan)
     aim(plan, responses.free, horizon, setpoints, 1)
     plan_within(plan, responses.free, horizon, 1, responses.limits, held)
@@ -53,7 +54,7 @@ def _choose(rule: EveryTick, responses: Responses, setpoints: Floats, held: Floa
 Estimator = Annotated[
     Any,
     PlainValidator(lambda given: given if given in (None, PROCESS) else AGENTS.parse(given)),
-    PlainSerializer(lambda own: own if own in (None, PROCESS) else own.written()),
+    PlainSerializer(lambda estimator: estimator if estimator in (None, PROCESS) else estimator.written()),
     WithJsonSchema({"anyOf": [{"const": PROCESS}, {"format": "Agent"}]}),
 ]
 
@@ -99,21 +100,26 @@ class Predictive(EstimatorSettings):
         return dict.fromkeys(["model", "safe", "integral"], f"on the self-tuner; {cure}")
 
     def _plan(self, context: Context, moves: int, horizon: int, usual_weights: list[float]) -> MovePlan:
-        ends = (self.output_limits.low, -np.inf), (self.output_limits.high, np.inf)
-        bounds = np.column_stack([for_controlled(given or [end], context, "output_limits", end) for given, end in ends])
-        if (bounds[:, 0] > bounds[:, 1]).any():
+        low = for_controlled(self.output_limits.low or [-np.inf], context, "output_limits", -np.inf)
+        high = for_controlled(self.output_limits.high or [np.inf], context, "output_limits", np.inf)
+        if np.greater(low, high).any():
             raise InputError("has `low` above `high`; swap them.", "output_limits")
         weights = for_controlled(self.output_weight or usual_weights, context, "output_weight", 0.0)
+        bounds = np.column_stack([low, high])
         return new_plan(moves, len(context.moved), horizon, weights, bounds, self._prices(context))
 
     def _prices(self, context: Context) -> Floats:
-        bounds = context.loop.actuators or unlimited(len(context.moved))
-        spare, span = len(context.moved) > len(context.controlled), bounds.high - bounds.low
+        """Return the price of a unit of each input, or none if the inputs are free."""
+        actuators = context.loop.actuators or unlimited(len(context.moved))
+        ranges = actuators.high - actuators.low
+        has_choice = len(context.moved) > len(context.controlled) and np.isfinite(ranges).all()
         if self.input_cost is None:
-            return 1 / span if spare and not bounds.low.any() and np.isfinite(span).all() else np.zeros(0)
-        if any(self.input_cost) and not (spare and np.isfinite(span).all()):
+            all_from_zero = not actuators.low.any()
+            return 1 / ranges if has_choice and all_from_zero else np.zeros(0)
+        if any(self.input_cost) and not has_choice:
             raise InputError("needs more inputs than set points, each with both limits; remove it.", "input_cost")
-        return np.array(for_each(self.input_cost, context.moved, "input_cost") * any(self.input_cost), dtype=float)
+        prices = np.array(for_each(self.input_cost, context.moved, "input_cost"), dtype=float)
+        return prices if prices.any() else np.zeros(0)
 
     def _chooses_self_tuner(self, scenario_has_model: bool) -> bool:
         for_regression = self.model or scenario_has_model or not self.safe or not self.integral

@@ -26,8 +26,12 @@ class LoopBlock(Block):
 
     def __init__(self, name: str, settings: Any, context: Context, outer: Context, place: int) -> None:
         with under("loops", name):
-            super().__init__(wired(new_station(settings.build(context)[0], settings, context), context, outer, [place]))
-        self.name, self.settings, self.context = name, settings, context
+            law, _ = settings.build(context)
+            station = new_station(law, settings, context)
+            super().__init__(wired(station, context, outer, [place]))
+        self.name = name
+        self.settings = settings
+        self.context = context
 
     def alone(self) -> Controller:
         """A copy of it that can be asked about itself."""
@@ -37,15 +41,35 @@ class LoopBlock(Block):
 
 
 def _valves(structure: Structure, junctions: list[tuple[str, ...]]) -> Valves:
-    limits, count = structure.limits, structure.limits.low.size
-    valves = Valves(np.full(count, NONE), np.zeros(count), np.zeros(count), limits)
-    for j, junction in enumerate(junctions):
-        valves.junction[inputs := structure.inputs_of(junction)] = j
-        if (effects := structure.effects.get(junction)) is not None:
-            reach = effects * (limits.high - limits.low)[inputs]
-            valves.effect[inputs] = effects
-            valves.start[inputs] = [reach[:k][reach[:k] * own > 0].sum() for k, own in enumerate(reach)]
+    """Return the junction that moves each input, and in a split range, where the input begins to open."""
+    limits = structure.limits
+    count = limits.low.size
+    valves = Valves(junction=np.full(count, NONE), effect=np.zeros(count), start=np.zeros(count), limits=limits)
+    for number, junction in enumerate(junctions):
+        inputs = structure.inputs_of(junction)
+        valves.junction[inputs] = number
+        effects = structure.effects.get(junction)
+        if effects is None:
+            continue
+        valves.effect[inputs] = effects
+        full_effects = effects * (limits.high - limits.low)[inputs]
+        for place, k in enumerate(inputs):
+            earlier = full_effects[:place]
+            acts_alike = earlier * full_effects[place] > 0
+            valves.start[k] = earlier[acts_alike].sum()
     return valves
+
+
+def _junctions(structure: Structure, first_loops: list[str]) -> Junctions:
+    """Return the junctions, given the first loop to act at each."""
+    each = [structure.junction_limits(name) for name in first_loops]
+    limits = Actuators(*np.concatenate(each, axis=1))
+    return Junctions(
+        limits=limits,
+        value=np.full(len(first_loops), np.nan),
+        applied=limits.initial,
+        state=np.zeros(len(first_loops), np.int64),
+    )
 
 
 class Loops(ControllerSettings):
@@ -55,7 +79,9 @@ class Loops(ControllerSettings):
     loops: dict[str, Loop] = Field(min_length=1, max_length=MOST_LOOPS)
     """By name."""
 
-    bumpless, screens = True, False  # each loop sees to both
+    # Each loop sees to these itself.
+    bumpless = True
+    screens = False
 
     @property
     def is_structure(self) -> bool:
@@ -64,8 +90,12 @@ class Loops(ControllerSettings):
     def view(self, context: Context) -> Context:
         return context
 
+    def _inner_loops(self, context: Context) -> set[str | None]:
+        """Return the names of the loops whose set point another moves."""
+        return {inner_of(loop, self.loops, context) for loop in self.loops.values()}
+
     def controlled(self, context: Context) -> tuple[str, ...]:
-        inner = {inner_of(loop, self.loops, context) for loop in self.loops.values()}
+        inner = self._inner_loops(context)
         given = {loop.measures for name, loop in self.loops.items() if name not in inner and loop.setpoint is None}
         return tuple(name for name in context.targets if name in given)
 
@@ -74,16 +104,20 @@ class Loops(ControllerSettings):
         return np.zeros((len(context.targets), len(context.moved)), bool)
 
     def _with_defaults(self, name: str, structure: Structure) -> Any:
-        """A loop's settings, with the structure's answer to a failed sensor if it has none of its own."""
-        settings, inputs = structure.settings[name], structure.inputs_of(self.loops[name].junction)
-        safe, effects = self.safe_inputs(structure.context)[inputs], structure.effects.get(self.loops[name].junction)
-        safe = safe if effects is None else np.array([effects @ (safe - structure.limits.low[inputs])])
+        """Return a loop's settings, with the structure's answer to a failed sensor if it has none of its own."""
+        settings = structure.settings[name]
+        loop = self.loops[name]
+        inputs = structure.inputs_of(loop.junction)
+        safe = self.safe_inputs(structure.context)[inputs]
+        effects = structure.effects.get(loop.junction)
+        if effects is not None:  # a split range has one command
+            safe = np.array([effects @ (safe - structure.limits.low[inputs])])
         shared: dict[str, object] = {
             "sensor_timeout": self.sensor_timeout,
             "safe_input": safe.tolist() if self.safe_input else None,
         }
         if self.sensor_range and settings.screens:
-            shared["sensor_range"] = self._sensor_range_of(self.loops[name].measures, structure.context)
+            shared["sensor_range"] = self._sensor_range_of(loop.measures, structure.context)
         unset = {key: value for key, value in shared.items() if getattr(settings, key) is None}
         return settings.model_copy(update=unset)
 
@@ -91,42 +125,48 @@ class Loops(ControllerSettings):
         bottom, top = (ends[context.targets.index(output)] for ends in self.sensor_ends(context))
         return SensorRange(low=None if np.isnan(bottom) else [bottom], high=None if np.isnan(top) else [top])
 
-    def build(self, context: Context) -> tuple[Network, list[str]]:
-        structure = Structure(self.loops, context)
-        order, wiring = structure.order, [self.loops[name] for name in structure.order]
-        first = {loop.junction: name for name, loop in reversed([*zip(order, wiring)])}  # to act at each junction
-        junctions, inner = list(first), {inner_of(loop, self.loops, context) for loop in wiring}
-        loops = network.Loops(
-            measures=np.array([context.targets.index(loop.measures) for loop in wiring]),
-            moves=np.array([junctions.index(loop.junction) for loop in wiring]),
-            select=np.array(
-                [
-                    (name not in first.values()) * (1 if loop.select == "high" else -1)
-                    for name, loop in zip(order, wiring)
-                ]
-            ),
+    def _wiring(self, order: list[str], first_loops: dict[tuple[str, ...], str], context: Context) -> network.Loops:
+        """Return the wiring as numbers, for loops that act in this order."""
+        loops = [self.loops[name] for name in order]
+        junctions = list(first_loops)
+        inner = self._inner_loops(context)
+        selectors = []
+        for name, loop in zip(order, loops):
+            if name == first_loops[loop.junction]:
+                selectors.append(0)
+            else:
+                selectors.append(1 if loop.select == "high" else -1)
+        return network.Loops(
+            measures=np.array([context.targets.index(loop.measures) for loop in loops]),
+            moves=np.array([junctions.index(loop.junction) for loop in loops]),
+            select=np.array(selectors),
             moved_by=np.array([junctions.index((name,)) if name in inner else NONE for name in order]),
-            fixed=np.array([loop.setpoint for loop in wiring], dtype=float),
-            ratio_to=np.array([context.signals.index(loop.ratio_to) if loop.ratio_to else NONE for loop in wiring]),
+            fixed=np.array([loop.setpoint for loop in loops], dtype=float),
+            ratio_to=np.array([context.signals.index(loop.ratio_to) if loop.ratio_to else NONE for loop in loops]),
             command=np.zeros(len(order)),
             condition=np.zeros(len(order), np.int64),
         )
-        limits = Actuators(*np.concatenate([structure.junction_limits(name) for name in first.values()], axis=1))
-        blocks = [
-            LoopBlock(name, self._with_defaults(name, structure), structure.contexts[name], context, k)
-            for k, name in enumerate(order)
-        ]
-        return Network(
-            Parts(blocks, *CONTROLLING),
-            loops,
-            Junctions(limits, np.nan * limits.initial, limits.initial, np.zeros(len(junctions), np.int64)),
-            _valves(structure, junctions),
+
+    def build(self, context: Context) -> tuple[Network, list[str]]:
+        structure = Structure(self.loops, context)
+        order = structure.order
+        first_loops = {self.loops[name].junction: name for name in reversed(order)}  # to act at each junction
+        blocks = []
+        for place, name in enumerate(order):
+            settings = self._with_defaults(name, structure)
+            blocks.append(LoopBlock(name, settings, structure.contexts[name], context, place))
+        law = Network(
+            controllers=Parts(blocks, *CONTROLLING),
+            loops=self._wiring(order, first_loops, context),
+            junctions=_junctions(structure, list(first_loops.values())),
+            valves=_valves(structure, list(first_loops)),
             latest=np.append(np.full(len(context.targets), np.nan), structure.resting),
             last_setpoints=np.zeros((1, len(context.targets))),
             setpoints=np.zeros((1, len(order))),
             command=np.zeros(1),
             told=np.zeros(2),
-        ), []
+        )
+        return law, []
 
     def retune(self, law: Network, context: Context) -> None:
         for block in law.controllers:
@@ -135,20 +175,24 @@ class Loops(ControllerSettings):
     def margins(self, controller: Any) -> dict[str, float] | None:
         """The worst of any loop's. An inner loop that leaves the plant unstable has none of its own."""
         loops = self.described(controller.station.law, controller.context)["loops"]
-        found = [own["margins"] for own in loops.values() if "margins" in own]
+        found = [loop["margins"] for loop in loops.values() if "margins" in loop]
         return worst_of(found) if found else None
 
     def described(self, law: Network, context: Context) -> dict[str, Any]:
-        found, inner = {}, {inner_of(loop, self.loops, context) for loop in self.loops.values()}
+        inner = self._inner_loops(context)
+        descriptions = {}
         for block in law.controllers:
-            found[block.name], loop = block.alone().described(), self.loops[block.name]
-            wiring = {key: getattr(loop, key) for key in ("measures", "moves", "setpoint", "select", "ratio_to")}
-            found[block.name]["wiring"] = {"type": block.settings.type} | {
-                key: own for key, own in wiring.items() if own is not None
-            }
-            if block.name in inner and found[block.name].get("margins", {}).get("max_sensitivity") == np.inf:
-                del found[block.name]["margins"]
-        return {"loops": found}
+            description = block.alone().described()
+            description["wiring"] = {"type": block.settings.type}
+            for key in ("measures", "moves", "setpoint", "select", "ratio_to"):
+                value = getattr(self.loops[block.name], key)
+                if value is not None:
+                    description["wiring"][key] = value
+            is_unstable = description.get("margins", {}).get("max_sensitivity") == np.inf
+            if is_unstable and block.name in inner:
+                del description["margins"]
+            descriptions[block.name] = description
+        return {"loops": descriptions}
 
     def findings(self, law: Network, context: Context) -> list[str]:
         return [f"{block.name}: {sentence}" for block in law.controllers for sentence in block.alone().findings()]

@@ -54,10 +54,11 @@ def _observe(law: Compensated, status: LoopStatus, history: History, now: int, i
 
 @implements(steer, Compensated)
 def _steer(law: Compensated, status: LoopStatus, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
-    table, value = law.schedule, status.sensors.value[0]
-    at = read(history, now, table.signal) if table.signal > 0 else value
-    if table.points.size and not np.isnan(at + value):
-        follow_schedule(table, law.pid, at, setpoints[0, 0], value)
+    table = law.schedule
+    value = status.sensors.value[0]
+    operating_point = read(history, now, table.signal) if table.signal > 0 else value
+    if table.points.size and not np.isnan(operating_point + value):
+        follow_schedule(table, law.pid, operating_point, setpoints[0, 0], value)
     regulate(law.pid, status, law.pid.limits, setpoints[0], inputs)
 
 
@@ -115,13 +116,13 @@ class Pid(Tuning, ControllerSettings):
 
     def scheduled_on(self, context: Context, output: str) -> str | None:
         """The signal at whose values the plant has the operating points of the schedule."""
-        if self.schedule and self.schedule.signal not in (
-            names := [*context.signals, "setpoint", f"{output}_setpoint"]
-        ):
-            raise InputError(f"is not a signal; {suggest(self.schedule.signal, names)}", "schedule")
-        return (
-            None if not self.schedule else self.schedule.signal if self.schedule.signal in context.signals else output
-        )
+        if not self.schedule:
+            return None
+        signal = self.schedule.signal
+        names = [*context.signals, "setpoint", f"{output}_setpoint"]
+        if signal not in names:
+            raise InputError(f"is not a signal; {suggest(signal, names)}", "schedule")
+        return signal if signal in context.signals else output
 
     def view(self, context: Context) -> Context:
         if self.is_structure and len(context.controlled) > 1:
@@ -135,120 +136,146 @@ class Pid(Tuning, ControllerSettings):
         return context.narrowed([signal or ""]) if context.loop.measured else context
 
     def tuned(self, context: Context, inner: bool = False, override: bool = False) -> Self:
-        """With all that was left out filled in.
+        """Return these settings with all that was left out filled in.
 
         An `inner` loop need not make the plant stable by itself. An `override` must not overshoot its set point.
         """
-        settings = self
-        if self.gain is None and (
-            self.integral_time or any(seconds(time, context.dt) for time in self.derivative_time)
-        ):
+        if self.gain is None and self._has_times(context.dt):
             raise InputError("is missing; give it with the times, or leave them all out to have it tuned.", "gain")
         if self.schedule and self.gain:
-            raise InputError(
-                "has no effect beside a `schedule`; put it in that, or leave it out to have it tuned.", "gain"
-            )
+            message = "has no effect beside a `schedule`; put it in that, or leave it out to have it tuned."
+            raise InputError(message, "gain")
+        keys: dict[str, Any] = {}
         if self.schedule and not self.schedule.gain:
-            each = [
-                replace(context, plant=replace(context.plant, nominal=model, family=()))
-                for _, model in context.plant.family
-            ]
-            designs = [self._designed(point, inner, override) for point in each]
-            table = _written(Design([], *np.concatenate([own[1:] for own in designs], axis=1)), context.dt)
-            schedule = GainSchedule(signal=self.schedule.signal, at=[at for at, _ in context.plant.family], **table)
-            weight = SCHEDULED_WEIGHT if self.setpoint_weight is None else self.setpoint_weight
-            moved = [context.moved[designs[0].inputs[0]]]
-            settings = self.model_copy(update={"schedule": schedule, "input": moved, "setpoint_weight": weight})
+            keys = self._tuned_schedule(self.schedule.signal, context, inner, override)
         elif self.gain is None and not self.schedule:
             design = self._designed(context, inner, override)
-            settings = self.model_copy(
-                update=_written(design, context.dt) | {"input": [context.moved[k] for k in design.inputs]}
-            )
+            keys = _written(design, context.dt)
+            keys["input"] = [context.moved[k] for k in design.inputs]
+        settings = self.model_copy(update=keys)
         return settings.model_copy(update={"feedforward": settings._feedforward(context)})
+
+    def _has_times(self, dt: float) -> bool:
+        return bool(self.integral_time) or any(seconds(time, dt) for time in self.derivative_time)
+
+    def _tuned_schedule(self, signal: str, context: Context, inner: bool, override: bool) -> dict[str, Any]:
+        """Tune the PID at each operating point of the plant, and return the keys that say so."""
+        points = []
+        designs = []
+        for point, model in context.plant.family:
+            plant = replace(context.plant, nominal=model, family=())
+            points.append(point)
+            designs.append(self._designed(replace(context, plant=plant), inner, override))
+        return {
+            "schedule": GainSchedule(signal=signal, at=points, **_written(_stacked(designs), context.dt)),
+            "input": [context.moved[designs[0].inputs[0]]],
+            "setpoint_weight": SCHEDULED_WEIGHT if self.setpoint_weight is None else self.setpoint_weight,
+        }
 
     def _designed(self, context: Context, inner: bool, override: bool) -> Design:
         design = designed(context, self.max_sensitivity, self.derivative, inner)
         return without_overshoot(context.loop_model, design) if override else design
 
     def _feedforward(self, context: Context) -> dict[str, Feedforward]:
-        seen, found = context.inputs[len(context.moved) :], {}
+        """Return the compensator of each disturbance. One that is not given is designed on the nominal model."""
+        disturbances = context.inputs[len(context.moved) :]
+        compensators = {}
         for name, given in self.feedforward.items():
-            if name not in seen:
-                raise InputError(
-                    f"has {name}, which is not one of the plant's `disturbances`; {suggest(name, seen)}", "feedforward"
-                )
+            if name not in disturbances:
+                message = f"has {name}, which is not one of the plant's `disturbances`; {suggest(name, disturbances)}"
+                raise InputError(message, "feedforward")
             if given is None and context.plant.nominal is None:
-                raise InputError(
-                    f"needs a model of the plant, or settings such as {{{name}: {{gain: -1}}}}.", "feedforward"
-                )
+                message = f"needs a model of the plant, or settings such as {{{name}: {{gain: -1}}}}."
+                raise InputError(message, "feedforward")
             design = self._usual_design(context)
             feedback = pid_response(FREQUENCIES, design.gains[0], design.resets[0], design.derivatives[0])
-            found[name] = given or designed_feedforward(context, name, design.inputs[0], feedback)
-        return found
+            compensators[name] = given or designed_feedforward(context, name, design.inputs[0], feedback)
+        return compensators
 
     def _designs(self, context: Context) -> list[Design]:
-        """At each point of the schedule."""
+        """Return the design at each point of the schedule, or the only one."""
         schedule = self.schedule
         if schedule is None:
             return [self.design(context)]
         if not schedule.at or (np.diff(schedule.at) <= 0).any():
             raise InputError("needs two values or more, which rise.", "schedule", "at")
-        points, keys = tuple(map(str, schedule.at)), ("gain", "integral_time", "derivative_time")
+        points = tuple(map(str, schedule.at))
+        columns = {}
         with under("schedule"):
-            columns = {key: for_each(given, points, key) for key in keys if (given := getattr(schedule, key))}
-        rows = [{key: [column[i]] for key, column in columns.items()} for i in range(len(points))]
-        return [self.model_copy(update=row).design(context) for row in rows]
+            for key in ("gain", "integral_time", "derivative_time"):
+                if given := getattr(schedule, key):
+                    columns[key] = for_each(given, points, key)
+        designs = []
+        for point in range(len(points)):
+            keys = {key: [column[point]] for key, column in columns.items()}
+            designs.append(self.model_copy(update=keys).design(context))
+        return designs
 
     def _usual_design(self, context: Context) -> Design:
-        return (designs := self._designs(context))[len(designs) // 2]
+        designs = self._designs(context)
+        return designs[len(designs) // 2]
+
+    def _table(self, context: Context) -> Table:
+        if not self.schedule:
+            return NO_TABLE
+        signal = self.schedule.signal
+        design = _stacked(self._designs(context))
+        return Table(
+            signal=context.signals.index(signal) if signal in context.signals else SETPOINT,
+            points=np.array(self.schedule.at),
+            gains=design.gains,
+            resets=design.resets,
+            derivatives=design.derivatives,
+        )
 
     def build(self, context: Context) -> tuple[PidLaw | Compensated, list[str]]:
         if len(context.moved) < len(context.targets):
             raise InputError("needs an input for each set point, and the plant has too few; give `setpoint` by name.")
-        settings, table = self.tuned(context), NO_TABLE
-        pid = new_pid(
-            settings._usual_design(context),
-            context,
-            1.0 if settings.setpoint_weight is None else settings.setpoint_weight,
-        )
-        if schedule := settings.schedule:
-            column = context.signals.index(schedule.signal) if schedule.signal in context.signals else SETPOINT
-            table = Table(
-                column, np.array(schedule.at), *np.concatenate([own[1:] for own in settings._designs(context)], axis=1)
-            )
+        settings = self.tuned(context)
+        weight = 1.0 if settings.setpoint_weight is None else settings.setpoint_weight
+        pid = new_pid(settings._usual_design(context), context, weight)
+        if not self.is_structure:
+            return pid, []
         paths: Any = settings.feedforward
-        return Compensated(pid, new_compensators(paths, context), table) if self.is_structure else pid, []
+        return Compensated(pid=pid, feedforward=new_compensators(paths, context), schedule=settings._table(context)), []
 
     def retune(self, law: Any, context: Context) -> None:
         take_settings(_pid_of(law), _pid_of(self.build(context)[0]))
 
     def linear(self, law: Any, context: Context) -> LinearModel:
         """A schedule is held where it stands."""
-        design, unused = design_of(_pid_of(law)), ((0, 0), (0, context.disturbances))
-        A, B, C, D = pid_matrices(design, len(context.moved), _pid_of(law).weight[0]).matrices
-        B, D, moves = np.pad(B, unused), np.pad(D, unused), np.eye(len(context.moved))[:, design.inputs[:1]]
-        for k, signal in enumerate(law.feedforward.signal if self.feedforward else ()):
-            own, takes = (
-                compensator_matrices(law.feedforward, k),
-                np.eye(1, B.shape[1], int(signal) + 1 - len(context.moved)),
-            )
-            A, B = linalg.block_diag(A, own.A), np.vstack([B, own.B @ takes])
-            C, D = np.hstack([C, moves @ own.C]), D + moves @ own.D @ takes
+        pid = _pid_of(law)
+        design = design_of(pid)
+        A, B, C, D = pid_matrices(design, len(context.moved), pid.weight[0]).matrices
+        disturbance_columns = ((0, 0), (0, context.disturbances))
+        B = np.pad(B, disturbance_columns)
+        D = np.pad(D, disturbance_columns)
+        if not self.feedforward:
+            return LinearModel(A, B, C, D)
+        to_input = np.eye(len(context.moved))[:, design.inputs[:1]]
+        for k, signal in enumerate(law.feedforward.signal):
+            compensator = compensator_matrices(law.feedforward, k)
+            from_signal = np.eye(1, B.shape[1], int(signal) + 1 - len(context.moved))
+            A = linalg.block_diag(A, compensator.A)
+            B = np.vstack([B, compensator.B @ from_signal])
+            C = np.hstack([C, to_input @ compensator.C])
+            D = D + to_input @ compensator.D @ from_signal
         return LinearModel(A, B, C, D)
 
     def margins(self, controller: Any) -> dict[str, float] | None:
         """The worst over the operating points of a schedule, or the valves of a split range."""
-        context, law = controller.view, controller.station.law
+        context = controller.view
         if not context.plant.family:
             return super().margins(controller)
-        found, design = [], design_of(_pid_of(law))
-        for at, model in context.plant.family:
+        law = controller.station.law
+        design = design_of(_pid_of(law))
+        each = []
+        for point, model in context.plant.family:
             if self.schedule:
-                design = Design(design.inputs, *(np.interp([at], law.schedule.points, own) for own in law.schedule[2:]))
-            found.append(
-                margins(context.with_nominal(model).loop_model, pid_feedback(design, len(context.moved)), context.dt)
-            )
-        return worst_of(found)
+                design = _interpolated(law.schedule, design.inputs, point)
+            feedback = pid_feedback(design, len(context.moved))
+            each.append(margins(context.with_nominal(model).loop_model, feedback, context.dt))
+        return worst_of(each)
 
     def reliance(self, law: Any, context: Context) -> np.ndarray:
         return np.eye(len(context.moved), dtype=bool)[_pid_of(law).input]
@@ -275,22 +302,44 @@ class Pid(Tuning, ControllerSettings):
 
     def described(self, law: Any, context: Context) -> dict[str, Any]:
         design = design_of(_pid_of(law))
-        found: dict[str, Any] = {"tuning": in_three_forms(design, context.moved, context.dt)}
+        description: dict[str, Any] = {"tuning": in_three_forms(design, context.moved, context.dt)}
         if self.schedule:
-            table = _written(Design([], *law.schedule[2:]), context.dt)
-            found["schedule"] = {"signal": self.schedule.signal, "at": law.schedule.points.tolist(), **table}
-            found["tuning"]["setpoint_weight"] = law.pid.weight.item()
+            table = law.schedule
+            keys = _written(Design(design.inputs, table.gains, table.resets, table.derivatives), context.dt)
+            description["schedule"] = {"signal": self.schedule.signal, "at": table.points.tolist(), **keys}
+            description["tuning"]["setpoint_weight"] = law.pid.weight.item()
         if self.feedforward:
-            found["feedforward"] = {
-                name: own.model_dump() for name, own in zip(self.feedforward, settings_of(law.feedforward, context.dt))
-            }
-        wiring = {"type": "pid", "measures": context.targets[0], "moves": [context.moved[design.inputs[0]]]}
-        return found | ({"wiring": wiring} if self.is_structure else {})
+            compensators = zip(self.feedforward, settings_of(law.feedforward, context.dt))
+            description["feedforward"] = {name: compensator.model_dump() for name, compensator in compensators}
+        if self.is_structure:
+            moved = context.moved[design.inputs[0]]
+            description["wiring"] = {"type": "pid", "measures": context.targets[0], "moves": [moved]}
+        return description
+
+
+def _stacked(designs: list[Design]) -> Design:
+    """Return a single loop's designs at several operating points as one, with a row for each."""
+    return Design(
+        inputs=designs[0].inputs,
+        gains=np.concatenate([design.gains for design in designs]),
+        resets=np.concatenate([design.resets for design in designs]),
+        derivatives=np.concatenate([design.derivatives for design in designs]),
+    )
+
+
+def _interpolated(table: Table, inputs: list[int], operating_point: float) -> Design:
+    return Design(
+        inputs=inputs,
+        gains=np.interp([operating_point], table.points, table.gains),
+        resets=np.interp([operating_point], table.points, table.resets),
+        derivatives=np.interp([operating_point], table.points, table.derivatives),
+    )
 
 
 def _written(design: Design, dt: float) -> dict[str, Any]:
-    times = {
+    """Return a design as the keys of a `pid`."""
+    return {
+        "gain": design.gains.tolist(),
         "integral_time": (dt / design.resets).tolist() if design.resets.all() else None,
         "derivative_time": (dt * design.derivatives).tolist(),
     }
-    return {"gain": design.gains.tolist(), **times}

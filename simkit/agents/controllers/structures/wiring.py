@@ -98,23 +98,48 @@ def inner_of(loop: Loop, loops: Mapping[str, Loop], context: Context) -> str | N
 
 
 def _check_junction(name: str, loops: Mapping[str, Loop], context: Context) -> None:
+    """Check that loops which move the same thing have a selector."""
     loop = loops[name]
-    rivals = [other for other, own in loops.items() if other != name and set(own.moves) & set(loop.moves)]
-    for other in rivals:
-        if loops[other].moves != loop.moves:
-            raise InputError(f"overlaps with what {other} moves; give both the same list, or separate ones.", "moves")
-        if not (loop.select or loops[other].select) and list(loops).index(other) < list(loops).index(name):
+    names = list(loops)
+    rivals = [other for other in names if other != name and set(loops[other].moves) & set(loop.moves)]
+    for rival in rivals:
+        if loops[rival].moves != loop.moves:
+            raise InputError(f"overlaps with what {rival} moves; give both the same list, or separate ones.", "moves")
+        has_selector = loop.select or loops[rival].select
+        if not has_selector and names.index(rival) < names.index(name):
             cure = "give the one that overrides `select: low` or `select: high`"
-            raise InputError(f"has {', '.join(loop.moves)}, which {other} moves too; {cure}.", "moves")
+            raise InputError(f"has {', '.join(loop.moves)}, which {rival} moves too; {cure}.", "moves")
     if loop.select and not rivals:
         raise InputError(f"has no effect, since no other loop moves {loop.moves[0]}; remove it.", "select")
-    outer = [other for other, own in loops.items() if inner_of(own, loops, context) == name]
+
+
+def _check_setpoint(name: str, loops: Mapping[str, Loop], context: Context) -> None:
+    """Check that a loop's set point has one source."""
+    loop = loops[name]
+    outer = [other for other in loops if inner_of(loops[other], loops, context) == name]
     if outer and loop.setpoint is not None:
         raise InputError(f"has no effect, since {outer[0]} moves this loop's set point; remove it.", "setpoint")
     if not outer and loop.setpoint is None and loop.measures in context.loop.measured:
-        raise InputError(
-            f"is missing, and the scenario has none for {loop.measures}; give it here or there.", "setpoint"
-        )
+        message = f"is missing, and the scenario has none for {loop.measures}; give it here or there."
+        raise InputError(message, "setpoint")
+
+
+def _cascade_depths(loops: Mapping[str, Loop], context: Context) -> dict[str, int]:
+    """Return how many loops lie inside each."""
+    inside = {}
+    for name, loop in loops.items():
+        inner = inner_of(loop, loops, context)
+        inside[name] = [] if inner is None else [inner]
+    try:
+        innermost_first = list(graphlib.TopologicalSorter(inside).static_order())
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        message = f"makes a cycle, {' → '.join(cycle)}; the innermost loop must move an input."
+        raise InputError(message, "loops", cycle[0], "moves") from None
+    depths: dict[str, int] = {}
+    for name in innermost_first:
+        depths[name] = depths[inside[name][0]] + 1 if inside[name] else 0
+    return depths
 
 
 def outermost_first(loops: Mapping[str, Loop], context: Context) -> list[str]:
@@ -122,17 +147,9 @@ def outermost_first(loops: Mapping[str, Loop], context: Context) -> list[str]:
     for name, loop in loops.items():
         with under("loops", name):
             _check_names(loop, loops, context)
-    inner = {name: inner_of(loop, loops, context) for name, loop in loops.items()}
-    depths: dict[str | None, int] = {None: 0}
-    try:
-        for name in filter(None, graphlib.TopologicalSorter({key: [own] for key, own in inner.items()}).static_order()):
-            depths[name] = depths[inner[name]] + 1
-    except graphlib.CycleError as error:
-        cycle = error.args[1][::-1]
-        raise InputError(
-            f"makes a cycle, {' → '.join(cycle)}; the innermost loop must move an input.", "loops", cycle[0], "moves"
-        ) from None
+    depths = _cascade_depths(loops, context)
     for name in loops:
         with under("loops", name):
             _check_junction(name, loops, context)
+            _check_setpoint(name, loops, context)
     return sorted(loops, key=lambda name: (-depths[name], bool(loops[name].select), bool(loops[name].ratio_to)))
