@@ -43,12 +43,14 @@ def _within(arrays: Arrays, prefix: str) -> Arrays:
 
 
 def _renamed(arrays: Arrays, rules: dict[str, str]) -> Arrays:
-    """By the first rule that fits the start of a name. An array that none fits is dropped."""
-    found = {}
+    """Rename each array by the first rule that fits the start of its name. One that none fits is dropped."""
+    renamed = {}
     for name, array in arrays.items():
-        if rule := next((own for own in rules if re.match(rf"{own}\b", name)), None):
-            found[re.sub(rule, rules[rule], name, count=1)] = array
-    return found
+        for pattern, replacement in rules.items():
+            if re.match(rf"{pattern}\b", name):
+                renamed[re.sub(pattern, replacement, name, count=1)] = array
+                break
+    return renamed
 
 
 def _self_tuner(old: Arrays) -> Arrays:
@@ -62,13 +64,17 @@ def _self_tuner(old: Arrays) -> Arrays:
 
 
 def _supervisor(old: Arrays, now: np.ndarray) -> Arrays:
-    """A law on an agent's model kept a whole self-tuner in reserve, under `rescue`."""
-    if "bias" not in old:
-        new = _self_tuner(old)
+    """Return the arrays of a supervisor. A law on an agent's model kept a self-tuner in reserve, under `rescue`."""
+    is_on_agent = "bias" in old
+    if is_on_agent:
+        new = _renamed(old, _ON_AGENT)
+        new["journal.current"] = IN_CHARGE * old["guard.active"].astype(np.int64)
+        has_begun = now >= 0 if "guard.base" in old else np.zeros_like(now)
+        new["begun"] = has_begun.astype(np.int64)
+        if old.get("rescued", [0])[0]:
+            new |= _self_tuner(_within(old, "rescue.0."))
     else:
-        new = _renamed(old, _ON_AGENT) | {"journal.current": IN_CHARGE * old["guard.active"].astype(np.int64)}
-        new["begun"] = (now >= 0).astype(np.int64) * ("guard.base" in old)
-        new |= _self_tuner(_within(old, "rescue.0.")) if old.get("rescued", [0])[0] else {}
+        new = _self_tuner(old)
     if "journal.entries" in old:
         new["journal.ticks"], new["journal.states"] = old["journal.entries"].T.astype(np.int64)
         new["journal.length"] = old["journal.length"]
@@ -90,15 +96,21 @@ def controller_of_format_3(old: Arrays) -> Arrays:
 
 
 def upgraded_controller(old: Arrays, controller: Any) -> Arrays:
-    """What it knows of its sensors is learned again from the readings that it had kept."""
-    station, law, held = controller.station, _within(old, _STATION), old["actuator.held"]
-    history, now = controller.loop.state.history, old["now"].item()
-    history.values[:], history.changed[0] = old["history.values"], max(now + 1 - len(history.values), 0)
+    """Return the arrays of a controller of format 2. Its sensors are judged again from the readings that it kept."""
+    station = controller.station
+    history = controller.loop.state.history
+    now = old["now"].item()
+    history.values[:] = old["history.values"]
+    history.changed[0] = max(now + 1 - len(history.values), 0)
     take_readings(station.status.sensors, history, now, station.setpoints[0], True)
     station.setpoints[0] = station.status.sensors.value
     station.monitor.last_heard[:] = max(now, 0)
     for inputs in (station.command, station.status.previous, station.status.steady, station.monitor.inputs_at_change):
-        inputs[:] = held
-    law = _supervisor(law, old["now"]) if hasattr(station.law, "journal") else law
-    fresh = {_STATION + name: array for name, array in state_arrays(station)}
-    return old | fresh | {f"{_STATION}law.{name}": array for name, array in law.items()}
+        inputs[:] = old["actuator.held"]
+    station_arrays = {_STATION + name: array for name, array in state_arrays(station)}
+
+    law = _within(old, _STATION)
+    if hasattr(station.law, "journal"):
+        law = _supervisor(law, old["now"])
+    law_arrays = {f"{_STATION}law.{name}": array for name, array in law.items()}
+    return old | station_arrays | law_arrays

@@ -6,7 +6,7 @@ import numpy as np
 
 from simkit.compiling.blocks import state_arrays
 from simkit.core.config.timebase import Anchor, TimeBase
-from simkit.core.simulation.controller_migration import controller_of_format_3, upgraded_controller
+from simkit.core.simulation.controller_migration import Arrays, controller_of_format_3, upgraded_controller
 
 _RENAMED = {
     "posterior": "law",
@@ -83,7 +83,7 @@ def _is_on_regression(settings: dict[str, Any]) -> bool:
     return kind in ("pole_placement", "minimum_variance")
 
 
-def upgraded_arrays(old: dict[str, np.ndarray], agent: Any, saved_format: int) -> dict[str, np.ndarray]:
+def upgraded_arrays(old: Arrays, agent: Any, saved_format: int) -> Arrays:
     """By their declared names."""
     if saved_format == 2:
         years = [name for name in old if name.endswith(".yearly") and old[name].shape[1] > 1]
@@ -96,23 +96,32 @@ def upgraded_arrays(old: dict[str, np.ndarray], agent: Any, saved_format: int) -
 
 
 def _by_calendar(yearly: np.ndarray, today: float) -> np.ndarray:
-    """Format 2 placed a day by cycles of 364 and 365.25 days, counted from 29 December 1969."""
-    days, moved = int(today) - np.arange(364)[::-1], np.zeros(yearly.shape)
+    """Move `auto`'s yearly tables to the calendar's months.
+
+    Format 2 placed a day by cycles of 364 and 365.25 days, counted from 29 December 1969.
+    """
+    days = int(today) - np.arange(364)[::-1]
     dates = np.datetime64("1969-12-29") + days
     months = dates.astype("M8[M]")
-    month, week = (months.astype(int) - 2) % 12, np.minimum((dates - months).astype(int) // 7, 3)
-    moved[0, (4 * month + week) * 7 + (days + 4) % 7] = yearly[0, days % 364]
-    moved[1, (dates - (months - month)).astype(int)] = yearly[1, (days % 365.25).astype(int)]
+    months_since_march = (months.astype(int) - 2) % 12
+    week_of_month = np.minimum((dates - months).astype(int) // 7, 3)
+    weekday = (days + 4) % 7
+    days_since_march = (dates - (months - months_since_march)).astype(int)
+
+    moved = np.zeros(yearly.shape)
+    moved[0, (4 * months_since_march + week_of_month) * 7 + weekday] = yearly[0, days % 364]
+    moved[1, days_since_march] = yearly[1, (days % 365.25).astype(int)]
     return moved
 
 
-def _controller_of_format_1(old: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """As format 2 has it."""
-    places = {"state.0": "agents.0", "state.1": "history", "state.2": "actuator.held", "state.3": "now"}
-    names, new = {earlier: later for later, earlier in _RENAMED.items()}, {}
+def _controller_of_format_1(old: Arrays) -> Arrays:
+    """Return a controller's arrays as format 2 has them."""
+    first_parts = {"state.0": "agents.0", "state.1": "history", "state.2": "actuator.held", "state.3": "now"}
+    later_names = {earlier: later for later, earlier in _RENAMED.items()}
+    new = {}
     for name, array in old.items():
-        parts = [places.get(name[:7], name), *name.split(".")[2:]]
-        new[".".join(names.get(part, part) for part in parts)] = array
+        parts = [first_parts.get(name[:7], name), *name.split(".")[2:]]
+        new[".".join(later_names.get(part, part) for part in parts)] = array
     return new
 
 
@@ -123,40 +132,66 @@ def _context_of_format_1(described: dict[str, Any]) -> dict[str, Any]:
     return {**described, **added, "max_delay": described["patience"], "time": time.written()}
 
 
-def _arrays_of_format_1(old: dict[str, np.ndarray], agent: Any) -> dict[str, np.ndarray]:
-    """They were keyed by their places in nested tuples."""
-    loop, histories = agent.loop.state, []
-    new = dict(state_arrays(loop))
+class _ForecasterOfFormat1:
+    """Renames a forecaster's arrays, which format 1 keyed by their places in nested tuples.
 
-    def carry(state: Any, before: str, after: str) -> None:
-        for name, blank in state_arrays(state):
-            place = ".".join(_RENAMED.get(part, part) for part in name.split("."))
-            new[after + name] = old.get(before + place, blank)
+    In each method, `before` and `after` are the old and the new prefix of a block's names.
+    """
 
-    def forecaster(block: Any, before: str, after: str) -> None:
-        state = block.state
+    def __init__(self, old: Arrays, blank: Arrays) -> None:
+        self.old = old
+        self.new = blank
+        self.histories: list[tuple[np.ndarray, np.ndarray]] = []  # each model had its own
+
+    def carry(self, block: Any, before: str, after: str) -> None:
         if hasattr(block, "structure"):
-            rows = min(old[f"{before}4"].item(), 2**16), state.columns.size
-            for name, place in (("values", 1), ("delays", 2)):
-                new[after + name] = np.resize(old[f"{before}{place}"][:, state.columns], rows)
-            new[f"{after}structure"], new[f"{after}review"] = old[f"{before}0"], old[f"{before}4"]
-            block.prepare(lambda name: new[after + name])
-            new.update({after + name: blank for name, blank in state_arrays(block.state) if name.startswith("direct")})
-            new[f"{after}seen"] = old["state.1"] + 1
-            forecaster(block.current, f"{before}5.", f"{after}current.0.")
-        elif hasattr(state, "parts"):
-            for name, place in (("value", 1), ("expected", 2), ("reached", 4)):
-                new[after + name] = old[f"{before}{place}"]
-            for i, part in enumerate(state.parts):
-                forecaster(part, f"{before}0.{i}.", f"{after}parts.{i}.")
+            self._carry_auto(block, before, after)
+        elif hasattr(block.state, "parts"):
+            self._carry_combination(block, before, after)
         else:
-            carry(state, f"{before}0.", after)
-            if hasattr(state, "lags"):
-                new[f"{after}lags.readings"] = old[f"{before}0.lags.rows"]
-            histories.append((old[f"{before}1.values"], old[f"{before}1.changed"]))
+            self._carry_model(block, before, after)
 
-    for i, block in enumerate(loop.agents):
-        forecaster(block, f"state.0.{i}.", f"agents.{i}.")
-    new["now"], new["counts"] = old["state.1"], np.column_stack([old["state.2"], 2 * (old["state.2"] > 0)])
-    new["history.values"], new["history.changed"] = max(histories, key=lambda history: len(history[0]))
-    return new
+    def _carry_auto(self, block: Any, before: str, after: str) -> None:
+        columns = block.state.columns
+        next_review = self.old[f"{before}4"]
+        shape = min(next_review.item(), 2**16), columns.size
+        self.new[f"{after}structure"] = self.old[f"{before}0"]
+        self.new[f"{after}values"] = np.resize(self.old[f"{before}1"][:, columns], shape)
+        self.new[f"{after}delays"] = np.resize(self.old[f"{before}2"][:, columns], shape)
+        self.new[f"{after}review"] = next_review
+        self.new[f"{after}seen"] = self.old["state.1"] + 1
+
+        block.prepare(lambda name: self.new[after + name])
+        for name, blank in state_arrays(block.state):
+            if name.startswith("direct"):  # format 1 had no direct forecaster
+                self.new[after + name] = blank
+        self.carry(block.current, f"{before}5.", f"{after}current.0.")
+
+    def _carry_combination(self, block: Any, before: str, after: str) -> None:
+        for name, place in (("value", 1), ("expected", 2), ("reached", 4)):
+            self.new[after + name] = self.old[f"{before}{place}"]
+        for place, part in enumerate(block.state.parts):
+            self.carry(part, f"{before}0.{place}.", f"{after}parts.{place}.")
+
+    def _carry_model(self, block: Any, before: str, after: str) -> None:
+        for name, blank in state_arrays(block.state):
+            old_name = ".".join(_RENAMED.get(part, part) for part in name.split("."))
+            self.new[after + name] = self.old.get(f"{before}0.{old_name}", blank)
+        if hasattr(block.state, "lags"):
+            self.new[f"{after}lags.readings"] = self.old[f"{before}0.lags.rows"]
+        self.histories.append((self.old[f"{before}1.values"], self.old[f"{before}1.changed"]))
+
+
+def _arrays_of_format_1(old: Arrays, agent: Any) -> Arrays:
+    loop = agent.loop.state
+    renaming = _ForecasterOfFormat1(old, dict(state_arrays(loop)))
+    for target, block in enumerate(loop.agents):
+        renaming.carry(block, f"state.0.{target}.", f"agents.{target}.")
+    values, changed = max(renaming.histories, key=lambda history: len(history[0]))
+    counts = old["state.2"]
+    return renaming.new | {
+        "now": old["state.1"],
+        "counts": np.column_stack([counts, np.where(counts > 0, 2, 0)]),
+        "history.values": values,
+        "history.changed": changed,
+    }
