@@ -67,11 +67,12 @@ class Change(NamedTuple):
         return f"{change} over {span}, starting near {when}."
 
 
+STEP, DETECTED, KIND, COLUMN, BEFORE, AFTER, SPREAD = range(7)  # an alarm's row; the last is the deviation of AFTER
+
+
 class Alarms(NamedTuple):
     length: Ints
-    table: (
-        Floats  # a ring of the newest: the step, the detection, the kind, the column, before, after, and its deviation
-    )
+    table: Floats  # a ring of the newest alarms
 
 
 def new_alarms() -> Alarms:
@@ -80,14 +81,19 @@ def new_alarms() -> Alarms:
 
 @inlined
 def describe(alarms: Alarms, step: float, kind: int, column: int, before: float, after: float, spread: float) -> None:
-    """The newest alarm."""
+    """Fill in what is known of the change behind the newest alarm."""
     row = alarms.table[(alarms.length[0] - 1) % KEPT]
-    row[0], row[2], row[3], row[4], row[5], row[6] = step, kind, column, before, after, spread
+    row[STEP] = step
+    row[KIND] = kind
+    row[COLUMN] = column
+    row[BEFORE] = before
+    row[AFTER] = after
+    row[SPREAD] = spread
 
 
 @inlined
 def raise_alarm(alarms: Alarms, tick: int) -> None:
-    alarms.table[alarms.length[0] % KEPT, 1] = tick
+    alarms.table[alarms.length[0] % KEPT, DETECTED] = tick
     alarms.length[0] += 1
     describe(alarms, tick, OFFSET, 0, np.nan, np.nan, np.nan)
 

@@ -196,24 +196,20 @@ class Context:
         return replace(self, plant=replace(self.plant, nominal=model))
 
     def narrowed(self, watched: Sequence[str] = ()) -> "Context":
-        """Without the measured outputs. Those that are `watched` become disturbances that have no effect."""
+        """Return this context without its measured outputs. Those `watched` become disturbances with no effect."""
         watched = [name for name in watched if name in self.loop.measured]
         rows = [self.targets.index(name) for name in self.controlled]
         columns = np.eye(len(self.inputs), len(self.inputs) + len(watched))
-        plant = replace(
-            self.plant,
-            nominal=self.plant.nominal and restricted(self.plant.nominal, rows, columns),
-            settings=None,
-            input_sizes=self.plant.input_sizes and (*self.plant.input_sizes, *[1.0] * len(watched)),
-            family=tuple((label, restricted(model, rows, columns)) for label, model in self.plant.family),
-        )
-        resting = self.loop.resting and (*self.loop.resting, *[0.0] * len(watched))
+        nominal = self.plant.nominal and restricted(self.plant.nominal, rows, columns)
+        family = tuple((label, restricted(model, rows, columns)) for label, model in self.plant.family)
+        input_sizes = self.plant.input_sizes and tuple(self.plant.input_sizes) + (1.0,) * len(watched)
+        resting = self.loop.resting and tuple(self.loop.resting) + (0.0,) * len(watched)
         return replace(
             self,
             targets=self.controlled,
             inputs=(*self.inputs, *watched),
             disturbances=self.disturbances + len(watched),
-            plant=plant,
+            plant=replace(self.plant, nominal=nominal, settings=None, input_sizes=input_sizes, family=family),
             loop=replace(self.loop, resting=resting, measured=()),
         )
 

@@ -51,10 +51,15 @@ def new_journal(first: int) -> Journal:
 
 @inlined
 def enter(journal: Journal, now: int, state: int, reason: int) -> None:
+    """Change to a state, and record why. Once the journal is full, its last entry is overwritten."""
     if state != journal.current[0]:
         at = min(max(journal.length[0], 0), KEPT - 1)
-        journal.ticks[at], journal.states[at], journal.reasons[at] = now, state, reason
-        journal.current[0], journal.since[0], journal.length[0] = state, now, journal.length[0] + 1
+        journal.ticks[at] = now
+        journal.states[at] = state
+        journal.reasons[at] = reason
+        journal.current[0] = state
+        journal.since[0] = now
+        journal.length[0] += 1
 
 
 @inlined

@@ -84,7 +84,10 @@ class Arguments(NamedTuple):
     out: Floats
 
 
-_HISTORY, _ROW, _TABLE, _INTS = new_history(1, 1), np.empty(0), np.empty((0, 0)), counter()
+_HISTORY = new_history(1, 1)
+_ROW = np.empty(0)
+_TABLE = np.empty((0, 0))
+_INTS = counter()
 _POINT = Point(Places(*range(8)), _ROW, _ROW)
 
 

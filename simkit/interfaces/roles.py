@@ -151,13 +151,12 @@ class ControllerSettings(AgentSettings):
         return None
 
     def margins(self, controller: Any) -> dict[str, float] | None:
-        """Of the loop as it stands. By default, those of its linear law on the nominal model."""
-        context, linear = controller.view, controller.linear()
-        return (
-            margins(context.loop_model, feedback_part(linear, len(context.targets)), context.dt)
-            if linear and context.plant.nominal
-            else None
-        )
+        """Return the margins of the loop as it stands: by default, those of its linear law on the nominal model."""
+        context = controller.view
+        linear = controller.linear()
+        if not linear or not context.plant.nominal:
+            return None
+        return margins(context.loop_model, feedback_part(linear, len(context.targets)), context.dt)
 
     def described(self, law: Any, context: Context) -> dict[str, Any]:
         """What the summary should say of its settings."""

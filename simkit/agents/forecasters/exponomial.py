@@ -21,6 +21,7 @@ from simkit.methods.exponomial import blup, design, learn_window
 from simkit.methods.regression import Regression, clear, diffuse, noise_variance, solve
 
 FAR = 1e3  # ranges from the data, past which an extrapolation says nothing
+FEWEST_DOF = 3.0  # so that a forecast has a variance
 
 
 class Curve(NamedTuple):
@@ -34,6 +35,9 @@ class Curve(NamedTuple):
     seen: Floats  # the lowest, highest and newest value
 
 
+LOWEST, HIGHEST, NEWEST = range(3)  # of the values seen
+
+
 @implements(learn, Curve)
 def _learn(state: Curve, history: History, now: int) -> None:
     for i in range(state.values.size):
@@ -41,15 +45,20 @@ def _learn(state: Curve, history: History, now: int) -> None:
     for tick in range(history.changed[0], now + 1):
         value = read(history, tick, state.signal)
         if not np.isnan(value):
-            state.seen[0], state.seen[1] = min(state.seen[0], value), max(state.seen[1], value)
-            state.seen[2] = read(history, newest(history, now, state.signal, 1), state.signal)
+            state.seen[LOWEST] = min(state.seen[LOWEST], value)
+            state.seen[HIGHEST] = max(state.seen[HIGHEST], value)
+            state.seen[NEWEST] = read(history, newest(history, now, state.signal, 1), state.signal)
     clear(state.posterior)
     state.last[0] = learn_window(state.posterior, state.rows, state.values, state.correlation, state.row)
 
 
 @implements(predict, Curve)
 def _predict(state: Curve, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int) -> None:
-    low, high, last = state.seen[0], state.seen[1], state.last[0] % state.values.size
+    """Extrapolate the curve, with what is left of the last error, or hold the last value if that goes far out."""
+    low = state.seen[LOWEST]
+    high = state.seen[HIGHEST]
+    last = state.last[0] % state.values.size
+    dof = state.posterior.dof[0]
     for j in range(horizons.size):
         target = state.values.size - 1 + horizons[j]
         carried = math.pow(state.correlation, 1.0 * (target - last))
@@ -57,9 +66,11 @@ def _predict(state: Curve, history: History, now: int, ahead: Floats, horizons: 
             state.row[k] = state.rows[target, k] - carried * state.rows[last, k]
         mean, variance = blup(state.posterior, state.row, carried * state.values[last], 1.0 - carried * carried)
         scale = math.sqrt(variance * noise_variance(state.posterior))
-        if not (state.posterior.dof[0] > 0.0 and abs(mean - state.seen[2]) + scale <= FAR * (high - low)):
-            mean, scale = state.seen[2], high - low if high >= low else 1.0
-        issue(out, row, j, 0, 1.0, mean, max(scale, least_scale(low, high)), max(state.posterior.dof[0], 3.0))
+        is_plausible = dof > 0.0 and abs(mean - state.seen[NEWEST]) + scale <= FAR * (high - low)
+        if not is_plausible:
+            mean = state.seen[NEWEST]
+            scale = high - low if high >= low else 1.0
+        issue(out, row, j, 0, 1.0, mean, max(scale, least_scale(low, high)), max(dof, FEWEST_DOF))
 
 
 @implements(diagnose, Curve)
@@ -90,13 +101,13 @@ class Exponomial(ForecasterSettings):
         if (n := rows.shape[1]) >= self.window:
             raise InputError(f"is {self.window}; {n} coefficients and the noise need at least {n + 1}.", "window")
         state = Curve(
-            context.signals.index(target),
-            float(self.correlation),
-            rows,
-            np.full(self.window, np.nan),
-            diffuse(n),
-            np.zeros(n),
-            np.full(1, -1),
-            np.array([np.inf, -np.inf, 0.0]),
+            signal=context.signals.index(target),
+            correlation=float(self.correlation),
+            rows=rows,
+            values=np.full(self.window, np.nan),
+            posterior=diffuse(n),
+            row=np.zeros(n),
+            last=np.full(1, -1),
+            seen=np.array([np.inf, -np.inf, 0.0]),
         )
         return Forecaster(state, [f"parameter/coefficient{k + 1}" for k in range(n)], memory=self.window)

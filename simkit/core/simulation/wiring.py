@@ -25,17 +25,18 @@ class Wired(NamedTuple):
     setpoints: Scratch[Floats]
 
 
-def wired(station: Station, own: Context, outer: Context, setpoint_columns: Sequence[int]) -> Wired:
-    moved = range(len(own.targets), len(own.targets) + len(own.moved))
-    columns = [-1 if k in moved else outer.signals.index(name) for k, name in enumerate(own.signals)]
-    history, setpoints = new_history(len(columns), own.links.max_delay, own.time), np.zeros((1, len(own.targets)))
+def wired(station: Station, inner: Context, outer: Context, setpoint_columns: Sequence[int]) -> Wired:
+    """Connect a station that sees the `inner` context's signals to a loop that has the `outer` context's."""
+    moved = range(len(inner.targets), len(inner.targets) + len(inner.moved))
+    columns = [-1 if k in moved else outer.signals.index(name) for k, name in enumerate(inner.signals)]
+    history = new_history(len(columns), inner.links.max_delay, inner.time)
     return Wired(
-        Parts([Block(station)], *CONTROLLING),
-        history,
-        history.values,
-        np.array(columns),
-        np.array(setpoint_columns),
-        setpoints,
+        station=Parts([Block(station)], *CONTROLLING),
+        history=history,
+        given=history.values,
+        columns=np.array(columns),
+        setpoint_columns=np.array(setpoint_columns),
+        setpoints=np.zeros((1, len(inner.targets))),
     )
 
 
@@ -52,7 +53,8 @@ def _act(state: Wired, history: History, now: int, setpoints: Floats, inputs: Fl
                 write(state.history, tick, signal, inputs[signal - outputs])
         else:
             for tick in range(history.changed[0], now + 1):
-                value, at = read(history, tick, state.columns[signal]), slot(state.given, tick)
+                value = read(history, tick, state.columns[signal])
+                at = slot(state.given, tick)
                 # A reading is passed on once, so that one which was set aside does not come back.
                 if tick == now or (np.isnan(state.given[at, signal]) and not np.isnan(value)):
                     write(state.history, tick, signal, value)
