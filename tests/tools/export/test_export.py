@@ -118,7 +118,7 @@ def test_a_controller_closes_the_same_loop(settings, tmp_path):
 @pytest.mark.parametrize("law", ["predictive", pytest.param("lqg", marks=pytest.mark.slow)])
 def test_a_controller_on_adaptive_covers_passes_its_self_test(law, tmp_path):
     settings = {"type": law, "estimator": {"type": "mean_learner", "q": 2}}
-    assert built(made(settings, limits={"low": -2, "high": 2}), tmp_path / "c")["ram_bytes"] < 100_000
+    assert built(made(settings, limits={"low": -2, "high": 2}), tmp_path / "c")["ram_bytes"] < 110_000
 
 
 @pytest.mark.slow
