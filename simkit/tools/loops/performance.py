@@ -69,7 +69,8 @@ def _dead_time(service: Service) -> float | None:
     spans.sort(key=lambda span: -service.inputs.filled[span].std())
     windows = [window_of(service, span, stride) for span in spans[:MOST_FITTED]]
     fitters = [WindowFitter(window) for window in windows if window]
-    samples = fit_dead_time(fitters) if fitters else None
+    long_delay = round(service.recovery_time / stride)  # a loop that is mostly dead time recovers in about that time
+    samples = fit_dead_time(fitters, long_delay) if fitters else None
     return None if samples is None else stride * samples
 
 

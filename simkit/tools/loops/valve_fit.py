@@ -504,12 +504,25 @@ def fit_valve(fitters: Sequence[WindowFitter]) -> StickyModel | None:
     return (finer or rough).model
 
 
-def fit_dead_time(fitters: Sequence[WindowFitter]) -> float | None:
-    """Return the dead time in samples of the one linear plant that best predicts some windows, if they show a plant."""
-    stems = [fitter.free_stem for fitter in fitters]
+def _fit_delayed_plant(fitters: Sequence[WindowFitter], delay: int) -> tuple[float, float]:
+    """Fit a plant to the stems after a delay. Return what it adds to the log likelihood, and its whole dead time."""
+    stems = [_delayed(fitter.free_stem, delay) for fitter in fitters]
     gains, fits = _fit_plant(fitters, stems, [DRIFT] * len(fitters))
-    if sum(fitter.no_plant.cost - fit.cost for fitter, fit in zip(fitters, fits)) < CLEAR_RESPONSE:
-        return None
+    evidence = sum(fitter.no_plant.cost - fit.cost for fitter, fit in zip(fitters, fits))
     first_moves = gains.reshape(POLES.size, -1).sum(axis=0)  # each lag begins to answer a step by its gain
     has_begun = np.cumsum(first_moves) >= BEGUN * first_moves.sum()
-    return max(float(fitters[0].window.delays[has_begun.argmax()]) - 1, 0.0)
+    first_answer = delay + float(fitters[0].window.delays[has_begun.argmax()])
+    return evidence, max(first_answer - 1, 0.0)
+
+
+def fit_dead_time(fitters: Sequence[WindowFitter], long_delay: int) -> float | None:
+    """Return the dead time in samples of the one linear plant that best predicts some windows, if they show a plant.
+
+    The plants' own delays are short, so they are also tried after `long_delay`, which must predict clearly better.
+    """
+    evidence, dead_time = _fit_delayed_plant(fitters, 0)
+    if long_delay > DELAYS[-3]:
+        long_evidence, long_dead_time = _fit_delayed_plant(fitters, long_delay)
+        if long_evidence > max(evidence, 0.0) + CLEAR_RESPONSE:
+            return long_dead_time
+    return dead_time if evidence >= CLEAR_RESPONSE else None

@@ -238,3 +238,19 @@ def test_an_averaging_level_strays_as_far_as_it_may():
     assert simkit.run({"replications": 1, "environment": plant, "agents": {"pi": pi}}).runs["peak_error"][
         0
     ] == pytest.approx(8, rel=0.05)
+
+
+@pytest.mark.parametrize("dead_time", [15, 20])
+def test_harris_index_allows_for_a_dead_time_that_dominates_the_loop(dead_time):
+    pole = np.exp(-1 / 10)
+    plant_numerator = np.append(np.zeros(dead_time + 1), 1 - pole)
+    pi_numerator = 0.6 * np.array([1 + 1 / dead_time, -1])
+    open_denominator = np.pad(np.convolve([1, -1], [1, -pole]), (0, dead_time))
+    characteristic = np.convolve(plant_numerator, pi_numerator) + open_denominator
+    load = lfilter([1], [1, -0.99], np.random.default_rng(dead_time).normal(size=8000))
+    error = -lfilter(open_denominator, characteristic, load)
+    log = pd.DataFrame({"PV": 50 - error, "SP": 50.0, "OP": 50 + lfilter(pi_numerator, [1, -1], error)})
+
+    least_variance = np.sum(0.99 ** (2 * np.arange(dead_time + 1)))
+    (entry,) = simkit.audit(log, dt=1, retune=0).summary["loops"]
+    assert entry["harris_index"] == pytest.approx(least_variance / np.mean(error**2), rel=0.25)
