@@ -138,9 +138,13 @@ class Lqg(AdaptiveSettings):
         model = reduced_model(context, self.q) if self.q else context.plant.nominal
         filtered = with_load(model, context) if self.integral else model
         tracker = new_filter(filtered, replace(context, loop=replace(context.loop, controlling=True)))
-        (A, B, C, D), n, m = model.matrices, len(model.A), len(context.moved)
-        (B, pushing), (D, seen) = np.hsplit(B, [m]), np.hsplit(D, [m])  # the rest are measured disturbances
-        plant = LinearModel(A, B, C, D)
+
+        states = len(model.A)
+        outputs = len(model.C)
+        inputs = len(context.moved)
+        B, disturbance_B = np.hsplit(model.B, [inputs])
+        D, disturbance_D = np.hsplit(model.D, [inputs])
+        plant = LinearModel(model.A, B, model.C, D)
         output_weights, input_weights = self._weights(context)
         try:
             gain = regulator_gain(plant, output_weights, input_weights)
@@ -148,26 +152,52 @@ class Lqg(AdaptiveSettings):
             raise InputError(
                 "cannot stabilise this plant: it has a mode that the inputs or outputs do not reach."
             ) from None
-        # Everything below is a linear map of the filter's mean, whose last entry is 1.
-        coasting = tracker.propagator.A[:n]
-        forcing = coasting.copy()
-        forcing[:, :n] = forcing[:, -1 - len(C) : -1] = 0.0
+
+        # The input that leads to the steady state, for a constant forcing of the states and for the set points.
         controlled = np.isin(context.targets, context.controlled)
         steady = steady_targets(plant, controlled, output_weights, input_weights)
-        toward = np.hstack([gain, np.eye(m) - gain @ B]) @ steady
-        feedback = toward[:, :n] @ forcing - gain @ coasting
-        feedback[:, -1] -= toward[:, n:] @ model.output_offset
-        rejection = (toward[:, :n] - gain) @ pushing - toward[:, n:] @ seen
-        return Regulator(tracker, feedback, toward[:, n:], rejection, np.zeros(len(context.inputs)))
+        toward_steady = np.hstack([gain, np.eye(inputs) - gain @ B]) @ steady
+        for_forcing, for_setpoints = np.hsplit(toward_steady, [states])
+
+        # These are linear maps of the filter's mean, whose last entry is 1.
+        next_state_without_input = tracker.propagator.A[:states]
+        forcing = next_state_without_input.copy()
+        forcing[:, :states] = 0.0
+        forcing[:, -1 - outputs : -1] = 0.0
+        feedback = for_forcing @ forcing - gain @ next_state_without_input
+        feedback[:, -1] -= for_setpoints @ model.output_offset
+        return Regulator(
+            filter=tracker,
+            feedback=feedback,
+            feedforward=for_setpoints,
+            rejection=(for_forcing - gain) @ disturbance_B - for_setpoints @ disturbance_D,
+            exact=np.zeros(len(context.inputs)),
+        )
 
     def linear(self, law: Regulator, context: Context) -> LinearModel | None:
-        """With the filter's gain as it settles. The constant, and the noise that the filter carries, are dropped."""
+        """Return the controller from readings, set points and disturbances, with the filter's gain as it settles.
+
+        The constant, and the noise that the filter carries, are dropped.
+        """
         if self.estimator is not None:
             return None
-        tracker, p, m = law.filter, len(context.targets), len(context.moved)
-        n, gain, feedback = tracker.mean.size - 1 - p, settled_gain(tracker), law.feedback[:, :-1]
-        kept = (np.eye(n + p) - gain @ tracker.C[:, :-1])[:, :n]
-        taken = np.hstack([gain, np.zeros((n + p, p)), -gain @ tracker.D[:, m:]])
-        C, D = feedback @ kept, feedback @ taken + np.hstack([np.zeros((m, p)), law.feedforward, law.rejection])
-        A, (B, pushing) = tracker.propagator.A[:n, :-1], np.hsplit(tracker.B[:n], [m])
-        return LinearModel(A @ kept + B @ C, A @ taken + B @ D + np.pad(pushing, ((0, 0), (2 * p, 0))), C, D)
+        tracker = law.filter
+        outputs = len(context.targets)
+        inputs = len(context.moved)
+        states = tracker.mean.size - 1 - outputs
+        gain = settled_gain(tracker)
+
+        # The filter's mean after a reading, from its mean before and from the controller's inputs.
+        from_prior = (np.eye(states + outputs) - gain @ tracker.C[:, :-1])[:, :states]
+        from_setpoints = np.zeros((states + outputs, outputs))
+        from_signals = np.hstack([gain, from_setpoints, -gain @ tracker.D[:, inputs:]])
+
+        feedback = law.feedback[:, :-1]
+        direct = np.hstack([np.zeros((inputs, outputs)), law.feedforward, law.rejection])
+        C = feedback @ from_prior
+        D = feedback @ from_signals + direct
+
+        A = tracker.propagator.A[:states, :-1]
+        B, disturbance_B = np.hsplit(tracker.B[:states], [inputs])
+        from_disturbances = np.pad(disturbance_B, ((0, 0), (2 * outputs, 0)))
+        return LinearModel(A @ from_prior + B @ C, A @ from_signals + B @ D + from_disturbances, C, D)
