@@ -123,7 +123,7 @@ STUDIES = [
 del STUDIES[1]["horizons"]
 
 
-@pytest.mark.parametrize("switch", ["NUMBA_DISABLE_JIT", "NUMBA_BOUNDSCHECK"])
+@pytest.mark.parametrize("switch", ["NUMBA_DISABLE_JIT", pytest.param("NUMBA_BOUNDSCHECK", marks=pytest.mark.slow)])
 def test_uncompiled_and_bounds_checked_runs_give_the_same_scores(switch):
     script = f"import simkit; print([simkit.run(s, workers=1).scores['mean'].fillna(0).tolist() for s in {STUDIES}])"
     done = subprocess.run(

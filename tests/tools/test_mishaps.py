@@ -20,9 +20,12 @@ from simkit.cli.main import _explained
 from simkit.studies.workers import Workers, mapped
 
 ON_PROCESSES = """
+import signal
+
 from simkit.cli.main import main
 from simkit.studies import workers
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # tests that run in the background inherit a deaf one
 workers.PROCESS_START = 0
 main()
 """

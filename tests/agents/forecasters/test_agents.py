@@ -215,4 +215,5 @@ def test_the_short_cut_for_one_step_gives_the_same_forecasts_as_the_general_loop
     alone, general = (
         replay(log, agents, horizons=horizons).forecasts.query("horizon == 1") for horizons in ([1], [1, 2])
     )
-    assert alone.reset_index(drop=True).equals(general.reset_index(drop=True))
+    # The variances are summed in another order, so the intervals agree only to rounding.
+    pd.testing.assert_frame_equal(alone.reset_index(drop=True), general.reset_index(drop=True), rtol=1e-12, atol=1e-12)
