@@ -42,7 +42,7 @@ class Page(NamedTuple):
     leading: Sequence[Listing] = ()
     listings: Sequence[Listing] = ()
     template: str = "page.html"
-    content: Mapping[str, Any] = {}  # whatever else its template needs
+    content: Mapping[str, object] = {}  # whatever else its template needs
 
 
 def _with_code(sentence: str) -> Markup:
@@ -113,7 +113,7 @@ def warm_up() -> None:
         _templates().get_template(name)
 
 
-def write_page(folder: Path, page: Page, summary: Mapping[str, Any]) -> None:
+def write_page(folder: Path, page: Page, summary: Mapping[str, object]) -> None:
     """Write report.html into a new folder, and each figure that has anything to show as PNG and SVG."""
     figures = folder / "figures"
     figures.mkdir(exist_ok=True)
@@ -125,7 +125,9 @@ def write_page(folder: Path, page: Page, summary: Mapping[str, Any]) -> None:
     (folder / "report.html").write_text(text, encoding="utf-8", errors="replace")
 
 
-def pid_listing(tunings: Mapping[str, dict[str, Any]], unit: str = "s", band_scale: float | None = None) -> Listing:
+def pid_listing(
+    tunings: Mapping[str, Mapping[str, object]], unit: str = "s", band_scale: float | None = None
+) -> Listing:
     """Return a table of PID settings. `band_scale` is the input's range over the output's span, if both are known."""
     keys = ("gain", "integral_time", "derivative_time", "kp", "ki", "kd", "proportional_band")
     header = [

@@ -14,32 +14,32 @@ from simkit.interfaces.environment import Timing
 from simkit.logs.log import Log, path_of
 from simkit.logs.options import Reading
 from simkit.logs.recording import Recording
+from simkit.reports.summaries import LogProvenance
 
 if TYPE_CHECKING:
     import pandas as pd
+
 Columns = str | int | Sequence[str | int]
+OneLog: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | Log"
+LogSource: TypeAlias = "OneLog | Sequence[OneLog]"  # several are recordings of the same signals
 
 
-def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+def _given(options: Mapping[str, object]) -> dict[str, object]:
     return {key: value for key, value in options.items() if value is not None}
 
 
-def reading_of(options: Mapping[str, Any]) -> Reading:
+def reading_of(options: Mapping[str, object]) -> Reading:
     """From a tool's keywords."""
     with Document({}).located():
         return Reading.model_validate(_given(options))
 
 
-def replayed(log: Any, dt: float | str | None, partial: bool = False, **settings: Any) -> LogSimulator:
+def replayed(log: LogSource, dt: float | str | None, partial: bool = False, **settings: Any) -> LogSimulator:
     """A log as agents meet it. `settings` are the keys of a `log` environment."""
     with Document({}).located():
         environment = ReplayedLog.model_validate({"file": log, **_given(settings)})
         recording = environment.recording(Path(), dt, partial)
         return LogSimulator(environment, recording, Timing(recording.time.dt, 0))
-
-
-OneLog: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | Log"
-LogSource: TypeAlias = "OneLog | Sequence[OneLog]"  # several are recordings of the same signals
 
 
 def log_label(log: LogSource) -> str:
@@ -48,12 +48,12 @@ def log_label(log: LogSource) -> str:
     return Path(path).name if path else "DataFrame"
 
 
-def log_paths(log: Any) -> list[str]:
+def log_paths(log: LogSource) -> list[str]:
     """The files that a result is made from, and so must not replace."""
     return [path for path in map(path_of, as_list(log)) if path]
 
 
-def rerun_command(name: str, log: Any, **options: Any) -> str:
+def rerun_command(name: str, log: LogSource, /, **options: object) -> str:
     """The command that does the same again."""
     sources = as_list(log)
     if isinstance(first := sources[0], Log):
@@ -68,13 +68,13 @@ def rerun_command(name: str, log: Any, **options: Any) -> str:
     return shlex.join(words)
 
 
-def provenance(recording: Recording, rerun: str) -> dict[str, Any]:
+def provenance(recording: Recording, rerun: str) -> LogProvenance:
     """What the summary of any command on a log says of its source."""
-    return {
-        "dt": recording.time.dt,
-        "time": recording.time.written(),
-        "data_quality": recording.notes,
-        "data_hash": recording.digest,
-        "versions": versions(),
-        "rerun": rerun,
-    }
+    return LogProvenance(
+        dt=recording.time.dt,
+        time=recording.time.written(),
+        data_quality=recording.notes,
+        data_hash=recording.digest,
+        versions=versions(),
+        rerun=rerun,
+    )

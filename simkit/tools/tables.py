@@ -49,7 +49,7 @@ def verdict_table(summary: StudySummary) -> Table:
     return Table(table.astype({"rank": "Int64"} | dict.fromkeys(scores, float)))
 
 
-def estimates_table(estimates: Mapping[tuple[str, ...], Mapping[str, Any]], levels: list[str]) -> Table:
+def estimates_table(estimates: Mapping[tuple[str, ...], Mapping[str, object]], levels: list[str]) -> Table:
     """A row for each estimate, with its 95% interval."""
     columns = ["mean", "low", "high"]
     rows = [[*key, *(estimate.get(column) for column in columns)] for key, estimate in estimates.items()]

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from simkit.methods.process import Process
 from simkit.tools.identify.identified_log import IdentifiedLog
 from simkit.tools.identify.replay import Replay, cost_expression, performance, replay_of
 from simkit.tools.identify.step_tests import rounded
+from simkit.tools.identify.summary import IdentifySummary
 
 HELD_FOR = 6.0  # response times, each step of a contest
 SHORTEST_HOLD = 150  # ticks
@@ -22,7 +22,7 @@ MOVES_PER_INPUT = 3.0  # steps' worth of valve travel that a contest needs: a se
 MOST_POINTS = 1000  # of a schedule that is replayed
 REPLICATIONS = 20
 INPUT_WEIGHT = 0.05  # of a whole step of the input, against a whole step of the set point, for `lqg`
-Scenario = dict[str, Any]  # or a part of one, as it is written in YAML
+Scenario = dict[str, object]  # or a part of one, as it is written in YAML
 
 
 def scenario_head(name: str, dt: float, limits_are_given: bool) -> Scenario:
@@ -56,7 +56,7 @@ def _schedule(values: Floats, dt: float) -> Scenario:
     return {"points": at_times(np.unique(np.linspace(0, values.size - 1, MOST_POINTS).astype(int)))}
 
 
-def _pid_agent(settings: Mapping[str, Any]) -> Scenario:
+def _pid_agent(settings: Mapping[str, object]) -> Scenario:
     keys = "gain", "integral_time", "derivative_time", "setpoint_weight", "input"
     return {"type": "pid", **{key: settings[key] for key in keys if settings.get(key) is not None}}
 
@@ -98,11 +98,17 @@ class _Contest:
         room = max(readings.min() - self.resting[output], readings.max() - self.resting[output], key=abs)
         return float(np.copysign(min(abs(rise), abs(room)), room))
 
+    def _plant(self) -> Scenario:
+        """Return the keys with which the environment begins."""
+        lows, highs = zip(*(self.model.limits[name] for name in self.moved))
+        return {"type": "identified", "file": ".", "limits": {"low": list(lows), "high": list(highs)}}
+
     def steps(self) -> Scenario:
         """Return steps of each set point, each load and each measured disturbance, in turn."""
         times = itertools.count(self.hold, self.hold)
         setpoints = [there_and_back(self.resting[name], rise, times) for name, rise in self.setpoint_steps.items()]
-        environment: Scenario = {"load": [there_and_back(0, -self.input_steps[name] / 2, times) for name in self.moved]}
+        environment = self._plant()
+        environment["load"] = [there_and_back(0, -self.input_steps[name] / 2, times) for name in self.moved]
         if self.measured:
             environment["disturbances"] = {
                 name: there_and_back(self.resting[name], self.input_steps[name], times) for name in self.measured
@@ -113,7 +119,7 @@ class _Contest:
         """Return the log's own set point and disturbance. The load balances the plant at the first input."""
         curve = replay.process.curve
         first_flow = float(curve(replay.first_input)) if curve else replay.first_input
-        environment = {
+        environment = self._plant() | {
             "initial_input": [replay.first_input],
             "load": [self.resting[self.moved[0]] - first_flow],
             "offset": [_schedule(replay.disturbance, replay.dt)],
@@ -129,12 +135,12 @@ class _Contest:
         paths = self.paths[loops[0].output]
         return [name for name in self.measured if paths[name].integrators <= paths[loops[0].input].integrators]
 
-    def agents(self, summary: Mapping[str, Any]) -> Scenario:
+    def agents(self, summary: IdentifySummary) -> dict[str, Scenario]:
         agents = {form: _pid_agent(settings) for form, settings in summary.get("tuning", {}).items()}
         if agents and (fed_forward := self._fed_forward()):
             agents["feedforward"] = list(agents.values())[-1] | {"feedforward": fed_forward}
         if summary["controller"] and len(self.identified.loops) == 1:
-            agents["running"] = _pid_agent(summary["controller"] | {"input": self.identified.loops[0].input})
+            agents["running"] = _pid_agent({**summary["controller"], "input": self.identified.loops[0].input})
         output_weights = _weights(list(self.setpoint_steps.values()))
         input_weights = _weights([self.input_steps[name] for name in self.moved], INPUT_WEIGHT)
         agents["lqg"] = {"type": "lqg", "output_weight": output_weights, "input_weight": input_weights}
@@ -147,7 +153,7 @@ def _weights(steps: Sequence[float], factor: float = 1.0) -> list[float]:
     return [rounded(factor / step**2, 5) for step in steps]
 
 
-def contest(identified: IdentifiedLog, summary: Mapping[str, Any]) -> Scenario | None:
+def contest(identified: IdentifiedLog, summary: IdentifySummary) -> Scenario | None:
     """Return the scenario for control.yaml, or None if the log tells no path.
 
     One loop in service meets the set point and the disturbance of its own log again. Any other plant gets steps of its
@@ -163,14 +169,11 @@ def contest(identified: IdentifiedLog, summary: Mapping[str, Any]) -> Scenario |
     if replay:
         scenario["notes"] = f"The set point and the disturbance are those of the log. {scenario['notes']}"
     scenario |= parts.replayed(replay) if replay else parts.steps()
-    lows, highs = zip(*(identified.model.limits[name] for name in parts.moved))
-    plant = {"type": "identified", "file": ".", "limits": {"low": list(lows), "high": list(highs)}}
-    scenario["environment"] = plant | scenario["environment"]
 
     agents = parts.agents(summary)
     if len(parts.paths) == 1 and len(parts.moved) == 1:
         usual_travel = MOVES_PER_INPUT * abs(parts.input_steps[parts.moved[0]])
-        if replay and "running" in agents:
+        if replay and summary["controller"]:
             usual_travel = performance(replay, summary["controller"]).valve_travel or usual_travel
         metrics = {"cost": cost_expression(usual_travel), "travel": "valve_travel"}  # the table shows what is defined
         scenario |= {"metrics": metrics, "rank_by": "cost"}

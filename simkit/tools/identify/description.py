@@ -1,15 +1,31 @@
 """An identified log as its summary has it: figures in the log's units, and the test to run where there are none."""
 
-from typing import Any, NotRequired, TypedDict
-
 import numpy as np
 
 from simkit.compiling.fields import Floats
 from simkit.tools.identify.estimation import Estimated
-from simkit.tools.identify.grading import FAIR, GOOD, POOR, Finding, Interval, interval
+from simkit.tools.identify.grading import FAIR, GOOD, POOR, Finding, interval
 from simkit.tools.identify.identified_log import IdentifiedLog
 from simkit.tools.identify.model import OutputModel
 from simkit.tools.identify.step_tests import step_test
+from simkit.tools.identify.summary import (
+    FIGURE_KEYS,
+    Cycle,
+    Description,
+    DeterminedPath,
+    Feedback,
+    InputLimits,
+    LocalGain,
+    ModelSummary,
+    PathFigures,
+    PathSummary,
+    RealSamples,
+    RunningSettings,
+    Span,
+    Stretch,
+    UndeterminedPath,
+    ValveFriction,
+)
 from simkit.tools.loops.feedback import RunningController
 from simkit.tools.loops.samples import runs_of
 from simkit.tools.loops.stretches import Kind, Loop
@@ -19,50 +35,11 @@ MOST_STRETCHES = 200
 MOSTLY_FILLED = 0.5  # the share of real samples below which a historian's filling is worth a mention
 
 
-class PidSettings(TypedDict):
-    """In the ISA form, with the signs and the units of `pid`."""
-
-    gain: float
-    integral_time: float | None
-    derivative_time: float
-    setpoint_weight: NotRequired[float]
-    explained: NotRequired[float]  # for a running controller, the share of the input's moves
-
-
-class LocalGain(TypedDict):
-    input: float
-    gain: Interval
-
-
-class Span(TypedDict):
-    """Of the log's ticks."""
-
-    start: int
-    stop: int
-
-
-class ModelSummary(TypedDict):
-    structure: str
-    grade: str
-    free_run_error: float  # where the inputs move the output, over that of no model
-    held_out_errors: dict[str, float]  # by structure
-    noise_sd: float
-    drift_sd: float
-    feedback: bool
-    fitted_spans: list[Span]
-
-
-class Stretch(Span):
-    output: str
-    kind: str
-    used: bool
-
-
-def running_settings(controller: RunningController | None, dt: float) -> PidSettings | None:
+def running_settings(controller: RunningController | None, dt: float) -> RunningSettings | None:
     """Return the settings of the controller that was running, if the log shows them."""
     if not controller or not controller.is_known:
         return None
-    return PidSettings(
+    return RunningSettings(
         gain=controller.gain,
         integral_time=dt * controller.gain / controller.reset if controller.reset else None,
         derivative_time=dt * controller.derivative,
@@ -87,8 +64,15 @@ def _gain_by_input(model: OutputModel, name: str, finding: Finding, inputs: Floa
     return local_gains
 
 
-def _path(identified: IdentifiedLog, output: str, name: str) -> dict[str, Any]:
-    """Return a path's entry. Which figures it has depends on its form."""
+def _figures(finding: Finding) -> PathFigures:
+    figures = PathFigures(gain=finding.figures["gain"], dead_time=finding.figures["dead_time"])
+    for key in FIGURE_KEYS:
+        if key in finding.figures:
+            figures[key] = finding.figures[key]
+    return figures
+
+
+def _path(identified: IdentifiedLog, output: str, name: str) -> PathSummary:
     log = identified.log
     estimated = identified.estimated[output]
     finding = estimated.findings[name]
@@ -104,13 +88,13 @@ def _path(identified: IdentifiedLog, output: str, name: str) -> dict[str, Any]:
             valve.band if valve else 0.0,
             log.columns.dt,
         )
-        return {"determined": False, "grade": POOR, "reason": finding.reason, "test": test}
-    entry = {
+        return UndeterminedPath(determined=False, grade=POOR, reason=finding.reason, test=test)
+    entry: DeterminedPath = {
         "determined": True,
         "grade": finding.grade,
         "integrating": model.paths[name].integrates,
         "integrators": model.paths[name].integrators,
-        **finding.figures,
+        **_figures(finding),
         "faster_than_log": finding.faster_than_log,
         "windows": list(finding.windows),
     }
@@ -145,22 +129,22 @@ def _stretches(output: str, loop: Loop, used: np.ndarray) -> list[Stretch]:
     return sorted(longest, key=lambda stretch: stretch["start"])
 
 
-def _oscillations(identified: IdentifiedLog) -> dict[str, dict[str, float]]:
+def _oscillations(identified: IdentifiedLog) -> dict[str, Cycle]:
     cycles = {}
     for output, analysis in identified.analyses.items():
         if cycle := analysis.oscillation:
-            cycles[output] = {"period": cycle.period * identified.log.columns.dt, "amplitude": cycle.amplitude}
+            cycles[output] = Cycle(period=cycle.period * identified.log.columns.dt, amplitude=cycle.amplitude)
     return cycles
 
 
-def described(identified: IdentifiedLog) -> dict[str, Any]:
+def described(identified: IdentifiedLog) -> Description:
     """Return the parts of a summary that say what a log showed."""
     log = identified.log
     feedback = {}
     for output, name in log.in_service.items():
         loop = log.loop_of(name, output)
         controller = running_settings(loop.controller, log.columns.dt)
-        feedback[output] = {"input": name, "controller": controller, "setpoint_implied": loop.implied}
+        feedback[output] = Feedback(input=name, controller=controller, setpoint_implied=loop.implied)
 
     paths = {}
     models = {}
@@ -173,21 +157,26 @@ def described(identified: IdentifiedLog) -> dict[str, Any]:
         stretches += _stretches(output, log.main_loop(output), estimated.used)
         samples = log.outputs[output].signal.samples
         if samples.filling and samples.real.mean() < MOSTLY_FILLED:
-            real_samples[output] = {"filling": samples.filling, "count": int(samples.real.sum())}
+            real_samples[output] = RealSamples(filling=samples.filling, count=int(samples.real.sum()))
 
-    first_output = next(iter(log.outputs))
-    return {
-        "paths": paths,
-        "operating_point": identified.model.resting(),
-        "limits": {
-            name: {"low": low, "high": high, "given": name in log.columns.limits}
-            for name, (low, high) in identified.model.limits.items()
-        },
-        "models": models,
-        "controller": feedback[first_output]["controller"] if first_output in feedback else None,
-        "feedback": feedback,
-        "oscillation": _oscillations(identified),
-        "valves": {name: {**valve._asdict(), "band": valve.band} for name, valve in identified.valves.items()},
-        "stretches": stretches,
-        "real_samples": real_samples,
+    limits = {
+        name: InputLimits(low=low, high=high, given=name in log.columns.limits)
+        for name, (low, high) in identified.model.limits.items()
     }
+    valves = {
+        name: ValveFriction(stiction=valve.stiction, backlash=valve.backlash, band=valve.band)
+        for name, valve in identified.valves.items()
+    }
+    first_output = next(iter(log.outputs))
+    return Description(
+        paths=paths,
+        operating_point=identified.model.resting(),
+        limits=limits,
+        models=models,
+        controller=feedback[first_output]["controller"] if first_output in feedback else None,
+        feedback=feedback,
+        oscillation=_oscillations(identified),
+        valves=valves,
+        stretches=stretches,
+        real_samples=real_samples,
+    )

@@ -1,6 +1,7 @@
 """What `identify` returns: a model that can be simulated, saved, and used wherever a plant is."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +12,17 @@ from simkit.compiling.fields import Floats
 from simkit.core.config.documents import write_yaml
 from simkit.core.config.errors import InputError
 from simkit.core.files import write_json
+from simkit.logs.log import open_log
 from simkit.logs.options import Reading
 from simkit.logs.recording import read_columns
 from simkit.methods.linear import LinearModel, to_control
-from simkit.tools.identify.contest import contest
+from simkit.tools.identify.contest import Scenario, contest
+from simkit.tools.identify.grading import Interval
 from simkit.tools.identify.identified_log import IdentifiedLog
 from simkit.tools.identify.model import EquationsModel, PlantModel
 from simkit.tools.identify.plant import MODEL_FILE, Identified, plant_context
+from simkit.tools.identify.summary import FIGURE_KEYS, IdentifySummary, determined_paths
+from simkit.tools.logs import OneLog
 from simkit.tools.loops.samples import bridged
 from simkit.tools.result import WorkflowResult
 from simkit.tools.tables import estimates_table
@@ -26,6 +31,14 @@ if TYPE_CHECKING:
     import control
 
     from simkit.reports.page import Page
+
+
+def _row_count(log: OneLog, reading: Reading) -> int:
+    if isinstance(log, pd.DataFrame):
+        return len(log)
+    table = open_log(log, [], (), reading).table
+    table.read([0])
+    return len(table.lines)
 
 
 class Fit(WorkflowResult, ABC):
@@ -45,7 +58,7 @@ class Fit(WorkflowResult, ABC):
     ['level']
     """
 
-    def __init__(self, summary: dict[str, Any], columns: list[str], reading: dict[str, Any]) -> None:
+    def __init__(self, summary: Mapping[str, object], columns: list[str], reading: Mapping[str, object]) -> None:
         self.summary = summary
         self._columns = columns
         self._reading = reading
@@ -62,9 +75,9 @@ class Fit(WorkflowResult, ABC):
         """Why it cannot serve as a plant."""
 
     @abstractmethod
-    def _contest(self) -> dict[str, Any] | None: ...
+    def _contest(self) -> Scenario | None: ...
 
-    def simulate(self, frame: Any, dt: float | None = None) -> pd.DataFrame:
+    def simulate(self, frame: OneLog, dt: float | None = None) -> pd.DataFrame:
         """Run the model on a log's inputs alone: from rest or, for equations, from the first recording's first state.
 
         Parameters
@@ -79,26 +92,17 @@ class Fit(WorkflowResult, ABC):
         DataFrame
             A column for each target, and a row for each of the frame's.
         """
+        reading = Reading.model_validate(self._reading)
         if self._columns:
-            values = read_columns(frame, self._columns, (), Reading.model_validate(self._reading)).values
+            values = read_columns(frame, self._columns, (), reading).values
         else:
-            values = np.empty((len(frame), 0))
+            values = np.empty((_row_count(frame, reading), 0))
         runs = self._free_run(bridged(values), dt or self.summary["dt"])
         return pd.DataFrame(runs, index=frame.index if isinstance(frame, pd.DataFrame) else None)
 
+    @abstractmethod
     def table(self) -> pd.DataFrame:
         """Return each estimate with its 95% interval: those of every path that the log determines, or of equations."""
-        if "paths" not in self.summary:
-            return estimates_table(
-                {(name,): found for name, found in self.summary["parameters"].items()}, ["parameter"]
-            )
-        estimates: dict[tuple[str, ...], dict[str, Any]] = {}
-        for output, paths in self.summary["paths"].items():
-            for moved, path in paths.items():
-                for quantity, found in path.items() if path["determined"] else ():
-                    if isinstance(found, dict) and "mean" in found:
-                        estimates[output, moved, quantity] = found
-        return estimates_table(estimates, ["output", "input", "quantity"])
 
     def as_plant(self, **keys: Any) -> Identified:
         """As an environment's settings, with any further `keys` of one."""
@@ -123,7 +127,11 @@ class Fit(WorkflowResult, ABC):
 
 
 class BlackBoxFit(Fit):
-    def __init__(self, summary: dict[str, Any], identified: IdentifiedLog, reading: dict[str, Any]) -> None:
+    """A model whose form was chosen from the log."""
+
+    summary: IdentifySummary
+
+    def __init__(self, summary: IdentifySummary, identified: IdentifiedLog, reading: Mapping[str, object]) -> None:
         super().__init__(summary, identified.model.inputs, reading)
         self._identified = identified
 
@@ -138,14 +146,23 @@ class BlackBoxFit(Fit):
 
     def _objection(self) -> str | None:
         for target, paths in self.summary["paths"].items():
-            if not any(path["determined"] for path in paths.values()):
-                return f"The log cannot tell the gain of {target}. {next(iter(paths.values()))['reason']}"
+            reasons = [path["reason"] for path in paths.values() if not path["determined"]]
+            if len(reasons) == len(paths):
+                return f"The log cannot tell the gain of {target}. {reasons[0]}"
         return None
 
-    def _contest(self) -> dict[str, Any] | None:
+    def _contest(self) -> Scenario | None:
         return contest(self._identified, self.summary)
+
+    def table(self) -> pd.DataFrame:
+        estimates: dict[tuple[str, ...], Interval] = {}
+        for output, moved, path in determined_paths(self.summary):
+            for quantity in FIGURE_KEYS:
+                if quantity in path:
+                    estimates[output, moved, quantity] = path[quantity]
+        return estimates_table(estimates, ["output", "input", "quantity"])
 
     def page(self) -> "Page":
         from simkit.tools.identify.report import identification_page
 
-        return identification_page(dict(self.summary), self._identified)
+        return identification_page(self.summary, self._identified)

@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, Unpack
 
 import numpy as np
 from scipy import optimize
@@ -83,6 +83,18 @@ class Path:
         return 1 + 0.3 * abs(self.dead_time) + 0.1 * min(first_lag, 300.0)
 
 
+class PathChanges(TypedDict, total=False):
+    """New values for some fields of a `Path`."""
+
+    form: Form
+    dead_time: float
+    poles: tuple[float, ...]
+    curve_form: CurveForm
+    curve: tuple[float, ...]
+    stiction: float
+    play: tuple[float, ...]
+
+
 @dataclass(frozen=True)
 class Candidate:
     """A model of one output, but for the weights that least squares gives."""
@@ -121,7 +133,7 @@ class Candidate:
     def with_path(self, k: int, path: Path) -> "Candidate":
         return dataclasses.replace(self, paths=(*self.paths[:k], path, *self.paths[k + 1 :]))
 
-    def with_changed_path(self, k: int, **changes: Any) -> "Candidate":
+    def with_changed_path(self, k: int, **changes: Unpack[PathChanges]) -> "Candidate":
         return self.with_path(k, dataclasses.replace(self.paths[k], **changes))
 
     def with_noise(self, noise: Noise) -> "Candidate":

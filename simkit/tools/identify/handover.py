@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -19,20 +19,19 @@ from simkit.tools.identify.identified_log import IdentifiedLog
 from simkit.tools.identify.plant import plant_context
 from simkit.tools.identify.replay import margins_on, performance, replay_of
 from simkit.tools.identify.scales import Scales, check_enough
+from simkit.tools.identify.summary import (
+    MultiloopTuning,
+    Proposal,
+    ReplayScore,
+    SystemSetup,
+    Tuning,
+    TypedSettings,
+    single_loop_tunings,
+)
 
 SPEEDS = {"calm": 0.5, "normal": 1.0, "quick": 5 / 3}  # factors on how far the peak sensitivity exceeds 1
 UPSET = 0.1  # of the input's range: the step of flow that an averaging level is tuned for
 WORTHWHILE = 0.9  # of the present settings' cost: a smaller gain is not worth retuning a loop for
-Tuning = Any  # the settings in three forms with their margins, as `in_three_forms` gives them for one loop or several
-
-
-class TypedSettings(TypedDict):
-    """For a control system, in its own fields and units."""
-
-    action: str
-    values: dict[str, float]
-    max_sensitivity: float
-    scan: float
 
 
 class Handover(NamedTuple):
@@ -76,31 +75,49 @@ class Handover(NamedTuple):
         return 1 + (self.max_sensitivity - 1) * SPEEDS.get(speed, 1.0)
 
 
-def _tuning(identified: IdentifiedLog, responses: Sequence[Responses], bound: float, form: str) -> Tuning | None:
-    """Return a PI or a PID with its margins, if any keeps the bound on all that the log leaves open."""
+def _design(identified: IdentifiedLog, responses: Sequence[Responses], bound: float, form: str) -> Design | None:
+    """Return a PI or a PID for each loop by itself, if any keeps the bound on all that the log leaves open."""
     loops = identified.loops
-    dt = identified.model.dt
     spread = SPREAD if form == "pid" else 0.0
     rows = [robust_pid(response, bound, loop.noise_gain, spread) for response, loop in zip(responses, loops)]
     if any(row is None for row in rows):
         return None
-    design = Design(list(range(len(loops))), *np.transpose(np.array(rows)))
-    moved = [loop.input for loop in loops]
-    if len(loops) == 1:
-        settings: Tuning = in_three_forms(design, moved, dt)
-        found = margins_on(loops[0].plants.expected[0], settings, dt)
-    else:
-        context = plant_context(identified.model)
-        try:
-            design = detuned(design._replace(inputs=[context.moved.index(name) for name in moved]), context, bound)
-        except InputError:
-            return None
-        settings = in_three_forms(design, context.moved, dt)
-        found = margins(context.loop_model, pid_feedback(design, len(context.moved)), dt)
-    return settings | {"margins": named(MARGINS, found.values())}
+    return Design(list(range(len(loops))), *np.transpose(np.array(rows)))
 
 
-def _against_present(identified: IdentifiedLog, tuning: Mapping[str, Tuning], bound: float) -> dict[str, Any]:
+def _tuning(identified: IdentifiedLog, responses: Sequence[Responses], bound: float, form: str) -> Tuning | None:
+    """Return the settings of a lone loop, with their margins."""
+    design = _design(identified, responses, bound, form)
+    if design is None:
+        return None
+    loop = identified.loops[0]
+    dt = identified.model.dt
+    tuning = cast(Tuning, in_three_forms(design, [loop.input], dt))  # it gives numbers for one loop
+    tuning["margins"] = named(MARGINS, margins_on(loop.plants.expected[0], tuning, dt).values())
+    return tuning
+
+
+def _multiloop_tuning(
+    identified: IdentifiedLog, responses: Sequence[Responses], bound: float, form: str
+) -> MultiloopTuning | None:
+    """Return the settings of several loops, detuned until they keep the bound together."""
+    design = _design(identified, responses, bound, form)
+    if design is None:
+        return None
+    dt = identified.model.dt
+    context = plant_context(identified.model)
+    inputs = [context.moved.index(loop.input) for loop in identified.loops]
+    try:
+        design = detuned(design._replace(inputs=inputs), context, bound)
+    except InputError:
+        return None
+    tuning = cast(MultiloopTuning, in_three_forms(design, context.moved, dt))  # it gives lists for several
+    found = margins(context.loop_model, pid_feedback(design, len(context.moved)), dt)
+    tuning["margins"] = named(MARGINS, found.values())
+    return tuning
+
+
+def _against_present(identified: IdentifiedLog, tuning: Mapping[str, Tuning], bound: float) -> Proposal:
     """Compare the running settings with the proposed ones, on the log's own set point and disturbance."""
     loop = identified.loops[0]
     dt = identified.model.dt
@@ -108,13 +125,16 @@ def _against_present(identified: IdentifiedLog, tuning: Mapping[str, Tuning], bo
     if running is None:
         return {}
     present_margins = margins_on(loop.plants.expected[0], running, dt)
-    found: dict[str, Any] = {"present_margins": named(MARGINS, present_margins.values()), "keep_present": False}
+    found = Proposal(present_margins=named(MARGINS, present_margins.values()), keep_present=False)
     replay = replay_of(identified)
     if replay is None or math.isinf(present_margins["max_sensitivity"]):
         return found
     present = performance(replay, running)
     proposed = {form: performance(replay, settings) for form, settings in tuning.items()}
-    found["replay"] = {name: result._asdict() for name, result in ({"running": present} | proposed).items()}
+    found["replay"] = {
+        name: ReplayScore(rms_error=result.rms_error, valve_travel=result.valve_travel)
+        for name, result in ({"running": present} | proposed).items()
+    }
     usual_travel = present.valve_travel or math.inf
     least_cost = min(result.cost(usual_travel) for result in proposed.values())
     is_robust = present_margins["max_sensitivity"] <= loosened(bound)
@@ -133,8 +153,8 @@ def _averaging(identified: IdentifiedLog, tight: Tuning, leeway: float, scales: 
         raise InputError(f"{argument('averaging')} is for a level, and {loop.output} settles by itself; leave it out.")
     upset = UPSET * float(np.ptp(identified.log.columns.limits.get(loop.input) or scales.output_range or ()))
     gain = math.copysign(min(2 / math.e * upset / leeway, abs(tight["gain"])), tight["gain"])
-    integral_time = max(4 / (gain * process.figures["gain"]), tight["integral_time"])
-    return {"gain": gain, "integral_time": integral_time, "derivative_time": 0.0, "input": loop.input, "upset": upset}
+    integral_time = max(4 / (gain * process.figures["gain"]), tight["integral_time"] or 0.0)
+    return Tuning(gain=gain, integral_time=integral_time, derivative_time=0.0, input=loop.input, upset=upset)
 
 
 class _Translator:
@@ -169,14 +189,12 @@ class _Translator:
             scan=self.wiring.scan,
         )
 
-    def translated(
-        self, tuning: Mapping[str, Tuning], choices: Mapping[str, Tuning], asked: Handover
-    ) -> dict[str, Any]:
+    def translated(self, tuning: Mapping[str, Tuning], choices: Mapping[str, Tuning], asked: Handover) -> Proposal:
         """Return the summary's `settings` and `system`. Each of the `choices` gets its own `settings`."""
         title = self.system.title
         if self.system.heats_only and not self.wiring.is_reverse:
             reason = f"{title}'s PID only heats, and this input lowers its output, so it gets no settings."
-            return {"settings": {}, "system": {"title": title, "fields": {}, "setup": reason}}
+            return Proposal(settings={}, system=SystemSetup(title=title, fields={}, setup=reason))
         typed = {form: self.typed(settings, asked.max_sensitivity) for form, settings in tuning.items()}
         for speed, choice in choices.items():
             is_normal = speed == "normal"
@@ -187,10 +205,10 @@ class _Translator:
         setup = f"Also set {listed}. {self.system.remark}".strip()
         if not settings:
             setup = f"No settings for {title} keep the bound at that scan."
-        return {"settings": settings, "system": {"title": title, "fields": fields, "setup": setup}}
+        return Proposal(settings=settings, system=SystemSetup(title=title, fields=fields, setup=setup))
 
 
-def handed_over(identified: IdentifiedLog, asked: Handover, scales: Scales, choices: bool = True) -> dict[str, Any]:
+def handed_over(identified: IdentifiedLog, asked: Handover, scales: Scales, choices: bool = True) -> Proposal:
     """Return the parts of a summary that hold settings. There are none where no setting can be trusted.
 
     Parameters
@@ -206,7 +224,7 @@ def handed_over(identified: IdentifiedLog, asked: Handover, scales: Scales, choi
 
     Returns
     -------
-    dict
+    Proposal
         `tuning` and, for one loop, `choices`. Beside a running controller it has `keep_present`, which is true where
         the proposed settings would do no better. For a control system it has `settings` and `system`.
     """
@@ -214,15 +232,17 @@ def handed_over(identified: IdentifiedLog, asked: Handover, scales: Scales, choi
     if not identified.loops or any(loop.plants.expected[0].integrators > 1 for loop in identified.loops):
         return {}
     responses = [Responses.of(loop.plants, identified.model.dt) for loop in identified.loops]
-    tuning = {}
+    tune = _tuning if len(identified.loops) == 1 else _multiloop_tuning
+    found = Proposal(tuning={})
     for form in ("pi", "pid"):
-        if settings := _tuning(identified, responses, asked.max_sensitivity, form):
-            tuning[form] = settings
-    if not tuning:
+        if proposed := tune(identified, responses, asked.max_sensitivity, form):
+            found["tuning"][form] = proposed
+    if not found["tuning"]:
         return {}
-    found: dict[str, Any] = {"tuning": tuning}
     if len(identified.loops) > 1:
         return found
+
+    tuning = single_loop_tunings(found)
     found |= _against_present(identified, tuning, asked.max_sensitivity)
     if "pi" not in tuning:
         return found
@@ -231,7 +251,7 @@ def handed_over(identified: IdentifiedLog, asked: Handover, scales: Scales, choi
     for speed in SPEEDS if choices else ():
         settings = tuning["pi"] if speed == "normal" else _tuning(identified, responses, asked.bound(speed), "pi")
         if settings:
-            found["choices"][speed] = dict(settings)
+            found["choices"][speed] = settings.copy()
     if asked.averaging:
         found["choices"]["averaging"] = _averaging(identified, tuning["pi"], asked.averaging, scales)
     if asked.system:

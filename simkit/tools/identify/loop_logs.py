@@ -1,9 +1,9 @@
 """Opening the log of a control loop: its signals, set points and modes, within a window of time."""
 
+import datetime
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,10 +20,12 @@ from simkit.logs.recording import Recording, Request, joined, record
 from simkit.logs.tags import mode_of
 from simkit.tools.identify.identified_log import Columns as LogColumns
 from simkit.tools.identify.scales import check_fits
-from simkit.tools.logs import Columns
+from simkit.tools.logs import Columns, LogSource
+
+Moment = str | float | datetime.datetime  # as the log gives its times, or a tick if it has none
 
 
-def ranges(given: Any, names: Sequence[str], option: str) -> dict[str, tuple[float, float]]:
+def ranges(given: object, names: Sequence[str], option: str) -> dict[str, tuple[float, float]]:
     """A low and a high end for each name, from one pair for all or from a pair for each."""
     if given is None:
         return {}
@@ -35,7 +37,7 @@ def ranges(given: Any, names: Sequence[str], option: str) -> dict[str, tuple[flo
     raise InputError(f"{option} is {given}; give LOW,HIGH with LOW the lower, once or for each of {', '.join(names)}.")
 
 
-def _mode_names(logs: Sequence[Log], wanted: list[Any], moved: Any) -> list[str]:
+def _mode_names(logs: Sequence[Log], wanted: Sequence[str | int], moved: str | int) -> list[str]:
     """The name of the input's mode, if every log has one that is not among the columns that are wanted."""
     found = set()
     for log in logs:
@@ -48,20 +50,21 @@ def _mode_names(logs: Sequence[Log], wanted: list[Any], moved: Any) -> list[str]
     return [mode for mode in found if mode] if len(found) == 1 else []
 
 
-def _tick(moment: Any, time: TimeBase) -> float:
+def _tick(moment: Moment, time: TimeBase) -> float:
     if time.dated:
         date = pd.Timestamp(moment).to_pydatetime()
-        return time.position(
-            as_clock(date), offset.total_seconds() if (offset := date.utcoffset()) and time.aware else None
-        )
+        offset = date.utcoffset()
+        return time.position(as_clock(date), offset.total_seconds() if offset and time.aware else None)
+    if isinstance(moment, datetime.datetime):
+        raise TypeError("the log has no dates")
     return time.position(float(moment) * (time.unit or 1.0)) if time.anchors else float(moment)
 
 
-def _outside(window: Sequence[Any], time: TimeBase, ticks: int) -> np.ndarray:
+def _outside(window: Sequence[Moment | None], time: TimeBase, ticks: int) -> np.ndarray:
     """Flags the ticks before its first end and after its second. An end that is empty is the log's own."""
     try:
         first, last = (
-            far if end in (None, "") else _tick(end, time) for end, far in zip(window, (0, ticks), strict=True)
+            far if end is None or end == "" else _tick(end, time) for end, far in zip(window, (0, ticks), strict=True)
         )
     except (TypeError, ValueError):
         first, last = np.nan, np.nan
@@ -75,16 +78,16 @@ def _outside(window: Sequence[Any], time: TimeBase, ticks: int) -> np.ndarray:
 
 
 def open_loop_log(
-    log: Any,
+    log: LogSource,
     target: Columns,
     inputs: Columns,
     setpoint: Columns | None,
     mode: Columns | None,
-    window: Sequence[Any] | None,
-    limits: Any,
-    initial_input: Any,
+    window: Sequence[Moment | None] | None,
+    limits: Sequence[float] | None,
+    initial_input: float | Sequence[float] | None,
     dt: float | str | None,
-    **reading: Any,
+    **reading: object,
 ) -> tuple[LogColumns, Recording]:
     """With `initial_input`, a row at which the plant was at rest is put before the first."""
     setpoints = as_list(setpoint or [])

@@ -1,6 +1,6 @@
 """Models that were stored in the first format, which had a vector of numbers and its covariance."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -10,6 +10,25 @@ from simkit.methods.process import Process, Section
 from simkit.tools.identify.model import MODEL_FORMAT
 
 DRAWS = 60
+
+
+class _StoredOutput(TypedDict):
+    """One output's model, as the first format had it. The model is in signals that are centred and scaled."""
+
+    shape: str  # one of _SHAPES
+    inputs: list[str]
+    vector: list[float]
+    covariance: list[list[float]]
+    curves: list[object]  # the second is true if the output has one
+    centres: list[float]  # of each input, and then of the output
+    scales: list[float]
+    level: float
+    balance: float  # an integrator's rate, with the inputs at their centres
+    row: float  # the time between the rows that were fitted
+    earlier: float  # rows that are taken off each dead time
+    clipping: list[float | None]
+    noise_sd: float
+    drift_sd: float
 
 
 class _Shape(NamedTuple):
@@ -56,7 +75,7 @@ class _OldOutput:
     the output's curve if it has one, and last each path's numerator.
     """
 
-    def __init__(self, stored: dict[str, Any]) -> None:
+    def __init__(self, stored: _StoredOutput) -> None:
         self.stored = stored
         self.shape = _SHAPES[stored["shape"]]
         self.inputs: list[str] = stored["inputs"]
@@ -117,15 +136,17 @@ class _OldOutput:
         return dict(zip(self.inputs, resting))
 
 
-def _migrated_output(stored: dict[str, Any]) -> dict[str, Any]:
+def _migrated_output(stored: _StoredOutput) -> dict[str, object]:
+    """Return the keys of an `OutputModel`."""
     old = _OldOutput(stored)
-    unchanged = {key: stored[key] for key in ("clipping", "noise_sd", "drift_sd")}
     return {
         "paths": old.paths(old.vector),
         "draws": old.draws(),
         "resting": old.resting_inputs(),
         "level": stored["centres"][-1] + stored["scales"][-1] * old.level,
-        **unchanged,
+        "clipping": stored["clipping"],
+        "noise_sd": stored["noise_sd"],
+        "drift_sd": stored["drift_sd"],
     }
 
 

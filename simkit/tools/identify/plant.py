@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from pydantic.json_schema import SkipJsonSchema
@@ -138,7 +138,7 @@ class Identified(PlantSettings):
         moved = [name for name in content.get("inputs", []) if name not in measured]
 
         fitted_limits = _fitted_limits(model, moved)
-        settings: dict[str, Any] = {} if fitted_limits == Limits() else {"limits": fitted_limits}
+        settings: dict[str, object] = {} if fitted_limits == Limits() else {"limits": fitted_limits}
         settings |= content
         settings["initial_input"] = [model.operating_point[name] for name in moved] or None
         given_keys = self.model_fields_set & (PlantSettings.model_fields.keys() - {"type"})

@@ -11,9 +11,9 @@ from simkit.methods.margins import FREQUENCIES, single_loop_margins
 from simkit.methods.noise import cosine_frequencies, fit_noise
 from simkit.methods.pid_tuning import pid_response
 from simkit.methods.process import Process
-from simkit.tools.identify.description import PidSettings
 from simkit.tools.identify.identified_log import IdentifiedLog
 from simkit.tools.identify.records import segments_of
+from simkit.tools.identify.summary import PidSettings
 from simkit.tools.loops.stretches import Kind
 
 FEWEST_TICKS = 100

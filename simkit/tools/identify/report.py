@@ -1,8 +1,6 @@
 """The report of an identification."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,13 +11,22 @@ from simkit.methods.process import Process
 from simkit.reports.canvas import COLOURS, FAINT, INK
 from simkit.reports.common_figures import logarithmic
 from simkit.reports.page import Listing, Page, Picture
-from simkit.reports.style import draw_thinned, legend, panels, short
+from simkit.reports.style import Look, draw_thinned, legend, panels, short
 from simkit.reports.time_axis import label_time, time_unit
 from simkit.studies.evaluation import wording
-from simkit.tools.identify.grading import POOR
+from simkit.studies.evaluation.summary import Estimated
+from simkit.tools.identify.grading import POOR, Interval
 from simkit.tools.identify.identified_log import IdentifiedLog
 from simkit.tools.identify.model import PlantModel
 from simkit.tools.identify.settings_report import closed_loop_responses, settings_listings
+from simkit.tools.identify.summary import (
+    FIGURE_KEYS,
+    DeterminedPath,
+    FigureKey,
+    IdentifySummary,
+    ModelSummary,
+    determined_paths,
+)
 from simkit.tools.loops.samples import runs_of
 from simkit.tools.loops.stretches import Kind
 
@@ -29,16 +36,6 @@ MOST_SHADED = 300
 MOST_ZOOMS = 2  # windows that are shown close up
 ZOOM_BELOW = 0.25  # of the log: a longer window can be seen well enough in the whole
 STEP_POINTS = 200
-FIGURE_TITLES = {
-    "gain": "gain",
-    "dead_time": "dead time",
-    "lag": "lag",
-    "second_lag": "second lag",
-    "damping": "damping",
-    "period": "period",
-    "lead": "lead",
-}
-Look = dict[str, Any]  # Matplotlib's keywords for a line
 LOOKS: dict[str, Look] = {
     "log": {"color": FAINT, "linewidth": 0.8},
     "set point": {"color": INK, "linewidth": 0.8, "linestyle": "--"},
@@ -51,7 +48,7 @@ SHADES = {Kind.MANUAL: COLOURS[2], Kind.SATURATED: COLOURS[4], Kind.FROZEN: COLO
 class _Figures:
     """The figures of one identification. Each method returns its panels, or none if it has nothing to show."""
 
-    def __init__(self, summary: dict[str, Any], identified: IdentifiedLog) -> None:
+    def __init__(self, summary: IdentifySummary, identified: IdentifiedLog) -> None:
         self.summary = summary
         self.identified = identified
         self.log = identified.log
@@ -125,13 +122,8 @@ class _Figures:
         legend(grid[0], [(label, LOOKS[label]) for label in lines])
         return grid
 
-    def _entries_with(self, key: str) -> list[tuple[str, str, dict[str, Any]]]:
-        paths = self.summary["paths"]
-        entries = [(output, name, path) for output in paths for name, path in paths[output].items() if key in path]
-        return entries[:MOST_PATHS]
-
     def gain_by_window(self) -> list[Axes]:
-        entries = self._entries_with("windows")
+        entries = list(determined_paths(self.summary))[:MOST_PATHS]
         grid = _in_pairs(len(entries))
         for axes, (output, name, path) in zip(grid, entries):
             middles = [(window["start"] + window["stop"]) / 2 for window in path["windows"]]
@@ -142,7 +134,10 @@ class _Figures:
         return grid
 
     def gain_by_input(self) -> list[Axes]:
-        entries = self._entries_with("gain_by_input")
+        curved = [
+            (output, name, path) for output, name, path in determined_paths(self.summary) if "gain_by_input" in path
+        ]
+        entries = curved[:MOST_PATHS]
         grid = _in_pairs(len(entries))
         for axes, (output, name, path) in zip(grid, entries):
             points = path["gain_by_input"]
@@ -216,8 +211,10 @@ def _with_band(axes: Axes, x: Floats, lines: Floats) -> None:
     axes.plot(x, lines[0], color=COLOURS[0])
 
 
-def _error_bars(axes: Axes, x: list[float], intervals: list[Mapping[str, float]], linestyle: str) -> None:
-    mean, low, high = (np.array([figure[key] for figure in intervals]) for key in ("mean", "low", "high"))
+def _error_bars(axes: Axes, x: list[float], intervals: list[Interval], linestyle: str) -> None:
+    mean = np.array([interval["mean"] for interval in intervals])
+    low = np.array([interval["low"] for interval in intervals])
+    high = np.array([interval["high"] for interval in intervals])
     axes.errorbar(x, mean, [mean - low, high - mean], color=COLOURS[0], marker="o", markersize=3, linestyle=linestyle)
 
 
@@ -229,19 +226,19 @@ def _in_pairs(count: int) -> list[Axes]:
     return grid[:count]
 
 
-def _paths_listing(summary: dict[str, Any]) -> Listing:
-    told: dict[str, dict[str, Any]] = {}
-    for output, paths in summary["paths"].items():
-        told |= {f"{name} → {output}": path for name, path in paths.items() if path["determined"]}
-    keys = [key for key in FIGURE_TITLES if any(key in path for path in told.values())]
-    rows = [
-        [title, path["grade"], *(wording.with_interval(path.get(key)) for key in keys)] for title, path in told.items()
-    ]
+def _figure_text(path: DeterminedPath, key: FigureKey) -> str:
+    return wording.with_interval(Estimated(**path[key]) if key in path else None)
+
+
+def _paths_listing(summary: IdentifySummary) -> Listing:
+    told = {f"{name} → {output}": path for output, name, path in determined_paths(summary)}
+    keys = [key for key in FIGURE_KEYS if any(key in path for path in told.values())]
+    rows = [[title, path["grade"], *(_figure_text(path, key) for key in keys)] for title, path in told.items()]
     caption = f"With 95% intervals. The unit of time is the {time_unit(summary, spelt=True)}."
-    return Listing("Paths", ["path", "grade", *(FIGURE_TITLES[key] for key in keys)], rows, caption)
+    return Listing("Paths", ["path", "grade", *(key.replace("_", " ") for key in keys)], rows, caption)
 
 
-def _structures_listing(output: str, model: dict[str, Any]) -> Listing:
+def _structures_listing(output: str, model: ModelSummary) -> Listing:
     rows = [
         [f"{structure} (chosen)" if structure == model["structure"] else structure, f"{error:.1%}"]
         for structure, error in model["held_out_errors"].items()
@@ -254,7 +251,7 @@ def _structures_listing(output: str, model: dict[str, Any]) -> Listing:
     return Listing(f"Models of {output}", ["dead time and", "error"], rows, caption)
 
 
-def identification_page(summary: dict[str, Any], identified: IdentifiedLog) -> Page:
+def identification_page(summary: IdentifySummary, identified: IdentifiedLog) -> Page:
     """Return the content of report.html."""
     figures = _Figures(summary, identified)
     pictures = [

@@ -1,14 +1,21 @@
 """An identification's summary in words, with what matters most first."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from simkit.core.config.errors import argument
 from simkit.core.config.settings import as_list
 from simkit.core.config.timebase import TimeBase
 from simkit.tools.identify.grading import FAIR, GOOD, GOOD_WITHIN, Interval, relative_width
 from simkit.tools.identify.step_tests import StepTest, rounded
+from simkit.tools.identify.summary import (
+    DeterminedPath,
+    IdentifySummary,
+    PidSettings,
+    TypedSettings,
+    ValveFriction,
+    determined_paths,
+)
 
 RINGS_BELOW = 0.7  # a damping ratio
 NOTICEABLE_DEAD_TIME = 0.05  # ticks
@@ -19,7 +26,6 @@ WHY_LEFT_OUT = {
     "shutdown": "the plant was shut down",
     "automatic": "a controller held one set point",
 }
-Entry = Mapping[str, Any]  # a summary, or a part of one
 
 
 def ranged(figure: Interval, sign: float = 1.0) -> str:
@@ -38,7 +44,7 @@ def span(seconds: float, time: TimeBase) -> str:
     return f"{seconds:.3g}"
 
 
-def pid_text(settings: Entry, time: TimeBase) -> str:
+def pid_text(settings: PidSettings, time: TimeBase) -> str:
     """Return settings in the ISA form."""
     parts = [f"gain {settings['gain']:.3g}"]
     if settings["integral_time"]:
@@ -50,7 +56,7 @@ def pid_text(settings: Entry, time: TimeBase) -> str:
     return ", ".join(parts)
 
 
-def typed_text(settings: Entry) -> str:
+def typed_text(settings: TypedSettings) -> str:
     """Return settings in a control system's own fields."""
     return ", ".join(f"{name} {value:g}" for name, value in settings["values"].items())
 
@@ -69,17 +75,18 @@ def test_text(name: str, test: StepTest, time: TimeBase) -> str:
     return text
 
 
-def valve_text(name: str, valve: Mapping[str, float]) -> str:
+def valve_text(name: str, valve: ValveFriction) -> str:
     """Return the finding that a valve sticks."""
-    kinds = [kind for kind in ("stiction", "backlash") if valve[kind] > NOTICEABLE_FRICTION * valve["band"]]
-    sizes = " and ".join(f"{kind} of {valve[kind]:.2g}" for kind in kinds)
+    frictions = {"stiction": valve["stiction"], "backlash": valve["backlash"]}
+    least = NOTICEABLE_FRICTION * valve["band"]
+    sizes = " and ".join(f"{kind} of {size:.2g}" for kind, size in frictions.items() if size > least)
     return (
         f"The valve of {name} sticks: {name} must turn back by {valve['band']:.2g} before it moves ({sizes}). Tuning "
         "will not cure that; repair the valve."
     )
 
 
-def _effect_text(output: str, name: str, path: Entry, time: TimeBase) -> str:
+def _effect_text(output: str, name: str, path: DeterminedPath, time: TimeBase) -> str:
     rises = path["gain"]["mean"] > 0
     size = ranged(path["gain"], 1 if rises else -1)
     unit = "second" if time.timed else "tick" if time.dt == 1 else "unit of time"
@@ -89,7 +96,7 @@ def _effect_text(output: str, name: str, path: Entry, time: TimeBase) -> str:
     return f"{effect} each {unit}" if path["integrating"] else effect
 
 
-def _path_text(output: str, name: str, path: Entry, time: TimeBase) -> str:
+def _path_text(output: str, name: str, path: DeterminedPath, time: TimeBase) -> str:
     parts = [_effect_text(output, name, path, time)]
     dead_time = path["dead_time"]["mean"]
     if dead_time > NOTICEABLE_DEAD_TIME * time.dt:
@@ -110,14 +117,8 @@ def _path_text(output: str, name: str, path: Entry, time: TimeBase) -> str:
     return ", ".join(parts) + "."
 
 
-def _paths(summary: Entry) -> Iterator[tuple[str, str, Entry]]:
-    for output, paths in summary["paths"].items():
-        for name, path in paths.items():
-            yield output, name, path
-
-
-def _curves(summary: Entry) -> Iterator[str]:
-    for output, name, path in _paths(summary):
+def _curves(summary: IdentifySummary) -> Iterator[str]:
+    for output, name, path in determined_paths(summary):
         if points := path.get("gain_by_input"):
             first, last = (f"{point['gain']['mean']:.3g} at {point['input']:.3g}" for point in (points[0], points[-1]))
             yield (
@@ -127,7 +128,7 @@ def _curves(summary: Entry) -> Iterator[str]:
             )
 
 
-def _grades(summary: Entry) -> Iterator[str]:
+def _grades(summary: IdentifySummary) -> Iterator[str]:
     for output, model in summary["models"].items():
         if model["grade"] == GOOD:
             yield f"The fit of {output} is good: its gain and its response are known to within {GOOD_WITHIN:.0%}."
@@ -145,21 +146,23 @@ def _unit_of_time(time: TimeBase) -> Iterator[str]:
         yield f"Times are in the log's own unit, its rows; {argument('dt')} gives their step."
 
 
-def _proposed_settings(summary: Entry, time: TimeBase) -> Iterator[str]:
+def _proposed_settings(summary: IdentifySummary, time: TimeBase) -> Iterator[str]:
     if "settings" in summary:
         title = summary["system"]["title"]
         for form, settings in summary["settings"].items():
             yield f"{form.upper()} for {title}: {typed_text(settings)}, for a scan of up to {settings['scan']:g} s."
         yield summary["system"]["setup"]
         return
-    keys = "gain", "integral_time", "derivative_time"
     for form, tuning in summary["tuning"].items():
-        for loop, moved in enumerate(as_list(tuning["input"])):
-            settings = {key: as_list(tuning[key])[loop] for key in keys}
-            yield f"{form.upper()} on {moved}, in the ISA form: {pid_text(settings, time)}."
+        gains = as_list(tuning["gain"])
+        integral_times = as_list(tuning["integral_time"])
+        derivative_times = as_list(tuning["derivative_time"])
+        for k, moved in enumerate(as_list(tuning["input"])):
+            pid = PidSettings(gain=gains[k], integral_time=integral_times[k], derivative_time=derivative_times[k])
+            yield f"{form.upper()} on {moved}, in the ISA form: {pid_text(pid, time)}."
 
 
-def _against_present(summary: Entry) -> Iterator[str]:
+def _against_present(summary: IdentifySummary) -> Iterator[str]:
     if "replay" not in summary:
         return
     running = summary["replay"]["running"]
@@ -179,9 +182,9 @@ def _against_present(summary: Entry) -> Iterator[str]:
     yield f"O{comparison} Its peak sensitivity is {retuned_peak:.2g}, against {peak:.2g} now."
 
 
-def _settings(summary: Entry, time: TimeBase) -> Iterator[str]:
+def _settings(summary: IdentifySummary, time: TimeBase) -> Iterator[str]:
     if "tuning" not in summary:
-        if any(path.get("integrators") == 2 for _, _, path in _paths(summary)):
+        if any(path["integrators"] == 2 for _, _, path in determined_paths(summary)):
             yield "No PID is given, since none holds a double integrator safely; the contest has `lqg`."
         else:
             yield "No PID is given, since none was found that keeps its margins on all that the log leaves open."
@@ -190,11 +193,12 @@ def _settings(summary: Entry, time: TimeBase) -> Iterator[str]:
         yield from _proposed_settings(summary, time)
     yield from _against_present(summary)
     if level := summary.get("choices", {}).get("averaging"):
-        values = typed_text(level["settings"]) if level.get("settings") else pid_text(level, time)
+        typed = level.get("settings")
+        values = typed_text(typed) if typed else pid_text(level, time)
         yield f"For averaging, against a step of flow worth {level['upset']:g} of {level['input']}: {values}."
 
 
-def _controllers(summary: Entry, time: TimeBase) -> Iterator[str]:
+def _controllers(summary: IdentifySummary, time: TimeBase) -> Iterator[str]:
     for output, loop in summary["feedback"].items():
         running = loop["controller"]
         if not running:
@@ -209,7 +213,7 @@ def _controllers(summary: Entry, time: TimeBase) -> Iterator[str]:
         yield f"{output} cycles by ±{cycle['amplitude']:.2g}, with a period of {span(cycle['period'], time)}."
 
 
-def _rows_used(summary: Entry) -> Iterator[str]:
+def _rows_used(summary: IdentifySummary) -> Iterator[str]:
     for name, samples in summary["real_samples"].items():
         yield f"{name} was {samples['filling']} between {samples['count']:,} real samples, and only those count."
     for output, model in summary["models"].items():
@@ -226,15 +230,16 @@ def _rows_used(summary: Entry) -> Iterator[str]:
             yield f"{rows:,} rows were left out, because {why}."
 
 
-def sentences(summary: Entry) -> list[str]:
+def sentences(summary: IdentifySummary) -> list[str]:
     """Return the verdict, and then the advice."""
     time = TimeBase.of(summary)
     found = [valve_text(name, valve) for name, valve in summary["valves"].items()]
-    told = [_path_text(output, name, path, time) for output, name, path in _paths(summary) if path["determined"]]
+    told = [_path_text(output, name, path, time) for output, name, path in determined_paths(summary)]
     if told:
         found += [*told, *_curves(summary), *_grades(summary), *_unit_of_time(time), *_settings(summary, time)]
-    for output, name, path in _paths(summary):
-        if not path["determined"]:
-            test = test_text(name, path["test"], time)
-            found.append(f"The log cannot tell how {name} moves {output}. {path['reason']} {test}")
+    for output, paths in summary["paths"].items():
+        for name, path in paths.items():
+            if not path["determined"]:
+                test = test_text(name, path["test"], time)
+                found.append(f"The log cannot tell how {name} moves {output}. {path['reason']} {test}")
     return [*found, *_controllers(summary, time), *_rows_used(summary)]

@@ -1,7 +1,6 @@
 """The running settings of a loop beside those that are proposed, and how each would respond."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,14 +15,14 @@ from simkit.reports.page import Listing, pid_listing
 from simkit.reports.style import legend, panels
 from simkit.reports.time_axis import time_unit
 from simkit.studies.evaluation import wording
+from simkit.tools.identify.summary import IdentifySummary, MultiloopTuning, PidSettings, Tuning, single_loop_tunings
 from simkit.tools.identify.tuning import LoopModel
 
 MOST_TICKS = 2000  # of a drawn response; a slower loop is drawn at a longer step
 SHOWN_FOR = 6.0  # times the sum of the proposed integral time and the dead time
-Entry = dict[str, Any]  # a summary, or a part of one
 
 
-def _step_responses(process: Process, settings: Entry, dt: float, ticks: int) -> Floats:
+def _step_responses(process: Process, settings: PidSettings, dt: float, ticks: int) -> Floats:
     """Return (4, ticks): the output after a step of the set point and after one of the load, and then the input."""
     step = np.ones(ticks)
     pulse = np.append(1.0, np.zeros(ticks - 1))
@@ -44,18 +43,18 @@ def _step_responses(process: Process, settings: Entry, dt: float, ticks: int) ->
     return np.array([*outputs, after_setpoint, after_load - 1])
 
 
-def _other_speeds(summary: Entry) -> dict[str, Entry]:
+def _other_speeds(summary: IdentifySummary) -> dict[str, Tuning]:
     choices = summary.get("choices", {})
     return {f"{speed} PI": choices[speed] for speed in ("calm", "quick") if speed in choices}
 
 
-def closed_loop_responses(summary: Entry, loops: Sequence[LoopModel]) -> list[Axes]:
+def closed_loop_responses(summary: IdentifySummary, loops: Sequence[LoopModel]) -> list[Axes]:
     """Draw how the proposed and the running settings of one loop answer a set point and a load."""
     if len(loops) != 1 or "tuning" not in summary:
         return []
     process = loops[0].plants.expected[0]
-    compared = {form.upper(): settings for form, settings in summary["tuning"].items()}
-    longest_integral_time = max(settings["integral_time"] for settings in compared.values())
+    compared: dict[str, PidSettings] = {form.upper(): tuning for form, tuning in single_loop_tunings(summary).items()}
+    longest_integral_time = max(settings["integral_time"] or 0.0 for settings in compared.values())
     shown_time = SHOWN_FOR * (
         max(longest_integral_time, process.figures.get("period", 0)) + process.figures["dead_time"]
     )
@@ -81,8 +80,8 @@ def closed_loop_responses(summary: Entry, loops: Sequence[LoopModel]) -> list[Ax
     return grid
 
 
-def _running_in_three_forms(summary: Entry) -> dict[str, Entry]:
-    found: dict[str, Entry] = {}
+def _running_in_three_forms(summary: IdentifySummary) -> dict[str, Mapping[str, object]]:
+    found: dict[str, Mapping[str, object]] = {}
     for output, loop in summary["feedback"].items():
         if running := loop["controller"]:
             design = Design(
@@ -96,11 +95,11 @@ def _running_in_three_forms(summary: Entry) -> dict[str, Entry]:
     return found
 
 
-def _typed_listing(summary: Entry) -> Listing:
+def _typed_listing(summary: IdentifySummary) -> Listing:
     typed = {form.upper(): settings for form, settings in summary.get("settings", {}).items()}
     for speed, choice in summary.get("choices", {}).items():
-        if speed != "normal" and choice.get("settings"):
-            typed[f"{speed} PI"] = choice["settings"]
+        if speed != "normal" and (for_system := choice.get("settings")):
+            typed[f"{speed} PI"] = for_system
     if not typed:
         return Listing("", [], [])
     fields = next(iter(typed.values()))["values"]
@@ -112,7 +111,7 @@ def _typed_listing(summary: Entry) -> Listing:
     return Listing(f"To type into {system['title']}", ["", *fields, "peak sensitivity"], rows, system["setup"])
 
 
-def _margins_listing(summary: Entry, proposed: dict[str, Entry]) -> Listing:
+def _margins_listing(summary: IdentifySummary, proposed: Mapping[str, Tuning | MultiloopTuning]) -> Listing:
     margins = {"running": summary["present_margins"]} if "present_margins" in summary else {}
     margins |= {name: settings["margins"] for name, settings in proposed.items()}
     rows = [[name, *(wording.figure(value, digits=3) for value in found.values())] for name, found in margins.items()]
@@ -120,21 +119,21 @@ def _margins_listing(summary: Entry, proposed: dict[str, Entry]) -> Listing:
     return Listing("Margins", header, rows, "On the best fit, at its operating point.")
 
 
-def _band_scale(summary: Entry) -> float | None:
+def _band_scale(summary: IdentifySummary) -> float | None:
     """Return the input's range over the output's span. An input with no stated range is taken to be in per cent."""
-    scales = summary.get("scales", {})
-    if not scales.get("span"):
+    scales = summary["scales"]
+    if not scales["span"]:
         return None
     return float(np.ptp(scales["output_range"] or (0, 100)) / np.ptp(scales["span"]))
 
 
-def settings_listings(summary: Entry) -> list[Listing]:
+def settings_listings(summary: IdentifySummary) -> list[Listing]:
     """Return the tables of the settings to type in, of the running and the proposed ones, and of their margins."""
     proposed = {f"normal {form.upper()}": settings for form, settings in summary.get("tuning", {}).items()}
     proposed |= _other_speeds(summary)
     listings = [
         _typed_listing(summary),
-        pid_listing(_running_in_three_forms(summary) | proposed, time_unit(summary), _band_scale(summary)),
+        pid_listing({**_running_in_three_forms(summary), **proposed}, time_unit(summary), _band_scale(summary)),
         _margins_listing(summary, proposed),
     ]
     return [listing for listing in listings if listing.rows]

@@ -15,6 +15,7 @@ from simkit.logs.log import Log
 from simkit.logs.recording import Recording
 from simkit.logs.tags import output_range_of
 from simkit.methods.threads import one_blas_thread
+from simkit.reports.summaries import Heading
 from simkit.tools.destination import Out, destination
 from simkit.tools.identify.description import described
 from simkit.tools.identify.equations.unknowns import Estimate
@@ -25,9 +26,10 @@ from simkit.tools.identify.forms import FORMS, Form
 from simkit.tools.identify.handover import Handover, handed_over
 from simkit.tools.identify.identified_log import Columns as LogColumns
 from simkit.tools.identify.identified_log import IdentifiedLog, ReadLog
-from simkit.tools.identify.loop_logs import open_loop_log, ranges
+from simkit.tools.identify.loop_logs import Moment, open_loop_log, ranges
 from simkit.tools.identify.scales import Scales, check_span, output_scale
 from simkit.tools.identify.sentences import sentences
+from simkit.tools.identify.summary import IdentifySummary, StatedScales
 from simkit.tools.logs import Columns, LogSource, log_label, log_paths, provenance, rerun_command
 
 MOST_SIGNALS = 12
@@ -82,10 +84,10 @@ def identify(
     *,
     time: Columns | None = None,
     dt: float | str | None = None,
-    equations: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    equations: str | os.PathLike[str] | Mapping[str, object] | None = None,
     estimate: Estimate | None = None,
     mode: Columns | None = None,
-    window: Sequence[Any] | None = None,
+    window: Sequence[Moment | None] | None = None,
     form: str | None = None,
     limits: Sequence[float] | None = None,
     max_sensitivity: float = DEFAULT_SENSITIVITY,
@@ -180,23 +182,29 @@ def identify(
     columns, recording = open_loop_log(log, **options)
     _check_length(columns, label)
     reading = recording.reading.given()
-    head = {"format": FORMAT, "kind": "identify", "name": f"{', '.join(columns.outputs)} in {label}"[:200]}
+    heading = Heading(format=FORMAT, kind="identify", name=f"{', '.join(columns.outputs)} in {label}"[:200])
     options |= {"form": form, "max_sensitivity": None if max_sensitivity == DEFAULT_SENSITIVITY else max_sensitivity}
     if written:
         options |= {"equations": written.document.path or "FILE", "estimate": estimate}
-        head |= provenance(recording, rerun_command("identify", log, **options))
-        fit = fit_equations(written, estimate or (), columns, head, reading, max_sensitivity)
+        source = provenance(recording, rerun_command("identify", log, **options))
+        fit = fit_equations(written, estimate or (), columns, heading, source, reading, max_sensitivity)
         return fit.saved(folder, overwrite, sources)
 
     scales = _scales(columns, recording, span, output_range)
     asked.check(scales, has_limits=bool(columns.limits))
     identified = IdentifiedLog(ReadLog(columns), forms)
     options |= {"dcs": dcs, "span": span, "output_range": output_range, "scan": scan, "averaging": averaging}
-    summary = head | described(identified) | handed_over(identified, asked, scales)
-    summary["scales"] = {
-        "span": scales.span and list(scales.span),
-        "output_range": scales.output_range and list(scales.output_range),
+    summary: IdentifySummary = {
+        **heading,
+        **described(identified),
+        **handed_over(identified, asked, scales),
+        "scales": StatedScales(
+            span=list(scales.span) if scales.span else None,
+            output_range=list(scales.output_range) if scales.output_range else None,
+        ),
+        **provenance(recording, rerun_command("identify", log, **options)),
+        "verdict": "",  # these two are written from the rest
+        "advice": [],
     }
-    summary |= provenance(recording, rerun_command("identify", log, **options))
     summary["verdict"], *summary["advice"] = sentences(summary)
     return BlackBoxFit(summary, identified, reading).saved(folder, overwrite, sources)

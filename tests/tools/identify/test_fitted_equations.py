@@ -56,6 +56,16 @@ def test_parameters_that_cannot_be_told_apart_are_named_together():
     )
 
 
+@pytest.mark.slow
+def test_equations_without_inputs_are_simulated_for_each_row_of_a_file(tmp_path):
+    decay = {"states": {"x": 1}, "parameters": {"tau": 5}, "derivatives": {"x": "-x / tau"}, "outputs": {"y": "x"}}
+    noise = np.random.default_rng(0).normal(0, 0.01, 100)
+    log = pd.DataFrame({"y": np.exp(-np.arange(100) / 12) + noise})
+    log.to_csv(tmp_path / "decay.csv", index=False)
+    fit = simkit.identify(log, "y", equations=decay, estimate="tau")
+    assert fit.simulate(str(tmp_path / "decay.csv")).equals(fit.simulate(log))
+
+
 def test_a_bound_is_kept():
     fit = fitted(lag_log(), {"k": (0, 1.9), "tau": None})
     assert fit.summary["parameters"]["k"]["mean"] == pytest.approx(1.9) and "bounds" in " ".join(fit.summary["advice"])

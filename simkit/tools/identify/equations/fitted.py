@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -15,6 +15,7 @@ from simkit.core.config.errors import InputError
 from simkit.tools.identify.equations.problem import Data
 from simkit.tools.identify.equations.search import Found, best_fit, independent_errors, persistence, polished
 from simkit.tools.identify.equations.shooting import Runner
+from simkit.tools.identify.equations.summary import OutputFit, ParameterSummary, UndeterminedParameter
 from simkit.tools.identify.equations.uncertainty import covariance, drawn_values, parameter_entries, with_rivals
 from simkit.tools.identify.equations.unknowns import Estimate, unknowns_of
 from simkit.tools.identify.estimation import STORED_DRAWS
@@ -34,18 +35,6 @@ WITHIN_LOG = 5.0  # deviations of an output from its mean, within which that res
 AT_REST = 1e-7  # of a state, the most that it then moves in a tick
 BUSY = 0.5  # the share of the rows at which an input must change, to be the samples of a smooth signal
 INTERPOLATION_GAIN = 4.0  # in the log likelihood of the independent errors, that an interpolated input must earn
-
-
-class OutputFit(TypedDict):
-    """How well the equations follow one output."""
-
-    structure: str
-    grade: str
-    rmse: float
-    free_run_error: float  # over the output's deviation
-    noise_sd: float
-    wild_readings: int
-    held_out_errors: NotRequired[dict[str, float]]
 
 
 class Rest(NamedTuple):
@@ -71,6 +60,14 @@ def _recordings(columns: Columns, outputs: Floats) -> list[slice]:
     spans = [span for span in spans if np.isfinite(outputs[span]).any()]
     share = min(MOST_ROWS / sum(span.stop - span.start for span in spans), 1.0)
     return [slice(span.start, span.start + math.ceil(share * (span.stop - span.start))) for span in spans]
+
+
+def _withdrawn(entry: ParameterSummary) -> UndeterminedParameter:
+    """Return a parameter's entry without its interval, which means nothing if the equations miss the log."""
+    withdrawn = UndeterminedParameter(determined=False, mean=entry["mean"], low=None, high=None, together_with=[])
+    if entry["determined"]:
+        withdrawn["at_bound"] = entry["at_bound"]
+    return withdrawn
 
 
 class FittedEquations:
@@ -155,8 +152,7 @@ class FittedEquations:
         lasting_shares = np.clip(persistence(errors), 0, 1)  # of the errors' variance; the rest is noise
         missed = sizes * np.sqrt(lasting_shares) / scales
         if (missed > MISSED).any():
-            for entry in self.parameters.values():
-                entry |= {"determined": False, "low": None, "high": None, "together_with": []}
+            self.parameters = {name: _withdrawn(entry) for name, entry in self.parameters.items()}
         all_are_told = all(entry["determined"] for entry in self.parameters.values())
         fits = {}
         for k, name in enumerate(self.context.targets):
@@ -199,7 +195,7 @@ class FittedEquations:
                     return Rest(state, outputs)
         return None
 
-    def written(self, state: Floats) -> dict[str, Any]:
+    def written(self, state: Floats) -> dict[str, object]:
         """Return the user's environment, with the fitted values and noise, and this first state."""
         given = self.runner.equations.written() | {"type": "equations"}
         return with_values(given, self.values) | {

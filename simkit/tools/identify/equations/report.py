@@ -1,19 +1,20 @@
 """The report of equations that were fitted to a log."""
 
-from typing import Any
-
 from matplotlib.axes import Axes
 
+from simkit.compiling.fields import Floats
 from simkit.core.config.timebase import TimeBase
 from simkit.reports.canvas import COLOURS, FAINT
 from simkit.reports.page import Listing, Page, Picture
-from simkit.reports.style import draw_thinned, legend, panels, short
+from simkit.reports.style import Look, draw_thinned, legend, panels, short
 from simkit.reports.time_axis import label_time
 from simkit.studies.evaluation import wording
+from simkit.studies.evaluation.summary import Estimated
 from simkit.tools.identify.equations.fitted import FITTED_SHARE, FittedEquations
+from simkit.tools.identify.equations.summary import EquationsSummary, ParameterSummary
 
 MOST_SIGNALS = 3
-_LOOKS: dict[str, Any] = {
+_LOOKS: dict[str, Look] = {
     "log": {"color": FAINT, "linewidth": 0.8},
     "equations": {"color": COLOURS[0]},
     "black box": {"color": COLOURS[1]},
@@ -21,7 +22,9 @@ _LOOKS: dict[str, Any] = {
 }
 
 
-def _lines(summary: dict[str, Any], fitted: FittedEquations, lines: dict[str, Any], inputs: bool = False) -> list[Axes]:
+def _lines(
+    summary: EquationsSummary, fitted: FittedEquations, lines: dict[str, Floats], inputs: bool = False
+) -> list[Axes]:
     outputs = fitted.context.targets[:MOST_SIGNALS]
     names = fitted.context.inputs[:MOST_SIGNALS] if inputs else ()
     grid = panels(len(outputs + names), height=1.9, sharex=True)
@@ -37,7 +40,14 @@ def _lines(summary: dict[str, Any], fitted: FittedEquations, lines: dict[str, An
     return grid
 
 
-def equations_page(summary: dict[str, Any], fitted: FittedEquations) -> Page:
+def _parameter_row(name: str, guess: float, entry: ParameterSummary) -> list[str]:
+    if not entry["determined"]:
+        return [name, wording.figure(guess), "not determined", ", ".join(entry["together_with"])]
+    estimate = Estimated(mean=entry["mean"], low=entry["low"], high=entry["high"])
+    return [name, wording.figure(guess), wording.with_interval(estimate), ""]
+
+
+def equations_page(summary: EquationsSummary, fitted: FittedEquations) -> Page:
     """Return the content of report.html."""
     readings = fitted.found.problem.data.outputs
     run = "run in joined segments" if fitted.found.problem.joined.any() else "run freely"
@@ -61,10 +71,8 @@ def equations_page(summary: dict[str, Any], fitted: FittedEquations) -> Page:
             lambda: _lines(summary, fitted, {"log less model": readings - fitted.run}),
         ),
     ]
-    rows = []
-    for (name, entry), guess in zip(summary["parameters"].items(), fitted.unknowns.guesses.tolist()):
-        estimate = wording.with_interval(entry) if entry["determined"] else "not determined"
-        rows.append([name, wording.figure(guess), estimate, ", ".join(entry.get("together_with", ()))])
+    guesses = fitted.unknowns.guesses.tolist()
+    rows = [_parameter_row(name, guess, entry) for (name, entry), guess in zip(summary["parameters"].items(), guesses)]
     firsts = [[f"{k}", *map(wording.figure, state.values())] for k, state in enumerate(summary["first_states"], 1)]
     caption = "With 95% intervals. The file equations.yaml has the equations with these values."
     return Page(

@@ -1,7 +1,7 @@
 """How well a log tells each parameter, allowing for errors that are correlated from row to row."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -11,6 +11,7 @@ from simkit.compiling.fields import Floats
 from simkit.methods.filtering import lfilter
 from simkit.tools.identify.equations.minimising import NormalEquations
 from simkit.tools.identify.equations.search import FINEST, Found, independent_errors
+from simkit.tools.identify.equations.summary import DeterminedParameter, ParameterSummary, UndeterminedParameter
 from simkit.tools.identify.equations.unknowns import DEAD_TIME, OFF_BY, Unknowns
 
 POLES = (0.4, 0.65, 0.8, 0.9, 0.95, 0.98, 0.993)  # of the correlated part of the errors
@@ -121,7 +122,7 @@ def with_rivals(found: Found, covariance: Floats) -> Floats:
     return covariance
 
 
-def parameter_entries(unknowns: Unknowns, at: Floats, covariance: Floats) -> dict[str, dict[str, Any]]:
+def parameter_entries(unknowns: Unknowns, at: Floats, covariance: Floats) -> dict[str, ParameterSummary]:
     """Return each parameter's entry in the summary.
 
     One is determined if its interval is narrower than itself, or than the least that its guess allows.
@@ -137,17 +138,25 @@ def parameter_entries(unknowns: Unknowns, at: Floats, covariance: Floats) -> dic
     share_a_flat_direction = np.abs(covariance) > (0.01 * UNBOUNDED) ** 2
     _, groups = connected_components((are_correlated | share_a_flat_direction) & np.outer(~is_told, ~is_told))
 
-    entries = {}
+    entries: dict[str, ParameterSummary] = {}
     for k, name in enumerate(unknowns.names):
-        entry: dict[str, Any] = {"determined": bool(is_told[k]), "mean": float(values[k]), "low": None, "high": None}
         if is_told[k]:
-            entry["low"] = float(max(values[k] - margins[k], unknowns.low[k]))
-            entry["high"] = float(min(values[k] + margins[k], unknowns.high[k]))
-            entry["at_bound"] = bool(values[k] in (unknowns.low[k], unknowns.high[k]))
+            entries[name] = DeterminedParameter(
+                determined=True,
+                mean=float(values[k]),
+                low=float(max(values[k] - margins[k], unknowns.low[k])),
+                high=float(min(values[k] + margins[k], unknowns.high[k])),
+                at_bound=bool(values[k] in (unknowns.low[k], unknowns.high[k])),
+            )
         else:
             in_group = [other for other, group in zip(unknowns.names, groups) if group == groups[k]]
-            entry["together_with"] = [other for other in in_group if other != name]
-        entries[name] = entry
+            entries[name] = UndeterminedParameter(
+                determined=False,
+                mean=float(values[k]),
+                low=None,
+                high=None,
+                together_with=[other for other in in_group if other != name],
+            )
     return entries
 
 

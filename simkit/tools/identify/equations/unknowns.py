@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from simkit.core.config.settings import as_list
 
 DEAD_TIME = "dead_time"
 OFF_BY = 10.0  # the factor by which a guess may be wrong
-Estimate = str | Sequence[str] | Mapping[str, Any]
+Ends = Sequence[float | str | None] | None  # a parameter's low and high bound, either of which may be empty
+Estimate = str | Sequence[str] | Mapping[str, Ends]
 
 
 class Unknowns(NamedTuple):
@@ -31,7 +32,7 @@ class Unknowns(NamedTuple):
         return np.asarray(np.arcsinh(np.clip(values, self.low, self.high) / self.units))
 
 
-def _as_mapping(estimate: Estimate) -> Mapping[str, Any]:
+def _as_mapping(estimate: Estimate) -> Mapping[str, Ends]:
     """Read names that are separated by commas, each of which may be followed by `=LOW:HIGH`."""
     if isinstance(estimate, Mapping):
         return estimate
@@ -43,12 +44,12 @@ def _as_mapping(estimate: Estimate) -> Mapping[str, Any]:
     return ends_by_name
 
 
-def _bounds(name: str, ends: Any) -> tuple[float, float]:
+def _bounds(name: str, ends: Ends) -> tuple[float, float]:
     """Return a low and a high bound. An end that is empty is infinite."""
     with suppress(TypeError, ValueError):
         given_low, given_high = ends or (None, None)
-        low = -np.inf if given_low in (None, "") else float(given_low)
-        high = np.inf if given_high in (None, "") else float(given_high)
+        low = -np.inf if given_low is None or given_low == "" else float(given_low)
+        high = np.inf if given_high is None or given_high == "" else float(given_high)
         if low < high:
             return low, high
     raise InputError(

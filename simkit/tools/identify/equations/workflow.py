@@ -5,25 +5,29 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from simkit.compiling.fields import Floats
 from simkit.core.config.documents import Document, read_document, write_yaml
 from simkit.core.config.errors import InputError, argument
 from simkit.core.config.times import seconds
 from simkit.environments.plants.equations.plant import Equations
+from simkit.reports.summaries import Heading, LogProvenance
 from simkit.studies.evaluation import wording
+from simkit.tools.identify.contest import Scenario
 from simkit.tools.identify.equations.contest import equations_contest
 from simkit.tools.identify.equations.fitted import FITTED_SHARE, MOST_ROWS, FittedEquations
 from simkit.tools.identify.equations.shooting import Runner
+from simkit.tools.identify.equations.summary import EquationsSummary, ParameterSummary
 from simkit.tools.identify.equations.unknowns import Estimate
 from simkit.tools.identify.fit import Fit
-from simkit.tools.identify.grading import Interval
 from simkit.tools.identify.identified_log import Columns
 from simkit.tools.identify.model import EquationsModel
 from simkit.tools.identify.sentences import ranged
+from simkit.tools.tables import estimates_table
 
 if TYPE_CHECKING:
     from simkit.reports.page import Page
@@ -50,7 +54,7 @@ def _located(document: Document, key: tuple[str, ...], error: InputError) -> Inp
         raise InputError(str(error), *key, *error.key) if error.key else error
 
 
-def read_equations(source: str | os.PathLike[str] | Mapping[str, Any]) -> Written:
+def read_equations(source: str | os.PathLike[str] | Mapping[str, object]) -> Written:
     """Read an `equations` environment, or a scenario that has one, from a file or a mapping."""
     if not isinstance(source, str | os.PathLike | Mapping):
         raise InputError(f"{argument('equations')} must be a file, or a mapping of an `equations` environment.")
@@ -96,7 +100,7 @@ def _columns_for(names: Sequence[str], columns: Sequence[str], kind: str, option
     return found
 
 
-def _doubts(parameters: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+def _doubts(parameters: Mapping[str, ParameterSummary]) -> Iterator[str]:
     named: set[str] = set()
     for name, entry in parameters.items():
         if entry.get("at_bound"):
@@ -118,12 +122,9 @@ def _doubts(parameters: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
 
 
 def _sentences(fitted: FittedEquations) -> Iterator[str]:
-    told = {name: entry for name, entry in fitted.parameters.items() if entry["determined"]}
+    told = [f"{name} is {ranged(entry)}" for name, entry in fitted.parameters.items() if entry["determined"]]
     if told:
-        figures = {
-            name: Interval(mean=entry["mean"], low=entry["low"], high=entry["high"]) for name, entry in told.items()
-        }
-        yield f"{wording.listed([f'{name} is {ranged(figure)}' for name, figure in figures.items()])}."
+        yield f"{wording.listed(told)}."
     for name, fit in fitted.models.items():
         yield (
             f"The fit of {name} {_GRADES[fit['grade']]}. Its RMS error is {fit['rmse']:.3g}, or "
@@ -146,12 +147,14 @@ def _sentences(fitted: FittedEquations) -> Iterator[str]:
 class EquationsFit(Fit):
     """The comparison with the black box takes longer than the fit, so it is made when the result is saved or drawn."""
 
+    summary: EquationsSummary
+
     def __init__(
         self,
-        summary: dict[str, Any],
+        summary: EquationsSummary,
         fitted: FittedEquations,
         columns: tuple[list[str], list[str]],
-        reading: dict[str, Any],
+        reading: Mapping[str, object],
         max_sensitivity: float,
     ) -> None:
         self._targets, inputs = columns
@@ -173,7 +176,7 @@ class EquationsFit(Fit):
     def _objection(self) -> str | None:
         return f"The equations do not explain the log. {self.summary['verdict']}" if self._fitted.is_poor else None
 
-    def _contest(self) -> dict[str, Any] | None:
+    def _contest(self) -> Scenario | None:
         return equations_contest(self._fitted, self.summary["name"], self._max_sensitivity)
 
     def _compare(self) -> None:
@@ -198,11 +201,14 @@ class EquationsFit(Fit):
                 text += " So the equations are missing something that the log shows."
             self.summary["advice"].append(text)
 
+    def table(self) -> pd.DataFrame:
+        return estimates_table({(name,): entry for name, entry in self.summary["parameters"].items()}, ["parameter"])
+
     def page(self) -> "Page":
         from simkit.tools.identify.equations.report import equations_page
 
         self._compare()
-        return equations_page(dict(self.summary), self._fitted)
+        return equations_page(self.summary, self._fitted)
 
     def write_files(self, folder: Path) -> None:
         self._compare()
@@ -214,11 +220,12 @@ def fit_equations(
     written: Written,
     estimate: Estimate,
     columns: Columns,
-    head: dict[str, Any],
-    reading: dict[str, Any],
+    heading: Heading,
+    source: LogProvenance,
+    reading: Mapping[str, object],
     max_sensitivity: float,
 ) -> EquationsFit:
-    """Match a log's columns to the equations' names, and fit the parameters. `head` begins the summary."""
+    """Match a log's columns to the equations' names, and fit. `heading` and `source` begin the summary."""
     equations = written.equations
     if equations.updates and written.dt and not np.isclose(written.dt, columns.dt, rtol=0.01):
         raise InputError(
@@ -240,11 +247,15 @@ def fit_equations(
         limits={name: columns.limits[column] for name, column in input_columns.items() if column in columns.limits},
     )
     fitted = FittedEquations(runner, estimate, renamed)
-    summary: dict[str, Any] = head | {
+    summary: EquationsSummary = {
+        **heading,
+        **source,
         "parameters": fitted.parameters,
         "first_states": [dict(zip(equations.states, state.tolist())) for state in fitted.firsts],
         "models": fitted.models,
         "interpolated_inputs": fitted.interpolated_inputs,
+        "verdict": "",
+        "advice": [],
     }
     summary["verdict"], *summary["advice"] = _sentences(fitted)
     return EquationsFit(summary, fitted, (targets, inputs), reading, max_sensitivity)
