@@ -3,13 +3,13 @@
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from simkit.compiling.fields import Floats
 from simkit.core.config.errors import FileError, argument
 from simkit.core.config.settings import Settings
-from simkit.logs.clocks import find_time_column
+from simkit.logs.clocks import Clock, find_time_column
 from simkit.logs.log import Log, open_log
 from simkit.logs.long_form import LongForm
 from simkit.logs.options import Reading
@@ -17,6 +17,7 @@ from simkit.logs.recording import Recording, Request, record
 from simkit.logs.table import matching_names
 from simkit.logs.tags import ENDINGS, output_range_of, roles_by_tag
 from simkit.tools.audit.measures import Record
+from simkit.tools.logs import OneLog
 
 NAMES_SHOWN = 8  # in a message
 
@@ -46,7 +47,7 @@ def loops_among(names: Sequence[str], alone: str, given: Mapping[str, Tags]) -> 
         if any(name.strip().casefold() in known for name in tags.columns.values())
     }
     taken = set().union(*listed.values())
-    found: dict[str, dict[str, Any]] = {}
+    found: dict[str, dict[str, object]] = {}
     for tag, roles in roles_by_tag(names).items():
         if (tag or alone) in given or not any(name.casefold() in taken for name in roles.values()):
             found[tag or alone] = dict(roles)
@@ -54,7 +55,9 @@ def loops_among(names: Sequence[str], alone: str, given: Mapping[str, Tags]) -> 
         if tag in listed or tag in found:
             found[tag] = found.get(tag, {}) | tags.model_dump(exclude_none=True)
     return {
-        tag: Tags(**keys) for tag, keys in found.items() if len(keys.keys() & {"pv", "op", "sp"}) > 1 or tag in listed
+        tag: Tags.model_validate(keys)
+        for tag, keys in found.items()
+        if len(keys.keys() & {"pv", "op", "sp"}) > 1 or tag in listed
     }
 
 
@@ -62,7 +65,7 @@ class Export:
     """One file. Opening it reads only its head, unless it has its tags in rows."""
 
     def __init__(
-        self, source: Any, label: str, given: Mapping[str, Tags], time: Sequence[Any], reading: Reading
+        self, source: OneLog, label: str, given: Mapping[str, Tags], time: Sequence[str | int], reading: Reading
     ) -> None:
         self.label = label
         self.notes: list[str] = []
@@ -97,7 +100,7 @@ class Export:
 
     def records(self, dt: float | str | None) -> Iterator[Record]:
         """A loop that cannot be read comes with the reason."""
-        by_clock: dict[Any, dict[str, dict[str, str]]] = {}
+        by_clock: dict[Clock | None, dict[str, dict[str, str]]] = {}
         for tag, tags in self.loops.items():
             try:
                 names = self._full_names(tags)
@@ -138,7 +141,7 @@ class Export:
     def _record(self, tag: str, places: dict[str, int], recording: Recording) -> Record:
         tags = self.loops[tag]
         time = recording.time
-        signals: dict[str, Any] = {}
+        signals: dict[str, Floats] = {}
         for role, place in places.items():
             values = recording.values[:, place]
             fewest = 2 if role in ("pv", "op") else 1
@@ -153,11 +156,14 @@ class Export:
             tag=tag,
             clock=(time.origin, time.dt, len(recording.values)) if time.dated else (self.label, len(recording.values)),
             time=time,
+            pv=signals.get("pv"),
+            op=signals.get("op"),
+            sp=signals.get("sp"),
+            mode=signals.get("mode"),
             limits=tags.limits,
             span=tags.span,
             output_range=tags.output_range,
             error=next(iter(complaints), ""),
-            **signals,
         )
         if found.output_range or "op" not in places:
             return found

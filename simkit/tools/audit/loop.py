@@ -2,7 +2,6 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from simkit.tools.audit.findings import Finding, judge, when_text
 from simkit.tools.audit.groups import COMPARED_ROWS, Signature, signature, spaced_moves
 from simkit.tools.audit.measures import Measures, ReadRecord, Record, measure
 from simkit.tools.audit.retuning import step_test_action
+from simkit.tools.audit.summary import CycleEntry, LoopFigures, RecordEntry, Retuning, StictionEntry
 from simkit.tools.identify.description import running_settings
 from simkit.tools.loops.service import FEWEST_SAMPLES
 from simkit.tools.loops.stretches import Kind
@@ -37,19 +37,19 @@ class Audited:
     setpoint_moves: Floats = field(default_factory=lambda: np.zeros(COMPARED_ROWS))
     master: str | None = None  # the tag of the loop that gives it its set point
     slave: str | None = None  # the tag of the loop whose set point it gives
-    new_settings: dict[str, Any] = field(default_factory=dict)  # the parts of its entry that `retuned` gives
+    retuning: Retuning | None = None
 
-    def entry(self) -> dict[str, Any]:
+    def entry(self) -> RecordEntry:
         """Return it as the summary has it. Times are in seconds, or in the log's own unit if that is not known."""
         finding = self.finding
-        entry: dict[str, Any] = {
-            "file": self.record.file,
-            "tag": self.record.tag,
-            "finding": finding.kind,
-            "evidence": finding.evidence,
-            "action": finding.action,
-            "severity": finding.severity,
-        }
+        entry = RecordEntry(
+            file=self.record.file,
+            tag=self.record.tag,
+            finding=finding.kind,
+            evidence=finding.evidence,
+            action=finding.action,
+            severity=finding.severity,
+        )
         if self.record.error:
             entry["error"] = self.record.error
         if self.measures is None:
@@ -61,13 +61,14 @@ class Audited:
         entry["until"] = time.stamp(rows.stop) if rows.stop < self.measures.size else None
         entry["master"] = self.master
         entry["slave"] = self.slave
-        return entry | _figures(self.measures, finding) | self.new_settings
+        entry = {**entry, **_figures(self.measures, finding)}
+        return {**entry, **self.retuning} if self.retuning else entry
 
 
-def _figures(measures: Measures, finding: Finding) -> dict[str, Any]:
+def _figures(measures: Measures, finding: Finding) -> LoopFigures:
     dt = measures.time.dt
     performance = measures.analysis.performance
-    figures: dict[str, Any] = {
+    figures: LoopFigures = {
         "dt": dt,
         "timed": measures.time.timed,
         "rows": measures.rows,
@@ -90,17 +91,21 @@ def _figures(measures: Measures, finding: Finding) -> dict[str, Any]:
         "stiction": None,
     }
     if cycle := measures.analysis.cycle:
-        figures["oscillation"] = {
-            "period": dt * cycle.oscillation.period,
-            "amplitude": cycle.oscillation.amplitude,
-            "regularity": cycle.oscillation.regularity,
-            "in_setpoint": cycle.in_setpoint,
-            "cause": finding.cause,
-            "source": finding.source,
-        }
+        figures["oscillation"] = CycleEntry(
+            period=dt * cycle.oscillation.period,
+            amplitude=cycle.oscillation.amplitude,
+            regularity=cycle.oscillation.regularity,
+            in_setpoint=cycle.in_setpoint,
+            cause=finding.cause,
+            source=finding.source,
+        )
     if stiction := measures.analysis.stiction:
-        friction = stiction.friction
-        figures["stiction"] = {**friction._asdict(), "band": friction.band, "evidence": stiction.evidence}
+        figures["stiction"] = StictionEntry(
+            stiction=stiction.friction.stiction,
+            backlash=stiction.friction.backlash,
+            band=stiction.friction.band,
+            evidence=stiction.evidence,
+        )
     return figures
 
 

@@ -1,7 +1,7 @@
 """The page of an audit. Its small charts are drawn as plain SVG, since a figure for each of 500 loops would be slow."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,6 +15,7 @@ from simkit.reports.style import legend, panels, short
 from simkit.studies.evaluation import wording
 from simkit.tools.audit.findings import duration_text
 from simkit.tools.audit.loop import Audited, Lines
+from simkit.tools.audit.summary import TagEntry
 from simkit.tools.identify.description import running_settings
 from simkit.tools.identify.sentences import pid_text
 
@@ -126,7 +127,7 @@ def _worst(loops: Sequence[Audited]) -> list[Axes]:
     return grid
 
 
-def audit_page(tags: Sequence[dict[str, Any]], loops: Sequence[Audited]) -> Page:
+def audit_page(tags: Sequence[TagEntry], loops: Sequence[Audited]) -> Page:
     """Return the page, from each tag's entry in the summary and the record on which its finding rests."""
     content = {
         "loops": ((entry, _facts(audited), _charts(audited)) for entry, audited in zip(tags, loops)),

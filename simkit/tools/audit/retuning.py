@@ -1,18 +1,18 @@
 """What to do about a loop that needs tuning: new settings if its record tells the plant, and otherwise a step test."""
 
-from typing import Any
-
 import numpy as np
 
 from simkit.core.config.errors import InputError, argument
 from simkit.core.config.timebase import TimeBase
 from simkit.tools.audit.measures import ReadRecord, Record
+from simkit.tools.audit.summary import Retuning
 from simkit.tools.identify.forms import USUAL_FORMS
 from simkit.tools.identify.handover import Handover, handed_over
 from simkit.tools.identify.identified_log import Columns, IdentifiedLog, ReadLog
 from simkit.tools.identify.scales import Scales, check_span, output_scale
 from simkit.tools.identify.sentences import pid_text, test_text, typed_text
 from simkit.tools.identify.step_tests import step_test
+from simkit.tools.identify.summary import single_loop_tunings
 
 
 def _durations(record: Record) -> TimeBase:
@@ -41,8 +41,8 @@ def _scales(record: Record, asked: Handover) -> tuple[Scales, str | None]:
     return scales, None
 
 
-def retuned(record: Record, asked: Handover) -> dict[str, Any]:
-    """Return what is added to a loop's entry, which is nothing unless its record tells the plant well enough."""
+def retuned(record: Record, asked: Handover) -> Retuning | None:
+    """Return what is added to a loop's entry, if its record tells the plant well enough."""
     assert record.pv is not None and record.op is not None
     scales, lacking = _scales(record, asked)
     if lacking is not None:
@@ -58,14 +58,19 @@ def retuned(record: Record, asked: Handover) -> dict[str, Any]:
     try:
         found = handed_over(IdentifiedLog(ReadLog(columns), USUAL_FORMS), asked, scales, choices=False)
     except (ArithmeticError, ValueError, np.linalg.LinAlgError):
-        return {}
-    if "pi" not in found.get("tuning", {}):
-        return {}
+        return None
+    pi = single_loop_tunings(found).get("pi")
+    if pi is None:
+        return None
     if found.get("keep_present"):
         return {"action": "Keep the present settings: none that are safe do better. Look for what upsets the loop."}
     if typed := found.get("settings", {}).get("pi"):
         action = f"Retune it, in {found['system']['title']}, to {typed_text(typed)}. {found['system']['setup']}"
     else:
-        settings = pid_text(found["tuning"]["pi"], _durations(record))
+        settings = pid_text(pi, _durations(record))
         action = f"Retune it to {settings}, in the ISA form and the signals' own units. {lacking or ''}".strip()
-    return {key: found[key] for key in ("tuning", "settings", "system") if key in found} | {"action": action}
+    retuning = Retuning(action=action, tuning=single_loop_tunings(found))
+    if "system" in found:
+        retuning["settings"] = found["settings"]
+        retuning["system"] = found["system"]
+    return retuning

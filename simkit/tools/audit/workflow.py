@@ -22,14 +22,15 @@ from simkit.studies.workers import Progress, Workers, mapped
 from simkit.tools.audit.exports import Export, Tags
 from simkit.tools.audit.findings import WORST_FIRST
 from simkit.tools.audit.loop import Audited, audit_loop
-from simkit.tools.audit.measures import Record
+from simkit.tools.audit.measures import Range, Record
 from simkit.tools.audit.plant import Group, History, histories, rank, settle_cascades, settle_shared_cycles
 from simkit.tools.audit.retuning import retuned
+from simkit.tools.audit.summary import AuditSummary, HistoryEntry, RecordEntry, SharedCycle, TagEntry
 from simkit.tools.destination import Out, destination
 from simkit.tools.identify.handover import Handover
 from simkit.tools.identify.loop_logs import ranges
 from simkit.tools.identify.scales import Scales, check_enough
-from simkit.tools.logs import Columns, log_label, log_paths, reading_of, rerun_command
+from simkit.tools.logs import Columns, LogSource, OneLog, log_label, log_paths, reading_of, rerun_command
 from simkit.tools.result import WorkflowResult
 from simkit.tools.tables import Table
 
@@ -68,11 +69,12 @@ _NESTED = {
 }
 
 
-def _table_row(entry: dict[str, Any]) -> dict[str, Any]:
+def _table_row(entry: RecordEntry) -> dict[str, object]:
     row = {key: entry.get(key) for key in _COLUMNS}
     for part, keys in _NESTED.items():
-        figures = entry.get(part) or {}
-        row |= {f"{part}_{key}": figures.get(key) for key in keys}
+        figures = entry.get(part)
+        for key in keys:
+            row[f"{part}_{key}"] = figures[key] if isinstance(figures, dict) else None
     return row
 
 
@@ -92,7 +94,9 @@ class Audit(WorkflowResult):
     'FIC101'
     """
 
-    def __init__(self, summary: dict[str, Any], shown: list[Audited]) -> None:
+    summary: AuditSummary
+
+    def __init__(self, summary: AuditSummary, shown: list[Audited]) -> None:
         self.summary = summary
         self._shown = shown
 
@@ -117,7 +121,7 @@ class Audit(WorkflowResult):
         return f"<Audit: {self.summary['verdict']}>"
 
 
-def _mapping(loops: str | os.PathLike[str] | Mapping[str, Any] | None) -> dict[str, Tags]:
+def _mapping(loops: str | os.PathLike[str] | Mapping[str, object] | None) -> dict[str, Tags]:
     document = read_document(Path(loops)) if isinstance(loops, str | os.PathLike) else Document(loops or {})
     with document.located():
         content = {str(tag): keys for tag, keys in document.content.items()}
@@ -133,7 +137,9 @@ def _mapping(loops: str | os.PathLike[str] | Mapping[str, Any] | None) -> dict[s
 class _Exports:
     """Each is read when its loops' turn comes, so that only one is in memory."""
 
-    def __init__(self, logs: list[Any], given: Mapping[str, Tags], time: Sequence[Any], reading: Reading) -> None:
+    def __init__(
+        self, logs: Sequence[OneLog], given: Mapping[str, Tags], time: Sequence[str | int], reading: Reading
+    ) -> None:
         self.pending = collections.deque[Export | Record]()
         self.notes: list[str] = []
         labels = [log_label(source) for source in logs]
@@ -150,7 +156,7 @@ class _Exports:
             self.pending.append(Record("", tag, error="None of its columns is in any export."))
         self.count = sum(len(export.loops) for export in opened) + len(self.pending) - len(opened)
 
-    def records(self, dt: float | str | None, usual: Mapping[str, Any]) -> Iterator[Record]:
+    def records(self, dt: float | str | None, usual: Mapping[str, Range | None]) -> Iterator[Record]:
         """Yield each loop, with the `usual` ranges where it has none of its own."""
         while self.pending:
             export = self.pending.popleft()
@@ -158,7 +164,12 @@ class _Exports:
                 yield export
                 continue
             for record in export.records(dt):
-                yield dataclasses.replace(record, **{key: getattr(record, key) or ends for key, ends in usual.items()})
+                yield dataclasses.replace(
+                    record,
+                    limits=record.limits or usual["limits"],
+                    span=record.span or usual["span"],
+                    output_range=record.output_range or usual["output_range"],
+                )
             self.notes += [f"{export.label}: {note}" for note in dict.fromkeys(export.notes)]
 
 
@@ -167,19 +178,25 @@ def _retune(tags: Sequence[History], most: int, asked: Handover, workers: Worker
     chiefs = [history.chief for history in tags]
     chosen = [chief for chief in chiefs if chief.finding.needs_tuning and chief.record.pv is not None][:most]
     calls = ((audited.record, asked) for audited in chosen)
-    for audited, settings in zip(chosen, mapped(retuned, calls, len(chosen), workers, WORTH_PROCESSES / 4)):
-        audited.new_settings = settings
+    for audited, retuning in zip(chosen, mapped(retuned, calls, len(chosen), workers, WORTH_PROCESSES / 4)):
+        audited.retuning = retuning
 
 
-def _tag_entry(history: History) -> dict[str, Any]:
+def _tag_entry(history: History) -> TagEntry:
     """Return a loop as the summary has it: the finding that stands now, and that of each of its records."""
     entry = history.chief.entry()
-    tag: dict[str, Any] = {key: entry.get(key) for key in ("tag", "file", "finding", "evidence", "action")}
-    tag["since"] = history.earliest.entry().get("since")
-    tag["history"] = []
+    tag = TagEntry(
+        tag=entry["tag"],
+        file=entry["file"],
+        finding=entry["finding"],
+        evidence=entry["evidence"],
+        action=entry["action"],
+        since=history.earliest.entry().get("since"),
+        history=[],
+    )
     for audited in history.records:
         start = audited.record.time.stamp(0) if audited.record.time.dated else None
-        tag["history"].append({"file": audited.record.file, "start": start, "finding": audited.finding.kind})
+        tag["history"].append(HistoryEntry(file=audited.record.file, start=start, finding=audited.finding.kind))
     if history.earliest is not history.chief:
         earliest = history.earliest
         onset = earliest.finding.rows.start if earliest.finding.rows else 0
@@ -216,10 +233,10 @@ def _advice(tags: Sequence[History], groups: Sequence[Group]) -> list[str]:
 
 @one_blas_thread
 def audit(
-    logs: Any,
+    logs: LogSource,
     out: Out = None,
     *,
-    loops: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    loops: str | os.PathLike[str] | Mapping[str, object] | None = None,
     time: Columns | None = None,
     dt: float | str | None = None,
     limits: Sequence[float] | None = None,
@@ -271,9 +288,9 @@ def audit(
     >>> simkit.audit("example:plant", retune=0).summary["tags"][0]["finding"]
     'stiction'
     """
-    logs = as_list(logs)
+    sources: list[OneLog] = as_list(logs)
     asked = Handover.of(max_sensitivity, dcs, None if scan is None else seconds(scan, 1.0))
-    if not logs:
+    if not sources:
         raise InputError("No export was given; name one or more.")
     folder = destination(out, f"{Path(log_label(logs)).stem}-audit", overwrite, log_paths(logs))
     given = _mapping(loops)
@@ -284,7 +301,7 @@ def audit(
             f"{asked.system.title} works in per cent of span; give each loop's `span` in {argument('loops')}, or "
             f"{argument('span')} for a lone loop."
         )
-    exports = _Exports(logs, given, as_list(time or []), reading_of(reading))
+    exports = _Exports(sources, given, as_list(time or []), reading_of(reading))
     remarks = []
     if span and len(exports.tags) > 1:
         usual["span"] = None
@@ -315,8 +332,8 @@ def audit(
         "max_sensitivity": None if max_sensitivity == 1.6 else max_sensitivity,
         **reading,
     }
-    more = f" and {len(logs) - 1:,} more" if len(logs) > 1 else ""
-    summary = {
+    more = f" and {len(sources) - 1:,} more" if len(sources) > 1 else ""
+    summary: AuditSummary = {
         "format": FORMAT,
         "kind": "audit",
         "name": f"Loops in {log_label(logs)}{more}"[:200],
@@ -324,7 +341,7 @@ def audit(
         "advice": _advice(tags, groups) + remarks,
         "tags": [_tag_entry(history) for history in tags],
         "loops": [audited.entry() for audited in sorted(records, key=rank)],
-        "groups": [{"period": group.period, "loops": group.tags, "source": group.source} for group in groups],
+        "groups": [SharedCycle(period=group.period, loops=group.tags, source=group.source) for group in groups],
         "data_quality": exports.notes[:MOST_NOTES],
         "data_hash": None,
         "versions": versions(),
