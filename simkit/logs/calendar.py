@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from simkit.compiling.fields import Ints
+from simkit.compiling.fields import Floats, Ints
 from simkit.core.config.errors import InputError, suggest
 from simkit.core.config.timebase import TimeBase, as_date
 from simkit.core.config.times import DAY
@@ -76,11 +76,15 @@ def _public_holidays(given: str, years: range) -> tuple[int, ...]:
     return tuple(sorted(days.tolist()))
 
 
+def clock_shifts(time: TimeBase, ticks: Ints) -> Floats:
+    """Return the seconds by which the local clock, at each of these ticks, is ahead of one that has run evenly."""
+    change_ticks, shifts = np.reshape(time.clock_changes(), (-1, 2)).T
+    return np.asarray(np.append(0, shifts)[change_ticks.searchsorted(ticks, "right")])
+
+
 def local_ticks(time: TimeBase, ticks: Ints) -> Ints:
     """These ticks, counted on the local clock from the start of 1970."""
-    change_ticks, shifts = np.reshape(time.clock_changes(), (-1, 2)).T
-    shift = np.append(0, shifts)[change_ticks.searchsorted(ticks, "right")]
-    seconds = (time.origin or 0.0) + shift
+    seconds = (time.origin or 0.0) + clock_shifts(time, ticks)
     return np.floor(seconds / time.dt + ticks + CLOCK_ROUNDING).astype(np.int64)
 
 

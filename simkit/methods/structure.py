@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from simkit.compiling.fields import Floats
+from simkit.methods.profiles import by_cycle, cumulative_profile
 from simkit.methods.robust import quantiles
 from simkit.methods.subset_fits import SubsetFits, complete_rows, without_drift
 
@@ -65,13 +66,10 @@ def _standardised(values: Floats) -> Floats:
 
 def _seasonal_profile(values: Floats, period: int) -> Floats:
     """Return the mean of the earlier cycles at each tick's point in the cycle, or the last value if there is none."""
-    cycles = np.zeros((math.ceil(values.size / period), period))
-    cycles.ravel()[: values.size] = lagged(values, period)
-    known = ~np.isnan(cycles)
-    totals = np.where(known, cycles, 0.0).cumsum(axis=0).ravel()[: values.size]
-    counts = known.cumsum(axis=0).ravel()[: values.size]
+    earlier_mean = cumulative_profile(lagged(values, period), period)
     last = lagged(values, 1)
-    return np.where(counts > 0, totals / np.maximum(counts, 1), np.where(np.isnan(last), 0.0, last))
+    fallback = np.where(np.isnan(last), 0.0, last)
+    return np.where(np.isnan(earlier_mean), fallback, earlier_mean)
 
 
 def _profiles(values: Floats, period: int, longest_lag: int) -> list[Floats]:
@@ -362,9 +360,9 @@ def is_season(values: Floats, structure: Structure, period: int) -> bool:
     design = np.column_stack([np.ones(known.sum()), rows[known, 1:]])
     errors = rows[known, 0] - design @ np.linalg.lstsq(design, rows[known, 0])[0]
     clipped = np.clip(errors / (np.median(np.abs(errors)) + 1e-300), -3, 3)
-    ticks = np.flatnonzero(known)
-    cycles = np.zeros((len(values) // period + 1, period))
-    cycles[ticks // period, ticks % period] = clipped - clipped.mean()
+    centred = np.zeros(len(values) + 1)
+    centred[np.flatnonzero(known)] = clipped - clipped.mean()
+    cycles = np.nan_to_num(by_cycle(centred, np.arange(centred.size), period))
     bin_widths = (1, math.ceil(period / 24))  # a smooth profile shows in wider bins
     return any(_cycles_agree(np.add.reduceat(cycles, np.arange(0, period, width), axis=1)) for width in bin_widths)
 

@@ -27,14 +27,13 @@ from simkit.interfaces.history import History
 from simkit.interfaces.ports import learn
 from simkit.logs.calendar import is_open, local_ticks
 from simkit.logs.counts import Arrivals
+from simkit.methods.profiles import mean_profile, ratio_profile
 
 PAST_DAYS = 40  # at most, whose errors are counted
 LONGEST_CLOSURE = 14  # days
 LEAST_SPREAD = 1e-4  # a gamma distribution needs some
 LEARNING_DAYS = 7  # at the start of a log, whose errors are not
 MEAN_MEMORY = 8 * WEEK  # of the plain means
-
-
 PROFILE_MEMORY = 3 * WEEK  # of the handle times' profiles
 LEVEL_MEMORY = 3 * DAY  # of their level
 PRIOR_CALLS = 30.0  # the weight that a coarser profile has in a finer one
@@ -82,12 +81,15 @@ def _expected_handle_times(arrivals: Arrivals, until: int, ticks: Ints) -> Float
     expected = np.full(clock_ticks.size, weights @ work / (weights @ calls))
     day = _ticks_in_day(arrivals)
     for period in (day, 7 * day):
-        points = clock_ticks % period
         expected_work = calls * expected[: past.size]
-        prior_work = PRIOR_CALLS * expected.mean()
-        actual_sums = np.bincount(points[: past.size], weights * work, period) + prior_work
-        expected_sums = np.bincount(points[: past.size], weights * expected_work, period) + prior_work
-        expected *= (actual_sums / expected_sums)[points]
+        seasonal_index = ratio_profile(
+            actual=weights * work,
+            expected=weights * expected_work,
+            ticks=clock_ticks[: past.size],
+            period=period,
+            prior=PRIOR_CALLS * expected.mean(),
+        )
+        expected *= seasonal_index[clock_ticks % period]
 
     recency = np.exp(-age / LEVEL_MEMORY)
     prior_work = PRIOR_CALLS * expected.mean()
@@ -109,10 +111,14 @@ def _plain_means(arrivals: Arrivals, until: int, ticks: Ints, holidays: list[int
     weights = np.exp((past - until) * arrivals.time.dt / MEAN_MEMORY)
     weights[np.isin(past_days, holidays)] = 0.0
 
-    by_time = np.bincount(past_times, weights * counts, day) / (np.bincount(past_times, weights, day) + ROUNDING)
-    actual_by_weekday = np.bincount(past_days % 7, weights * counts, 7) + ROUNDING
-    usual_by_weekday = np.bincount(past_days % 7, weights * by_time[past_times], 7) + ROUNDING
-    weekday_shares = actual_by_weekday / usual_by_weekday
+    by_time = mean_profile(counts, weights, past_times, day)
+    weekday_shares = ratio_profile(
+        actual=weights * counts,
+        expected=weights * by_time[past_times],
+        ticks=past_days,
+        period=7,
+        prior=ROUNDING,
+    )
     return [by_time[coming_times], by_time[coming_times] * weekday_shares[coming_days % 7]]
 
 
