@@ -12,8 +12,9 @@ from simkit.core.config.errors import InputError
 from simkit.core.config.times import DAY, WEEK
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, clock_shift, season_point, slot
+from simkit.signals.running_profiles import profile_at, update_profile
 
-SEASON_MEMORY = 16  # cycles
+SEASON_MEMORY = 16.0  # cycles
 _CYCLES = {"day": DAY, "week": WEEK, "year": 365.2425 * DAY, "weekend": WEEK}
 _MID_WEEKEND = 3 * DAY - 1e-3  # 1970 began on a Thursday; the margin puts each midnight in the day that it starts
 
@@ -57,8 +58,7 @@ def write_features(features: Features, window: Window, history: History, tick: i
     level = window.value[slot(window.value, tick - 1), 0]  # a point never yet visited borrows from a shorter season
     for season in range(features.period.size):
         point = season_point(history, tick, features.period[season], features.local[season] > 0)
-        if features.visits[season, point] > 0.0:
-            level = features.profile[season, point]
+        level = profile_at(features.profile, features.visits, season, point, level)
         window.value[at, column] = level
         column += 1
     for wave in range(features.frequency.size):
@@ -71,7 +71,8 @@ def write_features(features: Features, window: Window, history: History, tick: i
 
 @outlined
 def learn_seasons(features: Features, history: History, tick: int, value: float) -> None:
+    """Add a reading of the target to each seasonal profile."""
     for season in range(features.period.size):
         point = season_point(history, tick, features.period[season], features.local[season] > 0)
-        features.visits[season, point] = min(features.visits[season, point] + 1.0, SEASON_MEMORY)
-        features.profile[season, point] += (value - features.profile[season, point]) / features.visits[season, point]
+        departure = value - features.profile[season, point]
+        update_profile(features.profile, features.visits, season, point, departure, SEASON_MEMORY)

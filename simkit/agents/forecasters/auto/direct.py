@@ -24,8 +24,8 @@ from simkit.agents.forecasters.auto.profiles import (
     SLOW_WEEK,
     Profiles,
     expect,
-    festivity,
     find_rest_days,
+    holiday_weight,
     learn_profiles,
     moment_of,
     new_profiles,
@@ -432,7 +432,7 @@ def _blend(state: Direct, history: History, now: int, ahead: Floats, horizons: I
             rival *= max(horizons[j] / REACH, 1.0) ** 0.3  # it is not checked so far ahead
             share = 1.0 / (1.0 + (reach / rival) ** SHARPNESS)
             local, kind, _ = moment_of(state.profiles, history, now + horizons[j])
-            share += (1.0 - share) * festivity(state.profiles, local, kind)  # the other knows no holidays
+            share += (1.0 - share) * holiday_weight(state.profiles, local, kind)  # the other knows no holidays
             shape = (width / reach) ** min(4.0 * share, 1.0)
             out.mean[row, j, 0] += share * (mean - out.mean[row, j, 0])
             out.dof[row, j] = DOF if share > 0.25 else out.dof[row, j]

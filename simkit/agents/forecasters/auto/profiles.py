@@ -11,19 +11,41 @@ from simkit.compiling.kernels import inlined, outlined
 from simkit.core.config.times import DAY
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, clock_shift
+from simkit.logs.calendar import CLOCK_ROUNDING
+from simkit.signals.running_profiles import profile_at, update_profile
 
-# The profiles: of every day, quick and slow; of the week, alike; and of the kind of day.
+# The rows of `Profiles.means`: a quick and a slow profile of the day, the same of the week, and the kinds of day.
 QUICK_DAY, SLOW_DAY, QUICK_WEEK, SLOW_WEEK, KIND = range(5)
-MEMORIES = (3.0, 14.0, 2.0, 8.0, 4.0)  # cycles
+MEMORIES = (3.0, 14.0, 2.0, 8.0, 4.0)  # cycles, of each of those
 COARSEST_FIRST = SLOW_DAY, QUICK_DAY, KIND, SLOW_WEEK, QUICK_WEEK
-WORKDAY, EARLIER_REST, LAST_REST, HOLIDAY = range(4)  # by default, the rest days are Saturday and Sunday
+LEVEL, MEAN_SCALE, READINGS = range(3)  # the entries of `Profiles.overall`
+LEVEL_MEMORY = 4.0  # readings
+CLIP_AFTER_VISITS = 3.0  # from which a slow profile's point is known well enough to tell an odd day
+LARGEST_DEPARTURE = 2.5  # scales; a larger departure moves a slow profile no further
+
+# The kinds of day. By default, the rest days are Saturday and Sunday.
+WORKDAY, EARLIER_REST, LAST_REST, HOLIDAY = range(4)
 USUAL_KINDS = (WORKDAY,) * 5 + (EARLIER_REST, LAST_REST)
+FRIDAY, SATURDAY, SUNDAY = range(4, 7)
+DAYS_BEFORE_1970 = 3  # from the Monday that days are counted from
 RESTFUL = 0.08  # of the usual day's level, by which a day must differ from it for the rest days to be others
+
 FADE = 0.25  # of a day, over which a holiday fades into its neighbours
+HOLIDAY_LOAD = 0.7  # of the daily profile, on a holiday at a place that has never been open on its last rest day
+PRIOR_REST_SHARE = 0.7  # how far a holiday is taken to be from its weekday towards a rest day, before any is seen
+LOWEST_REST_SHARE = -0.5  # that one reading can suggest, so that an odd holiday does not decide the share
+HIGHEST_REST_SHARE = 2.0
+
+# A scale is the mean absolute departure from the slow weekly profile.
+SCALE_MEMORY = 25.0  # days
+EXTRA_SCALE_MEMORY = 15.0  # readings, so that a log with few in a day still averages over enough of them
+BINS = 48  # parts of a day that have their own scale, at most
+LARGEST_SIZE = 6.0  # scales; an outlier counts for no more in the scale
+LEAST_SCALE = 0.01  # of the mean scale, which is added so that hours that are always closed have a scale too
 
 
 class Profiles(NamedTuple):
-    """Without dates, the shortest season stands for the day and the longest for the week."""
+    """The state of the profiles. Without dates, the shortest season stands for the day and the longest for the week."""
 
     day: int  # ticks
     week: int
@@ -32,19 +54,12 @@ class Profiles(NamedTuple):
     holidays: Setting[Ints]  # days from that Monday, in order
     means: Floats  # (profiles, points)
     visits: Floats
-    scales: Floats  # (workday or not, bins): the mean size of the departure from the slow weekly profile
+    scales: Floats  # (workday or not, bins)
     scale_visits: Floats
     overall: Floats  # the level, the mean scale, and how many readings there were
     sunday_share: Floats  # two sums, whose ratio is how far a holiday is from its weekday towards the last rest day
     kinds: Ints  # of the days of the week, from Monday
     levels: Scratch[Floats]  # (7,)
-
-
-SCALE_MEMORY = 25.0  # days
-BINS = 48  # parts of a day, at most
-FRIDAY, SATURDAY, SUNDAY = range(4, 7)
-DAYS_BEFORE_1970 = 3  # from the Monday that days are counted from
-LEVEL, MEAN_SCALE, READINGS = range(3)  # of `Profiles.overall`
 
 
 def new_profiles(context: Context, periods: Sequence[int], dated: bool) -> Profiles:
@@ -74,6 +89,7 @@ def new_profiles(context: Context, periods: Sequence[int], dated: bool) -> Profi
 
 @inlined
 def _is_holiday(profiles: Profiles, day: int) -> bool:
+    """Look for a day among the holidays, by bisection."""
     low = 0
     high = profiles.holidays.size
     while low < high:
@@ -87,12 +103,14 @@ def _is_holiday(profiles: Profiles, day: int) -> bool:
 
 @inlined
 def moment_of(profiles: Profiles, history: History, tick: int) -> tuple[int, int, int]:
-    """The tick on the local clock, the kind of day, and the day's number."""
+    """Return the tick on the local clock, the kind of day, and the day's number."""
     shift = clock_shift(history, tick) if profiles.dated else 0.0
-    local = math.floor(profiles.start + tick + shift + 0.01)
+    local = math.floor(profiles.start + tick + shift + CLOCK_ROUNDING)
     day = local // profiles.day
     kind = profiles.kinds[day % 7] if profiles.dated else WORKDAY
-    return local, HOLIDAY if _is_holiday(profiles, day) else kind, day
+    if _is_holiday(profiles, day):
+        kind = HOLIDAY
+    return local, kind, day
 
 
 @inlined
@@ -112,7 +130,8 @@ def _median_of_week(levels: Floats) -> float:
     for day in range(7):
         rank = 0
         for other in range(7):
-            if levels[other] < levels[day] or (levels[other] == levels[day] and other < day):
+            wins_tie = levels[other] == levels[day] and other < day
+            if levels[other] < levels[day] or wins_tie:
                 rank += 1
         if rank == 3:
             median = levels[day]
@@ -121,7 +140,7 @@ def _median_of_week(levels: Floats) -> float:
 
 @inlined
 def _set_kind(profiles: Profiles, day: int, kind: int) -> None:
-    """A day that becomes a rest day lends that kind of day its profile."""
+    """Set a weekday's kind. If it becomes a rest day, that kind of day starts from this weekday's profile."""
     if kind != profiles.kinds[day] and kind != WORKDAY:
         for place in range(profiles.day):
             profiles.means[KIND, kind * profiles.day + place] = profiles.means[SLOW_WEEK, day * profiles.day + place]
@@ -130,7 +149,7 @@ def _set_kind(profiles: Profiles, day: int, kind: int) -> None:
 
 @outlined
 def find_rest_days(profiles: Profiles) -> None:
-    """They are the two in a row, or the one, that differ most from the median day of the weekly profile."""
+    """Take as rest days the one day, or the two in a row, that differ most from the weekly profile's median day."""
     for day in range(7):
         profiles.levels[day] = _mean_of_weekday(profiles, day)
     median = _median_of_week(profiles.levels)
@@ -143,8 +162,10 @@ def find_rest_days(profiles: Profiles) -> None:
             largest = departures[day]
             last_rest = day
     marked = largest / 2
-    if departures[(last_rest + 1) % 7] > max(marked, departures[(last_rest + 6) % 7]):
-        last_rest = (last_rest + 1) % 7
+    day_before = (last_rest + 6) % 7
+    day_after = (last_rest + 1) % 7
+    if departures[day_after] > max(marked, departures[day_before]):
+        last_rest = day_after
 
     is_flat = largest < RESTFUL * abs(median)
     ends_in_weekend = last_rest >= SATURDAY and departures[FRIDAY] < marked
@@ -163,14 +184,17 @@ def find_rest_days(profiles: Profiles) -> None:
 
 @inlined
 def _neighbour(profiles: Profiles, local: int) -> tuple[int, float]:
-    """The day across the nearer midnight, and how near that is: from 1 at it, to 0."""
-    along = (local % profiles.day + 0.5) / profiles.day
-    return local // profiles.day + (1 if along > 0.5 else -1), max(1.0 - min(along, 1.0 - along) / FADE, 0.0)
+    """Return the day across the nearer midnight, and a nearness that falls from 1 at that midnight to 0."""
+    today = local // profiles.day
+    time_of_day = (local % profiles.day + 0.5) / profiles.day
+    neighbour = today + 1 if time_of_day > 0.5 else today - 1
+    from_midnight = min(time_of_day, 1.0 - time_of_day)
+    return neighbour, max(1.0 - from_midnight / FADE, 0.0)
 
 
 @inlined
-def festivity(profiles: Profiles, local: int, kind: int) -> float:
-    """It is 1 on a holiday, and fades to 0 in the hours before and after."""
+def holiday_weight(profiles: Profiles, local: int, kind: int) -> float:
+    """Return a weight that is 1 on a holiday, and fades to 0 in the hours before and after it."""
     if kind == HOLIDAY:
         return 1.0
     if not profiles.holidays.size:
@@ -181,6 +205,7 @@ def festivity(profiles: Profiles, local: int, kind: int) -> float:
 
 @inlined
 def _place(profiles: Profiles, which: int, local: int, kind: int) -> int:
+    """Return a tick's column in one of the profiles."""
     if which == KIND:
         return min(kind, LAST_REST) * profiles.day + local % profiles.day
     return local % (profiles.week if which >= QUICK_WEEK else profiles.day)
@@ -188,11 +213,10 @@ def _place(profiles: Profiles, which: int, local: int, kind: int) -> int:
 
 @inlined
 def _at_rest(profiles: Profiles, local: int) -> float:
-    """A place that is always closed on its last rest day is taken to be a little quieter on a holiday."""
+    """Return the load at this time of day on the last rest day of the week."""
     place = _place(profiles, KIND, local, LAST_REST)
-    if profiles.visits[KIND, place]:
-        return profiles.means[KIND, place]
-    return 0.7 * profiles.means[SLOW_DAY, local % profiles.day]
+    if_never_open = HOLIDAY_LOAD * profiles.means[SLOW_DAY, local % profiles.day]
+    return profile_at(profiles.means, profiles.visits, KIND, place, if_never_open)
 
 
 @inlined
@@ -214,35 +238,40 @@ def _similar_weekday(profiles: Profiles, local: int, kind: int, neighbour: int) 
 
 @outlined
 def _on_holiday(profiles: Profiles, local: int, kind: int, weekday: float) -> float:
-    """Towards a midnight it turns into the same hours of the ordinary week: before, amid or after the rest days."""
+    """Return the expected load on or beside a holiday, given what its `weekday` usually has at this time.
+
+    It lies between that and a rest day's load. Towards midnight, the rest day gives way to the same hours of the
+    ordinary week: those before, between or after its rest days.
+    """
     neighbour, nearness = _neighbour(profiles, local)
     similar = _at_rest(profiles, local) if kind == HOLIDAY else weekday
     place = _similar_weekday(profiles, local, kind, neighbour) * profiles.day + local % profiles.day
     if profiles.visits[SLOW_WEEK, place]:
-        similar += (nearness if kind == HOLIDAY else 1.0) * (profiles.means[SLOW_WEEK, place] - similar)
-    share = (profiles.sunday_share[0] + 0.7 * profiles.day) / (profiles.sunday_share[1] + profiles.day)
-    return weekday + share * (similar - weekday)
+        weight = nearness if kind == HOLIDAY else 1.0
+        similar += weight * (profiles.means[SLOW_WEEK, place] - similar)
+    products = profiles.sunday_share[0] + PRIOR_REST_SHARE * profiles.day  # the prior counts as one day of readings
+    squares = profiles.sunday_share[1] + profiles.day
+    return weekday + products / squares * (similar - weekday)
 
 
 @inlined
 def expect(profiles: Profiles, local: int, kind: int, out: Floats) -> None:
-    """Each profile's value. One that has never been here borrows from a coarser one."""
+    """Write each profile's value at a tick into `out`. One that has had no reading there takes a coarser one's."""
     for turn in range(len(MEMORIES)):
         which = COARSEST_FIRST[turn]
-        place = _place(profiles, which, local, kind)
-        if profiles.visits[which, place]:
-            out[which] = profiles.means[which, place]
-        elif which == SLOW_DAY:
-            out[which] = profiles.overall[LEVEL]
+        if which == SLOW_DAY:
+            coarser = profiles.overall[LEVEL]
         elif QUICK_WEEK <= which <= SLOW_WEEK:
-            out[which] = out[KIND]
+            coarser = out[KIND]
         else:
-            out[which] = out[SLOW_DAY]
-    festive = festivity(profiles, local, kind)
-    if festive > 0.0:
+            coarser = out[SLOW_DAY]
+        place = _place(profiles, which, local, kind)
+        out[which] = profile_at(profiles.means, profiles.visits, which, place, coarser)
+    weight = holiday_weight(profiles, local, kind)
+    if weight > 0.0:
         value = _on_holiday(profiles, local, kind, out[SLOW_WEEK])
         for which in range(len(MEMORIES)):
-            out[which] += festive * (value - out[which])
+            out[which] += weight * (value - out[which])
 
 
 @inlined
@@ -258,52 +287,54 @@ def scale_at(profiles: Profiles, local: int, kind: int) -> float:
     row, column = _scale_cell(profiles, local, kind)
     overall = profiles.overall
     visits = profiles.scale_visits[row, column]
-    prior = profiles.scales[1 - row, column] if profiles.scale_visits[1 - row, column] else overall[MEAN_SCALE]
+    prior = profile_at(profiles.scales, profiles.scale_visits, 1 - row, column, overall[MEAN_SCALE])
     usual = (visits * profiles.scales[row, column] + prior) / (visits + 1.0)
-    never_zero = usual + 0.01 * overall[MEAN_SCALE] + 1e-9 * abs(overall[LEVEL]) + 1e-100
-    return never_zero * (1.0 + festivity(profiles, local, kind))
+    never_zero = usual + LEAST_SCALE * overall[MEAN_SCALE] + 1e-9 * abs(overall[LEVEL]) + 1e-100
+    return never_zero * (1.0 + holiday_weight(profiles, local, kind))
 
 
 @inlined
 def _learn_holiday(profiles: Profiles, local: int, value: float, scale: float) -> None:
-    """Regress its departure from the weekday on that of the last rest day."""
+    """Regress a holiday's departure from its weekday on the last rest day's departure from that weekday."""
     weekday = profiles.means[SLOW_WEEK, _place(profiles, SLOW_WEEK, local, HOLIDAY)]
     gap = (_at_rest(profiles, local) - weekday) / scale
     product = (value - weekday) / scale * gap
-    profiles.sunday_share[0] += min(max(product, -0.5 * gap * gap), 2.0 * gap * gap)
-    profiles.sunday_share[1] += gap * gap
+    square = gap * gap
+    profiles.sunday_share[0] += min(max(product, LOWEST_REST_SHARE * square), HIGHEST_REST_SHARE * square)
+    profiles.sunday_share[1] += square
 
 
 @inlined
 def _learn_scale(profiles: Profiles, local: int, kind: int, size: float) -> None:
+    """Add the size of a departure to the scale of its time of day, and to the mean scale."""
     row, column = _scale_cell(profiles, local, kind)
     memory = SCALE_MEMORY * profiles.day
-    visits = min(profiles.scale_visits[row, column] + 1.0, memory / profiles.scales.shape[1] + 15.0)
-    profiles.scale_visits[row, column] = visits
-    profiles.scales[row, column] += (size - profiles.scales[row, column]) / visits
+    bin_memory = memory / profiles.scales.shape[1] + EXTRA_SCALE_MEMORY
+    update_profile(profiles.scales, profiles.scale_visits, row, column, size - profiles.scales[row, column], bin_memory)
     overall = profiles.overall
     after_first_day = max(overall[READINGS] - profiles.day, 1.0)
-    overall[MEAN_SCALE] += (size - overall[MEAN_SCALE]) / min(after_first_day, memory + 15.0)
+    overall[MEAN_SCALE] += (size - overall[MEAN_SCALE]) / min(after_first_day, memory + EXTRA_SCALE_MEMORY)
 
 
 @inlined
 def learn_profiles(profiles: Profiles, local: int, kind: int, value: float, expected: Floats) -> None:
-    """Slow profiles move no further for an odd day than for one that is fairly unusual. Holidays move none."""
+    """Add a reading to the profiles, given what `expect` wrote for its tick. A holiday moves none of them."""
     overall = profiles.overall
     scale = scale_at(profiles, local, kind)
     overall[READINGS] += 1.0
-    overall[LEVEL] += (value - overall[LEVEL]) / min(overall[READINGS], 4.0)
+    overall[LEVEL] += (value - overall[LEVEL]) / min(overall[READINGS], LEVEL_MEMORY)
     if kind == HOLIDAY:
         _learn_holiday(profiles, local, value, scale)
         return
     if profiles.visits[KIND, _place(profiles, KIND, local, kind)]:
         size = abs(value - expected[SLOW_WEEK])
-        _learn_scale(profiles, local, kind, min(size, 6.0 * scale) if overall[MEAN_SCALE] else size)
+        if overall[MEAN_SCALE]:
+            size = min(size, LARGEST_SIZE * scale)
+        _learn_scale(profiles, local, kind, size)
     for which in range(len(MEMORIES)):
         place = _place(profiles, which, local, kind)
-        change = value - profiles.means[which, place]
-        visits = profiles.visits[which, place]
-        if which >= SLOW_WEEK and visits >= 3.0:
-            change = min(max(change, -2.5 * scale), 2.5 * scale)
-        profiles.visits[which, place] = min(visits + 1.0, MEMORIES[which])
-        profiles.means[which, place] += change / profiles.visits[which, place]
+        departure = value - profiles.means[which, place]
+        is_slow = which >= SLOW_WEEK
+        if is_slow and profiles.visits[which, place] >= CLIP_AFTER_VISITS:
+            departure = min(max(departure, -LARGEST_DEPARTURE * scale), LARGEST_DEPARTURE * scale)
+        update_profile(profiles.means, profiles.visits, which, place, departure, MEMORIES[which])
