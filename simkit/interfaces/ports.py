@@ -9,6 +9,8 @@ from simkit.compiling.fields import Floats, Ints, counter, same_shape, unsigned
 from simkit.compiling.kernels import inlined, port
 from simkit.interfaces.history import History, new_history
 
+GAUSSIAN_HALF_WIDTH = 1.6449  # of a 90% interval, in standard deviations
+
 
 @same_shape("weight", "mean", "scale")
 class Issued(NamedTuple):

@@ -15,11 +15,10 @@ from simkit.compiling.fields import Floats, Ints, Scratch, Setting, counter
 from simkit.compiling.kernels import inlined, outlined
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, read
-from simkit.interfaces.ports import Issued, new_issued, predict, widening
+from simkit.interfaces.ports import GAUSSIAN_HALF_WIDTH, Issued, new_issued, predict, widening
 
 NEAR = 12  # ticks; up to here the models' own intervals hold, and trials would only slow a study
 LEVEL = 0.9
-GAUSSIAN_HALF_WIDTH = 1.6449  # of a 90% interval, in standard deviations
 KEPT_SCORES = 256  # about ten spans of the longest horizon
 TRIALS_A_SPAN = 25  # trials that lie closer together would tell nothing new
 LEAST_STRIDE = 5

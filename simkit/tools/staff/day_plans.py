@@ -9,7 +9,8 @@ import numpy as np
 from scipy import optimize
 
 from simkit.agents.controllers.staffing.planning import Interval, Terms
-from simkit.agents.forecasters.auto.direct import Direct, forecast_direct, new_direct
+from simkit.agents.forecasters.auto.direct import forecast_direct, new_direct
+from simkit.agents.forecasters.auto.direct_state import Direct
 from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import kernel

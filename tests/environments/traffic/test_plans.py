@@ -11,7 +11,7 @@ import pytest
 from support import command, mostly_slow
 
 import simkit
-from simkit.agents.forecasters.auto.direct import _day_of
+from simkit.agents.forecasters.auto.direct_features import day_of_year
 from simkit.core.simulation.migration import _by_calendar
 from simkit.methods.erlang import servers_needed
 from simkit.tools.staff.day_plans import Day, error_law
@@ -142,7 +142,7 @@ def test_a_holiday_keeps_its_place_in_the_year():
     days = holidays.US(years=range(1990, 2060), observed=False)
     for name, calendar in (("Thanksgiving Day", 0), ("Labor Day", 0), ("Christmas Day", 1), ("New Year's Day", 1)):
         numbers = (pd.to_datetime(days.get_named(name, lookup="exact")) - pd.Timestamp("1969-12-29")).days
-        assert len({_day_of(state, calendar, number) for number in numbers}) == 1
+        assert len({day_of_year(state, calendar, number) for number in numbers}) == 1
 
 
 def test_the_yearly_profile_of_format_2_keeps_each_days_value():
@@ -151,8 +151,8 @@ def test_the_yearly_profile_of_format_2_keeps_each_days_value():
     today = 20_000
     moved = _by_calendar(yearly, today)
     for day in range(today - 20, today + 1, 3):
-        assert moved[1, _day_of(state, 1, day), 0] == yearly[1, int(day % 365.25), 0]
-    assert moved[0, _day_of(state, 0, today), 0] == yearly[0, today % 364, 0]
+        assert moved[1, day_of_year(state, 1, day), 0] == yearly[1, int(day % 365.25), 0]
+    assert moved[0, day_of_year(state, 0, today), 0] == yearly[0, today % 364, 0]
 
 
 def test_calls_that_end_at_noon_are_planned_from_the_unfinished_interval():

@@ -18,7 +18,7 @@ from simkit.compiling.fields import Floats, Indices, Ints, Scratch, counter, ind
 from simkit.compiling.kernels import implements, inlined, outlined
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, ring_size, slot
-from simkit.interfaces.ports import Issued, learn, predict, widening
+from simkit.interfaces.ports import GAUSSIAN_HALF_WIDTH, Issued, learn, predict, widening
 
 RUNGS = (1, 2, 5, 12, 24)  # the horizons that are checked; others are interpolated
 REACH = RUNGS[-1]
@@ -26,7 +26,6 @@ SHARE = 1 / 7  # of the ticks, start a hindcast
 ONE_STEP_RATE = 0.02  # the step in the logarithm of a factor, for each miss
 HINDCAST_RATE = 0.1
 MISSED_SHARE = 0.1  # that is aimed at
-GAUSSIAN_HALF_WIDTH = 1.6449  # of a 90% interval, in standard deviations
 RESTING_TICKS = 8
 WIDEST = 2.0  # ranges of the target; an explosive estimate would make a forecast absurdly wide
 GIVEN, GUESSED = range(2)  # the inputs of a forecast

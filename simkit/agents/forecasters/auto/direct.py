@@ -1,120 +1,121 @@
 """Direct forecasts of a seasonal signal: one robust regression for each of a ladder of horizons.
 
 Each explains the departure from the weekly profile, in the scale of its time of day, by how the other profiles differ
-and by the recent departures from them. Between two rungs of the ladder, the weights are interpolated.
+and by the recent departures from them. Between two rungs of the ladder, the weights are interpolated. The regressors
+are in `direct_features.py`, and the state is in `direct_state.py`.
 """
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from simkit.agents.forecasters.auto.calibration import REACH
+from simkit.agents.forecasters.auto.direct_features import (
+    close_day,
+    input_departure,
+    part_of_day,
+    take_inputs,
+    take_reading,
+    write_row,
+)
+from simkit.agents.forecasters.auto.direct_state import (
+    AFTER_FEATURES,
+    BASE,
+    CALENDARS,
+    FIRST_INPUT_FEATURE,
+    HIGHEST,
+    LAST_DAY,
+    LOWEST,
+    MOST_INPUTS,
+    PARTS,
+    PER_INPUT,
+    RECENT,
+    SCALE,
+    TICK,
+    Direct,
+)
 from simkit.agents.forecasters.auto.profiles import (
-    HOLIDAY,
-    KIND,
-    LEVEL,
     MEAN_SCALE,
     MEMORIES,
-    QUICK_DAY,
-    QUICK_WEEK,
-    READINGS,
-    SLOW_DAY,
-    SLOW_WEEK,
-    Profiles,
-    expect,
     find_rest_days,
     holiday_weight,
-    learn_profiles,
     moment_of,
     new_profiles,
-    scale_at,
 )
-from simkit.compiling.fields import Floats, Indices, Ints, Scratch, Setting, counter, indices
+from simkit.compiling.fields import Floats, Ints, counter, indices
 from simkit.compiling.kernels import implements, inlined, outlined
 from simkit.core.config import limits
 from simkit.core.config.times import DAY
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, newest, read
-from simkit.interfaces.ports import Issued, learn, predict, widening
+from simkit.interfaces.ports import GAUSSIAN_HALF_WIDTH, Issued, learn, predict, widening
 from simkit.methods.dense import cholesky, cholesky_solve
 
-# The departures that are followed: the last two from the slow weekly profile, and its means over some hours, a day and
-# a week; those from three other profiles, over some hours; the last from the daily profile; and a brief mean.
-NEWEST, PREVIOUS, HOURS, DAILY, WEEKLY, OF_KIND, OF_QUICK_WEEK, OF_QUICK_DAY, OF_SLOW_DAY, BRIEF, RECENT = range(11)
-# The features are those departures, a difference for each profile, two levels, the calendars, and then the inputs'.
-QUICK_LEVEL_FEATURE = RECENT + len(MEMORIES)
-SLOW_LEVEL_FEATURE = QUICK_LEVEL_FEATURE + 1
-FIRST_CALENDAR_FEATURE = SLOW_LEVEL_FEATURE + 1
-CALENDARS = 2  # of the year: by weekday, and by date
-FIRST_INPUT_FEATURE = FIRST_CALENDAR_FEATURE + CALENDARS
-PER_INPUT = 4  # features: an input and its square, each then and now
-MOST_INPUTS = 4
-BASE, SCALE, TICK, AFTER_FEATURES = range(4)  # what a row holds after its features
-LAST_READING, LAST_DAY, SLOW_LEVEL = range(3)  # of `Direct.last`
-USUAL, SUM, TICKS, YEARS = range(4)  # of an entry of `Direct.yearly`
-MEAN, VARIANCE, COUNT = range(3)  # of a row of `Direct.input_moments`
+# The regressions.
+RUNG_RATIO = 1.7  # of each fitted horizon to the one before it
+LEAST_TOP_RUNG = 14  # ticks, that the ladder reaches even if the day is shorter
 RIDGE = 4.0  # rows
+RIDGE_TICKS = 4  # of the horizon, for each of which the ridge grows by as much again, since the rows overlap
 MEMORY = 4000.0  # rows
 ROWS_BETWEEN_SOLVES = 16.0
-PARTS = 8  # of the day, each with its own width
-DOF = 4.0
+HUBER_SHARE = 0.35  # of the interval's half-width, beyond which an error counts by its size and not by its square
+WEEKS_BEFORE_REST_DAYS = 2  # of the log, before its own rest days replace Saturday and Sunday
+
+# The widths of the intervals.
+FIRST_WIDTH = 2.2  # scales, within which about 90% of Gaussian or Laplace errors lie
 MISSED = 0.085  # the share of errors beyond a width; blending narrows it a little
-SHARPNESS = 8.0  # a forecast's weight goes as this power of how narrow it is
+NOMINAL_MISSED = 0.1  # the share beyond a 90% interval
+# The step sizes of the quantile trackers fall with the rows, down to ones that can still follow a change.
+WIDTH_GAIN = 1.5
+WIDTH_PRIOR_ROWS = 20.0
+LEAST_WIDTH_STEP = 0.03
+REACH_GAIN = 5.0
+LEAST_REACH_STEP = 0.02
+OVERLAP_TICKS = 6  # of the horizon, at which the steps are halved: forecasts from nearby origins share their errors
+NARROWEST = 0.02  # scales
+WIDEST = 20.0
+FIRST_ROWS = 10.0  # whose largest error is the first estimate of the 90% quantile
+FEWEST_ROWS = 30.0  # of a rung, before its interval is believed
 TREND_RUNGS = 2  # steps of the ladder, over which its widths' growth is measured
 WALK_POWER = 0.5  # a random walk's error grows as this power of the horizon, and no interval is widened faster
-FROM_MARCH_1900 = 25_505  # days to the Monday that days are counted from
 
-
-class Direct(NamedTuple):
-    profiles: Profiles
-    target: int
-    wait: int  # ticks, for a late value
-    inputs: Indices  # that are known ahead
-    rungs: Setting[Ints]
-    first: Setting[Ints]  # each rung's first row in `pending`
-    recent: Floats
-    last: Floats  # the newest reading, the newest day, and the mean of some readings
-    bounds: Floats  # the lowest and the highest reading
-    yearly: Floats  # (2, days, 4): the mean departure; the sum and the count of this year's; and the years
-    input_moments: Floats  # (inputs, 3): the mean, the variance and the count
-    input_profiles: Floats  # (2 × inputs, bins)
-    input_recent: Floats
-    pending: Floats  # (rows, features + AFTER_FEATURES): each rung's, until their outcomes come
-    products: Floats  # (rungs, features + 1, features)
-    weights: Floats  # (rungs, features)
-    widths: Floats  # (rungs, PARTS): 90% of the errors are within this, in scales
-    reach: Floats  # (rungs,): and within this, in the target's units
-    rows: Floats  # (rungs,)
-    done: Ints  # the newest tick that was learned
-    expected: Scratch[Floats]
-    row: Scratch[Floats]
-    factor: Scratch[Floats]
+# The blend with the iterated forecast.
+SHARPNESS = 8.0  # a forecast's weight goes as this power of how narrow it is
+UNCHECKED_POWER = 0.3  # of the horizon, by which the iterated interval is widened beyond those at which it is checked
+DOMINANT_SHARE = 0.25  # from which the blend has the direct forecast's tails and its widths by the time of day
+DOF = 4.0  # of those tails
 
 
 def ladder(day: int) -> list[int]:
+    """Return the horizons to fit: a geometric series that reaches a day of so many ticks."""
+    top = min(max(day, LEAST_TOP_RUNG), limits.HORIZON)
     rungs = [1, 2]
-    while rungs[-1] < min(max(day, 14), limits.HORIZON):
-        rungs.append(math.ceil(1.7 * rungs[-1]))
+    while rungs[-1] < top:
+        rungs.append(math.ceil(RUNG_RATIO * rungs[-1]))
     return rungs
 
 
 def periods_of(context: Context, seasons: Sequence[int]) -> tuple[list[int], bool]:
-    """The day and the week if a season is one of them, and whether that is so. Otherwise the seasons."""
+    """Return the periods of the profiles, and whether they are the calendar's day and week.
+
+    They are if the log has weeks and a season follows the clock. Otherwise they are the shortest and longest seasons.
+    """
     day = round(DAY / context.dt)
     time = context.time
     has_weeks = time.dated and not time.months and 7 * day in time.cycles()
     if has_weeks and any(time.follows_clock(period) for period in seasons):
         return [day, 7 * day], True
-    return [min(seasons), max(seasons)] if seasons else [], False
+    if not seasons:
+        return [], False
+    return [min(seasons), max(seasons)], False
 
 
 def new_direct(context: Context, target: str, periods: Sequence[int], dated: bool) -> Direct:
     """Return a direct forecaster that has learned nothing, for what `periods_of` gives."""
     known = [context.signals.index(name) for name in context.known_ahead or ()][:MOST_INPUTS]
     rungs = np.array(ladder(periods[0]))
-    n = FIRST_INPUT_FEATURE + PER_INPUT * len(known)
+    features = FIRST_INPUT_FEATURE + PER_INPUT * len(known)
     return Direct(
         profiles=new_profiles(context, periods, dated),
         target=context.signals.index(target),
@@ -129,113 +130,41 @@ def new_direct(context: Context, target: str, periods: Sequence[int], dated: boo
         input_moments=np.zeros((len(known), 3)),
         input_profiles=np.zeros((2 * len(known), PARTS)),
         input_recent=np.zeros(2 * len(known)),
-        pending=np.full((rungs.sum(), n + AFTER_FEATURES), -1.0),
-        products=np.zeros((rungs.size, n + 1, n)),
-        weights=np.zeros((rungs.size, n)),
-        widths=np.full((rungs.size, PARTS), 2.2),
+        pending=np.full((rungs.sum(), features + AFTER_FEATURES), -1.0),
+        products=np.zeros((rungs.size, features + 1, features)),
+        weights=np.zeros((rungs.size, features)),
+        widths=np.full((rungs.size, PARTS), FIRST_WIDTH),
         reach=np.zeros(rungs.size),
         rows=np.zeros(rungs.size),
         done=counter(-1),
         expected=np.zeros(len(MEMORIES)),
-        row=np.zeros(n + AFTER_FEATURES),
-        factor=np.zeros((n, n)),
+        row=np.zeros(features + AFTER_FEATURES),
+        factor=np.zeros((features, features)),
     )
-
-
-@inlined
-def _bounded(value: float) -> float:
-    return min(max(value, -10.0), 10.0)
-
-
-@inlined
-def _part(state: Direct, local: int) -> int:
-    return local % state.profiles.day * PARTS // state.profiles.day
-
-
-@inlined
-def _day_of(state: Direct, calendar: int, day: float) -> int:
-    """A day's place in the year from March: by its weekday and week of the month, or by its date. Holidays keep one."""
-    count = int(day) + FROM_MARCH_1900
-    date = (4 * count + 3) % 1461 // 4
-    month = (5 * date + 2) // 153
-    week = min((date - (153 * month + 2) // 5) // 7, 3)
-    return (date if calendar else (4 * month + week) * 7 + count % 7) % state.yearly.shape[1]
-
-
-@outlined
-def _describe(state: Direct, history: History, tick: int, row: Floats) -> int:
-    """Write a coming tick's features as they stand now, with its inputs as usual. Return its part of the day."""
-    profiles = state.profiles
-    local, kind, day = moment_of(profiles, history, tick)
-    scale = scale_at(profiles, local, kind)
-    expect(profiles, local, kind, state.expected)
-    base = state.expected[SLOW_WEEK]
-    for i in range(RECENT):
-        row[i] = state.recent[i]
-    for profile in range(len(MEMORIES)):
-        rival = state.last[LAST_READING] if profile == SLOW_WEEK else state.expected[profile]
-        row[RECENT + profile] = _bounded((rival - base) / scale)
-    row[QUICK_LEVEL_FEATURE] = _bounded((profiles.overall[LEVEL] - base) / scale)
-    row[SLOW_LEVEL_FEATURE] = _bounded((state.last[SLOW_LEVEL] - base) / scale)
-    for calendar in range(CALENDARS):
-        usual = state.yearly[calendar, _day_of(state, calendar, day), USUAL]
-        row[FIRST_CALENDAR_FEATURE + calendar] = usual if profiles.dated and kind != HOLIDAY else 0.0
-    for i in range(state.input_recent.size):
-        row[FIRST_INPUT_FEATURE + 2 * i] = 0.5 * state.input_recent[i]
-        row[FIRST_INPUT_FEATURE + 2 * i + 1] = state.input_recent[i]
-    n = row.size - AFTER_FEATURES
-    row[n + BASE] = base
-    row[n + SCALE] = scale
-    row[n + TICK] = tick
-    return _part(state, local)
-
-
-@inlined
-def _input_departure(state: Direct, i: int, part: int, value: float) -> float:
-    """Of an input, or for odd `i` of its square, from what is usual at this part of the day."""
-    moments = state.input_moments[i // 2]
-    standard = min(max((value - moments[MEAN]) / (math.sqrt(moments[VARIANCE]) + 1e-100), -4.0), 4.0)
-    return (standard * standard / 2 if i % 2 else standard) - state.input_profiles[i, part]
-
-
-@inlined
-def _take_inputs(state: Direct, history: History, tick: int, part: int) -> None:
-    for i in range(state.input_recent.size):
-        value = read(history, tick, state.inputs[i // 2])
-        if np.isnan(value):
-            continue
-        state.input_recent[i] = _input_departure(state, i, part, value)
-        state.input_profiles[i, part] += state.input_recent[i] / (20.0 * max(state.profiles.day / PARTS, 1.0))
-        if i % 2:  # both the input and its square have used the old moments
-            moments = state.input_moments[i // 2]
-            moments[COUNT] += 1.0
-            change = value - moments[MEAN]
-            moments[MEAN] += change / moments[COUNT]
-            moments[VARIANCE] += (change * (value - moments[MEAN]) - moments[VARIANCE]) / moments[COUNT]
 
 
 @inlined
 def _track_widths(state: Direct, rung: int, part: int, error: float) -> None:
     """Online quantile tracking of the error in scales. What is learned of one part of the day says a little of all."""
-    overlap = 1.0 + min(state.rungs[rung], state.profiles.day / PARTS) / 6
-    step_size = max(0.03, 1.5 / math.sqrt(state.rows[rung] + 20.0)) / overlap
+    overlap = 1.0 + min(state.rungs[rung], state.profiles.day / PARTS) / OVERLAP_TICKS
+    step_size = max(LEAST_WIDTH_STEP, WIDTH_GAIN / math.sqrt(state.rows[rung] + WIDTH_PRIOR_ROWS)) / overlap
     miss = 1.0 if abs(error) > state.widths[rung, part] else 0.0
     change = math.exp(step_size * (miss - MISSED))
     for other in range(PARTS):
         factor = change if other == part else 1.0 + (change - 1.0) / PARTS
-        state.widths[rung, other] = min(max(state.widths[rung, other] * factor, 0.02), 20.0)
+        state.widths[rung, other] = min(max(state.widths[rung, other] * factor, NARROWEST), WIDEST)
 
 
 @inlined
 def _track_reach(state: Direct, rung: int, size: float) -> None:
-    """Online tracking of the 90% quantile of the error's size. It starts from the largest of the first ten."""
+    """Online tracking of the 90% quantile of the error's size, in the target's units."""
     rows = state.rows[rung]
-    if rows <= 10.0:
+    if rows <= FIRST_ROWS:
         state.reach[rung] = max(state.reach[rung], size)
         return
-    step_size = max(0.02, 5.0 / (rows + 10.0))
+    step_size = max(LEAST_REACH_STEP, REACH_GAIN / (rows + FIRST_ROWS))
     miss = 1.0 if size > state.reach[rung] else 0.0
-    state.reach[rung] *= math.exp(step_size * (miss - 0.1))
+    state.reach[rung] *= math.exp(step_size * (miss - NOMINAL_MISSED))
 
 
 @inlined
@@ -243,93 +172,40 @@ def _solve_rung(state: Direct, rung: int) -> None:
     """Forget a little, and solve the ridge regression."""
     products = state.products[rung]
     weights = state.weights[rung]
-    n = weights.size
+    features = weights.size
     kept = 1.0 - ROWS_BETWEEN_SOLVES / MEMORY
-    for i in range(n):
-        products[n, i] *= kept
-        weights[i] = products[n, i]
+    ridge = RIDGE * (1.0 + min(state.rungs[rung], state.profiles.day) / RIDGE_TICKS)
+    for i in range(features):
+        products[features, i] *= kept
+        weights[i] = products[features, i]
         for j in range(i + 1):
             products[i, j] *= kept
             state.factor[i, j] = products[i, j]
-        state.factor[i, i] += RIDGE * (1.0 + min(state.rungs[rung], state.profiles.day) / 4)
-    cholesky(state.factor, n)
-    cholesky_solve(state.factor, n, weights)
+        state.factor[i, i] += ridge
+    cholesky(state.factor, features)
+    cholesky_solve(state.factor, features, weights)
 
 
 @outlined
 def _learn_rung(state: Direct, rung: int, row: Floats, value: float, part: int) -> None:
-    n = row.size - AFTER_FEATURES
-    target = (value - row[n + BASE]) / row[n + SCALE]
+    """Add a row whose outcome has come to a rung's normal equations, with Huber's weight, and to its widths."""
+    features = row.size - AFTER_FEATURES
+    scale = row[features + SCALE]
+    target = (value - row[features + BASE]) / scale
     error = target
-    for i in range(n):
+    for i in range(features):
         error -= state.weights[rung, i] * row[i]
-    weight = min(0.35 * state.widths[rung, part] / (abs(error) + 1e-100), 1.0)  # nearly least absolute deviations
+    weight = min(HUBER_SHARE * state.widths[rung, part] / (abs(error) + 1e-100), 1.0)
     state.rows[rung] += 1.0
     _track_widths(state, rung, part, error)
-    _track_reach(state, rung, abs(error) * row[n + SCALE])
+    _track_reach(state, rung, abs(error) * scale)
     products = state.products[rung]
-    for i in range(n):
-        products[n, i] += weight * target * row[i]
+    for i in range(features):
+        products[features, i] += weight * target * row[i]
         for j in range(i + 1):
             products[i, j] += weight * row[i] * row[j]
     if state.rows[rung] % ROWS_BETWEEN_SOLVES == 0.0:
         _solve_rung(state, rung)
-
-
-@inlined
-def _smooth(recent: Floats, which: int, departure: float, memory: float) -> None:
-    recent[which] += (departure - recent[which]) / memory
-
-
-@inlined
-def _follow_departures(state: Direct, value: float, scale: float) -> None:
-    recent = state.recent
-    expected = state.expected
-    day = state.profiles.day
-    departure = _bounded((value - expected[SLOW_WEEK]) / scale)
-    clipped = min(max(departure, -3.0), 3.0)
-    hours = max(day / 8, 2.0)
-    recent[PREVIOUS] = recent[NEWEST]
-    recent[NEWEST] = departure
-    _smooth(recent, BRIEF, departure, max(day / 100, 3.0))
-    _smooth(recent, HOURS, departure, hours)
-    _smooth(recent, DAILY, clipped, max(0.7 * day, 5.0))
-    _smooth(recent, WEEKLY, clipped, max(4.0 * day, 14.0))
-    _smooth(recent, OF_KIND, _bounded((value - expected[KIND]) / scale), hours)
-    _smooth(recent, OF_QUICK_WEEK, _bounded((value - expected[QUICK_WEEK]) / scale), hours)
-    _smooth(recent, OF_QUICK_DAY, _bounded((value - expected[QUICK_DAY]) / scale), hours)
-    recent[OF_SLOW_DAY] = _bounded((value - expected[SLOW_DAY]) / scale)
-
-
-@inlined
-def _follow(state: Direct, local: int, kind: int, day: int, value: float) -> None:
-    """Take a reading into the departures, the calendars and the profiles."""
-    profiles = state.profiles
-    expect(profiles, local, kind, state.expected)
-    if profiles.overall[MEAN_SCALE] > 0.0:
-        _follow_departures(state, value, scale_at(profiles, local, kind))
-        if profiles.dated and kind != HOLIDAY:
-            for calendar in range(CALENDARS):
-                entry = state.yearly[calendar, _day_of(state, calendar, day)]
-                entry[SUM] = entry[SUM] + state.recent[NEWEST] - state.recent[WEEKLY]
-                entry[TICKS] += 1.0
-    learn_profiles(profiles, local, kind, value, state.expected)
-    state.last[LAST_READING] = value
-    state.last[SLOW_LEVEL] += (value - state.last[SLOW_LEVEL]) / min(profiles.overall[READINGS], 14.0)
-    state.bounds[0] = min(state.bounds[0], value)
-    state.bounds[1] = max(state.bounds[1], value)
-
-
-@inlined
-def _close_day(state: Direct) -> None:
-    """Take the mean departure of the day that has ended into what is usual on that day of the year."""
-    for calendar in range(CALENDARS):
-        entry = state.yearly[calendar, _day_of(state, calendar, state.last[LAST_DAY])]
-        if entry[TICKS] > 0.0:
-            entry[YEARS] = min(entry[YEARS] + 1.0, 6.0)
-            entry[USUAL] += (entry[SUM] / entry[TICKS] - entry[USUAL]) / (entry[YEARS] + 0.5)
-            entry[SUM] = 0.0
-            entry[TICKS] = 0.0
 
 
 @inlined
@@ -340,13 +216,15 @@ def _pending_row(state: Direct, rung: int, tick: int) -> int:
 @outlined
 def learn_direct(state: Direct, history: History, tick: int) -> None:
     """Learn the rows whose outcome is this tick's reading, and write those of the ticks that each rung forecasts."""
-    local, kind, day = moment_of(state.profiles, history, tick)
-    part = _part(state, local)
-    _take_inputs(state, history, tick, part)
+    profiles = state.profiles
+    local, kind, day = moment_of(profiles, history, tick)
+    part = part_of_day(state, local)
+    take_inputs(state, history, tick, part)
     if day != state.last[LAST_DAY]:
-        _close_day(state)
-        if state.profiles.dated and day % 7 == 0 and tick >= 2 * state.profiles.week:
-            find_rest_days(state.profiles)
+        close_day(state)
+        is_monday = profiles.dated and day % 7 == 0
+        if is_monday and tick >= WEEKS_BEFORE_REST_DAYS * profiles.week:
+            find_rest_days(profiles)
         state.last[LAST_DAY] = day
     value = read(history, tick, state.target)
     if not np.isnan(value):
@@ -356,10 +234,11 @@ def learn_direct(state: Direct, history: History, tick: int) -> None:
                 for i in range(state.input_recent.size):
                     row[FIRST_INPUT_FEATURE + 2 * i] = state.input_recent[i]
                 _learn_rung(state, rung, row, value, part)
-        _follow(state, local, kind, day, value)
-    if state.profiles.overall[MEAN_SCALE] > 0.0:
+        take_reading(state, local, kind, day, value)
+    if profiles.overall[MEAN_SCALE] > 0.0:
         for rung in range(state.rungs.size):
-            _describe(state, history, tick + state.rungs[rung], state.pending[_pending_row(state, rung, tick)])
+            row = state.pending[_pending_row(state, rung, tick)]
+            write_row(state, history, tick + state.rungs[rung], row)
     state.done[0] = tick
 
 
@@ -375,7 +254,8 @@ def _growth(state: Direct, horizon: int, width: float) -> float:
         return 1.0
     power = math.log(state.reach[top] / state.reach[lower]) / math.log(state.rungs[top] / state.rungs[lower])
     growth = math.pow(horizon / state.rungs[top], min(power, WALK_POWER))
-    return max(min(growth, (state.bounds[1] - state.bounds[0]) / width), 1.0)
+    reading_range = state.bounds[HIGHEST] - state.bounds[LOWEST]
+    return max(min(growth, reading_range / width), 1.0)
 
 
 @inlined
@@ -387,55 +267,65 @@ def _interpolated(above: float, below: float, share: float) -> float:
 def forecast_direct(state: Direct, history: History, tick: int, known: Floats) -> tuple[float, float, float]:
     """Return the centre, the half-width of the 90% interval, and the same over all times of day.
 
-    The last is infinite until it is learned.
+    The last is infinite until it is learned. `known` has the value of each signal at that tick, or NaN.
     """
     horizon = max(tick - state.done[0], 1)
     above = 1
     while above < state.rungs.size - 1 and state.rungs[above] < horizon:
         above += 1
     below = above - 1
-    share = min(math.log(horizon / state.rungs[below]) / math.log(state.rungs[above] / state.rungs[below]), 1.0)
+    rung_spacing = math.log(state.rungs[above] / state.rungs[below])
+    share = min(math.log(horizon / state.rungs[below]) / rung_spacing, 1.0)
 
     row = state.row
-    n = row.size - AFTER_FEATURES
-    part = _describe(state, history, tick, row)
+    features = row.size - AFTER_FEATURES
+    part = write_row(state, history, tick, row)
     for i in range(state.input_recent.size):
         value = known[state.inputs[i // 2]]
         if not np.isnan(value):
-            row[FIRST_INPUT_FEATURE + 2 * i] = _input_departure(state, i, part, value)
+            row[FIRST_INPUT_FEATURE + 2 * i] = input_departure(state, i, part, value)
     departure = 0.0
-    for i in range(n):
+    for i in range(features):
         departure += row[i] * _interpolated(state.weights[above, i], state.weights[below, i], share)
+    scale = row[features + SCALE]
+    centre = row[features + BASE] + scale * departure
 
-    width = row[n + SCALE] * _interpolated(state.widths[above, part], state.widths[below, part], share)
+    width = scale * _interpolated(state.widths[above, part], state.widths[below, part], share)
     reach = _interpolated(state.reach[above], state.reach[below], share)
     growth = _growth(state, horizon, width)
-    is_learned = state.rows[above] > 30.0 and reach > 0.0
-    return row[n + BASE] + row[n + SCALE] * departure, width * growth, reach * growth if is_learned else np.inf
+    is_learned = state.rows[above] > FEWEST_ROWS and reach > 0.0
+    overall_width = reach * growth if is_learned else np.inf
+    return centre, width * growth, overall_width
 
 
 @implements(learn, Direct)
 def _learn(state: Direct, history: History, now: int) -> None:
-    """Each tick once. Where values come late, it waits a little for the newest."""
-    latest = max(newest(history, now, state.target, 1), now - state.wait) if state.wait else now
+    """Learn each tick once. Where values come late, wait a little for the newest."""
+    latest = now
+    if state.wait:
+        latest = max(newest(history, now, state.target, 1), now - state.wait)
     for tick in range(max(state.done[0] + 1, now - state.wait), latest + 1):
         learn_direct(state, history, tick)
 
 
 @implements(predict, Direct)
 def _blend(state: Direct, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int) -> None:
-    """Into the iterated model's forecasts, which are in `out`. Each counts by how narrow its checked intervals are."""
+    """Average the direct forecasts into the iterated ones in `out`. The narrower interval gets more weight."""
     for j in range(horizons.size):
-        mean, width, reach = forecast_direct(state, history, now + horizons[j], ahead[horizons[j] - 1])
-        if reach < np.inf:
-            rival = out.scale[row, j, 0] * 1.6449 * widening(out.dof[row, j])
-            rival *= max(horizons[j] / REACH, 1.0) ** 0.3  # it is not checked so far ahead
-            share = 1.0 / (1.0 + (reach / rival) ** SHARPNESS)
-            local, kind, _ = moment_of(state.profiles, history, now + horizons[j])
-            share += (1.0 - share) * holiday_weight(state.profiles, local, kind)  # the other knows no holidays
-            shape = (width / reach) ** min(4.0 * share, 1.0)
-            out.mean[row, j, 0] += share * (mean - out.mean[row, j, 0])
-            out.dof[row, j] = DOF if share > 0.25 else out.dof[row, j]
-            out.scale[row, j, 0] = (
-                shape * (share * reach + (1.0 - share) * min(rival, reach)) / (1.6449 * widening(out.dof[row, j]))
-            )
+        horizon = horizons[j]
+        mean, width, overall_width = forecast_direct(state, history, now + horizon, ahead[horizon - 1])
+        if not overall_width < np.inf:
+            continue
+        iterated_width = out.scale[row, j, 0] * GAUSSIAN_HALF_WIDTH * widening(out.dof[row, j])
+        iterated_width *= max(horizon / REACH, 1.0) ** UNCHECKED_POWER
+        share = 1.0 / (1.0 + (overall_width / iterated_width) ** SHARPNESS)
+        local, kind, _ = moment_of(state.profiles, history, now + horizon)
+        share += (1.0 - share) * holiday_weight(state.profiles, local, kind)  # the iterated model knows no holidays
+
+        out.mean[row, j, 0] += share * (mean - out.mean[row, j, 0])
+        if share > DOMINANT_SHARE:
+            out.dof[row, j] = DOF
+        time_of_day_factor = (width / overall_width) ** min(share / DOMINANT_SHARE, 1.0)
+        blended_width = _interpolated(overall_width, min(iterated_width, overall_width), share)
+        half_width_in_scales = GAUSSIAN_HALF_WIDTH * widening(out.dof[row, j])
+        out.scale[row, j, 0] = time_of_day_factor * blended_width / half_width_in_scales
