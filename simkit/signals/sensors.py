@@ -12,6 +12,7 @@ import numpy as np
 from simkit.compiling.fields import Floats, Ints, Setting
 from simkit.compiling.kernels import inlined, outlined
 from simkit.interfaces.history import History, read, slot
+from simkit.signals.repeats import repeat_surprise
 from simkit.signals.wild_readings import WILD, Gate, admits, nearest_turn, new_gate
 
 NOISE_MEMORY = 200.0  # readings
@@ -26,7 +27,6 @@ NOISELESS = 1e-4  # of the size of the readings; a sensor as clean as this may a
 ROUNDOFF = 1e-9  # of a reading's size
 RECENT_MEMORY = 5.0  # readings
 COMMON_REPEAT = 0.25  # the chance of a repeat, above which one is no evidence
-RAREST_REPEAT = 0.03  # no repeat is taken to be less likely
 FROZEN = 14.0  # minus the logarithm of the chance of a run of repeats: about one in a million
 REVERSAL_MEMORY = 20.0  # readings
 ROUNDING_BEND = 2.5  # resolutions; rounding a smooth signal gives second differences of up to 2
@@ -253,8 +253,8 @@ def _repeat_evidence(sensors: Sensors, k: int) -> float:
     moving_fast = abs(sensors.last_move[k]) > DEAD_STOP * resolution and sensors.stops_dead[k] == 0
     if not (noisy or moving_fast):
         return 0.0
-    chance = max(sensors.gate.repeating[k], resolution / (2.0 * sensors.recent[k]), RAREST_REPEAT)
-    return -math.log(chance) if chance < COMMON_REPEAT else 0.0
+    surprise = repeat_surprise(resolution, 2.0 * sensors.recent[k], sensors.gate.repeating[k])
+    return surprise if surprise > -math.log(COMMON_REPEAT) else 0.0
 
 
 @inlined

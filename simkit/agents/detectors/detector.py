@@ -34,20 +34,56 @@ from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, slot
 from simkit.interfaces.ports import learn
 from simkit.interfaces.roles import DetectorSettings
+from simkit.signals.repeats import (
+    EVIDENCE,
+    LENGTH,
+    LONGEST,
+    end_run,
+    habit_of_repeating,
+    is_at_bound,
+    note_extremes,
+    repeat_surprise,
+)
 
 USUAL_INTERVAL = 20_000  # ticks between false alarms
-WINDOWS = 4  # each is four times as long as the last
-SHORTEST = 6.0  # rows
-RECALLED = 256  # rows, among which an alarm's onset is sought
+SHORTEST_INTERVAL = 10.0  # ticks; a shorter one would give a threshold near zero
+TEST_OVERLAP = 14  # ticks in which the tests of one kind make one independent trial, as found by simulation
+
+# The tests.
+WINDOWS = 4
+SHORTEST = 6.0  # rows, of the first window
+WINDOW_RATIO = 4.0  # of each window to the one before it
+CURVED_BAR = 5.0  # times the threshold, since a cubic only comes close to a plant's curve
+SCALE_DOUBT = 8.0  # degrees of freedom of the errors' scale, at which the threshold is doubled
+SKEW = 0.1  # the share by which the threshold for more noise is raised in a long window
+SHORT_SKEW = 4.0  # and the further share, over the root of the window's rows
+FIRST_USUAL = 1.2  # a test's mean square before any row: a little over the 1 of a right model
+USUAL_PRIOR = 20.0  # windows, that this first value counts for
+LARGEST_TEST = 9.0  # times a test's mean square, that one row adds to it, so that a change does not raise its own bar
+CENTRE_MEMORY = 500  # rows, of each signature's mean
+LARGEST_SIZE = 3.5  # standard deviations, that an error counts for in the test for more noise
+MEAN_SQUARE, MEAN_SIZE, SIZE_VARIANCE = range(3)  # the moments
+GAUSSIAN_MOMENTS = (1.0, 0.8, 0.4)
+MOMENTS_PRIOR = 30  # rows, that those count for
+LEAST_SIZE_VARIANCE = 1e-3  # for errors that all have one size
+
+# Naming an alarm.
+NAMING = 40  # rows after an alarm, when its kind is settled
+RECALLED = 256  # rows, among which its onset is sought
+LARGEST_RECALLED = 12.0  # standard deviations, that a recalled error counts for
+DYNAMICS_CHARGE = 6.0  # in deviance, since a change of the dynamics can mimic the other kinds
+LEAST_LEAK = 1e-3  # an integrator is described as a lag of a thousand ticks
+LEAST_SPEED_RATIO = 0.05  # of the plant after a change of its dynamics, so that its time constant stays finite
+
+# A signal that keeps raising alarms.
 HASTY = 200  # rows after the model was learned anew, within which an alarm is hasty
 MOST_HASTY = 2  # such alarms in turn, after which a signal is given longer to show what is usual for it
 HABITUATION = 2000  # the rows that it is then given
-DYNAMICS_CHARGE = 6.0  # in deviance, since a change of the dynamics can mimic the other kinds
-CURVED_BAR = 5.0  # times the threshold, since a cubic only comes close to a plant's curve
-NAMING = 40  # rows after an alarm, when its kind is settled
-FAMILIAR_END = 3  # arrivals at its lowest or highest value, from which a signal is known to be bounded there
-LENGTH, EVIDENCE, LONGEST, RUNS, REPEATED = range(5)  # of this run; then of all before it, with the ticks in them
-MEAN_SQUARE, MEAN_SIZE, SIZE_VARIANCE = range(3)  # the moments
+
+# A frozen sensor.
+GAUSSIAN_SPREAD = 2.5  # √(2π) standard deviations: the width of a uniform noise with the same peak density
+LONGER_RUN = 2.0  # times the longest earlier run of equal readings, that a freeze must last
+DOUBTFUL_SURPRISE = 1.5  # a repeat that is less likely than about one in five is not learned from
 
 
 class Detector(NamedTuple):
@@ -68,80 +104,48 @@ class Detector(NamedTuple):
     kept: Ints  # rows in it since the last alarm
     hasty: Ints  # alarms in turn that came soon after the model was learned anew
     naming: Ints  # rows until the newest alarm is named for good
-    repeats: Floats  # of runs of equal readings
+    repeats: Floats  # the tally of runs of equal readings that `signals/repeats.py` keeps
     closes: Ints  # whether it has been stuck at zero, which is from then on taken for closed hours
     ends: Floats  # the lowest and the highest reading
     arrivals: Ints  # how often the signal has come to each of those
 
 
 @inlined
-def _note_arrival(state: Detector, value: float) -> None:
-    """Keep the extremes of the readings, and count the runs at each."""
-    for end in range(2):
-        beyond = value < state.ends[end] if end == 0 else value > state.ends[end]
-        if beyond:
-            state.ends[end] = value
-            state.arrivals[end] = 1
-        elif value == state.ends[end]:
-            state.arrivals[end] += 1
-
-
-@inlined
-def _is_at_bound(state: Detector, value: float) -> bool:
-    """Whether the signal is at a limit that it keeps coming to, as the length of a queue does to 0."""
-    at_bound = False
-    for end in range(2):
-        at_bound |= value == state.ends[end] and state.arrivals[end] >= FAMILIAR_END
-    return at_bound
-
-
-@inlined
-def _end_run(state: Detector, change: float) -> None:
-    """Add a run of equal readings to the signal's habits, unless it was a freeze."""
-    repeats = state.repeats
-    reopens = state.closes[0] != 0 and change == state.residuals.last[0]
-    if repeats[EVIDENCE] < np.inf or reopens:
-        repeats[LONGEST] = max(repeats[LONGEST], repeats[LENGTH])
-        repeats[RUNS] += 1.0
-        repeats[REPEATED] += repeats[LENGTH]
-    repeats[LENGTH] = 0.0
-    repeats[EVIDENCE] = 0.0
-
-
-@inlined
 def _surprise_of_repeat(state: Detector) -> float:
-    """Minus the log of the chance that a working sensor repeats itself: by its resolution, or by its habit."""
-    repeats = state.repeats
+    """Return the evidence of a freeze in one more repeat. Until the noise is known, only the signal's habit counts."""
     scale = state.residuals.scale[0]
-    by_noise = state.residuals.quantum[0] / (2.5 * scale + 1e-300) if scale else 0.0
-    by_habit = (repeats[REPEATED] + 1.0) / (repeats[REPEATED] + repeats[RUNS] + 1.0)
-    return -math.log(min(max(by_noise, math.sqrt(by_habit), 0.03), 1.0))
+    resolution = state.residuals.quantum[0] if scale else 0.0
+    spread = GAUSSIAN_SPREAD * scale + 1e-300
+    return repeat_surprise(resolution, spread, habit_of_repeating(state.repeats))
 
 
 @inlined
 def _is_frozen(state: Detector, tick: int, change: float) -> bool:
-    """A run of equal readings is judged by the noise over the sensor's resolution, and by the runs before it."""
+    """Raise an alarm if the sensor has frozen, and return whether this reading should not be learned from."""
     if np.isnan(change):
         return False
     repeats = state.repeats
     reading = state.residuals.last[0]
     closed = state.closes[0] != 0 and reading == 0.0
     if change != 0.0:
-        _note_arrival(state, reading)
-        _end_run(state, change)
+        note_extremes(state.ends, state.arrivals, reading)
+        reopens = state.closes[0] != 0 and change == reading
+        end_run(repeats, repeats[EVIDENCE] < np.inf or reopens)
         return bool(closed)
+
     surprise = _surprise_of_repeat(state)
     repeats[LENGTH] += 1.0
     repeats[EVIDENCE] += surprise
-    unusual = state.threshold / 2 < repeats[EVIDENCE] < np.inf and repeats[LENGTH] > 2.0 * repeats[LONGEST]
-    if unusual and not _is_at_bound(state, reading):
+    is_unlikely = state.threshold / 2 < repeats[EVIDENCE] < np.inf
+    is_long = repeats[LENGTH] > LONGER_RUN * repeats[LONGEST]
+    if is_unlikely and is_long and not is_at_bound(state.ends, state.arrivals, reading):
         raise_alarm(state.alarms, tick)
         describe(state.alarms, tick - repeats[LENGTH] + 1.0, STUCK, 0, np.nan, reading, 0.0)
         repeats[EVIDENCE] = np.inf  # one alarm for a run
         state.naming[0] = 0
         if reading == 0.0:
             state.closes[0] = 1
-    return bool(closed or surprise > 1.5 or repeats[EVIDENCE] == np.inf)
+    return bool(closed or surprise > DOUBTFUL_SURPRISE or repeats[EVIDENCE] == np.inf)
 
 
 @inlined
@@ -201,14 +205,15 @@ def _name(state: Detector) -> None:
     kind, onset, size, spread = _likeliest_change(state)
     step = state.recalled[slot(state.recalled, onset), state.signature.size]
     scale = residuals.scale[0]
-    leak = max(leak_of(residuals), 1e-3)
+    leak = max(leak_of(residuals), LEAST_LEAK)
     if kind == NOISE:
         describe(state.alarms, step, NOISE, 0, scale, scale * math.sqrt(size), scale * math.sqrt(size / 2) * spread)
     elif kind == OFFSET:
         describe(state.alarms, step, OFFSET, 0, 0.0, scale * size / leak, scale * spread / leak)
     elif kind == DYNAMICS:
         lag = state.dt / leak
-        describe(state.alarms, step, DYNAMICS, 0, lag, lag / max(1.0 + scale * size, 0.05), lag * scale * spread)
+        speed_ratio = max(1.0 + scale * size, LEAST_SPEED_RATIO)
+        describe(state.alarms, step, DYNAMICS, 0, lag, lag / speed_ratio, lag * scale * spread)
     else:
         column = kind - GAIN + 1
         weights = 0.0
@@ -231,11 +236,11 @@ def _update_tests(state: Detector, kind: int, score: float, weight: float, doubt
         test = state.sums[kind, w] ** 2 / (state.squares[kind, w] + 1e-300)
         usual = state.usual[kind, w]
         is_skewed = kind == NOISE and state.sums[kind, w] > 0.0  # a sum of sizes has a long upper tail
-        skew = 1.0 + (0.1 + 4.0 / math.sqrt(window)) if is_skewed else 1.0
+        skew = 1.0 + (SKEW + SHORT_SKEW / math.sqrt(window)) if is_skewed else 1.0
         beyond |= test > state.threshold * max(usual, 1.0) * doubt * skew
-        memory = min(state.tested[0], MEMORY) + 20.0 * window
-        state.usual[kind, w] += (min(test, 9.0 * max(usual, 1.0)) - usual) / memory
-        window *= 4.0
+        memory = min(state.tested[0], MEMORY) + USUAL_PRIOR * window
+        state.usual[kind, w] += (min(test, LARGEST_TEST * max(usual, 1.0)) - usual) / memory
+        window *= WINDOW_RATIO
     return beyond
 
 
@@ -243,21 +248,22 @@ def _update_tests(state: Detector, kind: int, score: float, weight: float, doubt
 def _is_beyond(state: Detector, error: float) -> bool:
     """Add an error to all the tests, and return whether any passes its bar."""
     moments = state.moments
-    size = min(abs(error), 3.5)
+    size = min(abs(error), LARGEST_SIZE)
     bounded = min(max(error, -HUBER), HUBER)
-    doubt = 1.0 + 8.0 / (state.residuals.rows[0] - state.residuals.row.size)  # of the scale
+    degrees_of_freedom = state.residuals.rows[0] - state.residuals.row.size
+    doubt = 1.0 + SCALE_DOUBT / degrees_of_freedom
     doubt *= CURVED_BAR if is_curved(state.residuals) else 1.0
     size_score = (size - moments[MEAN_SIZE]) / math.sqrt(moments[SIZE_VARIANCE])
     error_score = bounded / math.sqrt(moments[MEAN_SQUARE])
     beyond = False
     for j in range(state.signature.size):
-        state.centres[j] += (state.signature[j] - state.centres[j]) / min(state.kept[0], 500)
+        state.centres[j] += (state.signature[j] - state.centres[j]) / min(state.kept[0], CENTRE_MEMORY)
         weight = state.signature[j] - state.centres[j] if j >= DYNAMICS else 1.0
         beyond |= _update_tests(state, j, size_score if j == NOISE else error_score, weight, doubt)
 
-    share = 1.0 / min(state.tested[0] + 30, MEMORY)
+    share = 1.0 / min(state.tested[0] + MOMENTS_PRIOR, MEMORY)
     moments[MEAN_SQUARE] += share * (bounded * bounded - moments[MEAN_SQUARE])
-    moments[SIZE_VARIANCE] += share * ((size - moments[MEAN_SIZE]) ** 2 - moments[SIZE_VARIANCE] + 1e-3)
+    moments[SIZE_VARIANCE] += share * ((size - moments[MEAN_SIZE]) ** 2 - moments[SIZE_VARIANCE] + LEAST_SIZE_VARIANCE)
     moments[MEAN_SIZE] += share * (size - moments[MEAN_SIZE])
     state.tested[0] += 1
     return beyond
@@ -266,7 +272,7 @@ def _is_beyond(state: Detector, error: float) -> bool:
 @inlined
 def _recall(state: Detector, error: float, now: int) -> None:
     """Keep this row's signatures, its error and its tick, for naming an alarm."""
-    state.signature[NOISE] = min(max(error, -12.0), 12.0)
+    state.signature[NOISE] = min(max(error, -LARGEST_RECALLED), LARGEST_RECALLED)
     place = slot(state.recalled, state.kept[0])
     for j in range(state.signature.size):
         state.recalled[place, j] = state.signature[j]
@@ -304,8 +310,10 @@ def _learn(state: Detector, history: History, now: int) -> None:
 
 
 def threshold_for(interval: float, inputs: int) -> float:
-    """On a squared score. The divisor allows for how much the tests overlap, and was set by simulation."""
-    return 2 * math.log(max(interval, 10.0) * (GAIN + inputs) / 14)
+    """Return the threshold on a squared score that gives a false alarm in `interval` ticks."""
+    kinds = GAIN + inputs
+    trials = max(interval, SHORTEST_INTERVAL) * kinds / TEST_OVERLAP
+    return 2 * math.log(trials)
 
 
 def new_detector(source: Sequence[int], lags: Sequence[Lag], interval: float, dt: float) -> Block:
@@ -319,10 +327,10 @@ def new_detector(source: Sequence[int], lags: Sequence[Lag], interval: float, dt
         dt=float(dt),
         signature=np.zeros(kinds),
         centres=np.zeros(kinds),
-        moments=np.array([1.0, 0.8, 0.4]),  # those of Gaussian errors
+        moments=np.array(GAUSSIAN_MOMENTS),
         sums=np.zeros((kinds, WINDOWS)),
         squares=np.zeros((kinds, WINDOWS)),
-        usual=np.full((kinds, WINDOWS), 1.2),
+        usual=np.full((kinds, WINDOWS), FIRST_USUAL),
         tested=counter(),
         recalled=np.zeros((RECALLED, kinds + 1)),
         kept=counter(),

@@ -21,6 +21,7 @@ from simkit.interfaces.alarms import Change
 from simkit.interfaces.context import Context
 from simkit.methods.filtering import lfilter
 from simkit.methods.segmentation import Piece, partition
+from simkit.signals.frozen import equal_runs, is_usual_rest
 
 REACH = 1500  # rows on each side of an alarm
 LONGEST_STRETCH = 100_000  # rows, over which a drift is followed
@@ -28,7 +29,6 @@ MOST_MARKS = 16  # alarms and cuts in a stretch
 FEWEST_ROWS = 60
 ALARM_DELAY = 400  # rows after a change, within which an alarm is for it
 UNSEEN_CHARGE = 12.0  # in deviance, for a change that raised no alarm
-MOST_FREEZES = 3  # at one value
 ROUNDING = 0.3  # of the smallest change of a reading: the deviation of its rounding
 FEWEST_ROUNDED = 4  # changes of a reading, for the smallest to be its resolution and not a step of the process
 CURVE_ERROR = 5e-4  # of the target's range: no curve is taken to fit better
@@ -46,16 +46,13 @@ def _watched(values: Floats, lags: Sequence[Lag], context: Context, interval: fl
 
 def _freezes(target: Floats, alarms: Sequence[Change]) -> Iterator[tuple[Change, slice]]:
     """Yield each freeze with its rows. A signal that often rests for as long at the same value has not frozen."""
-    known = np.flatnonzero(~np.isnan(target))
-    starts = known[np.append(True, np.diff(target[known]) != 0)]
-    lengths = np.diff(starts, append=target.size)
+    runs = equal_runs(target)
     for alarm in alarms:
         if alarm.kind != "stuck":
             continue
-        run = starts.searchsorted(alarm.detected, "right") - 1
-        alike = (target[starts] == target[starts[run]]) & (2 * lengths >= lengths[run])
-        if alike.sum() <= MOST_FREEZES:
-            yield alarm, slice(starts[run] + 1, starts[run] + lengths[run])
+        run = int(runs.starts.searchsorted(alarm.detected, "right")) - 1
+        if not is_usual_rest(runs, run):
+            yield alarm, slice(runs.starts[run] + 1, runs.starts[run] + runs.lengths[run])
 
 
 def _stretch(values: Floats, lags: Sequence[Lag], bar: float) -> Stretch | None:

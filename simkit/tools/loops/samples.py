@@ -5,16 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from simkit.compiling.fields import Floats, Ints
+from simkit.signals.frozen import equal_runs, frozen_rows, is_noiseless
 
 MOSTLY = 0.5  # the share of rows that must be filled in one way, for that to be how the signal was kept
 FEWEST_KEPT = 8  # points, for their spacing to show a pattern
 ON_PATTERN = 0.9  # the share of those that must keep to it
 SMALL_JUMP = 3.0  # resolutions: a held value that mostly ends so was true, to its resolution, while it was held
-FROZEN_ROWS = 30  # that a run of one value must outlast to be frozen
-FROZEN_RATIO = 10.0  # times the usual long run, that it must also outlast
-QUIET_RATIO = 3.0  # a quiet signal's run is frozen only past so many times one that recurs, or that a small step ended
-RECURRING = 4  # times
-NOISY_TURNS = 0.25  # the share of its changes at which a signal with noise turns back, at least
 SHARP_CORNER = 10.0  # rounding steps, by which a historian's lines bend; lines that follow a smooth curve bend by less
 PILE_UP = 5.0  # times the count of its neighbours, that an extreme value must have to be the end of the sensor's range
 DISTINCT_VALUES = 30  # below which piling up is only rounding
@@ -129,25 +125,6 @@ def _straight_share(values: Floats, rounding: float) -> float:
     return float(np.mean((bends <= 2.02 * rounding) & (rises > 10 * SHARP_CORNER * rounding)))
 
 
-def _is_noiseless(lengths: Ints, jumps: Floats) -> bool:
-    """Whether a signal is read in every row and seldom turns back, so that it repeats itself only at rest."""
-    return bool(np.median(lengths) == 1 and np.count_nonzero(jumps[1:] * jumps[:-1] < 0) < NOISY_TURNS * jumps.size)
-
-
-def _longest_natural_run(lengths: Ints, jumps: Floats, resolution: float | None) -> float:
-    """Return the most rows for which a working sensor repeats itself.
-
-    A signal that is rounded, to a `resolution`, or that has no noise, stands still whenever its process does.
-    """
-    usual = np.quantile(lengths, 0.9, method="lower") if lengths.size > 1 else 0
-    longest = max(FROZEN_ROWS, FROZEN_RATIO * usual)
-    if lengths.size > RECURRING and (resolution is not None or _is_noiseless(lengths, jumps)):
-        longest = max(longest, QUIET_RATIO * np.sort(lengths)[-RECURRING])
-    if resolution is not None:
-        longest = max(longest, QUIET_RATIO * lengths[:-1][np.abs(jumps) < 1.5 * resolution].max(initial=0))
-    return float(longest)
-
-
 def real_samples(signal: Floats) -> Samples:
     """Find how a signal was logged.
 
@@ -173,16 +150,16 @@ def real_samples(signal: Floats) -> Samples:
         real[known[kept]] = True
         return Samples(real, frozen, "interpolated", _period(known[kept]), rounding, 1 - kept.size / values.size)
 
-    changes = np.flatnonzero(np.append(True, np.diff(values) != 0))
-    lengths = np.diff(changes, append=values.size)
-    jumps = np.diff(values[changes])
-    least_jump = float(np.quantile(np.abs(jumps), 0.05)) if jumps.size else 0.0
+    runs = equal_runs(values)
+    changes = runs.starts
+    jump_sizes = np.abs(runs.jumps)
+    least_jump = float(np.quantile(jump_sizes, 0.05)) if jump_sizes.size else 0.0
     period = _period(known[changes])
-    is_rounded = period == 1 and jumps.size > 0 and np.median(np.abs(jumps)) <= SMALL_JUMP * least_jump
-    stuck = np.repeat(lengths > _longest_natural_run(lengths, jumps, least_jump if is_rounded else None), lengths)
-    stuck[changes] = False
-    frozen[known] = stuck
-    real[known[~stuck] if is_rounded or _is_noiseless(lengths, jumps) else known[changes]] = True
+    is_rounded = period == 1 and jump_sizes.size > 0 and np.median(jump_sizes) <= SMALL_JUMP * least_jump
+    is_frozen = frozen_rows(runs, least_jump if is_rounded else None)
+    frozen[known] = is_frozen
+    repeats_are_readings = is_rounded or is_noiseless(runs)
+    real[known[~is_frozen] if repeats_are_readings else known[changes]] = True
     filling = "held" if changes.size < MOSTLY * values.size else ""
     resolution = least_jump if is_rounded else rounding
     return Samples(real, frozen, filling, period, resolution, _straight_share(values, rounding))

@@ -10,6 +10,7 @@ import numpy as np
 from simkit.compiling.fields import Floats
 from simkit.logs.modes import AUTOMATIC, MANUAL, OUT_OF_SERVICE, UNKNOWN_MODE
 from simkit.logs.units import PERCENT
+from simkit.signals.frozen import FROZEN_ROWS
 from simkit.signals.spikes import despiked
 from simkit.tools.loops.causality import FALSE_ALARM_RATE, feedback_p_value
 from simkit.tools.loops.feedback import (
@@ -19,7 +20,7 @@ from simkit.tools.loops.feedback import (
     recover_controller,
 )
 from simkit.tools.loops.gain_changes import differ_clearly, row_of_new_gain
-from simkit.tools.loops.samples import FROZEN_ROWS, Samples, bridged, real_samples, runs_of, sensor_range, swing_of
+from simkit.tools.loops.samples import Samples, bridged, real_samples, runs_of, sensor_range, swing_of
 from simkit.tools.loops.windows import block_means
 
 SATURATED_ROWS = 3  # on end, at a limit

@@ -6,6 +6,7 @@ import pytest
 from scipy.signal import lfilter
 from simulated_loops import FLOW, LEVEL, between, entry_of, finding_of, simulate, square
 
+from simkit.signals import frozen
 from simkit.signals.oscillation import Oscillation
 from simkit.tools.audit import findings, groups, measures
 from simkit.tools.loops import (
@@ -294,17 +295,17 @@ def is_frozen(values):
     return samples.real_samples(values).frozen.any()
 
 
-@decided_by(samples, FROZEN_ROWS=0)
+@decided_by(frozen, FROZEN_ROWS=0)
 def a_short_pause_is_no_freeze():
     return not is_frozen(between(100, 120, 0.5, noise()))
 
 
-@decided_by(samples, FROZEN_RATIO=0.0)
+@decided_by(frozen, FROZEN_RATIO=0.0)
 def a_reading_that_is_always_held_for_long_is_not_frozen():
     return not is_frozen(noise(rows=100).repeat(40))
 
 
-@decided_by(samples, QUIET_RATIO=0.0)
+@decided_by(frozen, QUIET_RATIO=0.0)
 def a_rounded_reading_that_often_rests_is_not_frozen():
     return not is_frozen(np.round(0.1 * noise() + 3 * noise(1) * (TICKS % 500 < 300)))
 
@@ -314,7 +315,7 @@ def a_rounded_reading_is_real_in_every_row():
     return samples.real_samples(np.round(3 * fading(50))).real.all()
 
 
-@decided_by(samples, NOISY_TURNS=0.0)
+@decided_by(frozen, NOISY_TURNS=0.0)
 def a_signal_without_noise_is_real_while_it_rests():
     return samples.real_samples(between(100, 110, 0.0, wave(100.3))).real.all()
 
