@@ -83,6 +83,12 @@ def stem_position(play: float, stem: float, command: float, stiction: float, bac
     return play, play if abs(play - stem) > stiction else stem
 
 
+def count_turns(values: Floats) -> int:
+    """Return how often a signal changes its direction."""
+    directions = np.sign(np.diff(values))
+    return int(np.count_nonzero(np.diff(directions[directions != 0])))
+
+
 @inlined
 def along_curve(points: Floats, values: Floats, x: float) -> float:
     """Linear interpolation, which goes on straight beyond the ends."""

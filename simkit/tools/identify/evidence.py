@@ -8,12 +8,11 @@ from scipy import special
 
 from simkit.compiling.fields import Floats
 from simkit.methods.noise import fit_noise, least_squares
-from simkit.methods.process import Friction
+from simkit.methods.process import Friction, count_turns
 from simkit.tools.identify.fitting import Fitter, Solution
 from simkit.tools.identify.instruments import instruments_for
 from simkit.tools.identify.search import Chosen, is_barred
 from simkit.tools.identify.uncertainty import bootstrap, error_spectrum, variance_along, with_longest_dead_time
-from simkit.tools.identify.valves import count_turns
 from simkit.tools.identify.windows import WindowEstimates, equally_informative_windows
 
 DRAWS = 160

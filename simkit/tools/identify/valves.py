@@ -1,4 +1,7 @@
-"""Looking for stiction and backlash between an input and its plant."""
+"""Estimating the stiction and the backlash between an input and its plant, as parameters of the fitted model.
+
+Whether a valve in service sticks is decided by the scan in `loops/valve_fit.py`, for `audit` and `identify` alike.
+"""
 
 import dataclasses
 import itertools
@@ -9,7 +12,7 @@ from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import kernel
 from simkit.methods.kalman import dot
 from simkit.methods.noise import fit_noise, innovate
-from simkit.methods.process import move_stem, respond
+from simkit.methods.process import count_turns, move_stem, respond
 from simkit.tools.identify.fitting import Candidate, Fitter, Path, Solution
 from simkit.tools.identify.forms import INTEGRATOR, LAG, STRAIGHT
 from simkit.tools.identify.records import Record, stitched
@@ -110,12 +113,6 @@ def refined(fitter: Fitter, solution: Solution) -> list[Solution]:
         best = valves[_costs(fitter, solution.candidate, valves).argmin()]
         found.append(fitter.fit(_with_valve(solution.candidate, best), trials=8))
     return sorted(found, key=lambda fitted: fitted.cost)
-
-
-def count_turns(values: Floats) -> int:
-    """Return how often a signal changes its direction."""
-    directions = np.sign(np.diff(values))
-    return int(np.count_nonzero(np.diff(directions[directions != 0])))
 
 
 def turns_back(record: Record) -> bool:

@@ -19,6 +19,7 @@ from simkit.compiling.kernels import inlined, kernel
 from simkit.compiling.properties import cached_property
 from simkit.methods.kalman import dot
 from simkit.methods.noise import least_squares
+from simkit.methods.process import count_turns
 from simkit.methods.robust import deviation
 from simkit.tools.loops.samples import swing_of
 from simkit.tools.loops.service import Service
@@ -399,8 +400,7 @@ class WindowFitter:
         stems = self.stems(_valves([model.band], [model.slip_share]))
         fits = [self.fit_disturbance(_disturbance(self.series(stem), model.gains)) for stem in stems]
         stem, sticking = min(zip(stems, fits), key=lambda pair: pair[1].cost)
-        directions = np.sign(np.diff(stem))
-        cost = sticking.cost + REVERSAL_COST * np.count_nonzero(np.diff(directions[directions != 0]))
+        cost = sticking.cost + REVERSAL_COST * count_turns(stem)
         drift = _drift_variance(sticking.disturbance)
 
         def ratio(free_cost: float, free_drift: float) -> float:
