@@ -1,10 +1,14 @@
-"""A rule of the self-tuner earns its place by a loop that does clearly worse without it."""
+"""A rule of the self-tuner earns its place by a loop that does clearly worse without it.
+
+Where the benchmark's family has no such loop, `tuning_situations.py` builds the situation that the rule is meant for.
+"""
 
 import math
 
 import numpy as np
 import pytest
 import selftuning
+import tuning_situations as situations
 
 from simkit.agents.controllers.adaptive import tuner
 from simkit.agents.controllers.adaptive.rules import RULES, Rules
@@ -50,18 +54,19 @@ WITNESSES = {
     "most_revision": (math.inf, 7021, LOAD),
     "least_gain": (0.0, 5026, "dead time × 2", "adaptive_pid"),
 }
-# No loop of the family is known to need these. A start below the range, in test_stuck_sensors.py, needs the first.
-WITHOUT_WITNESS = {
-    "swing_growth",
-    "clean_sensor",
-    "rounds_to_disprove",
-    "longer_record",
-    "fresh_starts",
-    "worth_a_fit",
-    "slowest_refit",
-    "most_strikes",
-    "pause",
+# For each other rule, the value that switches it off, and a fact that is then no longer true.
+SITUATIONS = {
+    "clean_sensor": (math.inf, situations.the_first_stirring_behind_a_noiseless_sensor_does_not_end_a_doublet),
+    "swing_growth": (0.0, situations.a_test_that_began_outside_the_range_of_the_sensor_comes_to_an_end),
+    "rounds_to_disprove": (0.0, situations.one_early_fit_does_not_overturn_a_proven_sign),
+    "longer_record": (1.0, situations.two_fits_of_nearly_the_same_record_do_not_confirm_each_other),
+    "fresh_starts": (0.0, situations.a_test_nearly_always_ends_once_a_storm_of_loads_has_passed),
+    "worth_a_fit": (0.0, situations.moves_that_are_lost_in_backlash_and_noise_do_not_lower_the_gain),
+    "slowest_refit": (0.0, situations.a_valve_that_hangs_for_a_while_is_not_taken_for_dead_time),
+    "most_strikes": (math.inf, situations.trouble_that_slowing_down_does_not_cure_leads_to_a_new_test),
+    "pause": (0.0, situations.a_new_test_is_not_misled_by_the_inputs_before_it),
 }
+SLOW = {"longer_record", "fresh_starts"}
 
 
 def error_and_departure(seed, case, agent="predictive"):
@@ -80,5 +85,15 @@ def test_some_loop_does_clearly_worse_without_the_rule(rule, monkeypatch):
     assert max(error_without / error, departure_without / departure) > CLEARLY_WORSE
 
 
-def test_a_new_rule_comes_with_a_loop_that_needs_it():
-    assert set(Rules._fields) - set(WITNESSES) == WITHOUT_WITNESS
+@pytest.mark.parametrize(
+    "rule", [pytest.param(rule, marks=[pytest.mark.slow] if rule in SLOW else []) for rule in SITUATIONS]
+)
+def test_the_situation_that_a_rule_is_meant_for_goes_wrong_without_it(rule, monkeypatch):
+    switched_off, fact_holds = SITUATIONS[rule]
+    assert fact_holds()
+    monkeypatch.setattr(tuner, "RULES", RULES._replace(**{rule: switched_off}))
+    assert not fact_holds()
+
+
+def test_a_new_rule_comes_with_a_test_that_needs_it():
+    assert set(Rules._fields) == {*WITNESSES, *SITUATIONS}

@@ -1,7 +1,7 @@
 """The thresholds of the self-tuner's decisions.
 
 They are data and not constants, so that a rule can be switched off without compiling anything again.
-`tests/agents/controllers/test_tuning_rules.py` does that, on a loop that then does clearly worse.
+`tests/agents/controllers/test_tuning_rules.py` does that for each, in a loop or a situation that then goes wrong.
 """
 
 from typing import NamedTuple
