@@ -81,7 +81,8 @@ def new_sensor_monitor(
         timeout = np.inf
     expected = np.full(outputs, np.nan)
     if context.plant.nominal:
-        expected = first_outputs(context.plant.nominal, np.array(context.loop.resting or np.zeros(len(context.inputs))))
+        resting_inputs = np.array(context.loop.resting or np.zeros(len(context.inputs)))
+        expected = first_outputs(context.plant.nominal, resting_inputs)
     return SensorMonitor(
         timeout=timeout,
         adapts=settings.sensor_timeout is None,
@@ -115,7 +116,9 @@ def expect_reaction(sensors: Sensors, reaction: ReactionCurve, limits: Actuators
             if span < np.inf and not np.isnan(reaction.rate[i, k]):
                 sensors.largest_jump[i] += reaction.rate[i, k] * span
             if reaction.rate[i, k] > 0.0:
-                modelled &= span < np.inf and reaction.time_constant[i, k] < np.inf
+                settles = span < np.inf and reaction.time_constant[i, k] < np.inf
+                if not settles:
+                    modelled = False
                 dead_time = min(dead_time, reaction.dead_time[i, k])
             if reaction.time_constant[i, k] < LEAST_LAG:
                 sensors.stops_dead[i] = 1
@@ -191,8 +194,9 @@ def _follow_effort(
     timeout = _timeout(monitor, status.sensors, i)
     moving = False
     for k in range(inputs.size):
-        if monitor.reliance[i, k] != 0 and not _is_at_limit(monitor, k, inputs[k]):
-            moving |= inputs[k] != status.previous[k]
+        is_free = monitor.reliance[i, k] != 0 and not _is_at_limit(monitor, k, inputs[k])
+        if is_free and inputs[k] != status.previous[k]:
+            moving = True
     saturated_ticks = monitor.saturated_ticks[i] + 1.0
     saturated = False
     for k in range(inputs.size):
@@ -210,7 +214,8 @@ def _follow_effort(
             delay = 0.0
         else:
             continue
-        saturated |= duration < np.inf
+        if duration < np.inf:
+            saturated = True
         if saturated_ticks > max(duration, timeout):
             deadline = monitor.still_ticks[i] - saturated_ticks + duration + delay
             monitor.deadline[i] = min(monitor.deadline[i], deadline)

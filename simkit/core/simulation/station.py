@@ -91,26 +91,29 @@ def new_station(law: Any, settings: ControllerSettings, context: Context) -> Sta
         condition=counter(),
     )
     expect_reaction(status.sensors, status.reaction, limits)
+    link_delay = context.links.link_delay
+    patience = UNHEEDED + 2.0 * link_delay if expects_its_commands else np.inf
+    outputs_without_setpoint = [context.targets.index(name) for name in context.loop.measured]
     return Station(
         law=law,
         status=status,
         monitor=new_sensor_monitor(settings, context, limits, reliance, screened),
         limits=limits,
         safe_inputs=settings.safe_inputs(context),
-        measured=indices([*map(context.targets.index, context.loop.measured)]),
+        measured=indices(outputs_without_setpoint),
         wired=context.loop.wired,
-        delayed=context.links.link_delay > 0 and not context.loop.wired,
+        delayed=link_delay > 0 and not context.loop.wired,
         ramped=not settings.bumpless,
         turning=bool(context.plant.angles),
-        patience=UNHEEDED + 2.0 * context.links.link_delay if expects_its_commands else np.inf,
+        patience=patience,
         chosen=counter(AUTOMATIC),
         manual=limits.initial,
-        tracked=inputs + np.nan,
+        tracked=np.full_like(inputs, np.nan),
         journal=new_journal(AUTOMATIC),
         command=limits.initial,
         unheeded=inputs,
-        ramp=inputs + RAMP,
-        setpoints=outputs[None] + np.nan,
+        ramp=np.full_like(inputs, RAMP),
+        setpoints=np.full((1, outputs.size), np.nan),
         largest_errors=outputs,
         lost=inputs.astype(np.int64),
         restarted=counter(1),
@@ -149,7 +152,9 @@ def _has_moved(station: Station, history: History, now: int) -> bool:
         last = sensors.value[i]
         usual_change = MOVED * sensors.gate.usual[i] + 2.0 * abs(sensors.change[i]) + 1e-9 * abs(last)
         error = abs(station.setpoints[0, i] - last)
-        moved |= abs(read(history, now, i) - last) > usual_change + 0.1 * error
+        change = abs(read(history, now, i) - last)
+        if change > usual_change + 0.1 * error:
+            moved = True
     return moved
 
 
@@ -159,23 +164,28 @@ def _is_overridden(station: Station, k: int, held: float) -> bool:
     limits = station.limits
     asked = station.command[k] - station.status.previous[k]
     moved = held - station.status.previous[k]
-    if held == station.command[k] or (moved * asked > 0.0 and LEAST_FOLLOWING < moved / asked < 1.0 + TOLERANCE):
+    is_following = moved * asked > 0.0 and LEAST_FOLLOWING < moved / asked < 1.0 + TOLERANCE
+    if held == station.command[k] or is_following:
         station.unheeded[k] = 0.0
         return False
     span = limits.high[k] - limits.low[k]
-    differs = abs(held - station.command[k]) > TOLERANCE * (
-        span if span < np.inf else abs(held) + abs(station.command[k])
-    )
-    station.unheeded[k] = station.unheeded[k] + 1.0 if differs or station.unheeded[k] >= station.patience else 0.0
-    return bool(station.unheeded[k] >= station.patience or (station.restarted[0] and station.patience < np.inf))
+    scale = span if span < np.inf else abs(held) + abs(station.command[k])
+    differs = abs(held - station.command[k]) > TOLERANCE * scale
+    was_overridden = station.unheeded[k] >= station.patience
+    if differs or was_overridden:
+        station.unheeded[k] += 1.0
+    else:
+        station.unheeded[k] = 0.0
+    set_while_stopped = station.restarted[0] != 0 and station.patience < np.inf
+    return bool(station.unheeded[k] >= station.patience or set_while_stopped)
 
 
 @inlined
 def _is_settled(station: Station, i: int) -> bool:
     sensors = station.status.sensors
-    return bool(
-        abs(station.setpoints[0, i] - sensors.value[i]) <= 3.0 * sensors.noise[i] + SETTLED * station.largest_errors[i]
-    )
+    error = abs(station.setpoints[0, i] - sensors.value[i])
+    tolerance = 3.0 * sensors.noise[i] + SETTLED * station.largest_errors[i]
+    return bool(error <= tolerance)
 
 
 @inlined
@@ -205,13 +215,16 @@ def _follow_errors(station: Station, setpoints: Floats, inputs: Floats) -> bool:
     adjusted = False
     for i in range(setpoints.size):
         visible = visible_setpoint(sensors, i, setpoints[i])
-        adjusted |= abs(visible - setpoints[i]) > 0.0
+        if abs(visible - setpoints[i]) > 0.0:
+            adjusted = True
         setpoint = nearest_turn(visible, sensors.value[i], sensors.turns[i])
         if setpoint != station.setpoints[0, i]:
             station.largest_errors[i] = 0.0
         station.setpoints[0, i] = setpoint
         station.largest_errors[i] = max(station.largest_errors[i], abs(setpoint - sensors.value[i]))
-        settled &= not np.isnan(sensors.fresh[i]) and sensors.clipped[i] == 0 and _is_settled(station, i)
+        is_measured = not np.isnan(sensors.fresh[i]) and sensors.clipped[i] == 0
+        if not (is_measured and _is_settled(station, i)):
+            settled = False
     if settled:
         for k in range(inputs.size):
             station.status.steady[k] += (inputs[k] - station.status.steady[k]) / STEADY_MEMORY
@@ -282,15 +295,15 @@ def _act(station: Station, history: History, now: int, setpoints: Floats, inputs
     reason = _check_sensors(station, now, setpoints[0], inputs)
     failed = False
     for k in range(inputs.size):
-        failed |= station.lost[k] != 0
+        if station.lost[k] != 0:
+            failed = True
     adjusted = _follow_errors(station, setpoints[0], inputs)
     overridden = _follow_inputs(station, now, mode, inputs)
 
     observe(station.law, status, history, now, mode == AUTOMATIC and not (overridden or failed))
     if mode == AUTOMATIC:
-        steer(
-            station.law, status, history, now, station.setpoints if station.turning or adjusted else setpoints, inputs
-        )
+        followed_setpoints = station.setpoints if station.turning or adjusted else setpoints
+        steer(station.law, status, history, now, followed_setpoints, inputs)
     _issue_commands(station, mode, inputs)
 
     if mode == AUTOMATIC and overridden:
