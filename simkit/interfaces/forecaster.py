@@ -20,6 +20,8 @@ class Forecaster(Block):
     `components` are those of its forecasts, and `memory` is how many past ticks it reads from the history.
     """
 
+    order: int  # ticks of the past on which its model depends; only one that can serve a controller has it
+
     def __init__(
         self, state: Any, diagnostic_names: Sequence[str] = (), components: int = 1, memory: int = 0, unrolled: int = 0
     ) -> None:
@@ -33,6 +35,9 @@ class Forecaster(Block):
 
     def prepare(self, fetch: Callable[[str], np.ndarray]) -> None:
         """Before saved state is copied in, take on its shape. `fetch` reads one of its arrays by name."""
+
+    def check_controllable(self) -> None:
+        """Raise an InputError if a controller cannot use its model."""
 
     def findings(self) -> list[str]:
         """What it has found out, in sentences."""

@@ -151,18 +151,24 @@ class Alinea(PolicySettings):
             )
         dt = context.dt
         period = ticks(self.period, dt)
+        memory = seconds(self.memory or USUAL_MEMORY, dt)
+        densities = [f"density_{self.segments[ramp]}" for ramp in ramps]
+        speeds = [f"speed_{self.segments[ramp]}" for ramp in ramps]
+        queues = [f"{ramp}_queue" for ramp in ramps]
+        demands = [f"{ramp}_demand" for ramp in ramps]
+        queue_limits = [self.queue_limits.get(ramp, np.inf) for ramp in ramps]
         law = AlineaLaw(
             gain=self.gain,
             period=period,
             hours=period * dt / HOUR,
             learns=self.target is None,
-            forgetting=math.exp(-dt / seconds(self.memory or USUAL_MEMORY, dt)),
+            forgetting=math.exp(-dt / memory),
             prior_weight=PRIOR_SECONDS / dt,
-            density_column=self._columns(context, [f"density_{self.segments[ramp]}" for ramp in ramps]),
-            speed_column=self._columns(context, [f"speed_{self.segments[ramp]}" for ramp in ramps]),
-            queue_column=self._columns(context, [f"{ramp}_queue" for ramp in ramps]),
-            demand_column=self._columns(context, [f"{ramp}_demand" for ramp in ramps]),
-            queue_limit=np.array([self.queue_limits.get(ramp, np.inf) for ramp in ramps]),
+            density_column=self._columns(context, densities),
+            speed_column=self._columns(context, speeds),
+            queue_column=self._columns(context, queues),
+            demand_column=self._columns(context, demands),
+            queue_limit=np.array(queue_limits),
             target=np.full(len(ramps), self.target or USUAL_TARGET),
             learned=np.full(len(ramps), -1),
             curves=diffuse(2, stack=(len(ramps),)),

@@ -3,7 +3,7 @@ serves."""
 
 import dataclasses
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -20,6 +20,7 @@ from simkit.core.config.errors import InputError, under
 from simkit.core.config.registry import AGENTS, AnyAgent
 from simkit.interfaces.arx import ArxModel
 from simkit.interfaces.context import Actuators, Context, unlimited
+from simkit.interfaces.forecaster import Forecaster
 from simkit.interfaces.history import History
 from simkit.interfaces.ports import (
     diagnose,
@@ -32,6 +33,7 @@ from simkit.interfaces.ports import (
     step_response,
 )
 from simkit.interfaces.python_parts import PythonPart
+from simkit.interfaces.roles import ForecasterSettings
 
 CAUTION = 10.0  # how much the relative variance of a gain adds to the penalty on moves
 # It follows the load and never forgets the dynamics, which a loop at rest cannot teach.
@@ -50,7 +52,7 @@ class Responses(NamedTuple):
 
 class OnAgent(NamedTuple):
     models: Parts  # one for each output
-    rule: Scratch[Any]
+    rule: Scratch[object]  # implements `choose`
     responses: Scratch[Responses]
     bias: Floats  # (outputs, 3), as `free_response` takes it
     coupling: Scratch[Floats]  # (outputs, outputs, lags), or empty for one output
@@ -59,7 +61,7 @@ class OnAgent(NamedTuple):
 
 
 @generic
-def choose(rule: Any, responses: Responses, setpoints: Floats, held: Floats, moves: Floats) -> None:
+def choose(rule: object, responses: Responses, setpoints: Floats, held: Floats, moves: Floats) -> None:
     """Write how far to move each input."""
 
 
@@ -167,17 +169,19 @@ class EstimatorSettings(AdaptiveSettings):
         plan = new_plan(MOVES, len(context.moved), HORIZON_ROWS, np.ones(outputs), no_bounds)
         return new_tuned_plan(plan, context, relative=True, gentleness=1.0, least_span=0)
 
-    def rule(self, context: Context, order: int) -> tuple[Any, int]:
+    def rule(self, context: Context, order: int) -> tuple[object, int]:
         """A state that implements `choose`, and how many ticks ahead it looks. `order` is the model's."""
         raise NotImplementedError
 
-    def _forecasters(self, context: Context) -> list[Any]:
+    def _forecasters(self, context: Context) -> list[Forecaster]:
         """Build the estimator for each output."""
         loop = dataclasses.replace(context.loop, integrating=self.integral > 0, controlling=True)
         modelling = dataclasses.replace(context, model=self.model or context.model, loop=loop)
-        estimator: Any = self.estimator or AGENTS.parse(USUAL_REGRESSION)
+        estimator = self.estimator or AGENTS.parse(USUAL_REGRESSION)
         with under("estimator"):
-            built = [estimator.build(modelling, name) for name in context.targets if estimator.role == "forecaster"]
+            built = []
+            if isinstance(estimator, ForecasterSettings):
+                built = [estimator.build(modelling, name) for name in context.targets]
             if not built or not is_implemented(step_response, built[0].state):
                 raise InputError(
                     "has no model to control with; use a regression agent, kalman, q_cover or mean_learner."

@@ -1,7 +1,7 @@
 """What the self-tuner knows of its plant, and the steps that a law on that knowledge implements."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -60,17 +60,19 @@ def new_model(context: Context, ranges: Floats, limits: Actuators) -> Model:
 
 
 @generic
-def design(law: Any, model: Model, stride: int, slowing: float) -> None:
+def design(law: object, model: Model, stride: int, slowing: float) -> None:
     """Tune the law, slowed by this factor, and sample the model with its filter's speed. It may use `model.filters`."""
 
 
 @generic
-def rescale(law: Any, model: Model, stride: int, factor: float) -> None:
+def rescale(law: object, model: Model, stride: int, factor: float) -> None:
     """Keep the loop as it was, although the gain of the model's one path has been multiplied by this factor."""
 
 
 @generic
-def steer_flows(law: Any, model: Model, record: Record, status: LoopStatus, setpoints: Floats, flows: Floats) -> None:
+def steer_flows(
+    law: object, model: Model, record: Record, status: LoopStatus, setpoints: Floats, flows: Floats
+) -> None:
     """Choose the flows. They arrive as it last chose them, or as they are if it did not."""
 
 

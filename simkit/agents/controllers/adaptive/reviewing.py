@@ -86,7 +86,8 @@ def filter_row(tuner: SelfTuner) -> None:
         growth = 1.0 + (min(ratio, WINSORISED) - WINSORISED_MEAN) / USUAL_ROWS
         noise_variance = model.noise[i] ** 2 / record.stride[0]
         surprises.usual[i] = max(surprises.usual[i] * growth, noise_variance / 2)
-        surprised |= surprises.recent[i] > SURPRISE
+        if surprises.recent[i] > SURPRISE:
+            surprised = True
     surprises.quiet[0] = 0 if surprised else surprises.quiet[0] + 1
     if surprised or surprises.age[0] >= 0:
         surprises.age[0] += 1
@@ -358,13 +359,16 @@ def _is_plausible(tuner: SelfTuner, i: int, found: Floats) -> bool:
     ranges = model.ranges
     crossover = model.crossover[0]
     speed_ratio = crossover_of(found, ranges, model.noise[i]) / crossover_of(known, ranges, model.noise[i])
-    plausible = tuner.rules.slowest_refit < speed_ratio < tuner.rules.fastest_refit
+    if not tuner.rules.slowest_refit < speed_ratio < tuner.rules.fastest_refit:
+        return False
     for k in range(ranges.size):
         is_weak = pf.magnitude(known, k, crossover) * ranges[k] < 0.2 * output_authority(known, ranges, crossover)
         keeps_sign = found[RATE + PATH * k] * known[RATE + PATH * k] > 0.0
-        plausible &= is_weak or keeps_sign
-    plausible &= abs(found[pf.ASYMMETRY]) < MOST_ASYMMETRY  # at its bound, it stands for a valve that has stuck
-    return plausible and found[DECAY] > min(2.0 * known[DECAY], -0.1 * crossover)
+        if not (is_weak or keeps_sign):
+            return False
+    valve_moves = abs(found[pf.ASYMMETRY]) < MOST_ASYMMETRY  # at its bound, it stands for a valve that has stuck
+    is_stable_enough = found[DECAY] > min(2.0 * known[DECAY], -0.1 * crossover)
+    return bool(valve_moves and is_stable_enough)
 
 
 @inlined
@@ -399,8 +403,9 @@ def review_shape(tuner: SelfTuner, rows: int, urgent: bool) -> bool:
         aim_fit(tuner, i, rows, model.span[0] / 2, tuner.rules.shape_slack, crossover / 2)
         cost = search(fit, tuner.record, known)
         variance = fit.variance[0]
-        is_sure = uncertainty(fit, crossover, model.ranges) < CERTAIN
-        is_sure &= uncertainty(fit, 1.5 / model.span[0], model.ranges) < 3.0 * CERTAIN
+        crossover_doubt = uncertainty(fit, crossover, model.ranges)
+        slow_doubt = uncertainty(fit, 1.5 / model.span[0], model.ranges)
+        is_sure = crossover_doubt < CERTAIN and slow_doubt < 3.0 * CERTAIN
         copy(fit.model, fit.best)
         known_cost = _cost_of_known(tuner, known)
         is_clear = known_cost - cost > 2.0 * DECISIVE and variance < 0.6 * fit.variance[0]

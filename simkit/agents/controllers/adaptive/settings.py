@@ -1,10 +1,8 @@
 """The settings that all adaptive controllers share, and what they tell of a run."""
 
-from typing import Any
-
 import numpy as np
 
-from simkit.agents.controllers.adaptive.supervisor import NoTuner, Supervisor
+from simkit.agents.controllers.adaptive.supervisor import NoTuner, Supervisor, self_tuner_of
 from simkit.agents.controllers.adaptive.tuner import new_tuner
 from simkit.agents.controllers.laws.pid import Tuning, no_pid
 from simkit.compiling.blocks import Parts
@@ -28,7 +26,7 @@ class AdaptiveSettings(ControllerSettings):
     """The largest test signal that is added meanwhile. By default a tenth of an input's range; without limits, 1 or a
     tenth of the first input."""
 
-    def tuned_law(self, context: Context) -> Any:
+    def tuned_law(self, context: Context) -> object:
         """For the self-tuner: a state that implements `design`, `rescale` and `steer_flows`."""
         raise NotImplementedError
 
@@ -36,7 +34,8 @@ class AdaptiveSettings(ControllerSettings):
         """An input without limits is taken to have as much room as one whose probe is the same."""
         limits = context.loop.actuators or unlimited(len(context.moved))
         span = limits.high - limits.low
-        guess = np.maximum(np.abs(limits.initial), PROBES_IN_RANGE * (self.probe or 1.0))
+        probe = self.probe or 1.0
+        guess = np.maximum(np.abs(limits.initial), PROBES_IN_RANGE * probe)
         ranges: Floats = np.where(np.isfinite(span), span, guess)
         largest = ranges / PROBES_IN_RANGE if self.probe is None else np.full(ranges.size, float(self.probe))
         with under("fallback"):
@@ -64,7 +63,7 @@ class AdaptiveSettings(ControllerSettings):
 
     def retune(self, law: Supervisor, context: Context) -> None:
         if law.guarded:
-            law.tuner.outdated[0] = 1
+            self_tuner_of(law).outdated[0] = 1
         if self.fallback:
             self.fallback.retune(law.fallback, context)
 

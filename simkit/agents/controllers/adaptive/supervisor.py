@@ -9,7 +9,7 @@ a model, and from then on the law (`tuned_plan.py` or `tuned_pid.py`) under the 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,7 +64,7 @@ class NoTuner(NamedTuple):
 
 class Supervisor(NamedTuple):
     agent: Parts  # the law on an agent's model, if there is one
-    tuner: Any  # a SelfTuner, or NoTuner
+    tuner: SelfTuner | NoTuner
     guarded: bool
     horizon: float  # ticks, of the law on an agent's model
     largest_probe: Setting[Floats]
@@ -81,6 +81,12 @@ class Supervisor(NamedTuple):
     revised_at: Ints
 
 
+def self_tuner_of(supervisor: Supervisor) -> SelfTuner:
+    """Return the self-tuner of a law that is guarded."""
+    assert isinstance(supervisor.tuner, SelfTuner)
+    return supervisor.tuner
+
+
 @implements(learn, Supervisor)
 def _learn(state: Supervisor, history: History, now: int) -> None:
     for agent in state.agent:
@@ -89,20 +95,20 @@ def _learn(state: Supervisor, history: History, now: int) -> None:
 
 
 @generic
-def _start_test(tuner: Any, state: Supervisor, again: bool) -> None:
+def _start_test(tuner: SelfTuner | NoTuner, state: Supervisor, again: bool) -> None:
     """From the base. A test that comes `again` first lets the plant settle."""
 
 
 @generic
 def _follow_process(
-    tuner: Any, state: Supervisor, status: LoopStatus, history: History, now: int, in_control: bool
+    tuner: SelfTuner | NoTuner, state: Supervisor, status: LoopStatus, history: History, now: int, in_control: bool
 ) -> None:
     """The self-tuner's record, and its filters and reviews, go on in every mode."""
 
 
 @generic
 def _steer_on_process(
-    tuner: Any, state: Supervisor, status: LoopStatus, now: int, setpoints: Floats, inputs: Floats
+    tuner: SelfTuner | NoTuner, state: Supervisor, status: LoopStatus, now: int, setpoints: Floats, inputs: Floats
 ) -> None:
     """Test the plant, or control it on the self-tuner's model."""
 
@@ -131,23 +137,22 @@ def _test_again(state: Supervisor, status: LoopStatus, now: int, phase: int, rea
 
 
 @outlined
-def _retest(state: Supervisor, status: LoopStatus, now: int, reason: int) -> None:
+def _retest(tuner: SelfTuner, state: Supervisor, status: LoopStatus, now: int, reason: int) -> None:
     """Forget the valve's curve and test the plant again, or stop if that has failed too often."""
     state.retests[0] += 1
     state.revised[0] = 0.0
-    if state.tuner.model.curvature[0]:
-        bend(state.tuner, 0)
+    if tuner.model.curvature[0]:
+        bend(tuner, 0)
     phase = TESTING if state.retests[0] <= RETESTS else STOPPED
     _test_again(state, status, now, phase, reason)
 
 
 @outlined
-def _back_off(state: Supervisor, status: LoopStatus, now: int, reason: int) -> None:
+def _back_off(tuner: SelfTuner, state: Supervisor, status: LoopStatus, now: int, reason: int) -> None:
     """Answer the watchdog. An oscillation is a good test, so the model is first fitted to it.
 
     If that teaches nothing, the law is slowed, and at last the plant is tested again.
     """
-    tuner = state.tuner
     model = tuner.model
     rows = span_rows(tuner)
     learned = review_shape(tuner, 2 * rows, True)
@@ -155,13 +160,14 @@ def _back_off(state: Supervisor, status: LoopStatus, now: int, reason: int) -> N
     tuner.strikes[0] = min(tuner.strikes[0] + strike, tuner.rules.most_strikes)
     self_regulating = True
     for i in range(len(model.paths)):
-        self_regulating &= model.paths[i, DECAY] * model.span[0] > 0.1
+        settles = model.paths[i, DECAY] * model.span[0] > 0.1
+        self_regulating = self_regulating and settles
     can_be_tested = self_regulating or state.fallback.gain.size > 0
     overwhelmed = reason == SATURATES and not learned
     if overwhelmed or (can_be_tested and tuner.strikes[0] >= tuner.rules.most_strikes):
         for i in range(len(model.paths)):
             state.watchdog.tolerated[i] = 1.5 * state.watchdog.last_peak[i]
-        _retest(state, status, now, reason)
+        _retest(tuner, state, status, now, reason)
     else:
         slowing = 2.0 ** tuner.strikes[0] if self_regulating and not learned else 1.0
         redesign(tuner, rows, slowing, status.steady[0])
@@ -170,9 +176,8 @@ def _back_off(state: Supervisor, status: LoopStatus, now: int, reason: int) -> N
 
 
 @outlined
-def _review(state: Supervisor, status: LoopStatus, now: int) -> None:
+def _review(tuner: SelfTuner, state: Supervisor, status: LoopStatus, now: int) -> None:
     """A model that is revised again and again, and by much, is no model, and the plant is tested anew."""
-    tuner = state.tuner
     model = tuner.model
     old_rate = abs(model.paths[0, RATE]) + TINY
     old_span = model.span[0]
@@ -188,7 +193,7 @@ def _review(state: Supervisor, status: LoopStatus, now: int) -> None:
     if rise > tuner.rules.higher_gain:  # the cause of any trouble has been found
         calm(state.watchdog)
     if state.revised[0] > tuner.rules.most_revision:
-        _retest(state, status, now, UNSETTLED)
+        _retest(tuner, state, status, now, UNSETTLED)
     else:
         enter(state.journal, now, BACKED_OFF if tuner.strikes[0] else IN_CHARGE, NO_REASON)
 
@@ -211,7 +216,8 @@ def _observe(state: Supervisor, status: LoopStatus, history: History, now: int, 
 def _is_out_of_range(sensors: Sensors) -> bool:
     clipped = False
     for i in range(sensors.clipped.size):
-        clipped |= sensors.clipped[i] != 0
+        if sensors.clipped[i] != 0:
+            clipped = True
     return clipped
 
 
@@ -240,9 +246,9 @@ def _follow_row(tuner: SelfTuner, state: Supervisor, status: LoopStatus, now: in
         state.trouble[0] = NO_REASON
         calm(state.watchdog)
     if state.trouble[0]:
-        _back_off(state, status, now, state.trouble[0])
+        _back_off(tuner, state, status, now, state.trouble[0])
     elif tuner.surprises.age[0] >= 0 or tuner.outdated[0] or model.curvature[0]:
-        _review(state, status, now)
+        _review(tuner, state, status, now)
     state.trouble[0] = NO_REASON
     if was_in_charge and now - state.journal.since[0] >= FORGIVEN * model.span[0]:
         state.retests[0] = 0
@@ -354,7 +360,8 @@ def _steer(
 ) -> None:
     resumed = False
     for k in range(inputs.size):
-        resumed |= status.resumed[k] != 0
+        if status.resumed[k] != 0:
+            resumed = True
     if (resumed or not state.begun[0]) and not has_model(state.journal):
         copy(inputs, state.base)
         enter(state.journal, now, TESTING, NO_REASON)  # after a stop, an operator's hand lets it try again

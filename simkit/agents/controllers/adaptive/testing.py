@@ -81,10 +81,12 @@ def _is_covered(tuner: SelfTuner, time: float, crossover: float) -> bool:
     has_one_lag = wait * decay < tuner.rules.one_lag and lags_held > BENDS
     if has_one_lag and not test.stride[0]:
         needed_radians = PAST_CROSSOVER if crossover < FASTEST or test.round[0] < 2 else PAST_CROSSOVER / 2
-        covered &= lags_held > 1.5 * SETTLING or radians_held > needed_radians
-        covered &= math.exp(paths[LOG_DRIFT]) < decay / 3 or test.round[0] > 4
+        held_long = lags_held > 1.5 * SETTLING or radians_held > needed_radians
+        drift_is_harmless = math.exp(paths[LOG_DRIFT]) < decay / 3 or test.round[0] > 4
+        covered = covered and held_long and drift_is_harmless
     if len(tuner.model.paths) > 1:  # the slow zero of several loops shows only in their steady gains
-        covered &= lags_held > 0.7 or radians_held > 1.5 * PAST_CROSSOVER
+        shows_steady_gain = lags_held > 0.7 or radians_held > 1.5 * PAST_CROSSOVER
+        covered = covered and shows_steady_gain
     return bool(covered)
 
 
@@ -129,22 +131,24 @@ def _judge_fit(tuner: SelfTuner, sensors: Sensors, i: int, time: float, leniency
     covered = _is_covered(tuner, time, crossover)
     settling_time = max(time - 2.0 * latency(paths, model.ranges.size), 0.0)
     rests = covered and slow_doubt < 2.0 * CERTAIN and settling_time * decay > SETTLING
-    foretold = (
-        doubt < CERTAIN * leniency and change < tuner.rules.agreement * leniency and covered and test.round[0] > 1
-    )
+    agrees = change < tuner.rules.agreement * leniency and test.round[0] > 1
+    foretold = doubt < CERTAIN * leniency and agrees and covered
     swung = spread > 0.75 * SWING * sensors.noise[i]
     ready = foretold or (rests and swung and doubt < CERTAIN)
 
     # A load, or the first stirring of several lags, also looks unstable. Only a plant that runs away is believed to be.
+    is_nearly_stable = -decay < tuner.rules.barely_unstable * crossover
     if _has_run_away(tuner, spread):
-        ready |= doubt < 2.0 * CERTAIN and change < tuner.rules.agreement
-        ready &= test.round[0] > 2 or -decay < tuner.rules.barely_unstable * crossover
-    elif -decay < tuner.rules.barely_unstable * crossover:
+        roughly_foretold = doubt < 2.0 * CERTAIN and change < tuner.rules.agreement
+        ready = (ready or roughly_foretold) and (test.round[0] > 2 or is_nearly_stable)
+    elif is_nearly_stable:
         paths[DECAY] = max(decay, 0.0)
     else:
         ready = False
-    ready &= test.holding.gain[0] * paths[RATE] >= 0.0
-    tuner.surprises.probation[0] = int(tuner.rules.probation) if decay < 0.0 or tuner.fit.jump[0] != NO_JUMP else 0
+    has_sign_of_holding_loop = test.holding.gain[0] * paths[RATE] >= 0.0
+    ready = ready and has_sign_of_holding_loop
+    may_be_misled = decay < 0.0 or tuner.fit.jump[0] != NO_JUMP
+    tuner.surprises.probation[0] = int(tuner.rules.probation) if may_be_misled else 0
     if not ready and spread < tuner.rules.visible_noise * sensors.noise[i]:  # or no swing would raise the alarm
         model.noise[i] = sensors.noise[i]
     held_long = covered and is_closed(test.holding) and time > tuner.rules.long_enough * effective_delay(paths)
@@ -317,7 +321,8 @@ def watch_operator(tuner: SelfTuner, sensors: Sensors) -> bool:
     rows = record.length[0]
     moved = True
     for k in range(test.size.size):
-        moved &= spread_of(record.inputs, k, 0, rows) > OPERATORS_STEP * tuner.model.ranges[k]
+        has_stepped = spread_of(record.inputs, k, 0, rows) > OPERATORS_STEP * tuner.model.ranges[k]
+        moved = moved and has_stepped
     if not moved or test.age[0] < 0:
         test.age[0] = 0
         test.hold[0] = REST
@@ -328,7 +333,8 @@ def watch_operator(tuner: SelfTuner, sensors: Sensors) -> bool:
 
     answered = True
     for i in range(sensors.noise.size):
-        answered &= spread_of(record.outputs, i, 0, rows) > 2.0 * ANSWER * sensors.noise[i]
+        is_clear_of_noise = spread_of(record.outputs, i, 0, rows) > 2.0 * ANSWER * sensors.noise[i]
+        answered = answered and is_clear_of_noise
     test.age[0] += record.stride[0]
     if test.age[0] > test.hold[0] and answered:
         test.round[0] = min(test.round[0] + 1, 2)

@@ -1,7 +1,7 @@
 """The self-tuner with a PID as its law."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -19,12 +19,14 @@ from simkit.agents.controllers.adaptive.model import (
 from simkit.agents.controllers.adaptive.process_filter import DECAY, LOAD, PATH, RATE, magnitude, phase_lag
 from simkit.agents.controllers.adaptive.record import Record
 from simkit.agents.controllers.adaptive.settings import PROCESS_DIAGNOSTICS, AdaptiveSettings, require_single_loop
-from simkit.agents.controllers.adaptive.supervisor import Supervisor
-from simkit.agents.controllers.design.pid import Design, in_three_forms
+from simkit.agents.controllers.adaptive.supervisor import Supervisor, self_tuner_of
+from simkit.agents.controllers.adaptive.tuner import SelfTuner
+from simkit.agents.controllers.design.pid import Design, PidForms, in_three_forms
 from simkit.agents.controllers.laws.pid import PidLaw, design_of, new_pid, regulate
 from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats, Scratch, cell
 from simkit.compiling.kernels import implements, inlined
+from simkit.core.simulation.controller import Controller
 from simkit.core.simulation.laws import LoopStatus
 from simkit.interfaces.context import Context
 from simkit.methods.margins import FREQUENCIES, single_loop_margins
@@ -123,6 +125,11 @@ def _steer(law: TunedPid, model: Model, record: Record, status: LoopStatus, setp
     regulate(pid, status, model.limits, setpoints[0], flows)
 
 
+def _pid_of(tuner: SelfTuner) -> PidLaw:
+    assert isinstance(tuner.law, TunedPid)
+    return tuner.law.pid
+
+
 class AdaptivePid(AdaptiveSettings):
     """A PID for one loop that tunes itself, and goes on doing so. It learns as the self-tuning `predictive` does."""
 
@@ -136,8 +143,9 @@ class AdaptivePid(AdaptiveSettings):
 
     def tuned_law(self, context: Context) -> TunedPid:
         require_single_loop(context)
+        untuned = Design(inputs=[0], gains=np.zeros(1), resets=np.zeros(1), derivatives=np.zeros(1))
         return TunedPid(
-            pid=new_pid(Design([0], *np.zeros((3, 1))), context),
+            pid=new_pid(untuned, context),
             bound=float(self.max_sensitivity),
             with_derivative=self.derivative,
             approach=cell(),
@@ -151,10 +159,10 @@ class AdaptivePid(AdaptiveSettings):
     def build(self, context: Context) -> tuple[Supervisor, list[str]]:
         return self.supervised(context, Parts()), [*PROCESS_DIAGNOSTICS, "phase/"]
 
-    def margins(self, controller: Any) -> dict[str, float] | None:
+    def margins(self, controller: Controller) -> dict[str, float] | None:
         """On its own model, if that rests or integrates."""
-        tuner = controller.station.law.tuner
-        pid = tuner.law.pid
+        tuner = self_tuner_of(controller.station.law)
+        pid = _pid_of(tuner)
         paths = tuner.model.paths[0].copy()
         if not pid.gain[0] or paths[DECAY] < -LOWEST * tuner.model.crossover[0]:
             return None
@@ -164,9 +172,10 @@ class AdaptivePid(AdaptiveSettings):
         feedback = pid_response(FREQUENCIES, abs(pid.gain[0]), pid.reset[0], pid.derivative[0])
         return single_loop_margins(sizes * np.exp(-1j * lags) * feedback, controller.context.dt)
 
-    def described(self, law: Supervisor, context: Context) -> dict[str, Any]:
+    def described(self, law: Supervisor, context: Context) -> dict[str, PidForms]:
         """With the gain that it has at the input that it last chose."""
-        model = law.tuner.model
-        found = design_of(law.tuner.law.pid)
-        slope = slope_at(model, input_for(model, law.tuner.wanted[0]))
+        tuner = self_tuner_of(law)
+        model = tuner.model
+        found = design_of(_pid_of(tuner))
+        slope = slope_at(model, input_for(model, tuner.wanted[0]))
         return {"tuning": in_three_forms(found._replace(gains=found.gains / slope), context.moved, context.dt)}

@@ -297,23 +297,34 @@ def _steer(law: TunedPlan, model: Model, record: Record, status: LoopStatus, set
             flows[k] += law.plan.problem.x[k]
 
 
+class _ModelLoop(NamedTuple):
+    """A plan, closed around its own model."""
+
+    law: TunedPlan
+    model: Model
+    stride: int
+
+
 @kernel
-def _long_pulse(tuner: SelfTuner, output: int) -> None:
-    _sample_linear(tuner.model, tuner.record.stride[0], tuner.law.filter_speed[0])
-    _pulse(tuner.law, tuner.model, tuner.record.stride[0], output, len(tuner.law.outputs) - 1)
+def _long_pulse(loop: _ModelLoop, output: int) -> None:
+    _sample_linear(loop.model, loop.stride, loop.law.filter_speed[0])
+    _pulse(loop.law, loop.model, loop.stride, output, len(loop.law.outputs) - 1)
 
 
 def plan_margins(tuner: SelfTuner, dt: float) -> dict[str, float]:
     """Return the margins of the plan as it stands, on the self-tuner's own model."""
     law = tuner.law
+    assert isinstance(law, TunedPlan)
     rows = LONG_TRIAL * law.horizon.item()
     roomy_law = law._replace(
         inputs=np.zeros((rows, law.inputs.shape[1])),
         outputs=np.zeros((rows, law.outputs.shape[1])),
     )
-    twin = Block(tuner._replace(law=roomy_law))
+    stride = tuner.record.stride.item()
+    twin = Block(_ModelLoop(law=roomy_law, model=tuner.model, stride=stride))
     responses = []
     for output, scale in enumerate(law.plan.roots):
         twin.call(_long_pulse, output)
-        responses.append(twin.state.law.outputs[1:] * law.plan.roots / (scale or 1.0))
-    return pulse_margins(np.stack(responses, axis=-1), dt * tuner.record.stride.item())
+        weighted_outputs = twin.state.law.outputs[1:] * law.plan.roots
+        responses.append(weighted_outputs / scale if scale else weighted_outputs)
+    return pulse_margins(np.stack(responses, axis=-1), dt * stride)

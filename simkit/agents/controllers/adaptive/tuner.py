@@ -1,6 +1,6 @@
 """The self-tuner's state, and the two things that all its parts do: aim a fit, and design the law on the model."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class Surprises(NamedTuple):
 
 
 class SelfTuner(NamedTuple):
-    law: Any  # implements `design`, `rescale` and `steer_flows`
+    law: object  # a TunedPlan or a TunedPid, which implement `design`, `rescale` and `steer_flows`
     rules: Rules
     model: Model
     record: Record
@@ -48,7 +48,7 @@ class SelfTuner(NamedTuple):
     present: Scratch[Floats]  # (inputs,)
 
 
-def new_tuner(law: Any, context: Context, ranges: Floats, largest_probe: Floats) -> SelfTuner:
+def new_tuner(law: object, context: Context, ranges: Floats, largest_probe: Floats) -> SelfTuner:
     """Return a self-tuner that knows nothing yet. `ranges` and `largest_probe` have a value for each moved input."""
     outputs = len(context.targets)
     inputs = len(context.inputs)

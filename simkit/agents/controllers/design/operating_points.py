@@ -112,6 +112,7 @@ def _steady_states(loop: _Loop, signal: str, values: Floats) -> Iterator[tuple[f
     free = [*range(plant.states), plant.states + loop.moved]
     _, first_readings = plant.evaluate(plant.first)
     first_output = first_readings[loop.output]
+    output_size = abs(first_output) or 1.0
     first_states = plant.first[: plant.states]
     state_sizes = np.where(first_states, np.abs(first_states), 1.0)
 
@@ -119,7 +120,7 @@ def _steady_states(loop: _Loop, signal: str, values: Floats) -> Iterator[tuple[f
         unknowns[free] = free_values
         state_changes, readings = plant.evaluate(unknowns)
         if is_disturbance:
-            miss = (readings[loop.output] - first_output) / (abs(first_output) or 1.0)
+            miss = (readings[loop.output] - first_output) / output_size
         else:
             miss = (np.append(readings, unknowns[plant.states :])[column] - value) / np.ptp(values)
         return np.nan_to_num(np.append(state_changes / state_sizes, miss), nan=FAILED, posinf=FAILED, neginf=FAILED)

@@ -1,7 +1,7 @@
 """Tuning PID loops on a plant's nominal model."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
@@ -34,6 +34,10 @@ class Design(NamedTuple):
     gains: Floats
     resets: Floats  # a tick over the integral time
     derivatives: Floats  # in ticks
+
+
+# Each key has one value for a single loop, and otherwise a list. `input` is a name, and None stands for infinity.
+PidForms = dict[str, float | str | Sequence[float | str | None] | None]
 
 
 def _loop_matrices(gain: float, reset: float, derivative: float, weight: float) -> LinearModel:
@@ -166,7 +170,7 @@ def detuned(design: Design, context: Context, bound: float) -> Design:
     return best
 
 
-def in_three_forms(design: Design, moved: Sequence[str], dt: float) -> dict[str, Any]:
+def in_three_forms(design: Design, moved: Sequence[str], dt: float) -> PidForms:
     """The ISA form, the parallel one, and the proportional band. Times are in seconds, and one loop gives numbers."""
     gains = design.gains
     derivative_times = dt * design.derivatives
@@ -175,7 +179,7 @@ def in_three_forms(design: Design, moved: Sequence[str], dt: float) -> dict[str,
         columns = {"gain": gains, "integral_time": integral_times, "derivative_time": derivative_times}
         columns |= {"kp": gains, "ki": gains / integral_times, "kd": gains * derivative_times}
         columns["proportional_band"] = 100 / np.abs(gains)
-    forms: dict[str, list[Any]] = {}
+    forms: dict[str, list[float | str | None]] = {}
     for key, values in columns.items():
         forms[key] = [float(value) if np.isfinite(value) else None for value in values]
     forms["input"] = [moved[k] for k in design.inputs]

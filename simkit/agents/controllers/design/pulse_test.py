@@ -1,12 +1,12 @@
 """The margins of a controller that has no matrices, from how it answers a small pulse on its sensors."""
 
 import copy
-from typing import Any
 
 import numpy as np
 
 from simkit.compiling.blocks import state_arrays
 from simkit.compiling.fields import Floats
+from simkit.core.simulation.controller import Controller
 from simkit.interfaces.modes import IN_CHARGE
 from simkit.methods.margins import pulse_margins
 
@@ -17,7 +17,7 @@ PULSE = 0.01  # standard deviations of the noise, so that it teaches nothing and
 LEAST_NOISE = 1e-5  # of the largest reading, so that a pulse on a noiseless sensor stands clear of rounding
 
 
-def _trusting_copy(controller: Any) -> Any:
+def _trusting_copy(controller: Controller) -> Controller:
     """A copy that sets no reading aside as an outlier, as it would a pulse on a noiseless plant."""
     twin = copy.deepcopy(controller)
     status = twin.station.status
@@ -28,7 +28,7 @@ def _trusting_copy(controller: Any) -> Any:
     return twin
 
 
-def _readings(controller: Any, ticks: int, pulse: Floats) -> Floats:
+def _readings(controller: Controller, ticks: int, pulse: Floats) -> Floats:
     """Return the closed-loop response to a pulse on the sensors, with a copy of the controller on the nominal model."""
     twin = _trusting_copy(controller)
     outputs = controller.context.targets
@@ -46,7 +46,7 @@ def _readings(controller: Any, ticks: int, pulse: Floats) -> Floats:
     return readings
 
 
-def measured_margins(controller: Any, horizon: int) -> dict[str, float] | None:
+def measured_margins(controller: Controller, horizon: int) -> dict[str, float] | None:
     """The margins, or None if there is no nominal model, or the law is not in charge or is against a limit."""
     if not controller.context.plant.nominal or controller.station.law.journal.current[0] != IN_CHARGE:
         return None

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from simkit.agents.controllers.adaptive.settings import AdaptiveSettings
+from simkit.agents.controllers.adaptive.supervisor import Supervisor
 from simkit.agents.controllers.design.pulse_test import measured_margins
 from simkit.agents.controllers.design.weights import signal_scales
 from simkit.agents.controllers.laws.adaptive_lqg import LqgOnEstimator
@@ -18,6 +19,7 @@ from simkit.compiling.kernels import implements
 from simkit.core.config.errors import InputError
 from simkit.core.config.registry import AnyAgent
 from simkit.core.config.settings import NonNegative, Positive, one_or_many
+from simkit.core.simulation.controller import Controller
 from simkit.core.simulation.laws import LoopStatus, steer
 from simkit.environments.plants.schedule import for_controlled, for_each
 from simkit.interfaces.context import Context
@@ -102,28 +104,31 @@ class Lqg(AdaptiveSettings):
             np.array(for_each(input_weight, context.moved, "input_weight")),
         )
 
-    def build(self, context: Context) -> tuple[Any, list[str]]:
+    def build(self, context: Context) -> tuple[Regulator | Supervisor, list[str]]:
         if self.estimator is None:
             return self._on_nominal_model(context), []
         if self.q is not None:
             raise InputError("is for the nominal plant's cover; with an `estimator`, give that its own `q`.", "q")
         output_weights, input_weights = self._weights(context)
-        shared: dict[str, Any] = {"estimator": self.estimator, "fallback": self.fallback, "probe": self.probe}
-        if not self.integral:
-            shared["integral"] = 0.0
-        law = LqgOnEstimator.model_construct(
-            output_weights=list(output_weights), input_weights=list(input_weights), **shared
+        settings = LqgOnEstimator.model_construct(
+            output_weights=list(output_weights),
+            input_weights=list(input_weights),
+            estimator=self.estimator,
+            fallback=self.fallback,
+            probe=self.probe,
         )
-        return law.build(context)
+        if not self.integral:
+            settings = settings.model_copy(update={"integral": 0.0})
+        return settings.build(context)
 
-    def retune(self, law: Any, context: Context) -> None:
-        if self.estimator is not None:
+    def retune(self, law: Regulator | Supervisor, context: Context) -> None:
+        if isinstance(law, Supervisor):
             super().retune(law, context)
 
-    def findings(self, law: Any, context: Context) -> list[str]:
-        return [] if self.estimator is None else super().findings(law, context)
+    def findings(self, law: Regulator | Supervisor, context: Context) -> list[str]:
+        return super().findings(law, context) if isinstance(law, Supervisor) else []
 
-    def margins(self, controller: Any) -> dict[str, float] | None:
+    def margins(self, controller: Controller) -> dict[str, float] | None:
         if self.estimator is None:
             return super().margins(controller)
         law = controller.station.law

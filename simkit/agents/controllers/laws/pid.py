@@ -99,8 +99,9 @@ class Tuning(Settings):
             raise InputError(f"must name a different input for each of {', '.join(outputs)}.", "input")
         integral_times = [seconds(time, dt) for time in self.integral_time] if self.integral_time else [np.inf]
         derivative_times = [seconds(time, dt) for time in self.derivative_time]
+        named_inputs = [context.moved.index(name) for name in self.input]
         return Design(
-            inputs=[context.moved.index(name) for name in self.input] or list(range(len(outputs))),
+            inputs=named_inputs or list(range(len(outputs))),
             gains=np.array(for_each(self.gain or [], outputs, "gain"), dtype=float),
             resets=dt / np.array(for_each(integral_times, outputs, "integral_time")),
             derivatives=np.array(for_each(derivative_times, outputs, "derivative_time")) / dt,

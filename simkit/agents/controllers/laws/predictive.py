@@ -8,7 +8,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
 
 from simkit.agents.controllers.adaptive.agent_model import EstimatorSettings, Responses, choose
 from simkit.agents.controllers.adaptive.settings import PROCESS_DIAGNOSTICS
-from simkit.agents.controllers.adaptive.supervisor import Supervisor
+from simkit.agents.controllers.adaptive.supervisor import Supervisor, self_tuner_of
 from simkit.agents.controllers.adaptive.tuned_plan import MOVES, TunedPlan, new_tuned_plan, plan_margins
 from simkit.agents.controllers.adaptive.tuner import HORIZON_ROWS
 from simkit.agents.controllers.design.pulse_test import measured_margins
@@ -21,6 +21,7 @@ from simkit.core.config import limits
 from simkit.core.config.errors import InputError
 from simkit.core.config.registry import AGENTS
 from simkit.core.config.settings import NonNegative, Numbers, Positive, Settings, one_or_many
+from simkit.core.simulation.controller import Controller
 from simkit.environments.plants.schedule import for_controlled, for_each
 from simkit.interfaces.context import Context, unlimited
 from simkit.interfaces.modes import has_model
@@ -158,9 +159,9 @@ class Predictive(EstimatorSettings):
             return self.supervised(context, Parts()), [*PROCESS_DIAGNOSTICS, "phase/"]
         return super().build(context)
 
-    def margins(self, controller: Any) -> dict[str, float] | None:
+    def margins(self, controller: Controller) -> dict[str, float] | None:
         """The self-tuner's are on its own model, and any other's on the nominal one."""
         law: Supervisor = controller.station.law
         if law.on_agent[0]:
             return measured_margins(controller, int(law.horizon))
-        return plan_margins(law.tuner, controller.context.dt) if has_model(law.journal) else None
+        return plan_margins(self_tuner_of(law), controller.context.dt) if has_model(law.journal) else None

@@ -138,12 +138,14 @@ class AdaptiveRouting(RateSettings):
         rates, names = self.service_rates(list(stations), context)
         arrivals = [f"{branch.station}_arrivals" for branch in branches]
         check_outputs(context, arrivals)
+        departures = [f"{origin}_departures" for origin in splits]
+        station_of_branch = [stations[branch.station] for branch in branches]
         law = AdaptiveRoutingLaw(
             splits=compiled_splits(splits, context),
             rates=rates,
-            stations=np.array([stations[branch.station] for branch in branches]),
+            stations=np.array(station_of_branch),
             arrival_columns=np.array(context.columns(arrivals)),
-            origin_columns=np.array(context.columns([f"{origin}_departures" for origin in splits])),
+            origin_columns=np.array(context.columns(departures)),
             first_input_column=len(context.targets),
             sent=np.zeros(len(splits)),
             received=np.zeros(len(splits)),

@@ -112,10 +112,11 @@ class Admission(RateSettings):
         queues = [f"{station}_queue" for station in guarded]
         check_outputs(context, [*arrivals, *queues])
         waits = [seconds(of_station(self.wait, station, "wait"), context.dt) for station in guarded]
+        station_of_guard = [stations[station] for station in guarded]
         law = AdmissionLaw(
             rates=rates,
             inputs=np.array(inputs),
-            stations=np.array([stations[station] for station in guarded]),
+            stations=np.array(station_of_guard),
             arrival_columns=np.array(context.columns(arrivals)),
             queue_columns=np.array(context.columns(queues)),
             waits=np.array(waits) / context.dt,

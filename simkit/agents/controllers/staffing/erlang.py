@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -179,6 +179,9 @@ class ErlangC(SizingSettings):
         in_time = pool.signal("in_time")
         late = pool.signal("late")
         hears_of_lateness = in_time in context.targets and late in context.targets
+        quantile_z = float(special.ndtri(self.quantile)) if self.quantile else np.nan
+        drain = max(DRAIN * (boot + 1) / service, 1.0)
+        memory = max(MEMORY_SERVICES * service, MEMORY_TICKS + MEMORY_BOOTS * boot)
         return ErlangLaw(
             arrivals=arrivals,
             place=place,
@@ -186,12 +189,12 @@ class ErlangC(SizingSettings):
             queue_column=context.targets.index(pool.signal("queue")),
             in_time_column=context.targets.index(in_time) if hears_of_lateness else ABSENT,
             late_column=context.targets.index(late) if hears_of_lateness else ABSENT,
-            quantile_z=float(special.ndtri(self.quantile)) if self.quantile else np.nan,
+            quantile_z=quantile_z,
             share=self.share,
             within=seconds(self.within, dt) / (service * dt),
             service=service,
-            drain=max(DRAIN * (boot + 1) / service, 1.0),
-            memory=max(MEMORY_SERVICES * service, MEMORY_TICKS + MEMORY_BOOTS * boot),
+            drain=drain,
+            memory=memory,
             fewest=self.fewest,
             forecast=cell(np.nan),
             load=cell(),
@@ -201,7 +204,7 @@ class ErlangC(SizingSettings):
             mean_forecast_load=cell(),
         )
 
-    def foresee(self, law: Any, context: Context, start: int, truth: Mapping[str, Floats]) -> None:
+    def foresee(self, law: Timetable, context: Context, start: int, truth: Mapping[str, Floats]) -> None:
         """The oracle knows the rate of arrivals, so it needs no margin."""
         if "expected" not in truth:
             raise InputError("knows no rate of arrivals on this environment; choose a forecaster.")
@@ -215,8 +218,8 @@ class ErlangC(SizingSettings):
         if start == 0:
             law.rows[0] = np.nan  # no policy has decided anything before the first tick
 
-    def findings(self, law: Any, context: Context) -> list[str]:
-        if self.is_oracle:
+    def findings(self, law: EachPool | Timetable, context: Context) -> list[str]:
+        if isinstance(law, Timetable):  # the oracle's
             return []
         found = []
         for pool, block in zip(find_pools(context), law.laws):

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ def _around(servers: int) -> Range:
 class FixedServers(PolicySettings):
     """The same number of servers all the time."""
 
-    servers: Annotated[Any, number_or_named(Annotated[int, Field(ge=0, le=limits.SERVERS)])]
+    servers: Annotated[int | dict[str, int], number_or_named(Annotated[int, Field(ge=0, le=limits.SERVERS)])]
     """One number, or one for each of some stations by name. They are all at work from the start."""
 
     def knobs(self) -> dict[str, Range]:

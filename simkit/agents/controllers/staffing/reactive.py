@@ -78,6 +78,8 @@ class Reactive(SizingSettings):
 
     def _law(self, pool: Pool, context: Context) -> UtilisationBand:
         dt = context.dt
+        seconds_until_working = (self.boot_ticks(pool, dt) + 1) * dt
+        services_until_working = seconds_until_working / self.service_seconds(pool, dt)
         return UtilisationBand(
             input=pool.input,
             busy_column=context.targets.index(pool.signal("busy")),
@@ -85,7 +87,7 @@ class Reactive(SizingSettings):
             low=float(self.low),
             high=float(self.high),
             smoothing=min(1.0, dt / seconds(self.memory, dt)),
-            drain=max((self.boot_ticks(pool, dt) + 1) * dt / self.service_seconds(pool, dt), 1.0),
+            drain=max(services_until_working, 1.0),
             fewest=self.fewest,
             demand=cell(np.nan),
         )

@@ -1,7 +1,7 @@
 """What the controllers of queues share: settings by station, and a law for each pool of servers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import PlainValidator
@@ -21,8 +21,11 @@ SERVERS = "servers"
 LISTED_SIGNALS = 12  # in a message
 
 
-def _by_station(check: Callable[[Any], float | str]) -> PlainValidator:
-    def checked(given: Any) -> Any:
+ByStation = float | str | dict[str, float | str] | None  # one time for all the stations, or one for each
+
+
+def _by_station(check: Callable[[object], float | str]) -> PlainValidator:
+    def checked(given: object) -> ByStation:
         if not isinstance(given, Mapping):
             return None if given is None else check(given)
         times = {}
@@ -31,14 +34,14 @@ def _by_station(check: Callable[[Any], float | str]) -> PlainValidator:
                 times[str(station)] = check(time)
         return times
 
-    return PlainValidator(checked, json_schema_input_type=float | str | dict[str, float | str] | None)
+    return PlainValidator(checked, json_schema_input_type=ByStation)
 
 
-SpanByStation = Annotated[Any, _by_station(as_span)]
-TimeByStation = Annotated[Any, _by_station(as_time)]
+SpanByStation = Annotated[ByStation, _by_station(as_span)]
+TimeByStation = Annotated[ByStation, _by_station(as_time)]
 
 
-def of_station(setting: float | str | Mapping[str, float | str] | None, station: str, key: str) -> float | str:
+def of_station(setting: ByStation, station: str, key: str) -> float | str:
     """One station's time, from a setting that has one for all or one for each."""
     if setting is None:
         raise InputError("is missing; give a time, such as 3min.", key)
@@ -82,7 +85,7 @@ def find_pools(context: Context, outputs: Sequence[str] = ()) -> list[Pool]:
     return pools
 
 
-def check_stations(names: Mapping[str, Any], pools: Sequence[Pool], key: str) -> None:
+def check_stations(names: Mapping[str, object], pools: Sequence[Pool], key: str) -> None:
     stations = [pool.station for pool in pools]
     for name in names.keys() - set(stations):
         raise InputError(f"is not a station with servers; {suggest(name, stations)}", key, name)
@@ -101,7 +104,7 @@ class EachPool(NamedTuple):
     laws: Parts
 
 
-def for_each_pool(laws: Sequence[Any]) -> EachPool:
+def for_each_pool(laws: Sequence[object]) -> EachPool:
     return EachPool(Parts([Block(law) for law in laws], learn, act, diagnose))
 
 

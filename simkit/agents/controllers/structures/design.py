@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from simkit.agents.controllers.structures.wiring import Junction, Loop, inner_of
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError, under
 from simkit.interfaces.context import Actuators, Context, unlimited
+from simkit.interfaces.roles import ControllerSettings
 from simkit.methods.linear import LinearModel, first_outputs, restricted
 from simkit.methods.margins import FREQUENCIES, delayed, frequency_response
 
@@ -44,7 +44,7 @@ class Structure:
         self.limits = context.loop.actuators or unlimited(len(context.moved))
         self.resting = np.array(context.loop.resting or np.pad(self.limits.initial, (0, context.disturbances)))
         self.effects: dict[Junction, Floats] = {}
-        self.settings: dict[str, Any] = {}
+        self.settings: dict[str, ControllerSettings] = {}
         self.contexts: dict[str, Context] = {}
         self.linear: dict[str, LinearModel] = {}
         for name in reversed(self.order):
@@ -116,7 +116,8 @@ class Structure:
         if not nominal:
             return 0.0
         signals = dict(zip(self.context.signals, [*first_outputs(nominal, self.resting), *self.resting]))
-        return signals[loop.measures] / (signals.get(loop.ratio_to or "") or 1.0)
+        reference = signals[loop.ratio_to] if loop.ratio_to else 1.0
+        return signals[loop.measures] / reference if reference else signals[loop.measures]
 
     def junction_limits(self, name: str) -> Actuators:
         """The limits on a loop's command, and its value at the start."""

@@ -172,7 +172,8 @@ def _fitted_lead_lag(ideal: np.ndarray, weights: Floats, dt: float) -> Feedforwa
     def errors(point: Sequence[float]) -> np.ndarray:
         return errors_and_kick(*point)[0]
 
-    phase_lag = -np.unwrap(np.angle(ideal * (gain or 1.0)))
+    starting_in_phase = ideal * gain if gain else ideal
+    phase_lag = -np.unwrap(np.angle(starting_in_phase))
     phase_delays = (phase_lag / frequencies)[frequencies < DELAY_BAND]
     longest_delay = float(np.clip(phase_delays.max(), 1.0, limits.DELAY))
     starts = itertools.product(FIRST_LOG_LAGS, np.linspace(0, longest_delay, FIRST_DELAYS))

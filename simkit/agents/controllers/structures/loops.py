@@ -24,7 +24,7 @@ MOST_LOOPS = 30
 class LoopBlock(Block):
     """One loop at work, with what it was built from."""
 
-    def __init__(self, name: str, settings: Any, context: Context, outer: Context, place: int) -> None:
+    def __init__(self, name: str, settings: ControllerSettings, context: Context, outer: Context, place: int) -> None:
         with under("loops", name):
             law, _ = settings.build(context)
             station = new_station(law, settings, context)
@@ -103,7 +103,7 @@ class Loops(ControllerSettings):
         """Each loop answers for its own sensor."""
         return np.zeros((len(context.targets), len(context.moved)), bool)
 
-    def _with_defaults(self, name: str, structure: Structure) -> Any:
+    def _with_defaults(self, name: str, structure: Structure) -> ControllerSettings:
         """Return a loop's settings, with the structure's answer to a failed sensor if it has none of its own."""
         settings = structure.settings[name]
         loop = self.loops[name]
@@ -136,13 +136,18 @@ class Loops(ControllerSettings):
                 selectors.append(0)
             else:
                 selectors.append(1 if loop.select == "high" else -1)
+        measured_outputs = [context.targets.index(loop.measures) for loop in loops]
+        moved_junctions = [junctions.index(loop.junction) for loop in loops]
+        setpoint_junctions = [junctions.index((name,)) if name in inner else NONE for name in order]
+        fixed_setpoints = [loop.setpoint for loop in loops]
+        ratio_signals = [context.signals.index(loop.ratio_to) if loop.ratio_to else NONE for loop in loops]
         return network.Loops(
-            measures=np.array([context.targets.index(loop.measures) for loop in loops]),
-            moves=np.array([junctions.index(loop.junction) for loop in loops]),
+            measures=np.array(measured_outputs),
+            moves=np.array(moved_junctions),
             select=np.array(selectors),
-            moved_by=np.array([junctions.index((name,)) if name in inner else NONE for name in order]),
-            fixed=np.array([loop.setpoint for loop in loops], dtype=float),
-            ratio_to=np.array([context.signals.index(loop.ratio_to) if loop.ratio_to else NONE for loop in loops]),
+            moved_by=np.array(setpoint_junctions),
+            fixed=np.array(fixed_setpoints, dtype=float),
+            ratio_to=np.array(ratio_signals),
             command=np.zeros(len(order)),
             condition=np.zeros(len(order), np.int64),
         )
@@ -155,13 +160,15 @@ class Loops(ControllerSettings):
         for place, name in enumerate(order):
             settings = self._with_defaults(name, structure)
             blocks.append(LoopBlock(name, settings, structure.contexts[name], context, place))
+        outputs = len(context.targets)
+        unread_outputs = np.full(outputs, np.nan)
         law = Network(
             controllers=Parts(blocks, *CONTROLLING),
             loops=self._wiring(order, first_loops, context),
             junctions=_junctions(structure, list(first_loops.values())),
             valves=_valves(structure, list(first_loops)),
-            latest=np.append(np.full(len(context.targets), np.nan), structure.resting),
-            last_setpoints=np.zeros((1, len(context.targets))),
+            latest=np.append(unread_outputs, structure.resting),
+            last_setpoints=np.zeros((1, outputs)),
             setpoints=np.zeros((1, len(order))),
             command=np.zeros(1),
             told=np.zeros(2),
@@ -172,7 +179,7 @@ class Loops(ControllerSettings):
         for block in law.controllers:
             block.settings.retune(station_of(block).law, block.context)
 
-    def margins(self, controller: Any) -> dict[str, float] | None:
+    def margins(self, controller: Controller) -> dict[str, float] | None:
         """The worst of any loop's. An inner loop that leaves the plant unstable has none of its own."""
         loops = self.described(controller.station.law, controller.context)["loops"]
         found = [loop["margins"] for loop in loops.values() if "margins" in loop]

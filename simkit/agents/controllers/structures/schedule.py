@@ -38,7 +38,7 @@ class Table(NamedTuple):
     derivatives: Setting[Floats]
 
 
-NO_TABLE = Table(0, *np.zeros((4, 0)))
+NO_TABLE = Table(signal=0, points=np.zeros(0), gains=np.zeros(0), resets=np.zeros(0), derivatives=np.zeros(0))
 
 
 @inlined
@@ -49,10 +49,16 @@ def follow_schedule(table: Table, pid: PidLaw, at: float, setpoint: float, value
     proportional term then changes smoothly by itself, and must be left whole.
     """
     on_output = table.signal == 0
-    at = (setpoint + value) / 2 if on_output else setpoint if table.signal == SETPOINT else at
+    if on_output:
+        at = (setpoint + value) / 2
+    elif table.signal == SETPOINT:
+        at = setpoint
+    point = min(max(at, table.points[0]), table.points[table.points.size - 1])
     error = pid.weight[0] * setpoint - (setpoint if on_output else value)
-    x = min(max(at, table.points[0]), table.points[table.points.size - 1])
-    pid.integral[0] += pid.gain[0] * (error - pid.derivative[0] * pid.slope[0] * (not on_output))
-    pid.gain[0], pid.reset[0] = along_curve(table.points, table.gains, x), along_curve(table.points, table.resets, x)
-    pid.derivative[0] = along_curve(table.points, table.derivatives, x)
-    pid.integral[0] -= pid.gain[0] * (error - pid.derivative[0] * pid.slope[0] * (not on_output))
+    slope = 0.0 if on_output else pid.slope[0]
+
+    pid.integral[0] += pid.gain[0] * (error - pid.derivative[0] * slope)
+    pid.gain[0] = along_curve(table.points, table.gains, point)
+    pid.reset[0] = along_curve(table.points, table.resets, point)
+    pid.derivative[0] = along_curve(table.points, table.derivatives, point)
+    pid.integral[0] -= pid.gain[0] * (error - pid.derivative[0] * slope)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, NamedTuple, Self, TypedDict
 
 import numpy as np
 from pydantic import BeforeValidator, Field
@@ -27,6 +27,7 @@ from simkit.compiling.kernels import implements
 from simkit.core.config.errors import InputError, suggest, under
 from simkit.core.config.settings import Numbers, as_list
 from simkit.core.config.times import seconds
+from simkit.core.simulation.controller import Controller
 from simkit.core.simulation.laws import LoopStatus, observe, steer
 from simkit.environments.plants.schedule import for_each
 from simkit.interfaces.context import Context
@@ -66,7 +67,15 @@ def _pid_of(law: PidLaw | Compensated) -> PidLaw:
     return law.pid if isinstance(law, Compensated) else law
 
 
-def _by_name(given: Any) -> Any:
+class _WrittenDesign(TypedDict):
+    """A design as the keys of a `pid`, with times in seconds."""
+
+    gain: list[float]
+    integral_time: list[float | str] | None
+    derivative_time: list[float | str]
+
+
+def _by_name(given: object) -> Mapping[str, object]:
     return given if isinstance(given, Mapping) else dict.fromkeys(map(str, as_list(given)))
 
 
@@ -145,20 +154,20 @@ class Pid(Tuning, ControllerSettings):
         if self.schedule and self.gain:
             message = "has no effect beside a `schedule`; put it in that, or leave it out to have it tuned."
             raise InputError(message, "gain")
-        keys: dict[str, Any] = {}
+        keys: dict[str, object] = {}
         if self.schedule and not self.schedule.gain:
             keys = self._tuned_schedule(self.schedule.signal, context, inner, override)
         elif self.gain is None and not self.schedule:
             design = self._designed(context, inner, override)
-            keys = _written(design, context.dt)
-            keys["input"] = [context.moved[k] for k in design.inputs]
+            moved = [context.moved[k] for k in design.inputs]
+            keys = {**_written(design, context.dt), "input": moved}
         settings = self.model_copy(update=keys)
         return settings.model_copy(update={"feedforward": settings._feedforward(context)})
 
     def _has_times(self, dt: float) -> bool:
         return bool(self.integral_time) or any(seconds(time, dt) for time in self.derivative_time)
 
-    def _tuned_schedule(self, signal: str, context: Context, inner: bool, override: bool) -> dict[str, Any]:
+    def _tuned_schedule(self, signal: str, context: Context, inner: bool, override: bool) -> dict[str, object]:
         """Tune the PID at each operating point of the plant, and return the keys that say so."""
         points = []
         designs = []
@@ -236,13 +245,13 @@ class Pid(Tuning, ControllerSettings):
         pid = new_pid(settings._usual_design(context), context, weight)
         if not self.is_structure:
             return pid, []
-        paths: Any = settings.feedforward
-        return Compensated(pid=pid, feedforward=new_compensators(paths, context), schedule=settings._table(context)), []
+        compensators = new_compensators(settings._feedforward(context), context)
+        return Compensated(pid=pid, feedforward=compensators, schedule=settings._table(context)), []
 
-    def retune(self, law: Any, context: Context) -> None:
+    def retune(self, law: PidLaw | Compensated, context: Context) -> None:
         take_settings(_pid_of(law), _pid_of(self.build(context)[0]))
 
-    def linear(self, law: Any, context: Context) -> LinearModel:
+    def linear(self, law: PidLaw | Compensated, context: Context) -> LinearModel:
         """A schedule is held where it stands."""
         pid = _pid_of(law)
         design = design_of(pid)
@@ -250,7 +259,7 @@ class Pid(Tuning, ControllerSettings):
         disturbance_columns = ((0, 0), (0, context.disturbances))
         B = np.pad(B, disturbance_columns)
         D = np.pad(D, disturbance_columns)
-        if not self.feedforward:
+        if not isinstance(law, Compensated):
             return LinearModel(A, B, C, D)
         to_input = np.eye(len(context.moved))[:, design.inputs[:1]]
         for k, signal in enumerate(law.feedforward.signal):
@@ -262,7 +271,7 @@ class Pid(Tuning, ControllerSettings):
             D = D + to_input @ compensator.D @ from_signal
         return LinearModel(A, B, C, D)
 
-    def margins(self, controller: Any) -> dict[str, float] | None:
+    def margins(self, controller: Controller) -> dict[str, float] | None:
         """The worst over the operating points of a schedule, or the valves of a split range."""
         context = controller.view
         if not context.plant.family:
@@ -277,10 +286,10 @@ class Pid(Tuning, ControllerSettings):
             each.append(margins(context.with_nominal(model).loop_model, feedback, context.dt))
         return worst_of(each)
 
-    def reliance(self, law: Any, context: Context) -> np.ndarray:
+    def reliance(self, law: PidLaw | Compensated, context: Context) -> np.ndarray:
         return np.eye(len(context.moved), dtype=bool)[_pid_of(law).input]
 
-    def reaction(self, law: Any, context: Context) -> ReactionCurve:
+    def reaction(self, law: PidLaw | Compensated, context: Context) -> ReactionCurve:
         """Without a model, that of the slowest plant for which these would be sensible settings.
 
         Tuning rules make the integral time at least twice the dead time, unless the gain is so low that the input
@@ -300,20 +309,22 @@ class Pid(Tuning, ControllerSettings):
                 curve.guessed[output, k] = 1
         return curve
 
-    def described(self, law: Any, context: Context) -> dict[str, Any]:
+    def described(self, law: PidLaw | Compensated, context: Context) -> dict[str, object]:
         design = design_of(_pid_of(law))
-        description: dict[str, Any] = {"tuning": in_three_forms(design, context.moved, context.dt)}
+        tuning = in_three_forms(design, context.moved, context.dt)
+        description: dict[str, object] = {"tuning": tuning}
+        if not isinstance(law, Compensated):
+            return description
         if self.schedule:
             table = law.schedule
             keys = _written(Design(design.inputs, table.gains, table.resets, table.derivatives), context.dt)
             description["schedule"] = {"signal": self.schedule.signal, "at": table.points.tolist(), **keys}
-            description["tuning"]["setpoint_weight"] = law.pid.weight.item()
+            tuning["setpoint_weight"] = law.pid.weight.item()
         if self.feedforward:
             compensators = zip(self.feedforward, settings_of(law.feedforward, context.dt))
             description["feedforward"] = {name: compensator.model_dump() for name, compensator in compensators}
-        if self.is_structure:
-            moved = context.moved[design.inputs[0]]
-            description["wiring"] = {"type": "pid", "measures": context.targets[0], "moves": [moved]}
+        moved = context.moved[design.inputs[0]]
+        description["wiring"] = {"type": "pid", "measures": context.targets[0], "moves": [moved]}
         return description
 
 
@@ -336,8 +347,7 @@ def _interpolated(table: Table, inputs: list[int], operating_point: float) -> De
     )
 
 
-def _written(design: Design, dt: float) -> dict[str, Any]:
-    """Return a design as the keys of a `pid`."""
+def _written(design: Design, dt: float) -> _WrittenDesign:
     return {
         "gain": design.gains.tolist(),
         "integral_time": (dt / design.resets).tolist() if design.resets.all() else None,

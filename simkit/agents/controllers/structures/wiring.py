@@ -5,7 +5,13 @@ import graphlib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_serializer, model_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidatorFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 from pydantic.json_schema import SkipJsonSchema
 
 from simkit.core.config.errors import InputError, suggest, under
@@ -13,6 +19,7 @@ from simkit.core.config.registry import AGENTS
 from simkit.core.config.settings import Numbers, Settings, one_or_many
 from simkit.environments.plants.plant import Limits
 from simkit.interfaces.context import Context
+from simkit.interfaces.roles import ControllerSettings
 
 Junction = tuple[str, ...]  # what a loop moves
 
@@ -41,29 +48,28 @@ class Loop(Settings):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _part_keys(cls, given: Any, validate: Any) -> Any:
+    def _part_keys(cls, given: object, validate: ValidatorFunctionWrapHandler) -> Any:
         if not isinstance(given, Mapping):
             return validate(given)
         wiring = {key: value for key, value in given.items() if key in cls.model_fields and key != "controller"}
         keys = {key: value for key, value in given.items() if key not in wiring}
+        unused_keys = list(cls.model_fields.keys() - {"controller", *wiring})
         for key in keys:
-            if close := difflib.get_close_matches(
-                str(key), [*cls.model_fields.keys() - {"controller", *wiring}], 1, 0.8
-            ):
+            if close := difflib.get_close_matches(str(key), unused_keys, n=1, cutoff=0.8):
                 raise InputError(f"is not a known key; did you mean {close[0]}?", key)
-        controller: Any = AGENTS.parse({"type": "pid", **keys})
-        if controller.role != "controller" or controller.type == "loops":
+        controller = AGENTS.parse({"type": "pid", **keys})
+        if not isinstance(controller, ControllerSettings) or controller.type == "loops":
             raise InputError(
                 f"is {controller.type}, which cannot be one loop; use pid, adaptive_pid or predictive.", "type"
             )
         return validate(wiring | {"controller": controller})
 
     @model_serializer(mode="wrap")
-    def _joined_keys(self, dump: Any) -> dict[str, Any]:
+    def _joined_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         wiring = dump(self.model_copy(update={"controller": None}))
-        return {
-            key: wiring[key] for key in wiring if key in self.model_fields_set - {"controller"}
-        } | self.controller.written()
+        given_keys = self.model_fields_set - {"controller"}
+        given_wiring = {key: value for key, value in wiring.items() if key in given_keys}
+        return given_wiring | self.controller.written()
 
     @property
     def junction(self) -> Junction:
