@@ -2,11 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from simkit.core.config.errors import InputError, suggest
 
 PREFIX = "example:"
+_Source = TypeVar("_Source")
 
 
 def examples() -> dict[str, Path]:
@@ -19,7 +20,7 @@ def example_logs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(examples()["drifting_offset"].with_name("logs").glob("*.csv"))}
 
 
-def shipped(source: Any, is_log: bool) -> Any:
+def shipped(source: _Source, is_log: bool) -> _Source | Path:
     """The path that `example:NAME` stands for. Any other source is returned as it is."""
     if not isinstance(source, str | os.PathLike) or not str(source).startswith(PREFIX):
         return source

@@ -11,9 +11,12 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from simkit.core.config.errors import FileError, InputError, argument
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT = 1  # of scenarios and results
 SCRATCH = ".simkit-"  # begins the name of what is still being written
@@ -41,7 +44,7 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version(), **{name: version(package) for name, package in packages.items()}}
 
 
-def inert(cell: object) -> Any:
+def inert(cell: object) -> object:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
 
@@ -127,7 +130,7 @@ def check_destination(folder: Path, overwrite: bool) -> None:
     check_writable(folder, argument("out"))
 
 
-def check_sources(folder: Path, sources: Iterable[Any]) -> None:
+def check_sources(folder: Path, sources: Iterable[object]) -> None:
     """Refuse a folder in which a new result would replace or remove what it is made from."""
     if not folder.is_dir() or not (earlier_files := _written(folder)):
         return
@@ -144,7 +147,7 @@ def write_json(content: object, path: Path) -> None:
     path.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
-def write_csv(table: Any, path: Path) -> None:
+def write_csv(table: "pd.DataFrame", path: Path) -> None:
     table = table.rename(columns=inert)
     for column in table.select_dtypes(exclude=["number", "bool"]):
         table[column] = table[column].map(inert)

@@ -14,11 +14,15 @@ Calendar = Literal["day", "week", "year", "weekend"]
 HARMONICS = 2  # of each calendar cycle
 
 
-def _orders(value: Any) -> int | dict[str, int]:
-    for order in value.values() if isinstance(value, dict) else [value]:
+def _orders(given: object) -> int | dict[str, int]:
+    def checked(order: object) -> int:
         if type(order) is not int or not 0 <= order <= limits.LAG:
-            raise InputError(f"is {value!r}; give a whole number from 0 to {limits.LAG}, or one for each input.")
-    return {str(name): order for name, order in value.items()} if isinstance(value, dict) else value
+            raise InputError(f"is {given!r}; give a whole number from 0 to {limits.LAG}, or one for each input.")
+        return order
+
+    if isinstance(given, dict):
+        return {str(name): checked(order) for name, order in given.items()}
+    return checked(given)
 
 
 Orders = Annotated[int | dict[str, int], PlainValidator(_orders, json_schema_input_type=int | dict[str, int])]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class KnownPlant:
     states: tuple[str, ...] = ()
     angles: Mapping[str, float] | None = None
     input_sizes: tuple[float, ...] | None = None
-    curves: tuple[Any, ...] = ()
+    curves: tuple[tuple[list[float], list[float]], ...] = ()
     family: tuple[tuple[float, LinearModel], ...] = ()
 
 
@@ -110,10 +110,20 @@ class ControlLoop:
     actuators: Actuators | None = None
     resting: tuple[float, ...] = ()
     measured: tuple[str, ...] = ()
-    ranges: Mapping[str, Any] | None = None
+    ranges: Mapping[str, Sequence[float]] | None = None
     wired: bool = False
     controlling: bool = False
     integrating: bool = False
+
+
+class LogFormat(TypedDict, total=False):
+    """How a log was read. A saved agent keeps this, so that it reads further rows in the same way."""
+
+    time: list[str]  # the names of the time columns
+    reading: dict[str, object]  # the options that the user gave
+    found: dict[str, str]  # and those that the file itself settled
+    averaged: bool  # whether its rows were put onto a grid with a given `dt`
+    holidays: list[int]  # in days since 1970
 
 
 @dataclass(frozen=True)
@@ -140,6 +150,8 @@ class Context:
         The scenario's structure for regressions, if it gives one.
     plant, links, loop
         What is known of the plant, of the links to it, and of the control loop around it.
+    log
+        How the log that it learns from was read, if there is one.
     """
 
     targets: tuple[str, ...]
@@ -155,7 +167,7 @@ class Context:
     links: Links = Links()
     loop: ControlLoop = ControlLoop()
 
-    log: Mapping[str, Any] | None = None  # how the log that it learns from is read: its time columns and options
+    log: LogFormat | None = None
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Context":
         return self  # it is frozen

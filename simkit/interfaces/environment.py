@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import simpy
@@ -82,7 +82,7 @@ class Simulator(ABC):
     compiled = True
     has_oracle = False
     knows_parameters = False  # the true weights of a regression
-    resolved: Mapping[str, Any] = {}  # settings to store in place of those given, so that they work from anywhere
+    resolved: Mapping[str, object] = {}  # settings to store in place of those given, so that they work from anywhere
     usual_outputs: Sequence[float] = ()  # the set points, if a scenario gives none
     quality: tuple[str, ...] = ()  # what was read, skipped and assumed
     digest: str | None = None  # of the data that was read
@@ -97,7 +97,7 @@ class Simulator(ABC):
     histograms: Mapping[str, int] = {}  # the bins of each that is summed over all runs
     totals: Mapping[str, tuple[int, ...]] = {}  # the shapes of other such sums, which the summary describes
     drawn_signals: Collection[str] | None = None  # those whose first run is kept for the report; by default all
-    agent_defaults: Mapping[str, Any] = {}  # what it knows of the keys that an agent may leave out
+    agent_defaults: Mapping[str, object] = {}  # what it knows of the keys that an agent may leave out
     fills_up = False  # it starts empty, so a closed loop has a warm-up too
 
     @abstractmethod
@@ -119,7 +119,7 @@ class Simulator(ABC):
         """What a figure shows of one of its histograms."""
         raise NotImplementedError
 
-    def describe_totals(self, name: str, sums: Floats) -> Mapping[str, Any]:
+    def describe_totals(self, name: str, sums: Floats) -> Mapping[str, object]:
         """What the summary says of one of its totals, over an agent's finished runs."""
         raise NotImplementedError
 
@@ -136,7 +136,7 @@ class Environment(Typed):
         """For a scenario that gives none."""
         return 1.0
 
-    def as_controller(self, forecaster: Typed) -> Mapping[str, Any] | None:
+    def as_controller(self, forecaster: Typed) -> Mapping[str, object] | None:
         """The settings by which a bare forecaster competes with controllers here, if there is a usual way."""
         return None
 

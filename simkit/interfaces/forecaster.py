@@ -1,7 +1,7 @@
 """One target's forecaster: a block with the ports `learn`, `predict` and `diagnose`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from simkit.compiling.kernels import UNROLLED
 from simkit.core.config.errors import InputError
 from simkit.interfaces.history import History
 from simkit.interfaces.ports import diagnose, learn, predict
+
+if TYPE_CHECKING:
+    import control
 
 FORECASTING = learn, predict, diagnose
 
@@ -23,7 +26,12 @@ class Forecaster(Block):
     order: int  # ticks of the past on which its model depends; only one that can serve a controller has it
 
     def __init__(
-        self, state: Any, diagnostic_names: Sequence[str] = (), components: int = 1, memory: int = 0, unrolled: int = 0
+        self,
+        state: NamedTuple,
+        diagnostic_names: Sequence[str] = (),
+        components: int = 1,
+        memory: int = 0,
+        unrolled: int = 0,
     ) -> None:
         super().__init__(state, unrolled if unrolled <= UNROLLED else 0)
         self.diagnostic_names = diagnostic_names
@@ -43,7 +51,7 @@ class Forecaster(Block):
         """What it has found out, in sentences."""
         return []
 
-    def system(self, at: Mapping[str, float]) -> Any:
+    def system(self, at: Mapping[str, float]) -> "control.StateSpace":
         """The current model, from the inputs to the target, as a discrete python-control system."""
         raise InputError("This agent has no linear model to convert; use a regression agent, kalman or q_cover.")
 

@@ -1,7 +1,7 @@
 """What the agents have been told, and what is still on its way. An agent can read only the former."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -33,8 +33,14 @@ def ring_size(ticks: int) -> int:
     return 1 << int(ticks).bit_length()
 
 
-def clock_table(time: TimeBase) -> dict[str, Any]:
+class ClockTable(TypedDict):
     """The fields of a history that tell the local clock."""
+
+    clock_ticks: Ints
+    clock_shifts: Floats
+
+
+def clock_table(time: TimeBase) -> ClockTable:
     ticks, seconds = np.reshape(time.clock_changes(), (-1, 2)).T
     return {"clock_ticks": ticks.astype(np.int64), "clock_shifts": seconds / time.dt}
 

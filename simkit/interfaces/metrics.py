@@ -30,9 +30,6 @@ class Metric(NamedTuple):
     pooling: Pooling = Pooling.NONE
 
 
-STORED_FIELDS = ("label", "meaning", "higher_is_better", "share")  # of a metric that is not built in
-
-
 def _share_to_raise(label: str, meaning: str) -> Metric:
     return Metric(label, meaning, higher_is_better=True, share=True, relative=False)
 

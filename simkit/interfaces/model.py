@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,7 +26,9 @@ class Model(Block):
     `uncertain` are only past inputs.
     """
 
-    def __init__(self, state: Any, at: Places, initial: Floats, parameters: Floats, uncertain: int = 0) -> None:
+    def __init__(
+        self, state: tuple[object, ...], at: Places, initial: Floats, parameters: Floats, uncertain: int = 0
+    ) -> None:
         super().__init__(state)
         self.at = at
         self.initial = initial
@@ -45,7 +47,7 @@ class Model(Block):
         values[at.noise : at.inner] = w
         return Point(at, values, np.array(self.parameters if p is None else p, dtype=float))
 
-    def evaluate(self, port: Any, point: Point) -> Floats:
+    def evaluate(self, port: Callable[[object, Point], None], point: Point) -> Floats:
         """The point's vector after `f` or `h`."""
         holder = Block(point)
         holder.call(_apply, self._parts.table if COMPILED else self._parts, port is f)
@@ -65,7 +67,7 @@ class Model(Block):
 
 
 @kernel
-def _apply(point: Point, model: Any, forward: bool) -> None:
+def _apply(point: Point, model: Parts, forward: bool) -> None:
     if forward:
         f(model[0], point)
     else:

@@ -1,6 +1,9 @@
-"""The ports: the steps by which blocks call each other. A block implements some of them, with `implements`."""
+"""The ports: the steps by which blocks call each other. A block implements some of them, with `implements`.
 
-from typing import Any, NamedTuple
+A port's first argument is the block's state, which may be of any class. That class selects the implementation.
+"""
+
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -94,28 +97,28 @@ _POINT = Point(Places(*range(8)), _ROW, _ROW)
 
 
 @port(_HISTORY, 0)
-def learn(state: Any, history: History, now: int) -> None:
+def learn(state: object, history: History, now: int) -> None:
     """Take in the ticks from `history.changed` to `now`. Some may have been seen before, with fewer values."""
 
 
 @port(_HISTORY, 0, _TABLE, _INTS, new_issued(0, 0, 0), 0)
-def predict(state: Any, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int) -> None:
+def predict(state: object, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int) -> None:
     """Forecast the rising `horizons` into `out[row]`. `ahead[i]` is what is known of tick now + 1 + i."""
 
 
 @port(_ROW)
-def diagnose(state: Any, diagnostics: Floats) -> None:
+def diagnose(state: object, diagnostics: Floats) -> None:
     """Write what the report should show of the state, such as estimates and weights."""
 
 
 @port(_HISTORY, 0, _ROW, _ROW)
-def free_response(state: Any, history: History, now: int, bias: Floats, response: Floats) -> None:
+def free_response(state: object, history: History, now: int, bias: Floats, response: Floats) -> None:
     """The target at ticks now, now + 1, … if the inputs stay as they are. `bias` is (level, rate, tick last used):
     the caller's memory of the model's persistent error, which gives integral action."""
 
 
 @port(_TABLE, _ROW, returns=numba.boolean)
-def step_response(state: Any, response: Floats, gain_variance: Floats) -> bool:
+def step_response(state: object, response: Floats, gain_variance: Floats) -> bool:
     """Write response[j, input], the target j ticks after a unit step, and each input's relative variance of gain.
 
     Returns whether the model is ready for use.
@@ -124,78 +127,78 @@ def step_response(state: Any, response: Floats, gain_variance: Floats) -> bool:
 
 
 @port(_TABLE)
-def output_weights(state: Any, weights: Floats) -> None:
+def output_weights(state: object, weights: Floats) -> None:
     """If it regresses on outputs, write weights[output, lag]. Its responses hold the other outputs as they are."""
 
 
 @port(_HISTORY, 0, _TABLE, _ROW)
-def act(state: Any, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
+def act(state: object, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
     """Choose the inputs. They arrive holding the last applied values; `setpoints[i]` is for tick now + i."""
 
 
 @port(0, _ROW)
-def operate(state: Any, mode: int, inputs: Floats) -> None:
+def operate(state: object, mode: int, inputs: Floats) -> None:
     """Put a controller in a mode, with these inputs. In manual, NaN holds an input. Tracking lasts for one tick."""
 
 
 @port(_ROW)
-def tell(state: Any, out: Floats) -> None:
+def tell(state: object, out: Floats) -> None:
     """Write a controller's condition, as `LoopStatus` has it, and the reading of its first output that it believes."""
 
 
 @port(_HISTORY, 0, _TABLE, _ROW, 0.0, returns=numba.boolean)
-def propose(state: Any, history: History, now: int, setpoints: Floats, inputs: Floats, doubt: float) -> bool:
+def propose(state: object, history: History, now: int, setpoints: Floats, inputs: Floats, doubt: float) -> bool:
     """As `act`, if the relative variance of each gain is under `doubt`. Returns whether it is."""
     return False
 
 
 @port(_POINT)
-def f(model: Any, point: Point) -> None:
+def f(model: object, point: Point) -> None:
     """Write the state a tick later, from the point's state, inputs, parameters and noise. Nothing else changes."""
 
 
 @port(_POINT)
-def h(model: Any, point: Point) -> None:
+def h(model: object, point: Point) -> None:
     """Write the true and the measured outputs, from the same."""
 
 
 @port(Arguments(_ROW, _ROW, _ROW, _ROW))
-def rates(expressions: Any, given: Arguments) -> None:
+def rates(expressions: object, given: Arguments) -> None:
     """The states' derivatives or, in discrete time, their next values."""
 
 
 @port(Arguments(_ROW, _ROW, _ROW, _ROW))
-def readings(expressions: Any, given: Arguments) -> None:
+def readings(expressions: object, given: Arguments) -> None:
     """The events' conditions and values, and then the outputs."""
 
 
 @port(_ROW, returns=numba.float64)
-def predict_row(regression: Any, row: Floats) -> float:
+def predict_row(regression: object, row: Floats) -> float:
     """A user's regression: the target that these regressors give."""
     return np.nan
 
 
 @port(_ROW, 0.0)
-def update_row(regression: Any, row: Floats, value: float) -> None:
+def update_row(regression: object, row: Floats, value: float) -> None:
     """A user's regression: learn that these regressors gave this target."""
 
 
 @port(_ROW, _ROW, _ROW)
-def decide(controller: Any, values: Floats, setpoints: Floats, inputs: Floats) -> None:
+def decide(controller: object, values: Floats, setpoints: Floats, inputs: Floats) -> None:
     """A user's controller: write the inputs, from the readings, then the disturbances, and the set points."""
 
 
 @port(_ROW)
-def note_applied(controller: Any, inputs: Floats) -> None:
+def note_applied(controller: object, inputs: Floats) -> None:
     """A user's controller: take note of the inputs that were applied at the last tick."""
 
 
 @port(returns=numba.boolean)
-def is_relearning(state: Any) -> bool:
+def is_relearning(state: object) -> bool:
     """Whether the data have just contradicted the model, which is being learned again and needs a little time."""
     return False
 
 
 @port(_ROW)
-def restrain_moves(state: Any, moves: Floats) -> None:
+def restrain_moves(state: object, moves: Floats) -> None:
     """Shorten a controller's moves, if they go further than the model can now be trusted."""

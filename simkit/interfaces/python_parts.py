@@ -3,9 +3,9 @@
 import copy
 import inspect
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard
 
 import numpy as np
 
@@ -23,20 +23,26 @@ Numbered = float | Sequence[float] | Mapping[str, float]
 LARGEST_WRITTEN_ARRAY = 1000  # numbers; a larger one would swamp the scenario that a result stores
 
 
+class Labelled(Protocol):
+    """Numbers or columns that are looked up by name, as in a mapping, a Series, a DataFrame or a record array."""
+
+    def __getitem__(self, label: Any, /) -> Any: ...
+
+
 class PythonPart(Typed):
     """A user's class and its options, or an object, which is copied for each run."""
 
     source: Any
-    options: dict[str, Any]
+    options: dict[str, object]
 
-    def given_options(self) -> dict[str, Any]:
+    def given_options(self) -> dict[str, object]:
         """All its keys but `type`."""
         return self.options
 
     def written(self) -> dict[str, Any]:
         return {"type": self.type} | {key: _written(value) for key, value in self.given_options().items()}
 
-    def create(self, **offered: Any) -> Any:
+    def create(self, **offered: object) -> Any:
         """A fresh object. Of what is `offered`, its constructor gets whatever it names."""
         if not isinstance(self.source, type):
             if self.options:
@@ -77,12 +83,12 @@ def python_parts(*settings: object) -> list[PythonPart]:
     return found
 
 
-def _has_keys(written: Mapping[str, Any], keys: Mapping[str, Any]) -> bool:
+def _has_keys(written: Mapping[str, object], keys: Mapping[str, object]) -> bool:
     """Whether it has them all, with the same values. They are compared as JSON, in which NaN equals itself."""
     return all(key in written and json.dumps(written[key]) == json.dumps(value) for key, value in keys.items())
 
 
-def with_python_parts(written: Any, parts: Sequence[tuple[Mapping[str, Any], PythonPart]]) -> Any:
+def with_python_parts(written: Any, parts: Sequence[tuple[Mapping[str, object], PythonPart]]) -> Any:
     """Written settings, with each of the user's parts in place of its description, which `parts` gives beside it.
 
     A description may stand among other keys, as a controller's does in one of some `loops`.
@@ -99,7 +105,7 @@ def with_python_parts(written: Any, parts: Sequence[tuple[Mapping[str, Any], Pyt
 
 
 class PythonAgent(PythonPart):
-    def create_agent(self, context: Context, **offered: Any) -> Any:
+    def create_agent(self, context: Context, **offered: object) -> Any:
         """As `create`. Any agent's constructor may also name `dt`, `random` and `plant`."""
         named = inspect.signature(self.source).parameters if isinstance(self.source, type) else {}
         wanted = named.keys() - self.options.keys()
@@ -156,7 +162,7 @@ def first_estimates(agent: object, context: Context) -> dict[str, float]:
         return {}
 
 
-def _numbers(group: str, given: Any) -> dict[str, float]:
+def _numbers(group: str, given: Labelled) -> dict[str, float]:
     values = {name: given[name] for name in labels_of(given)}
     values = {name: value.item() if getattr(value, "size", 0) == 1 else value for name, value in values.items()}
     return {f"{group}/{name}": float(value) for name, value in values.items() if isinstance(value, Real)}
@@ -166,18 +172,19 @@ def number_or_mapping(names: tuple[str, ...], values: Floats) -> float | dict[st
     return float(values[0]) if len(names) == 1 else dict(zip(names, values.tolist()))
 
 
-def has_names(given: Any) -> bool:
+def has_names(given: object) -> TypeGuard[Labelled]:
     """A mapping has, and so has a Series, a DataFrame or a record array whose labels are not mere positions."""
     return isinstance(given, Mapping) or any(isinstance(label, str) for label in labels_of(given))
 
 
-def labels_of(table: Any) -> list[Any]:
+def labels_of(table: object) -> list[Hashable]:
+    """Return the keys, the columns or the field names of a table. A plain array or sequence has none."""
     if hasattr(table, "keys"):
         return list(table.keys())
     return list(getattr(table, "columns", None) or getattr(getattr(table, "dtype", None), "names", None) or ())
 
 
-def in_order(names: tuple[str, ...], given: Any) -> Floats:
+def in_order(names: tuple[str, ...], given: object) -> Floats:
     """One value for each name, from a mapping, a sequence, or one number for all."""
     try:
         values = [given[name] for name in names] if has_names(given) else given

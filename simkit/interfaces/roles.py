@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 
 from simkit.compiling.blocks import Block
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError
+from simkit.core.config.registry import AGENTS
 from simkit.core.config.settings import Numbers, Settings, Typed
 from simkit.core.config.times import Span
 from simkit.interfaces.context import Context
@@ -37,7 +38,7 @@ class AgentSettings(Typed):
         """With any path made absolute, from the scenario's folder."""
         return self
 
-    def completed(self, defaults: Mapping[str, Any]) -> Self:
+    def completed(self, defaults: Mapping[str, object]) -> Self:
         """With what the environment knows of the keys that were left out."""
         left_out = type(self).model_fields.keys() - self.model_fields_set
         known = {key: value for key, value in defaults.items() if key in left_out}
@@ -46,6 +47,11 @@ class AgentSettings(Typed):
     def knobs(self) -> dict[str, Range]:
         """The dotted keys that `simkit tune` varies by default, each with its range."""
         return self.tunable
+
+
+def parse_agent(given: object) -> AgentSettings:
+    """Return an agent's settings, from a type's name, a mapping with `type`, or a user's own class or object."""
+    return cast(AgentSettings, AGENTS.parse(given))
 
 
 class ForecasterSettings(AgentSettings):
@@ -94,6 +100,8 @@ class ControllerSettings(AgentSettings):
         """The context in which it starts, if it decides what the inputs were before tick 0."""
         return context
 
+    # Wherever a method takes `law`, it is what this class's `build` returned, so a subclass names its own type.
+
     def foresee(self, law: Any, context: Context, start: int, truth: Mapping[str, Floats]) -> None:
         """An oracle, and no other controller, is shown the truth of the ticks from `start` before they are run."""
 
@@ -105,7 +113,7 @@ class ControllerSettings(AgentSettings):
         """The outputs whose set points it must be given."""
         return context.controlled
 
-    def build(self, context: Context) -> tuple[Any, list[str]]:
+    def build(self, context: Context) -> tuple[NamedTuple, list[str]]:
         """A law, which implements `steer`, and the names of its diagnostics."""
         raise NotImplementedError
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import linalg
@@ -20,7 +20,7 @@ RANK_TOLERANCE = 1e-10  # of a balanced system's size; a direction that is weake
 INVERSE_TOLERANCE = 1e-14  # the same, for the eigenvalues of a matrix of correlations
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class LinearModel:
     """x⁺ or dx/dt = A x + B u + w and y = C x + D u + v, with w and v jointly white. What is left out is zero."""
 
@@ -28,25 +28,40 @@ class LinearModel:
     B: Floats
     C: Floats
     D: Floats
-    noise: Any = None  # the covariance of (w, v)
-    state_offset: Any = None  # the mean of w
-    output_offset: Any = None  # the mean of v
-    initial_mean: Any = None
-    initial_covariance: Any = None
+    noise: Floats  # the covariance of (w, v)
+    state_offset: Floats  # the mean of w
+    output_offset: Floats  # the mean of v
+    initial_mean: Floats
+    initial_covariance: Floats
 
-    def __post_init__(self) -> None:
-        states = len(self.A)
-        outputs = len(self.C)
-        shapes = {
-            "noise": (states + outputs, states + outputs),
-            "state_offset": (states,),
-            "output_offset": (outputs,),
-            "initial_mean": (states,),
-            "initial_covariance": (states, states),
-        }
-        for name, shape in shapes.items():
-            if getattr(self, name) is None:
-                object.__setattr__(self, name, np.zeros(shape))
+    def __init__(
+        self,
+        A: Floats,
+        B: Floats,
+        C: Floats,
+        D: Floats,
+        noise: Floats | None = None,
+        state_offset: Floats | None = None,
+        output_offset: Floats | None = None,
+        initial_mean: Floats | None = None,
+        initial_covariance: Floats | None = None,
+    ) -> None:
+        def or_zeros(given: Floats | None, *shape: int) -> Floats:
+            return np.zeros(shape) if given is None else given
+
+        states = len(A)
+        outputs = len(C)
+        vars(self).update(  # it is frozen, so its fields cannot be assigned
+            A=A,
+            B=B,
+            C=C,
+            D=D,
+            noise=or_zeros(noise, states + outputs, states + outputs),
+            state_offset=or_zeros(state_offset, states),
+            output_offset=or_zeros(output_offset, outputs),
+            initial_mean=or_zeros(initial_mean, states),
+            initial_covariance=or_zeros(initial_covariance, states, states),
+        )
 
     @property
     def matrices(self) -> tuple[Floats, Floats, Floats, Floats]:

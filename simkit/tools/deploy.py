@@ -5,15 +5,16 @@ import datetime
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from simkit.core.config import limits
 from simkit.core.config.documents import Document
 from simkit.core.config.errors import InputError, suggest, under
 from simkit.core.config.inert import refuse_inert_keys
-from simkit.core.config.registry import AGENTS, ENVIRONMENTS
+from simkit.core.config.registry import ENVIRONMENTS
 from simkit.core.config.settings import as_list
 from simkit.core.config.timebase import TimeBase
 from simkit.core.config.times import seconds
@@ -21,15 +22,16 @@ from simkit.core.simulation.agent import Agent
 from simkit.core.simulation.controller import Controller
 from simkit.core.simulation.detector import ChangeWatcher
 from simkit.core.simulation.storage import restore_agent
+from simkit.core.simulation.streamed import Streamed
 from simkit.environments.plants.actuators import Limits
 from simkit.environments.plants.renaming import with_plant
 from simkit.environments.plants.series import bind_all
 from simkit.interfaces.context import DEFAULT_MAX_DELAY, Context, Links
 from simkit.interfaces.environment import Environment, Timing, check_names
+from simkit.interfaces.roles import AgentSettings, ControllerSettings, DetectorSettings, ForecasterSettings, parse_agent
 from simkit.interfaces.streams import Streams, building_agent
 
-Streamed = Agent | Controller | ChangeWatcher
-_CLASSES: dict[str, Any] = {"forecaster": Agent, "controller": Controller, "detector": ChangeWatcher}
+GivenLimits = Mapping[str, ArrayLike | None]  # `low`, `high` and `rate`, each one number or one for each input
 
 
 class _Signals(NamedTuple):
@@ -38,24 +40,29 @@ class _Signals(NamedTuple):
     disturbances: tuple[str, ...]
 
 
-def _create(settings: Any, context: Context) -> Streamed:
-    if settings.role not in _CLASSES or settings.is_oracle or not settings.saveable:
-        raise InputError(
-            f"is {settings.type}, which runs only inside a scenario; choose a forecaster, a controller or a detector.",
-            "type",
-        )
-    return _CLASSES[settings.role](settings, context)
+def _create(settings: AgentSettings, context: Context) -> Streamed:
+    if settings.saveable and not settings.is_oracle:
+        if isinstance(settings, ForecasterSettings):
+            return Agent(settings, context)
+        if isinstance(settings, ControllerSettings):
+            return Controller(settings, context)
+        if isinstance(settings, DetectorSettings):
+            return ChangeWatcher(settings, context)
+    raise InputError(
+        f"is {settings.type}, which runs only inside a scenario; choose a forecaster, a controller or a detector.",
+        "type",
+    )
 
 
 def make_agent(
-    settings: Any,
+    settings: str | Mapping[str, object] | type | object,
     target: str | Sequence[str] | None = None,
     inputs: str | Sequence[str] | None = None,
     *,
     dt: float | str | None = None,
     known_ahead: str | Sequence[str] | None = None,
-    limits: Mapping[str, Any] | None = None,
-    plant: Any = None,
+    limits: GivenLimits | None = None,
+    plant: object = None,
     disturbances: str | Sequence[str] | None = None,
     measured: str | Sequence[str] = (),
     start: datetime.datetime | None = None,
@@ -107,14 +114,14 @@ def make_agent(
     """
     with Document({}).located():
         with under("settings"):
-            parsed: Any = AGENTS.parse(settings)
+            parsed = parse_agent(settings)
             refuse_inert_keys(parsed)
         controls = parsed.role == "controller"
         with under("plant"):
             environment = None if plant is None else _environment(plant, limits)
         time = _time_base(dt, start, environment)
         _check_timing(patience, horizon)
-        known = environment and _known_context(environment, Timing(time.dt, 1, closed=controls))
+        known = _known_context(environment, Timing(time.dt, 1, closed=controls)) if environment else None
         signals = _signals(target, inputs, disturbances, controls, known, is_written=isinstance(plant, Mapping))
 
         ahead = None if known_ahead is None else tuple(as_list(known_ahead))
@@ -138,11 +145,11 @@ def make_agent(
             return _create(parsed, context)
 
 
-def _environment(plant: Any, bounds: Mapping[str, Any] | None) -> Any:
+def _environment(plant: object, bounds: GivenLimits | None) -> Environment:
     settings = dict(plant) if isinstance(plant, Mapping) else {"type": plant}
     if bounds:
         settings["limits"] = bounds
-    return ENVIRONMENTS.parse(settings)
+    return cast(Environment, ENVIRONMENTS.parse(settings))
 
 
 def _time_base(dt: float | str | None, start: datetime.datetime | None, environment: Environment | None) -> TimeBase:
@@ -191,7 +198,7 @@ def _signals(
     return _Signals(tuple(targets), tuple(moved), tuple(seen))
 
 
-def _with_limits(context: Context, bounds: Mapping[str, Any]) -> Context:
+def _with_limits(context: Context, bounds: GivenLimits) -> Context:
     actuators = Limits.model_validate(bounds).actuators(context.moved, context.dt, np.zeros(len(context.moved)))
     return dataclasses.replace(context, loop=dataclasses.replace(context.loop, actuators=actuators))
 
@@ -209,7 +216,7 @@ def _check_timing(patience: int, horizon: int) -> None:
         raise InputError(f"is {patience!r}; it must be a whole number from 1 to {limits.DELAY}.", "patience")
 
 
-def load_agent(path: str | os.PathLike[str], classes: Any = ()) -> Streamed:
+def load_agent(path: str | os.PathLike[str], classes: type | Sequence[type] | object = ()) -> Streamed:
     """Open a saved agent. Nothing in the file is run, and nothing that it names is imported.
 
     Parameters

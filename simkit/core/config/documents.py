@@ -70,14 +70,14 @@ class Document:
                 raise
             raise self._at(error.key, str(error)) from None
 
-    def _at(self, key: Sequence[Any], complaint: str) -> InputError:
+    def _at(self, key: Sequence[str | int], complaint: str) -> InputError:
         name = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
         if self.path is None and len(key) == 1:
             name = argument(name).strip("`")
         place = f"{self.path}:{self._line(key)}: " if self.path else ""
         return InputError(f"{place}{name or 'The scenario'} {complaint}")
 
-    def _line(self, key: Sequence[Any]) -> int:
+    def _line(self, key: Sequence[str | int]) -> int:
         """The line of a key, or of the nearest one above it that is written."""
         node = YAML(typ="safe", pure=True).compose(self.text)
         line = 0
@@ -94,7 +94,7 @@ class Document:
         return line + 1
 
 
-def _first_complaint(error: ValidationError) -> tuple[tuple[Any, ...], str]:
+def _first_complaint(error: ValidationError) -> tuple[tuple[str | int, ...], str]:
     """The key that pydantic first objects to, and what to say of it."""
     complaint = error.errors()[0]
     key = tuple(part for part in complaint["loc"] if part != "[key]")

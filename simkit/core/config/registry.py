@@ -92,12 +92,13 @@ class Registry:
         self.built_in = built_in
         self.group = group
         self.adapter = adapter
-        self.added: dict[str, Any] = {}
+        self.added: dict[str, object] = {}
 
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.built_in, *self.added, *entry_points(group=self.group).names]))
 
-    def find(self, name: Any) -> Any:
+    def find(self, name: object) -> Any:
+        """Return what is registered under this name: a class, an object or a function, which may be a user's."""
         if isinstance(name, str):
             if name in self.built_in:
                 return resolve_name(f"simkit.{self.built_in[name]}")

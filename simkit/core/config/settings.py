@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 import numpy as np
 from pydantic import (
@@ -77,7 +77,7 @@ class Settings(BaseModel):
                 properties[key]["description"] = docstring
         return schema
 
-    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Any:
+    def __deepcopy__(self, memo: dict[int, object] | None = None) -> Self:
         return self  # it is frozen
 
     @model_validator(mode="before")
@@ -107,20 +107,20 @@ def _required_choices(settings: type[Settings]) -> dict[str, tuple[str, ...]]:
     }
 
 
-def _factor(value: Any) -> float:
+def _factor(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float | np.number) or not 0 < value <= 1:
         raise InputError(f"is {value!r}; it must be in (0, 1].")
     return float(value)
 
 
-def as_list(value: Any) -> Any:
+def as_list(value: object) -> list[Any]:
     """Let one item stand for a list of one."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
     return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
-def as_rows(value: Any, most: int = limits.MODEL_STATES) -> Any:
+def as_rows(value: object, most: int = limits.MODEL_STATES) -> list[list[object]]:
     """Let a number or one row stand for a matrix."""
     if max(value.shape if isinstance(value, np.ndarray) else [len(as_list(value))], default=0) > most:
         raise InputError(f"is past the limit of {most:,} states; reduce the model first.")
@@ -141,10 +141,10 @@ def number_or_named(item: Any) -> PlainValidator:
     """Annotates a field that takes one number for all, or a mapping from names to numbers."""
 
     @functools.cache  # making an adapter is slow, so it waits for the first use
-    def adapter(is_named: bool) -> TypeAdapter[Any]:
+    def adapter(is_named: bool) -> TypeAdapter[float | dict[str, float]]:
         return TypeAdapter(dict[str, item] if is_named else item, config=ConfigDict(allow_inf_nan=False))
 
-    def validate(given: Any) -> Any:
+    def validate(given: object) -> float | dict[str, float]:
         return adapter(isinstance(given, Mapping)).validate_python(given)
 
     return PlainValidator(validate, json_schema_input_type=item | dict[str, item])

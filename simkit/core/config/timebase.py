@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta, timezone
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -48,6 +48,21 @@ def _month(clock: float) -> int:
     return 12 * as_date(clock).year + as_date(clock).month - 1
 
 
+class StoredTime(TypedDict):
+    """The fields of a `TimeBase`, as a summary or a saved agent holds them."""
+
+    dt: float
+    anchors: list[list[float]]
+    timed: bool
+    dated: bool
+    aware: bool
+    zone: str | None
+    local_steps: bool
+    months: int
+    day: int
+    unit: float
+
+
 @dataclasses.dataclass(frozen=True)
 class TimeBase:
     """The mapping between ticks and times or dates. Without anchors, time counts from zero at tick 0."""
@@ -64,7 +79,7 @@ class TimeBase:
     unit: float = 0.0  # the seconds in one of a log's numbers, if its times are numbers in a known unit
 
     @classmethod
-    def starting(cls, start: Any, dt: float) -> "TimeBase":
+    def starting(cls, start: datetime | str, dt: float) -> "TimeBase":
         """From the date of tick 0, which may have a zone."""
         date = start if isinstance(start, datetime) else np.datetime64(start, "us").item()
         offset = date.utcoffset()
@@ -79,8 +94,19 @@ class TimeBase:
         anchors = tuple(Anchor(int(tick), float(a), float(b)) for tick, a, b in fields.get("anchors", ()))
         return cls(**{**fields, "anchors": anchors})
 
-    def written(self) -> dict[str, Any]:
-        return {**vars(self), "anchors": [list(anchor) for anchor in self.anchors]}
+    def written(self) -> StoredTime:
+        return StoredTime(
+            dt=self.dt,
+            anchors=[list(anchor) for anchor in self.anchors],
+            timed=self.timed,
+            dated=self.dated,
+            aware=self.aware,
+            zone=self.zone,
+            local_steps=self.local_steps,
+            months=self.months,
+            day=self.day,
+            unit=self.unit,
+        )
 
     @property
     def origin(self) -> float | None:

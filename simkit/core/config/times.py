@@ -3,7 +3,7 @@
 import math
 import re
 from numbers import Real
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import PlainValidator
 
@@ -35,8 +35,8 @@ def _unit(name: str, dt: float) -> float | None:
     return units.get(name) or units.get(name.removesuffix("s"))
 
 
-def seconds(time: float | str, dt: float) -> float:
-    """A time in seconds."""
+def seconds(time: object, dt: float) -> float:
+    """Convert a number or text such as `5min` to seconds. Anything else is refused."""
     if isinstance(time, Real) and not isinstance(time, bool) and 0 <= float(time) < 1e100:
         return float(time)
     match = re.fullmatch(rf"{_NUMBER}\s*([a-z]*)", str(time).strip().lower())
@@ -50,7 +50,7 @@ def ticks(time: float | str, dt: float) -> int:
     return math.ceil(seconds(time, dt) / dt * (1 - 1e-12))
 
 
-def per_second(rate: Any) -> float:
+def per_second(rate: object) -> float:
     """A rate such as 8 or `120/min`, in events a second."""
     if isinstance(rate, Real) and not isinstance(rate, bool) and 0 <= float(rate) < 1e100:
         return float(rate)
@@ -60,12 +60,12 @@ def per_second(rate: Any) -> float:
     raise InputError(f"is {rate!r}; write a rate of zero or more, such as 8, 120/min or 500/h.")
 
 
-def as_time(value: Any) -> float | str:
+def as_time(value: object) -> float | str:
     number = seconds(value, 1.0)
     return value if isinstance(value, str) else number
 
 
-def as_span(value: Any) -> float | str:
+def as_span(value: object) -> float | str:
     if seconds(value, 1.0) == 0:
         raise InputError(f"is {value!r}; it must be above zero.")
     return as_time(value)

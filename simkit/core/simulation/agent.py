@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from simkit.core.config.errors import InputError, suggest
 from simkit.core.simulation.calibration import KEPT_SCORES
 from simkit.core.simulation.loop import EMPTY, Chunk, Loop, forecast_now, revise
 from simkit.core.simulation.python_agents import PythonForecasterBlock
-from simkit.core.simulation.streaming import Streaming
+from simkit.core.simulation.streaming import Rows, Streaming
 from simkit.interfaces.context import Context
 from simkit.interfaces.environment import CHUNK_TICKS
 from simkit.interfaces.forecast import Forecast, mixture_forecast
@@ -84,7 +84,7 @@ class Agent(Streaming):
         if not np.isnan(fresh).all():
             self.observe(dict(zip(self.context.signals, fresh)), tick)
 
-    def learn(self, rows: Any) -> None:
+    def learn(self, rows: Rows) -> None:
         """Learn from many ticks at once, which is much faster than observing each.
 
         Parameters
@@ -92,13 +92,13 @@ class Agent(Streaming):
         rows : DataFrame, mapping of columns, list of mappings, or array of shape (ticks, signals)
             Oldest first. Columns that have names are found by them. In an array, the targets come first.
         """
-        rows = self._table(rows)
+        table = self._table(rows)
         calibration = self.loop.state.calibration
         remembered = 2 * KEPT_SCORES * calibration.stride + self.context.horizon  # twice over, for gaps
-        calibration.first_trial[0] = self.tick + len(rows) - remembered
-        chunk = EMPTY._replace(values=rows)
+        calibration.first_trial[0] = self.tick + len(table) - remembered
+        chunk = EMPTY._replace(values=table)
         done = 0
-        while done < len(rows):
+        while done < len(table):
             done = self.loop.run(chunk, done)
 
     def forecast(

@@ -7,7 +7,7 @@ added to each forecast in quadrature. An interval that already covers is left as
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -112,7 +112,7 @@ def _add_score(state: Calibration, target: int, rung: int, score: float) -> None
 
 
 @outlined
-def run_trials(state: Calibration, forecaster: Any, target: int, history: History, now: int, ahead: Floats) -> None:
+def run_trials(state: Calibration, forecaster: object, target: int, history: History, now: int, ahead: Floats) -> None:
     """Score the trials whose outcomes are due, and make a new one if it is time."""
     for rung in range(state.rungs.size):
         origin = now - state.wait - state.rungs[rung]

@@ -12,11 +12,11 @@ from simkit.core.config.documents import Document
 from simkit.core.config.errors import InputError
 from simkit.core.config.registry import AGENTS
 from simkit.core.simulation.loop import Loop
-from simkit.core.simulation.policy_station import new_policy_station
+from simkit.core.simulation.policy_station import PolicyStation, new_policy_station
 from simkit.core.simulation.station import Station, faults_told, new_station
 from simkit.core.simulation.streaming import Streaming
 from simkit.core.simulation.user_storage import copy_user_objects
-from simkit.core.simulation.wiring import CONTROLLING, station_of, wired
+from simkit.core.simulation.wiring import CONTROLLING, Wired, station_of, wired
 from simkit.interfaces.context import Context, unlimited
 from simkit.interfaces.forecaster import named_estimates
 from simkit.interfaces.history import slot
@@ -54,19 +54,20 @@ class Controller(Streaming):
     40.0
     """
 
+    settings: ControllerSettings
+
     def __init__(self, settings: ControllerSettings, context: Context) -> None:
         if not context.moved:
             raise InputError("is a controller, which needs at least one input to move.")
         self.view = settings.view(context)
         self.controlled = settings.controlled(context)
         law, self.diagnostic_names = settings.build(self.view)
-        state: Any
-        if settings.watches_sensors:
-            state = new_station(law, settings, self.view)
-        else:
-            state = new_policy_station(law, self.view)
+        station = (
+            new_station(law, settings, self.view) if settings.watches_sensors else new_policy_station(law, self.view)
+        )
+        state: Station | PolicyStation | Wired = station
         if self.view.signals != context.signals:
-            state = wired(state, self.view, context, [*map(context.targets.index, self.view.targets)])
+            state = wired(station, self.view, context, [*map(context.targets.index, self.view.targets)])
         self.actuators = context.loop.actuators or unlimited(len(context.moved))
         self._setpoint_columns = context.columns(self.controlled)
         loop = Loop(context, Parts([Block(state)], *CONTROLLING), self.actuators)
@@ -106,7 +107,7 @@ class Controller(Streaming):
             raise InputError(f"The input is {inputs!r}; it must be finite.")
         return values
 
-    def retuned(self, **changes: Any) -> "Controller":
+    def retuned(self, **changes: object) -> "Controller":
         """A controller with these settings changed, which takes the loop over from this one without a bump.
 
         A user's estimator goes on with what it has learned. A user's controller is constructed again.
@@ -122,7 +123,7 @@ class Controller(Streaming):
         other.station.status.resumed[:] = self.tick >= 0
         return other
 
-    def _changed_settings(self, changes: Mapping[str, Any]) -> ControllerSettings:
+    def _changed_settings(self, changes: Mapping[str, object]) -> ControllerSettings:
         """A user's class stands for itself, since it may have no registered name."""
         if isinstance(self.settings, PythonPart):
             given = {**self.settings.given_options(), "type": self.settings.source, **changes}
@@ -198,17 +199,16 @@ class Controller(Streaming):
 
     def findings(self) -> list[str]:
         """When an adaptive controller tested, took over and backed off, and when a sensor failed."""
-        told = cast(ControllerSettings, self.settings).findings(self.station.law, self.view)
+        told = self.settings.findings(self.station.law, self.view)
         return told + faults_told(self.station, self.context.time)
 
     def described(self) -> dict[str, Any]:
         """Its `tuning` and its `margins`, where it has them."""
-        settings = cast(ControllerSettings, self.settings)
-        found = settings.margins(self)
-        return settings.described(self.station.law, self.view) | ({"margins": found} if found else {})
+        found = self.settings.margins(self)
+        return self.settings.described(self.station.law, self.view) | ({"margins": found} if found else {})
 
     def linear(self) -> LinearModel | None:
-        return cast(ControllerSettings, self.settings).linear(self.station.law, self.view)
+        return self.settings.linear(self.station.law, self.view)
 
     def to_control(self) -> "control.StateSpace":
         """Return a `pid` or an `lqg` as a discrete system, for python-control.

@@ -1,7 +1,7 @@
 """A change detector as users hold it."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,13 +10,14 @@ from simkit.compiling.fields import Floats, Scratch
 from simkit.compiling.kernels import implements
 from simkit.core.simulation.loop import EMPTY, Loop
 from simkit.core.simulation.python_state import HoldsPython
-from simkit.core.simulation.streaming import Streaming
+from simkit.core.simulation.streaming import Rows, Streaming
 from simkit.interfaces.alarms import KEPT, Alarms, Change, new_alarms, noted, raise_alarm
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, read
 from simkit.interfaces.ports import learn
 from simkit.interfaces.python_parts import PythonAgent
 from simkit.interfaces.roles import DetectorSettings
+from simkit.interfaces.user_classes import UserDetector
 
 LEAST_ALARM_GAP = 5  # ticks between two alarms of a built-in detector
 ALARMS_TOLD = 3
@@ -76,7 +77,7 @@ class ChangeWatcher(Streaming):
         """Copy the alarms out of the block, which keeps only the newest."""
         self._alarms |= noted(self._noted, (self.context.targets[0], *self.context.inputs))
 
-    def learn(self, rows: Any) -> list[Change]:
+    def learn(self, rows: Rows) -> list[Change]:
         """Take many ticks at once, and return their alarms. `rows` is as in `Agent.learn`."""
         count_before = len(self.alarms)
         table = self._table(rows)
@@ -115,13 +116,14 @@ def _ask(proxy: _Proxy, history: History, now: int) -> None:
 
 
 class _PythonBlock(HoldsPython):
-    def __init__(self, agent: object, names: tuple[str, ...]) -> None:
+    def __init__(self, agent: UserDetector, names: tuple[str, ...]) -> None:
         self.agent = agent
         self.names = names
         super().__init__(_Proxy(Callback(self, "detect"), new_alarms(), np.zeros(len(names) + 1)))
 
     def detect(self) -> None:
-        self.state.row[-1] = bool(self.agent.detect(dict(zip(self.names, self.state.row.tolist()))))  # type: ignore[attr-defined]
+        values = dict(zip(self.names, self.state.row.tolist()))
+        self.state.row[-1] = bool(self.agent.detect(values))
 
 
 class PythonDetector(PythonAgent, DetectorSettings):

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from simkit.compiling.fields import Floats
 from simkit.core.simulation.loop import Chunk, Loop
@@ -65,6 +64,6 @@ class DrivenSimulation(Simulation):
         """What the report should draw of this run, by chart."""
         return {}
 
-    def facts(self, agent: str) -> Mapping[str, Any]:
+    def facts(self, agent: str) -> Mapping[str, object]:
         """What the summary should say of this agent's first run. Mappings from several agents are merged."""
         return {}

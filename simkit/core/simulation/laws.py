@@ -1,6 +1,6 @@
 """What a control law implements, and what it is told. A law may also implement the ports `learn` and `diagnose`."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from simkit.compiling.fields import Floats, Ints, Scratch
 from simkit.compiling.kernels import generic
@@ -32,10 +32,10 @@ Status = LoopStatus | PolicyStatus
 
 
 @generic
-def observe(law: Any, status: Status, history: History, now: int, in_control: bool) -> None:
+def observe(law: object, status: Status, history: History, now: int, in_control: bool) -> None:
     """Called at every tick, in any mode."""
 
 
 @generic
-def steer(law: Any, status: Status, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
+def steer(law: object, status: Status, history: History, now: int, setpoints: Floats, inputs: Floats) -> None:
     """Called after that, in automatic. The arguments are those of the port `act`."""

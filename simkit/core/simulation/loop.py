@@ -1,7 +1,7 @@
 """The one loop. It serves simulated plants, replayed logs, closed loops and streaming, which is a chunk of one tick."""
 
 import copy
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from simkit.interfaces.forecaster import Forecaster
 from simkit.interfaces.history import History, InFlight, deliver, new_history, new_in_flight, post, read, write
 from simkit.interfaces.modes import AUTOMATIC, MANUAL
 from simkit.interfaces.ports import Issued, act, diagnose, learn, new_issued, operate, predict
+
+if TYPE_CHECKING:
+    from simkit.core.simulation.processes import RunningPlant
 
 COUNT_EVIDENCE = 30  # a target is taken for a count after this many whole numbers, none negative, and nothing else
 NOT_A_COUNT = -(2**62)
@@ -276,7 +279,7 @@ def forecast_now(loop: LoopState, target: int, ahead: Floats, horizons: Ints) ->
 _HOLDERS_OF_BLOCKS = (tuple, Block, Indirect)
 
 
-def _handle_event(part: Any, history: History, now: int) -> None:
+def _handle_event(part: object, history: History, now: int) -> None:
     """Tell every forecaster within this part of a state, with the history that it learns from."""
     if isinstance(part, SignalForecast):
         history = part.history
@@ -324,7 +327,7 @@ class Loop(Block):
             chunk=EMPTY,
         )
         super().__init__(state)
-        self.simulation: Any = None  # of the plant, which may have processes of its own
+        self.simulation: RunningPlant | None = None  # of the plant, which may have processes of its own
 
     def handle_events(self) -> None:
         if self.state.history.event[0]:
@@ -354,8 +357,8 @@ class Loop(Block):
             if start == ticks or self.simulation is None or (start < stop and not event[0]):
                 return start
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**super().__getstate__(), "state": self.state._replace(chunk=EMPTY, plant=NO_PLANT), "simulation": None}
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return Block.__deepcopy__(copy.copy(self), memo)

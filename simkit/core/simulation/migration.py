@@ -1,12 +1,15 @@
 """Saved agents of earlier formats."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simkit.compiling.blocks import state_arrays
+from simkit.compiling.blocks import Block, state_arrays
 from simkit.core.config.timebase import Anchor, TimeBase
 from simkit.core.simulation.controller_migration import Arrays, controller_of_format_3, upgraded_controller
+
+if TYPE_CHECKING:
+    from simkit.core.simulation.streaming import Streaming
 
 _RENAMED = {
     "posterior": "law",
@@ -27,7 +30,7 @@ _REGRESSIONS = (
 
 
 def upgraded_context(described: dict[str, Any], saved_format: int) -> dict[str, Any]:
-    added: dict[str, Any] = {
+    added: dict[str, object] = {
         "angles": None,
         "horizon": 1,
         "sends_on_change": False,
@@ -83,7 +86,7 @@ def _is_on_regression(settings: dict[str, Any]) -> bool:
     return kind in ("pole_placement", "minimum_variance")
 
 
-def upgraded_arrays(old: Arrays, agent: Any, saved_format: int) -> Arrays:
+def upgraded_arrays(old: Arrays, agent: "Streaming", saved_format: int) -> Arrays:
     """By their declared names."""
     if saved_format == 2:
         years = [name for name in old if name.endswith(".yearly") and old[name].shape[1] > 1]
@@ -143,7 +146,7 @@ class _ForecasterOfFormat1:
         self.new = blank
         self.histories: list[tuple[np.ndarray, np.ndarray]] = []  # each model had its own
 
-    def carry(self, block: Any, before: str, after: str) -> None:
+    def carry(self, block: Block, before: str, after: str) -> None:
         if hasattr(block, "structure"):
             self._carry_auto(block, before, after)
         elif hasattr(block.state, "parts"):
@@ -167,13 +170,13 @@ class _ForecasterOfFormat1:
                 self.new[after + name] = blank
         self.carry(block.current, f"{before}5.", f"{after}current.0.")
 
-    def _carry_combination(self, block: Any, before: str, after: str) -> None:
+    def _carry_combination(self, block: Block, before: str, after: str) -> None:
         for name, place in (("value", 1), ("expected", 2), ("reached", 4)):
             self.new[after + name] = self.old[f"{before}{place}"]
         for place, part in enumerate(block.state.parts):
             self.carry(part, f"{before}0.{place}.", f"{after}parts.{place}.")
 
-    def _carry_model(self, block: Any, before: str, after: str) -> None:
+    def _carry_model(self, block: Block, before: str, after: str) -> None:
         for name, blank in state_arrays(block.state):
             old_name = ".".join(_RENAMED.get(part, part) for part in name.split("."))
             self.new[after + name] = self.old.get(f"{before}0.{old_name}", blank)
@@ -182,7 +185,7 @@ class _ForecasterOfFormat1:
         self.histories.append((self.old[f"{before}1.values"], self.old[f"{before}1.changed"]))
 
 
-def _arrays_of_format_1(old: Arrays, agent: Any) -> Arrays:
+def _arrays_of_format_1(old: Arrays, agent: "Streaming") -> Arrays:
     loop = agent.loop.state
     renaming = _ForecasterOfFormat1(old, dict(state_arrays(loop)))
     for target, block in enumerate(loop.agents):

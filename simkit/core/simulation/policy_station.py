@@ -14,7 +14,7 @@ from simkit.interfaces.ports import act, diagnose, learn, operate
 
 
 class PolicyStation(NamedTuple):
-    law: Any
+    law: Any  # the state of any control law, whose class only its own settings know
     status: PolicyStatus
     chosen: Ints  # (1,): AUTOMATIC or MANUAL
     manual: Floats  # the inputs there; NaN holds one
@@ -22,7 +22,7 @@ class PolicyStation(NamedTuple):
     journal: Journal  # of the mode
 
 
-def new_policy_station(law: Any, context: Context) -> PolicyStation:
+def new_policy_station(law: NamedTuple, context: Context) -> PolicyStation:
     """A station in automatic, around a law that was built for this context."""
     inputs = len(context.moved)
     return PolicyStation(

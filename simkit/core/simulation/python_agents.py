@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from simkit.interfaces.forecaster import Forecaster
 from simkit.interfaces.history import History, newest, read
 from simkit.interfaces.ports import Issued, diagnose, issue, learn, least_scale, predict
 from simkit.interfaces.python_parts import estimates_of, first_estimates
+from simkit.interfaces.user_classes import UserForecaster
 from simkit.methods.mixture_reduction import reduced_mixture
 
 ERROR_MEMORY = 100.0  # forecasts
@@ -124,7 +125,7 @@ class PythonForecasterBlock(Forecaster, HoldsPython):
 
     python_state = ("agent", "pending", "errors", "diagnostic_names", "found_names")
 
-    def __init__(self, agent: Any, context: Context, target: str) -> None:
+    def __init__(self, agent: UserForecaster, context: Context, target: str) -> None:
         components = MAX_COMPONENTS if getattr(agent, "mixture", False) else 1
         takes_ahead = "ahead" in inspect.signature(agent.forecast).parameters
         known_ticks = context.links.max_delay + limits.HORIZON if takes_ahead else 0

@@ -9,7 +9,7 @@ import copy
 import functools
 import inspect
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableSequence
 from enum import Enum
 from pathlib import Path
 from types import SimpleNamespace
@@ -40,10 +40,10 @@ class HoldsPython(Block):
 
     python_state: tuple[str, ...] = ("agent",)
 
-    def held(self) -> dict[str, Any]:
+    def held(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.python_state}
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         twin = super().__deepcopy__(memo)
         vars(twin).update(copy.deepcopy(self.held(), memo))
         return twin
@@ -102,7 +102,7 @@ class Encoder:
         self.arrays: dict[str, np.ndarray] = {}
         self._numbers: dict[int, tuple[int, object]] = {}  # by identity, so that what is shared stays so
 
-    def encode(self, value: Any, path: str) -> Any:
+    def encode(self, value: object, path: str) -> object:
         if value is None or type(value) in (bool, int, float, str):
             return value
         if _is_code(value):
@@ -113,7 +113,7 @@ class Encoder:
         self._numbers[id(value)] = (number, value)
         return {"number": number, "path": path, **self._content(value, path)}
 
-    def _content(self, value: Any, path: str) -> dict[str, Any]:
+    def _content(self, value: Any, path: str) -> dict[str, object]:
         kind = type(value)
         is_numeric = kind in (np.ndarray, np.matrix, complex) or isinstance(value, np.generic)
         if is_numeric and np.asarray(value).dtype.kind in _ARRAY_KINDS:
@@ -158,9 +158,9 @@ class Decoder:
     def __init__(self, arrays: Mapping[str, np.ndarray], classes: Iterable[type]) -> None:
         self.arrays = arrays
         self.classes = {kind.__name__: kind for kind in classes}
-        self._values: dict[int, Any] = {}
+        self._values: dict[int, object] = {}
 
-    def decode(self, node: Any, fresh: Any = _ABSENT) -> Any:
+    def decode(self, node: Any, fresh: object = _ABSENT) -> Any:
         if not isinstance(node, dict):
             return node
         if node["kind"] == "same":
@@ -175,7 +175,7 @@ class Decoder:
         value = self._values[node["number"]] = self._content(node, fresh)
         return value
 
-    def _content(self, node: dict[str, Any], fresh: Any) -> Any:
+    def _content(self, node: dict[str, Any], fresh: object) -> object:
         kind = node["kind"]
         if "array" in node:
             array = np.array(self.arrays[node["array"]])
@@ -196,11 +196,12 @@ class Decoder:
             return tuple.__new__(self._class(node), items)
         if kind not in ("list", "deque"):
             return _COLLECTIONS[kind](items)
-        collection = self._values[node["number"]] = [] if kind == "list" else collections.deque(maxlen=node["longest"])
+        collection: MutableSequence[object] = [] if kind == "list" else collections.deque(maxlen=node["longest"])
+        self._values[node["number"]] = collection
         collection.extend(items)  # after it is known, since an item may refer to it
         return collection
 
-    def _mapping(self, node: dict[str, Any], fresh: Any) -> Any:
+    def _mapping(self, node: dict[str, Any], fresh: object) -> dict[object, object]:
         mapping = self._values[node["number"]] = _MAPPINGS[node["kind"]]()
         if isinstance(mapping, collections.defaultdict):
             if not isinstance(fresh, collections.defaultdict):
@@ -211,7 +212,7 @@ class Decoder:
             mapping[key] = self.decode(item, fresh.get(key, _ABSENT) if isinstance(fresh, dict) else _ABSENT)
         return mapping
 
-    def _class(self, node: dict[str, Any]) -> Any:
+    def _class(self, node: dict[str, Any]) -> type:
         if node["class"] not in self.classes:
             raise MissingPart(
                 f"{node['path']} is a {node['class']:.80}, which the constructor does not make; pass that class to "
@@ -219,7 +220,7 @@ class Decoder:
             )
         return self.classes[node["class"]]
 
-    def _object(self, node: dict[str, Any], fresh: Any) -> Any:
+    def _object(self, node: dict[str, Any], fresh: Any) -> object:
         """A fresh object of the right class is filled in place, so that bound methods and closures still see it."""
         is_unused = not any(fresh is value for value in self._values.values())
         if type(fresh).__name__ != node["class"] or not is_unused:

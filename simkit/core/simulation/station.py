@@ -45,7 +45,7 @@ STEADY_MEMORY = 20.0  # ticks
 
 
 class Station(NamedTuple):
-    law: Any
+    law: Any  # the state of any control law, whose class only its own settings know
     status: LoopStatus
     monitor: SensorMonitor
     limits: Setting[Actuators]
@@ -69,7 +69,7 @@ class Station(NamedTuple):
     restarted: Scratch[Ints]  # it has been loaded, or has not yet run
 
 
-def new_station(law: Any, settings: ControllerSettings, context: Context) -> Station:
+def new_station(law: NamedTuple, settings: ControllerSettings, context: Context) -> Station:
     """A station in automatic, around a law that the settings have built for this context."""
     limits = context.loop.actuators or unlimited(len(context.moved))
     outputs = np.zeros(len(context.targets))

@@ -4,7 +4,7 @@ import json
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -18,14 +18,19 @@ from simkit.core.files import check_format, check_writable, replacing
 from simkit.core.simulation.loop import Loop
 from simkit.core.simulation.migration import upgraded_arrays, upgraded_context, upgraded_settings
 from simkit.core.simulation.python_state import MissingPart
-from simkit.core.simulation.user_storage import UserParts, describe_user_parts, supplied_by
+from simkit.core.simulation.user_storage import StoredUserParts, UserParts, describe_user_parts, supplied_by
 from simkit.interfaces.arx import ArxModel
 from simkit.interfaces.context import Actuators, Context, ControlLoop, KnownPlant, Links
 from simkit.interfaces.forecaster import Forecaster
 from simkit.interfaces.python_parts import python_parts
+from simkit.interfaces.roles import AgentSettings, parse_agent
 from simkit.methods.linear import LinearModel
 
+if TYPE_CHECKING:
+    from simkit.core.simulation.streaming import Streaming
+
 _Part = TypeVar("_Part")
+_Restored = TypeVar("_Restored", bound="Streaming")
 _HEADER = "simkit_agent"
 # A file holds the fields of a context and of its parts side by side. These are written as they are.
 _PLAIN = ("targets", "inputs", "known_ahead", "certain", "horizon", "nonnegative", "disturbances", "log")
@@ -35,13 +40,13 @@ _OF_LOOP = ("resting", "measured", "ranges")
 AGENT_FORMAT = 4
 
 
-def save_agent(agent: Any, path: Path, overwrite: bool) -> None:
-    context: Context = agent.context
+def save_agent(agent: "Streaming", path: Path, overwrite: bool) -> None:
+    context = agent.context
     if not overwrite:
         check_agent_path(path)
     if not agent.settings.saveable or agent.settings.is_oracle:
         raise InputError(f"This {agent.settings.type} agent runs only inside its scenario, so it cannot be saved.")
-    arrays: dict[str, Any] = dict(state_arrays(agent.loop.state))
+    arrays = dict(state_arrays(agent.loop.state))
     for key, part in (("nominal", context.plant.nominal), ("actuators", context.loop.actuators)):
         if part:
             arrays |= {f"{key}.{name}": getattr(part, name) for name in type(part).__annotations__}
@@ -53,7 +58,7 @@ def save_agent(agent: Any, path: Path, overwrite: bool) -> None:
         np.savez_compressed(file, **arrays, **{_HEADER: json.dumps(header)})  # type: ignore[arg-type]
 
 
-def _user_parts(agent: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _user_parts(agent: Any) -> tuple[StoredUserParts, dict[str, np.ndarray]]:
     """Their description and its arrays. They are loaded once, so that what cannot be is refused while it exists."""
     try:
         described, arrays = describe_user_parts(agent.settings, agent.loop)
@@ -82,7 +87,9 @@ def _is_agent(path: Path) -> bool:
         return f"{_HEADER}.npy" in archive.namelist()
 
 
-def restore_agent(path: Path, create: Callable[[Any, Context], Any], classes: Sequence[Any] = ()) -> Any:
+def restore_agent(
+    path: Path, create: Callable[[AgentSettings, Context], _Restored], classes: Sequence[object] = ()
+) -> _Restored:
     """Build a new agent from the saved settings, and copy the saved arrays into it.
 
     `classes` are the user's own, for an agent that has any which are not registered.
@@ -103,7 +110,7 @@ def restore_agent(path: Path, create: Callable[[Any, Context], Any], classes: Se
             settings = upgraded_settings(
                 header["agent"], described, header["format"], context.plant.nominal is not None
             )
-            agent = create(AGENTS.parse(settings), context)
+            agent = create(parse_agent(settings), context)
             _fill(agent.loop, upgraded_arrays(dict(saved), agent, header["format"]), header["format"] < AGENT_FORMAT)
             user_parts.restore(agent.loop)
             return agent
@@ -139,7 +146,7 @@ def _fill(loop: Loop, saved: Mapping[str, np.ndarray], earlier: bool) -> None:
     history.event[0] = 1  # one may have been pending
 
 
-def _described(context: Context) -> dict[str, Any]:
+def _described(context: Context) -> dict[str, object]:
     """All of a context but its arrays, as JSON."""
     described = {key: getattr(context, key) for key in _PLAIN}
     for part, keys in ((context.plant, _OF_PLANT), (context.links, _OF_LINKS), (context.loop, _OF_LOOP)):

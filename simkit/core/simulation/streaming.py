@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from simkit.compiling.blocks import Callback, nested, parts_of
 from simkit.compiling.fields import Floats
@@ -20,6 +21,13 @@ from simkit.interfaces.context import Context
 from simkit.interfaces.history import clock_table, write
 from simkit.interfaces.python_parts import has_names, labels_of
 from simkit.interfaces.roles import AgentSettings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+# The values of many ticks: as columns by name, as a mapping for each tick, or as an array of shape (ticks, signals).
+Rows: TypeAlias = "pd.DataFrame | Mapping[str, ArrayLike] | Sequence[Mapping[str, float | None]] | ArrayLike"
 
 
 class Streaming:
@@ -61,7 +69,7 @@ class Streaming:
         """
         save_agent(self, Path(path), overwrite)
 
-    def _read(self, values: Mapping[str, Any], names: tuple[str, ...]) -> Floats:
+    def _read(self, values: Mapping[str, float | None], names: tuple[str, ...]) -> Floats:
         """The next row, from a mapping. Other keys are ignored, unless they seem to be misspelt signals."""
         row = self._chunk.values[0]
         row.fill(np.nan)

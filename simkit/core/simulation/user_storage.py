@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -13,8 +13,18 @@ from simkit.core.config.settings import Typed
 from simkit.core.simulation.python_state import Decoder, Encoder, HoldsPython, MissingPart, classes_in
 from simkit.interfaces.python_parts import PythonPart, python_parts, with_python_parts
 
+# One of a user's parts among the settings. `options` and `object` are as `Encoder` writes them.
+StoredPart = TypedDict("StoredPart", {"written": dict[str, Any], "class": str, "options": object, "object": object})
 
-def _class_of(source: Any) -> type:
+
+class StoredUserParts(TypedDict, total=False):
+    """What a saved agent's header says of the user's classes."""
+
+    parts: list[StoredPart]
+    objects: list[dict[str, object]]  # for each block that holds Python objects, their encoded state by attribute
+
+
+def _class_of(source: object) -> type:
     return source if isinstance(source, type) else type(source)
 
 
@@ -29,10 +39,10 @@ def copy_user_objects(source: Block, target: Block) -> None:
         vars(block).update(objects)
 
 
-def describe_user_parts(settings: Typed, loop: Block) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def describe_user_parts(settings: Typed, loop: Block) -> tuple[StoredUserParts, dict[str, np.ndarray]]:
     """For the file's header, and the arrays that go with that."""
     encoder = Encoder()
-    parts = [
+    parts: list[StoredPart] = [
         {
             "written": part.written(),
             "class": _class_of(part.source).__name__,
@@ -48,7 +58,7 @@ def describe_user_parts(settings: Typed, loop: Block) -> tuple[dict[str, Any], d
     return {"parts": parts, "objects": objects}, encoder.arrays
 
 
-def supplied_by(settings: Typed, loop: Block) -> list[Any]:
+def supplied_by(settings: Typed, loop: Block) -> list[object]:
     """All that a caller could pass to `load_agent` for this agent."""
     parts = python_parts(settings)
     held = [*(part.options for part in parts), *(block.held() for block in _holders(loop))]
@@ -58,17 +68,19 @@ def supplied_by(settings: Typed, loop: Block) -> list[Any]:
 class UserParts:
     """Reads that description. `supplied` are the classes, or the objects, that the caller has passed."""
 
-    def __init__(self, described: Mapping[str, Any], arrays: Mapping[str, np.ndarray], supplied: Sequence[Any]) -> None:
+    def __init__(
+        self, described: StoredUserParts, arrays: Mapping[str, np.ndarray], supplied: Sequence[object]
+    ) -> None:
         self.described = described
         self.supplied = supplied
         self.decoder = Decoder(arrays, [SimpleNamespace, *map(_class_of, supplied)])
 
-    def settings(self, written: Any) -> Any:
+    def settings(self, written: dict[str, Any]) -> dict[str, Any]:
         """The saved settings, with each of the user's parts in place of its description."""
         parts = [(part["written"], self._part(part)) for part in self.described.get("parts", [])]
         return with_python_parts(written, parts) if parts else written
 
-    def _part(self, part: Mapping[str, Any]) -> PythonPart:
+    def _part(self, part: StoredPart) -> PythonPart:
         name = part["written"]["type"]
         source = self._source(name, part["class"])
         self.decoder.classes[part["class"]] = _class_of(source)
@@ -81,7 +93,7 @@ class UserParts:
         assert isinstance(parsed, PythonPart)
         return parsed.model_copy(update={"type": name})
 
-    def _source(self, type_name: str, class_name: str) -> Any:
+    def _source(self, type_name: str, class_name: str) -> object:
         for source in self.supplied:
             if _class_of(source).__name__ == class_name:
                 return source

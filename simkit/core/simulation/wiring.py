@@ -8,6 +8,7 @@ import numpy as np
 from simkit.compiling.blocks import Block, Parts
 from simkit.compiling.fields import Floats, Ints, Scratch, Setting
 from simkit.compiling.kernels import implements
+from simkit.core.simulation.policy_station import PolicyStation
 from simkit.core.simulation.station import Station
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, new_history, read, slot, write
@@ -25,7 +26,7 @@ class Wired(NamedTuple):
     setpoints: Scratch[Floats]
 
 
-def wired(station: Station, inner: Context, outer: Context, setpoint_columns: Sequence[int]) -> Wired:
+def wired(station: Station | PolicyStation, inner: Context, outer: Context, setpoint_columns: Sequence[int]) -> Wired:
     """Connect a station that sees the `inner` context's signals to a loop that has the `outer` context's."""
     moved = range(len(inner.targets), len(inner.targets) + len(inner.moved))
     columns = [-1 if k in moved else outer.signals.index(name) for k, name in enumerate(inner.signals)]

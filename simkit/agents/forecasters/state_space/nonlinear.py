@@ -234,7 +234,7 @@ def _first_estimate(sigma: SigmaFilter, model: Model, context: Context) -> Estim
     parameters = model.parameters[sigma.estimated]
     parameter_sizes = np.where(parameters, np.abs(parameters), 1.0)
     load_sizes = _input_sizes(context)[: sigma.loads]
-    state_covariance = np.zeros((states, states))
+    state_covariance: Floats = np.zeros((states, states))
     if context.plant.nominal and not context.plant.settings:
         state_covariance = context.plant.nominal.initial_covariance
 
