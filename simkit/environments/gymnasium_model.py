@@ -23,7 +23,7 @@ def _names(letter: str, count: int) -> list[str]:
 class Episodes:
     """Steps an `Env` once a tick, and resets it when an episode ends. Its outputs are y1, y2, … and its inputs u1, …"""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: object) -> None:
         try:
             from gymnasium import Env, spaces
         except ImportError:
@@ -48,7 +48,7 @@ class Episodes:
         self._flatten = spaces.flatten
         self.outputs = _names("y", self._numbers(env.observation_space.sample()).size)
 
-    def _numbers(self, observation: Any) -> Floats:
+    def _numbers(self, observation: object) -> Floats:
         flat: Any = observation if self._keeps_numbers else self._flatten(self.env.observation_space, observation)
         return np.ravel(flat).astype(float)
 
@@ -90,7 +90,7 @@ class Episodes:
 class GymnasiumModel(PythonModel):
     """`source` is an `Env`, which is copied for each run, or a class or a function that makes one."""
 
-    def create(self, **offered: Any) -> Episodes:
+    def create(self, **offered: object) -> Episodes:
         is_factory = callable(self.source) and not isinstance(self.source, type)
         return Episodes(self.source(**self.options) if is_factory else super().create())
 

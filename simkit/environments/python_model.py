@@ -44,7 +44,7 @@ class PythonModel(PythonPart, PlantSettings):
         return PythonSimulator(self, timing)
 
 
-def adapt_plant(name: str, source: Any, options: dict[str, Any]) -> PythonModel:
+def adapt_plant(name: str, source: object, options: dict[str, Any]) -> PythonModel:
     """The keys that every plant takes are simkit's. The rest go to the model's constructor."""
     settings_class = PythonModel
     if not hasattr(source, "drive") and (
@@ -141,7 +141,7 @@ class _PythonSimulation(PlantSimulation):
         warmup = replication.segments.ticks().start if replication.segments else 0
         self.reset_tick = warmup if warmup and simulator.resets_metrics else -1
 
-    def start_processes(self, processes: Sequence[Process], *_: Any, **__: Any) -> None:
+    def start_processes(self, processes: Sequence[Process], *_: object, **__: object) -> None:
         """They are given the user's own object."""
         for process in processes:
             self.clock.process(process(self.clock, self.model))

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
@@ -11,14 +11,16 @@ from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, mo
 from simkit.core.config.errors import InputError, argument, suggest
 from simkit.core.config.settings import as_list
 from simkit.core.examples import shipped
-from simkit.interfaces.context import Context
+from simkit.interfaces.context import Context, LogFormat
 from simkit.interfaces.environment import Environment, Replication, Simulation, Simulator, Timing, Truth, check_names
 from simkit.logs.options import Reading
 
 if TYPE_CHECKING:
+    from simkit.logs.log import Source
     from simkit.logs.recording import Recording
 
 WORTH_MENTIONING = 0.1
+_NotText = TypeVar("_NotText")
 
 
 def _column(value: object) -> str | int:
@@ -27,7 +29,7 @@ def _column(value: object) -> str | int:
     return value if isinstance(value, str) else int(value)
 
 
-def _source(value: Any) -> Any:
+def _source(value: Any) -> "Source":
     if isinstance(value, str | os.PathLike) and "\0" not in str(value):
         return os.fspath(value)
     from simkit.logs.log import Log
@@ -39,14 +41,14 @@ def _source(value: Any) -> Any:
     return value.to_frame() if value.ndim == 1 else value
 
 
-def _sources_written(sources: list[Any]) -> Any:
+def _sources_written(sources: list[Any]) -> str | list[str]:
     from simkit.logs.log import path_of
 
     names = [path_of(source) or "(a DataFrame)" for source in sources]
     return names[0] if len(names) == 1 else names
 
 
-Column = Annotated[Any, PlainValidator(_column, json_schema_input_type=str | int)]
+Column = Annotated[str | int, PlainValidator(_column, json_schema_input_type=str | int)]
 Columns = Annotated[list[Column], BeforeValidator(as_list, json_schema_input_type=str | int | list[str | int])]
 Sources = Annotated[
     list[Annotated[Any, PlainValidator(_source)]],
@@ -55,14 +57,15 @@ Sources = Annotated[
 ]
 
 
-def locate(source: Any, folder: Path) -> Any:
-    """A path as seen from the scenario's folder, with either kind of slash."""
-    source = shipped(source, is_log=True)
-    return folder / Path(source.replace("\\", "/")).expanduser() if isinstance(source, str) else source
+def locate(source: str | _NotText, folder: Path) -> Path | _NotText:
+    """A path as seen from the scenario's folder, with either kind of slash. What is not text is returned as it is."""
+    found = shipped(source, is_log=True)
+    return folder / Path(found.replace("\\", "/")).expanduser() if isinstance(found, str) else found
 
 
-def absolute(source: Any, folder: Path) -> Any:
-    return str(locate(source, folder).resolve()) if isinstance(source, str) else source
+def absolute(path: str, folder: Path) -> str:
+    """A path from the scenario's folder, in a form that works from anywhere."""
+    return str(locate(path, folder).resolve())
 
 
 class ReplayedLog(Reading, Environment):
@@ -144,10 +147,11 @@ class LogSimulator(Simulator):
         self.steps = len(self.values)
         self.quality = tuple(recording.notes)
         self.digest = self.recording.digest
-        paths = [absolute(path_of(source), timing.folder) for source in settings.file]
-        self.resolved = {"file": _sources_written(paths)}
+        paths = [path_of(source) for source in settings.file]
+        absolute_paths = [None if path is None else absolute(path, timing.folder) for path in paths]
+        self.resolved = {"file": _sources_written(absolute_paths)}
         header = recording.header
-        log: dict[str, Any] = {
+        log: LogFormat = {
             "time": [header.names[column] for column in header.clock],
             "reading": recording.reading.given(),
             "found": header.reading,

@@ -1,7 +1,6 @@
 """Columns of words: an input's categories, and the key that tells many series apart."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
 
 import pandas as pd
 
@@ -28,13 +27,13 @@ def categories_of(table: Table, column: int) -> list[str] | None:
     return list(counts.index[1 : 1 + KEPT_CATEGORIES])
 
 
-def groups(table: Table, key: int, columns: Sequence[int]) -> tuple[int, Iterator[tuple[Any, Table]]]:
+def groups(table: Table, key: int, columns: Sequence[int]) -> tuple[int, Iterator[tuple[Hashable, Table]]]:
     """The number of values in the column `key`, and each with its rows of these columns, which keep their numbers."""
     table.read([key, *columns])
     keys = as_series(table, key)
     rows_by_value = keys.groupby(keys, sort=False).indices
 
-    def tables() -> Iterator[tuple[Any, Table]]:
+    def tables() -> Iterator[tuple[Hashable, Table]]:
         for value, rows in sorted(rows_by_value.items(), key=lambda group: group[1][0]):
             part = HeldTable(table, table.lines[rows])
             for column, name in enumerate(table.names):

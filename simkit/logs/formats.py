@@ -1,10 +1,11 @@
 """Opening a file by its kind."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,9 @@ from simkit.core.examples import shipped
 from simkit.logs.options import Reading
 from simkit.logs.rows import text_table, workbook_table
 from simkit.logs.table import Column, Table, TypedTable
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 ARRAYS = (".mat", ".npz")
@@ -38,7 +42,10 @@ def _refuse_unpacked(path: Path, size: float) -> None:
         raise FileError(f"{path}: unpacked, it passes the limit of {limits.LOG_BYTES // 1024**3} GB; split or thin it.")
 
 
-def read_arrays(path: Path) -> dict[str, Any]:
+Variable: TypeAlias = "np.ndarray | sparse.sparray"  # of a `.mat` or `.npz` file
+
+
+def read_arrays(path: Path) -> dict[str, Variable]:
     """The numeric variables of a `.mat` or `.npz` file, with the fields of any struct. Nothing is unpickled."""
     check_file(path, limits.LOG_BYTES)
     with _readable(path):
@@ -53,7 +60,7 @@ def read_arrays(path: Path) -> dict[str, Any]:
         return dict(pair for name, value in _mat_variables(path) for pair in _fields(name, value))
 
 
-def _mat_variables(path: Path) -> Iterator[tuple[str, Any]]:
+def _mat_variables(path: Path) -> Iterator[tuple[str, Variable]]:
     """One at a time, since SciPy cannot describe a file that holds a MATLAB object."""
     from scipy import io
 
@@ -72,7 +79,7 @@ def _mat_variables(path: Path) -> Iterator[tuple[str, Any]]:
                     yield name, value
 
 
-def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _fields(name: str, value: Variable) -> Iterator[tuple[str, Variable]]:
     """A struct's fields get dotted names. The signals of Simulink's "Structure With Time" are named by their labels."""
     fields = value.dtype.names or ()
     if {"values", "label"} <= set(fields):
@@ -108,7 +115,7 @@ def _array_frame(path: Path) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def open_table(source: Any, wanted: Sequence[Column], reading: Reading) -> Table:
+def open_table(source: str | os.PathLike[str] | pd.DataFrame, wanted: Sequence[Column], reading: Reading) -> Table:
     """`wanted` are the columns that the user has asked for, which help to find a header."""
     if isinstance(source, pd.DataFrame):
         return TypedTable("the DataFrame", source, reading)

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 from simkit.logs.cells import STAMP, kind
 from simkit.logs.units import is_percent, length_of_time
@@ -31,7 +31,18 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_]+", " ", re.sub(r"\s*[(\[][^()\[\]]*[)\]]$", "", name.strip()) or name).casefold()
 
 
-def split(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
+class RowReader(Protocol):
+    """What `csv.reader` returns: an iterator over rows, which counts the lines that it has read."""
+
+    @property
+    def line_num(self) -> int: ...
+
+    def __iter__(self) -> Iterator[list[str]]: ...
+
+    def __next__(self) -> list[str]: ...
+
+
+def split(lines: Iterable[str], separator: str, strict: bool = False) -> RowReader:
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
@@ -47,7 +58,7 @@ def split_head(lines: list[str], separator: str) -> list[list[str]]:
     rows = split_each(lines, separator)
     for first, line in enumerate(lines):
         if rows[first] and line.count('"') % 2:
-            reader: Any = split(lines[first : first + _HEADER_LINES], separator, strict=True)
+            reader = split(lines[first : first + _HEADER_LINES], separator, strict=True)
             with suppress(csv.Error):
                 names = [" ".join(cell.split()) for cell in next(reader)]
                 rows[first : first + reader.line_num] = [*[[]] * (reader.line_num - 1), names]

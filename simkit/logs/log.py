@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -82,7 +82,9 @@ class Log:
     'date'
     """
 
-    def __init__(self, table: Table, time: Sequence[Column] = (), path: Any = None, dt: float | None = None) -> None:
+    def __init__(
+        self, table: Table, time: Sequence[Column] = (), path: str | None = None, dt: float | None = None
+    ) -> None:
         self.table = table
         self.time = list(time)
         self.path = path
@@ -131,7 +133,7 @@ class Log:
     def __repr__(self) -> str:
         return f"<Log {self.table.label}: {self.table.lines.size:,} rows of {', '.join(self.names)}>"
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Log":
+    def __deepcopy__(self, memo: dict[int, object]) -> "Log":
         return self  # a tool works on a view of its own
 
     # For the tools.
@@ -224,7 +226,10 @@ class Log:
         return dates.tz_convert(stamps.zone) if stamps.zone else dates
 
 
-def open_log(source: Any, wanted: Sequence[Column], time: Sequence[Column], reading: Reading) -> Log:
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Log
+
+
+def open_log(source: Source, wanted: Sequence[Column], time: Sequence[Column], reading: Reading) -> Log:
     """A file, a DataFrame or a log. Of a file only the head is read, in which the `wanted` names mark the header."""
     if isinstance(source, Log):
         return source.viewed(time, reading)
@@ -232,7 +237,7 @@ def open_log(source: Any, wanted: Sequence[Column], time: Sequence[Column], read
     return Log(table, time, path_of(source))
 
 
-def path_of(source: Any) -> str | None:
+def path_of(source: Source | None) -> str | None:
     """Of the file that a source is, or was read from."""
     if isinstance(source, Log):
         return path_of(source.path)
@@ -264,12 +269,12 @@ def step_in(log: Log, dt: float | str | None) -> float | None:
 
 
 def read_log(
-    source: Any,
+    source: Source | pd.Series,
     time: Column | Sequence[Column] | None = None,
     time_unit: str | None = None,
     *,
     dt: float | str | None = None,
-    **reading: Any,
+    **reading: object,
 ) -> Log:
     """Read a whole log, once, for any number of tools.
 
@@ -293,13 +298,9 @@ def read_log(
     Examples
     --------
     >>> log = simkit.read_log("example:tank", time="time")
-    >>> fit = simkit.identify(log, "level", "valve")
-
-    Examples
-    --------
-    >>> log = simkit.read_log("example:tank", time="time")
     >>> log.names
     ['time', 'valve', 'level']
+    >>> fit = simkit.identify(log, "level", "valve")
     """
     if not isinstance(source, str | os.PathLike | pd.DataFrame | pd.Series | Log):
         raise InputError(f"The log is {source!r:.60}; give the path of one file, or a DataFrame.")

@@ -1,7 +1,6 @@
 """Exports whose rows are each a tag, a time and a value."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from simkit.core.config.errors import FileError
 from simkit.logs.cells import NUMBER
 from simkit.logs.layout import plain_name
 from simkit.logs.quality import bad_rows, is_quality_name, quality_columns, scheme_of
-from simkit.logs.table import HeldTable, Table
+from simkit.logs.table import Cells, HeldTable, Table
 
 WIDEST = 8  # columns
 MOST_TAGS = 10_000
@@ -21,7 +20,7 @@ _VALUE_NAMES = ("value", "val", "reading")
 _UNIT_NAMES = ("unit", "units", "uom", "eu", "eng units", "engunits")
 
 
-def _codes(raw: object) -> tuple[Ints, list[Any]]:
+def _codes(raw: Cells) -> tuple[Ints, pd.Index | pa.Array]:
     """A number for each row's cell, in the order in which the cells first come, and those cells."""
     if isinstance(raw, pd.Series):
         codes, distinct = pd.factorize(raw, use_na_sentinel=False)
@@ -30,7 +29,7 @@ def _codes(raw: object) -> tuple[Ints, list[Any]]:
     return pc.index_in(raw, distinct).to_numpy(zero_copy_only=False).astype(np.int64), distinct
 
 
-def _taken(raw: object, rows: Ints) -> Any:
+def _taken(raw: Cells, rows: Ints) -> Cells:
     """The cells of these rows, and a blank for a row of -1."""
     if isinstance(raw, pd.Series):
         return raw.reindex(rows).reset_index(drop=True).infer_objects()

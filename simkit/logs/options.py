@@ -56,7 +56,7 @@ class Reading(Settings):
     sheet: str | None = None
     """Of a workbook. By default, the one that has the named columns."""
 
-    def given(self) -> dict[str, Any]:
+    def given(self) -> dict[str, object]:
         """The options for reading that are not at their defaults."""
         values = {key: getattr(self, key) for key in Reading.model_fields}
         return {key: value for key, value in values.items() if value != Reading.model_fields[key].default}

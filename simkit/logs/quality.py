@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection
 from enum import Enum
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simkit.logs.layout import plain_name
-from simkit.logs.table import Table
+from simkit.logs.table import Cells, Table
 
 _WORD = r"(?:opc ?)?quality|qual|status(?: ?code)?"
 _ENDING = rf"(?:(?P<tag>.+?)[\s._:/|\\-]*[(\[]?)??(?:{_WORD}|(?<=[._])q)[)\]]?"
@@ -75,7 +74,7 @@ def quality_columns(table: Table, columns: Collection[int]) -> dict[int, int]:
     return found
 
 
-def _as_text(raw: object) -> Any:
+def _as_text(raw: Cells) -> pa.Array | pa.ChunkedArray:
     if isinstance(raw, pd.Series):
         text = pa.array(raw.astype("string"), pa.string()).fill_null("")
         return pc.replace_substring_regex(text, r"\.0$", "")

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from simkit.logs.cells import DATE
 from simkit.logs.clocks import Clock
 from simkit.logs.following import Header
 from simkit.logs.grid import Grid, on_grid, onto_grid
-from simkit.logs.log import Log, open_log, step_in
+from simkit.logs.log import Log, Source, open_log, step_in
 from simkit.logs.modes import read_modes
 from simkit.logs.options import Reading
 from simkit.logs.quality import quality_columns, scheme_of
@@ -270,7 +270,7 @@ def record(log: Log, request: Request) -> Recording:
 
 
 def read_columns(
-    source: Any,
+    source: Source,
     columns: Sequence[Column],
     time: Sequence[Column] = (),
     reading: Reading | None = None,

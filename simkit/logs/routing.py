@@ -1,7 +1,7 @@
 """A routing matrix, and the tables of loads or flows that go with it."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,10 @@ from simkit.core.config import limits
 from simkit.core.config.errors import FileError, argument
 from simkit.logs.cells import NUMBER
 from simkit.logs.layout import plain_name
-from simkit.logs.log import open_log
+from simkit.logs.log import Source, open_log
 from simkit.logs.options import Reading
 from simkit.logs.stamps import read_stamps, time_columns
-from simkit.logs.table import Table
+from simkit.logs.table import Cells, Table
 
 
 class Routing(NamedTuple):
@@ -24,7 +24,7 @@ class Routing(NamedTuple):
 
 class Series(NamedTuple):
     values: Floats  # (rows, columns), in the file's order
-    labels: dict[str, Any]  # the first other column, such as the time
+    labels: dict[str, list[object]]  # the first other column, such as the time
     times: Floats | None
     notes: list[str]
 
@@ -38,11 +38,11 @@ def _nonnegative(table: Table, columns: Sequence[int]) -> Floats:
     return values
 
 
-def _as_list(raw: Any) -> list[Any]:
+def _as_list(raw: Cells) -> list[object]:
     return raw.to_pylist() if hasattr(raw, "to_pylist") else raw.tolist()
 
 
-def read_routing(source: Any, reading: Reading) -> Routing:
+def read_routing(source: Source, reading: Reading) -> Routing:
     """A row for each link and a column for each flow. A first column may name the links."""
     table = open_log(source, [], [], reading).table
     numeric = [column for column in range(len(table.names)) if table.looks_like(column, NUMBER)]
@@ -65,7 +65,7 @@ def read_routing(source: Any, reading: Reading) -> Routing:
     return Routing(matrix, [str(name) for name in _as_list(table.raw[naming[0]])] if naming else None, flows)
 
 
-def read_series(source: Any, names: list[str] | None, count: int, reading: Reading) -> Series:
+def read_series(source: Source, names: list[str] | None, count: int, reading: Reading) -> Series:
     """The columns with these names. Where either side has no names, the last `count` columns."""
     table = open_log(source, names or [], [], reading).table
     if names and table.names != [f"c{i + 1}" for i in range(len(table.names))]:

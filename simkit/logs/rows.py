@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,9 @@ from simkit.logs.cells import BLANKS, VALUE, kind, usual_mark
 from simkit.logs.layout import Layout, find_layout, find_separator, plain_name, split, split_head
 from simkit.logs.options import Reading
 from simkit.logs.table import Table
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
 
 HEAD = 500  # rows in which the table must begin
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
@@ -230,7 +233,7 @@ def text_table(path: Path, wanted: Sequence[str], reading: Reading) -> Table:
     separator = reading.separator or find_separator(lines)
 
     def rest(first: int) -> Iterator[list[str]]:
-        reader: Any = split(itertools.islice(_lines(path, reading.encoding), first, None), separator, strict=True)
+        reader = split(itertools.islice(_lines(path, reading.encoding), first, None), separator, strict=True)
         try:
             yield from reader
         except csv.Error as error:
@@ -266,7 +269,7 @@ def _cell_text(cell: object) -> str:
     return cell.isoformat() if hasattr(cell, "isoformat") else str(cell).strip()
 
 
-def _unmerged(sheet: Any, merges: bool) -> list[list[Any]]:
+def _unmerged(sheet: "CalamineSheet", merges: bool) -> Sequence[Sequence[object]]:
     """A cell that is merged over several rows holds for each of them."""
     cells = sheet.to_python(skip_empty_area=False)
     for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else []:
@@ -284,7 +287,7 @@ def _refuse_large_workbook(path: Path) -> None:
             raise FileError(f"{path}: unpacked, it passes the limit of 1 GB; save the sheet as CSV or Parquet.")
 
 
-def _text_rows(cells: list[list[Any]], first: int) -> Iterator[list[str]]:
+def _text_rows(cells: Sequence[Sequence[object]], first: int) -> Iterator[list[str]]:
     return ([_cell_text(cell) for cell in row] for row in cells[first:])
 
 

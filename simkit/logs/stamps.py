@@ -4,7 +4,7 @@ import re
 import warnings
 import zoneinfo
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from simkit.compiling.fields import Floats
 from simkit.core.config.errors import FileError, argument
 from simkit.core.config.times import DAY, HOUR
 from simkit.logs.cells import BLANKS, CLOCK, DATE, NUMBER, Where
-from simkit.logs.table import Table
+from simkit.logs.table import Cells, Table
 from simkit.logs.units import UNKNOWN, TimeUnit, is_minutes_and_seconds, time_unit_in
 
 _TIME_OF_DAY = rf"(?=.*(?::|\..*\.)){CLOCK}|\d+:\d\d:\d\d(?:[.,]\d+)?"
@@ -146,7 +146,7 @@ def _may_be_dates(table: Table, column: int) -> bool:
     return not numeric or table.looks_like(column, rf"(?:{_COMPACT}|{_COMPACT_MONTH})(?:\.0)?")
 
 
-def _text(raw: object) -> Any:
+def _text(raw: Cells) -> pa.Array:
     """In lower case, with nulls for blanks."""
     if isinstance(raw, pd.Series):
         raw = pa.array(raw.astype("string"), pa.string())
@@ -154,7 +154,7 @@ def _text(raw: object) -> Any:
     return pc.if_else(pc.is_in(text, pa.array(list(BLANKS), text.type)), None, text)
 
 
-def _spelt_out(text: Any) -> Any:
+def _spelt_out(text: pa.Array) -> pa.Array:
     """With the marks that compact dates, quarters and bare hours leave out."""
     first = str(text.drop_null()[0]) if text.null_count < len(text) else ""
     if re.match(r"\d{8}", first):
@@ -175,18 +175,18 @@ def _spelt_out(text: Any) -> Any:
     return text
 
 
-def _require(failed: np.ndarray, text: Any, where: Where, what: str) -> None:
+def _require(failed: np.ndarray, text: pa.Array, where: Where, what: str) -> None:
     if (rows := np.flatnonzero(failed & text.is_valid().to_numpy(zero_copy_only=False))).size:
         raise FileError(f"{where(rows[0])} is {text[rows[0]].as_py()[:40]!r}, which is not {what}.")
 
 
-def _field(parts: Any, name: str, absent: float = np.nan) -> Floats:
+def _field(parts: pa.StructArray, name: str, absent: float = np.nan) -> Floats:
     text = pc.replace_substring(pc.struct_field(parts, name), ",", ".")
     numbers = pc.cast(pc.if_else(pc.equal(text, ""), None, pc.utf8_ltrim(text, "+")), pa.float64())
     return np.array(numbers.fill_null(absent))
 
 
-def _clock(text: object, where: Where) -> Floats:
+def _clock(text: pa.Array, where: Where) -> Floats:
     """Times of day, as seconds since midnight."""
     pattern = r"^(?P<h>\d{1,9})(?:[:.](?P<m>[0-5]\d)(?:[:.](?P<s>\d\d(?:[.,]\d+)?))?)? ?(?:(?P<half>[ap])\.?m\.?)?$"
     parts = pc.extract_regex(text, pattern)
@@ -222,7 +222,7 @@ def _order(days: pd.Series, table: Table, where: Where) -> str:
     return "mdy" if month_first else "dmy"
 
 
-def _days(text: Any, table: Table, where: Where) -> pd.Series:
+def _days(text: pa.Array, table: Table, where: Where) -> pd.Series:
     """Dates without a time of day. Each distinct one is parsed once, and is indexed by the first row that has it."""
     codes, spellings = pd.factorize(text.to_pandas())
     first_rows = np.unique(codes, return_index=True)[1][int(codes.min() < 0) :]
@@ -245,7 +245,7 @@ def _days(text: Any, table: Table, where: Where) -> pd.Series:
     return pd.Series(np.append(parsed.to_numpy(), np.datetime64("NaT", "us"))[codes])
 
 
-def _offsets(parts: Any, text: object, where: Where) -> Floats | None:
+def _offsets(parts: pa.StructArray, text: pa.Array, where: Where) -> Floats | None:
     """Each stamp's offset from UTC in seconds, or None if none has one."""
     is_marked = pc.or_(*(pc.not_equal(pc.struct_field(parts, name), "") for name in ("utc", "hours")))
     is_marked = is_marked.fill_null(False).to_numpy(zero_copy_only=False)
@@ -256,7 +256,7 @@ def _offsets(parts: Any, text: object, where: Where) -> Floats | None:
     return HOUR * hours + 60 * np.copysign(_field(parts, "minutes", 0.0), hours)
 
 
-def _dates(text: object, table: Table, where: Where) -> tuple[pd.Series, Floats | None]:
+def _dates(text: pa.Array, table: Table, where: Where) -> tuple[pd.Series, Floats | None]:
     """What the clock read, and its offsets if the stamps have them."""
     try:
         return pc.cast(pc.utf8_upper(text), pa.timestamp("us")).to_pandas(), None  # the quick and usual case

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,9 @@ def matching_names(names: Sequence[str], wanted: str) -> list[int]:
     return [place for place, name in enumerate(names) if name.casefold().endswith(f".{wanted.strip().casefold()}")]
 
 
+Cells: TypeAlias = pa.Array | pa.ChunkedArray | pd.Series  # of a column: text in Arrow, and anything else in pandas
+
+
 class Table(ABC):
     """`read` the columns that are needed, all at once; then take them as `numbers` or `raw`."""
 
@@ -44,7 +47,7 @@ class Table(ABC):
         self.reading = reading
         self.notes: list[str] = []
         self.found: dict[str, str] = {}  # reading options that the file itself has settled
-        self.raw: dict[int, Any] = {}  # text as an Arrow array, and anything else as a pandas Series
+        self.raw: dict[int, Cells] = {}
         self.lines = np.empty(0, dtype=np.int64)
 
     @abstractmethod

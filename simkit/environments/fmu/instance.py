@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from simkit.environments.fmu.variables import Signal, Variable
 from simkit.interfaces.environment import PlantFailure
 from simkit.interfaces.model import Model
 from simkit.interfaces.ports import Places
+
+if TYPE_CHECKING:
+    from fmpy.fmi2 import fmi2CallbackFunctions
 
 
 class Experiment(NamedTuple):
@@ -64,14 +67,14 @@ class _Log:
 
 
 @functools.cache
-def _fmi2_logger() -> Any:
+def _fmi2_logger() -> object:
     """It is never freed, since FMPy's pointer to it outlives the instance that it was made for."""
     from fmpy.fmi2 import fmi2CallbackLoggerTYPE
 
     return fmi2CallbackLoggerTYPE(_Log.note)
 
 
-def _fmi2_callbacks() -> Any:
+def _fmi2_callbacks() -> "fmi2CallbackFunctions":
     from fmpy import fmi2
 
     callbacks = fmi2.fmi2CallbackFunctions(

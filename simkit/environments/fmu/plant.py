@@ -1,6 +1,6 @@
 """An FMU as a plant, with a nominal model from small steps of its inputs."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field, PlainSerializer, PlainValidator
@@ -51,7 +51,7 @@ def _parameter(given: object) -> Parameter:
 
 
 ParameterValue = Annotated[
-    Any,
+    Parameter,
     PlainValidator(_parameter, json_schema_input_type=Parameter | bool),
     PlainSerializer(written_varying),
 ]
@@ -84,7 +84,7 @@ class Fmu(PlantSettings):
 
 
 @kernel
-def _hold(point: Point, model: Any, outputs: Floats) -> None:
+def _hold(point: Point, model: Parts, outputs: Floats) -> None:
     for row in range(len(outputs)):
         h(model[0], point)
         copy_values(point.values, point.at.true, outputs[row], 0, outputs.shape[1])

@@ -2,11 +2,13 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import implements, inlined
@@ -19,20 +21,22 @@ DOUBLES, SINGLES, INTEGERS = range(3)  # the buffers of a transfer
 ALIGNMENT = 8  # bytes, which suits every integer type
 
 
-def _call(address: int, *arguments: Any) -> int:
+def _call(address: int, *arguments: float | np.ndarray) -> int:
     """Call a C function that returns a status. An array is passed as a pointer, and a whole number as a word."""
     kinds = [ctypes.c_double if isinstance(argument, float) else ctypes.c_void_p for argument in arguments]
     function = ctypes.CFUNCTYPE(ctypes.c_int, *kinds)(int(address))
     return int(function(*map(_as_word, arguments)))
 
 
-def _as_word(argument: Any) -> float | int:
+def _as_word(argument: float | np.ndarray) -> float | int:
     if isinstance(argument, np.ndarray):
         return argument.ctypes.data
     return argument if isinstance(argument, float) else int(argument)
 
 
-def _emit_call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _emit_call(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+) -> ir.Value:
     words = [
         context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
         for kind, value in zip(signature.args[1:], values[1:])

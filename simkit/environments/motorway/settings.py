@@ -1,7 +1,7 @@
 """A motorway's keys. Their defaults are the two-link benchmark of Hegyi (2004)."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
@@ -75,7 +75,7 @@ class Motorway(PlantSettings):
     """The same, in km/h."""
     process_sd: NonNegative = 0.0
     """Of a random change in each speed at each tick, in km/h."""
-    measurement_sd: Annotated[Any, number_or_named(NonNegative)] = 0.0
+    measurement_sd: Annotated[float | dict[str, float], number_or_named(NonNegative)] = 0.0
     """Of the detectors: one number, or one each for `density`, `speed` and `queue`."""
 
     @property

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -120,7 +119,7 @@ def _with_meters_open(road: Motorway, is_controlled: bool) -> Motorway:
     """With the keys that every plant has filled in from the ramps, unless they are given."""
     capacities = [ramp.capacity for ramp in road.on_ramps.values()]
     demands = {f"{name}_demand": ramp.demand for name, ramp in road.on_ramps.items()}
-    filled: dict[str, Any] = {"disturbances": {"mainline_demand": road.demand, **demands}}
+    filled: dict[str, object] = {"disturbances": {"mainline_demand": road.demand, **demands}}
     if capacities:
         filled["limits"] = Limits(
             low=road.limits.low or [0.0], high=road.limits.high or capacities, rate=road.limits.rate
@@ -197,7 +196,7 @@ class _MotorwaySimulation(PlantSimulation):
             }
         return by_window
 
-    def facts(self, agent: str) -> Mapping[str, Any]:
+    def facts(self, agent: str) -> Mapping[str, object]:
         """Where every vehicle is at the end."""
         at_end = self._sums_of(self._state[None])[0]
         ledger = {

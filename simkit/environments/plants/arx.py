@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Collection, Mapping
-from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -68,7 +67,7 @@ class Arx(LinearSettings):
     def signals(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         return (self.target,), tuple(self._lags)[1:]
 
-    def numbers(self) -> Mapping[str, Any]:
+    def numbers(self) -> Mapping[str, float | Schedule]:
         return {**self.parameters, "noise_sd": self.noise_sd}
 
     def matrices(self, fill: Fill, dt: float) -> Matrices:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator
@@ -19,7 +19,7 @@ _WHEN_KEYS = ("at", "between", "every", "period")  # of a schedule; they are not
 TICK_DECIMALS = 9  # to which a dead time in ticks is rounded, so that 0.3 s is three ticks of 0.1 s
 
 
-def _in_seconds(given: object) -> Any:
+def _in_seconds(given: object) -> object:
     """A schedule as written, with each value such as `2min` turned into seconds."""
     if isinstance(given, Mapping):
         return {key: value if key in _WHEN_KEYS else _in_seconds(value) for key, value in given.items()}
@@ -30,7 +30,7 @@ def _in_seconds(given: object) -> Any:
     return given
 
 
-def _dead_time(given: Any) -> Any:
+def _dead_time(given: object) -> float | str | Schedule:
     if isinstance(given, Mapping | Schedule):
         return as_varying(_in_seconds(given))
     number = seconds(given, 1.0)
@@ -38,7 +38,9 @@ def _dead_time(given: Any) -> Any:
 
 
 DeadTime = Annotated[
-    Any, PlainValidator(_dead_time, json_schema_input_type=float | str | Schedule), PlainSerializer(written_varying)
+    float | str | Schedule,
+    PlainValidator(_dead_time, json_schema_input_type=float | str | Schedule),
+    PlainSerializer(written_varying),
 ]
 
 

@@ -7,7 +7,7 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ FEWEST_CHUNK_TICKS = 16
 REST_TOLERANCE = 1e-8  # the relative error within which an input holds the plant at `initial_output`
 STABILITY_MARGIN = 1e-9  # a pole that is nearer the unit circle has no stationary distribution
 # Gives a matrix its present values: (rows, columns) if all are constant, and otherwise (ticks, rows, columns).
-Fill = Callable[[list[list[Any]]], Floats]
+Fill = Callable[[Sequence[Sequence[float | Schedule]]], Floats]
 
 
 class Matrices(NamedTuple):
@@ -89,13 +89,13 @@ class LinearSettings(PlantSettings):
         """The names of the outputs and of the inputs."""
 
     @abstractmethod
-    def numbers(self) -> Mapping[str, Any]:
+    def numbers(self) -> Mapping[str, float | Schedule]:
         """Every number of its own that may be a schedule, by name. Names that agents estimate must match theirs."""
 
     @abstractmethod
     def matrices(self, fill: Fill, dt: float) -> Matrices: ...
 
-    def channels(self) -> list[tuple[str, Any]]:
+    def channels(self) -> list[tuple[str, float | str | Schedule]]:
         """For each column of B, the input that it takes and its dead time."""
         return [(name, self.dead_time) for name in self.signals()[1]]
 
@@ -140,7 +140,7 @@ def _as_schedules(values: Sequence[float | Schedule]) -> list[float | Schedule]:
 def _filler(values: Mapping[int, Floats]) -> Fill:
     """`values` is keyed by the identity of each schedule."""
 
-    def fill(entries: list[list[Any]]) -> Floats:
+    def fill(entries: Sequence[Sequence[float | Schedule]]) -> Floats:
         cells = [values[id(entry)] if isinstance(entry, Schedule) else entry for row in entries for entry in row]
         tick_shapes = [cell.shape for cell in cells if isinstance(cell, np.ndarray)]
         if not tick_shapes:

@@ -55,7 +55,7 @@ def _disturbance(given: object) -> Input | Schedule | float:
     return as_varying(given)
 
 
-def _written_disturbance(disturbance: Input | Schedule | float) -> Any:
+def _written_disturbance(disturbance: Input | Schedule | float) -> object:
     if isinstance(disturbance, Input):
         return {"type": disturbance.type, **disturbance.model_dump(mode="json", exclude_unset=True)}
     return written_varying(disturbance)
@@ -73,12 +73,12 @@ def _range(disturbance: Input | Schedule | float, timing: Timing) -> list[float]
     return disturbance.extremes() if isinstance(disturbance, Input) else list(extremes(disturbance, timing))
 
 
-def _in_radians(given: object) -> Any:
+def _in_radians(given: object) -> object:
     return given if isinstance(given, Mapping) else {str(name): math.tau for name in as_list(given)}
 
 
 Disturbance = Annotated[
-    Any,
+    Input | Schedule | float,
     PlainValidator(_disturbance, json_schema_input_type=Input | Schedule | float),
     PlainSerializer(_written_disturbance),
 ]

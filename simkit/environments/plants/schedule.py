@@ -5,7 +5,7 @@ import heapq
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
@@ -24,6 +24,7 @@ SHORTEST_SERIES = 10  # ticks; in a shorter run, a list could as well have a num
 DEVIATIONS = 5  # how far chance is taken to move a schedule, for its bounds
 MOST_COMPOUNDED_JUMPS = 50  # that multiply a schedule, for its bounds
 LARGEST_FACTOR = 1e6  # of those jumps together
+_Value = TypeVar("_Value")
 
 
 class Jump(Settings):
@@ -52,7 +53,7 @@ class Jump(Settings):
         return self
 
 
-def _jumps(given: object) -> Any:
+def _jumps(given: object) -> list[object]:
     if isinstance(given, Mapping) and not given.keys() & Jump.model_fields.keys():
         return [{"at": time, "to": value} for time, value in given.items()]
     return as_list(given)
@@ -103,12 +104,12 @@ def as_varying(given: object) -> float | Schedule:
     return float(given)
 
 
-def written_varying(value: float | Schedule) -> Any:
+def written_varying(value: float | str | Schedule) -> object:
     return value.model_dump(mode="json", exclude_defaults=True) if isinstance(value, Schedule) else value
 
 
 Varying = Annotated[
-    Any,
+    float | Schedule,
     PlainValidator(as_varying, json_schema_input_type=float | Schedule | list[float] | LogColumn),
     PlainSerializer(written_varying),
 ]
@@ -122,7 +123,7 @@ class _PerSignal(list[float | Schedule], BindsToRun):
             self[:] = [Schedule(values=list(self))]
 
 
-def _per_signal(given: Any) -> Any:
+def _per_signal(given: Any) -> list[object]:
     if getattr(given, "ndim", None) == 2:  # a row for each tick
         return list(np.transpose(np.asarray(given)))
     return list(given) if is_numbers(given) else as_list(given)
@@ -201,7 +202,7 @@ def count_modes(schedules: Iterable[Schedule], switching: Switching | None) -> i
     return max(counts, default=0)
 
 
-def for_each(values: list[Any], names: tuple[str, ...], key: str) -> list[Any]:
+def for_each(values: list[_Value], names: tuple[str, ...], key: str) -> list[_Value]:
     """One value for each name, from that many or from one for all."""
     if len(values) not in (1, len(names)):
         for_ticks = ", or one for each tick" if isinstance(values, _PerSignal) else ""

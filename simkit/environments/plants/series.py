@@ -1,9 +1,9 @@
 """A signal that is given value by value: an array, a function of time, or a column of a log."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from pydantic import BaseModel, PlainSerializer, PlainValidator
@@ -62,7 +62,7 @@ class Series:
         """The values at these ticks. Forecasts and previews reach past the end, where the last one holds."""
         return self.values.take(np.arange(start, stop), mode="clip")
 
-    def written(self) -> Any:
+    def written(self) -> dict[str, object] | list[float]:
         if isinstance(self.source, LogColumn):
             return self.source.model_dump(mode="json", exclude_defaults=True)
         return self.values.tolist()
@@ -109,7 +109,7 @@ def _as_series(given: object) -> Series | None:
 
 
 AnySeries = Annotated[
-    Any,
+    Series | None,
     PlainValidator(_as_series, json_schema_input_type=list[float] | LogColumn | None),
     PlainSerializer(lambda series: series and series.written()),
 ]
@@ -122,11 +122,11 @@ class BindsToRun:
         raise NotImplementedError
 
 
-def bind_all(settings: Any, timing: Timing) -> None:
+def bind_all(settings: object, timing: Timing) -> None:
     """Bind every series within these settings."""
     if isinstance(settings, Series | BindsToRun):
         settings.bind(timing)
-    parts: Any = ()
+    parts: Iterable[tuple[str | int, object]] = ()
     if isinstance(settings, BaseModel):
         parts = [(key, value) for key, value in settings if key not in ("source", "options")]  # not a user's object
     elif isinstance(settings, dict):

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Collection
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
@@ -90,7 +90,7 @@ class Input(Settings):
         return self.sd
 
 
-def as_inputs(given: object) -> Any:
+def as_inputs(given: object) -> list[object]:
     """One test input or several, of which each may be given by its values."""
     if getattr(given, "ndim", None) == 2:  # a row for each tick
         given = list(np.transpose(np.asarray(given)))

@@ -1,7 +1,7 @@
 """A plant given by its matrices, in continuous or discrete time."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 import numpy as np
 from pydantic import BeforeValidator, model_validator
@@ -11,7 +11,7 @@ from simkit.core.config import limits
 from simkit.core.config.errors import InputError
 from simkit.core.config.settings import Matrix, Numbers, as_rows, one_or_many
 from simkit.environments.plants.linear import Fill, LinearSettings, Matrices
-from simkit.environments.plants.schedule import Varying
+from simkit.environments.plants.schedule import Schedule, Varying
 from simkit.methods.linear import from_control, root, sampled, transposed
 
 VaryingMatrix = Annotated[
@@ -85,7 +85,7 @@ class StateSpace(LinearSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _unpack_system(cls, given: object) -> Any:
+    def _unpack_system(cls, given: object) -> object:
         if isinstance(given, Mapping) and "system" in given:
             given = {**settings_of(given["system"]), **{key: given[key] for key in given if key != "system"}}
         return given
@@ -112,7 +112,7 @@ class StateSpace(LinearSettings):
         prefix = "state_" if set(names) & {*outputs, *inputs} else ""
         return tuple(prefix + name for name in names)
 
-    def numbers(self) -> Mapping[str, Any]:
+    def numbers(self) -> Mapping[str, float | Schedule]:
         return {
             f"{key}[{i},{j}]": entry
             for key in _MATRICES
@@ -150,7 +150,25 @@ def default_names(letter: str, count: int) -> list[str]:
     return [letter] if count == 1 else [f"{letter}{number}" for number in range(1, count + 1)]
 
 
-def settings_of(system: Any) -> dict[str, Any]:
+class SystemSettings(TypedDict):
+    """The keys of a `state_space` plant that a python-control system gives."""
+
+    time: Literal["continuous", "discrete"]
+    A: Floats
+    B: Floats
+    C: Floats
+    D: Floats
+    outputs: NotRequired[list[str]]
+    inputs: NotRequired[list[str]]
+    sample_time: NotRequired[float]
+
+
+def _are_users_names(labels: list[str]) -> bool:
+    """Whether they are not python-control's defaults, such as `y[0]`."""
+    return not any("[" in label for label in labels)
+
+
+def settings_of(system: object) -> SystemSettings:
     import control
 
     if isinstance(system, control.FrequencyResponseData):
@@ -162,8 +180,12 @@ def settings_of(system: Any) -> dict[str, Any]:
         raise InputError("must be a python-control system; in a file, give A, B and C instead.", "system")
     if system.dt is None:
         raise InputError("has dt=None, which may be continuous or discrete; give it dt=0, or its period.", "system")
-    settings = {"time": "discrete" if system.dt else "continuous", **dict(zip("ABCD", from_control(system).matrices))}
-    for key, labels in (("outputs", system.output_labels), ("inputs", system.input_labels)):
-        if not any("[" in label for label in labels):
-            settings[key] = labels
-    return settings | ({"sample_time": system.dt} if system.dt and system.dt is not True else {})
+    A, B, C, D = from_control(system).matrices
+    settings = SystemSettings(time="discrete" if system.dt else "continuous", A=A, B=B, C=C, D=D)
+    if _are_users_names(system.output_labels):
+        settings["outputs"] = system.output_labels
+    if _are_users_names(system.input_labels):
+        settings["inputs"] = system.input_labels
+    if system.dt and system.dt is not True:  # True stands for a discrete system whose period is not stated
+        settings["sample_time"] = system.dt
+    return settings

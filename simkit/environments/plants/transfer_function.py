@@ -1,7 +1,7 @@
 """A plant with one input and one output, given as a ratio of polynomials."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
@@ -37,7 +37,7 @@ class TransferFunction(LinearSettings):
                 raise InputError("is negative; a deviation is 0 or more.", key)
         return ("y",), ("u", *self.disturbances)
 
-    def numbers(self) -> Mapping[str, Any]:
+    def numbers(self) -> Mapping[str, float | Schedule]:
         return {
             **coefficients_by_name(self.numerator, self.denominator),
             "process_sd": self.process_sd,
@@ -65,7 +65,7 @@ class TransferFunction(LinearSettings):
         )
 
 
-def check_ratio(numerator: list[Any], denominator: list[Any]) -> None:
+def check_ratio(numerator: list[float | Schedule], denominator: list[float | Schedule]) -> None:
     if len(numerator) > len(denominator):
         raise InputError("has a higher degree than the denominator; no real plant does.", "numerator")
     if nominal(denominator[0]) == 0:
@@ -73,7 +73,7 @@ def check_ratio(numerator: list[Any], denominator: list[Any]) -> None:
 
 
 def realised(
-    numerator: list[Any], denominator: list[Any], fill: Fill, tick: float
+    numerator: list[float | Schedule], denominator: list[float | Schedule], fill: Fill, tick: float
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """The observer form, whose first state is the output.
 

@@ -1,7 +1,7 @@
 """A plant with several inputs and outputs, given as a transfer function and a dead time for each path."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -12,7 +12,7 @@ from simkit.core.config.errors import InputError, under
 from simkit.core.config.settings import Settings
 from simkit.environments.plants.dead_time import DeadTime
 from simkit.environments.plants.linear import Fill, LinearSettings, Matrices
-from simkit.environments.plants.schedule import PerSignal, Varyings, for_each
+from simkit.environments.plants.schedule import PerSignal, Schedule, Varyings, for_each
 from simkit.environments.plants.state_space import default_names, settings_of
 from simkit.environments.plants.transfer_function import check_ratio, coefficients_by_name, realised
 from simkit.methods.linear import sampled
@@ -50,7 +50,7 @@ class TransferMatrix(LinearSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _unpack_system(cls, given: object) -> Any:
+    def _unpack_system(cls, given: object) -> object:
         """Turn python-control's `system` into `paths`."""
         if not isinstance(given, Mapping) or "system" not in given:
             return given
@@ -60,7 +60,7 @@ class TransferMatrix(LinearSettings):
         system = control.tf(given["system"])
         outputs = found.get("outputs") or default_names("y", system.noutputs)
         inputs = found.get("inputs") or default_names("u", system.ninputs)
-        paths: dict[str, dict[str, Any]] = {output: {} for output in outputs}
+        paths: dict[str, dict[str, object]] = {output: {} for output in outputs}
         for i, output in enumerate(outputs):
             for j, name in enumerate(inputs):
                 paths[output][name] = {"numerator": system.num[i][j], "denominator": system.den[i][j]}
@@ -79,10 +79,10 @@ class TransferMatrix(LinearSettings):
             raise InputError(f"needs at least one path, and at most {limits.STATES} states.", "paths")
         return tuple(self.paths), tuple(dict.fromkeys(name for _, name, _ in self._paths()))
 
-    def channels(self) -> list[tuple[str, Any]]:
+    def channels(self) -> list[tuple[str, float | str | Schedule]]:
         return [(name, self.dead_time if path.dead_time is None else path.dead_time) for _, name, path in self._paths()]
 
-    def numbers(self) -> Mapping[str, Any]:
+    def numbers(self) -> Mapping[str, float | Schedule]:
         named = {}
         for output, name, path in self._paths():
             for key, coefficient in coefficients_by_name(path.numerator, path.denominator).items():

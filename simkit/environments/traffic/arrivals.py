@@ -14,7 +14,7 @@ from simkit.core.config import limits
 from simkit.core.config.errors import InputError
 from simkit.core.config.settings import NonNegative, Probability, Settings, one_or_many
 from simkit.core.config.times import DAY, Span, Time, seconds
-from simkit.environments.plants.schedule import Schedule, extremes
+from simkit.environments.plants.schedule import Schedule, extremes, nominal
 from simkit.environments.plants.switching import Switching
 from simkit.environments.replay import Column, Columns, LogSimulator, ReplayedLog
 from simkit.environments.traffic.drift import Drift, VaryingRate
@@ -270,7 +270,7 @@ class ArrivalSource:
         if self.drift:
             expected = np.maximum(self.drift.values(start, stop), 0.0) * self.dt
         else:
-            expected = np.full(stop - start, (self.settings.rate or 0.0) * self.dt)
+            expected = np.full(stop - start, nominal(self.settings.rate or 0.0) * self.dt)
         for cycle in self.settings.cycle:
             since_peak = (np.arange(start, stop) + 0.5) * self.dt - seconds(cycle.peak, self.dt)
             expected *= 1 + cycle.amplitude * np.cos(2 * math.pi * since_peak / seconds(cycle.period, self.dt))

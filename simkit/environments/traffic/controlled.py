@@ -1,7 +1,6 @@
 """What `queue_network` and `network` share in closed loop: their scores, their reports and their failed runs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from simkit.environments.traffic.engine.state import (
 from simkit.environments.traffic.engine.tallies import new_tallies
 from simkit.environments.traffic.growth import Growth
 from simkit.environments.traffic.running import Traffic, TrafficFailure, TrafficSimulation
+from simkit.interfaces.diagram import Diagram
 from simkit.interfaces.environment import Line, Replication, Simulator, Truth
 from simkit.interfaces.segments import WHOLE
 
@@ -39,7 +39,7 @@ class ControlledNetwork(Simulator):
     histograms = {"times": BINS}
     traffic: Traffic
     classes: Sequence[str] = ()
-    diagram: Mapping[str, Any]  # its `nodes` and `edges`, as the report draws them
+    diagram: Diagram
 
     def prepare(self, reported: Sequence[int]) -> None:
         """`reported` are the stations that the summary lists."""
@@ -60,7 +60,7 @@ class ControlledNetwork(Simulator):
     def histogram_line(self, name: str, counts: Floats) -> Line:
         return queue_scores.percentile_line(counts, self.shortest)
 
-    def describe_totals(self, name: str, sums: Floats) -> Mapping[str, Any]:
+    def describe_totals(self, name: str, sums: Floats) -> dict[str, dict[str, float | None]]:
         layout = self.traffic.layout
         return {
             layout.names[place]: network_scores.station_figures(
@@ -134,7 +134,7 @@ class ControlledSimulation(TrafficSimulation):
     def lines(self) -> Mapping[str, Line]:
         return {"throughput": network_scores.throughput_line(self.tallies, self.segments, self.dt)}
 
-    def facts(self, agent: str) -> Mapping[str, Any]:
+    def facts(self, agent: str) -> Mapping[str, object]:
         """Where every customer is at the end."""
         journeys = self.tallies.journeys.sum(axis=(0, 1))
         present = self.engine.count_by_state()

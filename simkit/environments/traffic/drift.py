@@ -1,7 +1,7 @@
 """Rates and mean times that drift, jump or switch modes."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import PlainSerializer, PlainValidator
 
@@ -15,7 +15,7 @@ from simkit.interfaces.environment import Replication, Timing
 _AMOUNTS = ("start", "end", "walk_sd", "amplitude", "modes", "values", "to", "by", "sd")
 
 
-def _without_units(given: object, number: Callable[[str], float]) -> Any:
+def _without_units(given: object, number: Callable[[str], float]) -> object:
     """A schedule, or a part of one, with each amount that has a unit turned into a number."""
     if isinstance(given, str):
         return number(given)
@@ -52,8 +52,8 @@ def _seconds(time: str) -> float:
 
 _Given = float | str | Schedule | dict | list  # a `Schedule` itself has no units
 _written = PlainSerializer(written_varying)
-VaryingRate = Annotated[Any, PlainValidator(_rate, json_schema_input_type=_Given), _written]
-VaryingSpan = Annotated[Any, PlainValidator(_span, json_schema_input_type=_Given), _written]
+VaryingRate = Annotated[float | Schedule, PlainValidator(_rate, json_schema_input_type=_Given), _written]
+VaryingSpan = Annotated[float | str | Schedule, PlainValidator(_span, json_schema_input_type=_Given), _written]
 
 
 class Drift:

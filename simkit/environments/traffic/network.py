@@ -1,9 +1,9 @@
 """Packets over links with capacity, buffers and failures: the engine's case in which each link is a station."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import simpy
@@ -37,6 +37,7 @@ from simkit.environments.traffic.outages import Change, Spell, announce, known_s
 from simkit.environments.traffic.running import Traffic, TrafficSimulation
 from simkit.environments.traffic.topology import Hop, Path, Topology
 from simkit.interfaces.context import Context
+from simkit.interfaces.diagram import Diagram
 from simkit.interfaces.environment import Environment, Replication, Simulation, Simulator, Timing, Truth
 from simkit.interfaces.metrics import METRICS
 
@@ -338,7 +339,7 @@ class ControlledPackets(ControlledNetwork):
         for reading in ("arrivals", "busy", "departures"):
             layout.add_output(f"{label}_{reading}", [slowest.station], reading)
 
-    def _agent_defaults(self) -> Mapping[str, Any]:
+    def _agent_defaults(self) -> dict[str, object]:
         packets = self.packets
         names = self.traffic.layout.names
         return {
@@ -350,7 +351,7 @@ class ControlledPackets(ControlledNetwork):
             },
         }
 
-    def _diagram(self) -> dict[str, Any]:
+    def _diagram(self) -> Diagram:
         nodes = self.packets.topology.names
         names = self.traffic.layout.names
         first_origin = self.packets.routes[0][0].path[0]

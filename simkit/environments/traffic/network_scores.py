@@ -1,7 +1,6 @@
 """The metrics of a network under control: customers' journeys, and figures by station."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -94,7 +93,7 @@ def _wait_percentiles(waits: Floats, shortest: float) -> dict[str, float]:
     return {f"wait_{name}": time for name, time in zip(PERCENTILES, times)}
 
 
-def station_figures(totals: Floats, dt: float, shortest: float, is_router: bool) -> Mapping[str, Any]:
+def station_figures(totals: Floats, dt: float, shortest: float, is_router: bool) -> dict[str, float | None]:
     """One station's, from its totals over some runs. A figure that has no value is None."""
     ticks = totals[SCORED_TICKS]
     figures = {

@@ -80,7 +80,7 @@ class Queue(Environment):
     def sets_length(self) -> bool:
         return self.arrivals.log is not None
 
-    def as_controller(self, forecaster: Typed) -> Mapping[str, Any]:
+    def as_controller(self, forecaster: Typed) -> Mapping[str, object]:
         return {"type": "erlang_c", "forecaster": forecaster}
 
     def is_judged_by(self, metric: str | None) -> bool:
@@ -251,7 +251,7 @@ class _Serving(TrafficSimulation):
     def lines(self) -> Mapping[str, Line]:
         return {"hourly service": scores.hourly_line(self.tallies, self.dt)}
 
-    def facts(self, agent: str) -> Mapping[str, Any]:
+    def facts(self, agent: str) -> Mapping[str, object]:
         """Where every customer is at the end."""
         journeys = self.tallies.journeys.sum(axis=(0, 1))
         station = self.engine.state.stations[0]

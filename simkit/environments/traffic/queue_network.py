@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any
 
 import simpy
@@ -30,6 +30,7 @@ from simkit.environments.traffic.queue import Target, boot_ticks
 from simkit.environments.traffic.routes import check_routes
 from simkit.environments.traffic.running import Traffic
 from simkit.environments.traffic.stations import ROUNDING, CustomerClass, Retries, Station, Visit
+from simkit.interfaces.diagram import Diagram, DiagramEdge, DiagramNode
 from simkit.interfaces.environment import Environment, Replication, Simulation, Simulator, Timing
 from simkit.interfaces.metrics import METRICS
 
@@ -91,7 +92,7 @@ class QueueNetwork(Environment):
     def sets_length(self) -> bool:
         return any(arrivals.log for arrivals in self.all_arrivals().values())
 
-    def as_controller(self, forecaster: Typed) -> Mapping[str, Any]:
+    def as_controller(self, forecaster: Typed) -> Mapping[str, object]:
         return {"type": "erlang_c", "forecaster": forecaster}
 
     def is_judged_by(self, metric: str | None) -> bool:
@@ -103,7 +104,7 @@ class QueueNetwork(Environment):
         return QueueNetworkSimulator(self, timing)
 
 
-def _check_known(names: Iterable[str], known: Mapping[str, Any], kind: str, *key: str) -> None:
+def _check_known(names: Iterable[str], known: Collection[str], kind: str, *key: str) -> None:
     for name in names:
         if name not in known:
             cure = suggest(name, known) if known else "name it under the environment's `classes`."
@@ -272,7 +273,7 @@ class QueueNetworkSimulator(ControlledNetwork):
         self.windowed_metrics = list(metrics)
         self.metrics = metrics | network_scores.TIME_PERCENTILES
 
-    def _agent_defaults(self) -> dict[str, Any]:
+    def _agent_defaults(self) -> dict[str, object]:
         dt = self.context.dt
         stations = self.settings.stations
         within = seconds(self.settings.target.within, dt)
@@ -305,13 +306,13 @@ class QueueNetworkSimulator(ControlledNetwork):
                 reached += [ahead for ahead in _stations_ahead(stations[current]) if ahead not in reached]
         return [current for current in reached if not stations[current].is_router]
 
-    def _diagram(self) -> dict[str, Any]:
-        nodes = []
+    def _diagram(self) -> Diagram:
+        nodes: list[DiagramNode] = []
         edges = []
         for name, station in self.settings.stations.items():
             nodes.append({"name": name, "station": name, "entrance": _is_entrance(station)})
             for ahead in _stations_ahead(station):
-                edge: dict[str, Any] = {"from": name, "to": ahead, "steered": ahead in station.split}
+                edge: DiagramEdge = {"from": name, "to": ahead, "steered": ahead in station.split}
                 if ahead in station.chances and all(visit.next is None for visit in station.classes.values()):
                     edge["chance"] = station.chances[ahead]
                 edges.append(edge)

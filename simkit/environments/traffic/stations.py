@@ -1,6 +1,6 @@
 """The settings of a `queue_network`'s parts: stations, classes of customer, and retries."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -16,7 +16,7 @@ ROUNDING = 1e-9  # chances that miss a sum of 1 by less are taken to reach it
 _ROUTER_KEYS = {"arrivals", "next", "split", "classes"}
 
 
-def _each_alike(given: object) -> Any:
+def _each_alike(given: object) -> object:
     """A name stands for certainty, and a list of names for even shares."""
     names = [given] if isinstance(given, str) else given
     if isinstance(names, list | tuple) and all(isinstance(name, str | int) for name in names):

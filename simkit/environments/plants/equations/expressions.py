@@ -12,7 +12,7 @@ import math
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ FUNCTIONS = {name: f"np.{name}({{}})" for name in _SINGLE} | {
     "clip": "np.minimum(np.maximum({}, {}), {})",
     "where": "({1} if {0} else {2})",
 }
-Key = tuple[Any, ...]  # where an expression stands in its scenario
+Key = tuple[str | int, ...]  # where an expression stands in its scenario
 
 
 class Translator:
@@ -169,7 +169,7 @@ def power(base: float, exponent: float) -> float:
 
 
 @functools.cache
-def _block_class(sources: tuple[str, str]) -> Any:
+def _block_class(sources: tuple[str, str]) -> type:
     class Expressions(NamedTuple):
         constants: Setting[Floats]
 
@@ -188,5 +188,5 @@ class CompiledExpressions(Block):
         super().__init__(_block_class(sources)(np.array(constants, dtype=float)))
         self.sources = sources
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return type(self), (self.sources, self.state.constants)

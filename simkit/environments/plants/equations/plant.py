@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import simpy
@@ -37,11 +37,11 @@ SIZE_AT_ZERO = 1e-3  # of the largest first value, which stands in for that of a
 Translation = tuple[str, set[str]]  # an expression's code, and the names that it uses
 
 
-def _expression_text(given: object) -> Any:
+def _expression_text(given: object) -> object:
     return str(int(given)) if isinstance(given, bool) else given  # YAML reads `true` as a boolean
 
 
-def _deviations(given: object) -> Any:
+def _deviations(given: object) -> object:
     values = list(given.values()) if isinstance(given, Mapping) else as_list(given)
     if not all(isinstance(value, int | float) and 0 <= value < OVERFLOW for value in values):
         raise InputError(f"is {given!r:.60}; a standard deviation is a number, 0 or more.")
@@ -49,9 +49,10 @@ def _deviations(given: object) -> Any:
 
 
 Expression = Annotated[str, BeforeValidator(_expression_text, json_schema_input_type=str | float)]
-Deviations = Annotated[Any, number_or_named(NonNegative)]
+Deviations = Annotated[float | dict[str, float], number_or_named(NonNegative)]
 OutputDeviations = Annotated[
-    Any, PlainValidator(_deviations, json_schema_input_type=float | list[float] | dict[str, float])
+    float | list[float] | dict[str, float],
+    PlainValidator(_deviations, json_schema_input_type=float | list[float] | dict[str, float]),
 ]
 
 

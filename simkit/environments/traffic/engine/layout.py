@@ -1,7 +1,7 @@
 """The description of a network from which engines are made. It is put together once, and serves every run."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -54,7 +54,33 @@ class Tables(NamedTuple):
     terms: Table
 
 
-def table_of(rows: Sequence[Mapping[str, Any]], dtype: np.dtype) -> Table:
+class StationRow(TypedDict):
+    """The fields of a `STATION` that do not start at zero."""
+
+    is_router: bool
+    active: int
+    buffer: int
+    within: float
+    boot_ticks: int
+    has_patience: bool
+    blocks: bool
+    serves_abandoned: bool
+    servers_input: int
+    admit_input: int
+    admit: float
+    first_blocked: int
+
+
+class EdgeRow(TypedDict):
+    """An `Edge` among those that leave one step or source."""
+
+    step: int
+    chance: float
+    input: int
+    threshold: float  # the sum of the chances up to and including its own
+
+
+def table_of(rows: Sequence[Mapping[str, object]], dtype: np.dtype) -> Table:
     """Return a table of records. A field that the rows lack is zero."""
     table = np.zeros(len(rows), dtype)
     for field in rows[0] if rows else ():
@@ -67,9 +93,9 @@ class Layout:
 
     def __init__(self) -> None:
         self.names: list[str] = []  # of the stations
-        self.stations: list[dict[str, Any]] = []
+        self.stations: list[StationRow] = []
         self.steps: list[dict[str, int]] = []
-        self.edges: list[dict[str, Any]] = []
+        self.edges: list[EdgeRow] = []
         self.sources: list[dict[str, int]] = []
         self.durations: list[Distribution] = []
         self.drifting: list[int] = []  # the durations whose means are given for each tick
@@ -137,10 +163,10 @@ class Layout:
         threshold = 0.0
         for edge in edges:
             threshold += edge.chance
-            self.edges.append(edge._asdict() | {"threshold": threshold})
+            self.edges.append(EdgeRow(step=edge.step, chance=edge.chance, input=edge.input, threshold=threshold))
         return {"first_edge": first, "end_edge": len(self.edges)}
 
-    def edges_of(self, owner: Mapping[str, int]) -> list[dict[str, Any]]:
+    def edges_of(self, owner: Mapping[str, int]) -> list[EdgeRow]:
         """Those of a step or of a source."""
         return self.edges[owner["first_edge"] : owner["end_edge"]]
 

@@ -1,11 +1,12 @@
 """The engine as Python holds it. Compiled code never allocates, so room is made here before each chunk."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from simkit.compiling.fields import Floats, Ints
+from simkit.compiling.structs import Struct
 from simkit.core.config import limits
 from simkit.environments.traffic.engine import ticks
 from simkit.environments.traffic.engine.calendar import enlarged, new_calendar
@@ -110,7 +111,7 @@ class Engine(Model):
     """
 
     state: EngineState
-    _struct_type: ClassVar[Any] = None
+    _struct_type: ClassVar[Struct | None] = None
 
     def __init__(self, layout: Layout, dt: float, seeds: Sequence[int], tallies: Tallies) -> None:
         places = Places.of(inputs=len(layout.inputs), outputs=len(layout.outputs))
@@ -119,7 +120,7 @@ class Engine(Model):
         self.state = _new_state(layout, dt, seeds, tallies)  # a block would copy it, and its histograms are large
         self.has_patience = bool(layout.tables.stations["has_patience"].any())
 
-    def struct_type(self) -> Any:
+    def struct_type(self) -> Struct:
         """It is the same for every engine, and takes long to work out."""
         if Engine._struct_type is None:
             Engine._struct_type = super().struct_type()
