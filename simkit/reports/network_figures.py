@@ -148,7 +148,7 @@ def diagram(lines: Lines) -> list[Axes]:
     x, y = np.transpose(list(positions.values()))
 
     def utilisation(part: Part) -> float | None:
-        return stations.get(part.get("station"), {}).get("utilisation")
+        return stations[part["station"]].get("utilisation") if part.get("station") in stations else None
 
     (axes,) = panels(height=max(0.75 * (np.ptp(y) + 1.4), 1.2), left=0.2, top=0.3)
     axes.set(xlim=(x.min() - 0.6, x.max() + 0.4), ylim=(y.min() - 0.7, y.max() + 0.7))

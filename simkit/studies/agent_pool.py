@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class AgentPool(Generic[Held]):
             self._spares[key] = agent, list(zip(_changing_arrays(agent), _changing_arrays(template)))
         return agent
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_spares": {}}
 
 

@@ -129,4 +129,7 @@ class ControllerRun:
         for chart, line in self.loop.simulation.lines().items():
             details.line(chart, self.name, "", *line)
         for key, fact in self.loop.simulation.facts(self.name).items():
-            details.facts[key] = details.facts.get(key, {}) | fact if isinstance(fact, dict) else fact
+            of_other_agents = details.facts.get(key)
+            if isinstance(fact, dict) and isinstance(of_other_agents, dict):
+                fact = of_other_agents | fact
+            details.facts[key] = fact

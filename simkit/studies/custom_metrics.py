@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, PlainSerializer, PlainValidator
@@ -20,7 +20,7 @@ from simkit.studies.recorder import Recorder
 if TYPE_CHECKING:
     import pandas as pd
 
-TraceFunction = Callable[["pd.DataFrame"], Any]
+TraceFunction = Callable[["pd.DataFrame"], object]
 _OF_A_MODEL = "The environment's own metric."
 
 
@@ -37,7 +37,11 @@ def _written_source(source: str | TraceFunction | None) -> str | None:
 class MetricSettings(Settings):
     """A metric of your own. An expression or a function alone stands for `of`."""
 
-    of: Annotated[Any, PlainValidator(_source, json_schema_input_type=str), PlainSerializer(_written_source)] = None
+    of: Annotated[
+        str | TraceFunction | None,
+        PlainValidator(_source, json_schema_input_type=str),
+        PlainSerializer(_written_source),
+    ] = None
     """An expression of the signals, which is averaged over the scored ticks; an expression of other metrics; or a
     function of the run's trace, by its registered name or, in Python, itself. By default, the environment's metric or
     the registered function that has this metric's name."""
@@ -45,7 +49,7 @@ class MetricSettings(Settings):
     """Which way it ranks."""
 
 
-def _as_settings(given: object) -> Any:
+def _as_settings(given: object) -> object:
     return given if isinstance(given, Mapping | MetricSettings) else {"of": given}
 
 

@@ -3,15 +3,23 @@
 import functools
 import math
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from simkit.compiling.fields import Floats, Ints
 from simkit.interfaces.forecast import means, quantiles
 from simkit.interfaces.ports import Issued
 from simkit.methods.thinning import thinned
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from pyarrow.parquet import ParquetWriter
+
+    from simkit.core.simulation.streamed import Streamed
 
 TRACE_POINTS = 1200
 
@@ -45,12 +53,12 @@ class Details:
         self.keep_forecasts = keep_forecasts
         self.lines: dict[tuple[str, str, str], list[tuple[Floats, Floats]]] = {}
         self.batches: dict[int, Floats] = {}
-        self.trained: dict[str, Any] = {}
-        self.facts: dict[str, Any] = {}
-        self._file: Any = None
-        self._writer: Any = None
+        self.trained: dict[str, Streamed | None] = {}  # None for an oracle
+        self.facts: dict[str, object] = {}  # further keys of the summary
+        self._file: IO[bytes] | None = None
+        self._writer: ParquetWriter | None = None
 
-    def line(self, chart: str, agent: str, label: str, x: Any, y: Any) -> None:
+    def line(self, chart: str, agent: str, label: str, x: ArrayLike, y: ArrayLike) -> None:
         self.lines.setdefault((chart, agent, label), []).append((np.array(x, dtype=float), np.array(y, dtype=float)))
 
     def trace(self, chart: str, agent: str, label: str, start: int, values: Floats) -> None:
@@ -58,14 +66,14 @@ class Details:
         kept = thinned(values, min(self.bucket, max(values.size, 1)))
         self.line(chart, agent, label, start + kept, values[kept])
 
-    def notes(self, agent: str, names: Any, ticks: Ints, notes: Floats, prefix: str = "") -> None:
+    def notes(self, agent: str, names: Iterable[str], ticks: Ints, notes: Floats, prefix: str = "") -> None:
         for name, values in zip(names, notes.T):
             group, _, label = name.partition("/")
             self.line(f"note/{group}", agent, prefix + label, ticks, values)
 
     def add_forecasts(
         self, agent: str, signal: str, horizon: int, steps: Ints, actual: Floats, issued: Issued, floor: Floats
-    ) -> dict[str, Any]:
+    ) -> dict[str, np.ndarray]:
         """Append rows, from forecasts that are (steps, 1), and return their columns."""
         import pyarrow as pa
         from pyarrow import parquet
@@ -87,13 +95,13 @@ class Details:
         self._writer.write_table(table)
         return columns
 
-    def close(self) -> Any:
+    def close(self) -> IO[bytes] | None:
         """The forecasts as an open Parquet file, if there are any."""
         if self._writer is not None:
             self._writer.close()
         return self._file
 
-    def series(self) -> Any:
+    def series(self) -> "pd.DataFrame":
         """Return the lines as one long table, with the columns chart, agent, label, x and y."""
         import pandas as pd
 

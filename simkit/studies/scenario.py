@@ -1,13 +1,13 @@
 """A scenario's keys."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NamedTuple, cast
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, model_validator
 
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError
-from simkit.core.config.registry import AGENTS, FIGURE_FUNCTIONS, AnyAgent, AnyEnvironment
+from simkit.core.config.registry import FIGURE_FUNCTIONS, AnyAgent, AnyEnvironment
 from simkit.core.config.settings import Positive, Settings, one_or_many
 from simkit.core.config.times import Span, Time, seconds, ticks
 from simkit.core.files import FORMAT
@@ -16,7 +16,7 @@ from simkit.environments.plants.schedule import PerSignal, Schedule, Varying, wr
 from simkit.environments.plants.series import is_source
 from simkit.interfaces.arx import ArxModel
 from simkit.interfaces.python_parts import python_parts
-from simkit.interfaces.roles import AgentSettings
+from simkit.interfaces.roles import AgentSettings, parse_agent
 from simkit.studies.custom_metrics import AnyMetric
 from simkit.studies.evaluation.requirements import Requirement
 from simkit.studies.manual import ManualSpell
@@ -29,7 +29,11 @@ Name = Annotated[str, Field(min_length=1, max_length=200)]
 Horizon = Annotated[int, Field(ge=1, le=limits.HORIZON)]
 
 
-def _setpoints(given: object) -> Any:
+# One for all outputs or one for each, in a list; or those of some outputs, by name.
+_ParsedSetpoints = list[float | Schedule] | dict[str, float | Schedule] | None
+
+
+def _setpoints(given: object) -> _ParsedSetpoints:
     if (
         isinstance(given, Mapping)
         and given
@@ -40,14 +44,14 @@ def _setpoints(given: object) -> Any:
     return None if given is None else TypeAdapter(PerSignal).validate_python(given)
 
 
-def _written(setpoints: Any) -> Any:
+def _written(setpoints: _ParsedSetpoints) -> object:
     if isinstance(setpoints, dict):
         return {name: written_varying(setpoint) for name, setpoint in setpoints.items()}
     return setpoints and [written_varying(setpoint) for setpoint in setpoints]
 
 
 Setpoints = Annotated[
-    Any,
+    _ParsedSetpoints,
     PlainValidator(_setpoints, json_schema_input_type=PerSignal | dict[str, Varying] | None),
     PlainSerializer(_written),
 ]
@@ -67,7 +71,7 @@ def _figure(given: object) -> UserFigure:
 
 
 Figure = Annotated[
-    Any, PlainValidator(_figure, json_schema_input_type=str), PlainSerializer(lambda figure: figure.name)
+    UserFigure, PlainValidator(_figure, json_schema_input_type=str), PlainSerializer(lambda figure: figure.name)
 ]
 
 
@@ -167,7 +171,7 @@ class Scenario(Settings):
         if has_controller or self.environment.is_judged_by(self.rank_by):
             for name, agent in agents.items():
                 if agent.role in ("forecaster", "oracle") and (controller := self.environment.as_controller(agent)):
-                    agents[name] = cast(AgentSettings, AGENTS.parse(controller))
+                    agents[name] = parse_agent(controller)
         return agents
 
     @property
@@ -178,7 +182,7 @@ class Scenario(Settings):
     def figure_functions(self) -> dict[str, Callable[..., object]]:
         return dict(self.figures)
 
-    def python_sources(self) -> list[Any]:
+    def python_sources(self) -> list[object]:
         """The user's own classes and objects among the settings."""
         return [part.source for part in python_parts(self.environment, self.agents)]
 

@@ -17,6 +17,7 @@ from simkit.core.config.errors import InputError, suggest, under
 from simkit.core.config.timebase import TimeBase
 from simkit.core.config.times import ticks
 from simkit.core.config.user_code import describe_error
+from simkit.core.simulation.streaming import Streaming
 from simkit.interfaces.context import DEFAULT_MAX_DELAY, Context
 from simkit.interfaces.environment import Replication, Simulator
 from simkit.interfaces.metrics import METRICS, Cell, Metric, Pooling
@@ -101,7 +102,7 @@ class Study(ABC):
     def prepare(self) -> None:
         """Set `standard_cells`, and `keep` each agent, which checks its settings."""
 
-    def build(self, name: str) -> Any:
+    def build(self, name: str) -> Streaming:
         """A new agent of this name, for `pool`."""
         raise NotImplementedError
 

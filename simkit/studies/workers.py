@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from simkit.studies.forking import may_fork, share_out
 from simkit.studies.records import Details, Outcome
 from simkit.studies.study import Study
 
+if TYPE_CHECKING:
+    import distributed
+
 CHUNKS = 64  # at least, so that workers finish together
 CHUNK_STEPS = 5_000_000  # agent-steps at most, so that a break loses little
 PROCESS_START = 10.0  # seconds of work below which threads win, although they share the interpreter
@@ -29,12 +32,13 @@ FEW_CALLS = 60  # that are quicker than starting processes
 FOR_THE_REPORT = ("pandas", "jinja2", "matplotlib", "matplotlib.figure")  # slow to import
 
 Progress = Callable[[int, int], None]
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
 class Workers:
     count: int | None = None  # by default, every core
-    scheduler: Any = None  # a Dask client, or a scheduler's address
+    scheduler: "distributed.Client | str | None" = None  # a Dask client, or a scheduler's address
     progress: Progress | None = None
 
     def __post_init__(self) -> None:
@@ -115,8 +119,8 @@ def _interrupt_deferred() -> Iterator[None]:
 
 
 def _in_processes(
-    function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], workers: Workers, **options: Any
-) -> Iterator[Any]:
+    function: Callable[..., _Result], calls: Iterable[tuple[object, ...]], workers: Workers, **options: object
+) -> Iterator[_Result]:
     """Yield the results of some calls from worker processes. The `options` are joblib's."""
     import joblib
 
@@ -157,7 +161,7 @@ def _locally(study: Study, chunks: list[range], workers: Workers) -> Iterator[tu
         yield from itertools.starmap(run_chunk, calls)
 
 
-def _client(scheduler: Any) -> Any:
+def _client(scheduler: "distributed.Client | str") -> "distributed.Client":
     try:
         import distributed
     except ImportError:
@@ -173,8 +177,12 @@ def _client(scheduler: Any) -> Any:
 
 
 def mapped(
-    function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], count: int, workers: Workers, few: float = FEW_CALLS
-) -> Iterator[Any]:
+    function: Callable[..., _Result],
+    calls: Iterable[tuple[object, ...]],
+    count: int,
+    workers: Workers,
+    few: float = FEW_CALLS,
+) -> Iterator[_Result]:
     """The results of `count` independent calls, in order. The first runs here, and compiles what the rest need.
 
     If they are `few`, no workers are started: they all run here, shared with a forked process where that is allowed.
@@ -185,8 +193,8 @@ def mapped(
         yield from share_out(lambda arguments: function(*arguments), list(calls), lambda done: report(done, count))
         return
     yield from itertools.starmap(function, itertools.islice(calls, 1))
-    client = workers.scheduler and _client(workers.scheduler)
-    results: Iterable[Any]
+    client = _client(workers.scheduler) if workers.scheduler else None
+    results: Iterable[_Result]
     if client:
         futures = [client.submit(function, *arguments, pure=False) for arguments in calls]
         results = (future.result() for future in futures)
@@ -204,11 +212,12 @@ def mapped(
 
 
 def _on_cluster(study: Study, chunks: list[range], workers: Workers) -> Iterator[tuple[int, Outcome]]:
+    assert workers.scheduler
     client = _client(workers.scheduler)
     import cloudpickle
     import distributed
 
-    futures: list[Any] = []
+    futures: list[distributed.Future] = []
     try:
         # A task, not scattered data, so that the scheduler can send it again when a worker is lost.
         shared = client.submit(cloudpickle.loads, _by_value(study), pure=False)

@@ -2,6 +2,7 @@
 
 import html
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +15,8 @@ from simkit.studies.evaluation.wording import ranking_score, standing, with_inte
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from simkit.core.simulation.streamed import Streamed
 
 FORECAST_COLUMNS = ["agent", "signal", "step", "horizon", "actual", "mean", "low_90", "high_90"]
 
@@ -41,7 +44,7 @@ class StudyRecord:
         scenario: dict[str, Any],
         tables: "dict[str, pd.DataFrame]",
         forecast_file: IO[bytes] | Path | None,
-        trained: dict[str, Any],
+        trained: "Mapping[str, Streamed | None]",
     ) -> None:
         self.summary = summary
         self.scenario = scenario
@@ -96,18 +99,19 @@ class StudyRecord:
         return rows.sort_values(["agent", "signal", "horizon", "step"], kind="stable", ignore_index=True)
 
     @property
-    def winner(self) -> Any:
+    def winner(self) -> "Streamed":
         """The first-ranked agent as replication 0 left it, ready to go on."""
         if not self.summary["best"]:
             raise InputError("No agent finished every run and met every requirement, so there is no winner.")
         return self.agent(self.summary["best"][0])
 
-    def agent(self, name: str) -> Any:
+    def agent(self, name: str) -> "Streamed":
         """A trained forecaster or controller. A result that was loaded from a folder holds only its winner."""
-        if self.trained.get(name) is None:
+        trained = self.trained.get(name)
+        if trained is None:
             held = [name for name, agent in self.trained.items() if agent]
             raise InputError(f"This result holds no trained agent named {name}; {suggest(name, held)}")
-        return self.trained[name]
+        return trained
 
     def __repr__(self) -> str:
         return f"<Result {self.summary['name']!r}: {verdict_sentence(self.summary)}>"

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ def finite_or_none(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def named(keys: Sequence[str], values: Iterable[float]) -> dict[str, Any]:
+def named(keys: Sequence[str], values: Iterable[float]) -> dict[str, float | None]:
     return {key: finite_or_none(value) for key, value in zip(keys, values)}
 
 

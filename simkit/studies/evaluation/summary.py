@@ -6,6 +6,9 @@ missing from the results of earlier releases.
 
 from typing import Any, NotRequired, TypedDict
 
+from simkit.core.config.timebase import StoredTime
+from simkit.interfaces.diagram import Diagram
+
 
 class Estimated(TypedDict):
     """A mean with its 95% interval."""
@@ -90,12 +93,21 @@ class AgentSummary(Standing):
     loops: NotRequired[dict[str, dict[str, Any]]]
 
 
+class MetricDefinition(TypedDict):
+    """What a report needs to know of a metric. The fields are those of a `Metric`."""
+
+    label: str
+    meaning: str
+    higher_is_better: bool
+    share: bool
+
+
 class Ranking(TypedDict):
     """What agents are ranked by."""
 
     rank_by: str
     rank_on: list[str] | None  # the outputs that count, if there are several
-    metric_definitions: dict[str, dict[str, Any]]  # the fields of each Metric that is not built in
+    metric_definitions: dict[str, MetricDefinition]  # of each metric that is not built in
 
 
 class Judgement(Ranking):
@@ -126,7 +138,7 @@ class StudySummary(Judgement):
     steps: int
     warmup: int
     dt: float
-    time: dict[str, Any]  # the fields of a TimeBase
+    time: StoredTime
     targets: list[str]
     horizons: list[int]
 
@@ -140,15 +152,15 @@ class StudySummary(Judgement):
     residuals: NotRequired[int]  # that the diagnostics rest on
     changes: NotRequired[list[str]]  # sentences on what changed in a log
     service_target: NotRequired[float]
-    diagram: NotRequired[dict[str, Any]]  # the nodes and edges of a network
-    stations: NotRequired[dict[str, Any]]  # each agent's scores at each station
-    tuned: NotRequired[dict[str, Any]]  # each agent's settings, as `tune` found them
+    diagram: NotRequired[Diagram]  # of a network
+    stations: NotRequired[dict[str, dict[str, dict[str, float | None]]]]  # scores by agent, station and metric
+    tuned: NotRequired[dict[str, dict[str, float]]]  # each agent's settings, as `tune` found them
 
 
 class SweepPoint(TypedDict):
     """The outcome at one point of a sweep's grid."""
 
-    values: list[Any]  # of the grid's keys
+    values: list[object]  # of the grid's keys
     best: list[str]
     failed: dict[str, int]  # runs, by agent
     scores: dict[str, Score]  # on the ranking metric
@@ -160,7 +172,7 @@ class SweepSummary(Ranking):
     format: int
     kind: str
     name: str
-    grid: dict[str, list[Any]]  # the values of each key
+    grid: dict[str, list[object]]  # the values of each key
     verdict: str
     oracles: list[str]
     agents_in_order: list[str]

@@ -1,7 +1,7 @@
 """Running sums of losses by segment of the run, so that memory does not grow with its length."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class _Mixtures(NamedTuple):
 
 
 @generic
-def _scored(forecasts: Any, table: Floats, k: int, outcome: float) -> tuple[float, float, float, float, float]:
+def _scored(forecasts: object, table: Floats, k: int, outcome: float) -> tuple[float, float, float, float, float]:
     """A forecast's error, a unit, its CRPS and negative log density in that unit, and its distribution function.
 
     The unit is 0 if the forecast is not finite.
@@ -72,7 +72,7 @@ def _scored_mixture(
 @kernel
 def _add_forecasts(
     table: Floats,
-    forecasts: Any,
+    forecasts: _Students | _Mixtures,
     first: int,
     horizons: Ints,
     actual: Floats,
@@ -133,8 +133,9 @@ class ForecastTally:
 
     def add(self, issued: Issued, first: int, actual: Floats, floor: Floats, *series: int) -> None:
         """`actual` starts at the first origin, and runs on to the longest horizon."""
+        forecasts: _Students | _Mixtures
         if (components := issued.mean.shape[-1]) > 1:
-            forecasts: Any = _Mixtures(*(part.reshape(-1, components) for part in issued[:3]))
+            forecasts = _Mixtures(*(part.reshape(-1, components) for part in issued[:3]))
         else:
             forecasts = _Students(issued.mean.ravel(), issued.scale.ravel(), issued.dof.ravel())
         bad = _add_forecasts(

@@ -2,18 +2,18 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from simkit.compiling.fields import Floats
-from simkit.interfaces.metrics import METRICS, STORED_FIELDS, Cell, Pooling
+from simkit.interfaces.metrics import METRICS, Cell, Pooling
 from simkit.studies.evaluation.comparison import ROUNDING, Comparison, confidence_set, fewest_samples
 from simkit.studies.evaluation.intervals import SHORTEST_BATCH
 from simkit.studies.evaluation.pooling import Weights, output_weights, pooled
 from simkit.studies.evaluation.requirements import Requirement
 from simkit.studies.evaluation.score_sheet import Column, Score, Scores, finite_or_none, row_means
-from simkit.studies.evaluation.summary import Gain, Judgement, OtherWinner, Shortfall, Standing
+from simkit.studies.evaluation.summary import Gain, Judgement, MetricDefinition, OtherWinner, Shortfall, Standing
 
 LARGEST_LOG_RATIO = 100.0  # keeps the gain of a hopeless agent finite
 
@@ -180,11 +180,16 @@ class Verdict:
                 parts[Cell(cell.metric, window=cell.window)] = self._over_outputs(cell, self._weights(cell))
         return parts
 
-    def _definitions(self) -> dict[str, dict[str, Any]]:
+    def _definitions(self) -> dict[str, MetricDefinition]:
         """Of the metrics that are not built in, so that a stored result can be read without the code that made it."""
         names = dict.fromkeys(cell.metric for cell in self.scores.cells)
         metrics = {name: self.scores.metrics[name] for name in names if self.scores.metrics[name] != METRICS.get(name)}
-        return {name: {key: getattr(metric, key) for key in STORED_FIELDS} for name, metric in metrics.items()}
+        return {
+            name: MetricDefinition(
+                label=metric.label, meaning=metric.meaning, higher_is_better=metric.higher_is_better, share=metric.share
+            )
+            for name, metric in metrics.items()
+        }
 
     def judgement(self) -> Judgement:
         """Return the verdict's part of a study's summary."""
