@@ -20,7 +20,7 @@ from simkit.compiling.kernels import UNROLLED, implements
 from simkit.core.config.errors import InputError
 from simkit.interfaces import ports
 
-_STATE_CLASSES: dict[str, Any] = {}  # by a program's key
+_STATE_CLASSES: dict[str, type] = {}  # by a program's key
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,13 @@ class Program:
     user_class: type
     entries: Sequence[Entry]
     attributes: Mapping[str, np.ndarray]  # a number is an array without axes
-    constants: Mapping[str, Any]
+    constants: Mapping[str, object]
     scratch: Mapping[str, np.ndarray]
     loops: Sequence[str]  # the source of each entry's kernel, if the code has a form in plain loops
     obstacle: str  # or else, where and why it has none
     key: str
 
-    def state_class(self) -> Any:
+    def state_class(self) -> type:
         if self.key not in _STATE_CLASSES:
             fields = dict.fromkeys(map(field_of, self.attributes), np.ndarray)
             annotations = fields | dict.fromkeys(self.scratch, Scratch[np.ndarray])
@@ -63,7 +63,7 @@ class CompiledBlock(Block):
         self.program = program
         Parts([], *(getattr(ports, entry.port) for entry in program.entries)).addresses(self.struct_type())
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**super().__getstate__(), "state": tuple(self.state)}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
@@ -85,7 +85,7 @@ def _is_numeric(value: object) -> bool:
     return is_number_or_array and np.asarray(value).dtype.kind in "biufc"
 
 
-def _uses(methods: Mapping[str, Any], entries: Sequence[Entry]) -> dict[str, str]:
+def _uses(methods: Mapping[str, general.Method], entries: Sequence[Entry]) -> dict[str, str]:
     """The attributes that the methods mention, each with a file and line that does."""
     places: dict[str, str] = {}
     for member in methods.values():
@@ -102,8 +102,8 @@ def _uses(methods: Mapping[str, Any], entries: Sequence[Entry]) -> dict[str, str
 
 
 def _members(
-    instance: object, methods: Mapping[str, Any], entries: Sequence[Entry]
-) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    instance: object, methods: Mapping[str, general.Method], entries: Sequence[Entry]
+) -> tuple[dict[str, np.ndarray], dict[str, object]]:
     """Of the attributes that the methods use: the numbers and arrays, and the constants."""
     attributes: dict[str, np.ndarray] = {}
     constants = {}

@@ -1,7 +1,7 @@
 """A user's controller as a control law."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, newest, read
 from simkit.interfaces.ports import decide, diagnose, note_applied
 from simkit.interfaces.python_parts import estimates_of, in_order, number_or_mapping
+from simkit.interfaces.user_classes import UserController
 
 ACT, APPLIED, REPORT = range(3)
 
@@ -97,7 +98,7 @@ def _diagnose_in_python(proxy: _Proxy, diagnostics: Floats) -> None:
 class PythonControllerBlock(HoldsPython):
     """Calls a controller that is not compiled. `estimates` are the names of its diagnostics."""
 
-    def __init__(self, agent: Any, context: Context, estimates: Sequence[str]) -> None:
+    def __init__(self, agent: UserController, context: Context, estimates: Sequence[str]) -> None:
         proxy = _Proxy(
             python=Callback(self, "_act", "_applied", "_report"),
             values=np.zeros(len(context.targets) + context.disturbances),

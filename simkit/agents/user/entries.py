@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any
 
 import numpy as np
 from numba import types
@@ -15,7 +14,7 @@ from simkit.interfaces.context import Context
 from simkit.interfaces.python_parts import has_names, in_order
 
 
-def store_by_name(target: Floats, names: tuple[str, ...], given: Any) -> None:
+def store_by_name(target: Floats, names: tuple[str, ...], given: object) -> None:
     """Write one value for each name, from a mapping, a sequence, or one number for all."""
     target[:] = in_order(names, given)
 
@@ -32,11 +31,12 @@ def _compiled_store_by_name(target, names, given):  # type: ignore[no-untyped-de
     return from_mapping if isinstance(given, types.DictType) else from_numbers
 
 
-def defined(source: str, namespace: Mapping[str, Any]) -> FunctionType:
+def defined(source: str, namespace: Mapping[str, object]) -> FunctionType:
     """The function that some generated source defines. It keeps that source, for the export to C."""
     scope = {"__name__": __name__, "np": np, "math": math, **namespace}
     exec(compile(source, "<simkit>", "exec"), scope)
-    function: FunctionType = scope[source.removeprefix("def ").partition("(")[0]]
+    function = scope[source.removeprefix("def ").partition("(")[0]]
+    assert isinstance(function, FunctionType)
     vars(function)["source"] = source
     return function
 

@@ -8,13 +8,17 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import CellType, CodeType, FunctionType
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import numba
 import numpy as np
+from llvmlite import ir as llvm
 from numba import types
 from numba.core import ir
+from numba.core.base import BaseContext
+from numba.core.dispatcher import Dispatcher
 from numba.core.errors import NumbaError
+from numba.core.typing import Signature
 from numba.experimental import jitclass
 from numba.extending import overload
 
@@ -22,10 +26,11 @@ from simkit.agents.user.entries import Entry, defined
 from simkit.agents.user.loops.translation import field_of
 from simkit.agents.user.source import is_users_function
 from simkit.compiling.cache import digest, fingerprint
-from simkit.compiling.pipeline import define
+from simkit.compiling.pipeline import ArgumentTypes, define
 
 VERSION = digest(Path(__file__).read_bytes())  # the kernel cache cannot see the code that this module generates
-_OPTIONS: dict[str, Any] = {"_nrt": True, "error_model": "numpy", "boundscheck": True, "forceinline": False}
+Method: TypeAlias = "FunctionType | property | staticmethod[..., object]"  # as a class's own dictionary holds it
+_OPTIONS = {"_nrt": True, "error_model": "numpy", "boundscheck": True, "forceinline": False}
 
 
 class BecomesReal(Exception):
@@ -52,9 +57,9 @@ def names_in(code: CodeType) -> Iterator[str]:
             yield from names_in(constant)
 
 
-def methods_reached(user_class: type, entries: Sequence[Entry]) -> dict[str, Any]:
+def methods_reached(user_class: type, entries: Sequence[Entry]) -> dict[str, Method]:
     """The methods and properties that the entries may call."""
-    found: dict[str, Any] = {}
+    found: dict[str, Method] = {}
     pending = [name for entry in entries for name in names_in(entry.function().__code__)]
     while pending:
         name = pending.pop()
@@ -72,11 +77,11 @@ def methods_reached(user_class: type, entries: Sequence[Entry]) -> dict[str, Any
     return found
 
 
-def function_of(member: Any) -> FunctionType:
+def function_of(member: Method) -> FunctionType:
     return cast(FunctionType, member.fget if isinstance(member, property) else getattr(member, "__func__", member))
 
 
-def code_digest(methods: Mapping[str, Any]) -> str:
+def code_digest(methods: Mapping[str, Method]) -> str:
     """Changes with the methods, the user's functions that they call, and the constants that any of them reads."""
     functions = [function_of(member) for member in methods.values()]
     for function in functions:  # the list grows
@@ -85,16 +90,16 @@ def code_digest(methods: Mapping[str, Any]) -> str:
         modules = [vars(module) for module in reached if inspect.ismodule(module)]
         reached += [module.get(name) for module in modules for name in names_in(function.__code__)]
         for value in reached:
-            helper: Any = getattr(value, "py_func", value)
+            helper = getattr(value, "py_func", value)
             if is_users_function(helper) and helper not in functions:
                 functions.append(helper)
     return digest(list(methods), fingerprint(*functions), [function.__defaults__ for function in functions])
 
 
-def _jitted(function: FunctionType, done: dict[FunctionType, Any]) -> Any:
+def _jitted(function: FunctionType, done: dict[FunctionType, Dispatcher]) -> Dispatcher:
     """A dispatcher for a copy of the function, in which the user's other functions are compiled too."""
 
-    def jitted_if_users(value: Any) -> Any:
+    def jitted_if_users(value: object) -> object:
         return _jitted(value, done) if is_users_function(value) else value
 
     if function not in done:
@@ -109,13 +114,13 @@ def _jitted(function: FunctionType, done: dict[FunctionType, Any]) -> Any:
     return done[function]
 
 
-def _class_of(methods: Mapping[str, Any], members: Mapping[str, types.Type]) -> Any:
+def _class_of(methods: Mapping[str, Method], members: Mapping[str, types.Type]) -> Any:
     """A jitclass with the user's methods, whose constructor takes the value of each attribute."""
     lines = [f"    self.{name} = given{place}" for place, name in enumerate(members)] or ["    pass"]
     parameters = ", ".join(["self", *(f"given{place}" for place in range(len(members)))])
     constructor = defined("\n".join([f"def __init__({parameters}):", *lines]), {})
     jitted_class = jitclass(list(members.items()))(type("Compiled", (), {**methods, "__init__": constructor}))
-    done: dict[FunctionType, Any] = {}
+    done: dict[FunctionType, Dispatcher] = {}
     for name, member in methods.items():  # `jitclass` has no options, and would check no bounds
         dispatcher = _jitted(function_of(member), done)
         if isinstance(member, property):
@@ -141,7 +146,7 @@ def _check_integers(jitted_class: Any) -> None:
                         raise BecomesReal(statement.attr)
 
 
-def _caller_source(entry: Entry, attributes: Mapping[str, np.ndarray], constants: Mapping[str, Any]) -> str:
+def _caller_source(entry: Entry, attributes: Mapping[str, np.ndarray], constants: Mapping[str, object]) -> str:
     given = [f"state.{field_of(name)}{'' if array.ndim else '[0]'}" for name, array in attributes.items()]
     given += [f"constant{place}" for place in range(len(constants))]
     lines = [f"self = Compiled({', '.join(given)})", f"result = body({', '.join(['self', *entry.arguments])})"]
@@ -165,11 +170,11 @@ def _caller_source(entry: Entry, attributes: Mapping[str, np.ndarray], constants
     return "\n    ".join([entry.head("state"), *lines, *stores, *ending])
 
 
-def _callable_from_kernels(dispatcher: Any, jitted_class: Any) -> Callable[..., Any]:
-    def call(*arguments: Any) -> Any:
+def _callable_from_kernels(dispatcher: Dispatcher, jitted_class: Any) -> Callable[..., object]:
+    def call(*arguments: object) -> object:
         raise NotImplementedError("only compiled code calls this")
 
-    def signature(arguments: tuple[Any, ...]) -> Any:
+    def signature(arguments: ArgumentTypes) -> Signature:
         try:
             dispatcher.compile(arguments)
         except NumbaError as error:
@@ -177,7 +182,9 @@ def _callable_from_kernels(dispatcher: Any, jitted_class: Any) -> Callable[..., 
         _check_integers(jitted_class)
         return dispatcher.overloads[arguments].signature
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(
+        context: BaseContext, builder: llvm.IRBuilder, signature: Signature, values: Sequence[llvm.Value]
+    ) -> llvm.Value:
         result = dispatcher.overloads[signature.args]
         context.add_linking_libs([result.library])
         return context.call_internal(builder, result.fndesc, signature, values)
@@ -187,10 +194,10 @@ def _callable_from_kernels(dispatcher: Any, jitted_class: Any) -> Callable[..., 
 
 
 def general_kernels(
-    methods: Mapping[str, Any],
+    methods: Mapping[str, Method],
     entries: Sequence[Entry],
     attributes: Mapping[str, np.ndarray],
-    constants: Mapping[str, Any],
+    constants: Mapping[str, object],
     key: str,
 ) -> list[FunctionType]:
     """A kernel for each entry. `key` stands for all that they depend on, which the kernel cache cannot see."""

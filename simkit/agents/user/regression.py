@@ -1,7 +1,7 @@
 """A user's regression. simkit builds its rows, iterates it for longer horizons, and gives it intervals."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from simkit.interfaces.arx import Term
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, read, slot
 from simkit.interfaces.ports import Issued, diagnose, issue, learn, predict, predict_row, update_row
+from simkit.interfaces.user_classes import UserRegression
 
 ERROR_MEMORY = 100.0  # rows, of the errors that give the spread
 EARLY_DISCOUNT = 4.0  # until then, error k has a weight like k³, so the large errors of the start soon cease to count
@@ -285,7 +286,7 @@ def _update_in_python(proxy: _RowProxy, row: Floats, value: float) -> None:
 class PythonRegressionBlock(HoldsPython):
     """Calls a regression that is not compiled."""
 
-    def __init__(self, agent: Any, size: int) -> None:
+    def __init__(self, agent: UserRegression, size: int) -> None:
         super().__init__(_RowProxy(Callback(self, "_predict", "_update"), np.zeros(size), cell()))
         self.agent = agent
 

@@ -1,7 +1,5 @@
 """From a user's class or object to an agent's settings. Its methods say what kind of agent it is."""
 
-from typing import Any
-
 from simkit.agents.forecasters.arx.regressor import RegressionSettings
 from simkit.agents.user.compiled_block import compile_object
 from simkit.agents.user.controller import PythonControllerBlock, UserLaw, user_law
@@ -49,7 +47,7 @@ class PythonRegression(PythonAgent, RegressionSettings):
             model = PythonRegressionBlock(agent, size)
         return user_regression(model, context, target, terms, structure.transform)
 
-    def given_options(self) -> dict[str, Any]:
+    def given_options(self) -> dict[str, object]:
         return self.options | ({"model": self.model.model_dump(mode="json")} if self.model else {})
 
 
@@ -78,7 +76,7 @@ class PythonController(PythonAgent, ControllerSettings):
         copy_state(fresh.controller[0].state, law.controller[0].state)
 
 
-def adapt_agent(name: str, source: Any, options: dict[str, Any]) -> AgentSettings:
+def adapt_agent(name: str, source: object, options: dict[str, object]) -> AgentSettings:
     if hasattr(source, "act"):
         return PythonController(type=name, source=source, options=options)
     if hasattr(source, "observe") and hasattr(source, "forecast"):

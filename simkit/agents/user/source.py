@@ -3,7 +3,7 @@
 import ast
 import inspect
 from types import FunctionType
-from typing import Any, TypeVar, cast
+from typing import TypeGuard, TypeVar, cast
 
 from simkit.core.config.errors import InputError
 from simkit.core.config.registry import AGENTS
@@ -13,7 +13,7 @@ Class = TypeVar("Class", bound=type)
 _SOURCES = "_simkit_sources"
 
 
-def is_regression(source: Any) -> bool:
+def is_regression(source: object) -> bool:
     return hasattr(source, "predict") and hasattr(source, "update") and not hasattr(source, "forecast")
 
 
@@ -64,7 +64,7 @@ def is_marked(user_class: type) -> bool:
     return _SOURCES in vars(user_class)
 
 
-def is_users_function(function: object) -> bool:
+def is_users_function(function: object) -> TypeGuard[FunctionType]:
     """Whether it is written in Python, and is no part of a library that Numba may know."""
     if not isinstance(function, FunctionType):
         return False

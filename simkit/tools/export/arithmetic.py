@@ -36,7 +36,7 @@ _EXTREMES = {min: min, np.minimum: min, max: max, np.maximum: max}
 class _Operator(NamedTuple):
     symbol: str  # empty if C needs a function for it
     binding: int
-    fold: Callable[[Any, Any], Any]
+    fold: Callable[[float, float], float]
 
 
 # As in compiled code, a division by zero raises nothing.
@@ -53,7 +53,7 @@ _OPERATORS: dict[type, _Operator] = {
     ast.LShift: _Operator("<<", LOOSE, operator.lshift),
     ast.RShift: _Operator(">>", LOOSE, operator.rshift),
 }
-_COMPARISONS: dict[type, tuple[str, Any]] = {
+_COMPARISONS: dict[type, tuple[str, Callable[[float, float], bool]]] = {
     ast.Eq: ("==", operator.eq),
     ast.NotEq: ("!=", operator.ne),
     ast.Lt: ("<", operator.lt),
@@ -63,9 +63,9 @@ _COMPARISONS: dict[type, tuple[str, Any]] = {
 }
 
 
-def _real_functions() -> dict[Any, str]:
+def _real_functions() -> dict[object, str]:
     """The functions of `math` and NumPy that C has, with their names there."""
-    names: dict[Any, str] = {}
+    names: dict[object, str] = {}
     for name in ("sqrt", "exp", "expm1", "log", "log1p", "log10", "log2", "hypot", "copysign"):
         names[getattr(math, name)] = names[getattr(np, name)] = name
     for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
@@ -147,7 +147,7 @@ def chosen(condition: Number, a: Number, b: Number) -> Number:
     return Number(f"{test} ? {a.within(SUM)} : {b.within(SUM)}", widest(a.kind, b.kind), LOOSE)
 
 
-def _extreme(function: Callable[..., Any], arguments: list[Number]) -> Number:
+def _extreme(function: Callable[..., float], arguments: list[Number]) -> Number:
     """Python's `min` or `max`."""
     kind = widest(INT, *(argument.kind for argument in arguments))
     if all(argument.is_constant for argument in arguments):

@@ -1,14 +1,14 @@
 """How the arguments of a kernel reach its C function."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Sequence
 
 from simkit.tools.export.arithmetic import converted
 from simkit.tools.export.sources import C_TYPES, Kernel, c_name, parameter_names
-from simkit.tools.export.values import Bundle, Number, View, widest
+from simkit.tools.export.values import Bundle, Number, Value, View, widest
 
 
-def _as_annotated(value: object, annotation: Any) -> Any:
+def _as_annotated(value: Value, annotation: object) -> Value:
     """A number, widened to the type that its parameter is annotated with."""
     if not isinstance(value, Number) or annotation not in C_TYPES:
         return value
@@ -31,16 +31,16 @@ class Call:
         What the caller passes for them, after the agent's struct.
     """
 
-    def __init__(self, function: Kernel, arguments: list[Any], keeps_constants: bool) -> None:
+    def __init__(self, function: Kernel, arguments: Sequence[Value], keeps_constants: bool) -> None:
         """With `keeps_constants`, the callee is written for these very constants, and they are not passed."""
         self.parameters: dict[str, str] = {}
         self.texts = ["agent"]
-        self.arguments = []
+        self.arguments: list[Value] = []
         for name, value in zip(parameter_names(function), arguments):
             value = _as_annotated(value, function.__annotations__.get(name))
             self.arguments.append(self._passed(value, name, keeps_constants and isinstance(value, Number)))
 
-    def _passed(self, value: Any, name: str, may_stay_fixed: bool) -> Any:
+    def _passed(self, value: Value, name: str, may_stay_fixed: bool) -> Value:
         if isinstance(value, Bundle):
             labels = getattr(value.kind, "_fields", range(len(value.parts)))
             parts = [self._passed(part, f"{name}_{label}", True) for label, part in zip(labels, value.parts)]
@@ -50,10 +50,16 @@ class Call:
             return value
         name = c_name(name)
         if isinstance(value, Number):
-            self.parameters[name] = value.kind
-            self.texts.append(value.text)
-            return Number(name, value.kind)
+            return self._number_parameter(value, name)
         self.parameters[name] = f"{value.stored} *"
         self.texts.append(value.pointer)
-        shape = [self._passed(length, f"{name}_size{axis}", True) for axis, length in enumerate(value.shape)]
+        shape = [
+            length if length.is_constant else self._number_parameter(length, c_name(f"{name}_size{axis}"))
+            for axis, length in enumerate(value.shape)
+        ]
         return View(name, value.stored, tuple(shape), value.strides)
+
+    def _number_parameter(self, number: Number, name: str) -> Number:
+        self.parameters[name] = number.kind
+        self.texts.append(number.text)
+        return Number(name, number.kind)

@@ -17,6 +17,7 @@ import numpy as np
 from simkit.compiling import simd
 from simkit.compiling.kernels import flat, local
 from simkit.tools.export.arithmetic import binary, built_in, chosen, compared, converted, negated
+from simkit.tools.export.sources import Kernel
 from simkit.tools.export.values import (
     ATOM,
     BOOL,
@@ -29,6 +30,7 @@ from simkit.tools.export.values import (
     Bundle,
     NotConstant,
     Number,
+    Value,
     View,
     constant,
     plus,
@@ -62,17 +64,17 @@ class Expressions(ABC):
         Whether they store into any array.
     """
 
-    def __init__(self, namespace: dict[str, Any], program: "Program") -> None:
+    def __init__(self, namespace: dict[str, object], program: "Program") -> None:
         self.namespace = namespace
         self.program = program
-        self.names: dict[str, Any] = {}
+        self.names: dict[str, object] = {}
         self.types: dict[str, str] = {}
         self.lines: list[str] = []
         self.writes = False
         self._temporaries = 0
 
     @abstractmethod
-    def call_kernel(self, function: Any, arguments: list[Any]) -> Any:
+    def call_kernel(self, function: Kernel, arguments: Sequence[Value]) -> Value | None:
         """Write a call of another kernel, and return its result."""
 
     def temporary(self, kind: str, hint: str = "t") -> str:
@@ -132,9 +134,10 @@ class Expressions(ABC):
         return values
 
     def evaluate(self, node: ast.expr) -> Any:
+        """What it stands for. The kernel has compiled, so each caller knows which kind of value to expect."""
         return getattr(self, f"_{type(node).__name__.lower()}")(node)
 
-    def _known(self, value: object, name: str = "") -> Any:
+    def _known(self, value: object, name: str = "") -> object:
         """A Python object that the kernel refers to."""
         if isinstance(value, tuple):
             return Bundle(tuple, tuple(map(self._known, value)))
@@ -144,10 +147,10 @@ class Expressions(ABC):
             return constant(value, self.program.macro(name, value))
         return value
 
-    def _constant(self, node: ast.Constant) -> Any:
+    def _constant(self, node: ast.Constant) -> object:
         return self._known(node.value)
 
-    def _name(self, node: ast.Name) -> Any:
+    def _name(self, node: ast.Name) -> object:
         if node.id in self.names:
             return self.names[node.id]
         if node.id == "WIDTH":  # in C, a SIMD vector is one number
@@ -158,7 +161,7 @@ class Expressions(ABC):
     def _tuple(self, node: ast.Tuple) -> Bundle:
         return Bundle(tuple, tuple(self.evaluate_all(node.elts)))
 
-    def _attribute(self, node: ast.Attribute) -> Any:
+    def _attribute(self, node: ast.Attribute) -> object:
         owner = self.evaluate(node.value)
         if isinstance(owner, Bundle):
             return owner.parts[owner.kind._fields.index(node.attr)]
@@ -183,7 +186,7 @@ class Expressions(ABC):
         is_first = compared(ast.Eq(), place, constant(first))
         return chosen(is_first, parts[first], self._part(parts, place, first + 1))
 
-    def _subscript(self, node: ast.Subscript) -> Any:
+    def _subscript(self, node: ast.Subscript) -> Value:
         owner = self.evaluate(node.value)
         if isinstance(owner, Bundle):
             return self._part(owner.parts, self.evaluate(node.slice))
@@ -250,7 +253,7 @@ class Expressions(ABC):
         ]
         return self._joined(True, terms)
 
-    def _ifexp(self, node: ast.IfExp) -> Any:
+    def _ifexp(self, node: ast.IfExp) -> Value:
         condition = self.evaluate(node.test)
         if condition.is_constant:
             return self.evaluate(node.body if condition.value else node.orelse)
@@ -264,10 +267,10 @@ class Expressions(ABC):
         self.block(f"if ({condition.truth})", first_lines, otherwise=second_lines)
         return result
 
-    def _either(self, a: Any, b: Any, first_lines: list[str], second_lines: list[str]) -> Any:
+    def _either(self, a: Any, b: Any, first_lines: list[str], second_lines: list[str]) -> Value:
         """A value that the first of two branches sets to `a`, and the second to `b`."""
 
-        def pairwise(first_parts: Sequence[Any], second_parts: Sequence[Any]) -> tuple[Any, ...]:
+        def pairwise(first_parts: Sequence[Value], second_parts: Sequence[Value]) -> tuple[Any, ...]:
             return tuple(self._either(x, y, first_lines, second_lines) for x, y in zip(first_parts, second_parts))
 
         def variable(kind: str, first_text: str, second_text: str) -> str:
@@ -290,7 +293,7 @@ class Expressions(ABC):
         kind = widest(a.kind, b.kind)
         return Number(variable(kind, a.text, b.text), kind)
 
-    def _call(self, node: ast.Call) -> Any:
+    def _call(self, node: ast.Call) -> Value | None:
         function = self.evaluate(node.func)
         arguments = self.evaluate_all(node.args)
         first = arguments[0] if arguments else None

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import uuid
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 import numpy as np
@@ -104,7 +104,7 @@ def write_fmu(
     agent: Streaming,
     folder: Path,
     templates: jinja2.Environment,
-    content: dict[str, Any],
+    content: dict[str, object],
     columns: tuple[list[str], list[str]],
     setpoints: list[float],
 ) -> None:
@@ -128,5 +128,5 @@ def write_fmu(
             path.write_text(templates.get_template(f"{path.name}.jinja").render(content), encoding="utf-8")
         binaries = Path(scratch, "binaries", platform_folder(sys.platform, platform.machine(), bits))
         binaries.mkdir(parents=True)
-        build_library(sources, binaries / (content["name"] + _LIBRARY_ENDINGS.get(sys.platform, ".so")))
+        build_library(sources, binaries / f"{content['name']}{_LIBRARY_ENDINGS.get(sys.platform, '.so')}")
         Path(shutil.make_archive(str(folder / "agent"), "zip", scratch)).rename(folder / "agent.fmu")

@@ -5,12 +5,12 @@ import itertools
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from simkit.tools.export.arithmetic import HELPERS
 from simkit.tools.export.sources import RESERVED, Kernel, result_types, tree_of
 from simkit.tools.export.statements import Body
-from simkit.tools.export.values import Memory, literal
+from simkit.tools.export.values import Memory, Value, literal
 
 DECLARATION_WIDTH = 112  # characters, before spaces are put round each =
 _NAME = re.compile(r"(?<![>\w])[A-Za-z_]\w*")  # of a variable, and not of a field after ->
@@ -69,7 +69,7 @@ class Program:
         self.memory = memory
         self.sources: dict[str, str] = dict.fromkeys(taken, "")
         self.constants: dict[str, float] = {}
-        self._written: dict[tuple[Any, ...], Written] = {}
+        self._written: dict[tuple[object, ...], Written] = {}
 
     def macro(self, name: str, value: float) -> str:
         """The macro for a module's constant. It is empty if the name is not in capitals, or means something else."""
@@ -78,7 +78,7 @@ class Program:
             return ""
         return name if self.constants.setdefault(name, value) == value else ""
 
-    def function(self, function: Kernel, arguments: Sequence[Any], parameters: dict[str, str]) -> Written:
+    def function(self, function: Kernel, arguments: Sequence[Value], parameters: dict[str, str]) -> Written:
         """Write a kernel for these arguments, unless that has been done. `parameters` has the C types by name."""
         key = (function, *arguments, *parameters.items())
         if key not in self._written:
@@ -88,7 +88,7 @@ class Program:
             self._written[key] = Written(name, results, body.writes, is_empty=not body.lines)
         return self._written[key]
 
-    def _translate(self, function: Kernel, arguments: Sequence[Any], parameters: dict[str, str]) -> Body:
+    def _translate(self, function: Kernel, arguments: Sequence[Value], parameters: dict[str, str]) -> Body:
         """Translate again and again, until no variable needs a wider type."""
         types: dict[str, str] = {}
         while True:
@@ -128,7 +128,7 @@ class Program:
         return "\n\n".join(["\n".join(macros), *functions])
 
 
-def translated(calls: Mapping[str, tuple[Kernel, list[Any]]], memory: Memory) -> tuple[str, dict[str, str]]:
+def translated(calls: Mapping[str, tuple[Kernel, list[Value]]], memory: Memory) -> tuple[str, dict[str, str]]:
     """Translate some calls of kernels, with all that they need.
 
     Parameters

@@ -3,7 +3,7 @@
 import re
 import textwrap
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import jinja2
 import numpy as np
@@ -30,7 +30,7 @@ from simkit.tools.export.device import (
 from simkit.tools.export.fmu import write_fmu
 from simkit.tools.export.functions import translated
 from simkit.tools.export.sources import Kernel
-from simkit.tools.export.values import FLOAT, INT, STORED, Memory, Number, View, constant, literal
+from simkit.tools.export.values import FLOAT, INT, STORED, Memory, Number, Value, View, constant, literal
 from simkit.tools.export.vectors import TOLERANCE, vectors_of, with_fixed_structure
 
 _FORGETTING = ("exponential_forgetting", "partial_forgetting", "directional_forgetting", "variable_forgetting")
@@ -176,13 +176,35 @@ def _pointer(name: str, length: int) -> View:
     return View(name, FLOAT, shape=(constant(length),), strides=(1,))
 
 
-def _code(agent: Streaming, device: Device, prefix: str) -> dict[str, Any]:
-    """Translate the device. Returns what the templates need of its code and its struct."""
+class _Code(TypedDict):
+    """What the templates need of a device's code and its struct."""
+
+    functions: str
+    calls: dict[str, str]  # the body of each public function, by its name without the prefix
+    fields: list[Field]
+    ram: int  # bytes
+    ahead: bool  # whether it reads future inputs
+    mode: str  # the field that holds a controller's mode
+
+
+class PackageSummary(TypedDict):
+    """What an export's summary says of the C."""
+
+    ram_bytes: int
+    code: str  # its size, in words
+    self_tested: bool
+    limits: list[str]  # sentences on how the C differs from the agent in Python
+    values: list[str]  # the names of what a step takes
+    results: list[str]  # and of what it gives
+
+
+def _code(agent: Streaming, device: Device, prefix: str) -> _Code:
+    """Translate the device."""
     takes, gives = columns_of(agent)
     memory = Memory()
     state = memory.place(device)
     step_arguments = [state, _pointer("given", len(takes)), _pointer("results", len(gives))]
-    entries: dict[str, tuple[Kernel, list[Any]]] = {f"{prefix}_step": (_TICKS[agent.settings.role], step_arguments)}
+    entries: dict[str, tuple[Kernel, list[Value]]] = {f"{prefix}_step": (_TICKS[agent.settings.role], step_arguments)}
     if isinstance(agent, Controller):
         entries[f"{prefix}_operate"] = (set_mode, [state, Number("mode", INT), _pointer("given", len(gives))])
     functions, calls = translated(entries, memory)
@@ -201,7 +223,7 @@ def _code(agent: Streaming, device: Device, prefix: str) -> dict[str, Any]:
     }
 
 
-def _description(agent: Streaming, prefix: str) -> dict[str, Any]:
+def _description(agent: Streaming, prefix: str) -> dict[str, object]:
     """What the templates say about the agent."""
     takes, gives = columns_of(agent)
     return {
@@ -220,7 +242,7 @@ def _description(agent: Streaming, prefix: str) -> dict[str, Any]:
     }
 
 
-def _self_test(agent: Streaming) -> dict[str, Any]:
+def _self_test(agent: Streaming) -> dict[str, object]:
     rows, expected = vectors_of(agent)
     return {
         "vectors": len(rows),
@@ -232,12 +254,13 @@ def _self_test(agent: Streaming) -> dict[str, Any]:
 
 def write_package(
     agent: Streaming, folder: Path, version: str, prefix: str = "agent", fmu: bool = False
-) -> dict[str, Any]:
+) -> PackageSummary:
     """Write an export's files, and return what its summary says. Every public name in the C begins with `prefix`."""
     agent = with_fixed_structure(agent)
     device = device_of(agent)
     trace_gaps_alike(agent.loop.state.agents, device.loop.agents)
-    content = _code(agent, device, prefix) | _description(agent, prefix) | _self_test(agent)
+    code = _code(agent, device, prefix)
+    content = dict(code) | _description(agent, prefix) | _self_test(agent)
     content |= {"version": version, "fmu": fmu}
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("simkit.tools.export"),
@@ -251,17 +274,18 @@ def write_package(
 
     for name in ("agent.h", "agent.c", "main.c", "selftest.c"):
         render(name)
-    content["tested"], content["code"] = try_out(folder)
+    is_tested, code_size = try_out(folder)
+    content |= {"tested": is_tested, "code": code_size}
     render("README.md")
     takes, gives = columns_of(agent)
     if fmu:
         setpoints = device.loop.chunk.setpoints[0, device.controlled].tolist() if device.controlled.size else []
         write_fmu(agent, folder, templates, content, (takes, gives), setpoints)
     return {
-        "ram_bytes": content["ram"],
-        "code": content["code"],
-        "self_tested": content["tested"],
-        "limits": content["limits"],
+        "ram_bytes": code["ram"],
+        "code": code_size,
+        "self_tested": is_tested,
+        "limits": _limits(agent),
         "values": takes,
         "results": gives,
     }

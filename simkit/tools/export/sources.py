@@ -6,12 +6,11 @@ import inspect
 import textwrap
 import typing
 from collections.abc import Callable
-from typing import Any
 
 from simkit.tools.export.arithmetic import HELPERS, REAL_FUNCTIONS
 from simkit.tools.export.values import BOOL, FLOAT, INT
 
-Kernel = Callable[..., Any]
+Kernel = Callable[..., object]
 
 C_TYPES = {bool: BOOL, int: INT, float: FLOAT}
 _KEYWORDS = (

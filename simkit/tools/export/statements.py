@@ -23,6 +23,7 @@ from simkit.tools.export.values import (
     Bundle,
     NotConstant,
     Number,
+    Value,
     View,
     constant,
     plus,
@@ -40,7 +41,7 @@ class Iteration(NamedTuple):
     start: Number
     stop: Number
     step: Number  # one that is not constant is positive
-    item: Callable[[Number], Any]  # for a count
+    item: Callable[[Number], Value]  # for a count
     is_range: bool = False  # the item is the count itself
 
     def known_counts(self) -> range | None:
@@ -53,7 +54,7 @@ def _stored_names(tree: ast.AST) -> list[str]:
     return [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
 
 
-def _part(owner: Bundle, count: Number) -> Any:
+def _part(owner: Bundle, count: Number) -> Value:
     if not count.is_constant:
         raise NotConstant
     return owner.parts[count.value]
@@ -78,7 +79,7 @@ class Body(Expressions):
     Such a method returns True if its statement always leaves the block, so that what follows is never reached.
     """
 
-    def __init__(self, function: Kernel, arguments: Sequence[Any], program: "Program", types: dict[str, str]) -> None:
+    def __init__(self, function: Kernel, arguments: Sequence[Value], program: "Program", types: dict[str, str]) -> None:
         """`types` has the variables' types as far as an earlier translation found them."""
         super().__init__(function.__globals__, program)
         self.results = result_types(function) or []
@@ -100,10 +101,12 @@ class Body(Expressions):
         self.names[name] = number
         return number
 
-    def call_kernel(self, function: Any, arguments: list[Any]) -> Any:
+    def call_kernel(self, function: Kernel, arguments: Sequence[Value]) -> Value | None:
         is_port = hasattr(function, "__wrapped__") and not hasattr(function, "py_func")
         if is_port:
-            function = implementation(function, arguments[0].kind)
+            state = arguments[0]
+            assert isinstance(state, Bundle)
+            function = implementation(function, state.kind)
         function = getattr(function, "py_func", function)
         if result_types(function) is None:
             return self._inline(function, arguments)
@@ -112,7 +115,7 @@ class Body(Expressions):
         except NotConstant:  # it chooses a block by one of its arguments
             return self._write_call(function, Call(function, arguments, keeps_constants=True))
 
-    def _inline(self, function: Kernel, arguments: list[Any]) -> Any:
+    def _inline(self, function: Kernel, arguments: Sequence[Value]) -> Value | None:
         """A kernel that only picks out views has no C function. It is some assignments and a `return`."""
         callee_names = {name: self.held(value) for name, value in zip(parameter_names(function), arguments)}
         caller_names = self.names
@@ -168,7 +171,7 @@ class Body(Expressions):
             if variable.text != value.text:
                 self.lines.append(f"{variable.text} = {value.text};")
 
-    def _unpack(self, targets: Sequence[ast.expr], values: Sequence[Any]) -> None:
+    def _unpack(self, targets: Sequence[ast.expr], values: Sequence[object]) -> None:
         """Assign several values at once. A value is set aside first if an earlier target might change it."""
         safe_values = []
         changed_names: set[str] = set()
@@ -281,10 +284,11 @@ class Body(Expressions):
         if lines:
             self.block(_loop_head(count, iteration.start, stop, step), lines)
 
-    def _unroll(self, node: ast.For, items: Sequence[Any]) -> None:
+    def _unroll(self, node: ast.For, items: Sequence[Value]) -> None:
         """Write the body once for each part of a block, since each has its own fields."""
         for item in items:
             if isinstance(node.target, ast.Tuple):
+                assert isinstance(item, Bundle)
                 self.names |= dict(zip(map(ast.unparse, node.target.elts), item.parts))
             else:
                 self.names[typing.cast(ast.Name, node.target).id] = item

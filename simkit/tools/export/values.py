@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -55,7 +55,7 @@ def literal(value: float) -> str:
     return "NAN" if math.isnan(value) else repr(value).replace("inf", "INFINITY")
 
 
-def constant(value: Any, name: str = "") -> Number:
+def constant(value: float | np.floating | np.integer | np.bool_, name: str = "") -> Number:
     """A known number. It is written as the macro `name`, if it has one."""
     if isinstance(value, np.generic):
         value = value.item()
@@ -123,7 +123,10 @@ class Bundle:
     """A tuple. `kind` is its class, if that has named fields, or `list` for the parts of a block."""
 
     kind: Any
-    parts: tuple[Any, ...]
+    parts: tuple[Any, ...]  # each a `Value`, or a Python object such as a function
+
+
+Value: TypeAlias = Number | View | Bundle
 
 
 class Memory:
@@ -132,7 +135,7 @@ class Memory:
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
 
-    def place(self, state: Any, path: str = "") -> Number | View | Bundle:
+    def place(self, state: Any, path: str = "") -> Value:
         """Give each array in a state a field that is named after its path, and return the state as C sees it."""
         if isinstance(state, tuple):
             kind: Any = type(state)

@@ -4,10 +4,11 @@ import copy
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from simkit.core.config.errors import InputError, argument
 from simkit.core.files import FORMAT, versions
+from simkit.core.simulation.streaming import Streaming
 from simkit.tools.deploy import load_agent
 from simkit.tools.destination import Out, destination
 from simkit.tools.export.building import host_compiler
@@ -16,6 +17,8 @@ from simkit.tools.result import SummaryResult
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from simkit.studies.evaluation.record import StudyRecord
 
 
 class Export(SummaryResult):
@@ -28,7 +31,7 @@ class Export(SummaryResult):
     True
     """
 
-    def __init__(self, agent: Any, prefix: str, fmu: bool) -> None:
+    def __init__(self, agent: Streaming, prefix: str, fmu: bool) -> None:
         super().__init__(format=FORMAT, kind="export", type=agent.settings.type, versions=versions())
         self.agent = agent
         self.prefix = prefix
@@ -49,7 +52,14 @@ class Export(SummaryResult):
         self["verdict"] = " ".join([written, tested, *self["limits"]])
 
 
-def export(agent: Any, out: Out = True, overwrite: bool = False, *, prefix: str = "agent", fmu: bool = False) -> Export:
+def export(
+    agent: "Streaming | StudyRecord | str | os.PathLike[str]",
+    out: Out = True,
+    overwrite: bool = False,
+    *,
+    prefix: str = "agent",
+    fmu: bool = False,
+) -> Export:
     """Write a trained agent as C99, with an example, a self-test and a page.
 
     Parameters
@@ -83,7 +93,7 @@ def export(agent: Any, out: Out = True, overwrite: bool = False, *, prefix: str 
             f"{argument('fmu')} needs a C compiler; install gcc or clang, or leave it out for the C alone."
         )
     trained = load_agent(agent) if isinstance(agent, str | os.PathLike) else getattr(agent, "winner", agent)
-    if not hasattr(trained, "loop"):
+    if not isinstance(trained, Streaming):
         raise InputError(f"A {type(agent).__name__} cannot be exported; give an agent, a saved one, or a result.")
     check_exportable(trained)
     sources = [agent, getattr(agent, "folder", None)]

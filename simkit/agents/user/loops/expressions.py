@@ -51,7 +51,7 @@ OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
 @dataclass(frozen=True)
 class _ArrayMethod:
     array: Array
-    function: Callable[..., Any]  # NumPy's of the same name
+    function: Callable[..., object]  # NumPy's of the same name
 
 
 class Expressions:
@@ -64,10 +64,10 @@ class Expressions:
         self.ranges: dict[str, range] = {}  # of loop counters, whose use as an index then needs no check
         self.place = ""
 
-    def attribute_of(self, owner: Any, name: str) -> Value:
+    def attribute_of(self, owner: object, name: str) -> Value:
         raise NotImplementedError
 
-    def call(self, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    def call(self, function: object, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         raise NotImplementedError
 
     def evaluate(self, node: ast.expr) -> Value:
@@ -193,7 +193,7 @@ class Expressions:
                 return self.outside(scope[node.id])
         raise NoLoops(f"{node.id} is not defined")
 
-    def outside(self, value: Any) -> Value:
+    def outside(self, value: object) -> Value:
         """A Python object from outside the function."""
         if isinstance(value, np.ndarray):
             raise NoLoops("an array must be an attribute")

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -84,7 +84,7 @@ def _outer(writer: Writer, first: Value, second: Value) -> Value:
     return elementwise("({} * {})", [column, writer.stored(with_axes(second, 1))])
 
 
-def _reduced(template: str, start: Any, writer: Writer, value: Value) -> Scalar:
+def _reduced(template: str, start: float | None, writer: Writer, value: Value) -> Scalar:
     """Fold the elements with the template. A `start` of None stands for the first of them."""
     array = with_axes(value)
     if start is None and not math.prod(array.shape):
@@ -217,7 +217,7 @@ def _of_numbers(template: str, kind: Kind | None, writer: Writer, *values: Value
     return _each(template, kind, writer, *values)
 
 
-FUNCTIONS: dict[Any, Callable[..., Value]] = {
+FUNCTIONS: dict[object, Callable[..., Value]] = {
     np.dot: product,
     np.matmul: product,
     np.outer: _outer,
@@ -268,7 +268,7 @@ FUNCTIONS: dict[Any, Callable[..., Value]] = {
     dict: _dict,
 }
 _REAL = ("sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "sinh", "cosh", "tanh")
-_BY_NAME: list[tuple[tuple[str, ...], tuple[Any, ...], str, Kind]] = [
+_BY_NAME: list[tuple[tuple[str, ...], tuple[ModuleType, ...], str, Kind]] = [
     (_REAL, (np, math), "({})", float),
     (("hypot", "copysign"), (np, math), "({}, {})", float),
     (("isnan", "isfinite", "isinf"), (np, math), "(1.0 * {})", bool),

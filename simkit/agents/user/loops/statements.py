@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from simkit.agents.user.entries import store_by_name
 from simkit.agents.user.loops.expressions import Expressions
@@ -76,7 +76,7 @@ class Call(Expressions):
             self.bind(RESULT, Constant(None))
         return self.names.get(RESULT, Constant(None))
 
-    def attribute_of(self, owner: Any, name: str) -> Value:
+    def attribute_of(self, owner: object, name: str) -> Value:
         if owner is not self.translation.instance:
             return self.outside(getattr(owner, name))
         if name in self.translation.attributes:
@@ -86,7 +86,7 @@ class Call(Expressions):
             return self.call(declared.fget, [Constant(owner)], {})
         return self.outside(getattr(owner, name))
 
-    def call(self, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    def call(self, function: object, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         if function is store_by_name:
             return self._store_by_name(*arguments)
         if function is super and not arguments:

@@ -1,7 +1,7 @@
 """What an expression stands for while a method is being rewritten."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 Kind = type[bool] | type[int] | type[float]
 Index = tuple[str, ...]  # the source text of an index on each axis
-KINDS: dict[np.dtype[Any], Kind] = {np.dtype(bool): bool, np.dtype(np.int64): int, np.dtype(float): float}
+KINDS: dict[np.dtype, Kind] = {np.dtype(bool): bool, np.dtype(np.int64): int, np.dtype(float): float}
 
 
 class NoLoops(Exception):
@@ -50,7 +50,7 @@ class Array:
 class Group:
     """A tuple or a list, whose keys count from 0, or a mapping."""
 
-    items: dict[Any, "Value"]
+    items: dict[Hashable, "Value"]
     is_mapping: bool = False
 
 
