@@ -38,7 +38,7 @@ class MetricSettings(Settings):
     """A metric of your own. An expression or a function alone stands for `of`."""
 
     of: Annotated[
-        str | TraceFunction | None,
+        str | Callable[..., object] | None,
         PlainValidator(_source, json_schema_input_type=str),
         PlainSerializer(_written_source),
     ] = None
