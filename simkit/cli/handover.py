@@ -46,5 +46,5 @@ def reduce(
     """Reduce a linear model by q-COVER."""
     from simkit.cli.output import show
 
-    summary = simkit.reduce(model, q, out or True, overwrite)
-    show(summary, summary["folder"], json)
+    result = simkit.reduce(model, q, out or True, overwrite)
+    show(result, json)

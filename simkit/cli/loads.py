@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Unpack
 
 from typer import Argument, Option
 
@@ -12,6 +12,8 @@ from simkit.core.config.errors import InputError
 
 if TYPE_CHECKING:
     from simkit.tools.continuation import Continuation
+    from simkit.tools.forecast import SeriesOptions
+    from simkit.tools.logs import ReadingOptions, SteppedReading, TimedReading
 
 
 @options.reads_logs()
@@ -26,7 +28,7 @@ def compare(
     out: options.Out = None,
     json: options.Json = False,
     overwrite: options.Overwrite = False,
-    **reading: Any,
+    **reading: "Unpack[TimedReading]",
 ) -> None:
     """Rank a standard set of forecasters on a log."""
     from simkit.cli.output import show_study
@@ -66,7 +68,7 @@ def forecast(
     ] = False,
     save: Annotated[Path | None, Option(help="Where to save the agent, as it goes and at the end.")] = None,
     plugins: options.Plugins = None,
-    **reading: Any,
+    **reading: "Unpack[TimedReading]",
 ) -> None:
     """Forecast past the end of a log, as CSV."""
     from simkit.cli.output import progress, write_rows
@@ -74,7 +76,7 @@ def forecast(
     from simkit.tools.continuation import Continuation
 
     options.load_plugins(plugins)
-    keywords: dict[str, Any] = {
+    keywords: SeriesOptions = {
         **reading,
         "target": options.columns(target) or None,
         "inputs": options.columns(inputs),
@@ -153,7 +155,7 @@ def staff(
     holidays: options.Holidays = None,
     out: Annotated[Path | None, Option(help="A folder for the plan and its report.")] = None,
     overwrite: options.Overwrite = False,
-    **reading: Any,
+    **reading: "Unpack[SteppedReading]",
 ) -> None:
     """Plan the servers for the next open days, as CSV."""
     from simkit.cli.output import write_rows
@@ -194,10 +196,10 @@ def flows(
     out: options.Out = None,
     json: options.Json = False,
     overwrite: options.Overwrite = False,
-    **reading: Any,
+    **reading: "Unpack[ReadingOptions]",
 ) -> None:
     """Estimate origin-destination flows from link loads."""
     from simkit.cli.output import show
 
-    summary = simkit.flows(routing, loads, truth, out or True, overwrite, method=method, **reading).summary
-    show(summary, summary["folder"], json)
+    result = simkit.flows(routing, loads, truth, out or True, overwrite, method=method, **reading)
+    show(result, json)

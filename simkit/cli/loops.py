@@ -1,12 +1,15 @@
 """The commands on the logs of control loops."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Unpack
 
 from typer import Argument, Option
 
 import simkit
 from simkit.cli import options
+
+if TYPE_CHECKING:
+    from simkit.tools.logs import TimedReading
 
 
 @options.reads_logs()
@@ -28,20 +31,30 @@ def audit(
     out: options.Out = None,
     json: options.Json = False,
     overwrite: options.Overwrite = False,
-    **reading: Any,
+    **reading: "Unpack[TimedReading]",
 ) -> None:
     """Find a plant's bad loops, and say what to do about each."""
-    from simkit.cli.output import progress, show
+    from simkit.cli.output import progress, show_audit
 
-    ranges: dict[str, Any] = {"limits": options.numbers(limits, "--limits"), "span": options.numbers(span, "--span")}
-    ranges["output_range"] = options.numbers(output_range, "--output-range")
-    tuning: dict[str, Any] = {"dcs": dcs, "scan": scan, "max_sensitivity": max_sensitivity, "retune": retune}
     with progress("loops") as report:
-        running: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "progress": report}
         result = simkit.audit(
-            logs, out or True, loops=loops, overwrite=overwrite, **ranges, **tuning, **running, **reading
+            logs,
+            out or True,
+            loops=loops,
+            limits=options.numbers(limits, "--limits"),
+            span=options.numbers(span, "--span"),
+            output_range=options.numbers(output_range, "--output-range"),
+            dcs=dcs,
+            scan=scan,
+            max_sensitivity=max_sensitivity,
+            retune=retune,
+            workers=workers,
+            scheduler=scheduler,
+            progress=report,
+            overwrite=overwrite,
+            **reading,
         )
-    show(result.summary, result.folder, json)
+    show_audit(result, json)
 
 
 @options.reads_logs()
@@ -70,7 +83,7 @@ def identify(
     out: options.Out = None,
     json: options.Json = False,
     overwrite: options.Overwrite = False,
-    **reading: Any,
+    **reading: "Unpack[TimedReading]",
 ) -> None:
     """Fit a model to a log, and tune controllers on it."""
     from simkit.cli.output import show
@@ -97,7 +110,7 @@ def identify(
         overwrite=overwrite,
         **reading,
     )
-    show(fit.summary, fit.folder, json)
+    show(fit, json)
 
 
 @options.reads_logs()
@@ -111,12 +124,12 @@ def changes(
     out: options.Out = None,
     json: options.Json = False,
     overwrite: options.Overwrite = False,
-    **reading: Any,
+    **reading: "Unpack[TimedReading]",
 ) -> None:
     """Say when a log's plant changed, and what changed."""
     from simkit.cli.output import show
 
-    summary = simkit.changes(
+    result = simkit.changes(
         logs,
         options.columns(target),
         options.columns(inputs),
@@ -124,5 +137,5 @@ def changes(
         false_alarm_interval=false_alarm_interval,
         overwrite=overwrite,
         **reading,
-    ).summary
-    show(summary, summary["folder"], json)
+    )
+    show(result, json)

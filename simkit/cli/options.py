@@ -114,10 +114,11 @@ def numbers(text: str | None, option: str) -> list[float] | None:
     """Finite numbers between commas."""
     if not text:
         return None
-    found = values(text, option)
-    if not all(isinstance(number, int | float) and abs(number) < float("inf") for number in found):
+    given = values(text, option)
+    finite = [number for number in given if isinstance(number, int | float) and abs(number) < float("inf")]
+    if len(finite) < len(given):
         raise InputError(f"{option} is {text}; give numbers between commas.")
-    return found
+    return finite
 
 
 def assignments(texts: list[str] | None, option: str, form: str) -> dict[str, str]:

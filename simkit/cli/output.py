@@ -4,10 +4,10 @@ import csv
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.table import Table
@@ -17,6 +17,11 @@ from simkit.core.files import inert
 from simkit.studies.evaluation import headline, wording
 from simkit.studies.evaluation.rank_table import score_columns
 from simkit.studies.evaluation.summary import StudySummary
+
+if TYPE_CHECKING:
+    from simkit.tools.audit.workflow import Audit
+    from simkit.tools.result import WorkflowResult
+    from simkit.tools.study_result import Result
 
 QUIET = 1.5  # seconds before progress is shown
 TERMINAL_PAUSE = 0.2  # seconds between reports of progress
@@ -54,7 +59,7 @@ def _blank_if_missing(value: object) -> object:
     return "" if value != value else value  # only NaN and NaT differ from themselves
 
 
-def write_rows(rows: list[dict[Any, Any]], header: bool = False) -> None:
+def write_rows(rows: Sequence[Mapping[str, object]], header: bool = False) -> None:
     """Print rows as CSV, with an empty cell for a missing value."""
     writer = csv.writer(sys.stdout, lineterminator="\n")
     if header:
@@ -111,38 +116,54 @@ def progress(unit: str) -> Iterator[Callable[[int, int], None]]:
         line.close()
 
 
-def show(summary: Mapping[str, Any], folder: Path | str | None, as_json: bool) -> None:
-    """Print a tool's result: its verdict, findings and advice, and where its report is."""
-    where = f"Report: {Path(folder or '') / 'report.html'}"
-    if as_json:
-        print(json.dumps({key: value for key, value in summary.items() if key != "folder"}, indent=2))
-        print(where, file=sys.stderr)
-        return
+def _report_line(result: "WorkflowResult") -> str:
+    return f"Report: {Path(result.folder or '') / 'report.html'}"
 
-    study = cast(StudySummary, summary) if "agents" in summary else None
-    if study:
-        _ranking(study)
-    else:
-        say(summary["verdict"], "bold")
-    for loop in summary.get("tags", [])[:MOST_LOOPS]:
-        say(f"{loop['tag']}: {loop['finding']}. {loop['evidence']} {loop['action']}")
-    if study:
-        for sentence in headline.structure_sentences(study):
-            say(sentence)
-    for sentence in summary.get("advice", []):
+
+def _show_json(result: "WorkflowResult") -> None:
+    print(json.dumps({key: value for key, value in result.summary.items() if key != "folder"}, indent=2))
+    print(_report_line(result), file=sys.stderr)
+
+
+def _show_remarks(result: "WorkflowResult") -> None:
+    """Print what follows any result's findings: its advice, the notes on its data, and where its report is."""
+    for sentence in result.summary.get("advice", []):
         say(sentence)
-
-    notes = summary.get("data_quality", [])
+    notes = result.summary.get("data_quality", [])
     for note in notes[:MOST_NOTES]:
         say(note, "dim")
     if len(notes) > MOST_NOTES:
         say("The report has more notes on the data.", "dim")
-    say(where)
+    say(_report_line(result))
 
 
-def show_study(result: Any, as_json: bool) -> None:
-    """The command fails if every agent did."""
-    show(result.summary, result.folder, as_json)
+def show(result: "WorkflowResult", as_json: bool, findings: Sequence[str] = ()) -> None:
+    """Print a tool's result: its verdict, findings and advice, and where its report is."""
+    if as_json:
+        _show_json(result)
+        return
+    say(result.summary["verdict"], "bold")
+    for sentence in findings:
+        say(sentence)
+    _show_remarks(result)
+
+
+def show_audit(result: "Audit", as_json: bool) -> None:
+    """Print an audit, with a line for each of its worst loops."""
+    worst = result.summary["tags"][:MOST_LOOPS]
+    findings = [f"{loop['tag']}: {loop['finding']}. {loop['evidence']} {loop['action']}" for loop in worst]
+    show(result, as_json, findings)
+
+
+def show_study(result: "Result", as_json: bool) -> None:
+    """Print a study's ranking. The command fails if every agent did."""
+    if as_json:
+        _show_json(result)
+    else:
+        _ranking(result.summary)
+        for sentence in headline.structure_sentences(result.summary):
+            say(sentence)
+        _show_remarks(result)
     if all(entry["failed"] for entry in result.summary["agents"].values() if not entry["oracle"]):
         raise SystemExit(1)
 

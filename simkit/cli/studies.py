@@ -1,7 +1,7 @@
 """The commands on scenarios."""
 
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
@@ -69,7 +69,7 @@ def sweep(
     }
     with progress("points") as report:
         options.load_plugins(plugins)
-        summary, _ = simkit.sweep(
+        result = simkit.sweep(
             scenario,
             grid,
             out or True,
@@ -80,7 +80,7 @@ def sweep(
             overwrite=overwrite,
             progress=report,
         )
-    show(summary, summary["folder"], json)
+    show(result, json)
 
 
 def tune(
@@ -103,11 +103,14 @@ def tune(
     from simkit.cli.output import progress, show_study
 
     form = "agents.rls.forgetting=0.9,0.999"
-    bounds: dict[str, Any] = {
-        key: options.values(text, "--range") for key, text in options.assignments(ranges, "--range", form).items()
-    }
-    if not all(len(pair) == 2 and all(isinstance(end, int | float) for end in pair) for pair in bounds.values()):
-        raise InputError(f"--range needs two numbers; write it as {form}.")
+    given = {key: options.values(text, "--range") for key, text in options.assignments(ranges, "--range", form).items()}
+    bounds = {}
+    for key, ends in given.items():
+        match ends:
+            case [int() | float() as low, int() | float() as high]:
+                bounds[key] = low, high
+            case _:
+                raise InputError(f"--range needs two numbers; write it as {form}.")
     with progress("trials") as report:
         options.load_plugins(plugins)
         result = simkit.tune(

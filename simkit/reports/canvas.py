@@ -4,12 +4,13 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 
 from simkit.core.config.errors import InputError
@@ -50,7 +51,15 @@ _PAGE_STYLE: Any = {
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
     "axes.titley": 1.0,
 }
-_LEGEND_SPACING: Any = {"borderaxespad": 0.1, "columnspacing": 1.2, "handletextpad": 0.7}
+_LEGEND_SPACING = {"borderaxespad": 0.1, "columnspacing": 1.2, "handletextpad": 0.7}
+
+
+class GridOptions(TypedDict, total=False):
+    """Keywords for Matplotlib's `subplots`."""
+
+    sharex: bool
+    sharey: bool | Literal["row"]
+    height_ratios: list[float]
 
 
 class Layout(NamedTuple):
@@ -60,7 +69,7 @@ class Layout(NamedTuple):
     columns: int
     height: float  # of the whole figure
     margins: dict[str, float]  # as Matplotlib's GridSpec takes them
-    options: dict[str, Any]  # for `subplots`
+    options: GridOptions
 
 
 class Canvas:
@@ -76,7 +85,7 @@ class Canvas:
         grid = figure.subplots(layout.rows, layout.columns, squeeze=False, gridspec_kw=layout.margins, **layout.options)
         return list(grid.flat)
 
-    def legend(self, axes: Axes, handles: list[Line2D], labels: list[str]) -> Any:
+    def legend(self, axes: Axes, handles: list[Line2D], labels: list[str]) -> Legend:
         columns = _legend_columns(labels, WIDTH)
         return axes.figure.legend(handles, labels, loc="upper center", ncols=columns, **_LEGEND_SPACING)
 
@@ -101,7 +110,7 @@ class UserCanvas(Canvas):
         figure = pyplot.figure(figsize=(width, height), layout="constrained")
         return list(figure.subplots(layout.rows, layout.columns, squeeze=False, **layout.options).flat)
 
-    def legend(self, axes: Axes, handles: list[Line2D], labels: list[str]) -> Any:
+    def legend(self, axes: Axes, handles: list[Line2D], labels: list[str]) -> Legend:
         columns = _legend_columns(labels, axes.figure.bbox.width / axes.figure.dpi)
         return axes.figure.legend(handles, labels, loc="outside upper center", ncols=columns, **_LEGEND_SPACING)
 
@@ -121,12 +130,13 @@ class GivenAxes(UserCanvas):
         place = self.axes[0].get_subplotspec()
         if len(self.axes) > 1 or place is None:
             raise InputError(f"This figure has {count} panel(s), and `ax` has {len(self.axes)}; give as many.")
-        sharing = {key: value for key, value in layout.options.items() if key in ("sharex", "sharey")}
-        grid = place.subgridspec(layout.rows, layout.columns).subplots(squeeze=False, **sharing)
+        sharex = layout.options.get("sharex", False)
+        sharey = layout.options.get("sharey", False)
+        grid = place.subgridspec(layout.rows, layout.columns).subplots(squeeze=False, sharex=sharex, sharey=sharey)
         self.axes[0].remove()
         return list(grid.flat)
 
-    def legend(self, axes: Axes, handles: list[Line2D], labels: list[str]) -> Any:
+    def legend(self, axes: Axes, handles: list[Line2D], labels: list[str]) -> Legend:
         return axes.legend(handles, labels)
 
 

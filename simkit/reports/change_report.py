@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,6 +12,7 @@ from simkit.interfaces.alarms import Change
 from simkit.reports.canvas import COLOURS, FAINT
 from simkit.reports.page import Listing, Page, Picture
 from simkit.reports.style import Lines, Look, draw_thinned, legend, panels, short
+from simkit.reports.summaries import ChangesSummary
 from simkit.reports.time_axis import label_time
 from simkit.studies.evaluation import wording
 
@@ -91,7 +91,7 @@ def _row(change: Change, time: TimeBase) -> list[str]:
 
 
 def change_page(
-    summary: dict[str, Any],
+    summary: ChangesSummary,
     names: Sequence[str],
     values: Floats,
     changes: Sequence[Change],

@@ -2,7 +2,6 @@
 
 import math
 import re
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from simkit.compiling.fields import Floats
 from simkit.reports.canvas import INK
-from simkit.reports.style import Lines, frame_bulk, legend, panels, short
+from simkit.reports.style import Lines, Look, frame_bulk, legend, panels, short
 from simkit.studies.evaluation.record import Estimate
 from simkit.studies.evaluation.requirements import Requirement
 from simkit.studies.evaluation.wording import metric_of, ranking_metric, ranking_score
@@ -23,7 +22,7 @@ WIDE_RANGE = 30  # times; values that span more get a logarithmic axis
 NORMAL_95TH_PERCENTILE = 1.645
 MOST_REQUIREMENTS = 3
 MOST_DOTS = 300  # for each agent; more runs are shown by their quantiles
-TRUTH: dict[str, Any] = {"color": INK, "linewidth": 1.0}
+TRUTH: Look = {"color": INK, "linewidth": 1.0}
 
 
 def logarithmic(axis: Axis) -> None:

@@ -1,7 +1,5 @@
 """The report of flows estimated from link loads."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -10,6 +8,7 @@ from simkit.reports.canvas import COLOURS
 from simkit.reports.common_figures import TRUTH
 from simkit.reports.page import Listing, Page, Picture
 from simkit.reports.style import Look, legend, panels, short
+from simkit.reports.summaries import FlowsSummary
 from simkit.reports.traffic_figures import draw_flow_matrices
 from simkit.studies.evaluation.wording import figure
 
@@ -40,7 +39,7 @@ def _largest(names: list[str], method: str, estimates: dict[str, Floats], low: F
     return grid
 
 
-def flows_page(summary: dict[str, Any], estimates: dict[str, Floats], low: Floats, high: Floats) -> Page:
+def flows_page(summary: FlowsSummary, estimates: dict[str, Floats], low: Floats, high: Floats) -> Page:
     names = summary["flows"]
     means = {method: np.nanmean(flows, axis=0) for method, flows in estimates.items()}
     pictures = [

@@ -1,7 +1,5 @@
 """The report of forecasts past the end of a log."""
 
-from typing import Any
-
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -9,12 +7,13 @@ from simkit.core.config.timebase import TimeBase
 from simkit.reports.canvas import COLOURS, FAINT
 from simkit.reports.page import Page, Picture
 from simkit.reports.style import panels, short
+from simkit.reports.summaries import ForecastSummary
 from simkit.reports.time_axis import label_time
 
 MOST_SERIES = 6
 
 
-def _fans(summary: dict[str, Any], forecasts: pd.DataFrame, recent: pd.DataFrame) -> list[Axes]:
+def _fans(summary: ForecastSummary, forecasts: pd.DataFrame, recent: pd.DataFrame) -> list[Axes]:
     starts_series = forecasts["horizon"] == 1
     series = forecasts.groupby(starts_series.cumsum().to_numpy())
     grid = panels(min(series.ngroups, MOST_SERIES), height=2.0, top=0.3)
@@ -29,6 +28,6 @@ def _fans(summary: dict[str, Any], forecasts: pd.DataFrame, recent: pd.DataFrame
     return grid
 
 
-def forecast_page(summary: dict[str, Any], forecasts: pd.DataFrame, recent: pd.DataFrame) -> Page:
+def forecast_page(summary: ForecastSummary, forecasts: pd.DataFrame, recent: pd.DataFrame) -> Page:
     caption = f"With 90% intervals, for up to {MOST_SERIES} series. forecasts.csv has them all."
     return Page([Picture("forecasts", "Forecasts", caption, lambda: _fans(summary, forecasts, recent))])

@@ -102,8 +102,9 @@ def _draw_edge(axes: Axes, edge: Part, texts: Mapping[str, Text], bend: float, u
     end = np.array(target.get_position())
     chance = f"{edge['chance']:.3g}" if edge.get("chance", 1) < 1 else ""
     if source is target:
-        loop: dict[str, Any] = {"xycoords": source, "textcoords": "offset points", "fontsize": "small", "ha": "center"}
-        axes.annotate(f"↺ {chance}", (0.5, 1), (0, 6), **loop)
+        axes.annotate(
+            f"↺ {chance}", (0.5, 1), (0, 6), xycoords=source, textcoords="offset points", fontsize="small", ha="center"
+        )
         return
     arrow = {
         "arrowstyle": "-|>",
@@ -120,8 +121,17 @@ def _draw_edge(axes: Axes, edge: Part, texts: Mapping[str, Text], bend: float, u
         across, up = axes.transData.transform(end) - axes.transData.transform(start)
         shift = np.array([up, -across]) * bend / 2 * POINTS_AN_INCH / axes.figure.dpi  # to the middle of the arc
         box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-        look: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": "x-small", "bbox": box, "zorder": 5}
-        axes.annotate(label, tuple((start + end) / 2), tuple(shift), textcoords="offset points", **look)
+        axes.annotate(
+            label,
+            tuple((start + end) / 2),
+            tuple(shift),
+            textcoords="offset points",
+            ha="center",
+            va="center",
+            fontsize="x-small",
+            bbox=box,
+            zorder=5,
+        )
 
 
 def _bend(columns: float, is_two_way: bool) -> float:

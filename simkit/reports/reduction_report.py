@@ -1,7 +1,5 @@
 """The report of a model reduction."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from scipy import linalg
@@ -13,13 +11,14 @@ from simkit.methods.linear import LinearModel, markov_parameters
 from simkit.reports.canvas import COLOURS, FAINT, INK
 from simkit.reports.common_figures import logarithmic
 from simkit.reports.page import Listing, Page, Picture
-from simkit.reports.style import legend, panels
+from simkit.reports.style import Look, legend, panels
+from simkit.reports.summaries import H2ErrorsAtOrder, ReductionSummary
 from simkit.studies.evaluation.wording import figure
 
 CONTINUOUS_POINTS = 500  # at which a continuous response is drawn
 LEAST_DRAWN_ERROR = 1e-8  # a smaller one is rounding
 
-_LOOKS: dict[str, dict[str, Any]] = {
+_LOOKS: dict[str, Look] = {
     "full model": {"color": INK, "linewidth": 1.0},
     "q-COVER": {"color": COLOURS[0], "linewidth": 1.2},
     "balanced truncation": {"color": COLOURS[1], "linewidth": 1.2, "linestyle": "--"},
@@ -122,22 +121,24 @@ def _in_time(models: list[LinearModel], dt: float, shaping: Floats, covariance: 
     return grid
 
 
-def _errors(rows: list[dict[str, Any]]) -> list[Axes]:
+def _errors(rows: list[H2ErrorsAtOrder]) -> list[Axes]:
     (axes,) = panels(height=2.3)
     orders = [row["order"] for row in rows]
-    methods = {"q_cover": "q-COVER", "balanced_truncation": "balanced truncation"}
-    for key, name in methods.items():
-        errors = [max(row[key], LEAST_DRAWN_ERROR) for row in rows]
-        axes.semilogy(orders, errors, marker="o", **_LOOKS[name])
+    errors = {
+        "q-COVER": [row["q_cover"] for row in rows],
+        "balanced truncation": [row["balanced_truncation"] for row in rows],
+    }
+    for name, by_order in errors.items():
+        axes.semilogy(orders, np.maximum(by_order, LEAST_DRAWN_ERROR), marker="o", **_LOOKS[name])
     axes.axhline(1, color=FAINT, linewidth=0.8)
     axes.set(xlabel="states", ylabel="relative H2 error", xticks=sorted(set(orders)))
     axes.margins(x=0.04)
     logarithmic(axes.yaxis)
-    legend(axes, [(name, _LOOKS[name]) for name in methods.values()])
+    legend(axes, [(name, _LOOKS[name]) for name in errors])
     return [axes]
 
 
-def _matched(summary: dict[str, Any]) -> Listing:
+def _matched(summary: ReductionSummary) -> Listing:
     markov_errors = summary["markov_mismatch"]
     rows = []
     for lag, covariance_error in enumerate(summary["covariance_mismatch"]):
@@ -152,7 +153,7 @@ def _matched(summary: dict[str, Any]) -> Listing:
     )
 
 
-def reduction_page(summary: dict[str, Any], models: list[LinearModel], shaping: Floats) -> Page:
+def reduction_page(summary: ReductionSummary, models: list[LinearModel], shaping: Floats) -> Page:
     """`models` are the full one, its cover and its balanced truncation."""
     dt = summary["dt"]
     pictures = [

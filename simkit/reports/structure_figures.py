@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
+from matplotlib.typing import ColorType
 
 from simkit.reports.canvas import FAINT, INK, WIDTH, Layout, current_canvas
 from simkit.reports.page import Listing
@@ -71,7 +72,7 @@ class _Diagram:
             else:
                 self.rows += 1
 
-    def draw(self, axes: Axes, colour: str) -> None:
+    def draw(self, axes: Axes, colour: ColorType) -> None:
         self.axes = axes
         plant_left = 1.25 + self.pitch * self.columns
         self._draw_plant(plant_left)
@@ -100,7 +101,7 @@ class _Diagram:
             labels.append(f"× {short(loop['wiring']['ratio_to'], 12)}")
         return labels
 
-    def _draw_loop(self, name: str, x: float, y: float, colour: str) -> None:
+    def _draw_loop(self, name: str, x: float, y: float, colour: ColorType) -> None:
         wiring = self.loops[name]["wiring"]
         middle = x + self.box_width / 2
         bottom = y - BOX_HEIGHT / 2
@@ -137,10 +138,10 @@ class _Diagram:
             self._text(end - 0.1, y - 0.12, "split range", ha="right")
         if overrides:
             selections = "/".join(self.loops[override]["wiring"]["select"] for override in overrides)
-            self._text(selector, y, selections, bbox={"boxstyle": "round", "facecolor": "white", "edgecolor": INK})
+            self._text(selector, y, selections, box={"boxstyle": "round", "facecolor": "white", "edgecolor": INK})
 
-    def _text(self, x: float, y: float, text: str, ha: str = "center", **more: Any) -> None:
-        self.axes.text(x, y, text, ha=ha, va="center", fontsize=self.font_size, **more)
+    def _text(self, x: float, y: float, text: str, ha: str = "center", box: dict[str, str] | None = None) -> None:
+        self.axes.text(x, y, text, ha=ha, va="center", fontsize=self.font_size, bbox=box)
 
     def _arrow(self, start: tuple[float, float], end: tuple[float, float]) -> None:
         self.axes.annotate("", end, start, arrowprops={"arrowstyle": "-|>", "color": FAINT, "shrinkA": 0, "shrinkB": 0})

@@ -116,7 +116,7 @@ def _requirements(summary: StudySummary) -> list[Listing]:
         return wording.with_interval(compliance["chance_broken"], share=True) + mark
 
     first_agent, *_ = summary["agents"].values()
-    columns: dict[str, Any] = {
+    columns = {
         compliance["requirement"]: functools.partial(chance_broken, place=place)
         for place, compliance in enumerate(first_agent["requirements"])
     }
@@ -144,21 +144,22 @@ def _in_parts(result: StudyRecord, name: str) -> list[Listing]:
     rows = result.scores[result.scores["metric"] == name]
     parts: dict[str, dict[str, str]] = {}
     for row in rows.astype(object).where(rows.notna(), None).to_dict("records"):
-        parts.setdefault(_part_title(summary, row), {})[row["agent"]] = wording.with_interval(row, metric.share)
+        title = _part_title(summary, row["signal"], row["horizon"], row["window"])
+        parts.setdefault(title, {})[row["agent"]] = wording.with_interval(row, metric.share)
     if len(parts) < 2:
         return []
     columns = {title: by_agent.__getitem__ for title, by_agent in list(parts.items())[:MOST_PARTS]}
     return [_by_agent(summary, f"{metric.label}, in parts", columns, "scores.csv has every metric.")]
 
 
-def _part_title(summary: StudySummary, row: Mapping[str, Any]) -> str:
+def _part_title(summary: StudySummary, signal: str | None, horizon: int | None, window: str | None) -> str:
     words = []
-    if row["signal"] and (len(summary["targets"]) > 1 or row["signal"] not in summary["targets"]):
-        words.append(row["signal"])
-    if row["horizon"]:
-        words.append(f"{TimeBase.of(summary).duration_text(row['horizon'])} ahead")
-    if row["window"]:
-        words.append(row["window"])
+    if signal and (len(summary["targets"]) > 1 or signal not in summary["targets"]):
+        words.append(signal)
+    if horizon:
+        words.append(f"{TimeBase.of(summary).duration_text(horizon)} ahead")
+    if window:
+        words.append(window)
     return ", ".join(words) or "all"
 
 

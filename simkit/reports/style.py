@@ -1,23 +1,23 @@
 """One look for every figure, and one colour for each agent."""
 
 import math
-from typing import Any
+from typing import TypedDict, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.typing import ColorType, LineStyleType
 
 from simkit.compiling.fields import Floats
 from simkit.compiling.properties import cached_property
 from simkit.core.config.timebase import TimeBase
 from simkit.methods.thinning import thinned
-from simkit.reports.canvas import FAINT, LEGEND_HANDLE, WIDTH, Layout, current_canvas
+from simkit.reports.canvas import FAINT, LEGEND_HANDLE, WIDTH, GridOptions, Layout, current_canvas
 from simkit.reports.time_axis import label_time
 from simkit.studies.evaluation.record import StudyRecord
 
-Look = dict[str, Any]  # keywords for Matplotlib's lines
 Chart = dict[tuple[str, str], tuple[Floats, Floats]]  # the x and y of each line, by agent and label
-DASHES = ("-", "--", "-.", ":")
+DASHES: tuple[LineStyleType, ...] = ("-", "--", "-.", ":")
 MOST_EVENTS = 40  # more marks would hide the lines
 THINNED_BUCKETS = 1500  # about two for each pixel across a figure
 MOST_LINES = 6
@@ -25,12 +25,23 @@ MOST_TICK_LABELS = 10
 ONE_ROW = 92  # letters of a legend; a longer one has its labels shortened
 
 
+class Look(TypedDict, total=False):
+    """Matplotlib's keywords for a line."""
+
+    color: ColorType
+    linewidth: float
+    linestyle: LineStyleType
+    marker: str
+    markersize: float
+    alpha: float
+
+
 def short(text: str, length: int = 26) -> str:
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     return text if len(text) <= length else f"{text[: length - 7]}…{text[-6:]}"
 
 
-def agent_look(order: int, oracle: bool) -> dict[str, Any]:
+def agent_look(order: int, oracle: bool) -> Look:
     """By the agent's place in its scenario. Once the colours run out, the dashes change."""
     if oracle:
         return {"color": FAINT, "linestyle": ":"}
@@ -52,7 +63,7 @@ def panels(
     height: float = 2.6,
     left: float = 0.85,
     top: float = 0.7,
-    **options: Any,
+    **options: Unpack[GridOptions],
 ) -> list[Axes]:
     """Make axes on the current canvas. On a page each is `height` inches high, with `top` inches for a legend."""
     total_height = rows * height + top + 0.35
@@ -75,12 +86,12 @@ def panels(
     return grid
 
 
-def draw_thinned(axes: Axes, values: Floats, **look: Any) -> None:
+def draw_thinned(axes: Axes, values: Floats, **look: Unpack[Look]) -> None:
     kept = thinned(values, math.ceil(values.size / THINNED_BUCKETS))
     axes.plot(kept, values[kept], **look)
 
 
-def legend(axes: Axes, entries: list[tuple[str, dict[str, Any]]]) -> None:
+def legend(axes: Axes, entries: list[tuple[str, Look]]) -> None:
     handles = [Line2D([], [], **look) for _, look in entries]
     fits_one_row = sum(LEGEND_HANDLE + len(label) for label, _ in entries) < ONE_ROW
     labels = [short(label, 84 if fits_one_row else 17) for label, _ in entries]
@@ -145,7 +156,7 @@ class Lines:
             names = [name for name in names if not self.agents[name]["oracle"]]
         return names[:most]
 
-    def look(self, name: str) -> dict[str, Any]:
+    def look(self, name: str) -> Look:
         return agent_look(self.agents[name]["order"], self.agents[name]["oracle"])
 
     def label(self, name: str) -> str:
@@ -153,7 +164,7 @@ class Lines:
             return f"{name} (oracle)"
         return name
 
-    def name_agents(self, axes: Axes, names: list[str], *extra: tuple[str, dict[str, Any]]) -> None:
+    def name_agents(self, axes: Axes, names: list[str], *extra: tuple[str, Look]) -> None:
         legend(axes, [*((self.label(name), self.look(name)) for name in names), *extra])
 
     def label_time(self, grid: list[Axes], last: int = 1) -> None:

@@ -1,7 +1,7 @@
 """The report of a sweep: who wins where."""
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,7 +21,7 @@ MOST_LISTED_POINTS = 200
 UNSURE_OPACITY = 0.45  # of a cell in which several agents may be best
 
 
-def _label_axis(axis: Axis, key: str, values: list[Any], letters: int) -> None:
+def _label_axis(axis: Axis, key: str, values: list[object], letters: int) -> None:
     every = math.ceil(len(values) / MOST_TICK_LABELS)
     texts = [f"{value:.4g}" if isinstance(value, float) else str(value) for value in values[::every]]
     axis.set_ticks(range(0, len(values), every), [short(text, 12) for text in texts])

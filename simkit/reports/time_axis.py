@@ -1,7 +1,6 @@
 """Axes whose data are ticks, and whose labels are dates or the reader's units of time."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from matplotlib import dates, rcParams, ticker
@@ -14,7 +13,7 @@ WIDE_AXES = 30  # times the font's size; narrower axes get fewer labels
 _UNITS = {"days": DAY, "h": HOUR, "min": 60.0, "s": 1.0, "ms": 1e-3, "µs": 1e-6}
 
 
-def time_unit(summary: Mapping[str, Any], spelt: bool = False) -> str:
+def time_unit(summary: Mapping[str, object], spelt: bool = False) -> str:
     """Return the unit of the times in a summary, as a symbol or spelt out."""
     time = TimeBase.of(summary)
     if time.timed:

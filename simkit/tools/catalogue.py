@@ -75,13 +75,18 @@ def _choice_of_type(registry: "Registry", references: Any, definitions: dict[str
 
 def schema() -> dict[str, Any]:
     """The JSON Schema of a scenario, with every installed type."""
+    from pydantic import BaseModel
     from pydantic.json_schema import models_json_schema
 
     from simkit.core.config.registry import AGENTS, ENVIRONMENTS
     from simkit.studies.scenario import Scenario
 
     registries = {"Agent": AGENTS, "Environment": ENVIRONMENTS}
-    models: list[Any] = [Scenario, *_types_with_settings(AGENTS).values(), *_types_with_settings(ENVIRONMENTS).values()]
+    models: list[type[BaseModel]] = [
+        Scenario,
+        *_types_with_settings(AGENTS).values(),
+        *_types_with_settings(ENVIRONMENTS).values(),
+    ]
     references, whole = models_json_schema([(model, "validation") for model in models])
     definitions = whole["$defs"]
     for kind, registry in registries.items():

@@ -1,21 +1,33 @@
 """When the plant of a log changed, and what changed."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import pandas as pd
 
 from simkit.agents.detectors.detector import USUAL_INTERVAL
 from simkit.agents.detectors.hindsight import FEWEST_ROWS, changes_of_targets, step_responses, told
+from simkit.compiling.fields import Floats
 from simkit.core.config.documents import Document
 from simkit.core.config.errors import InputError, under
 from simkit.core.config.times import seconds
 from simkit.core.files import FORMAT
 from simkit.interfaces.alarms import Change
+from simkit.interfaces.context import Context
 from simkit.methods.threads import one_blas_thread
+from simkit.reports.summaries import ChangeEntry, ChangesSummary
 from simkit.tools.destination import Out, destination
-from simkit.tools.logs import Columns, log_label, log_paths, provenance, replayed, rerun_command
+from simkit.tools.logs import (
+    Columns,
+    LogSource,
+    ReadingOptions,
+    log_label,
+    log_paths,
+    provenance,
+    replayed,
+    rerun_command,
+)
 from simkit.tools.table_result import TableResult
 
 if TYPE_CHECKING:
@@ -32,6 +44,8 @@ class Changes(TableResult):
     """
 
     file_name = "changes.csv"
+    summary: ChangesSummary
+    drawn: tuple[list[tuple[str, Change]], Floats, Context]  # each change with its target, and the log
 
     def page(self) -> "Page":
         from simkit.reports.change_report import change_page
@@ -43,7 +57,7 @@ class Changes(TableResult):
 
 @one_blas_thread
 def changes(
-    log: Any,
+    log: LogSource,
     target: Columns,
     inputs: Columns = (),
     out: Out = None,
@@ -52,7 +66,7 @@ def changes(
     dt: float | str | None = None,
     false_alarm_interval: float | str | None = None,
     overwrite: bool = False,
-    **reading: Any,
+    **reading: Unpack[ReadingOptions],
 ) -> Changes:
     """Find when the plant of a log changed, and what changed.
 
@@ -87,7 +101,7 @@ def changes(
     """
     label = log_label(log)
     folder = destination(out, f"{Path(label).stem}-changes", overwrite, log_paths(log))
-    simulator = replayed(log, dt, target=target, inputs=inputs, time=time, **reading)
+    simulator = replayed(log, dt, {"target": target, "inputs": inputs, "time": time, **reading})
     context = simulator.context
     values = simulator.values
     if (rows := int((~np.isnan(values[:, 0])).sum())) < FEWEST_ROWS:
@@ -107,13 +121,14 @@ def changes(
         f"No change was found in {rows:,} rows."
     ]
     options = {"target": target, "inputs": inputs, "time": time, "dt": dt, "false_alarm_interval": false_alarm_interval}
-    summary = {
+    entries: list[ChangeEntry] = table.astype(object).where(table.notna(), None).to_dict("records")
+    summary: ChangesSummary = {
         "format": FORMAT,
         "kind": "changes",
         "name": f"Changes of {', '.join(context.targets)} in {label}"[:200],
         "verdict": verdict,
         "advice": advice,
-        "changes": table.astype(object).where(table.notna(), None).to_dict("records"),
+        "changes": entries,
         **provenance(simulator.recording, rerun_command("changes", log, **options, **reading)),
     }
     return Changes.of(table, summary, found, values, context).saved(folder, overwrite, log_paths(log))

@@ -1,8 +1,9 @@
 """The checks that every agent should pass, built in or your own."""
 
 import copy
+import functools
 from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,7 @@ def _log() -> Floats:
     return np.column_stack([y, u])
 
 
-def _forecasts(agent: Any, log: Floats) -> pd.DataFrame:
+def _forecasts(agent: object, log: Floats) -> pd.DataFrame:
     environment = {"type": "log", "file": pd.DataFrame(log, columns=["y", "u"]), "target": "y", "inputs": ["u"]}
     result = run({"warmup": WARMUP, "horizons": [1, 3], "environment": environment, "agents": {"agent": agent}})
     entry = result.summary["agents"]["agent"]
@@ -45,7 +46,7 @@ def _numbers(forecasts: pd.DataFrame) -> Floats:
     return forecasts[["mean", "low_90", "high_90"]].to_numpy()
 
 
-def no_look_ahead(agent: Any) -> None:
+def no_look_ahead(agent: object) -> None:
     middle = ROWS // 2
 
     def made_before_the_middle(log: Floats) -> Floats:
@@ -61,7 +62,7 @@ def no_look_ahead(agent: Any) -> None:
     )
 
 
-def forecasting_changes_nothing(agent: Any) -> None:
+def forecasting_changes_nothing(agent: object) -> None:
     asked, quiet = (cast(Agent, make_agent(copy.copy(agent), "y", ["u"])) for _ in range(2))
     for y, u in _log()[:120]:
         for twin in (asked, quiet):
@@ -71,7 +72,7 @@ def forecasting_changes_nothing(agent: Any) -> None:
     require(asked.forecast(2).mean == quiet.forecast(2).mean, "asking for forecasts changed a later one")
 
 
-def gaps(agent: Any) -> None:
+def gaps(agent: object) -> None:
     def settled_error(log: Floats) -> float:
         forecasts = _forecasts(agent, log)
         settled = forecasts[forecasts["step"] > SETTLED]
@@ -86,7 +87,7 @@ def gaps(agent: Any) -> None:
     require(settled_error(holed) < allowed, "missing values spoil its forecasts; NaN must be neither zero nor a value")
 
 
-def constant_input(agent: Any) -> None:
+def constant_input(agent: object) -> None:
     log = _log()
     constant_spell = np.tile(log[100], (5000, 1))
     forecasts = _forecasts(agent, np.vstack([log[:100], constant_spell, log[100:]]))
@@ -94,14 +95,14 @@ def constant_input(agent: Any) -> None:
     require(np.abs(last_errors).max() < 100, "it did not recover from a long constant spell")
 
 
-def change_of_units(agent: Any) -> None:
+def change_of_units(agent: object) -> None:
     unit = 2.0**20  # a power of two changes no rounding
     plain = _numbers(_forecasts(agent, _log()))
     scaled = _numbers(_forecasts(agent, _log() * [unit, 1 / unit])) / unit
     require(np.allclose(plain, scaled, rtol=1e-5, atol=1e-5), "rescaling the columns changed its forecasts")
 
 
-def compiling_changes_nothing(agent: Any) -> None:
+def compiling_changes_nothing(agent: object) -> None:
     """For a class with the decorator. A subclass does not inherit that, and so runs as plain Python."""
     settings = AGENTS.parse(copy.copy(agent))
     if not isinstance(settings, PythonPart) or not isinstance(settings.source, type) or not is_marked(settings.source):
@@ -114,7 +115,7 @@ def compiling_changes_nothing(agent: Any) -> None:
     require(np.allclose(runs[0], runs[1], rtol=1e-5, atol=1e-5), "its results differ with and without `compiled`")
 
 
-CHECKS: list[Callable[[Any], None]] = [
+CHECKS: list[Callable[[object], None]] = [
     no_look_ahead,
     forecasting_changes_nothing,
     gaps,
@@ -123,7 +124,11 @@ CHECKS: list[Callable[[Any], None]] = [
 ]
 
 
-def check_agent(agent: Any) -> None:
+def _on_heater(check: Callable[[Heater], None], agent: object) -> None:
+    check(Heater(make_agent(copy.deepcopy(agent), plant=HEATER)))
+
+
+def check_agent(agent: object) -> None:
     """Put a forecaster or a controller through the checks that every built-in agent passes.
 
     A forecaster must not look ahead, must cope with gaps and with inputs that rest, and must not depend on units. A
@@ -143,15 +148,16 @@ def check_agent(agent: Any) -> None:
     --------
     >>> simkit.check_agent("persistence")
     """
-    is_controller = isinstance(AGENTS.parse(copy.copy(agent)), ControllerSettings)
-    checks: list[Callable[[Any], None]] = CONTROLLER_CHECKS if is_controller else CHECKS
+    checks: dict[str, Callable[[object], None]]
+    if isinstance(AGENTS.parse(copy.copy(agent)), ControllerSettings):
+        checks = {check.__name__: functools.partial(_on_heater, check) for check in CONTROLLER_CHECKS}
+    else:
+        checks = {check.__name__: check for check in CHECKS}
+    checks |= {check.__name__: check for check in (every_setting_acts, compiling_changes_nothing)}
     complaints = []
-    for check in [*checks, every_setting_acts, compiling_changes_nothing]:
+    for name, check in checks.items():
         try:
-            if check in CONTROLLER_CHECKS:
-                check(Heater(make_agent(copy.deepcopy(agent), plant=HEATER)))
-            else:
-                check(agent)
+            check(agent)
         except AssertionError as error:
-            complaints.append(f"{check.__name__}: {error}")
+            complaints.append(f"{name}: {error}")
     require(not complaints, "\n".join(complaints))

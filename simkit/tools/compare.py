@@ -1,7 +1,7 @@
 """Compare a sensible set of agents on a log, with no scenario."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from simkit.studies.forecasting import Forecasting
 from simkit.studies.scenario import Scenario
 from simkit.studies.workers import Workers
 from simkit.tools.destination import Out, destination
-from simkit.tools.logs import Columns, LogSource, log_label, replayed
+from simkit.tools.logs import Columns, ForecastingOptions, LogSource, log_label, replayed
 from simkit.tools.run import run_opened
 from simkit.tools.study_result import Result
 
@@ -36,22 +36,25 @@ def _usual_period(simulator: LogSimulator) -> int | None:
     return next((cycle for cycle in time.cycles() if cycle <= longest), None) if time.dated else None
 
 
-def _agents(simulator: LogSimulator, period: int | None) -> dict[str, Any]:
+def _agents(simulator: LogSimulator, period: int | None) -> dict[str, dict[str, object]]:
     """The competitors. Nothing here looks at the log's values."""
     known_ahead = simulator.context.known_ahead
     period = period or _usual_period(simulator)
     seasons = [period] if period else []
-    model: dict[str, Any] = {"seasons": seasons}
+    model: dict[str, object] = {"seasons": seasons}
     if known_ahead:
         model |= {"nk": dict.fromkeys(known_ahead, 0), "nb": dict.fromkeys(known_ahead, 3)}
-    regressions: dict[str, Any] = {
+    regressions: dict[str, dict[str, object]] = {
         "least_squares": {"type": "exponential_forgetting", "forgetting": 1.0},
         "rls_0.98": {"type": "exponential_forgetting"},
         "partial": {"type": "partial_forgetting"},
         "directional": {"type": "directional_forgetting"},
         "variable": {"type": "variable_forgetting"},
     }
-    agents: dict[str, Any] = {"auto": {"type": "auto", "seasons": seasons}, "persistence": {"type": "persistence"}}
+    agents: dict[str, dict[str, object]] = {
+        "auto": {"type": "auto", "seasons": seasons},
+        "persistence": {"type": "persistence"},
+    }
     if period:
         agents["seasonal_naive"] = {"type": "seasonal_naive", "period": period}
     return agents | {name: {**settings, "model": model} for name, settings in regressions.items()}
@@ -70,7 +73,7 @@ def compare(
     dt: float | str | None = None,
     out: Out = None,
     overwrite: bool = False,
-    **reading: Any,
+    **reading: Unpack[ForecastingOptions],
 ) -> Result:
     """Rank a standard set of forecasters on a log, with no scenario.
 
@@ -114,9 +117,9 @@ def compare(
     if period is not None and period < 2:
         raise InputError(f"{argument('period')} is {period}; a cycle is at least 2 rows long.")
     columns = {"target": target, "inputs": inputs or as_list(known_ahead), "known_ahead": known_ahead, "time": time}
-    settings: dict[str, Any] = {key: value for key, value in (columns | reading).items() if value is not None}
-    simulator = replayed(log, dt, **settings)
-    content: dict[str, Any] = {"environment": {"type": "log", "file": log, **settings}}
+    settings = {key: value for key, value in {**columns, **reading}.items() if value is not None}
+    simulator = replayed(log, dt, settings)
+    content: dict[str, object] = {"environment": {"type": "log", "file": log, **settings}}
     if simulator.recording.dt_given:
         content["dt"] = dt or simulator.context.dt
     rows = np.count_nonzero(~np.isnan(simulator.values[:, 0]))
@@ -128,7 +131,7 @@ def compare(
     with document.located():
         study = Forecasting(Scenario.model_validate(document.content), simulator)
 
-    def changes() -> dict[str, Any]:
+    def changes() -> dict[str, list[str]]:
         from simkit.agents.detectors.hindsight import changes_of_targets, told  # slow, and the compiling need not wait
 
         found = [change for _, change in changes_of_targets(simulator.values, simulator.context, most=MOST_CHANGES)]

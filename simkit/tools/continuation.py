@@ -2,9 +2,9 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ from simkit.logs.layout import plain_name
 from simkit.logs.log import Log
 from simkit.logs.units import UNKNOWN
 from simkit.tools.deploy import load_agent
-from simkit.tools.logs import Columns, LogSource, provenance, replayed
+from simkit.tools.logs import Columns, ForecastingOptions, LogSource, provenance, replayed
 
 # A plot shows so many horizons of the past, and so many ticks more.
 SHOWN_HORIZONS = 4
@@ -39,19 +39,38 @@ GIVEN_STEP_TOLERANCE = 0.01  # relative, between the agent's step and a `dt` tha
 FOUND_STEP_TOLERANCE = 0.2  # the same, for the step that is found in a log with uneven times
 
 
+class ForecastRow(TypedDict):
+    """The forecast of one signal for one tick."""
+
+    signal: str
+    step: int  # that tick
+    time: NotRequired[str | float]  # if the log has times
+    horizon: int  # ticks ahead
+    mean: float
+    low_90: float
+    high_90: float
+
+
+class _When(TypedDict):
+    step: int
+    time: NotRequired[str | float]
+
+
 def _rows_until_last_value(values: Floats) -> int:
     """How many rows there are up to the last that has any value."""
     has_value = ~np.isnan(values).all(axis=1)
     return int(np.flatnonzero(has_value).max(initial=-1)) + 1
 
 
-def _trained_or_settings(agent: Any) -> Any:
+def _trained_or_settings(agent: object) -> object:
     """Load an agent that is given by its path. Refuses one that is trained but is no forecaster."""
     is_path = isinstance(agent, str) and Path(agent).exists() and agent not in AGENTS.names()
-    is_saved = is_path or isinstance(agent, os.PathLike)
-    loaded = load_agent(agent) if is_saved else agent
+    loaded = agent
+    role = "controller or a detector"
+    if isinstance(agent, os.PathLike) or (isinstance(agent, str) and is_path):
+        loaded = load_agent(agent)
+        role = loaded.settings.role
     if hasattr(loaded, "act") or isinstance(loaded, ChangeWatcher):
-        role = loaded.settings.role if is_saved else "controller or a detector"
         raise InputError(f"{agent}: it is a {role}; `simkit forecast` needs a forecaster.")
     return loaded
 
@@ -75,13 +94,13 @@ class Continuation:
         target: Columns | None = None,
         inputs: Columns = (),
         *,
-        agent: Any = "auto",
+        agent: object = "auto",
         horizon: int = 1,
         alarms: bool = False,
         known_ahead: Columns = (),
         time: Columns | None = None,
         dt: float | str | None = None,
-        **reading: Any,
+        **reading: Unpack[ForecastingOptions],
     ) -> None:
         if not 1 <= horizon <= limits.HORIZON:
             raise InputError(f"{argument('horizon')} is {horizon}; it must be from 1 to {limits.HORIZON}.")
@@ -91,8 +110,8 @@ class Continuation:
         elif target is None:
             raise InputError(f"{argument('target')} is missing; name the column to forecast, or give a saved agent.")
         else:
-            inputs = inputs or known_ahead
-            simulator = replayed(log, dt, target=target, inputs=inputs, known_ahead=known_ahead, time=time, **reading)
+            columns = {"target": target, "inputs": inputs or known_ahead, "known_ahead": known_ahead, "time": time}
+            simulator = replayed(log, dt, {**columns, **reading})
             agent = _new_agent(agent, simulator, horizon)
 
         context = agent.context
@@ -106,7 +125,8 @@ class Continuation:
         self.planned: Floats = np.empty((0, len(context.signals)))
         self.watcher = ChangeWatcher(ChangeDetector(), context) if alarms else None
         self._go_through(simulator)
-        self.provenance = provenance(simulator.recording, "") | {"time": agent.context.time.written()}
+        self.provenance = provenance(simulator.recording, "")
+        self.provenance["time"] = agent.context.time.written()
 
     def _go_through(self, simulator: LogSimulator) -> None:
         """Learn the log, and keep what forecasts, plots and later rows need of it."""
@@ -225,14 +245,14 @@ class Continuation:
         figures[~is_open(self._was_read[:, place], self._first_read_tick, context.time, holidays, ticks)] = np.nan
         return figures
 
-    def rows(self) -> list[dict[str, Any]]:
+    def rows(self) -> list[ForecastRow]:
         """The forecasts from the newest tick. They are NaN at hours that the log shows to be closed."""
         clock = self.agent.context.time
         ticks = self.agent.tick + np.arange(1, self.horizon + 1)
-        whens = [
+        whens: list[_When] = [
             {"step": tick, "time": clock.stamp(tick)} if clock.anchors else {"step": tick} for tick in ticks.tolist()
         ]
-        rows = []
+        rows: list[ForecastRow] = []
         for place, signal in enumerate(self.names):
             for horizon, (mean, low, high) in enumerate(self._figures(place, ticks).tolist(), 1):
                 when = whens[horizon - 1]
@@ -242,7 +262,7 @@ class Continuation:
         return rows
 
 
-def _new_agent(settings: Any, simulator: LogSimulator, horizon: int) -> Agent:
+def _new_agent(settings: object, simulator: LogSimulator, horizon: int) -> Agent:
     with Document({}).located(), under("agent"):
         parsed: Any = AGENTS.parse(settings)
         if parsed.role != "forecaster":
@@ -261,12 +281,12 @@ def _in_order(given: Columns | None, signals: Sequence[str], option: str) -> lis
     return [by_name.get(plain_name(name)) or next(others, name) for name in signals]
 
 
-def _reading_as_before(agent: Agent, reading: dict[str, Any]) -> dict[str, Any]:
+def _reading_as_before(agent: Agent, given: Mapping[str, object]) -> dict[str, object]:
     """How the agent's first log was read, but for what is now given."""
     clock = agent.context.time
     first_log = agent.context.log or {}
     found = {key: value for key, value in first_log.get("found", {}).items() if key == "date_order"}
-    reading = {**found, **first_log.get("reading", {}), **reading}
+    reading: dict[str, object] = {**found, **first_log.get("reading", {}), **given}
     if clock.anchors and not clock.timed:  # it counts in the log's own numbers, whatever they are
         reading["time_unit"] = UNKNOWN
     if clock.zone:
@@ -281,7 +301,7 @@ def _further_log(
     inputs: Columns,
     time: Columns | None,
     dt: float | str | None,
-    reading: dict[str, Any],
+    reading: Mapping[str, object],
 ) -> LogSimulator:
     """More rows for a trained agent, read as its first were."""
     context = agent.context
@@ -298,9 +318,9 @@ def _further_log(
     if dt is not None and abs(seconds(dt, 1.0) / context.dt - 1) > GIVEN_STEP_TOLERANCE:
         raise _other_step(context.time, TimeBase(seconds(dt, 1.0), timed=True))
     if not (context.time.anchors and settings["time"]):
-        return replayed(log, dt, partial=True, **settings)
+        return replayed(log, dt, settings, partial=True)
 
-    simulator = replayed(log, context.dt, partial=True, **settings)
+    simulator = replayed(log, context.dt, settings, partial=True)
     step = simulator.recording.step
     is_resampled = dt or first_log.get("averaged")
     if not is_resampled and abs(step / context.dt - 1) > FOUND_STEP_TOLERANCE:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from simkit.compiling.fields import Floats
+
 # A heater with a gain of 1.
 ROOM = 20.0  # its output with no input
 RESTING = 75.0  # the output at which it starts
@@ -39,7 +41,7 @@ class Heater:
         for setpoint in (RESTING, RESTING + 5, RESTING):
             self.run(SETTLING, setpoint)
 
-    def run(self, ticks: int, setpoint: float, reading: float | None = None, applied: float | None = None) -> Any:
+    def run(self, ticks: int, setpoint: float, reading: float | None = None, applied: float | None = None) -> Floats:
         """The outputs and the commands. A `reading` replaces the sensor's, and what is `applied` the command."""
         rows = []
         for _ in range(ticks):
@@ -53,7 +55,7 @@ class Heater:
         return np.transpose(rows)
 
 
-def require(passed: Any, complaint: str) -> None:
+def require(passed: object, complaint: str) -> None:
     if not passed:
         raise AssertionError(complaint)
 

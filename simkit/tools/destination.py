@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from simkit.core.files import check_destination, check_sources, unused_folder
 from simkit.tools.reporting import expect_report
@@ -12,7 +11,7 @@ Out = str | os.PathLike[str] | bool | None  # True is a new folder under reports
 
 
 def destination(
-    out: Out, name: str, overwrite: bool, sources: Iterable[Any] = (), has_report: bool = True
+    out: Out, name: str, overwrite: bool, sources: Iterable[object] = (), has_report: bool = True
 ) -> Path | None:
     """Return the folder, once it is known to be free and to hold none of the `sources`, and get ready to write there.
 

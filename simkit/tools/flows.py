@@ -4,7 +4,7 @@ import hashlib
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,10 @@ from simkit.logs.options import Reading
 from simkit.logs.routing import read_routing, read_series
 from simkit.methods.threads import one_blas_thread
 from simkit.methods.tomography import Tomography, relative_error
+from simkit.reports.summaries import FlowsSummary
 from simkit.studies.evaluation.wording import listed
 from simkit.tools.destination import Out, destination
-from simkit.tools.logs import log_paths
+from simkit.tools.logs import OneLog, ReadingOptions, log_paths
 from simkit.tools.result import PartsResult
 from simkit.tools.tables import Table
 
@@ -55,7 +56,9 @@ class Flows(PartsResult):
     True
     """
 
-    def __init__(self, summary: dict[str, Any], tables: list[pd.DataFrame], estimates: dict[str, Floats]) -> None:
+    summary: FlowsSummary
+
+    def __init__(self, summary: FlowsSummary, tables: list[pd.DataFrame], estimates: dict[str, Floats]) -> None:
         self.summary = summary
         self.flows, self.low, self.high = tables
         self.parts = (summary, *tables)
@@ -68,7 +71,7 @@ class Flows(PartsResult):
         from simkit.reports.flows_report import flows_page
 
         names = self.summary["flows"]
-        return flows_page(dict(self.summary), self._estimates, self.low[names].to_numpy(), self.high[names].to_numpy())
+        return flows_page(self.summary, self._estimates, self.low[names].to_numpy(), self.high[names].to_numpy())
 
     def write_files(self, folder: Path) -> None:
         super().write_files(folder)
@@ -76,20 +79,20 @@ class Flows(PartsResult):
             write_csv(table, folder / f"{name}.csv")
 
 
-def _label(source: Any) -> str:
+def _label(source: OneLog) -> str:
     return path_of(source) or "(a DataFrame)"
 
 
 @one_blas_thread
 def flows(
-    routing: Any,
-    loads: Any,
-    truth: Any = None,
+    routing: OneLog,
+    loads: OneLog,
+    truth: "OneLog | None" = None,
     out: Out = None,
     overwrite: bool = False,
     *,
     method: str = "ems",
-    **reading: Any,
+    **reading: Unpack[ReadingOptions],
 ) -> Flows:
     """Estimate origin-destination flows from link loads.
 
@@ -148,7 +151,7 @@ def flows(
     low, high = tomography.bounds(series.values, fitted)
     misfit = relative_error(estimates[chosen] @ matrix.T, series.values)
     rank = int(np.linalg.matrix_rank(matrix))
-    summary: dict[str, Any] = {
+    summary: FlowsSummary = {
         "format": FORMAT,
         "kind": "flows",
         "name": f"Flows from {Path(_label(loads)).name}",
@@ -164,8 +167,9 @@ def flows(
         "versions": versions(),
         "data_hash": hashlib.sha256(matrix.tobytes() + series.values.tobytes()).hexdigest(),
         "rerun": _command(routing, loads, truth, method),
+        "advice": [],
     }
-    summary["advice"] = [_caveat(summary, rank, tomography.can_test_gravity)]
+    summary["advice"].append(_caveat(summary, rank, tomography.can_test_gravity))
     if true_flows is not None:
         rivals = {name: estimator.estimate(name) for name in estimator.available() if name != chosen}
         estimates = {"truth": true_flows, **estimates, **rivals}
@@ -201,7 +205,7 @@ class _Estimator:
         return estimators[method](self.loads)[np.argsort(self.order)]
 
 
-def _caveat(summary: dict[str, Any], rank: int, can_test_gravity: bool) -> str:
+def _caveat(summary: FlowsSummary, rank: int, can_test_gravity: bool) -> str:
     sentences = []
     if not summary["identifiable"]:
         sentences.append(f"{rank} independent links cannot fix {len(summary['flows'])} flows.")
@@ -217,14 +221,14 @@ def _caveat(summary: dict[str, Any], rank: int, can_test_gravity: bool) -> str:
     return " ".join(sentences)
 
 
-def _true_flows(truth: Any, names: list[str], rows: int, options: Reading) -> Floats:
+def _true_flows(truth: OneLog, names: list[str], rows: int, options: Reading) -> Floats:
     values = read_series(truth, names, len(names), options).values
     if len(values) != rows:
         raise InputError(f"{_label(truth)}: it has {len(values)} rows, and the loads have {rows}; give one for each.")
     return values
 
 
-def _command(routing: Any, loads: Any, truth: Any, method: str) -> str:
+def _command(routing: OneLog, loads: OneLog, truth: "OneLog | None", method: str) -> str:
     words = ["simkit", "flows", _label(routing), _label(loads)]
     if truth is not None:
         words += ["--truth", _label(truth)]
@@ -233,14 +237,15 @@ def _command(routing: Any, loads: Any, truth: Any, method: str) -> str:
     return shlex.join(words)
 
 
-def _score(summary: dict[str, Any], estimates: dict[str, Floats], low: Floats, high: Floats) -> None:
+def _score(summary: FlowsSummary, estimates: dict[str, Floats], low: Floats, high: Floats) -> None:
     """Add to the summary how each method does against the truth."""
     true = estimates["truth"]
     chosen = summary["method"]
     errors = {method: relative_error(estimate, true) for method, estimate in estimates.items() if method != "truth"}
     is_outside = np.logical_or(true < low, true > high)
     covered = float(1 - is_outside.mean())
-    summary |= {"relative_l1_error": errors, "bounds_cover": covered}
+    summary["relative_l1_error"] = errors
+    summary["bounds_cover"] = covered
     summary["advice"].insert(0, f"{summary['verdict']} The ranges hold {covered:.1%} of the true values.")
     rivals = listed([f"{error:.2f} for {method}" for method, error in errors.items() if method != chosen])
     summary["verdict"] = (

@@ -3,9 +3,9 @@
 import copy
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import pandas as pd
 
@@ -17,29 +17,51 @@ from simkit.logs.categories import groups
 from simkit.logs.log import Log, open_log
 from simkit.logs.options import Reading
 from simkit.logs.quality import quality_columns
+from simkit.reports.summaries import ForecastSource, ForecastSummary
 from simkit.studies.workers import Progress, Workers, mapped
 from simkit.tools.continuation import Continuation
 from simkit.tools.destination import Out, destination
-from simkit.tools.logs import Columns, LogSource, log_label, log_paths, reading_of, rerun_command
+from simkit.tools.logs import Columns, ForecastingOptions, LogSource, log_label, log_paths, reading_of, rerun_command
 from simkit.tools.table_result import TableResult
 
 if TYPE_CHECKING:
+    import distributed
+
     from simkit.reports.page import Page
 
 MOST_NAMED = 5  # series, in a sentence
 
 
+class ForecastOptions(ForecastingOptions, total=False):
+    """The further keywords of `forecast`."""
+
+    horizon: int
+    agent: object
+    known_ahead: Columns
+    time: Columns | None
+    dt: float | str | None
+
+
+class SeriesOptions(ForecastOptions):
+    """All that a `Continuation` needs beside its log."""
+
+    target: Columns | None
+    inputs: Columns
+
+
 class _Group(NamedTuple):
-    key: Any
+    key: Hashable
     forecasts: pd.DataFrame | str  # or why there are none
     end: float | None = None  # what the log's clock read at its last target
     end_text: str = ""
     dt: float = 0.0
 
 
-def _forecast_group(key: object, log: Log, options: dict[str, Any]) -> _Group:
+def _forecast_group(key: Hashable, log: Log, options: SeriesOptions) -> _Group:
+    options = options.copy()
     try:
-        continuation = Continuation(log, **{**options, "agent": copy.deepcopy(options.get("agent", "auto"))})
+        options["agent"] = copy.deepcopy(options.get("agent", "auto"))
+        continuation = Continuation(log, **options)
         forecasts = pd.DataFrame(continuation.rows())
     except (InputError, ArithmeticError, ValueError) as error:
         return _Group(key, str(error))
@@ -61,7 +83,7 @@ def _ended_early(name: str, found: list[_Group]) -> list[str]:
     return [f"{len(early):,} series ended early, so the forecasts are for times that are past: {listed}{more}."]
 
 
-def _split(log: LogSource, by: str | int, options: dict[str, Any]) -> tuple[str, int, Iterator[tuple[Any, Log]]]:
+def _split(log: LogSource, by: str | int, options: SeriesOptions) -> tuple[str, int, Iterator[tuple[Hashable, Log]]]:
     """The name of the column `by`, the number of its values, and each value with its own log."""
     sources = as_list(log)
     if len(sources) > 1 or options["target"] is None:
@@ -69,7 +91,7 @@ def _split(log: LogSource, by: str | int, options: dict[str, Any]) -> tuple[str,
     wanted = []
     for key in ("target", "inputs", "known_ahead"):
         wanted += as_list(options.get(key) or [])
-    reading = reading_of({key: options[key] for key in Reading.model_fields if key in options})
+    reading = reading_of({key: value for key, value in options.items() if key in Reading.model_fields})
     whole = open_log(locate(sources[0], Path()), [by, *wanted], as_list(options.get("time") or []), reading)
 
     columns = [*map(whole.table.find, wanted), *whole.clock]
@@ -80,7 +102,7 @@ def _split(log: LogSource, by: str | int, options: dict[str, Any]) -> tuple[str,
     return whole.names[key_column], count, logs
 
 
-def _by_group(log: LogSource, by: str | int, workers: Workers, options: dict[str, Any]) -> pd.DataFrame:
+def _by_group(log: LogSource, by: str | int, workers: Workers, options: SeriesOptions) -> pd.DataFrame:
     name, count, logs = _split(log, by, options)
     calls = ((key, series, options) for key, series in logs)
     found: list[_Group] = list(mapped(_forecast_group, calls, count, workers))
@@ -115,6 +137,8 @@ class Forecasts(TableResult):
     """
 
     file_name = "forecasts.csv"
+    summary: ForecastSummary
+    drawn: tuple[pd.DataFrame]  # the last of the targets' values
 
     def page(self) -> "Page":
         from simkit.reports.forecast_report import forecast_page
@@ -136,11 +160,11 @@ def forecast(
     *,
     by: str | int | None = None,
     workers: int | None = None,
-    scheduler: Any = None,
+    scheduler: "distributed.Client | str | None" = None,
     progress: Progress | None = None,
     out: Out = None,
     overwrite: bool = False,
-    **options: Any,
+    **options: Unpack[ForecastOptions],
 ) -> Forecasts:
     """Forecast past the last row of a log that has a target.
 
@@ -175,29 +199,29 @@ def forecast(
     [1, 2, 3]
     """
     label = log_label(log)
-    options = {"target": target, "inputs": inputs, **options}
+    asked: SeriesOptions = {"target": target, "inputs": inputs, **options}
     folder = destination(out, f"{Path(label).stem}-forecast", overwrite, log_paths(log))
     if by is None:
-        continuation = Continuation(log, **options)
+        continuation = Continuation(log, **asked)
         table = pd.DataFrame(continuation.rows())
         recent = continuation.recent
-        source = continuation.provenance
+        source: ForecastSource = {**continuation.provenance}
     else:
-        table = _by_group(log, by, Workers(workers, scheduler, progress), options)
+        table = _by_group(log, by, Workers(workers, scheduler, progress), asked)
         recent = pd.DataFrame()
         failed = {str(key): reason for key, reason in table.attrs["failed"].items()}
-        source = {"dt": 1.0, "versions": versions(), "data_hash": None, "failed": failed}
+        source = {"dt": 1.0, "versions": versions(), "data_hash": None, "failed": failed, "rerun": ""}
 
-    if not isinstance(options.get("agent", ""), str | os.PathLike):
-        del options["agent"]  # a command line cannot name it
+    if not isinstance(asked.get("agent", ""), str | os.PathLike):
+        del asked["agent"]  # a command line cannot name it
     horizon = int(table["horizon"].max())
-    summary = {
+    source["rerun"] = rerun_command("forecast", log, by=by, **asked)
+    summary: ForecastSummary = {
         "format": FORMAT,
         "kind": "forecast",
         "name": f"Forecasts from {label}"[:200],
         "verdict": f"{len(table) // horizon:,} series forecast {horizon:,} tick(s) ahead, with 90% intervals.",
         "advice": _advice(table),
         **source,
-        "rerun": rerun_command("forecast", log, by=by, **options),
     }
     return Forecasts.of(table, summary, recent).saved(folder, overwrite, log_paths(log))

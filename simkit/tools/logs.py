@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypedDict
 
 from simkit.core.config.documents import Document
 from simkit.core.config.settings import as_list
@@ -24,6 +24,37 @@ OneLog: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | Log"
 LogSource: TypeAlias = "OneLog | Sequence[OneLog]"  # several are recordings of the same signals
 
 
+class ReadingOptions(TypedDict, total=False):
+    """The keywords for how a log is read, which `read_log` describes. None leaves one at its default."""
+
+    missing: str | float | Sequence[str | float] | None
+    time_unit: str | None
+    encoding: str | None
+    separator: str | None
+    decimal: str | None
+    date_order: str | None
+    timezone: str | None
+    sheet: str | None
+
+
+class SteppedReading(ReadingOptions, total=False):
+    """The same with the log's step, as a command passes them on."""
+
+    dt: float | str | None
+
+
+class TimedReading(SteppedReading, total=False):
+    """The same with its column of times too."""
+
+    time: Columns | None
+
+
+class ForecastingOptions(ReadingOptions, total=False):
+    """The keywords for reading a log that is to be forecast."""
+
+    holidays: str | None  # a country's code, or a file of dates
+
+
 def _given(options: Mapping[str, object]) -> dict[str, object]:
     return {key: value for key, value in options.items() if value is not None}
 
@@ -34,7 +65,9 @@ def reading_of(options: Mapping[str, object]) -> Reading:
         return Reading.model_validate(_given(options))
 
 
-def replayed(log: LogSource, dt: float | str | None, partial: bool = False, **settings: Any) -> LogSimulator:
+def replayed(
+    log: LogSource, dt: float | str | None, settings: Mapping[str, object], partial: bool = False
+) -> LogSimulator:
     """A log as agents meet it. `settings` are the keys of a `log` environment."""
     with Document({}).located():
         environment = ReplayedLog.model_validate({"file": log, **_given(settings)})
@@ -48,7 +81,7 @@ def log_label(log: LogSource) -> str:
     return Path(path).name if path else "DataFrame"
 
 
-def log_paths(log: LogSource) -> list[str]:
+def log_paths(log: "LogSource | Sequence[OneLog | None]") -> list[str]:
     """The files that a result is made from, and so must not replace."""
     return [path for path in map(path_of, as_list(log)) if path]
 

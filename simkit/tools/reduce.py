@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,7 @@ from simkit.core.files import FORMAT, versions
 from simkit.methods.cover import Covers, cover_from_moments, fitted_model, output_covariances
 from simkit.methods.gramians import UnusableModel, balanced_realisation, h2_errors, truncated
 from simkit.methods.linear import LinearModel, from_control, markov_parameters, root, to_control
+from simkit.reports.summaries import H2Errors, H2ErrorsAtOrder, ReductionSummary
 from simkit.tools.destination import Out, destination
 from simkit.tools.result import SummaryResult
 
@@ -37,7 +38,7 @@ NEGLIGIBLE_ERROR = 1e-6
 
 
 @contextmanager
-def _explained(subject: str, q: Any) -> Iterator[None]:
+def _explained(subject: str, q: object) -> Iterator[None]:
     if not isinstance(q, Integral) or not 1 <= int(q) <= LARGEST_Q:
         raise InputError(f"q is {q!r}; it must be a whole number from 1 to {LARGEST_Q}.")
     try:
@@ -159,7 +160,9 @@ class Reduction(SummaryResult):
     True
     """
 
-    def __init__(self, summary: dict[str, Any], models: list[LinearModel], shaping: Floats) -> None:
+    summary: ReductionSummary
+
+    def __init__(self, summary: ReductionSummary, models: list[LinearModel], shaping: Floats) -> None:
         super().__init__(summary)
         self._models = models
         self._shaping = shaping
@@ -168,25 +171,23 @@ class Reduction(SummaryResult):
         """Return the order and the relative H2 error of each cover, beside balanced truncation's."""
         from simkit.tools.tables import Table
 
-        return Table(Table(self["h2_by_order"]).set_index("q"))
+        return Table(Table(self.summary["h2_by_order"]).set_index("q"))
 
     def page(self) -> "Page":
         from simkit.reports.reduction_report import reduction_page
 
-        return reduction_page(self, self._models, self._shaping)
+        return reduction_page(self.summary, self._models, self._shaping)
 
     def write_files(self, folder: Path) -> None:
         from scipy import io
 
         super().write_files(folder)
         for name, system in zip(("reduced", "balanced"), self._models[1:]):
-            arrays: dict[str, Any] = {
-                **dict(zip("ABCD", system.matrices)),
-                "dt": self["dt"],
-                "W": self._shaping @ self._shaping.T,
-            }
-            np.savez(folder / f"{name}.npz", **arrays)
-            io.savemat(folder / f"{name}.mat", arrays)
+            A, B, C, D = system.matrices
+            dt = self.summary["dt"]
+            W = self._shaping @ self._shaping.T
+            np.savez(folder / f"{name}.npz", A=A, B=B, C=C, D=D, dt=dt, W=W)
+            io.savemat(folder / f"{name}.mat", {"A": A, "B": B, "C": C, "D": D, "dt": dt, "W": W})
 
 
 class _FullModel(NamedTuple):
@@ -211,14 +212,14 @@ def _full_model(model: "str | os.PathLike[str] | control.LTI") -> _FullModel:
     return _FullModel(system, dt=float(model.dt), intensity=None, path=None)
 
 
-def _errors_by_order(covers: Covers, balanced: LinearModel, q: int, discrete: bool) -> list[dict[str, Any]]:
+def _errors_by_order(covers: Covers, balanced: LinearModel, q: int, discrete: bool) -> list[H2ErrorsAtOrder]:
     """The relative H2 error of each cover that exists, beside that of a balanced truncation of the same order."""
     attempts = {count: covers.works(count) for count in sorted({*range(1, CHARTED_Q + 1), q})}
     found = {count: cover for count, cover in attempts.items() if cover is not None}
     truncations = [truncated(balanced, len(cover.A)) for cover in found.values()]
     errors = h2_errors(covers.system, [*found.values(), *truncations], discrete)
     return [
-        {"q": count, "order": len(cover.A), "q_cover": error, "balanced_truncation": rival}
+        H2ErrorsAtOrder(q=count, order=len(cover.A), q_cover=error, balanced_truncation=rival)
         for (count, cover), error, rival in zip(found.items(), errors, errors[len(found) :])
     ]
 
@@ -265,7 +266,7 @@ def reduce(
     balanced, _ = balanced_realisation(covers.system, bool(dt))
     rows = _errors_by_order(covers, balanced, q, bool(dt))
     chosen = next(row for row in rows if row["q"] == q)
-    summary = {
+    summary: ReductionSummary = {
         "format": FORMAT,
         "kind": "reduce",
         "name": f"{path.name if path else 'The system'} at q = {q}",
@@ -276,7 +277,7 @@ def reduce(
         "mismatch": mismatch,
         "markov_mismatch": markov.tolist(),
         "covariance_mismatch": covariance.tolist(),
-        "h2_error": {key: chosen[key] for key in ("q_cover", "balanced_truncation")},
+        "h2_error": H2Errors(q_cover=chosen["q_cover"], balanced_truncation=chosen["balanced_truncation"]),
         "h2_by_order": rows,
         "advice": [_advice(chosen)],
         "verdict": f"{len(cover.A)} of {len(system.A)} states match {q} Markov parameter(s) "
@@ -289,7 +290,7 @@ def reduce(
     return Reduction(summary, models, covers.shaping).saved(folder, overwrite, sources)
 
 
-def _advice(row: dict[str, Any]) -> str:
+def _advice(row: H2Errors) -> str:
     cover_error = row["q_cover"]
     truncation_error = row["balanced_truncation"]
     remark = ", which is worse than no model" if cover_error > 1 else ""

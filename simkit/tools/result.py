@@ -37,7 +37,7 @@ class WorkflowResult:
     'study'
     """
 
-    summary: Mapping[str, Any]
+    summary: Mapping[str, Any]  # each tool's result narrows it to a TypedDict
     folder: Path | None = None
     sources: Sequence[Path] = ()  # what it was made from, which saving may not replace
 
@@ -53,7 +53,7 @@ class WorkflowResult:
         """All that the folder holds beside the summary and the report."""
         write_yaml({"format": FORMAT, "command": self.summary["rerun"]}, folder / "scenario.yaml")
 
-    def plot(self, figure: str | None = None, ax: "Axes | Sequence[Axes] | None" = None) -> Any:
+    def plot(self, figure: str | None = None, ax: "Axes | Sequence[Axes] | None" = None) -> "Axes | list[Axes]":
         """Draw one of the report's figures, in your own Matplotlib style.
 
         Parameters
@@ -118,7 +118,7 @@ class WorkflowResult:
         """Record more in the summary, such as the command that makes the result again."""
         cast(dict[str, object], self.summary).update(entries)
 
-    def saved(self, folder: Path | None, overwrite: bool, sources: Sequence[Any] = ()) -> Self:
+    def saved(self, folder: Path | None, overwrite: bool, sources: Sequence[object] = ()) -> Self:
         """End a workflow: save the result if it has a folder, which its summary then names."""
         self.sources = [Path(source).resolve() for source in sources if isinstance(source, str | os.PathLike)]
         if folder:
@@ -130,7 +130,7 @@ class SummaryResult(dict[str, Any], WorkflowResult):
     """A result that is its own summary."""
 
     @property
-    def summary(self) -> dict[str, Any]:  # type: ignore[override]
+    def summary(self) -> Mapping[str, Any]:  # type: ignore[override]
         return self
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from simkit.core.config.documents import Document, read_document
 from simkit.core.config.errors import InputError
@@ -18,10 +18,13 @@ from simkit.studies.workers import Progress, Workers
 from simkit.tools.destination import Out, destination
 from simkit.tools.study_result import Result
 
-Source = str | os.PathLike[str] | Mapping[str, Any]
+if TYPE_CHECKING:
+    import distributed
+
+Source = str | os.PathLike[str] | Mapping[str, object]
 
 
-def document_of(scenario: Source | Document, **overrides: Any) -> Document:
+def document_of(scenario: Source | Document, **overrides: object) -> Document:
     """Read a scenario, and replace the keys that are given and are not None."""
     if isinstance(scenario, Document):
         document = scenario
@@ -99,7 +102,7 @@ def run(
     *,
     seed: int | None = None,
     replications: int | None = None,
-    scheduler: Any = None,
+    scheduler: "distributed.Client | str | None" = None,
     resume: bool = False,
     overwrite: bool = False,
     progress: Progress | None = None,
@@ -155,7 +158,7 @@ def run_opened(
     workers: Workers,
     resume: bool = False,
     overwrite: bool = False,
-    extra: Callable[[], Mapping[str, Any]] = dict,
+    extra: Callable[[], Mapping[str, object]] = dict,
 ) -> Result:
     """`extra` is called after the study, and adds to its summary."""
     folder = destination(out, study.scenario.name, overwrite, sources_of(document, study))

@@ -15,18 +15,21 @@ from simkit.tools.deploy import Streamed, make_agent
 NUDGE = 0.75  # a factor that keeps a share within (0, 1], and is too large for rounding to hide
 
 
-def every_setting_acts(agent: Any) -> None:
+def every_setting_acts(agent: object) -> None:
     """Another value of each number or switch among the keys must give another agent, or be refused."""
     if not isinstance(agent, Mapping):
         return
     is_controller = isinstance(AGENTS.parse(agent), ControllerSettings)
-    signals: dict[str, Any] = {"plant": HEATER} if is_controller else {"target": "y", "inputs": ["u"]}
+
+    def contents(settings: object) -> list[object]:
+        return _contents(make_agent(settings, plant=HEATER) if is_controller else make_agent(settings, "y", ["u"]))
+
     for key, value in agent.items():
         if not isinstance(value, bool | int | float):
             continue
         try:
-            as_given = _contents(make_agent(agent, **signals))
-            changed = _contents(make_agent({**agent, key: _another(value)}, **signals))
+            as_given = contents(agent)
+            changed = contents({**agent, key: _another(value)})
         except InputError:  # a value is refused, or the agent holds something that cannot be compared
             continue
         require(as_given != changed, f"`{key}` changes nothing in the agent; use it, or refuse it")

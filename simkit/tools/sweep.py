@@ -7,7 +7,7 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import pandas as pd
 
@@ -29,6 +29,8 @@ from simkit.tools.tables import Table
 from simkit.tools.variation import varied
 
 if TYPE_CHECKING:
+    import distributed
+
     from simkit.reports.page import Page
 
 
@@ -54,7 +56,7 @@ class Sweep(PartsResult):
 
     summary: SweepSummary
 
-    def __init__(self, summary: SweepSummary, table: pd.DataFrame, scenario: dict[str, Any]) -> None:
+    def __init__(self, summary: SweepSummary, table: pd.DataFrame, scenario: Mapping[str, object]) -> None:
         self.summary = summary
         self.parts = (summary, Table(table))
         self.scenario = scenario
@@ -77,7 +79,7 @@ class Sweep(PartsResult):
 class _Point(NamedTuple):
     """One point of the grid, with the verdict of its study."""
 
-    settings: dict[str, Any]
+    settings: dict[str, object]
     judgement: Judgement
     standings: dict[str, Standing]
 
@@ -85,13 +87,13 @@ class _Point(NamedTuple):
 @one_blas_thread
 def sweep(
     scenario: Source,
-    grid: Mapping[str, Sequence[Any]],
+    grid: Mapping[str, Sequence[object]],
     out: Out = None,
     workers: int | None = None,
     *,
     seed: int | None = None,
     replications: int | None = None,
-    scheduler: Any = None,
+    scheduler: "distributed.Client | str | None" = None,
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Sweep:
@@ -166,7 +168,7 @@ def _point_entry(point: _Point) -> SweepPoint:
     )
 
 
-def _command(grid: dict[str, list[Any]]) -> str:
+def _command(grid: dict[str, list[object]]) -> str:
     words = ["simkit", "sweep", "scenario.yaml"]
     for key, values in grid.items():
         listed = json.dumps(values, default=repr)[1:-1]
@@ -174,7 +176,7 @@ def _command(grid: dict[str, list[Any]]) -> str:
     return shlex.join(words)
 
 
-def _summary(study: Study, grid: dict[str, list[Any]], points: list[_Point]) -> SweepSummary:
+def _summary(study: Study, grid: dict[str, list[object]], points: list[_Point]) -> SweepSummary:
     first = points[0].judgement
     names = [*study.names, *(name for point in points for name in point.standings)]
     summary = SweepSummary(

@@ -1,5 +1,6 @@
 """A result that is a DataFrame."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,10 +24,10 @@ class TableResult(pd.DataFrame, WorkflowResult):
 
     _metadata = ["folder", "sources", "drawn"]
     file_name = "table.csv"
-    drawn: Any = None  # what its report needs beside the table
+    drawn: tuple[object, ...] = ()  # what its report needs beside the table
 
     @classmethod
-    def of(cls, table: pd.DataFrame, summary: dict[str, Any], *drawn: Any) -> Self:
+    def of(cls, table: pd.DataFrame, summary: Mapping[str, object], *drawn: object) -> Self:
         """A result from its table and its summary. `drawn` is whatever else its page needs."""
         result = cls(table)
         result.attrs = {**table.attrs, "summary": summary}
@@ -34,7 +35,7 @@ class TableResult(pd.DataFrame, WorkflowResult):
         return result
 
     @property
-    def summary(self) -> dict[str, Any]:  # type: ignore[override]
+    def summary(self) -> Mapping[str, Any]:  # type: ignore[override]
         return self.attrs["summary"]
 
     @property

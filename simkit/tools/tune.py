@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -24,6 +24,9 @@ from simkit.tools.run import Source, document_of, run_opened, sources_of, study_
 from simkit.tools.study_result import Result
 from simkit.tools.variation import varied
 
+if TYPE_CHECKING:
+    import distributed
+
 TUNING_SHARE = 0.6  # of a log
 
 
@@ -31,7 +34,7 @@ TUNING_SEED_OFFSET = 1_000_003  # from the scenario's seed, and from any near it
 WIDE_RANGE = 10  # the ratio of its ends from which a range is searched evenly in the logarithm
 LEAST_FORGETTING = 1e-4  # a factor's distance from 1, in a search
 SHORTFALL_WEIGHT = 1e3  # against the loss, so that the search first looks for settings that are eligible
-Changes = dict[str, Any]  # new values by dotted key
+Changes = dict[str, float]  # new values by dotted key
 
 
 class _Cost(NamedTuple):
@@ -159,7 +162,7 @@ def tune(
     ranges: Mapping[str, Range] | None = None,
     seed: int | None = None,
     replications: int | None = None,
-    scheduler: Any = None,
+    scheduler: "distributed.Client | str | None" = None,
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Result:

@@ -8,7 +8,7 @@ from simkit.core.config.documents import Document
 from simkit.core.config.errors import InputError, suggest
 
 
-def varied(document: Document, changes: Mapping[str, Any]) -> Document:
+def varied(document: Document, changes: Mapping[str, object]) -> Document:
     """Each key is a dotted path, in which a list's items are numbered from 1. What is not on a path is shared."""
     content = document.content
     for path, value in changes.items():

@@ -5,7 +5,7 @@ import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 from pydantic import TypeAdapter
 
@@ -30,11 +30,22 @@ from simkit.tools.destination import Out, destination
 from simkit.tools.identify.handover import Handover
 from simkit.tools.identify.loop_logs import ranges
 from simkit.tools.identify.scales import Scales, check_enough
-from simkit.tools.logs import Columns, LogSource, OneLog, log_label, log_paths, reading_of, rerun_command
+from simkit.tools.logs import (
+    Columns,
+    LogSource,
+    OneLog,
+    ReadingOptions,
+    log_label,
+    log_paths,
+    reading_of,
+    rerun_command,
+)
 from simkit.tools.result import WorkflowResult
 from simkit.tools.tables import Table
 
 if TYPE_CHECKING:
+    import distributed
+
     from simkit.reports.page import Page
 
 MOST_NOTES = 40
@@ -247,10 +258,10 @@ def audit(
     max_sensitivity: float = 1.6,
     retune: int = 10,
     workers: int | None = None,
-    scheduler: Any = None,
+    scheduler: "distributed.Client | str | None" = None,
     progress: Progress | None = None,
     overwrite: bool = False,
-    **reading: Any,
+    **reading: Unpack[ReadingOptions],
 ) -> Audit:
     """Judge every control loop in a historian's exports.
 

@@ -12,7 +12,7 @@ from simkit.methods.pid_tuning import DERIVATIVE_FILTER
 from simkit.methods.process import Process
 from simkit.reports.canvas import COLOURS, FAINT
 from simkit.reports.page import Listing, pid_listing
-from simkit.reports.style import legend, panels
+from simkit.reports.style import Look, legend, panels
 from simkit.reports.time_axis import time_unit
 from simkit.studies.evaluation import wording
 from simkit.tools.identify.summary import IdentifySummary, MultiloopTuning, PidSettings, Tuning, single_loop_tunings
@@ -64,7 +64,7 @@ def closed_loop_responses(summary: IdentifySummary, loops: Sequence[LoopModel]) 
         compared["running"] = summary["controller"]
 
     grid = panels(2, 2, 1.8, sharex=True)
-    looks = {name: {"color": FAINT if name == "running" else colour} for name, colour in zip(compared, COLOURS)}
+    looks = {name: Look(color=FAINT if name == "running" else colour) for name, colour in zip(compared, COLOURS)}
     for name, settings in compared.items():
         lines = _step_responses(process, settings, dt, max(int(shown_time / dt), 20))
         stays_in_view = name != "running" or bool(np.abs(lines[0]).max() < 3)  # it may be unstable on the model

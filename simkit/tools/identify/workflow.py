@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from simkit.tools.identify.loop_logs import Moment, open_loop_log, ranges
 from simkit.tools.identify.scales import Scales, check_span, output_scale
 from simkit.tools.identify.sentences import sentences
 from simkit.tools.identify.summary import IdentifySummary, StatedScales
-from simkit.tools.logs import Columns, LogSource, log_label, log_paths, provenance, rerun_command
+from simkit.tools.logs import Columns, LogSource, ReadingOptions, log_label, log_paths, provenance, rerun_command
 
 MOST_SIGNALS = 12
 DEFAULT_SENSITIVITY = 1.6
@@ -98,7 +98,7 @@ def identify(
     averaging: float | None = None,
     initial_input: float | Sequence[float] | None = None,
     overwrite: bool = False,
-    **reading: Any,
+    **reading: Unpack[ReadingOptions],
 ) -> Fit:
     """Identify a plant from its log, and tune PID controllers on the model.
 
@@ -177,17 +177,30 @@ def identify(
     if written and dt is None and not has_times:
         dt = written.dt
 
-    options: dict[str, Any] = {"target": target, "inputs": inputs, "setpoint": setpoint, "mode": mode, "window": window}
-    options |= {"limits": limits, "initial_input": initial_input, "dt": dt, "time": time, **reading}
-    columns, recording = open_loop_log(log, **options)
+    columns, recording = open_loop_log(
+        log, target, inputs, setpoint, mode, window, limits, initial_input, dt, time=time, **reading
+    )
     _check_length(columns, label)
-    reading = recording.reading.given()
+    as_read = recording.reading.given()
     heading = Heading(format=FORMAT, kind="identify", name=f"{', '.join(columns.outputs)} in {label}"[:200])
-    options |= {"form": form, "max_sensitivity": None if max_sensitivity == DEFAULT_SENSITIVITY else max_sensitivity}
+    options: dict[str, object] = {  # of the command that does the same again
+        "target": target,
+        "inputs": inputs,
+        "setpoint": setpoint,
+        "mode": mode,
+        "window": window,
+        "limits": limits,
+        "initial_input": initial_input,
+        "dt": dt,
+        "time": time,
+        **reading,
+        "form": form,
+        "max_sensitivity": None if max_sensitivity == DEFAULT_SENSITIVITY else max_sensitivity,
+    }
     if written:
         options |= {"equations": written.document.path or "FILE", "estimate": estimate}
         source = provenance(recording, rerun_command("identify", log, **options))
-        fit = fit_equations(written, estimate or (), columns, heading, source, reading, max_sensitivity)
+        fit = fit_equations(written, estimate or (), columns, heading, source, as_read, max_sensitivity)
         return fit.saved(folder, overwrite, sources)
 
     scales = _scales(columns, recording, span, output_range)
@@ -207,4 +220,4 @@ def identify(
         "advice": [],
     }
     summary["verdict"], *summary["advice"] = sentences(summary)
-    return BlackBoxFit(summary, identified, reading).saved(folder, overwrite, sources)
+    return BlackBoxFit(summary, identified, as_read).saved(folder, overwrite, sources)

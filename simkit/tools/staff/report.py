@@ -1,7 +1,6 @@
 """The report of a staffing plan."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from simkit.reports.canvas import COLOURS, FAINT
 from simkit.reports.page import Listing, Page, Picture
 from simkit.reports.style import panels
 from simkit.reports.time_axis import label_time
+from simkit.tools.staff.summary import PlanSummary
 
 LISTED_INTERVALS = 200
 # The title and the format of each of the plan's columns that the page lists.
@@ -27,7 +27,7 @@ _COLUMNS = {
 }
 
 
-def _plan(summary: dict[str, Any], plan: pd.DataFrame, ticks: Sequence[Ints]) -> list[Axes]:
+def _plan(summary: PlanSummary, plan: pd.DataFrame, ticks: Sequence[Ints]) -> list[Axes]:
     grid = panels(4, height=1.5, top=0.3, sharex=True)
     edges = np.ravel([(interval[0], interval[-1] + 1) for interval in ticks])
     closures = 2 * np.flatnonzero(edges[2::2] > edges[1:-1:2]) + 2  # where the lines break
@@ -47,7 +47,7 @@ def _plan(summary: dict[str, Any], plan: pd.DataFrame, ticks: Sequence[Ints]) ->
     return grid
 
 
-def _past(summary: dict[str, Any], days: Sequence[int], levels: Floats) -> list[Axes]:
+def _past(summary: PlanSummary, days: Sequence[int], levels: Floats) -> list[Axes]:
     if not days:
         return []
     (axes,) = panels(height=2.0, top=0.3)
@@ -69,7 +69,7 @@ def _listing(plan: pd.DataFrame) -> Listing:
 
 
 def plan_page(
-    summary: dict[str, Any], plan: pd.DataFrame, ticks: Sequence[Ints], days: Sequence[int], levels: Floats
+    summary: PlanSummary, plan: pd.DataFrame, ticks: Sequence[Ints], days: Sequence[int], levels: Floats
 ) -> Page:
     """Describe the report of a plan.
 

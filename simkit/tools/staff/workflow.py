@@ -3,7 +3,7 @@
 import hashlib
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -25,9 +25,10 @@ from simkit.logs.log import open_log
 from simkit.logs.options import Reading
 from simkit.logs.units import TimeUnit, length_of_time
 from simkit.tools.destination import Out, destination
-from simkit.tools.logs import Columns, LogSource, log_label, log_paths, reading_of, rerun_command
+from simkit.tools.logs import Columns, LogSource, ReadingOptions, log_label, log_paths, reading_of, rerun_command
 from simkit.tools.staff.day_plans import Day, forecast_days, intervals_of, tried_on
 from simkit.tools.staff.screening import without_outages, without_wild_counts
+from simkit.tools.staff.summary import PlanSummary
 from simkit.tools.table_result import TableResult
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ class Plan(TableResult):
     """
 
     file_name = "plan.csv"
+    summary: PlanSummary
+    drawn: tuple[list[Ints], list[int], Floats]  # as `plan_page` takes them
 
     def page(self) -> "Page":
         from simkit.tools.staff.report import plan_page
@@ -240,7 +243,7 @@ def staff(
     dt: Time | None = None,
     out: Out = None,
     overwrite: bool = False,
-    **reading: Any,
+    **reading: Unpack[ReadingOptions],
 ) -> Plan:
     """Plan the servers for the next open days, from a log of arrivals.
 
@@ -354,7 +357,7 @@ def staff(
         "holidays": holidays,
     }
     rerun = rerun_command("staff", log, **options, **reading)
-    summary: dict[str, Any] = {
+    summary: PlanSummary = {
         "format": FORMAT,
         "kind": "staff",
         "name": f"A plan for {target or 'the calls'} in {label}"[:200],
@@ -364,8 +367,6 @@ def staff(
         "service_level": level,
         "share": share,
         "dt": clock.dt,
-    }
-    summary |= {
         "time": clock.written(),
         "data_quality": arrivals.notes + arrivals.set_aside,
         "data_hash": hashlib.sha256(arrivals.counts.tobytes()).hexdigest(),
