@@ -1,6 +1,7 @@
 """The change detector on random plants, beside river's detectors, ruptures, and one that is told the change."""
 
 import time
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,67 +9,135 @@ from scipy import signal
 
 import simkit
 
-KINDS, SIGNALS = (
-    ("gain", "offset", "noise", "stuck"),
-    ("Gaussian", "heavy-tailed", "correlated", "seasonal", "quantised"),
-)
+KINDS = ("gain", "offset", "noise", "stuck")
+SIGNALS = ("Gaussian", "heavy-tailed", "correlated", "seasonal", "quantised")
 SETTINGS = ("feedback", "day and night", "closed weekends", "curved")
-ROWS, AT = 2000, 1200
+ROWS = 2000
+AT = 1200  # the row of the change
+GAIN_LOSS = 0.3
+OFFSET = 2.0  # in standard deviations of the noise
+NOISE_FACTOR = 3
+FALSE_ALARM_TICKS = 20_000  # the detector's default time between false alarms
+LATEST_DETECTION = 300  # in rows after the change
+TRAINING_ROWS = 600  # of the fixed model whose errors the rivals watch
+LAGS = 3  # the most that this model has
+
+
+class Recording(NamedTuple):
+    """A log and its truth. The arrays are in standard deviations of the noise before any change."""
+
+    log: pd.DataFrame
+    errors: np.ndarray  # of the true model from before the change
+    input_effect: np.ndarray
+
+
+def random_steps(random, hold, rows):
+    return random.normal(size=rows // hold + 1).repeat(hold)[:rows]
+
+
+def draw_noise(random, style, rows):
+    if style == "heavy-tailed":
+        return random.standard_t(3, rows) / 1.5
+    noise = random.normal(size=rows)
+    return signal.lfilter([0.6, 0.3], [1, -0.7], noise) if style == "correlated" else noise
 
 
 def recorded(seed, kind=None, style="Gaussian", rows=ROWS, at=AT):
-    """A log of a random plant with one or two poles, and its true errors in deviations before any change."""
-    random, after = np.random.default_rng([17, seed]), np.arange(rows) >= at
-    A = np.poly([random.uniform(0.3, 0.95), random.uniform(0, 0.6) * random.integers(2)])
-    hold, delay, sd = random.integers(3, 25), random.integers(1, 4), random.uniform(0.1, 0.35)
-    u = random.normal(size=rows // hold + 1).repeat(hold)[:rows]
-    noise = random.standard_t(3, rows) / 1.5 if style == "heavy-tailed" else random.normal(size=rows)
-    if style == "correlated":
-        noise = signal.lfilter([0.6, 0.3], [1, -0.7], noise)
-    effect = signal.lfilter([0] * delay + [1], [1], u)
-    errors = noise * (1 + 2 * after * (kind == "noise")) + after * (
-        2 * (kind == "offset") - 0.3 * effect / sd * (kind == "gain")
-    )
-    y = signal.lfilter([1], A, effect + sd * errors)
+    """Return a recording of a random plant with one or two poles, which has a change of this kind at the row `at`."""
+    random = np.random.default_rng([17, seed])
+    slow_pole = random.uniform(0.3, 0.95)
+    fast_pole = random.uniform(0, 0.6) * random.integers(2)
+    hold = random.integers(3, 25)
+    delay = random.integers(1, 4)
+    noise_sd = random.uniform(0.1, 0.35)
+    u = random_steps(random, hold, rows)
+    delayed_input = signal.lfilter([0] * delay + [1], [1], u)
+
+    errors = draw_noise(random, style, rows)
+    if kind == "noise":
+        errors[at:] *= NOISE_FACTOR
+    elif kind == "offset":
+        errors[at:] += OFFSET
+    elif kind == "gain":
+        errors[at:] -= GAIN_LOSS * delayed_input[at:] / noise_sd
+    y = signal.lfilter([1], np.poly([slow_pole, fast_pole]), delayed_input + noise_sd * errors)
+
     if style == "seasonal":
-        y += random.uniform(1, 10) * sd * np.sin(2 * np.pi * np.arange(rows) / random.integers(12, 300))
+        amplitude = random.uniform(1, 10) * noise_sd
+        period = random.integers(12, 300)
+        y += amplitude * np.sin(2 * np.pi * np.arange(rows) / period)
     if style == "quantised":
-        y = np.round(y / (quantum := random.uniform(0.5, 4) * sd)) * quantum
-    y[at:] = y[at - 1] if kind == "stuck" else y[at:]
-    return pd.DataFrame({"y": 10 ** random.uniform(-2, 2) * (y + 50), "u": u}), errors, effect / sd
+        quantum = random.uniform(0.5, 4) * noise_sd
+        y = np.round(y / quantum) * quantum
+    if kind == "stuck":
+        y[at:] = y[at - 1]
+    unit = 10 ** random.uniform(-2, 2)
+    return Recording(pd.DataFrame({"y": unit * (y + 50), "u": u}), errors, delayed_input / noise_sd)
+
+
+def under_feedback(random, pole, noise, shift):
+    """A lag under a PI that cancels its pole, with set-point steps and a correlated load."""
+    load_pole = random.uniform(0.8, 0.98)
+    load = 0.02 * signal.lfilter([1], [1, -load_pole], random.normal(size=noise.size))
+    delay = random.integers(1, 4)
+    plant_numerator = np.array([0] * delay + [1 - pole])
+    controller_gain = random.uniform(0.1, 0.2) / (1 - pole)
+    controller_numerator = controller_gain * np.array([1, -pole])
+    setpoint = random_steps(random, random.integers(150, 600), noise.size)
+
+    loop_numerator = np.convolve(plant_numerator, controller_numerator)
+    loop_denominator = np.convolve([1, -pole], [1, -1])
+    characteristic = np.polynomial.polynomial.polyadd(loop_denominator, loop_numerator)
+    disturbance = 0.03 * noise + signal.lfilter(plant_numerator, [1, -pole], load + 0.1 * shift)
+    y = setpoint - signal.lfilter(loop_denominator, characteristic, setpoint - disturbance)
+    u = signal.lfilter(controller_numerator, [1, -1], setpoint - y)
+    return pd.DataFrame({"y": 50 + y, "u": 40 + u})
+
+
+def curved(random, pole, errors, at_the_valve):
+    """A lag behind an equal-percentage valve, or before a sensor with a square root."""
+    slow_steps = random_steps(random, random.integers(100, 400), errors.size)
+    fast_steps = random_steps(random, random.integers(5, 30), errors.size)
+    u = np.clip(0.5 + 0.2 * slow_steps + 0.05 * fast_steps, 0.05, 1)
+    flow = 20 ** (u - 1) if at_the_valve else u
+    state = signal.lfilter([0, 1 - pole], [1, -pole], flow - flow[0]) + flow[0]
+    output = state if at_the_valve else np.sqrt(state)
+    return pd.DataFrame({"y": output + 0.003 * errors, "u": u})
+
+
+def day_and_night(random, noise, shift):
+    """A square wave, whose period is a day at one of the usual sampling rates."""
+    period = random.choice([24, 48, 96, 144, 288])
+    is_day = np.arange(noise.size) % period < random.uniform(0.3, 0.7) * period
+    return pd.DataFrame({"y": np.where(is_day, 150, 100) + noise + shift})
+
+
+def closed_weekends(random, shift):
+    """Hourly counts with a daily cycle, which are zero on two days in seven."""
+    hours = np.arange(shift.size)
+    level = random.uniform(20, 200)
+    mean = level * (1 + random.uniform(0, 0.6) * np.sin(hours * np.pi / 12))
+    counts = random.poisson(mean + np.sqrt(level) * shift)
+    is_weekday = hours % (7 * 24) < 5 * 24
+    return pd.DataFrame({"y": np.where(is_weekday, counts, 0)})
 
 
 def in_setting(seed, setting, rows=ROWS, offset=0.0, at=AT):
-    """An unchanged plant that a plain regression does not describe, or one with an `offset` in deviations of its
-    level."""
-    random, ticks = np.random.default_rng([18, seed]), np.arange(rows)
-    noise, shift, pole = random.normal(size=rows), offset * (ticks >= at), random.uniform(0.6, 0.95)
+    """Return the log of a plant that a plain regression does not describe.
 
-    def steps(hold):
-        return random.normal(size=rows // hold + 1).repeat(hold)[:rows]
-
-    if setting == "feedback":  # a PI, with set-point steps and a correlated load
-        load = 0.02 * signal.lfilter([1], [1, -random.uniform(0.8, 0.98)], random.normal(size=rows))
-        plant, gain = np.array([0] * random.integers(1, 4) + [1 - pole]), random.uniform(0.1, 0.2) / (1 - pole)
-        law, lags = gain * np.array([1, -pole]), np.convolve([1, -pole], [1, -1])
-        closed = np.polynomial.polynomial.polyadd(lags, np.convolve(plant, law))
-        setpoint, sensed = (
-            steps(random.integers(150, 600)),
-            0.03 * noise + signal.lfilter(plant, [1, -pole], load + 0.1 * shift),
-        )
-        y = setpoint - signal.lfilter(lags, closed, setpoint - sensed)
-        return pd.DataFrame({"y": 50 + y, "u": 40 + signal.lfilter(law, [1, -1], setpoint - y)})
-    if setting == "curved":  # an equal-percentage valve, or a sensor with a square root
-        u = np.clip(0.5 + 0.2 * steps(random.integers(100, 400)) + 0.05 * steps(random.integers(5, 30)), 0.05, 1)
-        state = (
-            signal.lfilter([0, 1 - pole], [1, -pole], (flow := 20 ** (u - 1) if seed % 2 else u) - flow[0]) + flow[0]
-        )
-        return pd.DataFrame({"y": (state if seed % 2 else np.sqrt(state)) + 0.003 * (noise + shift), "u": u})
+    From the row `at`, its level shifts by `offset` standard deviations.
+    """
+    random = np.random.default_rng([18, seed])
+    noise = random.normal(size=rows)
+    pole = random.uniform(0.6, 0.95)
+    shift = np.where(np.arange(rows) >= at, offset, 0.0)
+    if setting == "feedback":
+        return under_feedback(random, pole, noise, shift)
+    if setting == "curved":
+        return curved(random, pole, noise + shift, at_the_valve=seed % 2 == 1)
     if setting == "day and night":
-        day = random.choice([24, 48, 96, 144, 288])
-        return pd.DataFrame({"y": 100 + 50 * (ticks % day < random.uniform(0.3, 0.7) * day) + noise + shift})
-    mean = (level := random.uniform(20, 200)) * (1 + random.uniform(0, 0.6) * np.sin(ticks * np.pi / 12))
-    return pd.DataFrame({"y": random.poisson(mean + np.sqrt(level) * shift) * (ticks % 168 < 120)})
+        return day_and_night(random, noise, shift)
+    return closed_weekends(random, shift)
 
 
 def close_steps(seed, spacing, count=10, margin=200, driven=False):
@@ -84,7 +153,7 @@ def close_steps(seed, spacing, count=10, margin=200, driven=False):
     level = steps.cumsum() + random.normal(size=rows)
     if not driven:
         return pd.DataFrame({"y": level}), starts
-    u = 5 * random.normal(size=rows // 4 + 1).repeat(4)[:rows]
+    u = 5 * random_steps(random, 4, rows)
     return pd.DataFrame({"y": signal.lfilter([1], [1, -0.6], np.append(0, u[:-1]) + level), "u": u}), starts
 
 
@@ -108,29 +177,34 @@ def live(log):
     return simkit.make_agent("change_detector", inputs=list(log)[1:]).learn(log)
 
 
-def found(seed, kind, **keys):
-    """Whether the change is rightly named and placed, the delay, and the error in its place."""
-    table, at = simkit.changes(recorded(seed, kind, **keys)[0], "y", ["u"]), keys.get("at", AT)
-    near = table[(table.detected >= at) & (table.detected < at + 300)]
-    if near.empty:
+def found(seed, kind, rows=ROWS, at=AT):
+    """Return whether the change is rightly named, the delay of its detection, and the error in its place."""
+    listed = simkit.changes(recorded(seed, kind, rows=rows, at=at).log, "y", ["u"])
+    in_time = listed[(listed.detected >= at) & (listed.detected < at + LATEST_DETECTION)]
+    if in_time.empty:
         return False, np.inf, np.inf
-    return near.kind.iloc[0] == kind, near.detected.iloc[0] - at, abs(near.step.iloc[0] - at)
+    return in_time.kind.iloc[0] == kind, in_time.detected.iloc[0] - at, abs(in_time.step.iloc[0] - at)
 
 
 def unchanged(seed, style, rows):
-    return in_setting(seed, style, rows) if style in SETTINGS else recorded(seed, style=style, rows=rows)[0]
+    return in_setting(seed, style, rows) if style in SETTINGS else recorded(seed, style=style, rows=rows).log
 
 
 def false_alarms(rows=20_000, logs=100):
-    """Live, and then with hindsight."""
+    """The false alarms as multiples of the rate that was set: live, and then with hindsight."""
+    allowed = rows * logs / FALSE_ALARM_TICKS
     for style in (*SIGNALS, *SETTINGS):
-        counts = np.zeros(2)
-        for log in (unchanged(seed, style, rows) for seed in range(1000, 1000 + logs)):
-            counts += len(live(log)), len(simkit.changes(log, "y", list(log)[1:]))
-        yield style, *(f"{count / (rows * logs / 20_000):.2f}" for count in counts)
+        live_alarms = 0
+        hindsight_alarms = 0
+        for seed in range(1000, 1000 + logs):
+            log = unchanged(seed, style, rows)
+            live_alarms += len(live(log))
+            hindsight_alarms += len(simkit.changes(log, "y", list(log)[1:]))
+        yield style, f"{live_alarms / allowed:.2f}", f"{hindsight_alarms / allowed:.2f}"
 
 
-def _first(detector, errors):
+def river_delay(detector, errors):
+    """Return the ticks from the change to the next alarm of one of river's detectors."""
     for tick, error in enumerate(errors):
         detector.update(error)
         if detector.drift_detected and tick >= AT:
@@ -138,50 +212,86 @@ def _first(detector, errors):
     return np.inf
 
 
-def _calibrated(make, settings, rate):
-    """The keenest setting whose false alarms on Gaussian errors come no more often."""
+def calibrated(make_detector, settings):
+    """Return a maker of detectors with the first setting that keeps simkit's rate of false alarms on Gaussian noise."""
     errors = np.random.default_rng(0).normal(size=100_000).tolist()
     for setting in settings:
-        detector, count = make(setting), 0
+        detector = make_detector(setting)
+        alarms = 0
         for error in errors:
             detector.update(error)
-            count += detector.drift_detected
-        if count <= rate * len(errors):
+            if detector.drift_detected:
+                alarms += 1
+        if alarms <= len(errors) / FALSE_ALARM_TICKS:
             break
-    return lambda: make(setting)
+    return lambda: make_detector(setting)
 
 
-def _told(errors, effect, kind):
-    """Page's test on the true likelihood ratio."""
-    shift = -0.3 * effect if kind == "gain" else 2.0
-    ratios = np.cumsum(errors**2 * 4 / 9 - np.log(3) if kind == "noise" else shift * (errors - shift / 2))
-    return (ratios - np.minimum.accumulate(ratios) > np.log(20_000 / 3))[AT:].argmax()
+def told_delay(recording, kind):
+    """Return the delay of Page's CUSUM test on the true log-likelihood ratio."""
+    errors = recording.errors
+    if kind == "stuck":
+        return np.nan
+    if kind == "noise":
+        log_ratios = errors**2 * (1 - NOISE_FACTOR**-2) / 2 - np.log(NOISE_FACTOR)
+    else:
+        shift = -GAIN_LOSS * recording.input_effect if kind == "gain" else OFFSET
+        log_ratios = shift * (errors - shift / 2)
+    totals = np.cumsum(log_ratios)
+    cusum = totals - np.minimum.accumulate(totals)
+    return np.argmax(cusum[AT:] > np.log(FALSE_ALARM_TICKS / 3))
+
+
+def arx_rows(log):
+    """Return the output and then its regressors, in each row that has all of its lags."""
+    past_outputs = [log.y.shift(lag) for lag in (1, 2)]
+    past_inputs = [log.u.shift(lag) for lag in range(1, LAGS + 1)]
+    return np.column_stack([log.y, *past_outputs, *past_inputs, np.ones(len(log))])[LAGS:]
+
+
+def fixed_model_errors(log):
+    """Return the standardised errors of an ARX model that is fitted to the start of the log."""
+    rows = arx_rows(log)
+    outputs = rows[:, 0]
+    regressors = rows[:, 1:]
+    weights = np.linalg.lstsq(regressors[:TRAINING_ROWS], outputs[:TRAINING_ROWS])[0]
+    errors = np.append(np.zeros(LAGS), outputs - regressors @ weights)
+    return errors / errors[:TRAINING_ROWS].std()
+
+
+def ruptures_error(log):
+    """Return the error in the change's place by binary segmentation, which is told that there is one."""
+    import ruptures
+
+    segmentation = ruptures.Binseg(model="linear", min_size=20, jump=5).fit(arx_rows(log))
+    place = segmentation.predict(n_bkps=1)[0] + LAGS
+    return abs(place - AT)
+
+
+def median_cell(ticks):
+    return f"{np.median(ticks):.0f}".replace("inf", "missed").replace("nan", "–")
 
 
 def table(seeds=range(1000, 1100)):
-    import ruptures
     from river import drift
 
-    rivals = [
-        _calibrated(lambda delta: drift.ADWIN(delta, clock=4), [0.9, 0.5, 0.1, 0.02, 0.002, 1e-4], 1 / 20_000),
-        _calibrated(lambda level: drift.PageHinkley(delta=0.5, threshold=level), [7, 8, 9, 10, 12], 1 / 20_000),
-    ]
+    adwin = calibrated(lambda delta: drift.ADWIN(delta, clock=4), [0.9, 0.5, 0.1, 0.02, 0.002, 1e-4])
+    page_hinkley = calibrated(lambda level: drift.PageHinkley(delta=0.5, threshold=level), [7, 8, 9, 10, 12])
     for kind in KINDS:
-        named, delay, place = np.transpose([found(seed, kind) for seed in seeds])
-        others = []
-        for seed in seeds[:40]:
-            log, errors, effect = recorded(seed, kind)
-            rows = np.column_stack(
-                [log.y, *(log.y.shift(k) for k in (1, 2)), *(log.u.shift(k) for k in (1, 2, 3)), np.ones(ROWS)]
-            )[3:]
-            left = np.append(np.zeros(3), rows[:, 0] - rows[:, 1:] @ np.linalg.lstsq(rows[:600, 1:], rows[:600, 0])[0])
-            left /= left[:600].std()
-            offline = ruptures.Binseg(model="linear", min_size=20, jump=5).fit(rows).predict(n_bkps=1)[0] + 3
-            told = np.nan if kind == "stuck" else _told(errors, effect, kind)
-            others.append([*(_first(make(), left.tolist()) for make in rivals), told, abs(offline - AT)])
-        *delays, offline = (
-            f"{own:.0f}".replace("inf", "missed").replace("nan", "–") for own in np.median(others, axis=0)
+        named, delays, place_errors = np.transpose([found(seed, kind) for seed in seeds])
+        recordings = [recorded(seed, kind) for seed in seeds[:40]]
+        model_errors = [fixed_model_errors(recording.log).tolist() for recording in recordings]
+        yield (
+            kind,
+            f"{named.mean():.0%}",
+            median_cell(delays),
+            median_cell([river_delay(adwin(), errors) for errors in model_errors]),
+            median_cell([river_delay(page_hinkley(), errors) for errors in model_errors]),
+            median_cell([told_delay(recording, kind) for recording in recordings]),
+            median_cell(place_errors),
+            median_cell([ruptures_error(recording.log) for recording in recordings]),
         )
-        yield kind, f"{named.mean():.0%}", f"{np.median(delay):.0f}", *delays, f"{np.median(place):.0f}", offline
-    log, began = recorded(0, "gain", rows=10**6, at=600_000)[0], time.perf_counter()
-    print(f"A million rows: {len(simkit.changes(log, 'y', ['u']))} found in {time.perf_counter() - began:.1f} s")
+    log = recorded(0, "gain", rows=10**6, at=600_000).log
+    began = time.perf_counter()
+    listed = simkit.changes(log, "y", ["u"])
+    print(f"A million rows: {len(listed)} found in {time.perf_counter() - began:.1f} s")

@@ -35,6 +35,27 @@ class Drawn(NamedTuple):
         shape = {"numerator": self.numerator, "denominator": self.denominator, "dead_time": self.dead_time}
         return {"type": "transfer_function", **shape, **keys}
 
+    @property
+    def is_integrating(self):
+        return self.kind == "integrating"
+
+    def rescaled(self, factor):
+        """Return the same plant with every time multiplied by `factor`, and its dead time in whole ticks."""
+
+        def stretched(polynomial):
+            return (polynomial * factor ** np.arange(len(polynomial))[::-1]).tolist()
+
+        return self._replace(
+            scale=self.scale * factor,
+            numerator=stretched(self.numerator),
+            denominator=stretched(self.denominator),
+            dead_time=round(self.dead_time * factor),
+        )
+
+    def reported_gain(self):
+        """Return the gain as `identify` defines it, which for an integrator is a rate of change."""
+        return self.gain / self.scale if self.is_integrating else self.gain
+
 
 def lags(scale, *shares):
     """The denominator of first-order lags in series, whose time constants are these shares of the time scale."""
@@ -81,13 +102,17 @@ def draw(seed):
 FREQUENCY = np.geomspace(1e-5, np.pi, 600)
 
 
-def peak(drawn, gain, integral_time):
-    """The peak sensitivity of a PI, or infinity if the loop is unstable."""
-    unit_controller = 1 + 1 / integral_time / (np.exp(1j * FREQUENCY) - 1)
-    return_difference = 1 + drawn.response(FREQUENCY) * np.multiply.outer(gain, unit_controller)
+def peak_sensitivity(return_difference):
+    """Return the peak of 1 / |1 + L| along the last axis, or infinity if the loop is unstable."""
     final_phase = np.unwrap(np.angle(return_difference * 1j))[..., -1] - np.pi / 2
     is_stable = np.abs(final_phase) < 2  # by the Nyquist criterion
     return np.where(is_stable, 1 / np.abs(return_difference).min(axis=-1), np.inf)
+
+
+def peak(drawn, gain, integral_time):
+    """The peak sensitivity of a PI, or infinity if the loop is unstable."""
+    unit_controller = 1 + 1 / integral_time / (np.exp(1j * FREQUENCY) - 1)
+    return peak_sensitivity(1 + drawn.response(FREQUENCY) * np.multiply.outer(gain, unit_controller))
 
 
 def expert(drawn):

@@ -24,10 +24,6 @@ def draw(seed, steps=24, rest=40):
     return plant, log + 50
 
 
-def true_gain(plant):
-    return plant.gain / plant.scale if plant.kind == "integrating" else plant.gain
-
-
 def trial(seed, share):
     plant, log = draw(seed)
     summary = simkit.identify(log[: int(share * len(log))], "y", "u", "r").summary
@@ -35,8 +31,8 @@ def trial(seed, share):
     found = {"share": share, "determined": path["determined"], "covered": np.nan, "error": np.nan, "safe": np.nan}
     if path["determined"]:
         gain = path["gain"]
-        found["covered"] = float(gain["low"] <= true_gain(plant) <= gain["high"])
-        found["error"] = abs(gain["mean"] / true_gain(plant) - 1)
+        found["covered"] = float(gain["low"] <= plant.reported_gain() <= gain["high"])
+        found["error"] = abs(gain["mean"] / plant.reported_gain() - 1)
     if "tuning" in summary:
         found["safe"] = float(max(untidy.peak(plant, [1.0], pid, 1.0) for pid in summary["tuning"].values()) < 2)
     return found

@@ -63,17 +63,7 @@ INPUTS = {
 def draw_plant(seed, time_scale):
     """A plant of the textbook family, at this time scale in ticks."""
     plant = family.draw(seed)
-    factor = time_scale / plant.scale
-
-    def rescaled(polynomial):
-        return (polynomial * factor ** np.arange(len(polynomial))[::-1]).tolist()
-
-    return plant._replace(
-        scale=time_scale,
-        numerator=rescaled(plant.numerator),
-        denominator=rescaled(plant.denominator),
-        dead_time=round(plant.dead_time * factor),
-    )
+    return plant.rescaled(time_scale / plant.scale)._replace(scale=time_scale)
 
 
 def draw(seed):
@@ -107,10 +97,10 @@ def trial(seed):
         "covered": np.nan,
     }
     if path["determined"]:
-        integrating = experiment.plant.kind == "integrating"
-        true_gain = experiment.plant.gain / (experiment.plant.scale if integrating else 1)
+        plant = experiment.plant
         gain = path["gain"]
-        found["covered"] = float(path["integrating"] == integrating and gain["low"] <= true_gain <= gain["high"])
+        is_right_kind = path["integrating"] == plant.is_integrating
+        found["covered"] = float(is_right_kind and gain["low"] <= plant.reported_gain() <= gain["high"])
     return found
 
 

@@ -18,7 +18,8 @@ SCAN = 2.0  # of the controllers
 SCANS_PER_ROW = 5
 ROWS_PER_DAY = 8640
 HOUR = 3600.0
-SLIPS_FULLY, SLIDES = 0, 1  # the valves of He and others (2007), and of Choudhury and others (2005)
+SLIPS_FULLY = 0  # the valve of He and others (2007)
+SLIDES = 1  # the valve of Choudhury and others (2005)
 
 FINDING_OF_FAULT = {
     "none": "good",
@@ -56,21 +57,33 @@ class Design:
         delay = SCAN * (round(self.dead_time / SCAN) - 0.5)
         process = self.gain * first / (self.second_lag * s + 1) * np.exp(-max(delay, SCAN / 2) * s)
         loop = process * self.controller_gain * (1 + 1 / (self.integral_time * s))
-        return 1 / abs(loop[np.argmax((loop.imag > 0) & (loop.real < 0))])
+        is_past_phase_crossover = (loop.imag > 0) & (loop.real < 0)
+        return 1 / abs(loop[np.argmax(is_past_phase_crossover)])
 
 
 def draw_design(random, kind):
     """Return a process of this kind, tuned by Skogestad's rule."""
     size = random.choice([-1, 1]) * 10 ** random.uniform(-0.3, 0.4)
     if kind == "flow":
-        gain, lag, second_lag, dead_time = abs(size), random.uniform(4, 15), 1.0, random.uniform(2, 6)
+        gain = abs(size)
+        lag = random.uniform(4, 15)
+        second_lag = 1.0
+        dead_time = random.uniform(2, 6)
     elif kind == "pressure":
-        gain, lag, second_lag, dead_time = size, random.uniform(30, 150), 3.0, random.uniform(4, 20)
+        gain = size
+        lag = random.uniform(30, 150)
+        second_lag = 3.0
+        dead_time = random.uniform(4, 20)
     elif kind == "temperature":
+        gain = size
         lag = random.uniform(200, 1200)
-        gain, second_lag, dead_time = size, lag * random.uniform(0.02, 0.1), lag * random.uniform(0.06, 0.25)
+        second_lag = lag * random.uniform(0.02, 0.1)
+        dead_time = lag * random.uniform(0.06, 0.25)
     else:
-        gain, lag, second_lag, dead_time = size / random.uniform(300, 1500), math.inf, 5.0, random.uniform(10, 40)
+        gain = size / random.uniform(300, 1500)
+        lag = math.inf
+        second_lag = 5.0
+        dead_time = random.uniform(10, 40)
     response_time = (dead_time + second_lag + SCAN) * random.uniform(2, 4)
     if kind in ("averaging level", "proportional level"):
         response_time = random.uniform(600, 2500)
@@ -183,7 +196,8 @@ def _levels(random, scans, size, mean_hold):
     """Return a signal that steps between random levels about 0."""
     hold = np.cumsum(random.random(scans) < SCAN / mean_hold)
     levels = random.uniform(-size, size, hold[-1] + 1)
-    return (levels - levels[0] * (np.arange(levels.size) == 0))[hold]
+    levels[0] = 0.0
+    return levels[hold]
 
 
 def _operator(random, scans, design, manual_from):
@@ -193,7 +207,9 @@ def _operator(random, scans, design, manual_from):
     for start in random.integers(1, scans, random.integers(3)):
         by_hand[start : start + int(random.uniform(0.1, 1) * longest / SCAN)] = 0.0
     by_hand[manual_from:] = 0.0
-    return by_hand + (random.random(scans) < SCAN / (3 * HOUR)) * random.normal(0, 1.5, scans).round(1)
+    is_move = random.random(scans) < SCAN / (3 * HOUR)
+    moves = random.normal(0, 1.5, scans).round(1)
+    return by_hand + np.where(is_move, moves, 0.0)
 
 
 def build_loop(random, design, fault, onset, scans):
@@ -213,16 +229,17 @@ def build_loop(random, design, fault, onset, scans):
     frozen = np.zeros(scans, bool)
     if fault == "stiction":
         unevenness = _wandering(random, scans, random.choice([0.0, 0.04, 0.08]), 1000.0)
-        band = faulty * random.uniform(1, 5) * (1 + unevenness)
+        band = np.where(faulty, random.uniform(1, 5) * (1 + unevenness), 0.0)
     elif fault == "tight":
         factor = design.ultimate_factor() * random.uniform(0.92, 1.05)
     elif fault == "sluggish":
         factor = 1 / random.uniform(10, 25)
     elif fault == "upstream":
         period = max(design.response_time * random.uniform(4, 12), 100.0)
-        load += faulty * random.uniform(1.5, 3) * np.sin(2 * np.pi * SCAN * np.arange(scans) / period)
+        cycle = random.uniform(1.5, 3) * np.sin(2 * np.pi * SCAN * np.arange(scans) / period)
+        load[faulty] += cycle[faulty]
     elif fault == "saturated":
-        load += faulty * 90.0
+        load[faulty] += 90.0
     elif fault == "frozen":
         frozen[max(onset, 100) :][: int(scans * random.uniform(0.1, 0.5))] = True
 
@@ -317,8 +334,10 @@ def _kind_for(random, fault):
     """A level cannot be left in manual, blind or short of valve for long, and a gentle one is averaging."""
     if fault == "none":
         return str(random.choice(SINGLE_KINDS))
-    can_be_level = fault in ("stiction", "tight", "upstream")
-    return str(random.choice(["flow", "flow", "pressure", "temperature", *["level"] * can_be_level]))
+    kinds = ["flow", "flow", "pressure", "temperature"]
+    if fault in ("stiction", "tight", "upstream"):
+        kinds.append("level")
+    return str(random.choice(kinds))
 
 
 def as_export(loops):

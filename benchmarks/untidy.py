@@ -1,5 +1,6 @@
 """A seeded family of logs as plants really keep them, simulated in plain Python, and `identify` on it."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -13,11 +14,14 @@ import simkit
 
 SITUATIONS = ("manual steps", "set-point steps", "cascade", "still set point", "manual steps, then automatic")
 KEEPING = ("every row", "every row", "rounded", "interpolated", "held", "on a change", "slowly")
+LONGEST_TIME_SCALE = 60  # in ticks, so that a log stays short
+INPUT_STEP = 10  # the size of the largest step from rest
+CURVED_RANGE = 12  # a valve's characteristic is exponential this far from rest, and straight beyond
 
 
 class Case(NamedTuple):
     log: pd.DataFrame
-    drawn: family.Drawn
+    plant: family.Drawn
     slopes: tuple  # of the valve's curve: least, at the mean input, and greatest
     band: float
     situation: str
@@ -25,118 +29,176 @@ class Case(NamedTuple):
     named: bool  # whether the set point's column is given
 
 
-def sampled(drawn):
+def sampled(plant):
     """The numerator and the denominator in 1/z, with the dead time in whole ticks."""
-    numerator, denominator, _ = signal.cont2discrete((drawn.numerator, drawn.denominator), 1.0)
-    return np.append(np.zeros(round(drawn.dead_time)), numerator[0]), denominator
+    numerator, denominator, _ = signal.cont2discrete((plant.numerator, plant.denominator), 1.0)
+    return np.append(np.zeros(round(plant.dead_time)), numerator[0]), denominator
 
 
-def simulate(drawn, wanted, manual, load, noise, pi, band=0.0, slip=0.0, flow=lambda x: x, limits=(-np.inf, np.inf)):
-    """`manual` holds the input where it is not NaN. The valve is He's: it slips by all but `band` (1 - `slip`) / 2."""
-    numerator, denominator = sampled(drawn._replace(dead_time=0))
-    b, a, delay = numerator.tolist(), denominator.tolist(), round(drawn.dead_time)
-    state, waiting, rows = [0.0] * len(a), [0.0] * delay, []
-    u = stem = error = 0.0
-    static, moving = band * (1 + slip) / 2, band * (1 - slip) / 2
-    for r, by_hand, extra, wrong in zip(wanted.tolist(), manual.tolist(), load.tolist(), noise.tolist()):
-        y, before = state[0] + wrong, error
+def simulate(plant, setpoint, manual, load, noise, pi, band=0.0, slip=0.0, flow=lambda x: x, limits=(-np.inf, np.inf)):
+    """Return the log of a loop under a PI in velocity form, with the columns y, u and r.
+
+    `manual` holds the input where it is not NaN. The valve follows He's stiction model: once it breaks free, it stops
+    `band` (1 - `slip`) / 2 short of its command. `flow` is its characteristic.
+    """
+    numerator, denominator = (polynomial.tolist() for polynomial in sampled(plant._replace(dead_time=0)))
+    static_friction = band * (1 + slip) / 2
+    moving_friction = band * (1 - slip) / 2
+    state = [0.0] * len(denominator)  # of the transposed direct form II
+    delay_line = [0.0] * round(plant.dead_time)
+    u = stem = last_error = 0.0
+    rows = []
+    for r, by_hand, disturbance, sensor_error in zip(setpoint.tolist(), manual.tolist(), load.tolist(), noise.tolist()):
+        true_output = state[0]
+        y = true_output + sensor_error
         error = r - y
-        u += pi["gain"] * (error - before + error / pi["integral_time"])
+        u += pi["gain"] * (error - last_error + error / pi["integral_time"])
         u = min(max(u, limits[0]), limits[1]) if math.isnan(by_hand) else by_hand
-        if abs(u - stem) > static:
-            stem = u - math.copysign(moving, u - stem)
-        waiting.append(flow(stem) + extra)
-        x, true = waiting.pop(0), state[0]
-        for i in range(1, len(a)):
-            state[i - 1] = state[i] + b[i] * x - a[i] * true
+        last_error = error
+        if abs(u - stem) > static_friction:
+            stem = u - math.copysign(moving_friction, u - stem)
+        delay_line.append(flow(stem) + disturbance)
+        delayed_flow = delay_line.pop(0)
+        for i in range(1, len(denominator)):
+            state[i - 1] = state[i] + numerator[i] * delayed_flow - denominator[i] * true_output
         rows.append((y, u, r))
     return pd.DataFrame(rows, columns=["y", "u", "r"])
 
 
+def with_deadband(values, deadband):
+    """Hold each value until another differs from it by more than the deadband."""
+    held = []
+    last = np.inf
+    for value in values:
+        if abs(value - last) > deadband:
+            last = value
+        held.append(last)
+    return held
+
+
 def kept(log, keeping, every, resolution):
-    """As a historian would export it."""
+    """Return the log as a historian would export it, with times in the column t."""
     log = log.assign(t=np.arange(len(log), dtype=float))
     if keeping in ("interpolated", "held"):
         sparse = log.y.where(log.index % every == 0)
         return log.assign(y=sparse.interpolate() if keeping == "interpolated" else sparse.ffill())
     if keeping == "on a change":
-        values, last = [], np.inf
-        for value in log.y:
-            values.append(last := value if abs(value - last) > resolution else last)
-        log = log.assign(y=values)
-        return log[log[["y", "u", "r"]].diff().ne(0).any(axis=1)]
+        log = log.assign(y=with_deadband(log.y, resolution))
+        has_changed = log[["y", "u", "r"]].diff().ne(0).any(axis=1)
+        return log[has_changed]
     if keeping == "rounded":
         return log.assign(y=(log.y / resolution).round() * resolution, u=log.u.round(2))
     return log[::every] if keeping == "slowly" else log
 
 
+def draw_steps(random, time_scale):
+    """Return a signal that starts at rest, and then steps to either side in turn."""
+    count = random.integers(5, 12)
+    holds = np.rint(time_scale * random.uniform(3, 7, count)).astype(int)
+    sizes = random.uniform(0.4, 1, count - 1)
+    signs = (-1) ** np.arange(count - 1)
+    return np.repeat(INPUT_STEP * np.append(0, sizes * signs), holds)
+
+
+def draw_setpoint(random, situation, steps, time_scale):
+    """Return the set point, in units of the response to a full step of the input."""
+    wander = signal.lfilter([1], [1, -math.exp(-1 / time_scale)], random.normal(size=steps.size))
+    if situation == "set-point steps":
+        return steps / INPUT_STEP
+    if situation == "cascade":
+        return 0.4 * wander / wander.std()
+    return np.zeros(steps.size)
+
+
+def manual_input(situation, steps):
+    """Return the steps while the loop is in manual, and NaN while it is in automatic."""
+    manual_share = {"manual steps": 1, "manual steps, then automatic": 0.6}.get(situation, 0)
+    is_manual = np.arange(steps.size) < manual_share * steps.size
+    return np.where(is_manual, steps, np.nan)
+
+
+def one_time_in_four(random, value):
+    return value if random.random() < 0.25 else 0.0
+
+
+def curved_flow(curvature, opening):
+    within = min(max(opening, -CURVED_RANGE), CURVED_RANGE)
+    return math.expm1(curvature * within) / curvature + math.exp(curvature * within) * (opening - within)
+
+
+def valve_slopes(curvature, inputs):
+    """Return the slope of the valve's characteristic: the least, that at the mean input, and the greatest."""
+    openings = np.clip([inputs.min(), inputs.mean(), inputs.max()], -CURVED_RANGE, CURVED_RANGE)
+    slopes = np.exp(curvature * openings)
+    return slopes.min(), slopes[1], slopes.max()
+
+
 def draw(seed):
-    """The input's steps are about 10, and so the output's are about 10 gains."""
-    random, drawn = np.random.default_rng([21, seed]), family.draw(seed)
-    shrink = min(1.0, 60 / drawn.scale)  # so that a log stays short
-    powers = [shrink ** np.arange(len(own))[::-1] for own in (drawn.numerator, drawn.denominator)]
-    drawn = drawn._replace(
-        scale=drawn.scale * shrink,
-        numerator=(drawn.numerator * powers[0]).tolist(),
-        denominator=(drawn.denominator * powers[1]).tolist(),
-        dead_time=round(drawn.dead_time * shrink),
-    )
-    situation, keeping = (own[random.integers(len(own))] for own in (SITUATIONS, KEEPING))
-    holds = np.rint(drawn.scale * random.uniform(3, 7, random.integers(5, 12))).astype(int)
-    levels = 10 * np.append(0, random.uniform(0.4, 1, holds.size - 1) * (-1) ** np.arange(holds.size - 1))
-    steps, rows, unit = np.repeat(levels, holds), holds.sum(), 10 * abs(drawn.gain)
-    wander = signal.lfilter([1], [1, -math.exp(-1 / drawn.scale)], random.normal(size=rows))
-    wanted = {"set-point steps": steps / 10, "cascade": 0.4 * wander / wander.std()}.get(situation, 0 * steps) * unit
-    manual = np.where(
-        "manual" in situation and (np.arange(rows) < (0.6 if "then" in situation else 1) * rows), steps, np.nan
-    )
-    load = np.cumsum(random.normal(size=rows)) * 10 * random.uniform(0.03, 0.4) / math.sqrt(rows)
-    noise = unit * math.exp(random.uniform(math.log(0.005), math.log(0.08)))
-    band = random.uniform(1, 4) * (random.random() < 0.25)
-    bend = random.uniform(-0.06, 0.06) * (random.random() < 0.25) + 1e-9
-    pi = family.expert(drawn)
-    pi["gain"] *= random.uniform(0.3, 0.8) / (1 + 10 * abs(bend))
+    """Return a random plant with its log. The draws' order fixes the family."""
+    random = np.random.default_rng([21, seed])
+    plant = family.draw(seed)
+    plant = plant.rescaled(min(1.0, LONGEST_TIME_SCALE / plant.scale))
+    output_step = INPUT_STEP * abs(plant.gain)
+    situation = SITUATIONS[random.integers(len(SITUATIONS))]
+    keeping = KEEPING[random.integers(len(KEEPING))]
 
-    def flow(opening):
-        within = min(max(opening, -12), 12)
-        return math.expm1(bend * within) / bend + math.exp(bend * within) * (opening - within)
+    steps = draw_steps(random, plant.scale)
+    rows = steps.size
+    setpoint = draw_setpoint(random, situation, steps, plant.scale) * output_step
+    load = np.cumsum(random.normal(size=rows)) * INPUT_STEP * random.uniform(0.03, 0.4) / math.sqrt(rows)
+    noise_sd = output_step * math.exp(random.uniform(math.log(0.005), math.log(0.08)))
+    band = one_time_in_four(random, random.uniform(1, 4))
+    curvature = one_time_in_four(random, random.uniform(-0.06, 0.06)) + 1e-9  # never 0, since it is a divisor
+    pi = family.expert(plant)
+    pi["gain"] *= random.uniform(0.3, 0.8) / (1 + INPUT_STEP * abs(curvature))
+    deviations = simulate(
+        plant,
+        setpoint,
+        manual=manual_input(situation, steps),
+        load=load,
+        noise=noise_sd * random.normal(size=rows),
+        pi=pi,
+        band=band,
+        slip=random.random(),
+        flow=functools.partial(curved_flow, curvature),
+        limits=(-50, 50),
+    )
 
-    log = simulate(
-        drawn, wanted, manual, load, noise * random.normal(size=rows), pi, band, random.random(), flow, (-50, 50)
-    )
-    slopes = np.exp(bend * np.clip([log.u.min(), log.u.mean(), log.u.max()], -12, 12))
-    log = kept(
-        log + np.array([5 * unit, 50, 5 * unit]),
-        keeping,
-        max(round(drawn.scale * random.uniform(0.1, 1)), 2),
-        noise * random.uniform(1, 4),
-    )
+    operating_point = np.array([5 * output_step, 50, 5 * output_step])
+    every = max(round(plant.scale * random.uniform(0.1, 1)), 2)
+    resolution = noise_sd * random.uniform(1, 4)
+    log = kept(deviations + operating_point, keeping, every, resolution)
     named = situation != "manual steps" and random.random() < 0.75
-    return Case(log, drawn, (slopes.min(), slopes[1], slopes.max()), band, situation, keeping, named)
+    return Case(log, plant, valve_slopes(curvature, deviations.u), band, situation, keeping, named)
 
 
-def peak(drawn, slopes, pid, dt):
-    """Of the settings on the true plant, where it is flattest and steepest, run at the log's own step."""
+def peak(plant, slopes, pid, dt):
+    """Return the worst peak sensitivity of a PID over the valve's slopes, or infinity if a loop is unstable.
+
+    The PID runs on the true plant at the log's own sampling period, `dt`.
+    """
     frequency = np.geomspace(1e-6, np.pi / dt, 1500)
-    z, derivative = np.exp(1j * frequency * dt), pid["derivative_time"] / dt
-    slope = (1 - 1 / z) / (1 + derivative / 10 * (1 - 1 / z))
-    controller = pid["gain"] * (1 + dt / pid["integral_time"] / (z - 1) + derivative * slope)
-    plant = drawn.response(frequency) * np.exp(-0.5j * frequency * (dt - 1))
-    distance = 1 + np.outer(slopes, plant * controller)
-    turned = np.unwrap(np.angle(distance * 1j))[:, -1] - np.pi / 2
-    return float(np.where(np.abs(turned) < 2, 1 / np.abs(distance).min(axis=1), np.inf).max())
+    z = np.exp(1j * frequency * dt)
+    derivative_ticks = pid["derivative_time"] / dt
+    filtered_difference = (1 - 1 / z) / (1 + derivative_ticks / 10 * (1 - 1 / z))
+    controller = pid["gain"] * (1 + dt / pid["integral_time"] / (z - 1) + derivative_ticks * filtered_difference)
+    held_plant = plant.response(frequency) * np.exp(-0.5j * frequency * (dt - 1))
+    return_difference = 1 + np.outer(slopes, held_plant * controller)
+    return float(family.peak_sensitivity(return_difference).max())
 
 
 def trial(seed):
     case = draw(seed)
     summary = simkit.identify(case.log, "y", "u", "r" if case.named else None, time="t").summary
-    path, integrating = summary["paths"]["y"]["u"], case.drawn.kind == "integrating"
+    path = summary["paths"]["y"]["u"]
     found = {"seed": seed, "situation": case.situation, "keeping": case.keeping, "determined": path["determined"]}
     if path["determined"]:
-        truth = case.drawn.gain * case.slopes[1] / (case.drawn.scale if integrating else 1)
-        found["covered"] = path["integrating"] == integrating and path["gain"]["low"] <= truth <= path["gain"]["high"]
+        _, mean_slope, _ = case.slopes
+        true_gain = case.plant.reported_gain() * mean_slope
+        is_right_kind = path["integrating"] == case.plant.is_integrating
+        found["covered"] = is_right_kind and path["gain"]["low"] <= true_gain <= path["gain"]["high"]
     if "tuning" in summary:
-        found["peak"] = max(peak(case.drawn, case.slopes, own, summary["dt"]) for own in summary["tuning"].values())
+        found["peak"] = max(peak(case.plant, case.slopes, pid, summary["dt"]) for pid in summary["tuning"].values())
     return found
 
 
@@ -146,7 +208,8 @@ def trials(seeds):
 
 def table(seeds=range(5000, 5600)):
     found = trials(seeds)
-    for name, own in [*found.groupby("situation"), ("**all**", found)]:
-        peaks, covered = own.peak.dropna(), own.covered.dropna().astype(float)
+    for name, group in [*found.groupby("situation"), ("**all**", found)]:
+        peaks = group.peak.dropna()
+        covered = group.covered.dropna().astype(float)
         shares = [f"{share:.1%}" if peaks.size else "–" for share in (np.mean(peaks < 2), covered.mean())]
-        yield name, f"{len(own)}", f"{own.peak.isna().mean():.0%}", f"{np.isinf(peaks).sum()}", *shares
+        yield name, f"{len(group)}", f"{group.peak.isna().mean():.0%}", f"{np.isinf(peaks).sum()}", *shares

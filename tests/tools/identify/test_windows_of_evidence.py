@@ -92,7 +92,7 @@ def test_more_of_the_same_log_never_spoils_the_answer(seed):
     for share in (4, 1):
         path = path_of(log[: len(log) // share])
         assert path["determined"]
-        assert path["gain"]["mean"] == pytest.approx(long_logs.true_gain(plant), rel=0.3)
+        assert path["gain"]["mean"] == pytest.approx(plant.reported_gain(), rel=0.3)
         widths.append(path["gain"]["high"] - path["gain"]["low"])
     assert widths[1] < 1.1 * widths[0]
 
