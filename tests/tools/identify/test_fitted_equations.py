@@ -23,11 +23,21 @@ LAG = {
 
 
 def lag_log(seed=0, delay=0.0, first=1.0, rows=400):
-    """A gain of 2 and a lag of 12 s, in closed form."""
-    random, pole, part = np.random.default_rng(seed), np.exp(-1 / 12), np.exp(-(1 - delay % 1) / 12)
+    """A gain of 2 and a lag of 12 s, in closed form, from the state `first`."""
+    random = np.random.default_rng(seed)
+    pole = np.exp(-1 / 12)
+    partial_decay = np.exp(-(1 - delay % 1) / 12)  # over what the dead time leaves of a tick
+    numerator = [0] * (1 + int(delay)) + [2 * (1 - partial_decay), 2 * (partial_decay - pole)]
     u = np.append(np.zeros(20), random.normal(size=rows // 20 - 1).repeat(20))
-    y = signal.lfilter([0] * (1 + int(delay)) + [2 * (1 - part), 2 * (part - pole)], [1, -pole], u)
-    return pd.DataFrame({"u": u, "y": y + first * pole ** np.arange(rows) + random.normal(0, 0.02, rows)})
+    forced = signal.lfilter(numerator, [1, -pole], u)
+    transient = first * pole ** np.arange(rows)
+    return pd.DataFrame({"u": u, "y": forced + transient + random.normal(0, 0.02, rows)})
+
+
+def two_lags(inputs, *time_constants):
+    denominator = np.polymul(*([time_constant, 1] for time_constant in time_constants))
+    _, response, _ = signal.lsim(([1], denominator), inputs, np.arange(inputs.size), interp=False)
+    return response
 
 
 def fitted(log, estimate=("k", "tau"), equations=LAG, **options):
@@ -35,7 +45,7 @@ def fitted(log, estimate=("k", "tau"), equations=LAG, **options):
 
 
 def means(fit):
-    return {name: own["mean"] for name, own in fit.summary["parameters"].items()}
+    return {name: estimate["mean"] for name, estimate in fit.summary["parameters"].items()}
 
 
 def test_recordings_with_gaps_wild_readings_and_a_dead_time():
@@ -44,16 +54,15 @@ def test_recordings_with_gaps_wild_readings_and_a_dead_time():
     logs[1].loc[100:160, "y"] = np.nan
     fit = fitted(logs, ["k", "tau", "dead_time"])
     assert means(fit) == pytest.approx({"k": 2, "tau": 12, "dead_time": 3.4}, rel=0.02)
-    assert [own["x"] for own in fit.summary["first_states"]] == pytest.approx([1, -2], abs=0.04)
+    assert [state["x"] for state in fit.summary["first_states"]] == pytest.approx([1, -2], abs=0.04)
     assert fit.summary["models"]["y"]["wild_readings"] == 4
 
 
 def test_parameters_that_cannot_be_told_apart_are_named_together():
     found = fitted(lag_log(), "k,twin,tau").summary["parameters"]
-    assert [own["determined"] for own in found.values()] == [False, False, True]
-    assert found["k"]["together_with"] == ["twin"] and found["k"]["mean"] * found["twin"]["mean"] == pytest.approx(
-        2, rel=0.01
-    )
+    assert [estimate["determined"] for estimate in found.values()] == [False, False, True]
+    assert found["k"]["together_with"] == ["twin"]
+    assert found["k"]["mean"] * found["twin"]["mean"] == pytest.approx(2, rel=0.01)
 
 
 @pytest.mark.slow
@@ -68,33 +77,36 @@ def test_equations_without_inputs_are_simulated_for_each_row_of_a_file(tmp_path)
 
 def test_a_bound_is_kept():
     fit = fitted(lag_log(), {"k": (0, 1.9), "tau": None})
-    assert fit.summary["parameters"]["k"]["mean"] == pytest.approx(1.9) and "bounds" in " ".join(fit.summary["advice"])
+    assert fit.summary["parameters"]["k"]["mean"] == pytest.approx(1.9)
+    assert "bounds" in " ".join(fit.summary["advice"])
     assert means(fitted(lag_log(), "k=:1.9,tau")) == pytest.approx(means(fit), rel=1e-3)
 
 
 def test_an_unstable_plant_is_fitted_from_a_log_under_feedback():
-    random, x, rows = np.random.default_rng(0), 0.0, []
-    for wanted in random.normal(size=20).repeat(30):
+    random = np.random.default_rng(0)
+    x = 0.0
+    rows = []
+    for setpoint in random.normal(size=20).repeat(30):
         y = x + random.normal(0, 0.005)
-        rows.append((u := 0.6 * (wanted - y), y))
+        u = 0.6 * (setpoint - y)
+        rows.append((u, y))
         x = np.exp(0.2) * x + np.expm1(0.2) / 0.2 * u
     equations = LAG | {"parameters": {"a": 1.5, "b": 0.2}, "derivatives": {"x": "a * x + b * u"}}
-    assert means(fitted(pd.DataFrame(rows, columns=["u", "y"]), "a,b", equations)) == pytest.approx(
-        {"a": 0.2, "b": 1}, rel=0.02
-    )
+    fit = fitted(pd.DataFrame(rows, columns=["u", "y"]), "a,b", equations)
+    assert means(fit) == pytest.approx({"a": 0.2, "b": 1}, rel=0.02)
 
 
 def test_a_discrete_plant_gets_whole_ticks_of_dead_time():
-    equations = {key: own for key, own in LAG.items() if key != "derivatives"} | {
-        "updates": {"x": "x + (k * u - x) / tau"}
-    }
+    equations = LAG | {"updates": {"x": "x + (k * u - x) / tau"}}
+    del equations["derivatives"]
     found = means(fitted(lag_log(delay=4.0), "k,tau,dead_time", equations))
     assert found == pytest.approx({"k": 2, "tau": -1 / np.expm1(-1 / 12), "dead_time": 4}, rel=0.02)
 
 
 def test_wrong_physics_is_graded_poor_and_gives_no_plant():
     fit = fitted(lag_log().assign(y=lambda log: np.sin(log.index / 5)))
-    assert fit.summary["models"]["y"]["grade"] == "poor" and not fit.summary["parameters"]["k"]["determined"]
+    assert fit.summary["models"]["y"]["grade"] == "poor"
+    assert not fit.summary["parameters"]["k"]["determined"]
     with pytest.raises(InputError, match="do not explain"):
         fit.as_plant()
 
@@ -106,14 +118,11 @@ def test_the_result_is_a_plant_with_a_contest(tmp_path):
     again = fitted(lag_log(), equations=tmp_path / "model" / "equations.yaml")
     assert means(again) == pytest.approx(means(fit), rel=1e-3)
     result = simkit.run(tmp_path / "model" / "control.yaml", workers=1)
-    assert {name: own["failed"] for name, own in result.summary["agents"].items()} == {
-        "pi": 0,
-        "pid": 0,
-        "predictive": 0,
-    }
-    assert np.std([own["tau"] for own in fit.model.draws]) == pytest.approx(
-        (fit.summary["parameters"]["tau"]["high"] - means(fit)["tau"]) / 1.96, rel=0.4
-    )
+    failures = {name: agent["failed"] for name, agent in result.summary["agents"].items()}
+    assert failures == {"pi": 0, "pid": 0, "predictive": 0}
+    tau = fit.summary["parameters"]["tau"]
+    standard_error = (tau["high"] - tau["mean"]) / 1.96
+    assert np.std([draw["tau"] for draw in fit.model.draws]) == pytest.approx(standard_error, rel=0.4)
 
 
 @pytest.mark.parametrize(
@@ -133,15 +142,15 @@ def test_mistakes_are_refused_with_the_cure(estimate, changed, cure):
 
 @pytest.mark.slow
 def test_a_random_family_is_fitted_from_rough_guesses():
-    found = [fitting.trial(seed) for seed in range(2000, 2060)]
-    assert np.mean([own[1] for own in found]) >= 0.95
-    assert 0.88 <= np.mean([one for own in found for one in own[2]]) <= 0.99
+    trials = [fitting.trial(seed) for seed in range(2000, 2060)]
+    assert np.mean([trial.reached for trial in trials]) >= 0.95
+    assert 0.88 <= np.mean([covered for trial in trials for covered in trial.covered]) <= 0.99
 
 
 def test_an_interval_reaches_a_rival_optimum_that_fits_as_well():
     random = np.random.default_rng(0)
     u = np.repeat(random.normal(size=20), 40)
-    y = signal.lsim(([1], np.polymul([4, 1], [20, 1])), u, np.arange(800), interp=False)[1]
+    y = two_lags(u, 4, 20)
     lags = {
         "states": {"a": 0, "b": 0},
         "inputs": ["u"],
@@ -151,14 +160,17 @@ def test_an_interval_reaches_a_rival_optimum_that_fits_as_well():
     }
     log = pd.DataFrame({"u": u, "y": y + 0.01 * random.normal(size=800)})
     found = simkit.identify(log, "y", "u", equations=lags, estimate=["first", "second"]).summary["parameters"]
-    assert all(not own["determined"] or own["low"] < 4.1 < 19.9 < own["high"] for own in found.values())
+    for estimate in found.values():
+        if estimate["determined"]:
+            assert estimate["low"] < 4.1
+            assert estimate["high"] > 19.9
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_twin_optimum_is_found_although_a_guess_has_the_wrong_sign(seed):
     random = np.random.default_rng(seed)
     u, v = 100 * random.random((2, 6)).repeat(100, axis=1)
-    y = 29 + signal.lsim(([1], np.polymul([165, 1], [11, 1])), 0.5 * u - 0.04 * v - 8, np.arange(600), interp=False)[1]
+    y = 29 + two_lags(0.5 * u - 0.04 * v - 8, 165, 11)
     heater = {
         "states": {"h": 21, "s": 21},
         "inputs": ["u", "v"],
@@ -221,13 +233,18 @@ def test_an_input_is_held_or_interpolated_as_the_plant_had_it(is_smooth):
 @pytest.mark.parametrize("seed", range(len(fitting.FAMILY)))
 def test_forward_sensitivities_agree_with_differences_of_whole_runs(seed):
     kind, truth, log, equations, _ = fitting.problem(seed)
-    dt = fitting.FAMILY[kind][4]
+    plant = fitting.FAMILY[kind]
+    dt = plant.dt
     runner = Runner(Equations.model_validate(equations | {"type": "equations", "parameters": truth}), dt)
     unknowns = unknowns_of(list(truth), runner.known, dt, dt)
-    data = Data(runner.flows(log[["u"]].to_numpy()), log[list(equations["outputs"])].to_numpy(), [slice(0, len(log))])
+    data = Data(
+        flows=runner.flows(log[["u"]].to_numpy()),
+        outputs=log[list(equations["outputs"])].to_numpy(),
+        spans=[slice(0, len(log))],
+    )
     problem = Problem(runner, unknowns, data, len(log))
-    first_state = np.array([list(fitting.FAMILY[kind][0].values())], float)
-    at = problem.evaluate(Trial(unknowns.coordinates(unknowns.guesses), first_state))
-    exact = problem.exact_slopes(at, central=True)[0, :, -len(truth) :]
-    errors = problem.slopes(at)[0, :, -len(truth) :] - exact
+    first_state = np.array([list(plant.states.values())], float)
+    evaluation = problem.evaluate(Trial(unknowns.coordinates(unknowns.guesses), first_state))
+    exact = problem.exact_slopes(evaluation, central=True)[0, :, -len(truth) :]
+    errors = problem.slopes(evaluation)[0, :, -len(truth) :] - exact
     assert (np.linalg.norm(errors, axis=0) < 0.15 * np.linalg.norm(exact, axis=0)).all()

@@ -34,9 +34,9 @@ def path_of(log, inputs=("u",), **keys):
 @pytest.mark.parametrize("feedback", [False, True])
 @pytest.mark.parametrize("seed", [0, 4, 7])
 def test_gain_and_a_safe_pi_on_the_family(seed, feedback):
-    near, _, safe = identification.trial(seed, feedback)
-    assert near
-    assert safe
+    outcome = identification.trial(seed, feedback)
+    assert outcome.gain_is_near
+    assert outcome.pi_is_safe
 
 
 def test_figures_are_in_the_logs_units():
@@ -47,24 +47,24 @@ def test_figures_are_in_the_logs_units():
         assert path[key]["low"] < path[key]["mean"] < path[key]["high"]
 
 
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        lambda log: log.assign(y=log.y.round(1)),
-        lambda log: log.assign(y=log.y.clip(upper=log.y.quantile(0.85))),
-        lambda log: log.assign(y=log.y.mask(log.index % 7 < 2)),
-        lambda log: log.drop(range(430, 560)).reindex(log.index),
-        lambda log: log.assign(y=log.y + np.random.default_rng(1).normal(0, 0.01, len(log)).cumsum()),
-    ],
-    ids=["quantised", "clipped", "lost", "gap", "drift"],
-)
-def test_bears_what_real_logs_have(spoil):
-    assert path_of(spoil(steps()))["gain"]["mean"] == pytest.approx(2, rel=0.06)
+FLAWS = {
+    "quantised": lambda log: log.assign(y=log.y.round(1)),
+    "clipped": lambda log: log.assign(y=log.y.clip(upper=log.y.quantile(0.85))),
+    "lost": lambda log: log.assign(y=log.y.mask(log.index % 7 < 2)),
+    "gap": lambda log: log.drop(range(430, 560)).reindex(log.index),
+    "drift": lambda log: log.assign(y=log.y + np.random.default_rng(1).normal(0, 0.01, len(log)).cumsum()),
+}
+
+
+@pytest.mark.parametrize("flaw", FLAWS)
+def test_bears_what_real_logs_have(flaw):
+    log = FLAWS[flaw](steps())
+    assert path_of(log)["gain"]["mean"] == pytest.approx(2, rel=0.06)
 
 
 def test_two_inputs_and_one_that_does_nothing():
-    log, other = steps(), steps(1, hold=60)
-    log = log.assign(v=other.u, w=steps(2, hold=150).u, y=log.y + lag(other.u.to_numpy(), -0.5, 8, 10))
+    log = steps().assign(v=steps(1, hold=60).u, w=steps(2, hold=150).u)
+    log["y"] += lag(log.v.to_numpy(), gain=-0.5, time=8, delay=10)
     fit = simkit.identify(log, "y", ["u", "v", "w"])
     paths = fit.summary["paths"]["y"]
     assert [paths[name]["gain"]["mean"] for name in "uv"] == pytest.approx([2, -0.5], rel=0.05)
@@ -80,11 +80,14 @@ def test_an_output_that_answers_within_the_tick_is_not_feedback():
 
 
 def test_feedback_at_one_set_point_tells_nothing():
-    random, rows, x, total, load = np.random.default_rng(0), [], 0.0, 0.0, 0.0
+    random = np.random.default_rng(0)
+    x = integral = load = 0.0
+    rows = []
     for _ in range(5000):
         y = x + 0.05 * random.normal()
-        total -= 0.03 * y
-        rows.append((y, u := total - 0.5 * y))
+        integral -= 0.03 * y
+        u = integral - 0.5 * y
+        rows.append((y, u))
         load += 0.01 * random.normal()
         x = 0.9 * x + 0.2 * (u + load)
     fit = simkit.identify(pd.DataFrame(rows, columns=["y", "u"]), "y", ["u"])
@@ -96,7 +99,8 @@ def test_feedback_at_one_set_point_tells_nothing():
 
 
 def test_a_step_as_the_log_begins_needs_the_input_before_it():
-    log = pd.DataFrame({"u": 100.0, "y": 20 + lag(np.append(0, np.full(600, 100.0)), 0.5, 120, 12)[1:].round(1)})
+    response = lag(np.append(0, np.full(600, 100.0)), gain=0.5, time=120, delay=12)
+    log = pd.DataFrame({"u": 100.0, "y": 20 + response[1:].round(1)})
     assert "`initial_input`" in path_of(log)["reason"]
     assert path_of(log, initial_input=0)["gain"]["mean"] == pytest.approx(0.5, rel=0.02)
 
@@ -104,16 +108,18 @@ def test_a_step_as_the_log_begins_needs_the_input_before_it():
 def test_a_curved_plant_is_linearised_at_a_stated_point():
     log = steps(rows=3000, hold=50)
     log = log.assign(y=lag((log.u + 0.3 * log.u**2).to_numpy()) + np.random.default_rng(1).normal(0, 0.05, 3000))
-    fit, agent = simkit.identify(log, "y", ["u"]), simkit.make_agent("auto", target="y", inputs=["u"])
-    assert fit.to_control().dcgain() == pytest.approx(2 + 1.2 * fit.summary["operating_point"]["u"], rel=0.07)
+    fit = simkit.identify(log, "y", ["u"])
+    true_slope = 2 + 1.2 * fit.summary["operating_point"]["u"]
+    assert fit.to_control().dcgain() == pytest.approx(true_slope, rel=0.07)
+
+    agent = simkit.make_agent("auto", target="y", inputs=["u"])
     for row in log.to_dict("records"):
         agent.observe(row)
-    gains = [agent.to_control(at={"u": point}).dcgain() for point in (-1, 1)]
-    assert gains[0] < agent.to_control().dcgain() < gains[1]
-    assert agent.to_control().dcgain() == pytest.approx(
-        agent.to_control(at=agent.to_control().operating_point).dcgain()
-    )
-    assert agent.to_control().operating_point["u"] == pytest.approx((log.u.min() + log.u.max()) / 2)
+    model = agent.to_control()
+    low_gain, high_gain = (agent.to_control(at={"u": point}).dcgain() for point in (-1, 1))
+    assert low_gain < model.dcgain() < high_gain
+    assert model.dcgain() == pytest.approx(agent.to_control(at=model.operating_point).dcgain())
+    assert model.operating_point["u"] == pytest.approx((log.u.min() + log.u.max()) / 2)
 
 
 def test_the_folder_is_a_plant_with_a_contest(tmp_path):
@@ -127,6 +133,10 @@ def test_the_folder_is_a_plant_with_a_contest(tmp_path):
     assert summary["agents"]["pi"]["margins"]["max_sensitivity"] == pytest.approx(1.6, abs=0.02)
 
 
+def integral_gain(pi):
+    return pi["gain"] / pi["integral_time"]
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_margins_and_tuning_against_python_control(seed):
     drawn = family.draw(seed)
@@ -137,40 +147,45 @@ def test_margins_and_tuning_against_python_control(seed):
         "agents": {"pi": {"type": "pid", "derivative": False}},
     }
     entry = simkit.run(scenario).summary["agents"]["pi"]
-    tuning, margins = entry["tuning"], entry["margins"]
-    pi = simkit.make_agent(
-        {"type": "pid", "gain": tuning["gain"], "integral_time": tuning["integral_time"]}
-    ).to_control()[0, 1]
+    tuning = entry["tuning"]
+    agent = simkit.make_agent({"type": "pid", "gain": tuning["gain"], "integral_time": tuning["integral_time"]})
+    pi = agent.to_control()[0, 1]
     frequencies = np.geomspace(1e-4, 2, 1500)
     loop = control.frd(drawn.response(frequencies) * pi(np.exp(1j * frequencies)), frequencies, smooth=True)
-    gain, phase, distance, _, crossover, _ = control.stability_margins(loop)
-    expected = [1 / distance, gain, phase, np.radians(phase) / crossover]
-    keys = "max_sensitivity", "gain_margin", "phase_margin", "delay_margin"
-    assert [margins[key] for key in keys] == pytest.approx(expected, rel=0.03)
-    rival = family.expert(drawn)
-    assert tuning["gain"] / tuning["integral_time"] / (rival["gain"] / rival["integral_time"]) > 0.95
+    gain_margin, phase_margin, stability_margin, _, crossover, _ = control.stability_margins(loop)
+    expected = {
+        "max_sensitivity": 1 / stability_margin,
+        "gain_margin": gain_margin,
+        "phase_margin": phase_margin,
+        "delay_margin": np.radians(phase_margin) / crossover,
+    }
+    assert {key: entry["margins"][key] for key in expected} == pytest.approx(expected, rel=0.03)
+    assert integral_gain(tuning) / integral_gain(family.expert(drawn)) > 0.95
 
 
 def test_each_category_of_an_input_is_a_path():
     grade = np.array([*"abacabcaabca"]).repeat(100)
-    y = lag(1.0 * (grade == "b")) + lag(1.0 * (grade == "c"), -1) + np.random.default_rng(0).normal(0, 0.02, 1200)
+    effect_of_b = lag(np.where(grade == "b", 1.0, 0.0), gain=2)
+    effect_of_c = lag(np.where(grade == "c", 1.0, 0.0), gain=-1)
+    y = effect_of_b + effect_of_c + np.random.default_rng(0).normal(0, 0.02, 1200)
     paths = simkit.identify(pd.DataFrame({"y": y, "grade": grade}), "y", ["grade"]).summary["paths"]["y"]
-    assert {name: path["gain"]["mean"] for name, path in paths.items()} == pytest.approx(
-        {"grade=b": 2, "grade=c": -1}, rel=0.05
-    )
+    gains = {name: path["gain"]["mean"] for name, path in paths.items()}
+    assert gains == pytest.approx({"grade=b": 2, "grade=c": -1}, rel=0.05)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("feedback", [False, True])
 def test_the_intervals_cover_the_clean_family(feedback):
     near, covered, safe = np.mean([identification.trial(seed, feedback) for seed in range(3000, 3048)], axis=0)
-    assert min(near, safe) > 0.95
+    assert near > 0.95
+    assert safe > 0.95
     assert covered > 0.88
 
 
 def test_the_contest_has_feedforward_from_a_measured_disturbance(tmp_path):
-    log, pushed = first_order(1500, hold=60), first_order(1500, 1, hold=90, pole=0.95, gain=0.4, noise=0, level=0)
-    log = log.assign(y=log["y"] + pushed["y"], d=pushed["u"])
+    log = first_order(1500, hold=60)
+    disturbance = first_order(1500, 1, hold=90, pole=0.95, gain=0.4, noise=0, level=0)
+    log = log.assign(y=log["y"] + disturbance["y"], d=disturbance["u"])
     simkit.identify(log, "y", ["u", "d"], out=tmp_path / "fit")
     agents = simkit.run(tmp_path / "fit" / "control.yaml").summary["agents"]
     assert agents["feedforward"]["feedforward"]["d"]["gain"] == pytest.approx(-8 / 5, rel=0.1)

@@ -29,7 +29,7 @@ def three_noisy_steps(seed):
 def one_small_step_beside_large_ones():
     random = np.random.default_rng(0)
     large = np.repeat(random.normal(size=12), 50)
-    small = 1.0 * (np.arange(600) > 325)
+    small = np.where(np.arange(600) > 325, 1.0, 0.0)
     return pd.DataFrame({"u": small, "v": large, "y": lag_of(large + 0.05 * small) + 0.01 * random.normal(size=600)})
 
 

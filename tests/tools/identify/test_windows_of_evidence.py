@@ -135,7 +135,7 @@ def test_the_way_that_a_log_is_kept_changes_no_clear_finding(seed):
 @pytest.mark.parametrize("row", [1, 3])
 @pytest.mark.parametrize("plant", [LAG, LEVEL], ids=["lag", "level"])
 def test_one_step_as_the_log_begins_gives_the_model(plant, row):
-    log = open_loop_log(plant, 40 + 12.0 * (np.arange(600) >= row), noise=0.05)
+    log = open_loop_log(plant, np.repeat([40.0, 52.0], [row, 600 - row]), noise=0.05)
     assert path_of(log)["gain"]["mean"] == pytest.approx(plant.numerator[0], rel=0.03)
 
 
@@ -154,7 +154,9 @@ def test_a_gap_in_the_log_of_a_level_leaves_the_model(gap_start):
 
 def test_one_pulse_of_heat_and_the_cooling_give_a_model_that_runs_true():
     hot_end = family.Drawn("three lags", 570, 428.0, [428.0], np.poly([-1 / 570, -1 / 40, -1 / 30]) * 684_000, 8)
-    log = open_loop_log(hot_end, 1.0 * ((np.arange(2124) >= 1) & (np.arange(2124) < 370)), noise=0.05)
+    pulse = np.zeros(2124)
+    pulse[1:370] = 1
+    log = open_loop_log(hot_end, pulse, noise=0.05)
     log["y"] = (4 * log.y).round() / 4
     fit = simkit.identify(log, "y", "u")
     assert fit.summary["paths"]["y"]["u"]["gain"]["mean"] == pytest.approx(428, rel=0.03)
@@ -178,7 +180,9 @@ def test_a_resonator_gets_a_resonant_model_and_only_settings_that_hold_it(period
     numerator, denominator = untidy.sampled(plant)
     response = np.polyval(numerator, z) / np.polyval(denominator, z)
     pi = summary["tuning"]["pi"]
-    assert np.abs(1 / (1 + response * pi["gain"] * (1 + 1 / pi["integral_time"] / (z - 1)))).max() < 1.9
+    controller = pi["gain"] * (1 + 1 / pi["integral_time"] / (z - 1))
+    sensitivity = 1 / (1 + response * controller)
+    assert np.abs(sensitivity).max() < 1.9
 
 
 def test_a_resonance_beside_an_integrator_is_found():
