@@ -31,7 +31,8 @@ from simkit.interfaces.streams import Streams
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(50_000, 8))
 Y = X @ np.arange(8.0) + RANDOM.normal(size=len(X))
-PEER_ROWS = 3000
+PEER_ROWS = 3000  # the peers in Python are slow, so they get only these
+STEPS = 5000  # of a study
 PLANT = {
     "type": "arx",
     "noise_sd": 0.3,
@@ -45,9 +46,9 @@ FOUR = {
 }
 
 
-def rls(n):
-    peer = padasip.filters.FilterRLS(n, mu=0.98, w="zeros")
-    peer.run(Y[:PEER_ROWS], X[:PEER_ROWS, :n])
+def padasip_weights(regressors):
+    peer = padasip.filters.FilterRLS(regressors, mu=0.98, w="zeros")
+    peer.run(Y[:PEER_ROWS], X[:PEER_ROWS, :regressors])
     return peer.w
 
 
@@ -61,24 +62,35 @@ class Idle:
         return 0.0
 
 
+LOSSY = {"sensor": {"loss": 0.05}}
+STUDIES = {  # the replications, the agents and any other keys
+    "four agents, with two horizons and 5% loss": (200, FOUR, {"horizons": [1, 5], **LOSSY}),
+    "four agents, with one horizon and no loss": (200, FOUR, {}),
+    "one agent, with horizons 1 to 12 and 5% loss": (
+        200,
+        {"partial": "partial_forgetting"},
+        {"horizons": list(range(1, 13)), **LOSSY},
+    ),
+    "`auto`, with six parameters": (40, {"auto": "auto"}, {"model": {"na": 3}}),
+    "`auto`, finding its own structure": (12, {"auto": "auto"}, {}),
+    "`mode_mixture`": (80, {"modes": "mode_mixture"}, {}),
+    "a Python agent that does nothing": (80, {"idle": Idle}, {}),
+}
+
+
+def run_study(agents, replications, **keys):
+    scenario = {"steps": STEPS, "replications": replications, "environment": PLANT, "agents": agents, **keys}
+    return simkit.run(scenario, workers=1)
+
+
 def whole_run():
-    assert_allclose(simkit.BayesianRegression(5, 0.98).learn(X[:PEER_ROWS, :5], Y[:PEER_ROWS]).mean, rls(5), atol=1e-6)
-    lossy = {"sensor": {"loss": 0.05}}
-    twelve_horizons = {"horizons": list(range(1, 13)), **lossy}
-    studies = {  # the replications, the agents and any other keys
-        "four agents, with two horizons and 5% loss": (200, FOUR, {"horizons": [1, 5], **lossy}),
-        "four agents, with one horizon and no loss": (200, FOUR, {}),
-        "one agent, with horizons 1 to 12 and 5% loss": (200, {"partial": "partial_forgetting"}, twelve_horizons),
-        "`auto`, with six parameters": (40, {"auto": "auto"}, {"model": {"na": 3}}),
-        "`auto`, finding its own structure": (12, {"auto": "auto"}, {}),
-        "`mode_mixture`": (80, {"modes": "mode_mixture"}, {}),
-        "a Python agent that does nothing": (80, {"idle": Idle}, {}),
-    }
-    for work, (replications, agents, keys) in studies.items():
-        scenario = {"steps": 5000, "replications": replications, "environment": PLANT, "agents": agents, **keys}
-        study, peer = fastest(functools.partial(simkit.run, scenario, workers=1), lambda: rls(5), repeats=3)
-        agent_steps = 5000 * replications * len(agents)
-        yield row(f"Whole run of {work}", "padasip's RLS alone", study / agent_steps, peer / PEER_ROWS)
+    regression = simkit.BayesianRegression(5, 0.98).learn(X[:PEER_ROWS, :5], Y[:PEER_ROWS])
+    assert_allclose(regression.mean, padasip_weights(5), atol=1e-6)
+    for work, (replications, agents, keys) in STUDIES.items():
+        study = functools.partial(run_study, agents, replications, **keys)
+        simkit_time, peer_time = fastest(study, lambda: padasip_weights(5), repeats=3)
+        agent_steps = STEPS * replications * len(agents)
+        yield row(f"Whole run of {work}", "padasip's RLS alone", simkit_time / agent_steps, peer_time / PEER_ROWS)
 
 
 class VectorForgetting:
@@ -100,54 +112,72 @@ class VectorForgetting:
         self.covariance = covariance - np.outer(direction, direction) / variance
 
 
-def own_regression():
-    def study(agent, replications):
-        agents = dict.fromkeys("abcd", agent)
-        return simkit.run(
-            {"steps": 5000, "replications": replications, "environment": PLANT, "agents": agents}, workers=1
-        )
+def compiled_regression():
+    def four_copies(agent, replications):
+        return run_study(dict.fromkeys("abcd", agent), replications)
 
     compiled = simkit.compiled(VectorForgetting)
-    scores = [study(agent, 2).scores["mean"] for agent in (compiled, VectorForgetting)]
+    scores = [four_copies(agent, 2).scores["mean"] for agent in (compiled, VectorForgetting)]
     assert_allclose(*scores, rtol=1e-8)
-    fast, built_in, plain = fastest(
-        lambda: study(compiled, 200), lambda: study(FOUR["d"], 200), lambda: study(VectorForgetting, 2)
+    compiled_time, built_in_time, plain_time = fastest(
+        lambda: four_copies(compiled, 200),
+        lambda: four_copies(FOUR["d"], 200),
+        lambda: four_copies(VectorForgetting, 2),
     )
+    many_steps = 4 * STEPS * 200
+    few_steps = 4 * STEPS * 2
     work = "Whole run of a `compiled` vector-forgetting RLS, per agent-step"
-    yield row(work, "built-in `partial_forgetting`", fast / 4e6, built_in / 4e6)
-    yield row(work, "the same class in plain Python", fast / 4e6, plain / 4e4)
+    yield row(work, "built-in `partial_forgetting`", compiled_time / many_steps, built_in_time / many_steps)
+    yield row(work, "the same class in plain Python", compiled_time / many_steps, plain_time / few_steps)
+
+
+def compiled_update_c():
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(__file__).with_name("update.c")
+        library = f"{folder}/update.so"
+        subprocess.run(["cc", "-O3", "-march=native", "-shared", "-fPIC", source, "-o", library], check=True)
+        return ctypes.CDLL(library)
+
+
+def c_weights(function, x, y):
+    weights = np.empty(x.shape[1:])
+    function(ctypes.c_long(len(y)), x.ctypes, y.ctypes, ctypes.c_double(0.98), weights.ctypes)
+    return weights
+
+
+def simkit_weights(forgetting=0.98, rows=None):
+    return simkit.BayesianRegression(8, forgetting).learn(X[:rows], Y[:rows]).mean
 
 
 def update_kernel():
-    with tempfile.TemporaryDirectory() as folder:
-        source = Path(__file__).with_name("update.c")
-        subprocess.run(
-            ["cc", "-O3", "-march=native", "-shared", "-fPIC", source, "-o", f"{folder}/update.so"], check=True
-        )
-        library = ctypes.CDLL(f"{folder}/update.so")
+    library = compiled_update_c()
+    lanes = 8  # copies of the regression, which the vectorised C updates at once
+    lane_rows = 5000
+    lane_x = X[:lane_rows, :, None].repeat(lanes, 2)
+    lane_y = Y[:lane_rows, None].repeat(lanes, 1)
 
-    def in_c(function, x, y):
-        theta = np.empty(x.shape[1:])
-        function(ctypes.c_long(len(y)), x.ctypes, y.ctypes, ctypes.c_double(0.98), theta.ctypes)
-        return theta
+    def scalar_c():
+        return c_weights(library.scalar, X, Y)
 
-    def own(factor=0.98, rows=None):
-        return simkit.BayesianRegression(8, factor).learn(X[:rows], Y[:rows]).mean
+    def vectorised_c():
+        return c_weights(library.vectorised, lane_x, lane_y)
 
-    wide = X[:5000, :, None].repeat(8, 2), Y[:5000, None].repeat(8, 1)
-    assert_allclose(own(rows=PEER_ROWS), rls(8), atol=1e-6)
-    assert_allclose(own(), in_c(library.scalar, X, Y), atol=1e-9)
-    assert_allclose(own(rows=5000), in_c(library.vectorised, *wide)[:, 3], atol=1e-9)
-    assert_allclose(own(1.0, PEER_ROWS), RecursiveLS(Y[:PEER_ROWS], X[:PEER_ROWS]).fit().params, atol=1e-6)
-    peers = {
-        "padasip": (lambda: rls(8), PEER_ROWS),
-        "statsmodels": (lambda: RecursiveLS(Y[:PEER_ROWS], X[:PEER_ROWS]).filter(), PEER_ROWS),
-        "scalar C": (lambda: in_c(library.scalar, X, Y), len(Y)),
-        "C, eight at once": (lambda: in_c(library.vectorised, *wide), 8 * 5000),
+    def statsmodels_rls():
+        return RecursiveLS(Y[:PEER_ROWS], X[:PEER_ROWS])
+
+    assert_allclose(simkit_weights(rows=PEER_ROWS), padasip_weights(8), atol=1e-6)
+    assert_allclose(simkit_weights(), scalar_c(), atol=1e-9)
+    assert_allclose(simkit_weights(rows=lane_rows), vectorised_c()[:, 3], atol=1e-9)
+    assert_allclose(simkit_weights(1.0, PEER_ROWS), statsmodels_rls().fit().params, atol=1e-6)
+    peers = {  # each job, and the updates that it makes
+        "padasip": (lambda: padasip_weights(8), PEER_ROWS),
+        "statsmodels": (lambda: statsmodels_rls().filter(), PEER_ROWS),
+        "scalar C": (scalar_c, len(Y)),
+        "C, eight at once": (vectorised_c, lanes * lane_rows),
     }
-    mine, *theirs = fastest(own, *(job for job, _ in peers.values()), repeats=9)
-    for (name, (_, rows)), seconds in zip(peers.items(), theirs):
-        yield row("Update kernel, 8 regressors", name, mine / len(Y), seconds / rows)
+    simkit_time, *peer_times = fastest(simkit_weights, *(job for job, _ in peers.values()), repeats=9)
+    for (name, (_, updates)), peer_time in zip(peers.items(), peer_times):
+        yield row("Update kernel, 8 regressors", name, simkit_time / len(Y), peer_time / updates)
 
 
 def streaming():
@@ -155,7 +185,7 @@ def streaming():
     rows = [dict(zip(names, map(float, x))) for x in X[: PEER_ROWS + 1]]
     ticks = [{**features, "y": y} for features, y in zip(rows[1:], Y.tolist())]
 
-    def own():
+    def with_simkit():
         settings = {"type": "exponential_forgetting", "forgetting": 1, "model": {"na": 0, "nb": 1, "offset": False}}
         agent = simkit.make_agent(settings, "y", names)
         agent.observe(rows[0])
@@ -164,76 +194,97 @@ def streaming():
             forecast = agent.forecast()
         return forecast.mean
 
-    def peer():
+    def with_river():
         model = BayesianLinearRegression(alpha=1e-6)
         for features, following, y in zip(rows, rows[1:], Y.tolist()):
             model.learn_one(features, y)
             forecast = model.predict_dist_one(following)
         return forecast.mu
 
-    assert_allclose(own(), peer(), atol=1e-4)
-    yield row("Streaming `observe` and `forecast`", "river", *(seconds / PEER_ROWS for seconds in fastest(own, peer)))
+    assert_allclose(with_simkit(), with_river(), atol=1e-4)
+    simkit_time, river_time = fastest(with_simkit, with_river)
+    yield row("Streaming `observe` and `forecast`", "river", simkit_time / PEER_ROWS, river_time / PEER_ROWS)
+
+
+SYSTEM = control.ss([[0.9, 0.1], [-0.1, 0.8]], [[0], [1]], [[1, 0]], 0, True)
+STATE_SPACE_PLANT = {"type": "state_space", "system": SYSTEM, "process_noise": 0.01, "measurement_noise": 0.04}
+
+
+def state_space_simulator():
+    return ENVIRONMENTS.parse({**STATE_SPACE_PLANT, "initial_covariance": 0}).open(Timing(1.0, 10**6))
+
+
+def simulate_chunks(simulator, count):
+    """Simulate so many chunks, and return the truth of the last."""
+    run = simulator.start(Replication(Streams(1, 0)))
+    for start in range(0, count * simulator.chunk_ticks, simulator.chunk_ticks):
+        truth = run.truth(start, start + simulator.chunk_ticks)
+    return truth
 
 
 def state_space():
-    system = control.ss([[0.9, 0.1], [-0.1, 0.8]], [[0], [1]], [[1, 0]], 0, True)
-    plant = {"type": "state_space", "system": system, "process_noise": 0.01, "measurement_noise": 0.04}
-    simulator = ENVIRONMENTS.parse({**plant, "initial_covariance": 0}).open(Timing(1.0, 10**6))
-    noisy = control.ss(system.A, np.hstack([system.B, 0.1 * np.eye(2), [[0], [0]]]), system.C, [[0, 0, 0, 0.2]], True)
+    # python-control takes the two process noises and the measurement noise as further inputs.
+    noisy_b = np.hstack([SYSTEM.B, 0.1 * np.eye(2), [[0], [0]]])
+    noisy = control.ss(SYSTEM.A, noisy_b, SYSTEM.C, [[0, 0, 0, 0.2]], True)
+    simulator = state_space_simulator()
+    truth = simulate_chunks(simulator, 1)
+    y, u = truth["signals"].T
+    inputs = np.column_stack([u, truth["noise"]]).T
+    assert_allclose(y, control.forced_response(noisy, U=inputs).outputs[0], atol=1e-9)
+    chunks = 30
+    simkit_time, peer_time = fastest(
+        lambda: simulate_chunks(simulator, chunks),
+        lambda: control.forced_response(noisy, U=RANDOM.normal(size=inputs.shape)),
+    )
+    work = "State-space simulation with noise, per step"
+    yield row(work, "python-control", simkit_time / chunks / y.size, peer_time / y.size)
 
-    def own(blocks=30):
-        run = simulator.start(Replication(Streams(1, 0)))
-        for start in range(0, blocks * simulator.chunk_ticks, simulator.chunk_ticks):
-            truth = run.truth(start, start + simulator.chunk_ticks)
-        return truth
 
-    first = own(1)
-    (y, u), drives = first["signals"].T, np.column_stack([first["signals"][:, 1], first["noise"]]).T
-    assert_allclose(y, control.forced_response(noisy, U=drives).outputs[0], atol=1e-9)
-    mine, theirs = fastest(own, lambda: control.forced_response(noisy, U=RANDOM.normal(size=drives.shape)))
-    yield row("State-space simulation with noise, per step", "python-control", mine / 30 / y.size, theirs / y.size)
+def kalman_filter():
+    signals = simulate_chunks(state_space_simulator(), 1)["signals"]
+    y, u = signals.T
 
-    def filtered():
-        agent = simkit.make_agent("kalman", "y", "u", plant=plant, known_ahead="u")
-        chunk = EMPTY._replace(values=first["signals"], known=np.zeros((y.size + 1, 2)))
-        return agent.advance(chunk, np.array([1]), EMPTY.noted)[0][0][0].mean[PEER_ROWS - 1].item()
+    def with_simkit():
+        agent = simkit.make_agent("kalman", "y", "u", plant=STATE_SPACE_PLANT, known_ahead="u")
+        chunk = EMPTY._replace(values=signals, known=np.zeros((y.size + 1, 2)))
+        forecasts, _ = agent.advance(chunk, np.array([1]), EMPTY.noted)
+        issued, _ = forecasts[0]
+        return issued.mean[PEER_ROWS - 1].item()
 
-    def peer():
+    def with_filterpy():
         kalman = KalmanFilter(2, 1)
-        kalman.F, kalman.B, kalman.H, kalman.Q, kalman.R = (
-            system.A,
-            system.B,
-            system.C,
-            0.01 * np.eye(2),
-            np.array([[0.04]]),
-        )
+        kalman.F = SYSTEM.A
+        kalman.B = SYSTEM.B
+        kalman.H = SYSTEM.C
+        kalman.Q = 0.01 * np.eye(2)
+        kalman.R = np.array([[0.04]])
         for output, held in zip(y[:PEER_ROWS], u):
             kalman.update(output)
             kalman.predict(np.array([[held]]))
         return kalman.x[0, 0]
 
-    assert_allclose(filtered(), peer(), atol=1e-9)
-    mine, theirs = fastest(filtered, peer)
-    yield row("Kalman filter, per step", "filterpy", mine / y.size, theirs / PEER_ROWS)
+    assert_allclose(with_simkit(), with_filterpy(), atol=1e-9)
+    simkit_time, filterpy_time = fastest(with_simkit, with_filterpy)
+    yield row("Kalman filter, per step", "filterpy", simkit_time / y.size, filterpy_time / PEER_ROWS)
 
 
 def mixture():
-    points = RANDOM.normal(size=(20_000, 8)) + 2 * RANDOM.normal(size=(5, 8))[RANDOM.integers(5, size=20_000)]
-    start = {
+    scatter = RANDOM.normal(size=(20_000, 8))
+    centres = 2 * RANDOM.normal(size=(5, 8))
+    points = scatter + centres[RANDOM.integers(5, size=20_000)]
+    settings = {
+        "reg_covar": 1e-6,
+        "tol": 1e-6,
         "weights_init": np.full(5, 0.2),
         "means_init": points[:5],
         "precisions_init": np.tile(np.eye(8), (5, 1, 1)),
     }
-    own, peer = (
-        kind(5, reg_covar=1e-6, tol=1e-6, **start) for kind in (simkit.GaussianMixture, sklearn.mixture.GaussianMixture)
-    )
-    peer.init_params = "random_from_data"  # so that it runs no k-means whose result it would discard
-    assert_allclose(own.fit(points).means_, peer.fit(points).means_, atol=1e-8)
-    yield row(
-        "Mixture EM, 20,000 × 8, five components",
-        "scikit-learn",
-        *fastest(lambda: own.fit(points), lambda: peer.fit(points)),
-    )
+    simkit_mixture = simkit.GaussianMixture(5, **settings)
+    # With this `init_params`, scikit-learn runs no k-means whose result it would discard.
+    peer_mixture = sklearn.mixture.GaussianMixture(5, init_params="random_from_data", **settings)
+    assert_allclose(simkit_mixture.fit(points).means_, peer_mixture.fit(points).means_, atol=1e-8)
+    times = fastest(lambda: simkit_mixture.fit(points), lambda: peer_mixture.fit(points))
+    yield row("Mixture EM, 20,000 × 8, five components", "scikit-learn", *times)
 
 
 def reduction():
@@ -245,105 +296,124 @@ def reduction():
     from simkit.methods.linear import LinearModel
 
     set_log_levels({"pymor": "ERROR"})
-    A, B, C = (
-        RANDOM.normal(size=(200, 200)) / 15 - 1.2 * np.eye(200),
-        RANDOM.normal(size=(200, 2)),
-        RANDOM.normal(size=(2, 200)),
-    )
+    A = RANDOM.normal(size=(200, 200)) / 15 - 1.2 * np.eye(200)
+    B = RANDOM.normal(size=(200, 2))
+    C = RANDOM.normal(size=(2, 200))
 
-    def own():
-        return truncated(balanced_realisation(LinearModel(A, B, C, np.zeros((2, 2))), False)[0], 10)
+    def with_simkit():
+        balanced = balanced_realisation(LinearModel(A, B, C, np.zeros((2, 2))), False)[0]
+        return truncated(balanced, 10)
 
-    def peer():
+    def with_pymor():
         return BTReductor(LTIModel.from_matrices(A, B, C)).reduce(10)
 
-    assert_allclose(control.ss(*own().matrices)(1j), peer().transfer_function.eval_tf(1j), rtol=1e-6)
-    yield row("Balanced truncation, 200 states", "pyMOR", *fastest(own, peer))
+    assert_allclose(control.ss(*with_simkit().matrices)(1j), with_pymor().transfer_function.eval_tf(1j), rtol=1e-6)
+    yield row("Balanced truncation, 200 states", "pyMOR", *fastest(with_simkit, with_pymor))
+
+
+EXCHANGER_TICKS = 8640
+SETPOINT_STEPS = {150: 60, 300: 50, 450: 55, 4000: 58, 4300: 55, 7800: 50}
+USUAL_OUTLET = 55  # the model is in deviations from these two
+USUAL_VALVE = 45
 
 
 def plain_heat_exchanger(seed):
     """The scenario's textbook loop, as people write it by hand. Returns the tracking MSE."""
-    random, env, pole = np.random.default_rng(seed), simpy.Environment(), math.exp(-1 / 6)
+    random = np.random.default_rng(seed)
+    env = simpy.Environment()
+    pole = math.exp(-1 / 6)
     estimator = padasip.filters.FilterRLS(3, mu=0.98, eps=1e-6, w="zeros")
-    readings, inputs, squares = {}, [25 / 0.6] * 3, []  # inputs[k] is the one that moves the output of tick k
-    steps = {150: 60, 300: 50, 450: 55, 4000: 58, 4300: 55, 7800: 50}
+    readings = {}  # by tick, once they have arrived
+    inputs = [25 / 0.6] * 3  # inputs[k] is the one that moves the output of tick k
+    squared_errors = []
 
-    def carry(k, value):
+    def deliver(k, reading):
         yield env.timeout(random.exponential(4))
-        readings[k] = value
+        readings[k] = reading
         if k - 1 in readings:
-            estimator.adapt(value - 55, np.array([readings[k - 1] - 55, inputs[k] - 45, 1]))
+            regressors = np.array([readings[k - 1] - USUAL_OUTLET, inputs[k] - USUAL_VALVE, 1])
+            estimator.adapt(reading - USUAL_OUTLET, regressors)
 
     def place_poles(k, setpoint):
-        (a, b, c), newest = estimator.w, next(j for j in range(k, 0, -1) if j in readings)
-        coming = [readings[newest] - 55]
+        """Predict across the dead time, and put both poles at 0.6."""
+        a, b, offset = estimator.w
+        newest = next(j for j in range(k, 0, -1) if j in readings)
+        predicted = [readings[newest] - USUAL_OUTLET]
         for j in range(newest + 1, k + 3):
-            coming.append(a * coming[-1] + b * (inputs[j] - 45) + c)
-        wanted = 0.16 * (setpoint - 55) + 1.2 * coming[-1] - 0.36 * coming[-2]
-        return 45 + (wanted - a * coming[-1] - c) / b
+            predicted.append(a * predicted[-1] + b * (inputs[j] - USUAL_VALVE) + offset)
+        wanted = 0.16 * (setpoint - USUAL_OUTLET) + 1.2 * predicted[-1] - 0.36 * predicted[-2]
+        return USUAL_VALVE + (wanted - a * predicted[-1] - offset) / b
 
     def loop():
-        y, inlet, setpoint = 55.0, 30.0, 55
-        for k in range(8640):
-            setpoint = steps.get(k, setpoint)
-            squares.append((y - setpoint) ** 2)
+        y = setpoint = USUAL_OUTLET
+        inlet = 30.0
+        for k in range(EXCHANGER_TICKS):
+            setpoint = SETPOINT_STEPS.get(k, setpoint)
+            squared_errors.append((y - setpoint) ** 2)
             if random.random() > 0.05:
-                env.process(carry(k, y + random.normal(0, 0.1)))
+                env.process(deliver(k, y + random.normal(0, 0.1)))
             u = place_poles(k, setpoint) if k >= 12 else inputs[0] + random.choice([-3, 3])
             inputs.append(min(max(u, 0), 100))
-            gain = (0.6 - 0.1 * k / 8639) * (0.65 if k >= 5400 else 1)
+            gain = (0.6 - 0.1 * k / (EXCHANGER_TICKS - 1)) * (0.65 if k >= 5400 else 1)
             y = pole * y + (1 - pole) * (gain * inputs[k + 1] + inlet) + random.normal(0, 0.03)
             inlet += random.normal(0, 0.02)
             yield env.timeout(10)
 
     env.run(env.process(loop()))
-    return np.mean(squares)
+    return np.mean(squared_errors)
 
 
 def closed_loop():
-    scenario = {**read_document(examples()["heat_exchanger"]).content, "replications": 200, "baseline": None}
+    replications = 200
+    scenario = {**read_document(examples()["heat_exchanger"]).content, "replications": replications, "baseline": None}
     jobs = {
         name: functools.partial(simkit.run, {**scenario, "agents": {name: scenario["agents"][name]}}, workers=1)
         for name in ("textbook", "self_tuner")
     }
     typical = np.median([plain_heat_exchanger(seed) for seed in range(9)])  # the draws differ, so no run is the same
     assert_allclose(jobs["textbook"]().runs["tracking_mse"].median(), typical, rtol=0.25)
-    theirs, *mine = fastest(lambda: plain_heat_exchanger(0), *jobs.values())
-    for name, own in zip(jobs, mine):
-        yield row(f"Heat exchanger, `{name}`, per tick", "SimPy and padasip", own / 200 / 8640, theirs / 8640)
+    peer_time, *simkit_times = fastest(lambda: plain_heat_exchanger(0), *jobs.values())
+    for name, simkit_time in zip(jobs, simkit_times):
+        tick_time = simkit_time / replications / EXCHANGER_TICKS
+        yield row(f"Heat exchanger, `{name}`, per tick", "SimPy and padasip", tick_time, peer_time / EXCHANGER_TICKS)
 
 
 def queue():
-    environment = {"type": "queue", "arrivals": {"rate": 8}, "service": {"mean": 1}}
+    arrival_rate = 8
+    duration = 4000
+    replications = 40
     scenario = {
-        "steps": 4000,
-        "replications": 40,
-        "environment": environment,
+        "steps": duration,
+        "replications": replications,
+        "environment": {"type": "queue", "arrivals": {"rate": arrival_rate}, "service": {"mean": 1}},
         "agents": {"ten": {"type": "fixed_servers", "servers": 10}},
     }
 
-    def peer():
+    def mean_wait_in_ciw():
         ciw.seed(0)
-        simulation = ciw.Simulation(
-            ciw.create_network(
-                [ciw.dists.Exponential(8)], service_distributions=[ciw.dists.Exponential(1)], number_of_servers=[10]
-            )
+        network = ciw.create_network(
+            arrival_distributions=[ciw.dists.Exponential(arrival_rate)],
+            service_distributions=[ciw.dists.Exponential(1)],
+            number_of_servers=[10],
         )
-        simulation.simulate_until_max_time(4000)
+        simulation = ciw.Simulation(network)
+        simulation.simulate_until_max_time(duration)
         return np.mean([record.waiting_time for record in simulation.get_all_records()])
 
     waits = simkit.run(scenario).runs["mean_wait"]
-    assert abs(waits.mean() - peer()) < 3 * waits.std()
-    mine, theirs = fastest(lambda: simkit.run(scenario, workers=1), peer, repeats=2)
-    yield row("M/M/10 queue, per customer", "Ciw", mine / 40 / 32_000, theirs / 32_000)
+    assert abs(waits.mean() - mean_wait_in_ciw()) < 3 * waits.std()
+    simkit_time, ciw_time = fastest(lambda: simkit.run(scenario, workers=1), mean_wait_in_ciw, repeats=2)
+    customers = arrival_rate * duration
+    yield row("M/M/10 queue, per customer", "Ciw", simkit_time / replications / customers, ciw_time / customers)
 
 
 def table():
     for work in (
         whole_run,
-        own_regression,
+        compiled_regression,
         update_kernel,
         state_space,
+        kalman_filter,
         streaming,
         mixture,
         reduction,

@@ -49,9 +49,9 @@ def three_stations():
     result = simkit.run(shop)
     waits = peer()
     assert abs(result.runs["mean_wait"].mean() - np.mean(waits)) < 3 * result.runs["mean_wait"].std()
-    mine, theirs = fastest(lambda: simkit.run(shop, workers=1), peer, repeats=2)
+    simkit_time, ciw_time = fastest(lambda: simkit.run(shop, workers=1), peer, repeats=2)
     visits = 40 * 4000 * visits_a_second(result)
-    yield row("Three-station network, per visit", "Ciw", mine / visits, theirs / len(waits))
+    yield row("Three-station network, per visit", "Ciw", simkit_time / visits, ciw_time / len(waits))
 
 
 def random_network(count):

@@ -5,13 +5,13 @@ import time
 
 def fastest(*jobs, repeats=5):
     """Each job's best time in seconds. They take turns, after one run each to warm the caches."""
-    times = [[] for _ in jobs]
+    times_by_job = [[] for _ in jobs]
     for _ in range(repeats + 1):
-        for own, job in zip(times, jobs):
+        for times, job in zip(times_by_job, jobs):
             began = time.perf_counter()
             job()
-            own.append(time.perf_counter() - began)
-    return [min(own[1:]) for own in times]
+            times.append(time.perf_counter() - began)
+    return [min(times[1:]) for times in times_by_job]
 
 
 def spoken(seconds):
@@ -20,5 +20,6 @@ def spoken(seconds):
             return f"{seconds / size:.3g} {unit}"
 
 
-def row(work, peer, own, theirs):
-    return work, spoken(own), peer, spoken(theirs), f"{theirs / own:.3g}×"
+def row(work, peer, simkit_time, peer_time):
+    """Return the cells of a comparison, whose last is simkit's speed over the peer's."""
+    return work, spoken(simkit_time), peer, spoken(peer_time), f"{peer_time / simkit_time:.3g}×"

@@ -83,27 +83,35 @@ def built(path, version=2, kind="CoSimulation", platform=None):
         return Path(shutil.make_archive(path, "zip", folder)).rename(path)
 
 
+def simkit_tick_time(path, steps, replications):
+    plant = {"type": "fmu", "file": str(path), "measurement_sd": 0.01}
+    scenario = {"environment": plant, "steps": steps, "setpoint": 1, "agents": {"pid": "pid"}}
+    simkit.run(scenario, replications=2, workers=1)  # to warm the caches
+    began = time.perf_counter()
+    simkit.run(scenario, replications=replications, workers=1)
+    return (time.perf_counter() - began) / steps / replications
+
+
+def fmpy_tick_time(path, steps):
+    """Under a proportional controller, with no noise and no scores."""
+    unpacked = fmpy.extract(path, path.with_name("unit"))
+    unit = instantiate_fmu(str(unpacked), fmpy.read_model_description(path, validate=False))
+    began = time.perf_counter()
+    for tick in range(steps):
+        unit.setReal([0], [1 - unit.getReal([1])[0]])
+        unit.doStep(tick, 1.0)
+    return (time.perf_counter() - began) / steps
+
+
 def table(steps=50_000, replications=20):
     with tempfile.TemporaryDirectory() as folder:
         path = built(Path(folder, "lags.fmu"))
-        plant = {"type": "fmu", "file": str(path), "measurement_sd": 0.01}
-        scenario = {"environment": plant, "steps": steps, "setpoint": 1, "agents": {"pid": "pid"}}
-        simkit.run(scenario, replications=2, workers=1)
-        began = time.perf_counter()
-        simkit.run(scenario, replications=replications, workers=1)
-        ours = (time.perf_counter() - began) / steps / replications
-        unit = instantiate_fmu(
-            str(fmpy.extract(path, Path(folder, "unit"))), fmpy.read_model_description(path, validate=False)
-        )
-        began = time.perf_counter()
-        for tick in range(steps):
-            unit.setReal([0], [1 - unit.getReal([1])[0]])
-            unit.doStep(tick, 1.0)
-        bare = (time.perf_counter() - began) / steps
+        simkit_time = simkit_tick_time(path, steps, replications)
+        fmpy_time = fmpy_tick_time(path, steps)
     yield (
         "A closed-loop tick on an FMU",
-        f"{ours * 1e6:.2f} µs",
+        f"{simkit_time * 1e6:.2f} µs",
         "FMPy, bare",
-        f"{bare * 1e6:.1f} µs",
-        f"{bare / ours:.0f}×",
+        f"{fmpy_time * 1e6:.1f} µs",
+        f"{fmpy_time / simkit_time:.0f}×",
     )

@@ -214,7 +214,8 @@ def environments():
         return partial(simkit.run, {"environment": environment, "agents": {"agent": "persistence"}})
 
     with tempfile.TemporaryDirectory() as scratch:
-        small, large = Path(scratch) / "small.csv", Path(scratch) / "large.csv"
+        small = Path(scratch) / "small.csv"
+        large = Path(scratch) / "large.csv"
         plant_log(2000).to_csv(small, index=False)
         plant_log(300_000).to_csv(large, index=False)
         each_row = processor_time(replay(large)) / 300_000
@@ -223,7 +224,9 @@ def environments():
 
 def calls_log(days):
     stamps = pd.date_range("2026-03-02", periods=48 * days, freq="30min")
-    rate = 60 + 50 * np.sin(2 * np.pi * np.arange(stamps.size) / 48) + 15 * (stamps.dayofweek < 5)
+    daily_cycle = 50 * np.sin(2 * np.pi * np.arange(stamps.size) / 48)
+    weekday_extra = np.where(stamps.dayofweek < 5, 15, 0)
+    rate = 60 + daily_cycle + weekday_extra
     return pd.DataFrame({"time": stamps, "calls": np.random.default_rng(7).poisson(rate)})
 
 
@@ -258,31 +261,47 @@ def sweep_of(points):
     return partial(simkit.sweep, "example:drifting_offset", grid, workers=1, replications=10)
 
 
+def audit_of(loops):
+    return partial(simkit.audit, many_loops(loops // 5), workers=1)
+
+
+def forecast_of(days):
+    return partial(simkit.forecast, calls_log(days), "calls", time="time", horizon=48)
+
+
+def staffing_of(days):
+    return partial(simkit.staff, calls_log(days), "calls", "time", "3min")
+
+
+def flows_of(nodes):
+    return partial(simkit.flows, *star_network(nodes, 200))
+
+
+def reduction_of(states):
+    return partial(simkit.reduce, random_system(states), 3)
+
+
+def tuning_of(trials):
+    return partial(simkit.tune, "example:drifting_offset", workers=1, budget=trials, replications=10)
+
+
+TOOLS = {  # how each job is made, the unit of its size, and the two sizes
+    "compare": (partial(on_plant_log, simkit.compare), "rows", 2000, 100_000),
+    "identify": (partial(on_plant_log, simkit.identify), "rows", 2000, 100_000),
+    "changes": (partial(on_plant_log, simkit.changes), "rows", 2000, 100_000),
+    "audit": (audit_of, "loops", 5, 25),
+    "forecast": (forecast_of, "days", 28, 730),
+    "staff": (staffing_of, "days", 28, 365),
+    "flows": (flows_of, "nodes", 3, 12),
+    "reduce": (reduction_of, "states", 20, 300),
+    "sweep": (sweep_of, "points", 2, 20),
+    "tune": (tuning_of, "trials", 3, 30),
+}
+
+
 def tools():
     """Called from Python, without a report."""
-    jobs = {  # how each job is made, the unit of its size, and the two sizes
-        "compare": (partial(on_plant_log, simkit.compare), "rows", 2000, 100_000),
-        "identify": (partial(on_plant_log, simkit.identify), "rows", 2000, 100_000),
-        "changes": (partial(on_plant_log, simkit.changes), "rows", 2000, 100_000),
-        "audit": (lambda loops: partial(simkit.audit, many_loops(loops // 5), workers=1), "loops", 5, 25),
-        "forecast": (
-            lambda days: partial(simkit.forecast, calls_log(days), "calls", time="time", horizon=48),
-            "days",
-            28,
-            730,
-        ),
-        "staff": (lambda days: partial(simkit.staff, calls_log(days), "calls", "time", "3min"), "days", 28, 365),
-        "flows": (lambda nodes: partial(simkit.flows, *star_network(nodes, 200)), "nodes", 3, 12),
-        "reduce": (lambda states: partial(simkit.reduce, random_system(states), 3), "states", 20, 300),
-        "sweep": (sweep_of, "points", 2, 20),
-        "tune": (
-            lambda trials: partial(simkit.tune, "example:drifting_offset", workers=1, budget=trials, replications=10),
-            "trials",
-            3,
-            30,
-        ),
-    }
-    for name, (job_of, unit, small, large) in jobs.items():
+    for name, (job_of, unit, small, large) in TOOLS.items():
         small_time = warm_time(job_of(small))
         large_time = processor_time(job_of(large))
         yield f"`{name}`", f"{small:,} {unit}", spoken(small_time), f"{large:,} {unit}", spoken(large_time)
