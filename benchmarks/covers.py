@@ -98,9 +98,8 @@ def real_logs(folder):
             continue
         environment = {"type": "log", "file": folder / file, "target": target, "inputs": inputs}
         agents = {"auto": "auto", "learner": LEARNER}
-        scores = simkit.run({"environment": environment, "agents": agents}).scores.set_index(["agent", "metric"])[
-            "mean"
-        ]
+        result = simkit.run({"environment": environment, "agents": agents})
+        scores = result.scores.set_index(["agent", "metric"])["mean"]
         far = simkit.run({"environment": environment, "horizons": [200], "agents": {"learner": LEARNER}})
         far_coverage = far.summary["agents"]["learner"]["metrics"]["coverage_90"]["mean"]
         ratios.append(scores["learner", "rmse"] / scores["auto", "rmse"])

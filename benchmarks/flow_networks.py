@@ -77,14 +77,14 @@ def table():
         yield [kind, *(f"{error:.2f}" for error in errors.mean(axis=0)), f"{worst:.2f}"]
 
 
-def real_networks(data):
+def real_networks(folder):
     for name, label, rows in (
         ("abilene", "Abilene", slice(288)),
         ("abilene", "Abilene, next day", slice(288, None)),
         ("bell_labs", "Bell Labs", slice(None)),
     ):
         routing, loads, truth = (
-            pd.read_csv(data / "tomography" / f"{name}_{part}.csv") for part in ("routing", "link_loads", "od_flows")
+            pd.read_csv(folder / "tomography" / f"{name}_{part}.csv") for part in ("routing", "link_loads", "od_flows")
         )
         errors, weight = errors_of(routing, loads[rows], truth[rows])
         yield [label, *(f"{error:.3f}" for error in errors), f"{weight:g}"]

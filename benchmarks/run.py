@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import inspect
 import os
 from pathlib import Path
 
@@ -78,7 +79,25 @@ TABLES = {
     "identify-logs": ("identification.public_logs", "Log | Model | Error over SIPPY's | Time"),
 }
 
-if __name__ == "__main__":
+
+def print_table(name, data_folder, other_checkout):
+    source, header = TABLES[name]
+    module, function = source.split(".")
+    table = getattr(importlib.import_module(module), function)
+    if name == "commands" and other_checkout:
+        header += " | The other checkout | Ratio"
+        rows = table(other_checkout)
+    elif "folder" in inspect.signature(table).parameters:
+        rows = table(data_folder)
+    else:
+        rows = table()
+    columns = header.count("|") + 1
+    print(f"\n| {header} |\n|{'---|' * columns}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def main():
     os.environ |= dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=["peers", "scale"], help=f"any of {', '.join(TABLES)}")
@@ -86,14 +105,8 @@ if __name__ == "__main__":
     parser.add_argument("--against", type=Path, help="another checkout, whose commands are timed beside these")
     arguments = parser.parse_args()
     for name in arguments.tables:
-        source, header = TABLES[name]
-        module, function = source.split(".")
-        table = getattr(importlib.import_module(module), function)
-        if name == "commands" and arguments.against:
-            header += " | The other checkout | Ratio"
-            rows = table(arguments.against)
-        else:
-            rows = table(arguments.data) if name.endswith("logs") else table()
-        print(f"\n| {header} |\n|{'---|' * (header.count('|') + 1)}")
-        for row in rows:
-            print(f"| {' | '.join(row)} |", flush=True)
+        print_table(name, arguments.data, arguments.against)
+
+
+if __name__ == "__main__":
+    main()

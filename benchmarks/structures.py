@@ -20,12 +20,10 @@ def path(gain, lags, dead_time=0):
 
 def errors(plant, agents, steps, setpoint):
     """Each agent's mean absolute error, and its RMS error."""
-    found = simkit.run(
-        {"steps": steps, "replications": 1, "environment": plant, "setpoint": {"y": setpoint}, "agents": agents}
-    )
-    return found.runs.set_index("agent").loc[list(agents), ["tracking_mae", "tracking_mse"]].fillna(
-        np.inf
-    ).to_numpy() ** [1, 0.5]
+    scenario = {"steps": steps, "replications": 1, "environment": plant, "setpoint": {"y": setpoint}, "agents": agents}
+    runs = simkit.run(scenario).runs.set_index("agent")
+    scores = runs.loc[list(agents), ["tracking_mae", "tracking_mse"]].fillna(np.inf)
+    return scores.to_numpy() ** [1, 0.5]
 
 
 def drawn(seed):
