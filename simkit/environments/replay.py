@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -41,7 +42,7 @@ def _source(value: Any) -> "Source":
     return value.to_frame() if value.ndim == 1 else value
 
 
-def _sources_written(sources: list[Any]) -> str | list[str]:
+def _sources_written(sources: "Sequence[Source | None]") -> str | list[str]:
     from simkit.logs.log import path_of
 
     names = [path_of(source) or "(a DataFrame)" for source in sources]

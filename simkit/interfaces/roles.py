@@ -13,6 +13,7 @@ from simkit.core.config.registry import AGENTS
 from simkit.core.config.settings import Numbers, Settings, Typed
 from simkit.core.config.times import Span
 from simkit.interfaces.context import Context
+from simkit.interfaces.descriptions import ControllerDescription
 from simkit.methods.linear import LinearModel
 from simkit.methods.margins import feedback_part, margins
 from simkit.methods.reaction_curve import ReactionCurve, reaction_curve, unknown_reaction
@@ -159,14 +160,17 @@ class ControllerSettings(AgentSettings):
         return None
 
     def margins(self, controller: Any) -> dict[str, float] | None:
-        """Return the margins of the loop as it stands: by default, those of its linear law on the nominal model."""
+        """Return the margins of the loop as it stands: by default, those of its linear law on the nominal model.
+
+        `controller` is the running `Controller`, which belongs to a layer above this one.
+        """
         context = controller.view
         linear = controller.linear()
         if not linear or not context.plant.nominal:
             return None
         return margins(context.loop_model, feedback_part(linear, len(context.targets)), context.dt)
 
-    def described(self, law: Any, context: Context) -> dict[str, Any]:
+    def described(self, law: Any, context: Context) -> ControllerDescription:
         """What the summary should say of its settings."""
         return {}
 

@@ -3,8 +3,9 @@
 `identify`, `audit` and `staff` keep theirs beside their own pages. That of a study is in `studies.evaluation.summary`.
 """
 
-from collections.abc import Mapping
 from typing import NotRequired, TypedDict
+
+from simkit.core.config.timebase import StoredTime
 
 
 class Heading(TypedDict):
@@ -35,7 +36,7 @@ class LogProvenance(Provenance):
     """The same for a result from one log, with that log's clock."""
 
     dt: float  # in seconds, or in the log's own unit if that is not known
-    time: Mapping[str, object]  # the fields of a TimeBase
+    time: StoredTime
     data_quality: list[str]  # notes on how the log was read
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -13,14 +13,17 @@ from simkit.compiling.properties import cached_property
 from simkit.core.config.errors import InputError, suggest
 from simkit.core.simulation.controller import Controller
 from simkit.core.simulation.links import Link
+from simkit.core.simulation.streaming import Streaming
 from simkit.environments.plants.schedule import Schedule, extremes, for_each
 from simkit.interfaces.context import Actuators, Context
+from simkit.interfaces.descriptions import ControllerDescription
 from simkit.interfaces.environment import Timing
 from simkit.interfaces.metrics import Cell
 from simkit.interfaces.roles import ControllerSettings
 from simkit.methods.linear import first_outputs
 from simkit.methods.margins import MARGINS
 from simkit.methods.scaling import spectral_radius
+from simkit.studies.agent_pool import AgentPool
 from simkit.studies.closed_loop import ClosedLoop, Setpoints, Ticks
 from simkit.studies.controller_run import ControllerRun
 from simkit.studies.evaluation.control import (
@@ -30,6 +33,7 @@ from simkit.studies.evaluation.control import (
 )
 from simkit.studies.evaluation.runaway import Excursions, Runaway
 from simkit.studies.evaluation.score_sheet import Column, named
+from simkit.studies.evaluation.summary import ControllerSummary
 from simkit.studies.evaluation.verdict import Verdict
 from simkit.studies.manual import Operator
 from simkit.studies.records import Details, Outcome
@@ -40,6 +44,16 @@ MEDIAN_DIFFERENCE = 0.954  # of two independent standard normal values, in size
 NO_MARGINS = {"max_sensitivity": np.inf, "gain_margin": 0.0, "phase_margin": 0.0, "delay_margin": 0.0}
 
 
+def _as_stored(description: ControllerDescription) -> ControllerSummary:
+    """JSON has no infinity, so such a margin becomes None."""
+    stored = cast(ControllerSummary, description.copy())
+    if "margins" in description:
+        stored["margins"] = named(MARGINS, description["margins"].values())
+    if "loops" in description:
+        stored["loops"] = {name: _as_stored(loop) for name, loop in description["loops"].items()}
+    return stored
+
+
 class Control(Study):
     kind = "control"
     default_metric = "tracking_mse"
@@ -47,6 +61,7 @@ class Control(Study):
     roles = ("controller",)
     unused_keys = ("horizons",)
     closes_loop = True
+    pool: AgentPool[Controller]
 
     def default_warmup(self) -> int:
         return self.simulator.first_tenth() if self.simulator.fills_up else 0
@@ -174,13 +189,9 @@ class Control(Study):
         single_loops = (name for name, agent in agents.items() if agent.type == "pid" and not agent.is_structure)
         return next((name for name in single_loops if name not in self.refusals), None)
 
-    def described(self, name: str, trained: Any) -> dict[str, Any]:
+    def described(self, name: str, trained: Streaming | None) -> ControllerSummary:
         controller = trained or self.pool.templates.get(name)
-        found = controller.described() if controller else {}
-        for part in [found, *found.get("loops", {}).values()]:
-            if "margins" in part:
-                part["margins"] = named(MARGINS, part["margins"].values())
-        return found
+        return _as_stored(controller.described()) if isinstance(controller, Controller) else {}
 
     # One run.
 

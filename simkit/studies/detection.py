@@ -10,6 +10,7 @@ from simkit.core.simulation.detector import ChangeWatcher
 from simkit.core.simulation.open_loop import Observed, open_loop
 from simkit.interfaces.metrics import Cell
 from simkit.interfaces.roles import DetectorSettings
+from simkit.studies.agent_pool import AgentPool
 from simkit.studies.evaluation.alarms import DETECTION, score_alarms
 from simkit.studies.recorder import Recorder
 from simkit.studies.study import Study, Trial
@@ -17,6 +18,7 @@ from simkit.studies.study import Study, Trial
 
 class Detection(Study):
     kind = "detection"
+    pool: AgentPool[ChangeWatcher]
     default_metric = "ticks_lost"
     headline_metrics = ("ticks_lost", "delay", "missed", "false_alarms")
     roles = ("detector",)

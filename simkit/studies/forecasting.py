@@ -13,6 +13,7 @@ from simkit.core.simulation.open_loop import Observed, open_loop
 from simkit.interfaces.environment import PlantFailure, Replication
 from simkit.interfaces.metrics import Cell
 from simkit.interfaces.roles import ForecasterSettings
+from simkit.studies.agent_pool import AgentPool
 from simkit.studies.evaluation.parameters import TrueParameters
 from simkit.studies.evaluation.tally import FORECAST_SUMS, PIT_BINS, ForecastTally
 from simkit.studies.evaluation.verdict import Verdict
@@ -27,6 +28,7 @@ _TRUTH = "truth/"
 
 class Forecasting(Study):
     kind = "forecasting"
+    pool: AgentPool[Agent]
     default_metric = "crps"
     headline_metrics = ("crps", "rmse", "mae", "log_score", "coverage_90", "parameter_rmse", "state_rmse")
     roles = ("forecaster", "oracle")

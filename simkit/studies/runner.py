@@ -128,7 +128,7 @@ def _agent_summary(study: Study, name: str, standing: Standing, outcome: Outcome
         parameters=named(list(estimates), estimates.values()),
         findings=trained.findings() if trained and hasattr(trained, "findings") else [],
     )
-    return cast(AgentSummary, {**summary, **study.described(name, trained)})
+    return {**summary, **study.described(name, trained)}
 
 
 def _study_summary(study: Study, verdict: Verdict, outcome: Outcome, details: Details) -> StudySummary:

@@ -112,7 +112,7 @@ class ScenarioEnv(gymnasium.Env[Floats, Floats]):
             np.copyto(self._readings, arrived, where=~np.isnan(arrived))
         return True
 
-    def _info(self) -> dict[str, Any]:
+    def _info(self) -> dict[str, object]:
         context = self.study.context
         row = min(self._row, len(self._chunk.values) - 1)
         first_disturbance = len(context.signals) - context.disturbances
@@ -141,7 +141,7 @@ class ScenarioEnv(gymnasium.Env[Floats, Floats]):
         signals, derived = run.signals(tick)
         return self._as_reward(float(np.nansum(self._formula.evaluate(derived | signals))))
 
-    def _end_episode(self, info: dict[str, Any]) -> float:
+    def _end_episode(self, info: dict[str, object]) -> float:
         """Returns the final reward."""
         self._run = None
         with self.document.located():

@@ -28,6 +28,7 @@ from simkit.studies.custom_metrics import CustomMetrics, MetricError
 from simkit.studies.evaluation.intervals import SHORTEST_BATCH, batch_samples
 from simkit.studies.evaluation.requirements import Requirement
 from simkit.studies.evaluation.runaway import Runaway
+from simkit.studies.evaluation.summary import ControllerSummary
 from simkit.studies.evaluation.verdict import Verdict
 from simkit.studies.recorder import Recorder
 from simkit.studies.records import Details, Outcome
@@ -81,7 +82,7 @@ class Study(ABC):
         self.context = self._context()
         self.warmup = self._warmup()
         self.segments = Segments.cut(self.warmup, self.steps, self._windows())
-        self.pool: AgentPool[Any] = AgentPool(self.build, scenario.seed)
+        self.pool: AgentPool[Any] = AgentPool(self.build, scenario.seed)  # each kind declares its agents' class
         self.prepare()
         self.custom = CustomMetrics(
             scenario.metrics,
@@ -129,7 +130,7 @@ class Study(ABC):
     def usual_baseline(self) -> str | None:
         return next((name for name, agent in self.agents.items() if agent.type == "persistence"), None)
 
-    def described(self, name: str, trained: Any) -> dict[str, Any]:
+    def described(self, name: str, trained: Streaming | None) -> ControllerSummary:
         """What the summary says of an agent beside its scores."""
         return {}
 

@@ -16,6 +16,7 @@ from pydantic import (
     TypeAdapter,
     model_validator,
 )
+from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema
 
 from simkit.compiling.properties import cached_property
@@ -67,7 +68,7 @@ class Settings(BaseModel):
         }
 
     @classmethod
-    def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+    def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
         """Describe each field by its docstring. Pydantic's own option would read the source at every import."""
         schema = handler(core_schema)
         properties = handler.resolve_ref_schema(schema).get("properties", {})

@@ -1,7 +1,7 @@
 """A controller as users hold it. A study runs the same loop, with a plant in it."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ from simkit.core.simulation.streaming import Streaming
 from simkit.core.simulation.user_storage import copy_user_objects
 from simkit.core.simulation.wiring import CONTROLLING, Wired, station_of, wired
 from simkit.interfaces.context import Context, unlimited
+from simkit.interfaces.descriptions import ControllerDescription
 from simkit.interfaces.forecaster import named_estimates
 from simkit.interfaces.history import slot
 from simkit.interfaces.modes import AUTOMATIC, MANUAL, MODES, TRACKING
@@ -202,10 +203,13 @@ class Controller(Streaming):
         told = self.settings.findings(self.station.law, self.view)
         return told + faults_told(self.station, self.context.time)
 
-    def described(self) -> dict[str, Any]:
+    def described(self) -> ControllerDescription:
         """Its `tuning` and its `margins`, where it has them."""
-        found = self.settings.margins(self)
-        return self.settings.described(self.station.law, self.view) | ({"margins": found} if found else {})
+        margins = self.settings.margins(self)
+        description = self.settings.described(self.station.law, self.view).copy()
+        if margins:
+            description["margins"] = margins
+        return description
 
     def linear(self) -> LinearModel | None:
         return self.settings.linear(self.station.law, self.view)

@@ -24,7 +24,8 @@ from simkit.interfaces.model import Model
 from simkit.interfaces.ports import Places
 
 if TYPE_CHECKING:
-    from fmpy.fmi2 import fmi2CallbackFunctions
+    from fmpy.fmi2 import FMU2Slave, fmi2CallbackFunctions
+    from fmpy.fmi3 import FMU3Slave
 
 
 class Experiment(NamedTuple):
@@ -94,7 +95,7 @@ class _Resources:
     """What must be given back when an instance goes."""
 
     folder: str
-    slave: Any = None  # FMPy's FMU2Slave or FMU3Slave
+    slave: "FMU2Slave | FMU3Slave | None" = None
     status: Ints = field(default_factory=counter)  # the kernels write it
 
     def release(self) -> None:

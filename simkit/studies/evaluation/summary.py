@@ -4,9 +4,10 @@ What is unknown is None, since JSON has no NaN. A key that is not required belon
 missing from the results of earlier releases.
 """
 
-from typing import Any, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 from simkit.core.config.timebase import StoredTime
+from simkit.interfaces.descriptions import LoopDesign
 from simkit.interfaces.diagram import Diagram
 
 
@@ -75,7 +76,14 @@ class Standing(TypedDict):
     outputs: NotRequired[dict[str, Score]]  # and on each of them
 
 
-class AgentSummary(Standing):
+class ControllerSummary(LoopDesign, total=False):
+    """A `ControllerDescription` as it is stored. A margin that is infinite is None."""
+
+    margins: dict[str, float | None]
+    loops: dict[str, "ControllerSummary"]
+
+
+class AgentSummary(Standing, ControllerSummary):
     """One agent's part of the summary. What it learned is that of the first replication."""
 
     type: str
@@ -84,13 +92,6 @@ class AgentSummary(Standing):
     error: str | None  # the first
     parameters: dict[str, float | None]
     findings: list[str]
-    # A controller has those of these that apply to it. docs/structures.md describes the last four.
-    tuning: NotRequired[dict[str, Any]]
-    margins: NotRequired[dict[str, float | None]]
-    wiring: NotRequired[dict[str, Any]]
-    feedforward: NotRequired[dict[str, dict[str, float]]]
-    schedule: NotRequired[dict[str, Any]]
-    loops: NotRequired[dict[str, dict[str, Any]]]
 
 
 class MetricDefinition(TypedDict):

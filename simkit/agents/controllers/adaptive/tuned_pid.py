@@ -21,7 +21,7 @@ from simkit.agents.controllers.adaptive.record import Record
 from simkit.agents.controllers.adaptive.settings import PROCESS_DIAGNOSTICS, AdaptiveSettings, require_single_loop
 from simkit.agents.controllers.adaptive.supervisor import Supervisor, self_tuner_of
 from simkit.agents.controllers.adaptive.tuner import SelfTuner
-from simkit.agents.controllers.design.pid import Design, PidForms, in_three_forms
+from simkit.agents.controllers.design.pid import Design, in_three_forms
 from simkit.agents.controllers.laws.pid import PidLaw, design_of, new_pid, regulate
 from simkit.compiling.blocks import Parts
 from simkit.compiling.fields import Floats, Scratch, cell
@@ -29,6 +29,7 @@ from simkit.compiling.kernels import implements, inlined
 from simkit.core.simulation.controller import Controller
 from simkit.core.simulation.laws import LoopStatus
 from simkit.interfaces.context import Context
+from simkit.interfaces.descriptions import ControllerDescription
 from simkit.methods.margins import FREQUENCIES, single_loop_margins
 from simkit.methods.pid_tuning import DERIVATIVE, GAIN, RESET, SPREAD, pid_response, tune_pid
 
@@ -172,7 +173,7 @@ class AdaptivePid(AdaptiveSettings):
         feedback = pid_response(FREQUENCIES, abs(pid.gain[0]), pid.reset[0], pid.derivative[0])
         return single_loop_margins(sizes * np.exp(-1j * lags) * feedback, controller.context.dt)
 
-    def described(self, law: Supervisor, context: Context) -> dict[str, PidForms]:
+    def described(self, law: Supervisor, context: Context) -> ControllerDescription:
         """With the gain that it has at the input that it last chose."""
         tuner = self_tuner_of(law)
         model = tuner.model

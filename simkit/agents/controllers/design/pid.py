@@ -10,6 +10,7 @@ from simkit.agents.controllers.design.most_robust import most_robust_pid
 from simkit.compiling.fields import Floats
 from simkit.core.config.errors import InputError
 from simkit.interfaces.context import Context, unlimited
+from simkit.interfaces.descriptions import PidForms
 from simkit.methods.dense import TINY
 from simkit.methods.linear import LinearModel
 from simkit.methods.margins import FREQUENCIES, feedback_part, frequency_response, is_stable, peak_sensitivity
@@ -34,10 +35,6 @@ class Design(NamedTuple):
     gains: Floats
     resets: Floats  # a tick over the integral time
     derivatives: Floats  # in ticks
-
-
-# Each key has one value for a single loop, and otherwise a list. `input` is a name, and None stands for infinity.
-PidForms = dict[str, float | str | Sequence[float | str | None] | None]
 
 
 def _loop_matrices(gain: float, reset: float, derivative: float, weight: float) -> LinearModel:

@@ -1,7 +1,5 @@
 """The agent `loops`: any controllers, wired by signal name."""
 
-from typing import Any
-
 import numpy as np
 from pydantic import Field
 
@@ -15,6 +13,7 @@ from simkit.core.simulation.controller import Controller
 from simkit.core.simulation.station import new_station
 from simkit.core.simulation.wiring import CONTROLLING, station_of, wired
 from simkit.interfaces.context import Actuators, Context
+from simkit.interfaces.descriptions import ControllerDescription, LoopWiring
 from simkit.interfaces.roles import ControllerSettings, SensorRange
 from simkit.methods.margins import worst_of
 
@@ -185,21 +184,28 @@ class Loops(ControllerSettings):
         found = [loop["margins"] for loop in loops.values() if "margins" in loop]
         return worst_of(found) if found else None
 
-    def described(self, law: Network, context: Context) -> dict[str, Any]:
+    def described(self, law: Network, context: Context) -> ControllerDescription:
         inner = self._inner_loops(context)
         descriptions = {}
         for block in law.controllers:
             description = block.alone().described()
-            description["wiring"] = {"type": block.settings.type}
-            for key in ("measures", "moves", "setpoint", "select", "ratio_to"):
-                value = getattr(self.loops[block.name], key)
-                if value is not None:
-                    description["wiring"][key] = value
+            description["wiring"] = self._wiring_of(block.name, block.settings.type)
             is_unstable = description.get("margins", {}).get("max_sensitivity") == np.inf
             if is_unstable and block.name in inner:
                 del description["margins"]
             descriptions[block.name] = description
         return {"loops": descriptions}
+
+    def _wiring_of(self, name: str, controller_type: str) -> LoopWiring:
+        loop = self.loops[name]
+        wiring = LoopWiring(type=controller_type, measures=loop.measures, moves=loop.moves)
+        if loop.setpoint is not None:
+            wiring["setpoint"] = loop.setpoint
+        if loop.select is not None:
+            wiring["select"] = loop.select
+        if loop.ratio_to is not None:
+            wiring["ratio_to"] = loop.ratio_to
+        return wiring
 
     def findings(self, law: Network, context: Context) -> list[str]:
         return [f"{block.name}: {sentence}" for block in law.controllers for sentence in block.alone().findings()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Annotated, NamedTuple, Self, TypedDict
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field
@@ -31,6 +31,7 @@ from simkit.core.simulation.controller import Controller
 from simkit.core.simulation.laws import LoopStatus, observe, steer
 from simkit.environments.plants.schedule import for_each
 from simkit.interfaces.context import Context
+from simkit.interfaces.descriptions import ControllerDescription, PidKeys
 from simkit.interfaces.history import History, read
 from simkit.interfaces.roles import ControllerSettings, Range
 from simkit.methods.linear import LinearModel
@@ -65,14 +66,6 @@ def _steer(law: Compensated, status: LoopStatus, history: History, now: int, set
 
 def _pid_of(law: PidLaw | Compensated) -> PidLaw:
     return law.pid if isinstance(law, Compensated) else law
-
-
-class _WrittenDesign(TypedDict):
-    """A design as the keys of a `pid`, with times in seconds."""
-
-    gain: list[float]
-    integral_time: list[float | str] | None
-    derivative_time: list[float | str]
 
 
 def _by_name(given: object) -> Mapping[str, object]:
@@ -309,10 +302,10 @@ class Pid(Tuning, ControllerSettings):
                 curve.guessed[output, k] = 1
         return curve
 
-    def described(self, law: PidLaw | Compensated, context: Context) -> dict[str, object]:
+    def described(self, law: PidLaw | Compensated, context: Context) -> ControllerDescription:
         design = design_of(_pid_of(law))
         tuning = in_three_forms(design, context.moved, context.dt)
-        description: dict[str, object] = {"tuning": tuning}
+        description: ControllerDescription = {"tuning": tuning}
         if not isinstance(law, Compensated):
             return description
         if self.schedule:
@@ -347,7 +340,7 @@ def _interpolated(table: Table, inputs: list[int], operating_point: float) -> De
     )
 
 
-def _written(design: Design, dt: float) -> _WrittenDesign:
+def _written(design: Design, dt: float) -> PidKeys:
     return {
         "gain": design.gains.tolist(),
         "integral_time": (dt / design.resets).tolist() if design.resets.all() else None,
