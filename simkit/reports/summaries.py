@@ -66,7 +66,7 @@ class ForecastSource(Provenance):
     """Where forecasts came from. Several series share no clock, so they have no `time`, and a `dt` of 1."""
 
     dt: float
-    time: NotRequired[Mapping[str, object]]
+    time: NotRequired[StoredTime]
     data_quality: NotRequired[list[str]]
     failed: NotRequired[dict[str, str]]  # why each series that was left out has no forecasts
 
