@@ -5,7 +5,8 @@ from matplotlib.axes import Axes
 
 from simkit.interfaces.metrics import METRICS
 from simkit.reports.canvas import FAINT, INK
-from simkit.reports.style import Lines, name_points, panels, short
+from simkit.reports.point_labels import name_points
+from simkit.reports.style import Lines, panels, short
 from simkit.studies.evaluation.summary import StudySummary
 from simkit.studies.evaluation.wording import ranking_metric, ranking_score
 from simkit.studies.forecast_details import forecast_chart
@@ -57,7 +58,7 @@ def forecasts(lines: Lines) -> list[Axes]:
         axes.plot(x, actual, ".", color=INK, markersize=3)
         axes.set_title(short(name, 60))
     grid[0].axvspan(steps[0], steps[-1], color=FAINT, alpha=0.25, linewidth=0)
-    lines.label_time(grid, len(grid) * lines.time.dated or 1)
+    lines.label_time(grid)
     lines.name_agents(
         grid[0], names, ("actual", {"color": INK, "marker": ".", "linestyle": ""}), *lines.mark_events(grid[0])
     )

@@ -101,20 +101,6 @@ def legend(axes: Axes, entries: list[tuple[str, Look]]) -> None:
         text.set_text(label)
 
 
-def name_points(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
-    """Once the limits are set. A label that would cover another moves up, on a leader."""
-    axes.autoscale_view()
-    placed: list[tuple[float, float]] = []
-    for name, point in sorted(points.items(), key=lambda named: named[1][1]):
-        x, y = axes.transLimits.transform(point)
-        for other_x, other_y in sorted(placed, key=lambda place: place[1]):
-            if abs(x - other_x) < 0.2 and abs(y - other_y) < 0.07:
-                y = other_y + 0.07
-        placed.append((x, y))
-        leader = {"arrowstyle": "-", "color": FAINT, "linewidth": 0.5, "relpos": (0, 0.5)}
-        axes.annotate(short(name, 18), point, (x + 0.04, y), textcoords="axes fraction", va="center", arrowprops=leader)
-
-
 class Lines:
     """A result's lines, and how each agent is drawn."""
 

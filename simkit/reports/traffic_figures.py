@@ -8,7 +8,8 @@ from matplotlib.axis import Axis
 
 from simkit.reports.canvas import FAINT, INK
 from simkit.reports.common_figures import TRUTH
-from simkit.reports.style import MOST_TICK_LABELS, Lines, Look, name_points, panels, short
+from simkit.reports.point_labels import name_points
+from simkit.reports.style import MOST_TICK_LABELS, Lines, Look, panels, short
 from simkit.studies.evaluation.record import Estimate
 from simkit.studies.evaluation.summary import NO_SCORE
 
@@ -121,7 +122,9 @@ def draw_flow_matrices(flows: list[str], means: dict[str, np.ndarray]) -> list[A
         image = axes.imshow(matrix, "cividis", vmin=0, vmax=largest, aspect="auto")
         _label_nodes(axes.xaxis, destinations)
         _label_nodes(axes.yaxis, origins)
-        axes.tick_params(axis="x", labelrotation=30 if has_long_names else 0)
+        if has_long_names:
+            for label in axes.get_xticklabels():
+                label.set(rotation=30, ha="right", rotation_mode="anchor")  # so that it ends at its column
         axes.set_title(short(title, 18))
         axes.grid(False)
     grid[0].set_ylabel("from")
