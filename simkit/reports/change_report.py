@@ -47,11 +47,12 @@ def _marked(time: TimeBase, names: Sequence[str], values: Floats, changes: Seque
     for change in changes:
         if change.step - labelled > len(values) / 30:
             labelled = change.step
-            grid[0].text(
-                change.step,
-                0.98,
-                f"{change.kind} ",
-                transform=grid[0].get_xaxis_transform(),
+            grid[0].annotate(
+                change.kind,
+                (change.step, 1),
+                (-3, -2),  # points, so that its backing leaves the line whole
+                xycoords=grid[0].get_xaxis_transform(),
+                textcoords="offset points",
                 rotation=90,
                 ha="right",
                 va="top",

@@ -19,7 +19,7 @@ CONTINUOUS_POINTS = 500  # at which a continuous response is drawn
 LEAST_DRAWN_ERROR = 1e-8  # a smaller one is rounding
 
 _LOOKS: dict[str, Look] = {
-    "full model": {"color": INK, "linewidth": 1.0},
+    "full model": {"color": FAINT, "linewidth": 4.0, "alpha": 0.45},  # wide, to show beneath a close match
     "q-COVER": {"color": COLOURS[0], "linewidth": 1.2},
     "balanced truncation": {"color": COLOURS[1], "linewidth": 1.2, "linestyle": "--"},
 }
@@ -71,7 +71,7 @@ def _bode(models: list[LinearModel], dt: float) -> list[Axes]:
         gain_axes.semilogx(frequencies, 20 * np.log10(np.maximum(np.abs(channel), TINY)), **look)
         phase_axes.semilogx(frequencies, np.angle(channel, deg=True), **look)
     gain_axes.set(title=f"from input {source + 1} to output {output + 1}", ylabel="gain (dB)")
-    phase_axes.set(xlabel="frequency (rad/s)", ylabel="phase (°)", yticks=[-180, -90, 0, 90, 180])
+    phase_axes.set(xlabel="frequency (rad/s)", ylabel="phase (°)", yticks=[-180, -90, 0, 90, 180], ylim=(-210, 210))
     logarithmic(phase_axes.xaxis)
     legend(gain_axes, list(_LOOKS.items()))
     return [gain_axes, phase_axes]
@@ -121,7 +121,7 @@ def _in_time(models: list[LinearModel], dt: float, shaping: Floats, covariance: 
     return grid
 
 
-def _errors(rows: list[H2ErrorsAtOrder]) -> list[Axes]:
+def _errors(rows: list[H2ErrorsAtOrder], chosen_order: int) -> list[Axes]:
     (axes,) = panels(height=2.3)
     orders = [row["order"] for row in rows]
     errors = {
@@ -131,6 +131,7 @@ def _errors(rows: list[H2ErrorsAtOrder]) -> list[Axes]:
     for name, by_order in errors.items():
         axes.semilogy(orders, np.maximum(by_order, LEAST_DRAWN_ERROR), marker="o", **_LOOKS[name])
     axes.axhline(1, color=FAINT, linewidth=0.8)
+    axes.axvline(chosen_order, color=INK, linewidth=0.8, linestyle=":")
     axes.set(xlabel="states", ylabel="relative H2 error", xticks=sorted(set(orders)))
     axes.margins(x=0.04)
     logarithmic(axes.yaxis)
@@ -160,8 +161,8 @@ def reduction_page(summary: ReductionSummary, models: list[LinearModel], shaping
         Picture(
             name="h2_error",
             title="Error against order",
-            caption="Above 1, a model is worse than none.",
-            draw=lambda: _errors(summary["h2_by_order"]),
+            caption="The dotted line is the order of this result. Above 1, a model is worse than none.",
+            draw=lambda: _errors(summary["h2_by_order"], summary["order"]),
         ),
         Picture(
             name="bode",

@@ -18,6 +18,7 @@ from simkit.studies.evaluation.wording import figure, listed, ranking_metric
 MOST_DRAWN_AGENTS = 12
 MOST_LISTED_AGENTS = 8
 MOST_LISTED_POINTS = 200
+SPREAD = 0.25  # of the distance between two points of the grid, over which the agents' marks stand side by side
 UNSURE_OPACITY = 0.45  # of a cell in which several agents may be best
 
 
@@ -38,14 +39,14 @@ def _scores(summary: SweepSummary) -> list[Axes]:
         return []
     ((key, values),) = summary["grid"].items()
     names = summary["agents_in_order"][:MOST_DRAWN_AGENTS]
-    places = np.arange(len(values))
     (axes,) = panels()
-    for name in names:
+    for order, name in enumerate(names):
+        places = np.arange(len(values)) + SPREAD * ((order + 0.5) / len(names) - 0.5)
         look = _look(summary, name)
         mean = _score_part(summary, name, "mean")
         low = _score_part(summary, name, "low")
         high = _score_part(summary, name, "high")
-        axes.fill_between(places, low, high, color=look["color"], alpha=0.2, linewidth=0)
+        axes.vlines(places, low, high, color=look["color"], alpha=0.5)
         axes.plot(places, mean, marker=".", **look)
         may_be_best = [name in point["best"] for point in summary["points"]]
         axes.plot(places[may_be_best], mean[may_be_best], "o", color=look["color"])
@@ -82,6 +83,10 @@ def _winners(summary: SweepSummary) -> list[Axes]:
 
     names_fit_cells = len(values) <= 8 and row_count <= 12
     if names_fit_cells:
+        for column in range(1, len(values)):
+            axes.axvline(column - 0.5, color="white")
+        for row in range(1, row_count):
+            axes.axhline(row - 0.5, color="white")
         backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
         for place, best in enumerate(best_at_points):
             column, row = divmod(place, row_count)
@@ -131,10 +136,13 @@ def sweep_page(summary: SweepSummary) -> Page:
     ]
     names = summary["agents_in_order"][:MOST_LISTED_AGENTS]
     metric = ranking_metric(summary)
+    caption = "sweep.csv has every point."
+    if any(any(point["failed"].values()) for point in summary["points"]):
+        caption = f"✗ marks an agent that failed some runs. {caption}"
     table = Listing(
         title=metric.label,
         header=[", ".join(summary["grid"]), "best", *names],
         rows=[_row(point, names, metric.share) for point in summary["points"][:MOST_LISTED_POINTS]],
-        caption="✗ marks an agent that failed some runs. sweep.csv has every point.",
+        caption=caption,
     )
     return Page(pictures, listings=[table])

@@ -162,7 +162,7 @@ def flows(
         "links": len(matrix),
         "identifiable": rank == len(names),
         "load_misfit": misfit,
-        "verdict": f"{len(names)} flows estimated from {len(matrix)} links; they explain the loads to {misfit:.2%}.",
+        "verdict": f"{len(names)} flows estimated from {len(matrix)} links; they miss the loads by {misfit:.2%}.",
         "data_quality": series.notes,
         "versions": versions(),
         "data_hash": hashlib.sha256(matrix.tobytes() + series.values.tobytes()).hexdigest(),

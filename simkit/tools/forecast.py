@@ -150,6 +150,8 @@ def _advice(table: pd.DataFrame) -> list[str]:
     advice = []
     if closed := int(table["mean"].isna().sum()):
         advice.append(f"{closed:,} of the {len(table):,} fall in hours that the log shows to be closed, and are empty.")
+    if closed == len(table):
+        advice.append(f"Give a longer {argument('horizon')} to reach the next opening.")
     return advice + table.attrs.get("advice", [])
 
 

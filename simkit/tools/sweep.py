@@ -152,6 +152,8 @@ def sweep(
 
 def _verdict(points: list[_Point]) -> str:
     wins = Counter(point.judgement["best"][0] for point in points if len(point.judgement["best"]) == 1)
+    if not wins:
+        return "No one agent is best at any point."
     outcomes = [f"{name} is best at {count}" for name, count in wins.most_common(MOST_NAMED)]
     if undecided := len(points) - wins.total():
         outcomes.append(f"no one agent is best at {undecided}")
