@@ -1,13 +1,13 @@
 """Figures and tables for a network of queues under control."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.text import Text
 
+from simkit.interfaces.diagram import DiagramEdge, DiagramNode
 from simkit.reports.canvas import FAINT, INK
 from simkit.reports.page import Listing
 from simkit.reports.style import Lines, panels, short
@@ -33,15 +33,13 @@ _COLUMNS = {
     "wait_p99": "99th",
 }
 
-Part = Mapping[str, Any]  # a node or an edge of a diagram
-
 
 def _leaders(summary: StudySummary) -> list[str]:
     """The agents that finished some run, in the order of their ranks."""
     return [name for name in summary["agents"] if name in summary.get("stations", {})]
 
 
-def _layers(nodes: Sequence[Part], edges: Sequence[Part]) -> list[list[str]]:
+def _layers(nodes: Sequence[DiagramNode], edges: Sequence[DiagramEdge]) -> list[list[str]]:
     """The first nodes, by their distance from where customers come in."""
     ahead: dict[str, list[str]] = {node["name"]: [] for node in nodes}
     for edge in edges:
@@ -78,7 +76,7 @@ def _positions(layers: list[list[str]]) -> dict[str, tuple[float, float]]:
     return positions
 
 
-def _draw_node(axes: Axes, node: Part, position: tuple[float, float], utilisation: float | None) -> Text:
+def _draw_node(axes: Axes, node: DiagramNode, position: tuple[float, float], utilisation: float | None) -> Text:
     label = short(node["name"], 12)
     box = {"boxstyle": "round,pad=0.4", "facecolor": "white", "edgecolor": INK, "linewidth": 0.8}
     ink = INK
@@ -95,7 +93,9 @@ def _draw_node(axes: Axes, node: Part, position: tuple[float, float], utilisatio
     return text
 
 
-def _draw_edge(axes: Axes, edge: Part, texts: Mapping[str, Text], bend: float, utilisation: float | None) -> None:
+def _draw_edge(
+    axes: Axes, edge: DiagramEdge, texts: Mapping[str, Text], bend: float, utilisation: float | None
+) -> None:
     source = texts[edge["from"]]
     target = texts[edge["to"]]
     start = np.array(source.get_position())
@@ -157,7 +157,7 @@ def diagram(lines: Lines) -> list[Axes]:
     positions = _positions(_layers(nodes, edges))
     x, y = np.transpose(list(positions.values()))
 
-    def utilisation(part: Part) -> float | None:
+    def utilisation(part: DiagramNode | DiagramEdge) -> float | None:
         return stations[part["station"]].get("utilisation") if part.get("station") in stations else None
 
     (axes,) = panels(height=max(0.75 * (np.ptp(y) + 1.4), 1.2), left=0.2, top=0.3)

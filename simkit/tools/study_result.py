@@ -7,7 +7,7 @@ import tempfile
 import weakref
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from simkit.core.config.documents import read_document, write_yaml
 from simkit.core.config.errors import InputError
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from simkit.reports.page import Page
     from simkit.studies.study import Study
+    from simkit.tools.deploy import Streamed
 
 _TABLES = ("scores", "runs", "series")
 
@@ -126,7 +127,7 @@ class Result(StudyRecord, WorkflowResult):
             self.winner.save(folder / "winner.simkit")
 
 
-def _stored_winner(folder: Path, summary: StudySummary) -> dict[str, Any]:
+def _stored_winner(folder: Path, summary: StudySummary) -> dict[str, "Streamed"]:
     """The trained winner by its name, if it was saved and can be opened."""
     from simkit.core.simulation.python_state import MissingPart
     from simkit.tools.deploy import load_agent

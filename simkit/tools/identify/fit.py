@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -104,11 +104,11 @@ class Fit(WorkflowResult, ABC):
     def table(self) -> pd.DataFrame:
         """Return each estimate with its 95% interval: those of every path that the log determines, or of equations."""
 
-    def as_plant(self, **keys: Any) -> Identified:
+    def as_plant(self, **keys: object) -> Identified:
         """As an environment's settings, with any further `keys` of one."""
         if objection := self._objection():
             raise InputError(objection)
-        return Identified(type="identified", model=self.model, **keys)
+        return Identified.model_validate({"type": "identified", "model": self.model, **keys})
 
     def to_control(self) -> "control.StateSpace":
         """In discrete time, dead times included, about `summary["operating_point"]`."""
