@@ -7,7 +7,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, model_
 
 from simkit.core.config import limits
 from simkit.core.config.errors import InputError
-from simkit.core.config.registry import FIGURE_FUNCTIONS, AnyAgent, AnyEnvironment
+from simkit.core.config.registry import AGENT_FIELD, ENVIRONMENT_FIELD, FIGURE_FUNCTIONS
 from simkit.core.config.settings import Positive, Settings, one_or_many
 from simkit.core.config.times import Span, Time, seconds, ticks
 from simkit.core.files import FORMAT
@@ -15,6 +15,7 @@ from simkit.core.simulation.links import Link
 from simkit.environments.plants.schedule import PerSignal, Schedule, Varying, written_varying
 from simkit.environments.plants.series import is_source
 from simkit.interfaces.arx import ArxModel
+from simkit.interfaces.environment import Environment
 from simkit.interfaces.python_parts import python_parts
 from simkit.interfaces.roles import AgentSettings, parse_agent
 from simkit.studies.custom_metrics import AnyMetric
@@ -98,7 +99,7 @@ class Scenario(Settings):
     """Ticks before scoring begins. By default the first tenth, or none in a closed loop."""
     horizons: Annotated[list[Horizon], one_or_many(int)] = Field([1], min_length=1, max_length=50)
     """How many ticks ahead to forecast. The first decides the ranking."""
-    environment: AnyEnvironment
+    environment: Annotated[Environment, *ENVIRONMENT_FIELD]
     """The plant, traffic or log."""
     model: ArxModel | None = None
     """For every regression agent that has no `model` of its own."""
@@ -116,7 +117,7 @@ class Scenario(Settings):
     """How many ticks of future set points a controller sees."""
     diverged_above: Positive | None = None
     """A closed loop also fails when an output's size passes this. A runaway fails without it."""
-    agents: dict[Name, AnyAgent] = Field(min_length=1, max_length=limits.AGENTS)
+    agents: dict[Name, Annotated[AgentSettings, *AGENT_FIELD]] = Field(min_length=1, max_length=limits.AGENTS)
     """The competitors, by name."""
     metrics: dict[Name, AnyMetric] = Field({}, max_length=50)
     """Your own, by name. They serve `rank_by` and `requirements` as the built-in ones do."""

@@ -143,14 +143,15 @@ METRIC_FUNCTIONS = Registry({}, "simkit.metrics")
 FIGURE_FUNCTIONS = Registry({}, "simkit.figures")
 _FUNCTION_KINDS = {"metric": METRIC_FUNCTIONS, "figure": FIGURE_FUNCTIONS}
 
-# The schema's `format` marks where the installed types are to be filled in.
+# What makes a field take any registered type. The schema's `format` marks where the installed ones are filled in.
 _written = PlainSerializer(lambda settings: settings.written())
-AnyAgent = Annotated[
-    Any, PlainValidator(lambda given: AGENTS.parse(given)), _written, WithJsonSchema({"format": "Agent"})
-]
-AnyEnvironment = Annotated[
-    Any, PlainValidator(lambda given: ENVIRONMENTS.parse(given)), _written, WithJsonSchema({"format": "Environment"})
-]
+AGENT_FIELD = (PlainValidator(lambda given: AGENTS.parse(given)), _written, WithJsonSchema({"format": "Agent"}))
+ENVIRONMENT_FIELD = (
+    PlainValidator(lambda given: ENVIRONMENTS.parse(given)),
+    _written,
+    WithJsonSchema({"format": "Environment"}),
+)
+AnyAgent = Annotated[Any, *AGENT_FIELD]  # an agent within an agent, whose role the outer one checks
 
 
 def register(name: str, kind: Literal["metric", "figure"] | None = None) -> Callable[[Part], Part]:
