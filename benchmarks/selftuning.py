@@ -24,6 +24,7 @@ LONG_REST = 10**6
 LONG_REST_LOOPS = 16
 LOST_ERROR = 2.0  # times the expert's
 LOST_DEPARTURE = 2.5  # steps
+HELD_OUT_SEEDS = range(20_000, 20_100)  # for the table alone; a rule that is tuned on them would flatter it
 CASES = (
     "steady",
     "gain × 2.5",
@@ -215,7 +216,7 @@ def geometric_mean(values):
     return np.exp(np.log(values).mean())
 
 
-def table(seeds=range(5000, 5100), agents=("predictive", "adaptive_pid")):
+def table(seeds=HELD_OUT_SEEDS, agents=("predictive", "adaptive_pid")):
     for agent in agents:
         for case in CASES:
             chosen = seeds[:LONG_REST_LOOPS] if case == "long rest" else seeds
