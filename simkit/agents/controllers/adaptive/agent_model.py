@@ -124,7 +124,8 @@ def _propose(state: OnAgent, history: History, now: int, setpoints: Floats, inpu
             if responses.gain_variances[output, k] < least:
                 least = responses.gain_variances[output, k]
         responses.caution[k] = CAUTION * least if doubt < np.inf else 0.0
-        ready &= least < doubt
+        is_known = least < doubt
+        ready = ready and is_known
     if not ready:
         return False
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from simkit.core.config.errors import InputError, argument, suggest
 
-STANDARD, SERIES = "standard", "series"
+STANDARD = "standard"
+SERIES = "series"
 DIGITS = 3
 Range = tuple[float, float]
 Fields = Callable[[float, float, float], dict[str, float]]  # from the gain, and the two times in seconds

@@ -36,7 +36,9 @@ def _frequencies(plants: Plants, dt: float) -> Floats:
         if -pole.real < SHARP * pole.imag:
             grids.append(dt * (pole.imag - pole.real * HALF_WIDTHS))
     frequencies = np.unique(np.concatenate(grids))
-    return frequencies[(frequencies > 0) & (frequencies <= math.pi)]
+    is_positive = frequencies > 0
+    is_within_nyquist = frequencies <= math.pi
+    return frequencies[is_positive & is_within_nyquist]
 
 
 class Responses(NamedTuple):
