@@ -1,17 +1,18 @@
 """Block diagrams of control structures, and the tables of their settings."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from matplotlib.typing import ColorType
 
+from simkit.interfaces.descriptions import ScheduledGains
 from simkit.reports.canvas import FAINT, INK, WIDTH, Layout, current_canvas
 from simkit.reports.page import Listing
 from simkit.reports.style import Lines, short
 from simkit.studies.evaluation import wording
-from simkit.studies.evaluation.summary import AgentSummary, StudySummary
+from simkit.studies.evaluation.summary import AgentSummary, ControllerSummary, StudySummary
 
 ROW_HEIGHT = 1.15  # inches
 BOX_HEIGHT = 0.42  # inches
@@ -19,7 +20,7 @@ Junction = tuple[str, ...]  # what a loop moves: some inputs of the plant, or th
 MOST_DIAGRAMS = 6
 
 
-def loops_of(name: str, entry: AgentSummary) -> Mapping[str, Mapping[str, Any]]:
+def loops_of(name: str, entry: AgentSummary) -> Mapping[str, ControllerSummary]:
     """Return an agent's loops, if it is a structure."""
     if entry.get("loops"):
         return entry["loops"]
@@ -37,7 +38,7 @@ class _Diagram:
     Positions are in inches.
     """
 
-    def __init__(self, loops: Mapping[str, Mapping[str, Any]], inputs: list[str]) -> None:
+    def __init__(self, loops: Mapping[str, ControllerSummary], inputs: list[str]) -> None:
         self.loops = loops
         self.inputs = inputs
         self.places: dict[str, _Place] = {}
@@ -167,28 +168,35 @@ def structures(lines: Lines) -> list[Axes]:
     return grid
 
 
-def by_loop(summary: StudySummary, key: str) -> dict[str, Any]:
-    """Return what each agent, or each loop of a structure, has under this key."""
-    loops: dict[str, Mapping[str, Any]] = {}
+def labelled_loops(summary: StudySummary) -> dict[str, ControllerSummary]:
+    """Return each agent, or each loop of a structure, by its label in a table."""
+    loops: dict[str, ControllerSummary] = {}
     for agent, entry in summary["agents"].items():
         if entry.get("loops"):
             loops |= {f"{agent}: {name}": loop for name, loop in entry["loops"].items()}
         else:
             loops[agent] = entry
-    return {label: loop[key] for label, loop in loops.items() if key in loop}
+    return loops
+
+
+def _schedule_rows(name: str, schedule: ScheduledGains) -> list[list[str]]:
+    rows = []
+    for k, point in enumerate(schedule["at"]):
+        integral_time = float(schedule["integral_time"][k]) if schedule["integral_time"] else None
+        settings = point, schedule["gain"][k], integral_time, float(schedule["derivative_time"][k])
+        rows.append([name, schedule["signal"], *map(wording.figure, settings)])
+    return rows
 
 
 def compensation_listings(summary: StudySummary) -> list[Listing]:
+    """Return the tables of feedforward settings and of gain schedules."""
     feedforward_rows = []
-    for name, paths in by_loop(summary, "feedforward").items():
-        for signal, settings in paths.items():
-            feedforward_rows.append([name, signal, *map(wording.figure, settings.values())])
-
     schedule_rows = []
-    for name, schedule in by_loop(summary, "schedule").items():
-        integral_times = schedule["integral_time"] or [None] * len(schedule["at"])
-        for settings in zip(schedule["at"], schedule["gain"], integral_times, schedule["derivative_time"]):
-            schedule_rows.append([name, schedule["signal"], *map(wording.figure, settings)])
+    for name, loop in labelled_loops(summary).items():
+        for signal, settings in loop.get("feedforward", {}).items():
+            feedforward_rows.append([name, signal, *map(wording.figure, settings.values())])
+        if "schedule" in loop:
+            schedule_rows += _schedule_rows(name, loop["schedule"])
 
     schedule_header = ["loop", "by", "at", "gain", "integral time (s)", "derivative time (s)"]
     return [

@@ -20,7 +20,7 @@ from simkit.reports import motorway_figures as motorway
 from simkit.reports import network_figures as network
 from simkit.reports import traffic_figures as traffic
 from simkit.reports.page import Listing, Page, Picture, pid_listing
-from simkit.reports.structure_figures import by_loop, compensation_listings, structures
+from simkit.reports.structure_figures import compensation_listings, labelled_loops, structures
 from simkit.reports.style import Lines, panels
 from simkit.studies.evaluation import headline, wording
 from simkit.studies.evaluation.rank_table import score_columns
@@ -127,11 +127,13 @@ def _requirements(summary: StudySummary) -> list[Listing]:
 
 
 def _settings(summary: StudySummary) -> list[Listing]:
-    rows = [[name, *map(wording.figure, margins.values())] for name, margins in by_loop(summary, "margins").items()]
+    loops = labelled_loops(summary)
+    tunings = {name: loop["tuning"] for name, loop in loops.items() if "tuning" in loop}
+    rows = [[name, *map(wording.figure, loop["margins"].values())] for name, loop in loops.items() if "margins" in loop]
     header = ["agent", "peak sensitivity", "gain margin", "phase margin (°)", "delay margin (s)"]
     listings = [
         Listing("Margins", header, rows, "On the nominal model. A dash is an infinite value."),
-        pid_listing(by_loop(summary, "tuning")),
+        pid_listing(tunings),
         *compensation_listings(summary),
     ]
     return [listing for listing in listings if listing.rows]
