@@ -15,6 +15,7 @@ from simkit.reports.style import short
 GAP = 0.04  # from a point to its label
 LINE_HEIGHT = 1.5 / 72  # inches for each point of the font's size
 SHIFTS = (0, 1, -1, 2, -2, 3, -3, 4, -4)  # lines of text above the point, in order of preference
+CLEARANCE = np.array([0.01, 0.02])  # across and up, from the middle of a mark; a little over its radius
 SAMPLES = 60  # along each segment of a line that labels avoid
 
 
@@ -23,6 +24,11 @@ class _Place(NamedTuple):
 
     box: Bbox
     is_right: bool  # of its point
+
+    @property
+    def anchor(self) -> tuple[float, float]:
+        """Where its leader ends."""
+        return self.box.x0 if self.is_right else self.box.x1, (self.box.y0 + self.box.y1) / 2
 
 
 def _drawn_points(axes: Axes) -> Floats:
@@ -46,12 +52,21 @@ def _places(x: float, y: float, width: float, height: float) -> list[_Place]:
     return places
 
 
-def _clashes(box: Bbox, labels: list[Bbox], drawn: Floats) -> tuple[int, bool, int]:
+def _clashes(place: _Place, labels: list[Bbox], drawn: Floats) -> tuple[int, bool, int]:
     """Return what a label there would spoil, the worst first: other labels, the frame, and drawn points."""
+    box = place.box
     is_outside = box.x0 < 0 or box.x1 > 1 or box.y0 < 0 or box.y1 > 1
-    is_covered = np.all((drawn > box.min) & (drawn < box.max), axis=1)
     text = box.expanded(1.0, 0.9)  # labels on neighbouring lines touch, but do not clash
+    is_covered = np.all((drawn > text.min - CLEARANCE / 2) & (drawn < text.max + CLEARANCE / 2), axis=1)
     return text.count_overlaps(labels), is_outside, int(is_covered.sum())
+
+
+def _marks_crossed(point: Floats, place: _Place, marks: Floats) -> int:
+    """Return how many other marks a leader would run through, and so seem to come from."""
+    is_other = np.any(np.abs(marks - point) > CLEARANCE, axis=1)
+    leader = np.linspace(point, place.anchor, SAMPLES)
+    is_near = np.all(np.abs(leader[:, None] - marks[is_other]) < CLEARANCE, axis=2)
+    return int(is_near.any(axis=0).sum())
 
 
 def name_points(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
@@ -62,20 +77,14 @@ def name_points(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
     axes_height = axes.bbox.height / axes.figure.dpi
     letter_width = LETTER_WIDTH * rcParams["font.size"] / axes_width
     line_height = LINE_HEIGHT * rcParams["font.size"] / axes_height
+    marks = axes.transLimits.transform(np.reshape(list(points.values()), (-1, 2)))
     labels: list[Bbox] = []
     for name, point in sorted(points.items(), key=lambda named: named[1][1]):
         label = short(name, 18)
-        x, y = axes.transLimits.transform(point)
-        places = _places(x, y, letter_width * len(label), line_height)
-        box, is_right = min(places, key=lambda place: _clashes(place.box, labels, drawn))
-        labels.append(box)
-        leader = {"arrowstyle": "-", "color": FAINT, "linewidth": 0.5, "relpos": (0 if is_right else 1, 0.5)}
-        axes.annotate(
-            label,
-            point,
-            (box.x0 if is_right else box.x1, box.y0 + line_height / 2),
-            textcoords="axes fraction",
-            ha="left" if is_right else "right",
-            va="center",
-            arrowprops=leader,
-        )
+        mark = axes.transLimits.transform(point)
+        places = _places(mark[0], mark[1], letter_width * len(label), line_height)
+        best = min(places, key=lambda place: (*_clashes(place, labels, drawn), _marks_crossed(mark, place, marks)))
+        labels.append(best.box)
+        leader = {"arrowstyle": "-", "color": FAINT, "linewidth": 0.5, "relpos": (0 if best.is_right else 1, 0.5)}
+        side = "left" if best.is_right else "right"
+        axes.annotate(label, point, best.anchor, textcoords="axes fraction", ha=side, va="center", arrowprops=leader)

@@ -91,7 +91,7 @@ class _Diagram:
         for place, name in enumerate(outputs):
             y = top - height * (place + 0.6) / len(outputs)
             self._arrow((left + width, y), (left + 1.0, y))
-            self._text(left + 0.6, y + 0.09, short(name, 15), ha="left")
+            self._text(left + 0.6, y + 0.12, short(name, 15), ha="left")
 
     def _signals_from_above(self, name: str) -> list[str]:
         loop = self.loops[name]

@@ -9,6 +9,7 @@ from matplotlib.text import Text
 from simkit.reports.canvas import PAGE, drawing_on
 from simkit.reports.forecast_report import forecast_page
 from simkit.reports.point_labels import name_points
+from simkit.reports.structure_figures import compensation_listings
 from simkit.reports.style import panels
 
 
@@ -36,3 +37,9 @@ def test_a_forecast_of_one_tick_shows_its_interval():
         (axes,) = page.pictures[0].draw()
     (bar,) = axes.collections[0].get_segments()
     assert bar.tolist() == [[3, 1], [3, 4]]
+
+
+def test_a_gain_schedule_has_a_row_for_each_operating_point():
+    schedule = {"signal": "u", "at": [0, 1], "gain": [2, 3], "integral_time": None, "derivative_time": [0, 4]}
+    _, listing = compensation_listings({"agents": {"pid": {"schedule": schedule}}})
+    assert listing.rows == [["pid", "u", "0.000", "2.000", "–", "0.000"], ["pid", "u", "1.000", "3.000", "–", "4.000"]]
