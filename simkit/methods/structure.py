@@ -26,6 +26,25 @@ SHORT_RUN = 3  # lags of each signal, where a rough model is enough
 LEVEL_TICKS = 64  # enough to average the noise away, and few enough to follow a slow drift
 DRIFT_MEMORIES = (12, 36, 120)  # rows, at which an offset may be followed. A quicker change counts as dynamics
 UNEXPLAINED_MOVES = 1e-3  # the share of a controller's squared moves that rounding may leave
+OWN_PAST_SHARE = 0.5  # of what a PID law leaves, that the input's own last value must not explain
+SCREENING_LAGS = 4  # of each signal, in the tests for feedback and for an input that acts within the row
+ROWS_PER_REGRESSOR = 5  # that the second of those tests needs
+SPARSE_RATIO = 10  # readings for each one that directly follows another, beyond which a signal is sparse
+TICKS_PER_LAG = 6  # of the record, for each lag that is tried
+LOST_ROWS = 0.15  # the share of the rows that the longest lag may lose to gaps
+MOST_SPARE_LAGS = 24
+ROWS_PER_SPARE_LAG = 8
+
+# Seasons.
+MOST_PEAKS = 4  # of an autocorrelation, that are tried as periods
+PEAK_SIGNIFICANCE = 3  # standard errors of an autocorrelation
+PERIOD_ERROR = 0.02  # of a peak's lag, by which it may miss the true period
+FEWEST_CYCLES = 3  # that can show a season
+LARGEST_ERROR = 3  # median sizes, that one error counts for in a profile
+COARSE_BINS = 24  # of a cycle; a smooth profile shows better in these than tick by tick
+CYCLES_SIGNIFICANCE = 6  # standard errors of the cycles' summed products
+FEW_CYCLES = 8  # up to which they must also be alike
+ALIKE_CORRELATION = 0.4
 
 Lag = tuple[int, int, int]  # a column, its lag and its power
 Runs = tuple[range, ...]  # the consecutive lags of each column
@@ -56,7 +75,7 @@ def _interpolated(values: Floats) -> Floats:
 def is_sparse(values: Floats) -> bool:
     """Whether a signal is hardly ever read at neighbouring ticks."""
     known = ~np.isnan(values)
-    return bool(known.sum() > 10 * (known[1:] & known[:-1]).sum())
+    return bool(known.sum() > SPARSE_RATIO * (known[1:] & known[:-1]).sum())
 
 
 def _standardised(values: Floats) -> Floats:
@@ -95,7 +114,7 @@ def _lagged_products(values: Floats, lags: int) -> Floats:
 
 
 def _autocorrelation_peaks(values: Floats) -> list[int]:
-    """Return the lags of the autocorrelation's four highest peaks that are significant."""
+    """Return the lags of the autocorrelation's highest peaks that are significant."""
     known = ~np.isnan(values)
     lags = values.size // 3 + 2
     products = _lagged_products(np.where(known, _standardised(values), 0.0), lags)
@@ -103,14 +122,14 @@ def _autocorrelation_peaks(values: Floats) -> list[int]:
     count = max(pairs[0], 1)
     strength = products / np.maximum(pairs, 1) * np.sqrt(np.maximum(pairs, 0) / count)
     peaks = np.flatnonzero((strength[1:-1] > strength[:-2]) & (strength[1:-1] >= strength[2:])) + 1
-    peaks = peaks[strength[peaks] > 3 / math.sqrt(count)]
-    return peaks[np.argsort(-strength[peaks])[:4]].tolist()
+    peaks = peaks[strength[peaks] > PEAK_SIGNIFICANCE / math.sqrt(count)]
+    return peaks[np.argsort(-strength[peaks])[:MOST_PEAKS]].tolist()
 
 
 def _is_mismeasured(peak: int, period: int) -> bool:
     """Whether a peak is next to a period or to a multiple of it, and so is that period measured with error."""
     distance = abs(peak / period - round(peak / period)) * period
-    return 0 < distance <= max(1, 0.02 * peak)
+    return 0 < distance <= max(1, PERIOD_ERROR * peak)
 
 
 def _clearly_helps(fits: SubsetFits, narrow: Sequence[int], wide: Sequence[int], least_gain: float) -> bool:
@@ -160,14 +179,14 @@ def find_seasons(values: Floats, suggested: Sequence[int], given: Sequence[int])
 def _longest_lag(values: Floats) -> int:
     """Return the longest lag that is worth trying, and that leaves most rows complete."""
     ticks, signals = values.shape
-    affordable = min(MOST_CANDIDATES // signals, ticks // 6)
+    affordable = min(MOST_CANDIDATES // signals, ticks // TICKS_PER_LAG)
     longest = min(max(affordable, 3), LONGEST_DELAY + LONGEST_ORDER)
     known = ~np.isnan(values).any(axis=1)
     if not known.any():
         return 2
     last_gap = np.maximum.accumulate(np.where(known, -1, np.arange(ticks)))
     complete_lags = (np.arange(ticks) - last_gap - 1)[known]
-    return int(min(max(quantiles(complete_lags, 0.15)[0], 2), longest))
+    return int(min(max(quantiles(complete_lags, LOST_ROWS)[0], 2), longest))
 
 
 class _LagSearch:
@@ -322,7 +341,7 @@ def _spare_lags(runs: Runs, allowed: Runs, rows: int) -> list[Lag]:
         for column, run in enumerate(runs):
             lags = [run.stop + distance, run.start - 1 - distance] if run else [allowed[column].start + distance]
             spare += [(column, lag, 1) for lag in lags if lag in allowed[column]]
-    return spare[: min(24, 2 + rows // 8)]
+    return spare[: min(MOST_SPARE_LAGS, 2 + rows // ROWS_PER_SPARE_LAG)]
 
 
 def _squared_lags(values: Floats, chosen: list[Lag], profiles: list[Floats]) -> list[Lag]:
@@ -342,9 +361,9 @@ def _squared_lags(values: Floats, chosen: list[Lag], profiles: list[Floats]) -> 
 def same_row_gains(values: Floats) -> list[float]:
     """Return, for each input, the share of the one-step error that knowing its present value would remove."""
     target, *inputs = (_standardised(signal) for signal in values.T)
-    past = [lagged(signal, lag) for signal in (target, *inputs) for lag in range(1, 5)]
+    past = [lagged(signal, lag) for signal in (target, *inputs) for lag in range(1, SCREENING_LAGS + 1)]
     fits = SubsetFits.of(target, past + inputs)
-    if fits.count < 5 * len(past):
+    if fits.count < ROWS_PER_REGRESSOR * len(past):
         return []
     usual = range(len(past))
     return [1 - math.sqrt(fits.squares([*usual, len(past) + k]) / fits.squares(usual)) for k in range(len(inputs))]
@@ -355,15 +374,16 @@ def is_season(values: Floats, structure: Structure, period: int) -> bool:
     lags = [lagged(values[:, column], lag) for column, lag, _ in structure.chosen if lag < period or column]
     rows = np.column_stack([values[:, 0], *lags])
     known = ~np.isnan(rows).any(axis=1)
-    if known.sum() < 3 * period:
+    if known.sum() < FEWEST_CYCLES * period:
         return False
     design = np.column_stack([np.ones(known.sum()), rows[known, 1:]])
     errors = rows[known, 0] - design @ np.linalg.lstsq(design, rows[known, 0])[0]
-    clipped = np.clip(errors / (np.median(np.abs(errors)) + 1e-300), -3, 3)
+    median_size = np.median(np.abs(errors)) + 1e-300
+    clipped = np.clip(errors / median_size, -LARGEST_ERROR, LARGEST_ERROR)
     centred = np.zeros(len(values) + 1)
     centred[np.flatnonzero(known)] = clipped - clipped.mean()
     cycles = np.nan_to_num(by_cycle(centred, np.arange(centred.size), period))
-    bin_widths = (1, math.ceil(period / 24))  # a smooth profile shows in wider bins
+    bin_widths = (1, math.ceil(period / COARSE_BINS))
     return any(_cycles_agree(np.add.reduceat(cycles, np.arange(0, period, width), axis=1)) for width in bin_widths)
 
 
@@ -371,9 +391,9 @@ def _cycles_agree(cycles: Floats) -> bool:
     """Whether the rows are significantly correlated with one another. If they are few, they must also be alike."""
     agreement = (cycles * (cycles.sum(axis=0) - cycles)).sum()
     squares = (cycles**2).sum(axis=0)
-    is_significant = agreement > 6 * math.sqrt(2) * np.linalg.norm(squares)
-    are_alike = agreement > 0.4 * (len(cycles) - 1) * squares.sum()
-    return bool(is_significant and (len(cycles) > 8 or are_alike))
+    is_significant = agreement > CYCLES_SIGNIFICANCE * math.sqrt(2) * np.linalg.norm(squares)
+    are_alike = agreement > ALIKE_CORRELATION * (len(cycles) - 1) * squares.sum()
+    return bool(is_significant and (len(cycles) > FEW_CYCLES or are_alike))
 
 
 def is_fed_back(values: Floats) -> bool:
@@ -382,10 +402,14 @@ def is_fed_back(values: Floats) -> bool:
     Either the output's past foretells the input (Granger, 1969), or the input's moves are all but exactly a PI's.
     """
     output, moved = (_standardised(signal) for signal in values.T)
-    past = [lagged(signal, lag) for signal in (moved, output) for lag in range(1, 5)]
+    past = [lagged(signal, lag) for signal in (moved, output) for lag in range(1, SCREENING_LAGS + 1)]
     fits = SubsetFits.of(np.diff(moved, prepend=np.nan), [*past, output])
-    if fits.criterion(range(8)) < fits.criterion(range(4)) - STRONG_EVIDENCE:
+    input_past = range(SCREENING_LAGS)
+    output_past = range(SCREENING_LAGS, len(past))
+    if fits.criterion([*input_past, *output_past]) < fits.criterion(input_past) - STRONG_EVIDENCE:
         return True
-    pid_terms = [4, 5, 6, 8]  # the output at lags 1, 2, 3 and 0
+    present_output = len(past)
+    pid_terms = [*output_past[:3], present_output]
     unexplained = fits.squares(pid_terms)
-    return unexplained < UNEXPLAINED_MOVES * fits.squares([]) and fits.squares([0, *pid_terms]) > 0.5 * unexplained
+    is_nearly_exact = unexplained < UNEXPLAINED_MOVES * fits.squares([])
+    return is_nearly_exact and fits.squares([input_past[0], *pid_terms]) > OWN_PAST_SHARE * unexplained

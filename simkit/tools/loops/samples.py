@@ -15,6 +15,22 @@ SHARP_CORNER = 10.0  # rounding steps, by which a historian's lines bend; lines 
 PILE_UP = 5.0  # times the count of its neighbours, that an extreme value must have to be the end of the sensor's range
 DISTINCT_VALUES = 30  # below which piling up is only rounding
 OUTAGE_ROWS = 10  # without an input, past which a move among them is too poorly timed to be fitted
+FEWEST_PILED = 0.005  # the share of the readings that must be at an end of the range
+NEIGHBOURS = 5  # values beside an extreme one, whose counts it is compared with
+REST_GAP = 5  # rows; visits to an extreme that begin the log and are no further apart are a plant at rest
+
+# Rounding.
+SINGLE_PRECISION = 2e-7  # of a value's size: historians keep 32 bits
+OFF_GRID = 0.1  # of a step, by which a gap between two values may miss a whole number of steps
+MOST_GRID_STEPS = 50  # in the median gap between values; beyond that, the smallest gap is chance and no grid
+SMALLEST_JUMPS = 0.05  # the quantile of the jumps' sizes that is taken for the resolution
+
+# Straight lines.
+STRAIGHT_BEND = 2.02  # rounding steps in a second difference, since each of its three values may be off by half a step
+LEAST_MOVING = 0.05  # the share of rows at which an interpolated signal changes, at least
+FINE_GRID = 1e5  # rounding steps in the range, beyond which the arithmetic's own errors add to the rounding
+SLOPING_RISE = 1.5  # rounding steps, by which a sloping line rises at least
+STEEP_RISE = 100.0  # rounding steps in a row; no noisy reading lies exactly on a line as steep as this
 
 
 class Samples(NamedTuple):
@@ -72,12 +88,13 @@ def rounding_of(values: Floats) -> float:
     """The step of the grid that the values were rounded to, or the precision of the arithmetic if there is none."""
     distinct = np.unique(values)
     gaps = np.diff(distinct)
-    precision = 2e-7 * float(np.abs(distinct).max(initial=0))  # historians keep 32 bits
+    precision = SINGLE_PRECISION * float(np.abs(distinct).max(initial=0))
     gaps = gaps[gaps > precision]
     if not gaps.size:
         return precision
     steps = gaps / gaps.min()
-    on_grid = np.mean(np.abs(steps - np.rint(steps)) < 0.1) > ON_PATTERN and np.median(steps) < 50
+    is_whole = np.abs(steps - np.rint(steps)) < OFF_GRID
+    on_grid = np.mean(is_whole) > ON_PATTERN and np.median(steps) < MOST_GRID_STEPS
     return float(gaps.min()) if on_grid and distinct.size > 3 else precision
 
 
@@ -105,13 +122,14 @@ def corners(values: Floats, tolerance: float) -> Ints:
 
 def _interpolated(values: Floats, rounding: float) -> Ints | None:
     """Return the kept points, if most rows lie on sloping straight lines that meet in sharp corners."""
-    straight = np.abs(np.diff(values, 2)) <= 2.02 * rounding  # each of three values may be off by half a step
-    if np.mean(straight) < MOSTLY or np.mean(np.diff(values) != 0) < 0.05:
+    straight = np.abs(np.diff(values, 2)) <= STRAIGHT_BEND * rounding
+    if np.mean(straight) < MOSTLY or np.mean(np.diff(values) != 0) < LEAST_MOVING:
         return None
-    kept = corners(values, 0.99 * rounding if np.ptp(values) < 1e5 * rounding else 4 * rounding)
+    tolerance_in_steps = 0.99 if np.ptp(values) < FINE_GRID * rounding else 4
+    kept = corners(values, tolerance_in_steps * rounding)
     rises = np.diff(values[kept])
     spans = np.diff(kept)
-    sloping = np.abs(rises) > 1.5 * rounding
+    sloping = np.abs(rises) > SLOPING_RISE * rounding
     if kept.size < 3 or spans[sloping & (spans > 2)].sum() <= MOSTLY * values.size:
         return None
     bends = np.abs(np.diff(rises / spans)) * np.minimum(spans[:-1], spans[1:])
@@ -122,7 +140,7 @@ def _straight_share(values: Floats, rounding: float) -> float:
     """Return the share of rows that lie exactly on a steep line, as no noisy reading would."""
     rises = np.abs(np.diff(values)[1:])
     bends = np.abs(np.diff(values, 2))
-    return float(np.mean((bends <= 2.02 * rounding) & (rises > 10 * SHARP_CORNER * rounding)))
+    return float(np.mean((bends <= STRAIGHT_BEND * rounding) & (rises > STEEP_RISE * rounding)))
 
 
 def real_samples(signal: Floats) -> Samples:
@@ -153,7 +171,7 @@ def real_samples(signal: Floats) -> Samples:
     runs = equal_runs(values)
     changes = runs.starts
     jump_sizes = np.abs(runs.jumps)
-    least_jump = float(np.quantile(jump_sizes, 0.05)) if jump_sizes.size else 0.0
+    least_jump = float(np.quantile(jump_sizes, SMALLEST_JUMPS)) if jump_sizes.size else 0.0
     period = _period(known[changes])
     is_rounded = period == 1 and jump_sizes.size > 0 and np.median(jump_sizes) <= SMALL_JUMP * least_jump
     is_frozen = frozen_rows(runs, least_jump if is_rounded else None)
@@ -172,12 +190,12 @@ def sensor_range(signal: Floats) -> tuple[float, float]:
         return -np.inf, np.inf
 
     def is_end(extreme: int, neighbours: slice) -> bool:
-        if counts[extreme] <= max(PILE_UP * counts[neighbours].max(), 0.005 * counts.sum()):
+        if counts[extreme] <= max(PILE_UP * counts[neighbours].max(), FEWEST_PILED * counts.sum()):
             return False
         visits = np.flatnonzero(signal == values[extreme])
-        only_at_rest = visits[0] == np.isnan(signal).argmin() and np.ptp(np.diff(visits)) <= 5
+        only_at_rest = visits[0] == np.isnan(signal).argmin() and np.ptp(np.diff(visits)) <= REST_GAP
         return not only_at_rest
 
-    low = float(values[0]) if is_end(0, slice(1, 6)) else -np.inf
-    high = float(values[-1]) if is_end(-1, slice(-6, -1)) else np.inf
+    low = float(values[0]) if is_end(0, slice(1, NEIGHBOURS + 1)) else -np.inf
+    high = float(values[-1]) if is_end(-1, slice(-NEIGHBOURS - 1, -1)) else np.inf
     return low, high

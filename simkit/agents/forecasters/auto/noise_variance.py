@@ -10,7 +10,23 @@ from simkit.compiling.kernels import inlined
 
 MEMORIES = (3.0, 12.0, 60.0, 600.0)  # rows
 LULL = 1e-3  # of the slowest variance
+LEAST_VARIANCE = 1e-8  # of the slowest, so that a quick variance stays positive while the readings repeat
 FIRST_ROWS = 8  # until then, no error is taken for an outlier
+OUTLIER_RATE_GAIN = 0.1  # a memory of ten rows
+RUN_WIDENING = 0.1  # times the fourth power of the surprises in a row: the share by which the variance may have grown
+KEPT_TRUST = 0.998  # at each row. The rest is shared evenly, so that a speed that has lost can win again
+SHARED_TRUST = 0.0005
+TAIL_FACTOR = 0.24  # 1/(dof × scale²) in `density`, whose squared scale is 5/6 of the variance
+
+# The shape of the errors.
+MEAN_SIZE, MEAN_SQUARE = range(2)  # the entries of `NoiseVariance.sizes`
+GAUSSIAN_SIZES = (0.8, 1.0)
+SHAPE_PRIOR = 50.0  # rows, that those count for
+SHAPE_MEMORY = 1000.0  # rows
+LARGEST_SIZE = 10.0  # standard deviations, that one error counts for
+EXCESS_PER_INVERSE_DOF = 1.6  # how a Student t's mean z² over its squared mean |z| grows with 1/dof, roughly
+LEAST_INVERSE_DOF = 0.005  # all but Gaussian
+MOST_INVERSE_DOF = 0.3  # the variance stays finite
 
 
 class NoiseVariance(NamedTuple):
@@ -30,7 +46,7 @@ def new_noise_variance() -> NoiseVariance:
         variances=np.zeros(speeds),
         trust=np.full(speeds, 1 / speeds),
         rows=cell(),
-        sizes=np.array([0.8, 1.0]),  # as of a Gaussian
+        sizes=np.array(GAUSSIAN_SIZES),
         run=cell(),
         outlier_rate=cell(),
     )
@@ -39,7 +55,7 @@ def new_noise_variance() -> NoiseVariance:
 @inlined
 def density(square: float, precision: float) -> float:
     """Of a Student t with five degrees of freedom, but for a constant. It needs no logarithm."""
-    base = 1.0 + min(square * precision, 1e12) * 0.24
+    base = 1.0 + min(square * precision, 1e12) * TAIL_FACTOR
     return math.sqrt(precision) / (base * base * base)
 
 
@@ -57,16 +73,16 @@ def credible_variance(noise: NoiseVariance, surprised: bool) -> float:
     if noise.run[0] > 0.0 and in_lull(noise):  # the noise is back
         return noise.variances[-1]
     if surprised:
-        return noise.variance[0] * (1.0 + 0.1 * noise.run[0] ** 4)
+        return noise.variance[0] * (1.0 + RUN_WIDENING * noise.run[0] ** 4)
     return noise.variance[0]
 
 
 @inlined
 def _follow_shape(noise: NoiseVariance, square: float) -> None:
-    z = min(math.sqrt(square / noise.variance[0]), 10.0)
-    rate = 1.0 / min(noise.rows[0] + 50.0, 1000.0)
-    noise.sizes[0] += rate * (z - noise.sizes[0])
-    noise.sizes[1] += rate * (z * z - noise.sizes[1])
+    z = min(math.sqrt(square / noise.variance[0]), LARGEST_SIZE)
+    rate = 1.0 / min(noise.rows[0] + SHAPE_PRIOR, SHAPE_MEMORY)
+    noise.sizes[MEAN_SIZE] += rate * (z - noise.sizes[MEAN_SIZE])
+    noise.sizes[MEAN_SQUARE] += rate * (z * z - noise.sizes[MEAN_SQUARE])
 
 
 @inlined
@@ -74,7 +90,7 @@ def follow(noise: NoiseVariance, square: float, cap: float, surprised: bool) -> 
     """Take in a squared error, which counts towards the variance as no more than `cap`."""
     noise.rows[0] += 1.0
     noise.run[0] = noise.run[0] + 1.0 if surprised else 0.0
-    noise.outlier_rate[0] += 0.1 * ((1.0 if surprised else 0.0) - noise.outlier_rate[0])
+    noise.outlier_rate[0] += OUTLIER_RATE_GAIN * ((1.0 if surprised else 0.0) - noise.outlier_rate[0])
     if noise.variance[0] > 0.0:
         _follow_shape(noise, square)
     total_trust = 0.0
@@ -83,11 +99,11 @@ def follow(noise: NoiseVariance, square: float, cap: float, surprised: bool) -> 
             noise.trust[i] *= density(square, 1.0 / noise.variances[i])
         total_trust += noise.trust[i]
         noise.variances[i] += (min(square, cap) - noise.variances[i]) / min(noise.rows[0], memory)
-        noise.variances[i] = max(noise.variances[i], 1e-8 * noise.variances[-1])
+        noise.variances[i] = max(noise.variances[i], LEAST_VARIANCE * noise.variances[-1])
     precision = 0.0  # averaging precisions keeps a stale, huge variance from counting
     for i in range(noise.trust.size):
         if 0.0 < total_trust < np.inf:
-            noise.trust[i] = 0.998 * noise.trust[i] / total_trust + 0.0005
+            noise.trust[i] = KEPT_TRUST * noise.trust[i] / total_trust + SHARED_TRUST
         else:
             noise.trust[i] = 1.0 / noise.trust.size
         precision += noise.trust[i] / noise.variances[i]
@@ -97,6 +113,6 @@ def follow(noise: NoiseVariance, square: float, cap: float, surprised: bool) -> 
 @inlined
 def as_student(noise: NoiseVariance) -> tuple[float, float]:
     """A squared scale and degrees of freedom. The mean z² over the squared mean |z| is π/2 for a Gaussian."""
-    excess = noise.sizes[1] / noise.sizes[0] ** 2 - 0.5 * math.pi
-    inverse_dof = min(max(excess / 1.6, 0.005), 0.3)
+    excess = noise.sizes[MEAN_SQUARE] / noise.sizes[MEAN_SIZE] ** 2 - 0.5 * math.pi
+    inverse_dof = min(max(excess / EXCESS_PER_INVERSE_DOF, LEAST_INVERSE_DOF), MOST_INVERSE_DOF)
     return noise.variance[0] * (1.0 - inverse_dof), min(1.0 / inverse_dof, noise.rows[0])
