@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -20,6 +20,9 @@ from simkit.interfaces.forecaster import Forecaster
 from simkit.interfaces.history import History, read, ring_size, slot
 from simkit.interfaces.ports import Issued, diagnose, issue, learn, new_issued, predict, widening
 from simkit.interfaces.roles import ForecasterSettings
+
+if TYPE_CHECKING:
+    import control
 
 LEAK = 1e-4  # of the weight, at each step, so that no part can die
 USUAL_RATE = 0.05  # of online EM, which gives the weights a memory of about 20 readings
@@ -167,7 +170,7 @@ class Mixture(Forecaster):
         memory = max(part.memory for part in parts.values())
         super().__init__(state, [f"weight/{name}" for name in parts], min(count, MAX_COMPONENTS), memory)
 
-    def system(self, at: Mapping[str, float]) -> Any:
+    def system(self, at: Mapping[str, float]) -> "control.StateSpace":
         return self.state.parts[int(self.state.value.argmax())].system(at)
 
 

@@ -86,7 +86,7 @@ class Lags(NamedTuple):
 
 
 @generic
-def uncertainty(estimator: Any, gradient: Floats) -> tuple[float, float]:
+def uncertainty(estimator: object, gradient: Floats) -> tuple[float, float]:
     """Over σ²: the variance of gradient'θ now, and what one more tick of drift adds to it."""
     raise NotImplementedError
 
@@ -102,7 +102,7 @@ def _no_uncertainty(estimator: Certain, gradient: Floats) -> tuple[float, float]
     return estimator.leverage, 0.0
 
 
-def _new_design(terms: list[Term], columns: list[Any], transform: str, centre: bool) -> Design:
+def _new_design(terms: list[Term], columns: list[str | None], transform: str, centre: bool) -> Design:
     """Only terms ordered before the offset are centred: there it changes no forgetting scheme's answer."""
     kinds = [term.kind for term in terms]
     offset = kinds.index("offset") if centre and "offset" in kinds else -1
@@ -384,7 +384,7 @@ def look_ahead(lags: Lags, history: History, tick: int, known: Floats, theta: Fl
 
 @inlined
 def error_variance(
-    lags: Lags, window: Window, origin: int, tick: int, theta: Floats, variance: float, estimator: Any
+    lags: Lags, window: Window, origin: int, tick: int, theta: Floats, variance: float, estimator: object
 ) -> tuple[float, float, float, float]:
     """The variance of a forecast in the window, and its part from guessed inputs; then, over σ², from noise and from θ.
 

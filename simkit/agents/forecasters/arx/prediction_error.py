@@ -6,11 +6,10 @@ innovations from, the regression runs as a plain one.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
-from simkit.agents.forecasters.arx.estimator import discount, impose, noise, update
+from simkit.agents.forecasters.arx.estimator import Estimator, discount, impose, noise, update
 from simkit.agents.forecasters.arx.features import write_features
 from simkit.agents.forecasters.arx.lags import (
     LEAST_DOF,
@@ -27,7 +26,7 @@ from simkit.agents.forecasters.arx.lags import (
     uncertainty,
     usable_scale,
 )
-from simkit.agents.forecasters.arx.noise_model import NoiseModel
+from simkit.agents.forecasters.arx.noise_model import NoiseModel, NoNoiseModel
 from simkit.agents.forecasters.arx.window import TINY, bounded, extend_inputs, store
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import copy, generic, implements, inlined, outlined
@@ -60,21 +59,23 @@ FARTHEST = 1e6  # times the range of the readings, beyond which no guess goes
 
 
 @generic
-def activate_when_warm(model: Any, lags: Lags, estimator: Any, tick: int) -> None:
+def activate_when_warm(model: NoiseModel | NoNoiseModel, lags: Lags, estimator: Estimator, tick: int) -> None:
     """After a row of the plain regression: change over to the noise model, if the estimate is good enough."""
 
 
 @generic
-def learn_with_noise_model(model: Any, lags: Lags, estimator: Any, history: History, tick: int) -> bool:
+def learn_with_noise_model(
+    model: NoiseModel | NoNoiseModel, lags: Lags, estimator: Estimator, history: History, tick: int
+) -> bool:
     """Bring one tick in, and learn its reading if that is new. Returns False if no noise model is in use."""
     return False
 
 
 @generic
 def forecast_with_noise_model(
-    model: Any,
+    model: NoiseModel | NoNoiseModel,
     lags: Lags,
-    estimator: Any,
+    estimator: Estimator,
     history: History,
     now: int,
     ahead: Floats,
@@ -89,7 +90,13 @@ def forecast_with_noise_model(
 
 @generic
 def coast_with_noise_model(
-    model: Any, lags: Lags, theta: Floats, history: History, now: int, bias: Floats, response: Floats
+    model: NoiseModel | NoNoiseModel,
+    lags: Lags,
+    theta: Floats,
+    history: History,
+    now: int,
+    bias: Floats,
+    response: Floats,
 ) -> bool:
     """As the port `free_response`. Returns False if no noise model is in use."""
     return False
@@ -128,7 +135,7 @@ def _guessed_input_variance(lags: Lags, theta: Floats, tick: int) -> float:
 
 
 @implements(activate_when_warm, NoiseModel)
-def _activate_when_warm(model: NoiseModel, lags: Lags, estimator: Any, tick: int) -> None:
+def _activate_when_warm(model: NoiseModel, lags: Lags, estimator: Estimator, tick: int) -> None:
     _, dof = noise(estimator)
     has_gaps = lags.readings[0] > 2 * lags.rows[0] + lags.row.size
     if dof >= WARM_DOF and (lags.readings[0] >= WARM_READINGS or not has_gaps):
@@ -136,7 +143,7 @@ def _activate_when_warm(model: NoiseModel, lags: Lags, estimator: Any, tick: int
 
 
 @outlined
-def _activate(model: NoiseModel, lags: Lags, estimator: Any, now: int) -> None:
+def _activate(model: NoiseModel, lags: Lags, estimator: Estimator, now: int) -> None:
     """Start to regress on the innovations, with a prior that keeps the first few rows from deciding their weights."""
     outputs = model.predictor.outputs
     for age in range(outputs.size):
@@ -153,7 +160,7 @@ def _activate(model: NoiseModel, lags: Lags, estimator: Any, now: int) -> None:
 
 
 @inlined
-def _keep_stable(model: NoiseModel, estimator: Any) -> None:
+def _keep_stable(model: NoiseModel, estimator: Estimator) -> None:
     """A step that would make the noise polynomial unstable is not taken for that polynomial."""
     _split_polynomials(model, estimator.theta)
     if not largest_reflection(model.c) <= 1.0:
@@ -163,7 +170,7 @@ def _keep_stable(model: NoiseModel, estimator: Any) -> None:
 
 
 @inlined
-def _learn_reading(model: NoiseModel, lags: Lags, estimator: Any, tick: int, error: float) -> None:
+def _learn_reading(model: NoiseModel, lags: Lags, estimator: Estimator, tick: int, error: float) -> None:
     """The gradient of the tick's prediction is in `lags.row`."""
     variance, _ = noise(estimator)
     guessed = _guessed_input_variance(lags, model.theta, tick) / variance if variance > 0.0 else 0.0
@@ -186,7 +193,7 @@ def _learn_reading(model: NoiseModel, lags: Lags, estimator: Any, tick: int, err
 
 
 @implements(learn_with_noise_model, NoiseModel)
-def _learn(model: NoiseModel, lags: Lags, estimator: Any, history: History, tick: int) -> bool:
+def _learn(model: NoiseModel, lags: Lags, estimator: Estimator, history: History, tick: int) -> bool:
     if model.rows[0] == 0:
         return False
     window = lags.window
@@ -214,7 +221,7 @@ def _learn(model: NoiseModel, lags: Lags, estimator: Any, history: History, tick
 def _forecast(
     model: NoiseModel,
     lags: Lags,
-    estimator: Any,
+    estimator: Estimator,
     history: History,
     now: int,
     ahead: Floats,

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from simkit.agents.forecasters.arx.estimator import noise, update
+from simkit.agents.forecasters.arx.estimator import Estimator, noise, update
 from simkit.agents.forecasters.arx.horizons import (
     NO_SHORT_CUT,
     Horizons,
@@ -23,6 +23,7 @@ from simkit.agents.forecasters.arx.lags import (
     LEAST_DOF,
     UNLEARNED,
     Lags,
+    NoHorizons,
     error_variance,
     look_ahead,
     new_lags,
@@ -43,7 +44,7 @@ from simkit.agents.forecasters.arx.prediction_error import (
 )
 from simkit.agents.forecasters.arx.responses import arx_free_response, respond_to_steps
 from simkit.agents.forecasters.arx.window import Window
-from simkit.agents.forecasters.rls.posterior import inflated_uncertainty
+from simkit.agents.forecasters.rls.posterior import Factorised, inflated_uncertainty
 from simkit.compiling.fields import Floats, Ints
 from simkit.compiling.kernels import generic, implementation, implements, inlined
 from simkit.compiling.simd import rare
@@ -65,10 +66,15 @@ from simkit.interfaces.ports import (
 from simkit.interfaces.roles import ForecasterSettings
 from simkit.methods.linear import observer_form, to_control
 
+if TYPE_CHECKING:
+    import control
+
+StateClass = TypeVar("StateClass", bound=type)
+
 
 class Regressor(NamedTuple):
     lags: Lags
-    estimator: Any  # has `theta`, and implements `update`, `noise`, `uncertainty` and `diagnose`
+    estimator: Estimator
 
 
 @inlined
@@ -91,7 +97,7 @@ def _learn(state: Regressor, history: History, now: int) -> None:
 @inlined
 def forecast_component(
     lags: Lags,
-    estimator: Any,
+    estimator: Estimator,
     history: History,
     now: int,
     ahead: Floats,
@@ -146,9 +152,9 @@ def _own_share(total: float, from_inputs: float) -> float:
 
 @generic
 def _forecast_by_short_cut(
-    room: Any,
+    room: Horizons | NoHorizons,
     lags: Lags,
-    estimator: Any,
+    estimator: Estimator,
     history: History,
     now: int,
     ahead: Floats,
@@ -164,7 +170,7 @@ def _forecast_by_short_cut(
 def _forecast_by_impulse_response(
     room: Horizons,
     lags: Lags,
-    estimator: Any,
+    estimator: Factorised,
     history: History,
     now: int,
     ahead: Floats,
@@ -245,17 +251,13 @@ def _output_weights(state: Regressor, weights: Floats) -> None:
             weights[source[design.column[i]], design.lag[i]] = state.estimator.theta[i]
 
 
-def regression(state: Any) -> Any:
+def regression(state: StateClass) -> StateClass:
     """Implement all but `predict` for a state class that has `lags` and an `estimator`."""
-    steps: dict[Any, Any] = {
-        learn: _learn,
-        diagnose: _diagnose,
-        free_response: _free_response,
-        step_response: _step_response,
-        output_weights: _output_weights,
-    }
-    for declared, function in steps.items():
-        implements(declared, state)(function)
+    implements(learn, state)(_learn)
+    implements(diagnose, state)(_diagnose)
+    implements(free_response, state)(_free_response)
+    implements(step_response, state)(_step_response)
+    implements(output_weights, state)(_output_weights)
     return state
 
 
@@ -307,13 +309,13 @@ class RegressionForecaster(Forecaster):
             point[self.context.signals[source]] = low / 2 + high / 2 if low <= high else 0.0
         return point | dict(at)
 
-    def system(self, at: Mapping[str, float]) -> Any:
+    def system(self, at: Mapping[str, float]) -> "control.StateSpace":
         """Powers of an input are linearised about `at`, or else the middle of the range that it has had."""
         if self.state.lags.design.transform:
             raise InputError("The model is not linear in its target; leave out `transform` to convert it.")
         estimates = self.parameters()
         point = self._operating_point(at)
-        weights = defaultdict[Any, float](float)
+        weights = defaultdict[tuple[str, int], float](float)
         for name, kind, source, lag, power in self.terms:
             if kind == "signal":
                 weights[source, lag] += estimates[name] * power * point[source] ** (power - 1)
@@ -336,7 +338,7 @@ class RegressionSettings(ForecasterSettings):
         model = self.chosen_model(context, target)
         return model, model.terms(target, context.inputs, [name for name in context.targets if name != target])
 
-    def estimator(self, terms: list[Term]) -> Any:
+    def estimator(self, terms: list[Term]) -> Estimator:
         raise NotImplementedError
 
     def build(self, context: Context, target: str) -> Forecaster:
@@ -345,9 +347,9 @@ class RegressionSettings(ForecasterSettings):
         return RegressionForecaster(state, context, target, terms, terms, ["covariance growth/"])
 
 
-def by_parameter(given: Any, terms: list[Term], default: float, key: str) -> Floats:
+def by_parameter(given: float | Mapping[str, float], terms: list[Term], default: float, key: str) -> Floats:
     """A value for each term, from one number or from a mapping of parameters' and signals' names."""
-    if not isinstance(given, dict):
+    if not isinstance(given, Mapping):
         return np.full(len(terms), given, dtype=float)
     names = [term.name for term in terms] + [term.source for term in terms if term.kind == "signal"]
     for name in given.keys() - set(names):

@@ -1,7 +1,6 @@
 """What a controller asks of a regression: where the output is heading, and how a step would move it."""
 
-from typing import Any
-
+from simkit.agents.forecasters.arx.estimator import Estimator
 from simkit.agents.forecasters.arx.features import write_features
 from simkit.agents.forecasters.arx.lags import SHORT_GAP, Lags, gather, respond, uncertainty
 from simkit.agents.forecasters.arx.window import TINY, store
@@ -38,7 +37,9 @@ def arx_free_response(lags: Lags, theta: Floats, history: History, now: int, bia
 
 
 @inlined
-def respond_to_steps(lags: Lags, estimator: Any, variance: float, response: Floats, gain_variance: Floats) -> None:
+def respond_to_steps(
+    lags: Lags, estimator: Estimator, variance: float, response: Floats, gain_variance: Floats
+) -> None:
     """`step_response`. An input's doubt is the variance of the sum of its weights, over the square of their size."""
     design = lags.design
     theta = estimator.theta

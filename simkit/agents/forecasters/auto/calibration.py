@@ -5,13 +5,14 @@ happened since. So the factors do not depend on which forecasts anyone asks for,
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from simkit.agents.forecasters.arx.lags import LEAST_DOF, Lags, error_variance, extend, take, uncertainty
 from simkit.agents.forecasters.arx.regressor import finish, forecast_component, noise, regression, update
 from simkit.agents.forecasters.arx.window import Window, bounded, guess_input
+from simkit.agents.forecasters.auto.bank import Bank
 from simkit.agents.forecasters.auto.noise_variance import in_lull
 from simkit.agents.forecasters.auto.screening import FIRST_READINGS, SUSPECT, Screen, admit, judge, new_screen, screened
 from simkit.compiling.fields import Floats, Indices, Ints, Scratch, counter, indices
@@ -42,12 +43,12 @@ class Calibration(NamedTuple):
 @regression
 class Calibrated(NamedTuple):
     lags: Lags
-    estimator: Any
+    estimator: Bank
     calibration: Calibration
     screen: Screen
 
 
-def calibrated(lags: Lags, estimator: Any, context: Context) -> Calibrated:
+def calibrated(lags: Lags, estimator: Bank, context: Context) -> Calibrated:
     """Return the state of a regression that screens its readings and calibrates its intervals."""
     sources = lags.window.source.tolist()
     inputs = list(range(1, len(sources)))

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from simkit.interfaces.ports import Issued, diagnose, learn, predict
 from simkit.methods.structure import Structure, find_structure, is_season
 from simkit.methods.threads import one_blas_thread
 from simkit.signals.spikes import despiked
+
+if TYPE_CHECKING:
+    import control
 
 FIRST_REVIEW = 24  # ticks
 GROWTH = 1.5  # from one review to the next, so that all replays together cost a few passes
@@ -220,7 +223,7 @@ class Restructuring(Forecaster):
     def parameters(self) -> dict[str, float]:
         return dict(self.current.parameters())
 
-    def system(self, at: Mapping[str, float]) -> Any:
+    def system(self, at: Mapping[str, float]) -> "control.StateSpace":
         return self.current.system(at)
 
     def _lags_in_words(self, column: int) -> str:

@@ -1,7 +1,7 @@
 """A ladder of adaptive covers as a forecaster: its ports, its diagnostics and its current model."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from simkit.interfaces.ports import (
     step_response,
 )
 from simkit.methods.linear import observer_form, to_control
+
+if TYPE_CHECKING:
+    import control
 
 implements(learn, Ladder)(learn_ticks)
 implements(predict, Ladder)(forecast)
@@ -101,7 +104,7 @@ class CoverForecaster(Forecaster):
     def check_controllable(self) -> None:
         """Accept any controller, since every model includes the inputs."""
 
-    def system(self, at: Mapping[str, float]) -> Any:
+    def system(self, at: Mapping[str, float]) -> "control.StateSpace":
         """The leading model."""
         ladder: Ladder = self.state
         rung, lane = leader(ladder, ladder.target)

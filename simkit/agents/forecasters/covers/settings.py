@@ -1,6 +1,6 @@
 """Agents built on q-COVER models: one cover, and the mean learner over a ladder of them."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
@@ -49,7 +49,7 @@ class Covering(ForecasterSettings):
             raise InputError("takes one factor with `adapt: false`; remove the others, or `adapt`.", "forgetting")
         # Of all processes with the signals' first q covariances, the one of most entropy is this regression.
         others = [name for name in context.signals if name != target]
-        lags: Any = dict.fromkeys(others, q)
+        lags = dict.fromkeys(others, q)
         return ExponentialForgetting(forgetting=factor, model=ArxModel(na=q, nb=lags)).build(context, target)
 
 

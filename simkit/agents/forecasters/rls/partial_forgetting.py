@@ -1,6 +1,7 @@
 """Partial forgetting, and exponential forgetting as its special case."""
 
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -27,6 +28,8 @@ from simkit.methods.forgetting import change_probabilities
 from simkit.methods.regression import Regression, informed
 
 NOISE = "noise_variance"
+OFFSET_FORGETTING = 0.95  # by default only the offset is forgotten, with a memory of twenty rows
+FORGETTING_WITHOUT_OFFSET = 0.98  # of every parameter, by default, in a model that has no offset
 
 
 class ExponentialForgetting(RegressionSettings):
@@ -44,9 +47,9 @@ class ExponentialForgetting(RegressionSettings):
 class Belief(Settings):
     """A proper law for the parameters and the noise."""
 
-    mean: Annotated[Any, number_or_named(float)] = 0.0
+    mean: Annotated[float | dict[str, float], number_or_named(float)] = 0.0
     """One number, or one for each parameter by name; those left out are 0."""
-    sd: Annotated[Any, number_or_named(Positive)] = 10.0
+    sd: Annotated[float | dict[str, float], number_or_named(Positive)] = 10.0
     """The parameters' deviations when the noise is as large as `noise_sd`; those left out are 10."""
     noise_sd: Positive = 1.0
     """The expected deviation of the noise."""
@@ -71,7 +74,7 @@ class Hypothesis(Settings):
 class PartialForgetting(RegressionSettings):
     """Each parameter forgets at its own rate (Nagy, Pavelková and Dedecius, 2007)."""
 
-    forgetting: Annotated[Any, number_or_named(Factor)] = None
+    forgetting: Annotated[float | dict[str, float] | None, number_or_named(Factor)] = None
     """A factor by parameter, by signal, or for `noise_variance`; those left out are constant. By default
     `{offset: 0.95}`."""
     hypotheses: list[Hypothesis] | None = Field(None, max_length=4096)
@@ -84,22 +87,25 @@ class PartialForgetting(RegressionSettings):
     def knobs(self) -> dict[str, Range]:
         if self.hypotheses is not None:
             return {}
-        named = self.forgetting or {"offset": None}
-        return {f"forgetting.{name}": FACTORS for name in named} if isinstance(named, dict) else {"forgetting": FACTORS}
+        if isinstance(self.forgetting, int | float):
+            return {"forgetting": FACTORS}
+        names = self.forgetting or ["offset"]
+        return {f"forgetting.{name}": FACTORS for name in names}
 
     def _factors(self, terms: list[Term]) -> Floats:
         """One for each term, and last the noise variance's."""
         named = [*terms, Term(NOISE, "offset")]
         if self.hypotheses is None:
-            default = {"offset": 0.95} if any(term.kind == "offset" for term in terms) else 0.98
+            has_offset = any(term.kind == "offset" for term in terms)
+            default = {"offset": OFFSET_FORGETTING} if has_offset else FORGETTING_WITHOUT_OFFSET
             return by_parameter(default if self.forgetting is None else self.forgetting, named, 1.0, "forgetting")
         if self.forgetting is not None:
             raise InputError("cannot be given together with `forgetting`; keep one of them.", "hypotheses")
-        chances: dict[Any, float] = {}
+        chances: dict[Sequence[int], float] = {}
         for i, hypothesis in enumerate(self.hypotheses):
             with under("hypotheses", i):
                 changing = by_parameter(dict.fromkeys(hypothesis.changes, 1.0), named, 0.0, "changes")
-            key = tuple(np.flatnonzero(changing))
+            key = tuple(np.flatnonzero(changing).tolist())
             chances[key] = chances.get(key, 0.0) + hypothesis.probability
         factors = 1 - change_probabilities(chances, len(named))
         if sum(chances.values()) > 1 + 1e-9 or factors.min() <= 0:

@@ -1,6 +1,6 @@
 """What the estimators built on the factorised regression have in common."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,25 @@ from simkit.methods.forgetting import forget_noise, growth
 from simkit.methods.regression import Regression, noise_variance, project, solve_given
 
 FROZEN_AFTER = 10  # memories
+
+
+class Factorised(Protocol):
+    """The state of an estimator that keeps a factorised regression."""
+
+    @property
+    def theta(self) -> Floats:
+        """The estimate of the weights."""
+
+    @property
+    def posterior(self) -> Regression:
+        """The law of the weights and of the noise's variance."""
+
+    @property
+    def inflation(self) -> Floats:
+        """The share by which each factor's variance grows in a tick."""
+
+
+StateClass = TypeVar("StateClass", bound=type)
 
 
 class Repeats(NamedTuple):
@@ -55,39 +74,35 @@ def forgetting_uncertainty(posterior: Regression, gradient: Floats, inflation: F
     return leverage, drift
 
 
-def _noise(estimator: Any) -> tuple[float, float]:
+def _noise(estimator: Factorised) -> tuple[float, float]:
     return noise_variance(estimator.posterior), estimator.posterior.dof[0]
 
 
-def inflated_uncertainty(estimator: Any, gradient: Floats) -> tuple[float, float]:
+def inflated_uncertainty(estimator: Factorised, gradient: Floats) -> tuple[float, float]:
     """`uncertainty`, for an estimator whose drift is the `inflation` of its `posterior`."""
     return forgetting_uncertainty(estimator.posterior, gradient, estimator.inflation)
 
 
-def _impose(estimator: Any, places: Ints) -> None:
+def _impose(estimator: Factorised, places: Ints) -> None:
     solve_given(estimator.posterior, estimator.theta, places)
 
 
-def _discount(estimator: Any, factor: float) -> None:
+def _discount(estimator: Factorised, factor: float) -> None:
     for k in range(estimator.theta.size):
         estimator.posterior.precision[k] *= factor
         estimator.posterior.peak[k] *= factor
     forget_noise(estimator.posterior, factor)
 
 
-def _diagnose(estimator: Any, diagnostics: Floats) -> None:
+def _diagnose(estimator: Factorised, diagnostics: Floats) -> None:
     diagnostics[0] = growth(estimator.posterior)
 
 
-def with_posterior(state: Any) -> Any:
+def with_posterior(state: StateClass) -> StateClass:
     """Implement all but `update` for a state class that has a `posterior` and its `inflation`."""
-    steps: dict[Any, Any] = {
-        noise: _noise,
-        uncertainty: inflated_uncertainty,
-        impose: _impose,
-        discount: _discount,
-        diagnose: _diagnose,
-    }
-    for declared, implementation in steps.items():
-        implements(declared, state)(implementation)
+    implements(noise, state)(_noise)
+    implements(uncertainty, state)(inflated_uncertainty)
+    implements(impose, state)(_impose)
+    implements(discount, state)(_discount)
+    implements(diagnose, state)(_diagnose)
     return state

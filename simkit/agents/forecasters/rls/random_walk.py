@@ -1,6 +1,6 @@
 """A Kalman filter whose state is the parameters, each of which takes a random walk."""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def _uncertainty(estimator: Walking, gradient: Floats) -> tuple[float, float]:
 class RandomWalk(RegressionSettings):
     """A Kalman filter on parameters that take independent random walks."""
 
-    drift: Annotated[Any, number_or_named(NonNegative)] = 0.02
+    drift: Annotated[float | dict[str, float], number_or_named(NonNegative)] = 0.02
     """How far one row's step of a parameter typically moves the output, as a share of the noise's deviation. One
     number, or one by parameter or signal; those left out are constant."""
 

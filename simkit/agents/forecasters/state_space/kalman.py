@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from simkit.interfaces.ports import Issued, diagnose, free_response, issue, lear
 from simkit.interfaces.roles import ForecasterSettings
 from simkit.methods.kalman import dot, spread
 from simkit.methods.linear import LinearModel, to_control
+
+if TYPE_CHECKING:
+    import control
 
 
 class Outlook(NamedTuple):
@@ -172,7 +175,7 @@ class KalmanForecaster(Forecaster):
     def check_controllable(self) -> None:
         """Accept any controller, since the nominal plant includes the inputs."""
 
-    def system(self, at: Mapping[str, float]) -> Any:
+    def system(self, at: Mapping[str, float]) -> "control.StateSpace":
         A, B, C, D = self.model.matrices
         row = [self.context.targets.index(self.target)]
         return to_control(LinearModel(A, B, C[row], D[row]), self.context.dt, self.context.inputs, [self.target])
