@@ -15,6 +15,10 @@ LEAST_WHITE = 1e-6  # of the mean power, which keeps the other parts' ratios to 
 PART_COST = 2.0  # in the log likelihood, that a correlated or a lagged part must earn
 BANDS = 150  # into which the periodogram is averaged
 RIDGE = 1e-10  # on columns of unit length, so that twins do not break the solve
+FASTEST_POLE = -0.6  # of those that a first fit tries
+SLOWEST_DECAY = 0.3  # of a pole, over the whole record
+STATIONARY_LIVES = 10  # time constants of a pole in the record, for its part to be told from a drift
+REWEIGHTINGS = 4  # of the least squares on the periodogram
 
 
 class Noise(NamedTuple):
@@ -59,7 +63,7 @@ class Noise(NamedTuple):
             "walk": (least, most),
             "coloured": (-6.0, most),
             "lagged_walk": (3 * least, most),
-            "pole": (math.log(0.3 / samples), math.log(1.9)),
+            "pole": (math.log(SLOWEST_DECAY / samples), math.log(1.9)),
         }
         return np.reshape([ends[name] for name in self.parts], (-1, 2))
 
@@ -213,13 +217,13 @@ def fit_noise(errors: Floats, smooth: bool = True) -> tuple[Noise, float]:
     def fitted(pole: float) -> tuple[float, Noise, float]:
         """The spectrum is linear in the variances, so reweighted non-negative least squares finds them."""
         lag = 1 / ((1 - pole) ** 2 + pole * change)
-        is_stationary = pole != 0 and pole < 1 - 10 / errors.size
+        is_stationary = pole != 0 and pole < 1 - STATIONARY_LIVES / errors.size
         of_coloured = change * lag if is_stationary else absent
         of_lagged_walk = lag if pole > 0 and smooth else absent
         basis = np.column_stack([change, np.ones(change.size), of_coloured, of_lagged_walk])
         above_floor = power - basis @ floor
         spectrum = smoothed
-        for _ in range(4):
+        for _ in range(REWEIGHTINGS):
             weights = np.sqrt(counts) / spectrum
             columns = basis * weights[:, None]
             norms = np.sqrt((columns * columns).sum(axis=0)) + 1e-300
@@ -229,6 +233,6 @@ def fit_noise(errors: Floats, smooth: bool = True) -> tuple[Noise, float]:
         walk, coloured, lagged_walk = (variances[1:] / variances[0]).tolist()
         return float(cost), Noise(walk, coloured, lagged_walk, pole), float(variances[0])
 
-    slow_poles = 1 - np.geomspace(0.6, 0.3 / errors.size, 9)
-    _, noise, white_variance = min(fitted(pole) for pole in [-0.6, 0.0, *slow_poles.tolist()])
+    slow_poles = 1 - np.geomspace(0.6, SLOWEST_DECAY / errors.size, 9)
+    _, noise, white_variance = min(fitted(pole) for pole in [FASTEST_POLE, 0.0, *slow_poles.tolist()])
     return noise, white_variance

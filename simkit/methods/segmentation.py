@@ -16,6 +16,8 @@ SHORTEST = 6  # values in a piece
 MOST_CANDIDATES = 1500  # places at which a cut is tried
 MOST_CORRELATION = 0.95  # of successive errors, that the noise's long-run variance allows for
 ROUNDS = 3  # of partitioning, and raising the noise to what the pieces leave
+NOISIER = 1.5  # times the noise's variance, that the pieces must leave for another round
+MIDDLE_WIDTH = 2.3  # standard deviations, that the middle three quarters of a Gaussian span
 
 
 class Piece(NamedTuple):
@@ -29,7 +31,7 @@ class Piece(NamedTuple):
 def _robust_variance(values: Floats) -> float:
     """From the middle three quarters of the values, so that it is not 0 for most rounded signals."""
     low, high = np.quantile(values, [0.125, 0.875])
-    return float(((high - low) / 2.3) ** 2)
+    return float(((high - low) / MIDDLE_WIDTH) ** 2)
 
 
 def _long_run(variance: float, correlation: float) -> float:
@@ -167,7 +169,7 @@ def partition(series: Floats, bar: float) -> list[Piece]:
         cuts = _settled(sums, _best_cuts(sums, _candidates(sums, penalty / 2), penalty), penalty)
         pieces, errors = _fitted(sums, cuts, penalty)
         left = _long_run(float(errors.var()), float(errors[1:] @ errors[:-1] / (errors @ errors + 1e-200)))
-        if left < 1.5 * variance:
+        if left < NOISIER * variance:
             break
         variance = left
     rows = np.concatenate([[0], known[1:], [series.size]]).tolist()

@@ -37,6 +37,11 @@ DRIVEN_CUT = 2.0  # times the bar, for a cut in a regression's errors, which a s
 CURVED_BAR = 2.0  # times the bar, since fitted curves only come close to a plant's
 MOST_RESPONSES = 6  # changes whose step responses are drawn
 RESPONSE_ROWS = 300
+SETTLED_MOVE = 0.01  # of a response's largest move in a row, below which it is drawn no further
+ROWS_PER_CURVE_TERM = 10  # that a stretch needs for curves to be tried
+LEAST_SCALE = 1e-5  # of the target's range, for a signal without noise
+NEAR_THE_END = 0.9  # of a stretch; a drift that lasts beyond this may go on past it
+CONFIDENCE_DEVIATIONS = 1.96  # in half of a 95% interval
 
 
 def _watched(values: Floats, lags: Sequence[Lag], context: Context, interval: float) -> list[Change]:
@@ -61,7 +66,7 @@ def _stretch(values: Floats, lags: Sequence[Lag], bar: float) -> Stretch | None:
     changes = np.abs(np.diff(known))
     span = float(np.ptp(known)) if known.size else 0.0
     resolution = changes[changes > 0].min() if np.count_nonzero(changes) >= FEWEST_ROUNDED else 0.0
-    least_scale = max(ROUNDING * resolution, 1e-5 * span, 1e-50)
+    least_scale = max(ROUNDING * resolution, LEAST_SCALE * span, 1e-50)
     plain = Stretch(values, lags, np.empty((len(values), 0)), least_scale)
     rows = plain.complete.sum()
     if rows < 3 * EDGE + 2 * len(lags):
@@ -69,7 +74,7 @@ def _stretch(values: Floats, lags: Sequence[Lag], bar: float) -> Stretch | None:
     if not plain.columns.any():
         return plain
     curves = curve_terms(values, lags)
-    if rows <= 10 * curves.shape[1]:
+    if rows <= ROWS_PER_CURVE_TERM * curves.shape[1]:
         return plain
     curved = Stretch(values, lags, curves, least_scale)
     plain.complete = curved.complete
@@ -146,7 +151,7 @@ def _all_events(values: Floats, lags: Sequence[Lag], alarms: list[int], bar: flo
         start, stop = _next_stretch(marks, stop, rows)
         while True:
             events = _events(values[start:stop], lags, [alarm - start for alarm in alarms], bar, dt)
-            goes_on = any(event.gradual and event.end > 0.9 * (stop - start) for event in events)
+            goes_on = any(event.gradual and event.end > NEAR_THE_END * (stop - start) for event in events)
             if not goes_on or stop == rows or stop - start >= LONGEST_STRETCH or len(events) > 2:
                 break
             stop = min(2 * stop - start, rows)
@@ -156,7 +161,7 @@ def _all_events(values: Floats, lags: Sequence[Lag], alarms: list[int], bar: flo
 def _as_change(event: Event, alarms: Sequence[int], context: Context) -> Change:
     raised = (alarm for alarm in alarms if event.start - EDGE <= alarm <= event.end + ALARM_DELAY)
     duration = (event.end - event.start + 1) * context.dt
-    margin = 1.96 * event.deviation
+    margin = CONFIDENCE_DEVIATIONS * event.deviation
     rate = float(event.size / duration) if event.gradual else math.nan
     return Change(
         step=event.start,
@@ -259,6 +264,6 @@ def step_responses(values: Floats, context: Context, changes: Sequence[Change]) 
         responses = np.array([_step_response(side, lags, column) for side in (before, after)])
         if np.abs(responses).max() < 1e12:
             moves = np.abs(np.diff(responses)).max(axis=0)
-            settled = int(np.flatnonzero(moves > 0.01 * moves.max()).max(initial=10)) + 5
+            settled = int(np.flatnonzero(moves > SETTLED_MOVE * moves.max()).max(initial=10)) + 5
             found.append((change, context.signals[column], responses[:, :settled]))
     return found

@@ -18,6 +18,14 @@ HUBER = 2.5  # standard deviations, beyond which an error counts for less
 OUTLYING = 4.0  # standard deviations, beyond which a reading may be a glitch
 CURVED = 30.0  # the evidence at which a plant counts as curved
 CURVE_TERMS = 5  # for each input
+MOST_CURVE_EVIDENCE = 10.0 * CURVED  # so that a plant that stops being curved is soon known to be straight
+SLOWEST_LEAK = 0.01  # in a tick, of the lag through which an input's slow part is followed
+TRAINING_ROWS = 16  # beyond two for each weight, before the errors are tested
+UNBOUNDED_ROWS = 8  # spare ones, whose errors count in full, since the scale is not yet known
+DEVIATIONS_PER_MEAN_SIZE = 1.25  # of a Gaussian
+DITHER_WIDTH = 1.5  # resolutions
+DITHER_PERIOD = 10007  # ticks: a prime, and small enough for its square to be exact
+GOLDEN_FRACTION = 0.6180339887498949  # whose multiples spread most evenly
 
 
 class Curves(NamedTuple):
@@ -102,7 +110,7 @@ def take_tick(state: Residuals, history: History, tick: int) -> float:
 
 @inlined
 def is_trained(state: Residuals) -> bool:
-    return bool(state.rows[0] >= 16 + 2 * state.row.size)
+    return bool(state.rows[0] >= TRAINING_ROWS + 2 * state.row.size)
 
 
 @inlined
@@ -144,7 +152,7 @@ def _set_curve_terms(state: Residuals) -> None:
         curves.row[first + 2] = value * slow
         curves.row[first + 3] = slow**2
         curves.row[first + 4] = slow**3
-        curves.slow[column] += (value - slow) * min(max(leak, 0.01), 1.0)
+        curves.slow[column] += (value - slow) * min(max(leak, SLOWEST_LEAK), 1.0)
 
 
 @inlined
@@ -166,7 +174,7 @@ def _weigh_curves(state: Residuals, y: float, mean: float, leverage: float) -> t
         return mean, np.inf if is_curved(state) else leverage
     scale = state.scale[0]
     gain = _bounded_loss(y - mean, scale, leverage) - _bounded_loss(y - curved_mean, scale, curved_leverage)
-    curves.evidence[0] = min(max(curves.evidence[0] + gain, 0.0), 10.0 * CURVED)
+    curves.evidence[0] = min(max(curves.evidence[0] + gain, 0.0), MOST_CURVE_EVIDENCE)
     if is_curved(state):
         return curved_mean, curved_leverage
     return mean, leverage
@@ -201,18 +209,19 @@ def _without_glitch(state: Residuals, tick: int, y: float, mean: float, suspect:
 def _dither(state: Residuals, tick: int) -> float:
     """A repeatable, evenly spread error of the sensor's resolution, so that rounding is always noise."""
     quantum = state.quantum[0] if state.quantum[0] < np.inf else 0.0
-    turn = tick % 10007
-    return float(1.5 * quantum * ((turn * turn * 0.6180339887498949) % 1.0 - 0.5))
+    turn = tick % DITHER_PERIOD
+    uniform = (turn * turn * GOLDEN_FRACTION) % 1.0 - 0.5
+    return float(DITHER_WIDTH * quantum * uniform)
 
 
 @inlined
 def _learn_scale(state: Residuals, y: float, error: float) -> None:
-    """A running mean of the errors' bounded sizes. A Gaussian's standard deviation is 1.25 times its mean size."""
+    """A running mean of the errors' bounded sizes, as a standard deviation."""
     scale = state.scale[0]
     spare_rows = state.rows[0] - state.row.size
     if spare_rows > 0:
-        size = min(abs(error), OUTLYING * scale) if spare_rows > 8 and scale > 0.0 else abs(error)
-        updated = scale + (1.25 * size - scale) / min(spare_rows, MEMORY)
+        size = min(abs(error), OUTLYING * scale) if spare_rows > UNBOUNDED_ROWS and scale > 0.0 else abs(error)
+        updated = scale + (DEVIATIONS_PER_MEAN_SIZE * size - scale) / min(spare_rows, MEMORY)
         state.scale[0] = max(updated, 1e-9 * abs(y), 1e-150)
 
 

@@ -14,6 +14,9 @@ from simkit.tools.loops.windows import best_episode, cut
 ORDER = 20  # of the autoregression in Harris's index, at most
 SAMPLES_TO_RECOVER = 40  # in a recovery time, at the time scale on which the dead time is fitted
 WINDOW_SAMPLES = 750
+FEWEST_SAMPLES = 50  # of such a window
+SAMPLES_IN_LONGEST = 150  # that the longest stretch in automatic must keep at that time scale
+LAGS_PER_ORDER = 10  # of the autocovariance, for each weight in Harris's index
 MOST_FITTED = 4  # windows, for the dead time
 RECOVERY_TIMES = 8  # in a window that says whether the loop was slow then
 
@@ -52,7 +55,7 @@ def harris_index(covariances: Floats, dead_time: float) -> float:
     dead_time
         In samples.
     """
-    order = min(ORDER, covariances.size // 10)
+    order = min(ORDER, covariances.size // LAGS_PER_ORDER)
     horizon = min(round(dead_time) + 1, covariances.size - order)
     if order < 1 or covariances[0] <= 0:
         return 1.0
@@ -64,8 +67,8 @@ def harris_index(covariances: Floats, dead_time: float) -> float:
 def _dead_time(service: Service) -> float | None:
     """Return that of the windows in which the controller's output moves most, if they show it."""
     longest = max(stretch.stop - stretch.start for stretch in service.stretches)
-    stride = max(int(min(service.recovery_time / SAMPLES_TO_RECOVER, longest / 150)), service.spacing)
-    spans = cut(service.stretches, WINDOW_SAMPLES * stride, shortest=50 * stride)
+    stride = max(int(min(service.recovery_time / SAMPLES_TO_RECOVER, longest / SAMPLES_IN_LONGEST)), service.spacing)
+    spans = cut(service.stretches, WINDOW_SAMPLES * stride, shortest=FEWEST_SAMPLES * stride)
     spans.sort(key=lambda span: -service.inputs.filled[span].std())
     windows = [window_of(service, span, stride) for span in spans[:MOST_FITTED]]
     fitters = [WindowFitter(window) for window in windows if window]

@@ -33,6 +33,8 @@ BY_HAND = 0.2  # the share of rows below which an input's moves are taken for an
 BEYOND_CHANCE = 0.6  # of an input's moves: in open loop, a controller seems to explain up to half of white noise's
 FAR_OFF = 3.0  # working ranges, by which the output of a plant that is shut down lies outside its working range
 NEAR_ZERO = 0.02  # of the largest output
+WORKING_RANGE = (0.15, 0.85)  # quantiles of the output while the plant runs
+MOST_OVERRANGE = 10  # per cent, by which a controller's limit may lie beyond the end of its scale
 
 
 class Kind(IntEnum):
@@ -128,7 +130,7 @@ def _shut_down(inputs: Floats, output: Floats) -> np.ndarray:
     for parked in (shut, wide_open):
         if min(parked.sum(), (~parked).sum()) <= FROZEN_ROWS or np.ptp(inputs[~parked]) == 0:
             continue
-        low, high = np.quantile(output[~parked], [0.15, 0.85])
+        low, high = np.quantile(output[~parked], WORKING_RANGE)
         ranges_below = (low - output) / (high - low + 1e-300)
         for run in runs_of(ranges_below > 1):
             down[run] |= np.sum(parked[run] & (ranges_below[run] > FAR_OFF)) > FROZEN_ROWS
@@ -141,7 +143,7 @@ def _at_stated_limit(inputs: Floats, limits: tuple[float, float] | None) -> np.n
     for end, side in enumerate((-1, 1)):
         outward = side * inputs
         limit = outward.max() if limits is None else side * limits[end]
-        if limits is None and not 0 <= limit - side * PERCENT[end] < 10:
+        if limits is None and not 0 <= limit - side * PERCENT[end] < MOST_OVERRANGE:
             continue
         for run in runs_of(outward >= limit):
             saturated[run] = run.stop - run.start >= SATURATED_ROWS

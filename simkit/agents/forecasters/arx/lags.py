@@ -41,6 +41,13 @@ NEGLIGIBLE = 1e-4  # a guess with a smaller influence is traced no further back
 OVERWHELMING = 1e6  # nor is one with a larger
 SPARSE = 10  # readings for each complete row
 SHORT_GAP = 8  # past this many missing ticks, guesses stay near the range that has been seen
+FAR = 1e3  # ranges beyond the values seen, that a guess in a shorter gap may go
+ABSURD = 1e6  # ranges; a bound on any forecast and its scale, which keeps them finite
+SKILL_GAIN = 0.2  # a memory of five gaps
+PRIOR_MOVE = 0.25  # of its range, by which the target is expected to move where the weights are barely known
+NOTICEABLE = 0.1  # of that move's square; a smaller variance from the weights leaves a forecast as it is
+WIDEST_LOGNORMAL = 2.0  # in the logarithm; wider than this, a lognormal's moments say nothing about where it lies
+LARGEST_LOGARITHM = 300.0  # so that the square of its exponential does not overflow
 
 
 class Design(NamedTuple):
@@ -219,8 +226,8 @@ def restored(transform: int, mean: float, scale: float) -> tuple[float, float]:
     if transform == SQRT:
         mean = max(mean, 0.0)
         return mean * mean + scale * scale, scale * math.sqrt(4.0 * mean * mean + 2.0 * scale * scale)
-    scale = min(scale, 2.0)  # wider than this, a lognormal's moments say nothing about where it lies
-    level = math.exp(min(mean, 300.0) + 0.5 * scale * scale)
+    scale = min(scale, WIDEST_LOGNORMAL)
+    level = math.exp(min(mean, LARGEST_LOGARITHM) + 0.5 * scale * scale)
     shift = 1.0 if transform == LOG1P else 0.0
     return level - shift, level * math.sqrt(math.expm1(scale * scale))
 
@@ -246,7 +253,7 @@ def _across_gap(lags: Lags, tick: int, theta: Floats, value: float, traced: bool
         gap += 1
     last = window.value[slot(window.value, tick - gap), 0]
     target = value - respond(design, lags.row, theta)
-    lags.skill[0] += 0.2 * (abs(value - last) - abs(target) - lags.skill[0])
+    lags.skill[0] += SKILL_GAIN * (abs(value - last) - abs(target) - lags.skill[0])
     if traced and lags.skill[0] > 0.0 and not _explosive(lags, theta):
         noise = error_variance(lags, window, tick, tick, theta, 1.0, Certain(0.0))[2]
         for j in range(lags.row.size):
@@ -328,7 +335,7 @@ def take(lags: Lags, history: History, tick: int, theta: Floats, variance: float
     value = read_target(lags, history, tick)
     if np.isnan(value):
         guess = window.value[slot(window.value, tick - 1), 0] if variance < 0.0 else respond(design, lags.row, theta)
-        ranges = 0.1 if tick - lags.latest[0] > SHORT_GAP or sparse(lags) else 1e3
+        ranges = NEAR if tick - lags.latest[0] > SHORT_GAP or sparse(lags) else FAR
         store(window, tick, 0, bounded(window, 0, guess, ranges), max(variance, TINY))
         return np.nan
     note_reading(lags, history, tick, value)
@@ -368,7 +375,8 @@ def extend(lags: Lags, window: Window, tick: int, theta: Floats, variance: float
     complete = gather(lags.design, window, tick, lags.row)
     mean = respond(lags.design, lags.row, theta)
     if rare(not window.low[0] <= mean <= window.high[0]) and not complete and bounded(window, 0, mean, NEAR) != mean:
-        mean = bounded(window, 0, mean, NEAR if (lags.tamed or sparse(lags)) and _explosive(lags, theta) else 1e6)
+        is_running_away = (lags.tamed or sparse(lags)) and _explosive(lags, theta)
+        mean = bounded(window, 0, mean, NEAR if is_running_away else ABSURD)
     store(window, tick, 0, mean, max(variance, TINY))
     return complete
 
@@ -434,10 +442,12 @@ def error_variance(
 def restrained(window: Window, mean: float, last: float, variance: float) -> float:
     """A forecast that hangs on weights which the data barely fix, drawn towards the last value.
 
-    `variance` is what those weights add. The prior is that the target moves by about a quarter of its range.
+    `variance` is what those weights add.
     """
-    prior = (window.high[0] - window.low[0]) ** 2 / 16.0
-    return last + (mean - last) * prior / (prior + variance) if 0.1 * prior < variance < np.inf else mean
+    prior = (PRIOR_MOVE * (window.high[0] - window.low[0])) ** 2
+    if not NOTICEABLE * prior < variance < np.inf:
+        return mean
+    return last + (mean - last) * prior / (prior + variance)
 
 
 @inlined
@@ -447,7 +457,7 @@ def usable_scale(window: Window, variance: float, noise: float) -> float:
     high = window.high[0]
     extent = high - low if high >= low else 1.0
     scale = math.sqrt(variance) if variance < np.inf else math.sqrt(noise) + extent
-    return max(min(scale, 1e6 * extent), least_scale(low, high))
+    return max(min(scale, ABSURD * extent), least_scale(low, high))
 
 
 @inlined

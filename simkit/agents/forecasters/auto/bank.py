@@ -44,6 +44,13 @@ SURPRISE = 3.0  # deviations; a larger error is an outlier or a jump, and is lea
 JUMP_CHANCE = 0.002  # at a surprise
 PLAUSIBLE = 0.5  # how far, in its own ranges, one regressor is expected to move the target
 JUMP_ROWS = 2.0  # how much information outlives a jump
+RESTART_PRIOR = 1e-3  # the weight of a lane that waits for a jump, beside that of the one that forgets nothing
+OUTLIER_CHANCE = 0.006  # of any row
+OUTLIER_CLUSTERING = 0.3  # of the recent share of surprises, which is added to that
+OUTLIER_VARIANCE = 40  # times the noise's: the squared width of the Cauchy law of an outlier
+OUTLIER_LEVERAGE = 20.0  # a lane whose forecast has more than this times the noise's variance expects outliers less
+USUAL_PRIOR = 10.0  # rows, that the first weights count for in each lane's usual weight
+USUAL_MEMORY = 1000.0  # rows
 
 # Without noise, spare lags repeat the others exactly and many models fit equally well. These keep rounding errors,
 # and so the units of the signals, from deciding anything then.
@@ -107,7 +114,7 @@ class _Lane(NamedTuple):
 def _lanes(n: int, singles: Sequence[int], joint_memories: Sequence[float]) -> list[_Lane]:
     usual_order = list(range(n))
     constant = _Lane(NOTHING, usual_order, np.ones(n), prior=1.0)
-    lanes = [constant._replace(changing=JUMP, prior=1e-3)] * RESTARTS + [constant]
+    lanes = [constant._replace(changing=JUMP, prior=RESTART_PRIOR)] * RESTARTS + [constant]
     for rows in joint_memories:
         factors = np.full(n, 1 - 1 / (n * rows + 2))
         lanes.append(_Lane(EVERYTHING, usual_order, factors, prior=1 / len(joint_memories)))
@@ -194,19 +201,20 @@ def _weigh(bank: Bank, target: float) -> None:
     usual = vectors(bank.usual)
     prior = vectors(hypotheses.prior)
     inverse_variance = 1.0 / noise_variance.variance[0]
-    outlier_chance = 0.006 + 0.3 * noise_variance.outlier_rate[0]
+    outlier_chance = OUTLIER_CHANCE + OUTLIER_CLUSTERING * noise_variance.outlier_rate[0]
     total = 0.0
     for model, cut in enumerate(hypotheses.cuts):
         for packet in range(prior.size):
             error = target - vectors(bank.filters.mean)[cut, packet]
             precision = vectors(bank.filters.weight)[cut, packet]
             square = min(error * error * inverse_variance, 1e100)
-            as_outlier = outlier_chance * min(20.0 * precision, 1.0) / (1.0 + square * (1 / 40))
+            sharpness = min(OUTLIER_LEVERAGE * precision, 1.0)
+            as_outlier = outlier_chance * sharpness / (1.0 + square * (1 / OUTLIER_VARIANCE))
             weights[model, packet] *= density(square, precision) + as_outlier
             total += lane_sum(weights[model, packet])
 
     kept = (1.0 - EXPLORING - hypotheses.returning) / total
-    rate = 1.0 / min(noise_variance.rows[0] + 10.0, 1000.0)
+    rate = 1.0 / min(noise_variance.rows[0] + USUAL_PRIOR, USUAL_MEMORY)
     for model in range(hypotheses.cuts.size):
         for packet in range(prior.size):
             before = usual[model, packet]

@@ -27,6 +27,9 @@ SHARE = 1 / 7  # of the ticks, start a hindcast
 ONE_STEP_RATE = 0.02  # the step in the logarithm of a factor, for each miss
 HINDCAST_RATE = 0.1
 MISSED_SHARE = 0.1  # that is aimed at
+LEAST_FACTOR = 0.05  # on an interval's width
+MOST_FACTOR = 20.0
+GOLDEN_FRACTION = 0.6180339887498949
 RESTING_TICKS = 8
 WIDEST = 2.0  # ranges of the target; an explosive estimate would make a forecast absurdly wide
 GIVEN, GUESSED = range(2)  # the inputs of a forecast
@@ -71,13 +74,13 @@ def _adjusted(factor: float, error: float, variance: float, dof: float, rate: fl
         return factor
     half_width = GAUSSIAN_HALF_WIDTH * widening(max(dof, LEAST_DOF)) * factor
     misses = 1.0 if error * error > variance * half_width**2 else 0.0
-    return min(max(factor * math.exp(rate * (misses - MISSED_SHARE)), 0.05), 20.0)
+    return min(max(factor * math.exp(rate * (misses - MISSED_SHARE)), LEAST_FACTOR), MOST_FACTOR)
 
 
 @inlined
 def _starts_hindcast(tick: int) -> bool:
     """Multiples of the golden ratio fall evenly on every cycle that the data may have."""
-    return tick > 0 and (tick * 0.6180339887498949) % 1.0 < SHARE
+    return tick > 0 and (tick * GOLDEN_FRACTION) % 1.0 < SHARE
 
 
 @outlined

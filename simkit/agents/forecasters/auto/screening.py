@@ -23,6 +23,7 @@ WILD_INPUT = 3.0
 ABSURD_TARGET = 30.0  # so far out, the forecast's own uncertainty is no excuse
 PATTERN_COUNT = 3.0  # wild readings in turn that look alike, after which they are part of the signal
 FIRST_READINGS = 8
+EARLY_WIDENING = 20.0  # of the range until then, since so few readings show little of it
 LONGEST_CODE = 4  # readings of the target; a faulty sensor repeats one number, which a live plant does not
 RECURRING = 500  # ticks; wild readings that come again and again within this are part of the signal
 
@@ -63,8 +64,8 @@ def _beyond(lags: Lags, column: int, value: float) -> float:
     """How far a value is outside the range seen so far, in widths of that range and with a sign."""
     window = lags.window
     width = window.high[column] - window.low[column]
-    if lags.readings[0] <= FIRST_READINGS:  # these show little of the range
-        width *= 20.0
+    if lags.readings[0] <= FIRST_READINGS:
+        width *= EARLY_WIDENING
     return (value - bounded(window, column, value, 0.0)) / width if width > 0.0 else 0.0
 
 

@@ -24,6 +24,7 @@ from simkit.interfaces.ports import Issued, issue
 from simkit.methods.armax import Predictor, copy_recent, filter_gradient, skip_reading, variance_at
 
 NEGLIGIBLE_WEIGHT = 0.03  # a rung with less is left out of a forecast, which saves a third of the time
+LEAST_NOISE_SHARE = 0.1  # of a forecast's noise variance, that is left whatever the other outputs take away
 
 
 def forecast(ladder: Ladder, history: History, now: int, ahead: Floats, horizons: Ints, out: Issued, row: int) -> None:
@@ -163,7 +164,7 @@ def _moments(ladder: Ladder, now: int, horizon: int) -> tuple[float, float]:
         estimate = min(estimate, reach * reach)
     if _has_guessed_drivers(ladder, now, horizon):
         # The other outputs' part may be negative, and is worked out on one model alone.
-        noise = max(noise + _driver_variance(ladder, now, horizon), 0.1 * noise)
+        noise = max(noise + _driver_variance(ladder, now, horizon), LEAST_NOISE_SHARE * noise)
     return mean, noise + estimate
 
 

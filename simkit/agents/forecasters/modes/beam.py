@@ -29,10 +29,17 @@ from simkit.methods.regression import (
 
 PATHS = 8
 NEGLIGIBLE_ODDS = 1e-7  # as a share of those of the choices already taken
-RECENT = 16**3  # paths whose last three choices agree are merged
+CHOICE_BASE = 16  # a path's last choices are the digits of one number, in this base
+RECENT = CHOICE_BASE**3  # paths whose last three choices agree are merged
 BORROWED_ROWS = 10.0  # a young mode takes its noise from the others
 NOVELTY = 0.2  # the share of changes that lead to a mode not seen before
 TARGET_MEMORY = 1000.0  # rows
+BROAD = 25.0  # times the noise's variance, that a row of no known mode has beyond the target's own variance
+MOST_LEVERAGE = 1e6  # so that a mode that has learned nothing still has a density
+FIRST_OUTLIER_RATE = 0.01
+OUTLIER_RATE_GAIN = 0.002  # a memory of 500 rows
+LEAST_OUTLIER_RATE = 0.001
+MOST_OUTLIER_RATE = 0.1  # any more, and a new mode would pass for outliers
 
 COUNT, MEAN, VARIANCE = range(3)  # of `Beam.target`
 ROWS, SQUARES = range(2)  # the columns of `Beam.noise`
@@ -73,7 +80,7 @@ def new_beam(n: int, modes: int, dwell: float, forgetting: float) -> Beam:
         used=np.zeros((PATHS, modes)),
         noise=np.zeros((PATHS, 2)),
         target=np.zeros(3),
-        outliers=cell(0.01),
+        outliers=cell(FIRST_OUTLIER_RATE),
         leader=counter(),
         leaving=1 / dwell,
         factors=np.full(n, forgetting),
@@ -109,7 +116,7 @@ def mode_variance(beam: Beam, path: int, mode: int) -> float:
 @inlined
 def broad_variance(beam: Beam, variance: float) -> float:
     """Of a row that no known mode explains."""
-    return beam.target[VARIANCE] + 25.0 * variance
+    return beam.target[VARIANCE] + BROAD * variance
 
 
 @inlined
@@ -158,7 +165,7 @@ def _weigh_choices(beam: Beam, row: Floats, target: float) -> None:
             if mode != present and beam.used[path, mode] == 0.0:
                 continue
             mean, leverage = project(posterior_of(beam, path, mode), row)
-            leverage = min(leverage, 1e6)
+            leverage = min(leverage, MOST_LEVERAGE)
             variance = mode_variance(beam, path, mode)
             chance = 1.0 - beam.leaving if mode == present else recalling
             odds[mode] = weight * chance * _mode_density(target - mean, variance * (1.0 + leverage))
@@ -192,7 +199,7 @@ def _survivor_like(beam: Beam, count: int, parent: int, choice: int) -> int:
     for survivor in range(count):
         elder = beam.picks[survivor, PARENT]
         if beam.picks[survivor, CHOICE] == choice and beam.mode[elder] == beam.mode[parent]:
-            has_same_past = (beam.choices[elder] - beam.choices[parent]) % (RECENT // 16) == 0
+            has_same_past = (beam.choices[elder] - beam.choices[parent]) % (RECENT // CHOICE_BASE) == 0
             twin = survivor if has_same_past else twin
     return twin
 
@@ -318,12 +325,13 @@ def _update(beam: Beam, row: Floats, target: float) -> None:
     for survivor in range(count):
         choice = beam.picks[survivor, CHOICE]
         path = beam.picks[survivor, PLACE]
-        beam.choices[path] = (16 * beam.choices[path] + choice) % RECENT
+        beam.choices[path] = (CHOICE_BASE * beam.choices[path] + choice) % RECENT
         if choice > modes:
             outlying += beam.weight[path]
         else:
             _learn_row(beam, path, choice if choice < modes else _open_mode(beam, path), row, target)
-    beam.outliers[0] = min(max(beam.outliers[0] + 0.002 * (outlying - beam.outliers[0]), 0.001), 0.1)
+    outlier_rate = beam.outliers[0] + OUTLIER_RATE_GAIN * (outlying - beam.outliers[0])
+    beam.outliers[0] = min(max(outlier_rate, LEAST_OUTLIER_RATE), MOST_OUTLIER_RATE)
 
     forget(beam.pooled, beam.factors, beam.factors[0])
     measurement_update(beam.pooled, row, target, 1.0)
