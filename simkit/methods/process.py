@@ -23,8 +23,6 @@ from simkit.compiling.properties import cached_property
 
 LEAST_INERTIA = 1e-5  # of a tick: a lone lag is sampled as if it had a second one this short
 BOUNDLESS_INERTIA = 1e20  # a lag that is longer, in any unit of time, never shows as one
-
-
 SERIES_TERMS = 10  # of the exponential's series
 SERIES_RADIUS = 0.1  # the squared norm within which those are exact to rounding
 

@@ -11,6 +11,7 @@ from simkit.compiling.kernels import inlined, outlined
 from simkit.interfaces.history import History, read, ring_size, slot
 from simkit.methods.forgetting import forget
 from simkit.methods.regression import Regression, clear, diffuse, measurement_update, project, solve
+from simkit.methods.sequences import pseudo_random
 
 Lag = tuple[int, int]  # a column, of which 0 is the target, and its lag
 MEMORY = 5000  # rows
@@ -24,8 +25,6 @@ TRAINING_ROWS = 16  # beyond two for each weight, before the errors are tested
 UNBOUNDED_ROWS = 8  # spare ones, whose errors count in full, since the scale is not yet known
 DEVIATIONS_PER_MEAN_SIZE = 1.25  # of a Gaussian
 DITHER_WIDTH = 1.5  # resolutions
-DITHER_PERIOD = 10007  # ticks: a prime, and small enough for its square to be exact
-GOLDEN_FRACTION = 0.6180339887498949  # whose multiples spread most evenly
 
 
 class Curves(NamedTuple):
@@ -209,8 +208,7 @@ def _without_glitch(state: Residuals, tick: int, y: float, mean: float, suspect:
 def _dither(state: Residuals, tick: int) -> float:
     """A repeatable, evenly spread error of the sensor's resolution, so that rounding is always noise."""
     quantum = state.quantum[0] if state.quantum[0] < np.inf else 0.0
-    turn = tick % DITHER_PERIOD
-    uniform = (turn * turn * GOLDEN_FRACTION) % 1.0 - 0.5
+    uniform = pseudo_random(tick) - 0.5
     return float(DITHER_WIDTH * quantum * uniform)
 
 

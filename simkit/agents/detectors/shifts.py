@@ -18,7 +18,8 @@ DOF = 5.0  # of the errors, so that a lone outlier is no change
 BLOCKS = (20, 80, 320)  # rows, over which errors are summed to see how far they are correlated
 FEWEST_BLOCKS = 10
 CANCELLED = 0.3  # an input's weights that sum to less than this share of their early sum may have changed sign
-MOST_ROUNDS, CONVERGED = 10, 1.0  # of least squares, and the change of deviance that ends them
+MOST_ROUNDS = 10  # of least squares
+CONVERGED = 1.0  # the change of deviance that ends them
 
 
 class Shift(NamedTuple):
@@ -143,10 +144,6 @@ class Fit:
                 by_chance = 1 + math.sqrt(2 / count)
                 inflation = max(inflation, float(np.mean(sums**2) / if_independent) / by_chance)
         return inflation
-
-
-MOST_ROUNDS = 10  # of least squares
-CONVERGED = 1.0  # the change of deviance that ends them
 
 
 def _student_scale(squares: Floats, least: float) -> float:

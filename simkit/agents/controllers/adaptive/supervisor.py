@@ -44,6 +44,7 @@ from simkit.interfaces.modes import (
 )
 from simkit.interfaces.ports import diagnose, is_relearning, learn, propose
 from simkit.methods.dense import TINY
+from simkit.methods.sequences import pseudo_random
 from simkit.signals.sensors import Sensors
 from simkit.signals.watchdog import Watchdog, calm, excuse_swings, watch
 
@@ -277,11 +278,11 @@ def _follow(
 
 @inlined
 def _probe(state: Supervisor, now: int, inputs: Floats) -> None:
-    """Add a binary signal that grows. Squares times the golden ratio give signs that are as good as random."""
+    """Add a pseudo-random binary signal that grows."""
     share = FIRST_PROBE * PROBE_GROWTH ** float(min(now - state.journal.since[0], PROBE_PATIENCE))
     for k in range(inputs.size):
-        turn = (now // PROBE_HOLD + 1000 * k) % 10007
-        sign = 1.0 if (turn * turn * 0.6180339887498949) % 1.0 < 0.5 else -1.0
+        index = now // PROBE_HOLD + 1000 * k  # each input has its own part of the sequence
+        sign = 1.0 if pseudo_random(index) < 0.5 else -1.0
         inputs[k] = state.base[k] + sign * min(share, 1.0) * state.largest_probe[k]
 
 

@@ -20,6 +20,7 @@ from simkit.compiling.kernels import implements, inlined, outlined
 from simkit.interfaces.context import Context
 from simkit.interfaces.history import History, ring_size, slot
 from simkit.interfaces.ports import GAUSSIAN_HALF_WIDTH, Issued, learn, predict, widening
+from simkit.methods.sequences import evenly_spread
 
 RUNGS = (1, 2, 5, 12, 24)  # the horizons that are checked; others are interpolated
 REACH = RUNGS[-1]
@@ -29,7 +30,6 @@ HINDCAST_RATE = 0.1
 MISSED_SHARE = 0.1  # that is aimed at
 LEAST_FACTOR = 0.05  # on an interval's width
 MOST_FACTOR = 20.0
-GOLDEN_FRACTION = 0.6180339887498949
 RESTING_TICKS = 8
 WIDEST = 2.0  # ranges of the target; an explosive estimate would make a forecast absurdly wide
 GIVEN, GUESSED = range(2)  # the inputs of a forecast
@@ -79,8 +79,7 @@ def _adjusted(factor: float, error: float, variance: float, dof: float, rate: fl
 
 @inlined
 def _starts_hindcast(tick: int) -> bool:
-    """Multiples of the golden ratio fall evenly on every cycle that the data may have."""
-    return tick > 0 and (tick * GOLDEN_FRACTION) % 1.0 < SHARE
+    return tick > 0 and evenly_spread(tick) < SHARE
 
 
 @outlined
