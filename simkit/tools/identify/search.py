@@ -72,10 +72,11 @@ def is_barred(fitter: Fitter, solution: Solution) -> bool:
     for k, path in enumerate(solution.candidate.paths):
         if _gain(solution, k) * fitter.record.signs[k] < 0:
             return True
-        decays = [section.decay for section in path.sections if section.rate and section.decay]
+        sections = [section for section in path.sections if section.rate]
+        decays = [section.decay for section in sections if section.decay]
         if path.form.has_zeros and decays:
             lags_in_log = min(decays) * fitter.rows.size * fitter.spacing
-            if lags_in_log < SETTLES * len(decays) ** 2:
+            if lags_in_log < SETTLES * len(sections) ** 2:
                 return True
     return False
 
@@ -293,6 +294,9 @@ class Search:
             adds_integrator = form in (forms.DOUBLE_INTEGRATOR, forms.RINGING_INTEGRATOR)
             if adds_integrator or self.criterion(solution) < self.criterion(leader) + RIVALRY:
                 solution = self.with_new_noise(solution)
+            # An integrator beside a resonance can follow any drift, so a better free run is no evidence for it.
+            if form is forms.RINGING_INTEGRATOR and not is_forced and solution.cost > leader.cost - CLEAR:
+                continue
             leads = self.criterion(solution) < self.criterion(leader)
             needs_proof = leads and (form.is_unusual or form is forms.DOUBLE_INTEGRATOR) and not is_forced
             if needs_proof and (self._room_for(form) < 2 or not self._is_borne_out(solution, leader)):

@@ -39,6 +39,13 @@ def test_gain_and_a_safe_pi_on_the_family(seed, feedback):
     assert outcome.pi_is_safe
 
 
+@pytest.mark.parametrize("seed", [1134, 1151], ids=["ringing", "integrating"])
+def test_a_drifting_load_is_not_fitted_by_an_integrator_beside_a_resonance(seed):
+    outcome = identification.trial(seed, feedback=False)
+    assert outcome.gain_is_near
+    assert outcome.pi_is_safe
+
+
 def test_figures_are_in_the_logs_units():
     log = steps()
     path = path_of(log.assign(y=1000 * log.y, t=np.arange(len(log)) * 0.5), time="t")
