@@ -105,7 +105,7 @@ def cases():
         "changes": partial(summary_of, "changes", "example:worn", *tank, time="time"),
         "compare": partial(summary_of, "compare", "example:tank", *tank, time="time"),
         "staff": partial(summary_of, "staff", "example:calls", "calls", "time", "3min", patience="5min"),
-        "forecast": partial(forecast_of, "example:calls", "calls", time="time", horizon=12),
+        "forecast": partial(forecast_of, "example:calls", "calls", time="time", horizon=150),
         "sweep": partial(summary_of, "sweep", "example:outliers", {"steps": [300, 400]}, workers=1, replications=2),
         "tune": partial(summary_of, "tune", "example:drifting_offset", workers=1, budget=3, replications=2),
         "flows": star_network,
