@@ -253,3 +253,10 @@ def test_equations_run_in_a_sweep_and_a_tuning():
     scenario["agents"] = {"slow": {"type": "pid", "gain": 0.05}, "pi": {"type": "pid", "gain": 0.5, "integral_time": 5}}
     assert len(simkit.sweep(scenario, {"environment.parameters.c": [0.1, 0.3]})[1]) == 4
     assert simkit.tune(scenario, budget=4).summary["best"][0] == "pi"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("deviation", [0, 1, 0.5, [1], {"level": 1}])
+def test_measurement_sd_is_written_as_given_without_a_warning(deviation):
+    written = ENVIRONMENTS.parse({**TANK, "measurement_sd": deviation}).written()
+    assert repr(written["measurement_sd"]) == repr(deviation)

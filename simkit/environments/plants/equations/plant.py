@@ -8,7 +8,7 @@ from typing import Annotated
 
 import numpy as np
 import simpy
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 from simpy.events import ProcessGenerator
 
 from simkit.compiling.fields import Floats, indices
@@ -53,6 +53,7 @@ Deviations = Annotated[float | dict[str, float], number_or_named(NonNegative)]
 OutputDeviations = Annotated[
     float | list[float] | dict[str, float],
     PlainValidator(_deviations, json_schema_input_type=float | list[float] | dict[str, float]),
+    PlainSerializer(lambda given: given),  # whole numbers are kept as given, and pydantic would warn of them
 ]
 
 
