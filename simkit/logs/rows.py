@@ -137,6 +137,11 @@ class Rows(Table):
         return is_data
 
     def _reason_to_skip(self, row: list[str], line: int) -> str | None:
+        """Return why an odd row may not be data, or None if it is. A row of data with the wrong length is refused.
+
+        An "empty" row or a "note" is skipped. A row of words is "doubtful" if it fills as many cells as usual, and is
+        then data unless it ends the file. With fewer it is "unclear", and is refused unless it ends the file.
+        """
         width = self.layout.width
         filled = [cell for cell in row if cell]
         if not filled:

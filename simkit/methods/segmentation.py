@@ -93,24 +93,31 @@ def _candidates(sums: _Sums, least_gain: float) -> Ints:
 
 
 def _best_cuts(sums: _Sums, candidates: Ints, penalty: float) -> list[int]:
-    """Return the edges of the pieces that explain most, less a `penalty` for each, by dynamic programming."""
+    """Optimal partitioning with pruning (PELT), over the `candidates` for a cut.
+
+    Return the edges of the pieces that explain most, less a `penalty` for each piece.
+    """
     edges = np.concatenate([[0], candidates, [sums.values.size]])
-    best = np.zeros(edges.size)
-    previous = np.zeros(edges.size, int)
-    alive = np.zeros(0, int)
+    best_score = np.zeros(edges.size)  # of the values before each edge
+    last_start = np.zeros(edges.size, int)  # the edge at which the last piece of that best partition starts
+    starts = np.zeros(0, int)  # the edges at which a last piece may still start
     admitted = 0
-    for place in range(1, edges.size):
-        reachable = int(np.searchsorted(edges, edges[place] - SHORTEST, "right"))
-        alive = np.append(alive, np.arange(admitted, reachable))
-        admitted = reachable
-        totals = best[alive] + sums.explained(edges[alive], int(edges[place]), penalty)
-        previous[place] = alive[totals.argmax()]
-        best[place] = totals.max() - penalty
-        alive = alive[totals > best[place] - penalty]  # the others can never lead again
-    cuts = [edges.size - 1]
-    while cuts[-1]:
-        cuts.append(previous[cuts[-1]])
-    return [int(edges[place]) for place in reversed(cuts)]
+    for end in range(1, edges.size):
+        # An edge becomes a possible start once a piece from it would be long enough.
+        far_enough = int(np.searchsorted(edges, edges[end] - SHORTEST, "right"))
+        starts = np.append(starts, np.arange(admitted, far_enough))
+        admitted = far_enough
+
+        scores = best_score[starts] + sums.explained(edges[starts], int(edges[end]), penalty)
+        last_start[end] = starts[scores.argmax()]
+        best_score[end] = scores.max() - penalty
+        starts = starts[scores > best_score[end] - penalty]  # the others can never lead again
+
+    # Trace the best partition back from the last edge to the first.
+    chosen = [edges.size - 1]
+    while chosen[-1] > 0:
+        chosen.append(last_start[chosen[-1]])
+    return [int(edges[place]) for place in reversed(chosen)]
 
 
 def _settled(sums: _Sums, cuts: list[int], penalty: float) -> list[int]:

@@ -197,11 +197,19 @@ def _is_within(row: int, event: Event) -> bool:
 
 
 def events_of(fit: Fit, dt: float) -> list[Event]:
-    """Return the changes that a fit's shifts amount to. What comes with a move or a new gain is part of that."""
+    """Return the changes that a fit's shifts amount to, in order of time.
+
+    Moves of the level and changes of gain are taken first, then changes of dynamics, and last those of noise. One of
+    the last two kinds that falls within a change already taken is a side effect of that, and is left out.
+    """
     gains = [_gain(fit, place) for place, shift in enumerate(fit.shifts) if shift.column]
-    least_share = LEAST_GAIN_CHANGE if fit.stretch.others.size else 0.0
-    events = _offsets(fit) + [gain for gain in gains if abs(gain.size) > least_share * abs(gain.before)]
-    for place, shift in sorted(enumerate(fit.shifts), key=lambda pair: pair[1].form):
+    has_curves = fit.stretch.others.size > 0
+    least_share = LEAST_GAIN_CHANGE if has_curves else 0.0
+    clear_gains = [gain for gain in gains if abs(gain.size) > least_share * abs(gain.before)]
+    events = _offsets(fit) + clear_gains
+
+    dynamics_first = sorted(enumerate(fit.shifts), key=lambda pair: pair[1].form != "dynamics")
+    for place, shift in dynamics_first:
         if any(_is_within(shift.start, event) for event in events):
             continue
         if shift.form == "noise":

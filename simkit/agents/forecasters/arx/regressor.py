@@ -106,8 +106,12 @@ def forecast_component(
     row: int,
     component: int,
 ) -> None:
-    """Iterate the estimator's model into `out`, in the transformed units. Its weight is set to the share of the
-    variance that does not come from guessed inputs, for the caller to use and replace."""
+    """Multi-step forecast by iterating the estimator's model, as a Student t for each of the rising `horizons`.
+
+    The forecasts go to `out[row, :, component]`, in the transformed units. `ahead` has the signals that are known for
+    the ticks after `now`. The component's weight is set to the share of the variance that does not come from guessed
+    inputs, for the caller to use and replace.
+    """
     if forecast_with_noise_model(lags.noise_model, lags, estimator, history, now, ahead, horizons, out, row, component):
         return
     window = lags.window
@@ -115,17 +119,18 @@ def forecast_component(
     variance, dof = noise(estimator)
     if _forecast_by_short_cut(lags.horizons, lags, estimator, history, now, ahead, horizons, out, row):
         return
-    reached = 0
+    reached = 0  # ticks after `now`, to which the model has been iterated
     for j in range(horizons.size):
+        # Until the estimate can be used, the forecast is the newest value, with no variance known.
         mean = window.value[slot(window.value, now), 0]
-        total = np.inf
-        from_inputs = 0.0
+        total = np.inf  # the variance of the forecast's error
+        from_inputs = 0.0  # the part of it that comes from guessed inputs
         if dof > 0.0:
             complete = False
             while reached < horizons[j]:
                 reached += 1
                 complete = look_ahead(lags, history, now + reached, ahead[reached - 1], theta, variance)
-            if complete and reached == 1:
+            if complete and reached == 1:  # no regressor was guessed, so only the noise and θ are uncertain
                 leverage, drift = uncertainty(estimator, lags.row)
                 total = variance * (1.0 + leverage + drift)
             else:
