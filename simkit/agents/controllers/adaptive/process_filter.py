@@ -142,18 +142,19 @@ def filter_ahead(sampled: Floats, walk: float, jitter: float, inputs: Floats, ro
 @inlined
 def correct(state: Floats, y: float) -> tuple[float, float]:
     """The Kalman measurement update. Returns the innovation, and its variance over the noise's."""
-    error = y - state[Y]
+    innovation = y - state[Y]
     variance = max(state[P_YY], 0.0) + 1.0
-    share = 1.0 / variance
-    yx = state[P_YX]
-    yl = state[P_YL]
+    precision = 1.0 / variance
+    y_with_x = state[P_YX]
+    y_with_load = state[P_YL]
     for i in range(LOAD + 1):
-        state[P_YY + i] *= share  # the first row of the new covariance is also the gain
-        state[i] += state[P_YY + i] * error
-    state[P_XX] -= yx * yx * share
-    state[P_XL] -= yx * yl * share
-    state[P_LL] -= yl * yl * share
-    return error, variance
+        gain = state[P_YY + i] * precision
+        state[i] += gain * innovation
+        state[P_YY + i] = gain  # y is measured with unit noise, so its new covariance with each state is the gain
+    state[P_XX] -= y_with_x * y_with_x * precision
+    state[P_XL] -= y_with_x * y_with_load * precision
+    state[P_LL] -= y_with_load * y_with_load * precision
+    return innovation, variance
 
 
 @inlined

@@ -232,6 +232,7 @@ class FittedEquations:
         )
 
     def _black_box_run(self, seen: Floats, is_unseen: np.ndarray) -> Floats:
+        """Return the free run of the model that `identify` finds on the seen rows, or NaN where it finds none."""
         runs = np.full(seen.shape, np.nan)
         if not self.columns.inputs:
             return runs
@@ -239,9 +240,12 @@ class FittedEquations:
         columns = dataclasses.replace(self.columns, outputs=dict(zip(self.context.targets, seen.T)), inputs=inputs)
         box = IdentifiedLog(ReadLog(columns)).model
         for k, name in enumerate(self.context.targets):
-            for span in self.spans if name in box.determined() else ():
-                runs[span, k] = box.outputs[name].free_run(dict(zip(self.context.inputs, self.inputs[span].T)), box.dt)
-                if len(self.spans) > 1:
+            if name not in box.determined():
+                continue
+            for span in self.spans:
+                span_inputs = dict(zip(self.context.inputs, self.inputs[span].T))
+                runs[span, k] = box.outputs[name].free_run(span_inputs, box.dt)
+                if len(self.spans) > 1:  # each recording has its own level, as it has its own first state
                     runs[span, k] += np.nanmean(seen[span, k] - runs[span, k])
         return runs
 
