@@ -421,15 +421,18 @@ def review_shape(tuner: SelfTuner, rows: int, urgent: bool) -> bool:
 
 
 @inlined
-def _end_episode(tuner: SelfTuner, rows: int) -> None:
-    """Review the whole model if no gain has explained the episode. One that passed well undoes half a strike."""
+def _end_episode(tuner: SelfTuner, rows: int, has_calmed: bool) -> None:
+    """Review the whole model if no gain has explained the episode.
+
+    One that has calmed undoes half a strike. One that has only run out of time does not: its error may still be growing.
+    """
     surprises = tuner.surprises
     on_probation = surprises.probation[0] > 0
     refuted = surprises.refuted[0] != 0
     if (refuted or on_probation) and review_shape(tuner, rows, on_probation):
         tuner.strikes[0] = 0.0
         tuner.outdated[0] = 1
-    elif tuner.strikes[0] > 0.0 and not refuted:
+    elif tuner.strikes[0] > 0.0 and has_calmed and not refuted:
         tuner.strikes[0] = max(tuner.strikes[0] - 0.5, 0.0)
         tuner.outdated[0] = 1
     surprises.probation[0] = max(surprises.probation[0] - 1, 0)
@@ -451,7 +454,7 @@ def review(tuner: SelfTuner, steady: Floats) -> None:
         for i in range(len(model.paths)):
             _review_gain(tuner, i, min(age + 1, 3 * span // 2), steady[0])
     if ended:
-        _end_episode(tuner, age + 1)
+        _end_episode(tuner, age + 1, has_calmed)
     slope = slope_at(model, steady[0]) * model.input_ranges[0] / model.ranges[0]
     slope_has_changed = not 1.0 / tuner.rules.slope_change < slope < tuner.rules.slope_change
     if surprises.age[0] < 0 and (tuner.outdated[0] or slope_has_changed):

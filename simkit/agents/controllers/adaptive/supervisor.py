@@ -14,9 +14,17 @@ from typing import NamedTuple
 import numpy as np
 
 from simkit.agents.controllers.adaptive.holding import begin_holding
-from simkit.agents.controllers.adaptive.model import describe_reaction, flow_at, input_for, replay, steer_flows
+from simkit.agents.controllers.adaptive.model import (
+    Model,
+    describe_reaction,
+    flow_at,
+    input_for,
+    output_authority,
+    replay,
+    steer_flows,
+)
 from simkit.agents.controllers.adaptive.process_filter import DEAD_TIME, DECAY, RATE
-from simkit.agents.controllers.adaptive.record import add_tick, fill
+from simkit.agents.controllers.adaptive.record import add_tick, fill, spread_of
 from simkit.agents.controllers.adaptive.reviewing import bend, filter_row, review, review_shape, span_rows
 from simkit.agents.controllers.adaptive.testing import HOPELESS, KNOWN, begin_test, run_test, watch_operator
 from simkit.agents.controllers.adaptive.tuner import SelfTuner, redesign
@@ -56,6 +64,7 @@ PROBE_HOLD = 3  # ticks at one sign
 PROBE_PATIENCE = 200  # ticks, in which probing must give an agent a model
 RETESTS = 2  # in turn, before it gives up
 SPANS_AT_LIMIT = 1.5  # for which an input may be at its limit in vain
+RETURN_SPANS = 100.0  # the longest wait for a plant to come back after a runaway
 FORGIVEN = 20.0  # spans in charge without a strike, after which earlier tests no longer count
 
 
@@ -114,13 +123,56 @@ def _steer_on_process(
     """Test the plant, or control it on the self-tuner's model."""
 
 
+@outlined
+def _overrun(tuner: SelfTuner) -> float:
+    """Return how many times an input that lacks a limit has of late covered the range that it is taken to have.
+
+    Above 1, a limit would have stopped it. It is 0 if every input has both limits.
+    """
+    model = tuner.model
+    record = tuner.record
+    first = max(record.length[0] - 2 * span_rows(tuner), 0)
+    overrun = 0.0
+    for k in range(model.input_ranges.size):
+        if model.input_limits.high[k] - model.input_limits.low[k] == np.inf:
+            covered = spread_of(record.inputs, k, first, record.length[0])
+            overrun = max(overrun, covered / model.input_ranges[k])
+    return overrun
+
+
+@inlined
+def _is_self_regulating(model: Model) -> bool:
+    """Whether every output comes to rest by itself."""
+    self_regulating = True
+    for i in range(len(model.paths)):
+        settles = model.paths[i, DECAY] * model.span[0] > 0.1
+        self_regulating = self_regulating and settles
+    return self_regulating
+
+
+@inlined
+def _time_to_return(model: Model, overrun: float) -> float:
+    """Return the ticks in which the effect of such an overrun decays until it is lost in the noise."""
+    longest = 0.0
+    for i in range(len(model.paths)):
+        decay = model.paths[i, DECAY]
+        if decay > 0.0:
+            excursion = overrun * output_authority(model.paths[i], model.ranges, decay)
+            longest = max(longest, math.log(excursion / model.noise[i]) / decay)
+    return min(longest, RETURN_SPANS * model.span[0])
+
+
 @implements(_start_test, SelfTuner)
 def _start(tuner: SelfTuner, state: Supervisor, again: bool) -> None:
     pause = 1.0 if again else 0.0
     if again and tuner.model.paths[0, DECAY] >= 0.0:  # an unstable plant would run away meanwhile
         pause += tuner.rules.pause * max(tuner.model.span[0], state.horizon)
-    tuner.test.fresh_starts[0] = 0
     sign_known = again and state.overwhelmed[0] == 0
+    overrun = _overrun(tuner) if tuner.model.noise[0] > 0.0 else 0.0
+    if again and overrun > 1.0:
+        sign_known = False  # a holding loop on the failed model could run away as the law did
+        pause += _time_to_return(tuner.model, overrun)
+    tuner.test.fresh_starts[0] = 0
     begin_holding(tuner.test.holding, tuner.model, sign_known, state.base)
     begin_test(tuner, state.base, pause)
 
@@ -152,22 +204,21 @@ def _retest(tuner: SelfTuner, state: Supervisor, status: LoopStatus, now: int, r
 def _back_off(tuner: SelfTuner, state: Supervisor, status: LoopStatus, now: int, reason: int) -> None:
     """Answer the watchdog. An oscillation is a good test, so the model is first fitted to it.
 
-    If that teaches nothing, the law is slowed, and at last the plant is tested again.
+    If that teaches nothing, the law is slowed, and at last the plant is tested again. It is tested at once if an input
+    has used up its range in vain: by staying at a limit or, where it has none, by running away.
     """
     model = tuner.model
     rows = span_rows(tuner)
     learned = review_shape(tuner, 2 * rows, True)
     strike = 0.5 if learned else 1.0
     tuner.strikes[0] = min(tuner.strikes[0] + strike, tuner.rules.most_strikes)
-    self_regulating = True
-    for i in range(len(model.paths)):
-        settles = model.paths[i, DECAY] * model.span[0] > 0.1
-        self_regulating = self_regulating and settles
-    can_be_tested = self_regulating or state.fallback.gain.size > 0
-    overwhelmed = reason == SATURATES and not learned
+    self_regulating = _is_self_regulating(model)
+    has_run_away = _overrun(tuner) > 1.0
+    can_be_tested = self_regulating or has_run_away or state.fallback.gain.size > 0
+    overwhelmed = (reason == SATURATES or has_run_away) and not learned
     if overwhelmed or (can_be_tested and tuner.strikes[0] >= tuner.rules.most_strikes):
         for i in range(len(model.paths)):
-            state.watchdog.tolerated[i] = 1.5 * state.watchdog.last_peak[i]
+            state.watchdog.tolerated[i] = 0.0 if has_run_away else 1.5 * state.watchdog.last_peak[i]
         _retest(tuner, state, status, now, reason)
     else:
         slowing = 2.0 ** tuner.strikes[0] if self_regulating and not learned else 1.0
