@@ -424,7 +424,7 @@ def review_shape(tuner: SelfTuner, rows: int, urgent: bool) -> bool:
 def _end_episode(tuner: SelfTuner, rows: int, has_calmed: bool) -> None:
     """Review the whole model if no gain has explained the episode.
 
-    One that has calmed undoes half a strike. One that has only run out of time does not: its error may still be growing.
+    One that has calmed undoes half a strike. One that ran out of time does not, since its error may still be growing.
     """
     surprises = tuner.surprises
     on_probation = surprises.probation[0] > 0

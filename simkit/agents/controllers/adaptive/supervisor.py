@@ -64,7 +64,6 @@ PROBE_HOLD = 3  # ticks at one sign
 PROBE_PATIENCE = 200  # ticks, in which probing must give an agent a model
 RETESTS = 2  # in turn, before it gives up
 SPANS_AT_LIMIT = 1.5  # for which an input may be at its limit in vain
-RETURN_SPANS = 100.0  # the longest wait for a plant to come back after a runaway
 FORGIVEN = 20.0  # spans in charge without a strike, after which earlier tests no longer count
 
 
@@ -152,14 +151,13 @@ def _is_self_regulating(model: Model) -> bool:
 
 @inlined
 def _time_to_return(model: Model, overrun: float) -> float:
-    """Return the ticks in which the effect of such an overrun decays until it is lost in the noise."""
+    """Return the ticks that a self-regulating plant takes to come back to within the noise, after an `overrun`."""
     longest = 0.0
     for i in range(len(model.paths)):
         decay = model.paths[i, DECAY]
-        if decay > 0.0:
-            excursion = overrun * output_authority(model.paths[i], model.ranges, decay)
-            longest = max(longest, math.log(excursion / model.noise[i]) / decay)
-    return min(longest, RETURN_SPANS * model.span[0])
+        excursion = overrun * output_authority(model.paths[i], model.ranges, decay)
+        longest = max(longest, math.log(excursion / model.noise[i]) / decay)
+    return longest
 
 
 @implements(_start_test, SelfTuner)
@@ -168,10 +166,11 @@ def _start(tuner: SelfTuner, state: Supervisor, again: bool) -> None:
     if again and tuner.model.paths[0, DECAY] >= 0.0:  # an unstable plant would run away meanwhile
         pause += tuner.rules.pause * max(tuner.model.span[0], state.horizon)
     sign_known = again and state.overwhelmed[0] == 0
-    overrun = _overrun(tuner) if tuner.model.noise[0] > 0.0 else 0.0
+    overrun = _overrun(tuner)
     if again and overrun > 1.0:
         sign_known = False  # a holding loop on the failed model could run away as the law did
-        pause += _time_to_return(tuner.model, overrun)
+        if _is_self_regulating(tuner.model):
+            pause += _time_to_return(tuner.model, overrun)
     tuner.test.fresh_starts[0] = 0
     begin_holding(tuner.test.holding, tuner.model, sign_known, state.base)
     begin_test(tuner, state.base, pause)
