@@ -21,12 +21,13 @@ RESTING_INPUT = 50.0  # at which the output is 0
 class Loop:
     """A self-tuner on a first-order plant with dead time, which can be run in stages. Times are in ticks."""
 
-    def __init__(self, time_constant=30, dead_time=2, noise=0.05, seed=0):
-        self.controller = simkit.make_agent("predictive", limits=LIMITS)
+    def __init__(self, time_constant=30, dead_time=2, noise=0.05, seed=0, controller=None):
+        self.controller = controller or simkit.make_agent("predictive", limits=LIMITS)
         self.controller.applied(RESTING_INPUT)
         self.supervisor = self.controller.station.law
         self.tuner = self.supervisor.tuner
         self.sensors = self.controller.station.status.sensors
+        self.gain = GAIN
         self.share = -math.expm1(-1 / time_constant)  # of the way to its steady state that the output goes in a tick
         self.pipe = deque([RESTING_INPUT] * dead_time)
         self.noise = noise
@@ -35,7 +36,7 @@ class Loop:
 
     def advance(self, flow):
         self.pipe.append(flow)
-        steady_output = GAIN * (self.pipe.popleft() - RESTING_INPUT)
+        steady_output = self.gain * (self.pipe.popleft() - RESTING_INPUT)
         self.output += self.share * (steady_output - self.output)
 
     def reading(self):
