@@ -13,8 +13,8 @@ AGENTS = ["predictive", "adaptive_pid"]
 STEP = 2.0
 
 
-def loop_in_charge(agent, limits=None):
-    loop = Loop(controller=simkit.make_agent(agent, limits=limits))
+def loop_in_charge(agent):
+    loop = Loop(controller=simkit.make_agent(agent))
     loop.run(1000)
     assert loop.supervisor.journal.current[0] == IN_CHARGE
     return loop
@@ -46,8 +46,10 @@ def test_a_much_longer_dead_time_is_learned_again(agent, dead_time, largest_erro
 
 
 def test_no_strike_is_forgiven_while_the_error_grows():
-    """The limits are too far away to be reached, so only the count of strikes can lead to a new test."""
-    loop = loop_in_charge({"type": "predictive", "probe": 1}, limits={"low": -1e12, "high": 1e12})
+    """The model is given limits that are never reached, so only the count of strikes can lead to a new test."""
+    loop = loop_in_charge("predictive")
+    loop.tuner.model.input_limits.low[0] = -1e100
+    loop.tuner.model.input_limits.high[0] = 1e100
     loop.gain = -GAIN
     strikes = []
     while loop.supervisor.journal.current[0] != TESTING and len(strikes) < 1000:

@@ -420,19 +420,32 @@ def review_shape(tuner: SelfTuner, rows: int, urgent: bool) -> bool:
     return changed
 
 
+@outlined
+def _is_growing(tuner: SelfTuner, rows: int) -> bool:
+    """Whether an output has moved further in the second half of these last rows than in the first."""
+    record = tuner.record
+    stop = record.length[0]
+    middle = stop - rows // 2
+    for i in range(len(tuner.model.paths)):
+        if spread_of(record.outputs, i, middle, stop) > spread_of(record.outputs, i, stop - rows, middle):
+            return True
+    return False
+
+
 @inlined
 def _end_episode(tuner: SelfTuner, rows: int, has_calmed: bool) -> None:
     """Review the whole model if no gain has explained the episode.
 
-    One that has calmed undoes half a strike. One that ran out of time does not, since its error may still be growing.
+    One that passed well undoes half a strike. One that ran out of time while the output was growing did not pass well.
     """
     surprises = tuner.surprises
     on_probation = surprises.probation[0] > 0
     refuted = surprises.refuted[0] != 0
+    passed_well = not refuted and (has_calmed or not _is_growing(tuner, rows))
     if (refuted or on_probation) and review_shape(tuner, rows, on_probation):
         tuner.strikes[0] = 0.0
         tuner.outdated[0] = 1
-    elif tuner.strikes[0] > 0.0 and has_calmed and not refuted:
+    elif tuner.strikes[0] > 0.0 and passed_well:
         tuner.strikes[0] = max(tuner.strikes[0] - 0.5, 0.0)
         tuner.outdated[0] = 1
     surprises.probation[0] = max(surprises.probation[0] - 1, 0)
