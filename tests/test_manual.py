@@ -45,6 +45,7 @@ def run_command(line):
     assert done.returncode == 0, (line, done.stderr)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -105,6 +106,7 @@ def test_each_equation_leads_to_code_that_exists(page):
         assert pkgutil.resolve_name(f"{home}.{name}")
 
 
+@pytest.mark.slow
 def test_the_notebook_ends_in_a_ranked_table_and_a_figure_for_one_column(tmp_path):
     notebook = nbformat.read(ROOT / "docs" / "new_rule.ipynb", as_version=4)
     nbclient.NotebookClient(notebook).execute(cwd=str(tmp_path))

@@ -59,6 +59,7 @@ def test_the_shared_checks_in_python(settings):
     simkit.check_agent(settings)
 
 
+@pytest.mark.slow
 @every_controller
 def test_the_shared_checks_in_c(settings, tmp_path):
     device = InC(made(settings), tmp_path)

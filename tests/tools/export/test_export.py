@@ -72,6 +72,7 @@ def lines_of(rows):
     return "".join(",".join(map(repr, row)) + "\n" for row in np.atleast_2d(rows).tolist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", FORECASTERS, ids=name_of)
 def test_a_forecaster_goes_on_learning_through_gaps(settings, tmp_path):
     rows = first_order(10_500, level=0).to_numpy(copy=True)
