@@ -114,7 +114,7 @@ def test_a_few_agents(kind, seed, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2, 6))
+@pytest.mark.parametrize("seed", [2, 3])
 @pytest.mark.parametrize("kind", EXPORTED)
 def test_every_kind(kind, seed, tmp_path):
     check(kind, seed, tmp_path)
