@@ -130,13 +130,21 @@ def test_a_scenario_puts_a_loop_in_manual_for_a_spell():
 def test_a_controller_converts_to_the_very_loop_that_runs(settings):
     plant = control.ss(control.c2d(control.tf(2, [30, 11, 1]), 1), inputs="u", outputs="y")
     agent = simkit.make_agent(settings, plant=plant)
-    x = np.zeros(2)
+    closed_loop = control.interconnect([plant, agent.to_control()], inputs="y_setpoint", outputs="y")
+    step_tick = 1000  # the filter's gain settles first
+    response_ticks = 100
+
+    state = np.zeros(2)
     outputs = []
-    closed = control.interconnect([plant, agent.to_control()], inputs="y_setpoint", outputs="y")
-    for tick in range(1100):  # the filter's gain settles first
-        outputs.append((plant.C @ x).item())
-        x = plant.A @ x + plant.B[:, 0] * agent.act({"y": outputs[-1]}, 1.0 * (tick >= 1000))
-    np.testing.assert_allclose(outputs[1000:], control.step_response(closed, np.arange(100)).outputs, atol=1e-6)
+    for tick in range(step_tick + response_ticks):
+        output = (plant.C @ state).item()
+        outputs.append(output)
+        setpoint = 1.0 if tick >= step_tick else 0.0
+        move = agent.act({"y": output}, setpoint)
+        state = plant.A @ state + plant.B[:, 0] * move
+
+    expected = control.step_response(closed_loop, np.arange(response_ticks)).outputs
+    np.testing.assert_allclose(outputs[step_tick:], expected, atol=1e-6)
 
 
 def test_a_policy_follows_the_operator_and_then_takes_its_inputs_back():
