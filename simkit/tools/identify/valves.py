@@ -5,6 +5,7 @@ Whether a valve in service sticks is decided by the scan in `loops/valve_fit.py`
 
 import dataclasses
 import itertools
+import math
 
 import numpy as np
 
@@ -24,6 +25,7 @@ NEARBY = np.linspace(0.8, 1.25, 19)  # factors on a band, in a second and finer 
 NEARBY_SHARE = 0.15  # likewise, a step in the share that is stiction
 FEWEST_TURNS = 2  # of an input: with fewer, friction is the same as a lower gain
 PROMISING = 3.0  # in the log likelihood: a scan that gains less over no valve is not followed up
+TRUE_SHARE_OF_LAG = 0.1  # a start for a plant whose valve made up nearly all the lag of the linear fit
 PLAIN_PATHS = Path(LAG, 0.5, (0.0,)), Path(LAG, 2.0, (2.0,)), Path(INTEGRATOR, 1.0, ())
 
 
@@ -120,6 +122,12 @@ def turns_back(record: Record) -> bool:
     return count_turns(record.inputs[0]) >= FEWEST_TURNS
 
 
+def _with_short_lag(path: Path) -> Path:
+    """Return a quick lag behind a path's dead time. A valve that trails a slow input looks like a long lag."""
+    lag = max(TRUE_SHARE_OF_LAG * path.longest_lag, 1.0)  # at least a row, since an integrator has no lag
+    return Path(LAG, path.dead_time, (math.log(lag),))
+
+
 def with_valves(fitter: Fitter, linear: Solution) -> list[Solution]:
     """Return solutions with a valve, best first. Friction can spoil a linear fit, so plain dynamics are tried too."""
     if not turns_back(fitter.record):
@@ -130,6 +138,8 @@ def with_valves(fitter: Fitter, linear: Solution) -> list[Solution]:
     if fitter.record.closed:
         unexplained = fit_noise(stitched(fitter.record.output[fitter.rows], fitter.sample_starts))[0]
         starts += [dataclasses.replace(linear.candidate, paths=(path,), noise=unexplained) for path in PLAIN_PATHS]
+        quick_path = _with_short_lag(linear.candidate.paths[0])
+        starts.append(dataclasses.replace(linear.candidate, paths=(quick_path,)))
     found = []
     for start in starts:
         without_valve, *costs = _costs(fitter, start, np.vstack([np.zeros(3), valves]))

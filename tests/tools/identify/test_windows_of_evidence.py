@@ -229,3 +229,13 @@ def test_an_integrator_under_a_drifting_load_is_judged_on_its_slope():
 @pytest.mark.parametrize("seed", mostly_slow([7110, 7052, 7032, 7101, 7103], quick=2))
 def test_steps_by_hand_are_seen_although_the_output_is_logged_coarsely(seed):
     assert untidy.trial(seed)["peak"] < 2
+
+
+def test_a_log_that_a_sticky_valve_explains_as_well_as_a_long_lag_gets_no_unsafe_settings():
+    """The plant is nearly a pure dead time. Settings for the long lag alone make its loop unstable."""
+    found = untidy.trial(31162)
+    assert "peak" not in found or found["peak"] < 2
+
+
+def test_settings_hold_a_quick_plant_whose_sticky_valve_looks_like_a_long_lag():
+    assert untidy.trial(31482)["peak"] < 2
