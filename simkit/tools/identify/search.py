@@ -214,10 +214,14 @@ class Search:
             key = place if has_valve else name_of(other.candidate)
             if other is not best and worse_by < (rivals[key].worse_by if key in rivals else RIVALRY):
                 rivals[key] = Rival(worse_by, other)
-        kept = list(rivals.values())
-        if self.with_friction and not has_valve:  # beside any fitted valve, whose dynamics may be quite different
-            kept.append(self._with_some_backlash(best))
-        return Chosen(self.fitter, best, sorted(kept, key=lambda rival: rival.worse_by), self.by_free_run)
+        if self.with_friction and not has_valve:
+            loose = self._with_some_backlash(best)
+            structure = name_of(loose.solution.candidate)
+            # A fitted valve that is likelier stays beside it, since its dynamics may be quite different.
+            if structure in rivals and rivals[structure].worse_by < loose.worse_by:
+                rivals["fitted valve"] = rivals[structure]
+            rivals[structure] = loose
+        return Chosen(self.fitter, best, sorted(rivals.values(), key=lambda rival: rival.worse_by), self.by_free_run)
 
     @property
     def eligible(self) -> list[Solution]:
